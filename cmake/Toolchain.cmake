@@ -1,0 +1,43 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# `cmake --compile-no-warning-as-error` turns this off for a compiler newer than ours.
+set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+# Records are built with designated initialisers that leave fields at their defaults.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wno-missing-field-initializers>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    # GCC 12 sees overlapping copies in plain std::string code (its bug 105329).
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
+
+find_program(GENSCOPE_CCACHE ccache)
+if(GENSCOPE_CCACHE)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${GENSCOPE_CCACHE})
+endif()
+
+set(GENSCOPE_HAS_NVCC OFF)
+if(GENSCOPE_CUDA)
+    include(CheckLanguage)
+    check_language(CUDA)
+    if(CMAKE_CUDA_COMPILER)
+        # Machine code for Ampere and Hopper; later GPUs compile the sm_90 PTX on first use.
+        set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to build for")
+        set(CMAKE_CUDA_STANDARD 17)
+        enable_language(CUDA)
+        set(GENSCOPE_HAS_NVCC ON)
+    endif()
+endif()
+message(STATUS "CUDA kernels: ${GENSCOPE_HAS_NVCC}")
+
+# One static library a folder. A header is reachable only by its path from the root, so an include shows its layer.
+function(genscope_library name)
+    cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+    add_library(genscope_${name} STATIC ${ARG_SOURCES})
+    add_library(genscope::${name} ALIAS genscope_${name})
+    target_include_directories(genscope_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+    target_link_libraries(genscope_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Takes a Debian or Ubuntu machine from a fresh clone to a running genscope.
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: packaging/setup.sh [ACTION] [OPTIONS] [-- FILE...]
+
+Installs what is missing, builds, and then does one of these:
+  open    opens the window, with any FILEs given (the default)
+  test    runs the tests
+  build   stops after building the two programs
+  tools   installs the linters too, and builds nothing
+
+  --python PYTHON  use the torch (2.11 or later) that this Python has, and download none
+  --yes            install without asking
+END
+}
+
+readonly torch_pin=torch==2.11.0
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+readonly root venv=$root/build/venv
+action=open own_python="" ask=yes
+while (($#)); do
+    case $1 in
+        open | test | build | tools) action=$1 ;;
+        --python) own_python=${2:?--python needs a path}; shift ;;
+        --yes | -y) ask=no ;;
+        --help | -h) usage; exit ;;
+        --) shift; break ;;
+        *) echo "setup.sh: unknown argument $1" >&2; usage >&2; exit 2 ;;
+    esac
+    shift
+done
+
+fail() { echo "setup.sh: $*" >&2; exit 2; }
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+confirm() {
+    [[ $ask == yes && -t 0 ]] || return 0
+    read -rp "Go on? [Y/n] " answer
+    [[ ${answer:-y} == [Yy]* ]] || exit 1
+}
+
+install_system_packages() {
+    local wanted=(g++ cmake ninja-build python3-venv qt6-base-dev qt6-qpa-plugins libgl-dev libqcustomplot-dev
+        libspdlog-dev nlohmann-json3-dev libcli11-dev libsqlite3-dev libpcre2-dev libutf8proc-dev libzip-dev
+        fonts-dejavu-core)
+    [[ $action == test ]] && wanted+=(xvfb xauth)
+    [[ $action == tools ]] && wanted+=(clang-format clang-tidy)
+    command -v dpkg-query >/dev/null || fail "this script needs Debian or Ubuntu. Elsewhere, see docs/building.md"
+    local missing=() package
+    for package in "${wanted[@]}"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    echo "System packages to install with apt: ${missing[*]}"
+    as_root apt-get update -qq
+    local install=(apt-get install --no-install-recommends "${missing[@]}")
+    LC_ALL=C "${install[@]}" --print-uris --yes | grep -E '^(Need to get|After this operation)' || true
+    confirm
+    as_root env DEBIAN_FRONTEND=noninteractive "${install[@]}" --yes -qq >/dev/null
+}
+
+has_module() { "$1" -c "import importlib.util as u, sys; sys.exit(u.find_spec('$2') is None)" 2>/dev/null; }
+
+# The user's own environment is only read: a .pth file lends its packages to build/venv.
+borrow_torch() {
+    has_module "$own_python" torch || fail "$own_python has no torch"
+    local packages
+    packages=$("$own_python" -c "import importlib.util as u, pathlib; print(pathlib.Path(u.find_spec('torch').origin).parents[1])")
+    [[ $packages == "$venv"/* ]] && return
+    grep -qsxF "$packages" "$venv"/lib/*/site-packages/own-torch.pth && return
+    echo "Using the torch in $packages"
+    "$own_python" -m venv --clear "$venv"
+    echo "$packages" >"$(echo "$venv"/lib/*/site-packages)/own-torch.pth"
+}
+
+install_torch() {
+    has_module "$venv/bin/python" torch && return
+    echo "Python package to install in build/venv: $torch_pin, with its CUDA libraries (2.8 GB to get, 5 GB on disk)."
+    echo "To use a torch that you have, give --python PYTHON."
+    confirm
+    python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$torch_pin"
+}
+
+# A copy of the list marks it as installed, so that a second run does not start pip.
+install_requirements() {
+    local list=$root/packaging/$1 size=$2
+    cmp -s "$list" "$venv/$1" && return
+    echo "Python packages to install in build/venv ($size on disk): $(grep -v '^#' "$list" | xargs)"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --requirement "$list"
+    cp "$list" "$venv/$1"
+}
+
+build() {
+    [[ -f $root/build/build.ninja ]] || cmake -S "$root" --preset default
+    cmake --build "$root/build" "$@"
+}
+
+install_system_packages
+if [[ -n $own_python ]]; then borrow_torch; else install_torch; fi
+install_requirements requirements.txt "200 MB"
+case $action in
+    tools) install_requirements requirements-lint.txt "100 MB" ;;
+    build) build --target genscope genscope-cli ;;
+    open) build --target genscope genscope-cli; exec "$root/build/bin/genscope" "$@" ;;
+    test) build; ctest --test-dir "$root/build" --output-on-failure --parallel "$(nproc)" ;;
+esac
