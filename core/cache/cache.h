@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+
+#include "core/cache/kv_cache.h"
+#include "core/cache/recurrent_cache.h"
+
+namespace genscope {
+
+/// All that a model remembers between steps. Each step ends in `commit` or `rollBack`.
+class Cache {
+public:
+    explicit Cache(CacheKind kind) : kind_(kind) {}
+
+    CacheKind kind() const { return kind_; }
+
+    /// Positions seen, padding included.
+    int64_t length() const { return length_; }
+
+    /// The slots of a static cache. They never shrink.
+    int64_t capacity() const { return capacity_; }
+    void reserve(int64_t slots) { capacity_ = std::max(capacity_, slots); }
+
+    KvCache& keysAndValues(int64_t layer, int64_t shard, std::optional<int64_t> window);
+    RecurrentCache& recurrent(int64_t layer, int64_t shard) { return recurrent_[{layer, shard}]; }
+
+    void commit(int64_t fed);
+    void rollBack();
+
+private:
+    using LayerAndShard = std::pair<int64_t, int64_t>;
+
+    CacheKind kind_;
+    int64_t length_ = 0;
+    int64_t capacity_ = 0;
+    std::map<LayerAndShard, KvCache> keysAndValues_;
+    std::map<LayerAndShard, RecurrentCache> recurrent_;
+};
+
+}  // namespace genscope

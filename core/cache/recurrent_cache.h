@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/device/tensor.h"
+
+namespace genscope {
+
+struct RecurrentState {
+    Tensor window;  // the convolution's last inputs: [rows, kernel - 1, channels]
+    Tensor ssm;     // float32 [rows, heads, head_dim, state]
+};
+
+/// The state of one shard of one recurrent layer. A step reads one copy and writes the other, so a failed step has
+/// changed nothing.
+class RecurrentCache {
+public:
+    /// Starts a step. The first one starts from zeros of these shapes.
+    void begin(Device device, DType windowType, const Dims& windowShape, const Dims& ssmShape);
+
+    const RecurrentState& before() const { return before_; }
+    const RecurrentState& after() const { return after_; }
+
+    void commit();
+    void rollBack() { begun_ = false; }
+
+private:
+    RecurrentState before_;
+    RecurrentState after_;
+    bool begun_ = false;
+};
+
+}  // namespace genscope

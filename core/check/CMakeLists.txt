@@ -1,0 +1,1 @@
+genscope_library(check SOURCES findings.cpp PUBLIC genscope::trace)

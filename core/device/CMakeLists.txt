@@ -1,0 +1,9 @@
+# The only files that include LibTorch. They see neither fmt nor spdlog: torch brings a newer fmt of its own.
+add_library(genscope_torch OBJECT torch/ops.cpp torch/runtime.cpp)
+target_include_directories(genscope_torch PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(genscope_torch PRIVATE deps::torch)
+
+genscope_library(device
+    SOURCES device.cpp ops.cpp summaries.cpp tensor.cpp workspace.cpp
+    PUBLIC genscope::base genscope::kernels
+    PRIVATE genscope_torch deps::torch_libraries ${CMAKE_DL_LIBS})

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "core/device/tensor.h"
+
+namespace genscope {
+
+/// Scratch buffers for a forward pass. They are handed out in order and reused, so a decode step that follows another
+/// finds every buffer ready.
+class Workspace {
+public:
+    /// Uninitialised, and valid until the innermost open `Scope` closes.
+    Tensor take(Device device, DType dtype, const Dims& shape);
+    Tensor takeLike(const Tensor& model) { return take(model.device(), model.dtype(), model.shape()); }
+
+    /// Frees the buffers, which a long prefill leaves far larger than decoding needs.
+    void release() { buffers_.clear(); }
+
+    class Scope {
+    public:
+        explicit Scope(Workspace& workspace) : workspace_(workspace), taken_(workspace.taken_) {}
+        ~Scope() { workspace_.taken_ = taken_; }
+        Scope(const Scope&) = delete;
+        Scope& operator=(const Scope&) = delete;
+
+    private:
+        Workspace& workspace_;
+        size_t taken_;
+    };
+
+private:
+    std::map<Device, std::vector<Tensor>> buffers_;
+    size_t taken_ = 0;
+};
+
+}  // namespace genscope

@@ -1,0 +1,63 @@
+#include "core/generate/plan.h"
+
+#include <numeric>
+
+namespace genscope {
+namespace {
+
+/// A real query sees the real keys up to itself, within the window. Padding sees only itself, as it must see something.
+MaskRecord attentionMask(const LayerInfo& layer, const StepPlan& plan, std::span<const int64_t> padding,
+                         const CacheLayout& cache) {
+    const int64_t end = plan.past + plan.fed;
+    const int64_t firstKey = layer.window ? std::max<int64_t>(plan.past - *layer.window, 0) : 0;
+    const bool spansCapacity = cache.kind == CacheKind::Static && !layer.window;
+    MaskRecord mask{layer.mask, plan.rows, plan.fed, spansCapacity ? cache.capacity : end - firstKey, firstKey};
+    const auto keyOf = [&](int64_t slot) { return std::min(slot - firstKey, mask.keys); };
+    for (const int64_t pads : padding) {
+        for (int64_t slot = plan.past; slot < end; ++slot) {
+            const int64_t oldest = std::max(std::min(pads, slot), layer.window ? slot - *layer.window + 1 : 0);
+            mask.runs.push_back({{keyOf(oldest), keyOf(slot + 1)}});
+        }
+    }
+    return mask;
+}
+
+/// One query a row: which of the positions fed enter the state.
+MaskRecord recurrentMask(const StepPlan& plan, std::span<const int64_t> padding) {
+    MaskRecord mask{kRecurrent, plan.rows, 1, plan.fed, plan.past};
+    for (const int64_t pads : padding)
+        mask.runs.push_back({{std::clamp<int64_t>(pads - plan.past, 0, plan.fed), plan.fed}});
+    return mask;
+}
+
+}  // namespace
+
+StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, int64_t end) {
+    StepPlan plan{.rows = sequence.rows(), .past = cache.length, .fed = end - cache.length};
+    plan.slots.resize(plan.fed);
+    std::iota(plan.slots.begin(), plan.slots.end(), plan.past);
+
+    const std::vector<int64_t> padding = sequence.padding();
+    std::vector<int64_t> positions;
+    for (int64_t row = 0; row < plan.rows; ++row) {
+        for (const int64_t slot : plan.slots) {
+            const int64_t position = slot - padding[row];
+            plan.items.push_back(position < 0 ? Item() : sequence.row(row)[position]);
+            positions.push_back(std::max<int64_t>(position, 0));
+        }
+    }
+    plan.positions.shape =
+        model.positionAxes == 1 ? Shape{plan.rows, plan.fed} : Shape{model.positionAxes, plan.rows, plan.fed};
+    for (int64_t axis = 0; axis < model.positionAxes; ++axis) {
+        plan.positions.values.insert(plan.positions.values.end(), positions.begin(), positions.end());
+    }
+
+    for (const LayerInfo& layer : model.layers) {
+        if (layer.mask.empty() || std::ranges::count(plan.masks, layer.mask, &MaskRecord::kind) > 0) continue;
+        plan.masks.push_back(layer.mask == kRecurrent ? recurrentMask(plan, padding)
+                                                      : attentionMask(layer, plan, padding, cache));
+    }
+    return plan;
+}
+
+}  // namespace genscope

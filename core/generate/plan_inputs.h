@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/generate/plan.h"
+#include "core/model/model.h"
+
+namespace genscope {
+
+/// Writes what the plan feeds into the step's record.
+void recordPlan(const StepPlan& plan, const Sequence& sequence, StepRecord& record);
+
+/// Makes the plan's tensors on the host, and sends each to the devices whose layers take it.
+StepInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const Model& model, Pass& pass);
+
+}  // namespace genscope

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/io/config.h"
+#include "core/io/stored_tensor.h"
+
+namespace genscope {
+
+/// A Hugging Face model folder. The weights are mapped, not read.
+struct Checkpoint {
+    Path folder;
+    Config config;
+    Config generationConfig;
+    StoredTensors tensors;
+    bool isFp8 = false;
+
+    /// The config alone, so that a family that cannot run is refused before anything is said about its weights.
+    static Config readConfig(const Path& folder);
+    static Checkpoint open(const Path& folder, Config config);
+};
+
+/// Whether this is the name of a checkpoint's weights, and not of some other tensors that lie in its folder.
+bool isWeightsFileName(const std::string& name);
+
+}  // namespace genscope

@@ -1,0 +1,43 @@
+#include "core/io/file_kind.h"
+
+#include <set>
+
+#include "core/io/checkpoint.h"
+#include "core/io/embeddings.h"
+#include "core/io/npy.h"
+#include "core/io/safetensors.h"
+#include "core/trace/database.h"
+
+namespace genscope {
+namespace {
+
+bool holdsTensors(const Path& path) {
+    static const std::set<Path> kExtensions{".npy", ".npz", ".pt", ".pth", ".safetensors"};
+    if (kExtensions.contains(path.extension())) return true;
+    try {
+        const MappedFile file(path);
+        return looksLikeNpy(file.bytes()) || looksLikeSafetensors(file.bytes());
+    } catch (const InputError&) {
+        return false;
+    }
+}
+
+}  // namespace
+
+FileKind kindOfFile(const Path& path) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(path, ignored)) return FileKind::Model;
+    if (isSqliteFile(path) || path.extension() == ".gstrace") return FileKind::Trace;
+    if (!isPresent(path)) {
+        // A name in the Hugging Face cache, unless it reads as FILE[:KEY].
+        const bool namesTensors = EmbeddingSource::parse(path).key || holdsTensors(path);
+        return namesTensors ? FileKind::Embeddings : FileKind::Model;
+    }
+    if (path.extension() == ".gguf") return FileKind::Model;
+    // Soft prompts are often kept beside their model, so being in its folder does not make a tensor file the model.
+    const bool besideConfig = isPresent(path.parent_path() / "config.json");
+    return besideConfig && (isWeightsFileName(path.filename()) || !holdsTensors(path)) ? FileKind::Model
+                                                                                       : FileKind::Embeddings;
+}
+
+}  // namespace genscope

@@ -1,0 +1,75 @@
+#include "core/io/model_folder.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+
+#include "core/base/mapped_file.h"
+
+namespace genscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kRepositoryPrefix = "models--";
+
+std::string replaceFirst(std::string text, std::string_view from, std::string_view to) {
+    const size_t at = text.find(from);
+    return at == std::string::npos ? text : text.replace(at, from.size(), to);
+}
+
+/// The first of these variables that is set decides, as in huggingface_hub.
+Path hubCache() {
+    for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                          {"HUGGINGFACE_HUB_CACHE", ""},
+                                          {"HF_HOME", "hub"},
+                                          {"XDG_CACHE_HOME", "huggingface/hub"},
+                                          {"HOME", ".cache/huggingface/hub"}}) {
+        const char* value = std::getenv(variable);
+        if (value != nullptr && *value != '\0') return Path(value) / below;
+    }
+    return {};
+}
+
+/// The snapshot that `main` points to, or else the newest.
+std::optional<Path> snapshotOf(const Path& repository) {
+    std::error_code ignored;
+    std::string revision;
+    if (std::ifstream(repository / "refs" / "main") >> revision && isPresent(repository / "snapshots" / revision)) {
+        return repository / "snapshots" / revision;
+    }
+    std::optional<Path> newest;
+    for (const auto& entry : fs::directory_iterator(repository / "snapshots", ignored)) {
+        if (!newest || entry.last_write_time(ignored) > fs::last_write_time(*newest, ignored)) newest = entry.path();
+    }
+    return newest;
+}
+
+}  // namespace
+
+Path findModelFolder(const std::string& model) {
+    std::error_code ignored;
+    if (fs::is_directory(model, ignored)) return snapshotOf(model).value_or(model);
+    // Links are not followed: in the Hugging Face cache they lead to a folder of nameless blobs.
+    if (isPresent(model)) return Path(model).has_parent_path() ? Path(model).parent_path() : ".";
+    if (const auto cached =
+            snapshotOf(hubCache() / (std::string(kRepositoryPrefix) + replaceFirst(model, "/", "--")))) {
+        return *cached;
+    }
+    throw InputError(model,
+                     "no such file or folder, and no model of that name in the local Hugging Face cache. "
+                     "genscope downloads nothing: fetch a model first, with `hf download NAME`");
+}
+
+std::string modelNameOf(const Path& folder) {
+    const Path absolute = (fs::absolute(folder) / "").lexically_normal().parent_path();
+    const std::string repository = absolute.parent_path().parent_path().filename();
+    if (!repository.starts_with(kRepositoryPrefix)) return absolute.filename();
+    return replaceFirst(repository.substr(kRepositoryPrefix.size()), "--", "/");
+}
+
+Path demoModelFolder() {
+    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "share" / "genscope" / "demo";
+}
+
+}  // namespace genscope

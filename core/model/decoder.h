@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/model/layer.h"
+
+namespace genscope {
+
+/// The forward pass: embedding, layers and head, on their devices. It keeps nothing between calls.
+class Decoder {
+public:
+    /// Fills in `info`'s layer table and holdings.
+    Decoder(const Architecture& architecture, Weights& weights, Placement& placement, DType dtype, ModelInfo& info);
+
+    Device host() const { return host_; }
+    /// Where the ids and the embeddings go.
+    Device firstDevice() const { return layers_.front().shards().front(); }
+    const std::vector<Layer>& layers() const { return layers_; }
+
+    /// The logits at the last position, [rows × vocabulary].
+    std::vector<float> forward(const StepInputs& inputs, Pass& pass, const Progress& progress = {}) const;
+
+    /// The median length of a token's embedding, from an even sample of the vocabulary.
+    double usualEmbeddingNorm() const;
+
+private:
+    void buildHead(const Architecture& architecture, Site site);
+    Tensor lookUpTokens(const Tensor& ids, Workspace& workspace) const;
+    Tensor embed(const StepInputs& inputs, Pass& pass) const;
+    std::vector<float> predict(std::span<const Tensor> hidden, Pass& pass) const;
+
+    Device host_;
+    DType dtype_;
+    DType residualType_;
+    double embeddingScale_;
+    std::optional<double> logitCap_;
+    Tensor tokenTable_;
+    Tensor positionTable_;
+    std::vector<Layer> layers_;
+    std::vector<Norm> finalNorms_;
+    std::optional<Linear> head_;
+};
+
+}  // namespace genscope

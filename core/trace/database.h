@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/base/error.h"
+#include "core/base/shape.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace genscope {
+
+inline constexpr int64_t kTraceApplicationId = 0x47535452;
+inline constexpr int64_t kTraceFormatVersion = 1;
+
+struct Blob {
+    std::string_view bytes;
+
+    static Blob of(std::span<const float> floats) {
+        return {{reinterpret_cast<const char*>(floats.data()), floats.size_bytes()}};
+    }
+};
+
+/// One SQL statement, bound and ready to step. Failures throw `InputError`, naming the database's file.
+class Query {
+public:
+    /// Moves to the next row of the result; false when there is none.
+    bool next();
+
+    int64_t integer(int column) const;
+    std::optional<int64_t> optionalInteger(int column) const;
+    double real(int column) const;
+    /// Text or a blob, valid until `next`.
+    std::string_view bytes(int column) const;
+
+private:
+    friend class Database;
+    Query(sqlite3* connection, const Path& path, std::string_view sql);
+    void bind(int index, int64_t value);
+    void bind(int index, std::optional<int64_t> value);
+    void bind(int index, double value);
+    void bind(int index, const std::string& text);
+    void bind(int index, Blob blob);
+    void check(int status) const;
+
+    sqlite3* connection_;
+    const Path* path_;
+    std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_;
+};
+
+/// A connection to one SQLite file.
+class Database {
+public:
+    enum class Mode { Create, ReadUntrusted };
+
+    Database(Path path, Mode mode);
+
+    const Path& path() const { return path_; }
+    void executeScript(const char* sql);
+
+    template <typename... Values>
+    Query query(std::string_view sql, const Values&... values) const {
+        Query prepared(connection_.get(), path_, sql);
+        [[maybe_unused]] int index = 0;
+        (prepared.bind(++index, values), ...);
+        return prepared;
+    }
+
+    template <typename... Values>
+    void execute(std::string_view sql, const Values&... values) {
+        query(sql, values...).next();
+    }
+
+private:
+    void distrust();
+
+    Path path_;
+    std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+};
+
+/// Judged by the first bytes. A missing or unreadable file is not one.
+bool isSqliteFile(const Path& path);
+bool isTraceFile(const Path& path);
+
+/// Makes room for a new trace by removing an old one's side files. Refuses to let anything but a trace be replaced.
+void prepareToReplaceTrace(const Path& path);
+
+}  // namespace genscope

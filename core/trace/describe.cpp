@@ -1,0 +1,105 @@
+#include "core/trace/describe.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
+
+namespace genscope {
+
+std::optional<std::string> textOf(std::span<const int64_t> ids, const PieceOf& pieceOf) {
+    std::string bytes;
+    bool known = ids.empty();
+    for (const int64_t id : ids) {
+        const auto piece = pieceOf(id);
+        known = known || piece;
+        bytes += piece.value_or("");
+    }
+    return known ? std::optional(toUtf8Lossy(bytes)) : std::nullopt;
+}
+
+std::vector<std::vector<int64_t>> chosenByRow(std::span<const StepOutline> steps) {
+    std::vector<std::vector<int64_t>> rows;
+    for (const StepOutline& step : steps) {
+        rows.resize(std::max(rows.size(), step.chosen.size()));
+        for (size_t row = 0; row < step.chosen.size(); ++row) {
+            if (step.chosen[row] != kNoToken) rows[row].push_back(step.chosen[row]);
+        }
+    }
+    return rows;
+}
+
+const char* nameOf(Origin origin) {
+    switch (origin) {
+        case Origin::Prompt: return "prompt";
+        case Origin::Embedding: return "embedding";
+        case Origin::Generated: return "generated";
+        case Origin::Padding: return "padding";
+        case Origin::Filler: return "filler";
+        default: return "unknown";
+    }
+}
+
+std::string describeFed(const StepOutline& step) {
+    std::vector<std::pair<char, int64_t>> counts;  // in the order met
+    for (const std::string& row : step.origins) {
+        for (const char letter : row) {
+            auto count = std::ranges::find(counts, letter, &std::pair<char, int64_t>::first);
+            if (count == counts.end()) count = counts.insert(count, {letter, 0});
+            ++count->second;
+        }
+    }
+    std::vector<std::string> parts;
+    for (const auto& [letter, count] : counts) {
+        const auto origin = static_cast<Origin>(letter);
+        parts.push_back(
+            countOf(count, fmt::format("{} {}", nameOf(origin), origin == Origin::Embedding ? "row" : "token")));
+    }
+    return parts.empty() ? "nothing" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describeKind(const LayerInfo& layer) {
+    static const std::map<std::string, std::string> names{
+        {"mamba", "Mamba"}, {"mamba2", "Mamba-2"}, {"mlp", "MLP"}, {"moe", "MoE"}};
+    std::vector<std::string> parts;
+    for (const BlockInfo& block : layer.blocks) {
+        const bool slides = block.kind == "attention" && layer.window;
+        parts.push_back(slides ? "sliding attention" : names.contains(block.kind) ? names.at(block.kind) : block.kind);
+    }
+    return fmt::format("{}", fmt::join(parts, " + "));
+}
+
+std::string describeSizes(const BlockInfo& block) {
+    std::vector<std::string> parts;
+    for (const auto& [name, size] : block.sizes) {
+        parts.push_back(fmt::format("{} {}", name, size));
+        std::ranges::replace(parts.back(), '_', ' ');
+    }
+    return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describeModel(const ModelInfo& model) {
+    const auto parameters = static_cast<double>(model.parameters);
+    const auto [unit, letter] = parameters >= 1e9   ? std::pair(1e9, 'B')
+                                : parameters >= 1e6 ? std::pair(1e6, 'M')
+                                                    : std::pair(1e3, 'K');
+    return fmt::format("{}, {}, {:.3g}{} parameters, {}", model.family, countOf(std::ssize(model.layers), "layer"),
+                       parameters / unit, letter, model.dtype);
+}
+
+std::vector<Holding> weightsByDevice(const ModelInfo& model) {
+    std::map<std::string, int64_t> bytes;
+    const auto add = [&](const std::vector<Holding>& holdings) {
+        for (const Holding& holding : holdings) bytes[holding.device] += holding.bytes;
+    };
+    add(model.embeddingWeights);
+    add(model.headWeights);
+    for (const LayerInfo& layer : model.layers) add(layer.weights);
+    std::vector<Holding> totals;
+    totals.reserve(model.devices.size());
+    for (const DeviceInfo& device : model.devices) totals.push_back({device.name, bytes[device.name]});
+    return totals;
+}
+
+}  // namespace genscope

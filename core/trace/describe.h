@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "core/trace/step_record.h"
+
+/// Records in words, the same for the command line and the window.
+namespace genscope {
+
+using PieceOf = std::function<std::optional<std::string>(int64_t id)>;
+
+/// The tokens' pieces joined, so that a character split across tokens comes out whole. Nothing if no piece is known.
+std::optional<std::string> textOf(std::span<const int64_t> ids, const PieceOf& pieceOf);
+
+/// The tokens chosen in each row.
+std::vector<std::vector<int64_t>> chosenByRow(std::span<const StepOutline> steps);
+
+/// "prompt", "embedding", ...
+const char* nameOf(Origin origin);
+
+/// "8 embedding rows, 5 prompt tokens", over all rows.
+std::string describeFed(const StepOutline& step);
+
+/// "sliding attention + MLP"
+std::string describeKind(const LayerInfo& layer);
+
+/// "heads 8, kv heads 2"
+std::string describeSizes(const BlockInfo& block);
+
+/// "nemotron_h, 10 layers, 0.9 M parameters, float32"
+std::string describeModel(const ModelInfo& model);
+
+/// Bytes of weights, in the order of the model's devices.
+std::vector<Holding> weightsByDevice(const ModelInfo& model);
+
+}  // namespace genscope

@@ -1,0 +1,227 @@
+#pragma once
+
+#include "core/trace/session_info.h"
+#include "core/trace/step_record.h"
+
+/// The JSON name of every field of every record, stated once for writing and reading.
+/// These names are part of the file format: add to them, and rename none.
+namespace genscope::fields {
+
+template <typename Visit>
+void of(Sampling& value, Visit&& field) {
+    field("temperature", value.temperature);
+    field("top_k", value.topK);
+    field("top_p", value.topP);
+    field("seed", value.seed);
+}
+
+template <typename Visit>
+void of(LoadOptions& value, Visit&& field) {
+    field("dtype", value.dtype);
+    field("devices", value.devices);
+    field("tp", value.tensorParallel);
+    field("tp_plan", value.plan);
+}
+
+template <typename Visit>
+void of(RunOptions& value, Visit&& field) {
+    field("cache", value.cache);
+    field("max_cache_len", value.maxCacheLength);
+    field("prefill_chunk", value.prefillChunk);
+    field("max_new_tokens", value.maxNewTokens);
+    field("ignore_eos", value.ignoreEos);
+    field("sampling", value.sampling);
+}
+
+template <typename Visit>
+void of(SessionInfo& value, Visit&& field) {
+    field("writer", value.writer);
+    field("versions", value.versions);
+    field("load", value.load);
+    field("run", value.run);
+}
+
+template <typename Visit>
+void of(DeviceInfo& value, Visit&& field) {
+    field("name", value.name);
+    field("description", value.description);
+    field("simulated", value.simulated);
+}
+
+template <typename Visit>
+void of(Holding& value, Visit&& field) {
+    field("device", value.device);
+    field("bytes", value.bytes);
+}
+
+template <typename Visit>
+void of(BlockInfo& value, Visit&& field) {
+    field("kind", value.kind);
+    field("name", value.name);
+    field("sizes", value.sizes);
+}
+
+template <typename Visit>
+void of(LayerInfo& value, Visit&& field) {
+    field("name", value.name);
+    field("mask", value.mask);
+    field("window", value.window);
+    field("blocks", value.blocks);
+    field("weights", value.weights);
+}
+
+template <typename Visit>
+void of(ModelInfo& value, Visit&& field) {
+    field("name", value.name);
+    field("path", value.path);
+    field("family", value.family);
+    field("dtype", value.dtype);
+    field("positions", value.positions);
+    field("position_axes", value.positionAxes);
+    field("width", value.width);
+    field("vocabulary", value.vocabulary);
+    field("context", value.context);
+    field("parameters", value.parameters);
+    field("embedding_norm", value.embeddingNorm);
+    field("eos_ids", value.eosIds);
+    field("devices", value.devices);
+    field("embedding_weights", value.embeddingWeights);
+    field("head_weights", value.headWeights);
+    field("layers", value.layers);
+    field("notes", value.notes);
+}
+
+template <typename Visit>
+void of(Segment& value, Visit&& field) {
+    field("kind", value.kind);
+    field("row", value.row);
+    field("text", value.text);
+    field("source", value.source);
+    field("ids", value.ids);
+    field("embeddings", value.embeddings);
+}
+
+template <typename Visit>
+void of(TopK& value, Visit&& field) {
+    field("ids", value.ids);
+    field("logits", value.logits);
+    field("probabilities", value.probabilities);
+}
+
+template <typename Visit>
+void of(RowRecord& value, Visit&& field) {
+    field("request", value.request);
+    field("choice_index", value.choiceIndex);
+    field("top", value.top);
+    field("processed", value.processed);
+    field("stop", value.stop);
+}
+
+template <typename Visit>
+void of(FedEmbedding& value, Visit&& field) {
+    field("row", value.row);
+    field("index", value.index);
+    field("segment", value.segment);
+    field("segment_row", value.segmentRow);
+    field("digest", value.digest);
+    field("norm", value.norm);
+}
+
+template <typename Visit>
+void of(MaskRecord& value, Visit&& field) {
+    field("kind", value.kind);
+    field("rows", value.rows);
+    field("queries", value.queries);
+    field("keys", value.keys);
+    field("first_key", value.firstKey);
+    field("runs", value.runs);
+}
+
+template <typename Visit>
+void of(InputRecord& value, Visit&& field) {
+    field("path", value.path);
+    field("shape", value.shape);
+    field("dtype", value.dtype);
+    field("device", value.device);
+    field("bytes", value.bytes);
+    field("before", value.before);
+    field("after", value.after);
+}
+
+template <typename Visit>
+void of(TransferRecord& value, Visit&& field) {
+    field("what", value.what);
+    field("from", value.from);
+    field("to", value.to);
+    field("bytes", value.bytes);
+    field("layer", value.layer);
+}
+
+template <typename Visit>
+void of(KvRecord& value, Visit&& field) {
+    field("kind", value.kind);
+    field("dtype", value.dtype);
+    field("k_proj", value.keyProjection);
+    field("v_proj", value.valueProjection);
+    field("shape", value.shape);
+    field("length_before", value.lengthBefore);
+    field("length_after", value.lengthAfter);
+    field("written", value.written);
+    field("bytes", value.bytes);
+}
+
+template <typename Visit>
+void of(StateRecord& value, Visit&& field) {
+    field("dtype", value.dtype);
+    field("shape", value.shape);
+    field("conv_shape", value.convolutionShape);
+    field("length", value.length);
+    field("padding", value.padding);
+    field("before", value.before);
+    field("after", value.after);
+    field("norm", value.norm);
+    field("change", value.change);
+    field("bytes", value.bytes);
+}
+
+template <typename Visit>
+void of(ShardRecord& value, Visit&& field) {
+    field("device", value.device);
+    field("inputs", value.inputs);
+    field("kv", value.kv);
+    field("state", value.state);
+}
+
+template <typename Visit>
+void of(LayerRecord& value, Visit&& field) {
+    field("layer", value.layer);
+    field("mask", value.mask);
+    field("shards", value.shards);
+    field("projection", value.projection);
+    field("norm", value.norm);
+    field("non_finite", value.nonFinite);
+}
+
+template <typename Visit>
+void of(StepError& value, Visit&& field) {
+    field("message", value.message);
+    field("layer", value.layer);
+}
+
+/// The outline has columns of its own.
+template <typename Visit>
+void of(StepRecord& value, Visit&& field) {
+    field("fault", value.fault);
+    field("edits", value.edits);
+    field("source", value.source);
+    field("sampling", value.sampling);
+    field("rows", value.rowRecords);
+    field("embeddings", value.embeddings);
+    field("masks", value.masks);
+    field("inputs", value.inputs);
+    field("transfers", value.transfers);
+    field("layers", value.layers);
+    field("error", value.error);
+}
+
+}  // namespace genscope::fields

@@ -1,0 +1,214 @@
+#include "core/trace/reader.h"
+
+#include <algorithm>
+#include <limits>
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "core/base/json.h"
+#include "core/base/mapped_file.h"
+#include "core/trace/codec.h"
+#include "core/trace/validate.h"
+
+namespace genscope {
+namespace {
+
+constexpr size_t kRecordsKept = 256;
+
+const Path& requireTrace(const Path& path) {
+    const MappedFile readable(path);
+    if (isTraceFile(path)) return path;
+    throw InputError(path,
+                     isSqliteFile(path) ? "an SQLite database, but not a genscope trace" : "not a genscope trace");
+}
+
+/// Runs `read`, and blames the file for whatever it throws.
+template <typename Read>
+auto guarded(const Path& path, Read read) {
+    try {
+        return read();
+    } catch (const std::bad_alloc&) {
+        throw;
+    } catch (const std::exception& error) {
+        if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
+        throw InputError(path, "the trace is damaged: " + jsonCause(error));
+    }
+}
+
+void syncToDisk(const Path& path) {
+    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    const bool synced = descriptor >= 0 && ::fsync(descriptor) == 0;
+    const std::error_code error(errno, std::generic_category());
+    if (descriptor >= 0) ::close(descriptor);
+    if (!synced) throw std::system_error(error);
+}
+
+}  // namespace
+
+TraceReader::TraceReader(const Path& path, int64_t branch)
+    : database_(requireTrace(path), Database::Mode::ReadUntrusted) {
+    guarded(path, [&] { readHeader(branch); });
+    refresh();
+}
+
+void TraceReader::readHeader(int64_t branch) {
+    Query version = database_.query("PRAGMA user_version");
+    if (version.next() && version.integer(0) != kTraceFormatVersion) {
+        throw InputError(path(), fmt::format("the trace has format version {}, and this genscope reads version {}; "
+                                             "use a newer genscope",
+                                             version.integer(0), kTraceFormatVersion));
+    }
+    Query session = database_.query("SELECT info FROM session");
+    if (!session.next()) throw std::runtime_error("it has no session");
+    session_ = codec::decode<SessionInfo>(session.bytes(0));
+    readModels();
+    model(0);
+
+    for (Query rows = database_.query("SELECT id, parent, first_step, label FROM branches ORDER BY id"); rows.next();) {
+        branches_.push_back({rows.integer(0), rows.optionalInteger(1), rows.integer(2), std::string(rows.bytes(3))});
+    }
+    int64_t end = std::numeric_limits<int64_t>::max();
+    for (std::optional<int64_t> id = branch; id;) {
+        const auto found = std::ranges::lower_bound(branches_, *id, {}, &Branch::id);
+        if (found == branches_.end() || found->id != *id) throw InputError(path(), fmt::format("no branch {}", *id));
+        if (found->parent >= found->id) throw std::runtime_error("a branch is older than its parent");
+        lineage_.push_back({found->id, {found->firstStep, end}});
+        end = std::min(end, found->firstStep);
+        id = found->parent;
+    }
+    std::ranges::reverse(lineage_);
+}
+
+void TraceReader::readModels() {
+    const int64_t known = models_.empty() ? -1 : models_.rbegin()->first;
+    for (Query rows = database_.query("SELECT id, info FROM models WHERE id > ?", known); rows.next();) {
+        auto info = codec::decode<ModelInfo>(rows.bytes(1));
+        validate(info);
+        models_[rows.integer(0)] = std::move(info);
+    }
+}
+
+const ModelInfo& TraceReader::model(int64_t id) const {
+    if (!models_.contains(id)) throw InputError(path(), fmt::format("the trace is damaged: it lacks model {}", id));
+    return models_.at(id);
+}
+
+bool TraceReader::refresh() {
+    const size_t known = steps_.size();
+    guarded(path(), [&] {
+        for (const Stretch& stretch : lineage_) readSteps(stretch);
+    });
+    return steps_.size() > known;
+}
+
+void TraceReader::readSteps(const Stretch& stretch) {
+    Query rows = database_.query(
+        "SELECT step, model, cache, row_count, past, fed, failed, seconds, origins, ids, positions, slots, chosen "
+        "FROM steps WHERE branch = ? AND step >= ? AND step < ? ORDER BY step",
+        stretch.branch, std::max<int64_t>(stretch.steps.begin, std::ssize(steps_)), stretch.steps.end);
+    while (rows.next()) {
+        StepOutline outline{
+            .branch = stretch.branch,
+            .step = rows.integer(0),
+            .model = rows.integer(1),
+            .cache = rows.optionalInteger(2),
+            .rows = rows.integer(3),
+            .past = rows.integer(4),
+            .fed = rows.integer(5),
+            .failed = rows.integer(6) != 0,
+            .seconds = rows.real(7),
+        };
+        outline.origins = codec::decode<std::vector<std::string>>(rows.bytes(8));
+        outline.ids = codec::decode<IntArray>(rows.bytes(9));
+        outline.positions = codec::decode<IntArray>(rows.bytes(10));
+        outline.slots = codec::decode<std::vector<int64_t>>(rows.bytes(11));
+        outline.chosen = codec::decode<std::vector<int64_t>>(rows.bytes(12));
+        if (outline.step != std::ssize(steps_))
+            throw std::runtime_error(fmt::format("it lacks step {}", steps_.size()));
+        if (!models_.contains(outline.model)) readModels();
+        model(outline.model);
+        validate(outline);
+        steps_.push_back(std::move(outline));
+    }
+}
+
+StepRecord TraceReader::loadRecord(int64_t step) const {
+    const StepOutline& outline = steps_[step];
+    Query row = database_.query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
+                                outline.branch, step);
+    if (!row.next()) throw std::runtime_error(fmt::format("it lacks the details of step {}", step));
+    auto record = codec::decode<StepRecord>(row.bytes(0), row.bytes(1));
+    static_cast<StepOutline&>(record) = outline;
+    validate(record, model(record.model));
+    return record;
+}
+
+std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
+    if (!Range{0, std::ssize(steps_)}.contains(step)) {
+        throw InputError(path(), steps_.empty() ? "the trace has no steps"
+                                                : fmt::format("no step {}; the last is {}", step, steps_.size() - 1));
+    }
+    if (const auto kept = records_.find(step); kept != records_.end()) return kept->second;
+    if (records_.size() >= kRecordsKept) {
+        // Views read a window of steps, so the one furthest away is the least likely to be wanted again.
+        const bool firstIsFurthest = step - records_.begin()->first > records_.rbegin()->first - step;
+        records_.erase(firstIsFurthest ? records_.begin() : std::prev(records_.end()));
+    }
+    auto loaded = std::make_shared<const StepRecord>(guarded(path(), [&] { return loadRecord(step); }));
+    return records_[step] = std::move(loaded);
+}
+
+std::vector<PlacedSegment> TraceReader::segments() const {
+    std::vector<PlacedSegment> placed;
+    for (const Stretch& stretch : lineage_) {
+        Query rows = database_.query(
+            "SELECT step, info, floats FROM segments WHERE branch = ? AND step >= ? AND step < ? ORDER BY id",
+            stretch.branch, stretch.steps.begin, stretch.steps.end);
+        guarded(path(), [&] {
+            while (rows.next()) {
+                placed.push_back({rows.integer(0), codec::decode<Segment>(rows.bytes(1), rows.bytes(2))});
+                validate(placed.back().segment);
+            }
+        });
+    }
+    return placed;
+}
+
+std::optional<std::string> TraceReader::piece(int64_t model, int64_t token) const {
+    if (const auto kept = pieces_.find({model, token}); kept != pieces_.end()) return kept->second;
+    Query row = database_.query("SELECT bytes FROM tokens WHERE model = ? AND id = ?", model, token);
+    if (!row.next()) return std::nullopt;
+    return pieces_[{model, token}] = row.bytes(0);
+}
+
+void TraceReader::exportTo(const Path& target) const {
+    const Path partial = std::filesystem::absolute(target).concat(fmt::format(".{}.partial", ::getpid()));
+    std::error_code ignored;
+    const auto failBecause = [&](const std::string& cause) {
+        std::filesystem::remove(partial, ignored);
+        throw InputError(target, "the trace was not exported: " + cause);
+    };
+    // Causes start with the name of a file, and the user asked about neither the source nor the partial copy.
+    const auto withoutFile = [](std::string_view message, const Path& file) {
+        return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
+    };
+    try {
+        database_.query("VACUUM INTO ?", partial.string()).next();
+    } catch (const InputError& error) {
+        const bool created = isPresent(partial);
+        failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");
+    }
+    try {
+        syncToDisk(partial);
+        prepareToReplaceTrace(target);
+        std::filesystem::rename(partial, target);
+    } catch (const InputError& error) {
+        failBecause(withoutFile(error.what(), target));
+    } catch (const std::system_error& error) {
+        failBecause(error.code().message());
+    }
+}
+
+}  // namespace genscope

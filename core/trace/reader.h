@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/trace/database.h"
+#include "core/trace/step_record.h"
+
+namespace genscope {
+
+struct PlacedSegment {
+    int64_t step = 0;  // it was appended just before this one
+    Segment segment;
+};
+
+/// One branch of a .gstrace, opened read-only and on its guard. Outlines are held, and full records loaded on demand.
+/// Anything wrong with the file throws `InputError`.
+class TraceReader {
+public:
+    explicit TraceReader(const Path& path, int64_t branch = 0);
+
+    /// Takes in the steps that a writer has added since. Returns whether there were any.
+    bool refresh();
+
+    const Path& path() const { return database_.path(); }
+    const SessionInfo& session() const { return session_; }
+    const ModelInfo& model(int64_t id = 0) const;
+    const std::vector<Branch>& branches() const { return branches_; }
+
+    /// Indexed by step number.
+    const std::vector<StepOutline>& steps() const { return steps_; }
+    std::shared_ptr<const StepRecord> record(int64_t step) const;
+    std::vector<PlacedSegment> segments() const;
+
+    /// The token's bytes; nothing if the model had no tokenizer.
+    std::optional<std::string> piece(int64_t model, int64_t token) const;
+
+    /// Writes the whole trace as one file. An existing trace at `target` is replaced only once the copy is complete.
+    void exportTo(const Path& target) const;
+
+private:
+    /// The steps that one branch contributes to the one being read.
+    struct Stretch {
+        int64_t branch;
+        Range steps;
+    };
+
+    void readHeader(int64_t branch);
+    void readModels();
+    void readSteps(const Stretch& stretch);
+    StepRecord loadRecord(int64_t step) const;
+
+    Database database_;
+    SessionInfo session_;
+    std::map<int64_t, ModelInfo> models_;
+    std::vector<Branch> branches_;
+    std::vector<Stretch> lineage_;
+    std::vector<StepOutline> steps_;
+    mutable std::map<int64_t, std::shared_ptr<const StepRecord>> records_;
+    mutable std::map<std::pair<int64_t, int64_t>, std::string> pieces_;
+};
+
+}  // namespace genscope

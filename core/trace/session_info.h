@@ -1,0 +1,143 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/shape.h"
+
+/// What a trace says once: its options, models and inputs. docs/trace-format.md describes every field.
+namespace genscope {
+
+/// Names of the kinds of mask, which are transformers' layer types.
+inline constexpr const char* kFullAttention = "full_attention";
+inline constexpr const char* kSlidingAttention = "sliding_attention";
+inline constexpr const char* kRecurrent = "linear_attention";
+
+/// Greedy unless one of the first three is set.
+struct Sampling {
+    std::optional<double> temperature;
+    std::optional<int64_t> topK;
+    std::optional<double> topP;
+    int64_t seed = 0;
+
+    bool isGreedy() const { return temperature == 0.0 || (!temperature && !topK && !topP); }
+    bool operator==(const Sampling&) const = default;
+};
+
+/// How a model is loaded. Empty values ask for the defaults.
+struct LoadOptions {
+    std::string dtype;
+    std::vector<std::string> devices;
+    int64_t tensorParallel = 1;
+    std::map<std::string, std::string> plan;
+
+    bool operator==(const LoadOptions&) const = default;
+};
+
+/// How a loaded model is stepped.
+struct RunOptions {
+    std::string cache = "dynamic";
+    std::optional<int64_t> maxCacheLength;
+    std::optional<int64_t> prefillChunk;
+    int64_t maxNewTokens = 100;
+    bool ignoreEos = false;
+    Sampling sampling;
+
+    bool operator==(const RunOptions&) const = default;
+};
+
+struct SessionInfo {
+    std::string writer;
+    std::map<std::string, std::string> versions;
+    LoadOptions load;
+    RunOptions run;
+
+    bool operator==(const SessionInfo&) const = default;
+};
+
+struct DeviceInfo {
+    std::string name;
+    std::string description;
+    bool simulated = false;
+
+    bool operator==(const DeviceInfo&) const = default;
+};
+
+/// The weights that one device holds of a layer.
+struct Holding {
+    std::string device;
+    int64_t bytes = 0;
+
+    bool operator==(const Holding&) const = default;
+};
+
+/// One part of a layer: attention, mamba, mamba2, mlp or moe.
+struct BlockInfo {
+    std::string kind;
+    std::string name;
+    std::map<std::string, int64_t> sizes;
+
+    bool operator==(const BlockInfo&) const = default;
+};
+
+struct LayerInfo {
+    std::string name;
+    std::string mask;  // the kind that it takes; empty for a layer that treats each position alone
+    std::optional<int64_t> window;
+    std::vector<BlockInfo> blocks;
+    std::vector<Holding> weights;
+
+    bool operator==(const LayerInfo&) const = default;
+};
+
+struct ModelInfo {
+    std::string name;
+    std::string path;
+    std::string family;
+    std::string dtype;
+    std::string positions;  // "learned", "rotary" or "none"
+    int64_t positionAxes = 1;
+    int64_t width = 0;
+    int64_t vocabulary = 0;
+    std::optional<int64_t> context;
+    int64_t parameters = 0;
+    double embeddingNorm = 0;
+    std::vector<int64_t> eosIds;
+    std::vector<DeviceInfo> devices;
+    std::vector<Holding> embeddingWeights;
+    std::vector<Holding> headWeights;
+    std::vector<LayerInfo> layers;
+    std::vector<std::string> notes;
+
+    bool hasLayerTaking(std::string_view mask) const;
+    bool operator==(const ModelInfo&) const = default;
+};
+
+/// A piece of input: text with its ids, ids alone, or embedding rows.
+struct Segment {
+    enum class Kind : std::uint8_t { Text, Ids, Embeddings };
+
+    Kind kind = Kind::Ids;
+    int64_t row = 0;
+    std::string text;
+    std::string source;  // the file that the embeddings came from
+    std::vector<int64_t> ids;
+    FloatArray embeddings;  // [length, width]
+
+    int64_t length() const;
+    bool operator==(const Segment&) const = default;
+};
+
+struct Branch {
+    int64_t id = 0;
+    std::optional<int64_t> parent;
+    int64_t firstStep = 0;
+    std::string label;
+
+    bool operator==(const Branch&) const = default;
+};
+
+}  // namespace genscope

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/shape.h"
+#include "core/trace/session_info.h"
+
+/// What one forward call leaves behind. docs/trace-format.md describes every field.
+namespace genscope {
+
+/// Stands in `ids` for an embedding row, and in `chosen` where no token was chosen.
+inline constexpr int64_t kNoToken = -1;
+
+/// Where a fed position came from; the values are the letters of `StepOutline::origins`.
+enum class Origin : char {
+    Prompt = 'p',
+    Embedding = 'e',
+    Generated = 'g',
+    Padding = '_',
+    Filler = '.',  // keeps a finished row in step with the rest of its batch
+    Unknown = '?',
+};
+
+/// See kernels/summaries.h. All zeros digest to 0.
+enum class Digest : std::uint64_t {};
+std::string formatDigest(Digest digest);
+
+/// The part of a step that is small enough to hold for a whole trace.
+struct StepOutline {
+    int64_t branch = 0;
+    int64_t step = 0;
+    int64_t model = 0;
+    std::optional<int64_t> cache;
+    int64_t rows = 0;
+    int64_t past = 0;
+    int64_t fed = 0;
+    bool failed = false;
+    double seconds = 0;
+    std::vector<std::string> origins;
+    IntArray ids;
+    IntArray positions;
+    std::vector<int64_t> slots;
+    std::vector<int64_t> chosen;
+
+    Origin originAt(int64_t row, int64_t index) const { return static_cast<Origin>(origins[row][index]); }
+    /// The first codebook's, if there are several.
+    int64_t idAt(int64_t row, int64_t index) const;
+    /// The first axis's, if there are several. Nothing if the step was not given that many positions.
+    std::optional<int64_t> positionAt(int64_t row, int64_t index) const;
+
+    bool operator==(const StepOutline&) const = default;
+};
+
+/// The likeliest tokens, best first.
+struct TopK {
+    std::vector<int64_t> ids;
+    std::vector<float> logits;
+    std::vector<float> probabilities;
+
+    bool operator==(const TopK&) const = default;
+};
+
+struct RowRecord {
+    std::string request;
+    std::optional<int64_t> choiceIndex;  // the fed position whose logits these are
+    TopK top;
+    TopK processed;
+    std::string stop;  // "eos", "length" or empty
+
+    bool operator==(const RowRecord&) const = default;
+};
+
+struct FedEmbedding {
+    int64_t row = 0;
+    int64_t index = 0;
+    std::optional<int64_t> segment;
+    std::optional<int64_t> segmentRow;
+    Digest digest{};
+    float norm = 0;
+
+    bool operator==(const FedEmbedding&) const = default;
+};
+
+/// Key 0 of the mask stands for slot `firstKey`. `runs` has an entry for each row and query.
+struct MaskRecord {
+    std::string kind;
+    int64_t rows = 0;
+    int64_t queries = 0;
+    int64_t keys = 0;
+    int64_t firstKey = 0;
+    std::vector<std::vector<Range>> runs;
+
+    const std::vector<Range>& runsOf(int64_t row, int64_t query) const { return runs[row * queries + query]; }
+    bool operator==(const MaskRecord&) const = default;
+};
+
+struct InputRecord {
+    std::string path;
+    Shape shape;
+    std::string dtype;
+    std::string device;
+    int64_t bytes = 0;
+    std::optional<Digest> before;
+    std::optional<Digest> after;
+
+    bool operator==(const InputRecord&) const = default;
+};
+
+struct TransferRecord {
+    std::string what;
+    std::string from;
+    std::string to;
+    int64_t bytes = 0;
+    int64_t layer = 0;  // -1 before the first layer; the layer count for the head
+
+    bool operator==(const TransferRecord&) const = default;
+};
+
+struct KvRecord {
+    std::string kind;  // "dynamic", "static", "ring" or "none"
+    std::string dtype;
+    Shape keyProjection;    // [rows, fed, heads, head_dim]
+    Shape valueProjection;  // likewise
+    Shape shape;            // [rows, heads, slots, head_dim], after the step
+    int64_t lengthBefore = 0;
+    int64_t lengthAfter = 0;
+    std::vector<Range> written;
+    int64_t bytes = 0;
+
+    bool operator==(const KvRecord&) const = default;
+};
+
+struct StateRecord {
+    std::string dtype;
+    Shape shape;
+    Shape convolutionShape;
+    int64_t length = 0;
+    std::vector<int64_t> padding;
+    std::vector<Digest> before;
+    std::vector<Digest> after;
+    FloatArray norm;    // [rows, heads]
+    FloatArray change;  // [rows, heads]
+    int64_t bytes = 0;
+
+    bool operator==(const StateRecord&) const = default;
+};
+
+struct ShardRecord {
+    std::string device;
+    std::vector<int64_t> inputs;  // indices into StepRecord::inputs
+    std::optional<KvRecord> kv;
+    std::optional<StateRecord> state;
+
+    bool operator==(const ShardRecord&) const = default;
+};
+
+struct LayerRecord {
+    int64_t layer = 0;
+    std::optional<int64_t> mask;  // an index into StepRecord::masks
+    std::vector<ShardRecord> shards;
+    FloatArray projection;  // [rows, fed, 4]
+    FloatArray norm;        // [rows, fed]
+    int64_t nonFinite = 0;
+
+    bool operator==(const LayerRecord&) const = default;
+};
+
+struct StepError {
+    std::string message;
+    std::optional<int64_t> layer;
+
+    bool operator==(const StepError&) const = default;
+};
+
+struct StepRecord : StepOutline {
+    std::string fault;
+    std::vector<std::string> edits;
+    std::string source;
+    std::optional<Sampling> sampling;
+    std::vector<RowRecord> rowRecords;
+    std::vector<FedEmbedding> embeddings;
+    std::vector<MaskRecord> masks;
+    std::vector<InputRecord> inputs;
+    std::vector<TransferRecord> transfers;
+    std::vector<LayerRecord> layers;  // those that the step reached
+    std::optional<StepError> error;
+
+    const LayerRecord* findLayer(int64_t layer) const;
+    bool operator==(const StepRecord&) const = default;
+};
+
+}  // namespace genscope

@@ -1,0 +1,107 @@
+#include "core/trace/validate.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace genscope {
+namespace {
+
+constexpr Range kRowCounts{1, (1 << 16) + 1};
+constexpr Range kLengths{0, int64_t{1} << 31};
+constexpr Range kByteCounts{0, int64_t{1} << 48};
+constexpr size_t kMaxLayers = 4096;
+
+void require(bool holds, const char* what) {
+    if (!holds) throw std::runtime_error(std::string(what) + " out of range");
+}
+
+void validateRuns(const std::vector<Range>& runs, Range bounds) {
+    for (const Range run : runs) require(run.begin <= run.end && bounds.contains(run), "a run of slots is");
+}
+
+void validateHoldings(const std::vector<Holding>& holdings) {
+    for (const Holding& holding : holdings) require(kByteCounts.contains(holding.bytes), "a size in bytes is");
+}
+
+void validateMask(const MaskRecord& mask) {
+    require(kRowCounts.contains(mask.rows) && kLengths.contains(mask.queries) && kLengths.contains(mask.keys) &&
+                kLengths.contains(mask.firstKey) && std::ssize(mask.runs) == mask.rows * mask.queries,
+            "a mask's size is");
+    for (const auto& runs : mask.runs) validateRuns(runs, {0, mask.keys});
+}
+
+void validateShard(const ShardRecord& shard, const StepRecord& record) {
+    for (const int64_t input : shard.inputs)
+        require(Range{0, std::ssize(record.inputs)}.contains(input), "an input is");
+    if (const auto& kv = shard.kv) {
+        require(kLengths.contains(kv->lengthBefore) && kLengths.contains(kv->lengthAfter) &&
+                    kByteCounts.contains(kv->bytes) && checkedCount(kv->shape),
+                "a cache's size is");
+        validateRuns(kv->written, kLengths);
+    }
+    if (const auto& state = shard.state) {
+        const Shape& shape = state->norm.shape;
+        require((shape.empty() ? state->norm.values.empty() : shape.size() == 2 && shape[0] == record.rows) &&
+                    state->change.shape == shape && kByteCounts.contains(state->bytes),
+                "a state's size is");
+    }
+}
+
+}  // namespace
+
+void validate(const ModelInfo& model) {
+    require(model.layers.size() <= kMaxLayers, "the layer count is");
+    validateHoldings(model.embeddingWeights);
+    validateHoldings(model.headWeights);
+    for (const LayerInfo& layer : model.layers) {
+        require(!layer.window || (*layer.window > 0 && kLengths.contains(*layer.window)), "a window is");
+        validateHoldings(layer.weights);
+    }
+}
+
+void validate(const Segment& segment) {
+    const Shape& shape = segment.embeddings.shape;
+    require(kRowCounts.contains(segment.row + 1), "a segment's row is");
+    require(shape.empty() || (shape.size() == 2 && shape[1] > 0), "a segment's shape is");
+}
+
+void validate(const StepOutline& outline) {
+    require(kRowCounts.contains(outline.rows) && kLengths.contains(outline.past) && kLengths.contains(outline.fed),
+            "a step's size is");
+    require(std::ssize(outline.origins) == outline.rows && std::ssize(outline.chosen) == outline.rows,
+            "the row count is");
+    for (const std::string& origins : outline.origins) require(std::ssize(origins) == outline.fed, "the count fed is");
+    const Shape& ids = outline.ids.shape;
+    require(ids.empty() || ((ids.size() == 2 || ids.size() == 3) && ids[0] == outline.rows && ids[1] == outline.fed),
+            "the shape of the ids is");
+    for (const int64_t slot : outline.slots) require(Range{-kLengths.end, kLengths.end}.contains(slot), "a slot is");
+}
+
+void validate(const StepRecord& record, const ModelInfo& model) {
+    const Range rows{0, record.rows};
+    const Range layers{0, std::ssize(model.layers)};
+    require(record.rowRecords.empty() || std::ssize(record.rowRecords) == record.rows, "the row count is");
+    for (const RowRecord& row : record.rowRecords) {
+        for (const TopK* top : {&row.top, &row.processed}) {
+            require(top->logits.size() == top->ids.size() && top->probabilities.size() == top->ids.size(),
+                    "a top-k is");
+        }
+    }
+    for (const FedEmbedding& fed : record.embeddings) {
+        require(rows.contains(fed.row) && Range{0, record.fed}.contains(fed.index), "an embedding's place is");
+    }
+    std::ranges::for_each(record.masks, validateMask);
+    for (const InputRecord& input : record.inputs) require(kByteCounts.contains(input.bytes), "an input's size is");
+    for (const TransferRecord& transfer : record.transfers) {
+        require(Range{-1, layers.end + 1}.contains(transfer.layer) && kByteCounts.contains(transfer.bytes),
+                "a transfer is");
+    }
+    for (const LayerRecord& layer : record.layers) {
+        require(layers.contains(layer.layer), "a layer's number is");
+        require(!layer.mask || Range{0, std::ssize(record.masks)}.contains(*layer.mask), "a layer's mask is");
+        for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
+    }
+    require(!record.error || !record.error->layer || layers.contains(*record.error->layer), "the failed layer is");
+}
+
+}  // namespace genscope

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/trace/step_record.h"
+
+/// A trace comes from a stranger. These throw `std::runtime_error` unless a record's sizes and indices agree with one
+/// another, so that rules and views can index it freely. Whether the step was *right* is for the rules to say.
+namespace genscope {
+
+void validate(const ModelInfo& model);
+void validate(const Segment& segment);
+void validate(const StepOutline& outline);
+void validate(const StepRecord& record, const ModelInfo& model);
+
+}  // namespace genscope

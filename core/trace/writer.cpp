@@ -1,0 +1,107 @@
+#include "core/trace/writer.h"
+
+#include <chrono>
+#include <thread>
+
+#include "core/base/log.h"
+#include "core/trace/codec.h"
+
+namespace genscope {
+namespace {
+
+constexpr const char* kSchema =
+#include "schema.inc"
+    ;
+
+const Path& cleared(const Path& path) {
+    prepareToReplaceTrace(path);
+    std::error_code error;
+    std::filesystem::remove(path, error);
+    if (error) throw InputError(path, "cannot be replaced: " + error.message());
+    return path;
+}
+
+template <typename Work>
+void inTransaction(Database& database, Work work) {
+    database.execute("BEGIN");
+    try {
+        work();
+        database.execute("COMMIT");
+    } catch (...) {
+        try {
+            database.execute("ROLLBACK");
+        } catch (const InputError& error) {
+            log::debug(error.what());  // after a full disk, SQLite has already rolled back
+        }
+        throw;
+    }
+}
+
+/// Makes the trace one self-contained file. This fails while a reader is connected.
+bool leaveWalMode(Database& database) {
+    try {
+        Query query = database.query("PRAGMA journal_mode = DELETE");
+        return query.next() && query.bytes(0) == "delete";
+    } catch (const InputError&) {
+        return false;
+    }
+}
+
+}  // namespace
+
+TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model)
+    : database_(cleared(path), Database::Mode::Create) {
+    database_.execute("PRAGMA synchronous = OFF");
+    inTransaction(database_, [&] {
+        database_.executeScript(kSchema);
+        database_.execute("INSERT INTO session VALUES (?)", codec::encode(session).json);
+        database_.execute("INSERT INTO models VALUES (0, ?)", codec::encode(model).json);
+        addBranch({.label = "main"});
+    });
+    // With a log, a reader never stalls the writer, and a kill never leaves a journal that only a writer could undo.
+    // The read at the end creates that log, so that no reader takes the file for a finished one.
+    database_.executeScript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 1; SELECT count(*) FROM steps");
+}
+
+TraceWriter::~TraceWriter() {
+    constexpr int kAttempts = 10;
+    try {
+        database_.executeScript("PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)");
+        for (int attempt = 0; attempt < kAttempts && !leaveWalMode(database_); ++attempt) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        }
+    } catch (const std::exception& error) {
+        log::warn(std::string(error.what()) + "; keep its -wal file beside it");
+    }
+}
+
+void TraceWriter::addBranch(const Branch& branch) {
+    database_.execute("INSERT INTO branches VALUES (?, ?, ?, ?)", branch.id, branch.parent, branch.firstStep,
+                      branch.label);
+}
+
+void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens) {
+    inTransaction(database_, [&] {
+        for (const Segment& segment : segments) {
+            const codec::Encoded encoded = codec::encode(segment);
+            database_.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", record.branch, record.step,
+                              encoded.json, Blob::of(encoded.floats));
+        }
+        for (const auto& [id, piece] : tokens) {
+            database_.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", record.model, id, Blob{piece});
+        }
+        insertStep(record);
+    });
+}
+
+void TraceWriter::insertStep(const StepRecord& record) {
+    database_.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", record.branch,
+                      record.step, record.model, record.cache, record.rows, record.past, record.fed,
+                      static_cast<int64_t>(record.failed), record.seconds, codec::encode(record.origins).json,
+                      codec::encode(record.ids).json, codec::encode(record.positions).json,
+                      codec::encode(record.slots).json, codec::encode(record.chosen).json);
+    const codec::Encoded details = codec::encode(record);
+    database_.execute("INSERT INTO details VALUES (last_insert_rowid(), ?, ?)", details.json, Blob::of(details.floats));
+}
+
+}  // namespace genscope
