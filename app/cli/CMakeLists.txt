@@ -1,0 +1,2 @@
+add_executable(genscope-cli main.cpp arguments.cpp inspect.cpp output.cpp run.cpp show.cpp tokenize.cpp)
+target_link_libraries(genscope-cli PRIVATE genscope::generate genscope::check deps::cli11)

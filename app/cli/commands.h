@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/trace/session_info.h"
+
+/// Each command prints its result and returns the exit status. Bad input throws.
+namespace genscope::cli {
+
+inline constexpr int kClean = 0;
+inline constexpr int kFoundProblem = 1;
+inline constexpr int kBadInput = 2;
+inline constexpr int kInterrupted = 130;
+
+struct InputArgument {
+    enum class Kind : std::uint8_t { Prompt, Ids, Embeddings, NextRow };
+
+    Kind kind;
+    std::string value;
+};
+
+/// What is not given comes from the trace that a run goes on from, or else from the defaults.
+struct LoadArguments {
+    std::string model;
+    std::optional<std::string> dtype, devices, plan;
+    std::optional<int64_t> tensorParallel;
+
+    LoadOptions over(LoadOptions options) const;
+};
+
+struct RunArguments {
+    LoadArguments load;
+    std::vector<InputArgument> inputs;
+    std::optional<int64_t> maxNewTokens, maxCacheLength, prefillChunk, topK, seed;
+    std::optional<double> temperature, topP;
+    std::optional<std::string> cache, from, trace, logits;
+    bool ignoreEos = false;
+
+    RunOptions over(RunOptions options) const;
+};
+
+int run(const RunArguments& arguments, bool json);
+int show(const std::string& file, std::optional<int64_t> step, bool json);
+int inspect(const LoadArguments& arguments, bool json);
+int tokenize(const std::string& model, const InputArgument& input, bool json);
+
+}  // namespace genscope::cli

@@ -1,0 +1,71 @@
+#include "app/cli/output.h"
+
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
+
+namespace genscope::cli {
+namespace {
+
+size_t characterCount(std::string_view text) {
+    return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+void printLine(std::string_view text) {
+    fmt::print("{}\n", printable(text));
+}
+
+void printJson(const Json& object) {
+    fmt::print("{}\n", dumpJson(object));
+}
+
+void printTable(const std::vector<std::vector<std::string>>& rows) {
+    std::vector<size_t> widths(rows.front().size());
+    for (const auto& row : rows) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            widths[column] = std::max(widths[column], characterCount(printable(row[column])));
+        }
+    }
+    for (const auto& row : rows) {
+        std::string line;
+        for (size_t column = 0; column < row.size(); ++column) {
+            const std::string cell = printable(row[column]);
+            line += cell + std::string(widths[column] - characterCount(cell) + 2, ' ');
+        }
+        fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    }
+}
+
+Json rowsAsJson(const Rows& rows, const PieceOf& pieceOf) {
+    Json list = Json::array();
+    for (const auto& ids : rows) list.push_back({{"ids", ids}, {"text", orNull(textOf(ids, pieceOf))}});
+    return list;
+}
+
+void printRows(const Rows& rows, const PieceOf& pieceOf) {
+    for (size_t row = 0; row < rows.size(); ++row) {
+        const std::string text = textOf(rows[row], pieceOf).value_or(fmt::format("{}", fmt::join(rows[row], ",")));
+        fmt::print("{}{}\n", rows.size() > 1 ? fmt::format("row {}: ", row) : "", printableLines(text));
+    }
+}
+
+Json findingsAsJson(const std::vector<Finding>& findings) {
+    Json list = Json::array();
+    for (const Finding& finding : findings) {
+        list.push_back({{"rule", finding.rule},
+                        {"severity", finding.severity},
+                        {"step", finding.step},
+                        {"layer", orNull(finding.layer)},
+                        {"message", finding.message}});
+    }
+    return list;
+}
+
+void printFindings(const std::vector<Finding>& findings) {
+    for (const Finding& finding : findings)
+        printLine(fmt::format("{} [{}] {}", finding.severity, finding.rule, finding.message));
+}
+
+}  // namespace genscope::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/json.h"
+#include "core/check/findings.h"
+#include "core/trace/describe.h"
+
+namespace genscope::cli {
+
+template <typename T>
+Json orNull(const std::optional<T>& value) {
+    return value ? Json(*value) : Json();
+}
+
+/// To standard output, with control characters spelled out.
+void printLine(std::string_view text);
+void printJson(const Json& object);
+/// The first row is the heading.
+void printTable(const std::vector<std::vector<std::string>>& rows);
+
+using Rows = std::vector<std::vector<int64_t>>;
+
+Json rowsAsJson(const Rows& rows, const PieceOf& pieceOf);
+/// As text, or as ids where there is no tokenizer.
+void printRows(const Rows& rows, const PieceOf& pieceOf);
+
+Json findingsAsJson(const std::vector<Finding>& findings);
+void printFindings(const std::vector<Finding>& findings);
+
+}  // namespace genscope::cli

@@ -1,0 +1,137 @@
+#include <cmath>
+#include <csignal>
+
+#include "app/cli/commands.h"
+#include "app/cli/output.h"
+#include "core/base/log.h"
+#include "core/base/mapped_file.h"
+#include "core/base/strings.h"
+#include "core/generate/restart.h"
+#include "core/generate/segments.h"
+#include "core/io/embeddings.h"
+#include "core/io/npy.h"
+
+namespace genscope::cli {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+/// The first Ctrl-C ends the run after its step, with the trace whole. A second one kills it.
+void stopOnInterrupt() {
+    std::signal(SIGINT, [](int) {
+        interrupted = 1;
+        std::signal(SIGINT, SIG_DFL);
+    });
+}
+
+struct Restart {
+    TraceReader trace;
+    int64_t step;
+};
+
+/// From TRACE[@STEP]. A file's own name may hold an @.
+std::unique_ptr<Restart> openRestart(const RunArguments& arguments) {
+    if (!arguments.from) return nullptr;
+    const std::string& text = *arguments.from;
+    const size_t at = isPresent(text) ? std::string::npos : text.rfind('@');
+    const auto step = at == std::string::npos ? std::nullopt : parseInteger(text.substr(at + 1));
+    std::unique_ptr<Restart> restart(new Restart{TraceReader(step ? text.substr(0, at) : text)});
+    restart->step = restartStep(restart->trace, step);
+    std::error_code ignored;
+    if (arguments.trace && std::filesystem::equivalent(*arguments.trace, restart->trace.path(), ignored)) {
+        throw InputError(*arguments.trace, "--trace would replace the trace that --from reads; give it another name");
+    }
+    return restart;
+}
+
+std::vector<Segment> readSegments(const std::vector<InputArgument>& inputs, const LoadedModel& model) {
+    std::vector<Segment> segments;
+    int64_t row = 0;
+    for (const InputArgument& input : inputs) {
+        using Kind = InputArgument::Kind;
+        if (input.kind == Kind::NextRow) {
+            ++row;
+            continue;
+        }
+        segments.push_back(input.kind == Kind::Prompt ? Segment{.kind = Segment::Kind::Text, .text = input.value}
+                           : input.kind == Kind::Ids
+                               ? Segment{.ids = parseIds(input.value)}
+                               : readEmbeddings(EmbeddingSource::parse(input.value), model.info.width));
+        // Checked now, before a restart replaces an older trace.
+        Segment trial = segments.back();
+        prepareSegments({&trial, 1}, model, {});
+        segments.back().row = row;
+    }
+    if (!inputs.empty() && inputs.back().kind == InputArgument::Kind::NextRow) {
+        throw InputError("--next-row", "no input follows it");
+    }
+    return segments;
+}
+
+/// What the steps chose, row by row.
+struct Harvest {
+    Rows ids;
+    std::vector<std::vector<float>> logits;
+
+    void add(const StepResult& result, int64_t vocabulary, bool keepsLogits) {
+        ids.resize(result.record.rows);
+        logits.resize(result.record.rows);
+        for (int64_t row = 0; row < result.record.rows; ++row) {
+            if (result.record.chosen[row] == kNoToken) continue;
+            ids[row].push_back(result.record.chosen[row]);
+            if (keepsLogits)
+                std::copy_n(result.logits.begin() + row * vocabulary, vocabulary, std::back_inserter(logits[row]));
+        }
+    }
+
+    /// [rows, new tokens, vocabulary], with NaN after a row's end.
+    FloatArray logitsArray(int64_t vocabulary) const {
+        int64_t longest = 0;
+        for (const auto& row : ids) longest = std::max(longest, std::ssize(row));
+        FloatArray array{{std::ssize(ids), longest, vocabulary}};
+        for (const auto& row : logits) {
+            array.values.insert(array.values.end(), row.begin(), row.end());
+            array.values.insert(array.values.end(), longest * vocabulary - row.size(), NAN);
+        }
+        return array;
+    }
+};
+
+}  // namespace
+
+int run(const RunArguments& arguments, bool json) {
+    const auto restart = openRestart(arguments);
+    if (!restart && arguments.inputs.empty()) throw InputError("run", "it needs an input: --prompt, --ids or --embeds");
+    const bool usesTracedModel = restart && arguments.load.model.empty();
+    const auto model = loadModel(usesTracedModel ? restart->trace.model().path : arguments.load.model,
+                                 arguments.load.over(restart ? restart->trace.session().load : LoadOptions()));
+    std::vector<Segment> segments = readSegments(arguments.inputs, *model);
+    Session session(model, arguments.over(restart ? optionsAt(restart->trace, restart->step) : RunOptions()),
+                    arguments.trace);
+    if (restart) replayInto(session, restart->trace, restart->step);
+    session.append(std::move(segments));
+
+    stopOnInterrupt();
+    Harvest harvest;
+    std::vector<Finding> findings;
+    for (bool failed = false; !failed && !session.finished() && interrupted == 0;) {
+        const StepResult result = session.step();
+        harvest.add(result, model->info.vocabulary, arguments.logits.has_value());
+        std::ranges::copy(checkStep(result.record), std::back_inserter(findings));
+        failed = result.record.failed;
+    }
+
+    const PieceOf pieceOf = [&](int64_t id) { return model->tokenizer ? model->tokenizer->piece(id) : std::nullopt; };
+    if (json) {
+        printJson({{"rows", rowsAsJson(harvest.ids, pieceOf)}, {"findings", findingsAsJson(findings)}});
+    } else {
+        printRows(harvest.ids, pieceOf);
+        printFindings(findings);
+    }
+    if (arguments.logits) writeNpy(*arguments.logits, harvest.logitsArray(model->info.vocabulary));
+    if (interrupted == 0) return findings.empty() ? kClean : kFoundProblem;
+    log::warn("interrupted; the steps so far are kept");
+    return kInterrupted;
+}
+
+}  // namespace genscope::cli

@@ -1,0 +1,116 @@
+#include <fmt/format.h>
+
+#include "app/cli/commands.h"
+#include "app/cli/output.h"
+#include "core/base/strings.h"
+#include "core/trace/codec.h"
+
+namespace genscope::cli {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+std::string tokenLabel(const TraceReader& trace, int64_t model, int64_t id) {
+    if (id == kNoToken) return "-";
+    const auto piece = trace.piece(model, id);
+    return piece ? fmt::format("{} \"{}\"", id, *piece) : std::to_string(id);
+}
+
+void printSteps(const TraceReader& trace, std::span<const StepOutline> steps) {
+    Table table{{"step", "past", "fed", "slots", "ms", "input", "chosen"}};
+    for (const StepOutline& step : steps) {
+        std::vector<std::string> chosen;
+        for (const int64_t id : step.chosen) chosen.push_back(tokenLabel(trace, step.model, id));
+        table.push_back({std::to_string(step.step), std::to_string(step.past), std::to_string(step.fed),
+                         formatRuns(toRuns(step.slots)), fmt::format("{:.1f}", 1e3 * step.seconds), describeFed(step),
+                         step.failed ? "failed" : fmt::format("{}", fmt::join(chosen, ", "))});
+    }
+    printTable(table);
+}
+
+std::string describeMemory(const ShardRecord& shard) {
+    if (const auto& kv = shard.kv) {
+        return fmt::format("{} KV {}, length {} → {}, wrote {}", kv->kind, formatShape(kv->shape), kv->lengthBefore,
+                           kv->lengthAfter, formatRuns(kv->written));
+    }
+    return shard.state ? "state " + formatShape(shard.state->shape) : "";
+}
+
+void printDetails(const TraceReader& trace, const StepRecord& record) {
+    Table inputs{{"input", "shape", "dtype", "device"}};
+    for (const InputRecord& input : record.inputs)
+        inputs.push_back({input.path, formatShape(input.shape), input.dtype, input.device});
+
+    Table masks{{"mask", "row", "queries × keys", "first key", "the last query sees"}};
+    for (const MaskRecord& mask : record.masks) {
+        for (int64_t row = 0; row < mask.rows && mask.queries > 0; ++row) {
+            masks.push_back({mask.kind, std::to_string(row), fmt::format("{} × {}", mask.queries, mask.keys),
+                             std::to_string(mask.firstKey), formatRuns(mask.runsOf(row, mask.queries - 1))});
+        }
+    }
+    Table layers{{"layer", "kind", "device", "cache"}};
+    for (const LayerRecord& layer : record.layers) {
+        for (const ShardRecord& shard : layer.shards) {
+            layers.push_back({std::to_string(layer.layer), describeKind(trace.model(record.model).layers[layer.layer]),
+                              shard.device, describeMemory(shard)});
+        }
+    }
+    Table transfers{{"transfer", "layer", "from", "to", "size"}};
+    for (const TransferRecord& sent : record.transfers) {
+        transfers.push_back({sent.what, std::to_string(sent.layer), sent.from, sent.to, formatBytes(sent.bytes)});
+    }
+    Table likeliest{{"row", "next token", "logit", "probability"}};
+    for (size_t row = 0; row < record.rowRecords.size(); ++row) {
+        const TopK& top = record.rowRecords[row].top;
+        for (size_t rank = 0; rank < top.ids.size(); ++rank) {
+            likeliest.push_back({std::to_string(row), tokenLabel(trace, record.model, top.ids[rank]),
+                                 fmt::format("{:.3f}", top.logits[rank]),
+                                 fmt::format("{:.4f}", top.probabilities[rank])});
+        }
+    }
+    for (const Table* table : {&inputs, &masks, &layers, &transfers, &likeliest}) {
+        if (table->size() == 1) continue;
+        printLine("");
+        printTable(*table);
+    }
+}
+
+Json stepsAsJson(std::span<const StepOutline> steps) {
+    Json list = Json::array();
+    for (const StepOutline& step : steps) {
+        list.push_back({{"step", step.step},
+                        {"past", step.past},
+                        {"fed", step.fed},
+                        {"failed", step.failed},
+                        {"chosen", step.chosen}});
+    }
+    return list;
+}
+
+}  // namespace
+
+int show(const std::string& file, std::optional<int64_t> step, bool json) {
+    const TraceReader trace(file);
+    const auto record = step ? trace.record(*step) : nullptr;
+    const auto steps = step ? std::span(trace.steps()).subspan(*step, 1) : std::span(trace.steps());
+    const Rows rows = chosenByRow(trace.steps());
+    const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
+    const std::vector<Finding> findings = checkTrace(trace);
+    if (json) {
+        Json object{
+            {"rows", rowsAsJson(rows, pieceOf)}, {"findings", findingsAsJson(findings)}, {"steps", stepsAsJson(steps)}};
+        if (record) object["details"] = Json::parse(codec::encodeInline(*record));
+        printJson(object);
+        return kClean;
+    }
+    printLine(trace.model().name + ": " + describeModel(trace.model()));
+    if (!record) printRows(rows, pieceOf);
+    printLine("");
+    printSteps(trace, steps);
+    if (record) printDetails(trace, *record);
+    if (!findings.empty()) printLine("");
+    printFindings(findings);
+    return kClean;
+}
+
+}  // namespace genscope::cli
