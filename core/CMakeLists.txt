@@ -1,3 +1,3 @@
-foreach(folder base text trace check io device cache model model/families generate)
+foreach(folder base text trace check report io device cache model model/families generate)
     add_subdirectory(${folder})
 endforeach()

@@ -36,13 +36,27 @@ struct RunArguments {
     std::optional<int64_t> maxNewTokens, maxCacheLength, prefillChunk, topK, seed;
     std::optional<double> temperature, topP;
     std::optional<std::string> cache, from, trace, logits;
+    std::string fault;
+    std::vector<std::string> edits;
+    std::optional<int64_t> branch;
     bool ignoreEos = false;
 
     RunOptions over(RunOptions options) const;
 };
 
+struct TraceArguments {
+    std::string trace;
+    std::optional<int64_t> branch;
+    std::optional<std::string> model;
+    std::vector<std::string> allowed;
+};
+
 int run(const RunArguments& arguments, bool json);
-int show(const std::string& file, std::optional<int64_t> step, bool json);
+int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json);
+int check(const TraceArguments& arguments, bool json);
+int diff(const TraceArguments& a, const TraceArguments& b, bool json);
+int replay(const TraceArguments& arguments, bool json);
+int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json);
 int inspect(const LoadArguments& arguments, bool json);
 int tokenize(const std::string& model, const InputArgument& input, bool json);
 

@@ -57,8 +57,19 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
     addInteger(command, "--prefill-chunk", run.prefillChunk, "Feed at most N positions a step");
     command.add_option("--from", run.from, "Go on from a step of a trace (default: its last)")
         ->type_name("TRACE[@STEP]");
+    addInteger(command, "--branch", run.branch, "The branch of that trace (default 0)");
+    command.add_option("--fault", run.fault, "Make a known mistake on purpose; an unknown name lists them")
+        ->type_name("NAME");
+    command.add_option("--edit", run.edits, "Change one step by hand, such as '3:hide-key slot=1'")
+        ->type_name("STEP:EDIT")
+        ->allow_extra_args(false);
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
     command.add_option("--logits", run.logits, "Write the logits behind each new token")->type_name("OUT.npy");
+}
+
+void addTrace(CLI::App& command, TraceArguments& trace, const char* name = "TRACE", const char* branch = "--branch") {
+    command.add_option(name, trace.trace, "A .gstrace file")->required();
+    addInteger(command, branch, trace.branch, "Its branch (default 0)");
 }
 
 int parseAndRun(int argc, char** argv) {
@@ -73,7 +84,10 @@ int parseAndRun(int argc, char** argv) {
         return *command.callback([&status, action] { status = action(); });
     };
     RunArguments given;
-    std::string trace;
+    TraceArguments trace;
+    TraceArguments other;
+    std::string target;
+    bool redact = false;
     std::optional<int64_t> step;
 
     addRunOptions(
@@ -81,8 +95,31 @@ int parseAndRun(int argc, char** argv) {
         given);
 
     CLI::App& showing = addCommand("show", "Print what a trace holds", [&] { return show(trace, step, json); });
-    showing.add_option("TRACE", trace)->required();
+    addTrace(showing, trace);
     addInteger(showing, "--step", step, "Print all of this one step");
+
+    CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] { return check(trace, json); });
+    addTrace(checking, trace);
+    checking.add_option("--model", trace.model, "Also compare with a cache-free pass of this model; '' is the demo");
+    checking.add_option("--allow", trace.allowed, "Keep this rule out of the exit status")
+        ->type_name("RULE")
+        ->allow_extra_args(false);
+
+    CLI::App& comparing =
+        addCommand("diff", "Find where two traces first part", [&] { return diff(trace, other, json); });
+    addTrace(comparing, trace, "A", "--branch-a");
+    addTrace(comparing, other, "B", "--branch-b");
+
+    CLI::App& replaying =
+        addCommand("replay", "Run a trace again, and say whether it reproduces", [&] { return replay(trace, json); });
+    addTrace(replaying, trace);
+    replaying.add_option("--model", trace.model, "The model, if it is not where the trace says");
+
+    CLI::App& reporting =
+        addCommand("report", "Write a bug report", [&] { return report(trace, target, redact, json); });
+    addTrace(reporting, trace);
+    reporting.add_option("-o,--output", target, "OUT.md for Markdown, or OUT.zip for that and the trace")->required();
+    reporting.add_flag("--redact", redact, "Leave out the prompt, tokens, embeddings, paths and all that betrays them");
 
     addLoadOptions(addCommand("inspect", "List a model's layers and its bytes on each device, without loading it",
                               [&] { return inspect(given.load, json); }),

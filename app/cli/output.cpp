@@ -51,21 +51,32 @@ void printRows(const Rows& rows, const PieceOf& pieceOf) {
     }
 }
 
-Json findingsAsJson(const std::vector<Finding>& findings) {
-    Json list = Json::array();
-    for (const Finding& finding : findings) {
-        list.push_back({{"rule", finding.rule},
-                        {"severity", finding.severity},
-                        {"step", finding.step},
-                        {"layer", orNull(finding.layer)},
-                        {"message", finding.message}});
+Json verdictAsJson(const Verdict& verdict) {
+    const auto textOrNull = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    Json object{{"findings", Json::array()}, {"unchecked", Json::array()}, {"unchecked_because", verdict.unchecked}};
+    for (const Finding& finding : verdict.findings) {
+        object["findings"].push_back({{"rule", finding.rule},
+                                      {"severity", finding.severity},
+                                      {"step", finding.step},
+                                      {"last_step", finding.lastStep},
+                                      {"layer", orNull(finding.layer)},
+                                      {"row", finding.row},
+                                      {"message", finding.message},
+                                      {"follows", textOrNull(finding.follows)},
+                                      {"source", textOrNull(finding.source)}});
     }
-    return list;
+    for (const auto& entry : verdict.unchecked) object["unchecked"].push_back(entry.first);
+    return object;
 }
 
-void printFindings(const std::vector<Finding>& findings) {
-    for (const Finding& finding : findings)
-        printLine(fmt::format("{} [{}] {}", finding.severity, finding.rule, finding.message));
+void printFindings(const Verdict& verdict) {
+    for (const Finding& finding : verdict.findings) {
+        const std::string indent = finding.follows.empty() ? "" : "    ";
+        printLine(fmt::format("{}{} [{}] {}{}", indent, finding.severity, finding.rule, describePlace(finding),
+                              finding.follows.empty() ? "" : ", follows from " + finding.follows));
+        printLine(indent + "  " + finding.message);
+        if (!finding.source.empty() && finding.follows.empty()) printLine("  called from " + finding.source);
+    }
 }
 
 }  // namespace genscope::cli

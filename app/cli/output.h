@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
-#include "core/check/findings.h"
 #include "core/trace/describe.h"
 
 namespace genscope::cli {
@@ -25,7 +24,8 @@ Json rowsAsJson(const Rows& rows, const PieceOf& pieceOf);
 /// As text, or as ids where there is no tokenizer.
 void printRows(const Rows& rows, const PieceOf& pieceOf);
 
-Json findingsAsJson(const std::vector<Finding>& findings);
-void printFindings(const std::vector<Finding>& findings);
+/// An object with "findings" and "unchecked".
+Json verdictAsJson(const Verdict& verdict);
+void printFindings(const Verdict& verdict);
 
 }  // namespace genscope::cli

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/mapped_file.h"
 #include "core/base/strings.h"
+#include "core/check/checker.h"
 #include "core/generate/restart.h"
 #include "core/generate/segments.h"
 #include "core/io/embeddings.h"
@@ -35,7 +36,9 @@ std::unique_ptr<Restart> openRestart(const RunArguments& arguments) {
     const std::string& text = *arguments.from;
     const size_t at = isPresent(text) ? std::string::npos : text.rfind('@');
     const auto step = at == std::string::npos ? std::nullopt : parseInteger(text.substr(at + 1));
-    std::unique_ptr<Restart> restart(new Restart{TraceReader(step ? text.substr(0, at) : text)});
+    std::unique_ptr<Restart> restart(
+        new Restart{TraceReader(step ? text.substr(0, at) : text, arguments.branch.value_or(0))});
+    requireRepeatable(restart->trace);
     restart->step = restartStep(restart->trace, step);
     std::error_code ignored;
     if (arguments.trace && std::filesystem::equivalent(*arguments.trace, restart->trace.path(), ignored)) {
@@ -66,6 +69,19 @@ std::vector<Segment> readSegments(const std::vector<InputArgument>& inputs, cons
         throw InputError("--next-row", "no input follows it");
     }
     return segments;
+}
+
+/// From STEP:EDIT.
+std::map<int64_t, std::vector<std::string>> editsByStep(const std::vector<std::string>& given) {
+    std::map<int64_t, std::vector<std::string>> edits;
+    for (const std::string& text : given) {
+        const size_t colon = text.find(':');
+        const auto step = parseInteger(text.substr(0, colon));
+        if (!step || colon == std::string::npos)
+            throw InputError(text, "expected STEP:EDIT, such as '3:hide-key slot=1'");
+        const Edit checked(edits[*step].emplace_back(text.substr(colon + 1)));
+    }
+    return edits;
 }
 
 /// What the steps chose, row by row.
@@ -100,36 +116,47 @@ struct Harvest {
 }  // namespace
 
 int run(const RunArguments& arguments, bool json) {
+    if (!arguments.fault.empty()) faultNamed(arguments.fault);
+    const auto edits = editsByStep(arguments.edits);
     const auto restart = openRestart(arguments);
     if (!restart && arguments.inputs.empty()) throw InputError("run", "it needs an input: --prompt, --ids or --embeds");
     const bool usesTracedModel = restart && arguments.load.model.empty();
-    const auto model = loadModel(usesTracedModel ? restart->trace.model().path : arguments.load.model,
-                                 arguments.load.over(restart ? restart->trace.session().load : LoadOptions()));
+    const auto model =
+        loadModel(usesTracedModel ? restart->trace.model().path : arguments.load.model,
+                  arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions()));
     std::vector<Segment> segments = readSegments(arguments.inputs, *model);
     Session session(model, arguments.over(restart ? optionsAt(restart->trace, restart->step) : RunOptions()),
                     arguments.trace);
-    if (restart) replayInto(session, restart->trace, restart->step);
-    session.append(std::move(segments));
+    Checker checker;
+    if (restart) {
+        replayInto(session, restart->trace, restart->step);
+        checker.catchUp(restart->trace, restart->step + 1);
+    }
+    session.loop().append(std::move(segments));
 
     stopOnInterrupt();
     Harvest harvest;
-    std::vector<Finding> findings;
-    for (bool failed = false; !failed && !session.finished() && interrupted == 0;) {
-        const StepResult result = session.step();
+    for (bool failed = false; !failed && !session.loop().finished() && interrupted == 0;) {
+        const auto due = edits.find(session.place().step + 1);
+        StepResult result =
+            session.step({arguments.fault, due == edits.end() ? std::vector<std::string>() : due->second});
         harvest.add(result, model->info.vocabulary, arguments.logits.has_value());
-        std::ranges::copy(checkStep(result.record), std::back_inserter(findings));
         failed = result.record.failed;
+        checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments());
     }
+    const Verdict verdict = checker.verdict();
 
     const PieceOf pieceOf = [&](int64_t id) { return model->tokenizer ? model->tokenizer->piece(id) : std::nullopt; };
     if (json) {
-        printJson({{"rows", rowsAsJson(harvest.ids, pieceOf)}, {"findings", findingsAsJson(findings)}});
+        Json object = verdictAsJson(verdict);
+        object["rows"] = rowsAsJson(harvest.ids, pieceOf);
+        printJson(object);
     } else {
         printRows(harvest.ids, pieceOf);
-        printFindings(findings);
+        printFindings(verdict);
     }
     if (arguments.logits) writeNpy(*arguments.logits, harvest.logitsArray(model->info.vocabulary));
-    if (interrupted == 0) return findings.empty() ? kClean : kFoundProblem;
+    if (interrupted == 0) return hasError(verdict) ? kFoundProblem : kClean;
     log::warn("interrupted; the steps so far are kept");
     return kInterrupted;
 }

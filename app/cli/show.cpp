@@ -3,6 +3,7 @@
 #include "app/cli/commands.h"
 #include "app/cli/output.h"
 #include "core/base/strings.h"
+#include "core/check/checker.h"
 #include "core/trace/codec.h"
 
 namespace genscope::cli {
@@ -89,27 +90,38 @@ Json stepsAsJson(std::span<const StepOutline> steps) {
 
 }  // namespace
 
-int show(const std::string& file, std::optional<int64_t> step, bool json) {
-    const TraceReader trace(file);
+int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json) {
+    const TraceReader trace(arguments.trace, arguments.branch.value_or(0));
     const auto record = step ? trace.record(*step) : nullptr;
     const auto steps = step ? std::span(trace.steps()).subspan(*step, 1) : std::span(trace.steps());
     const Rows rows = chosenByRow(trace.steps());
     const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
-    const std::vector<Finding> findings = checkTrace(trace);
+    const Verdict verdict = checkTrace(trace);
     if (json) {
-        Json object{
-            {"rows", rowsAsJson(rows, pieceOf)}, {"findings", findingsAsJson(findings)}, {"steps", stepsAsJson(steps)}};
+        Json object = verdictAsJson(verdict);
+        object.update(
+            {{"rows", rowsAsJson(rows, pieceOf)}, {"steps", stepsAsJson(steps)}, {"branches", Json::array()}});
+        for (const Branch& branch : trace.branches()) {
+            object["branches"].push_back({{"id", branch.id},
+                                          {"parent", orNull(branch.parent)},
+                                          {"first_step", branch.firstStep},
+                                          {"label", branch.label}});
+        }
         if (record) object["details"] = Json::parse(codec::encodeInline(*record));
         printJson(object);
         return kClean;
     }
     printLine(trace.model().name + ": " + describeModel(trace.model()));
+    for (const Branch& branch : trace.branches()) {
+        if (branch.parent)
+            printLine(fmt::format("branch {}, from step {}: {}", branch.id, branch.firstStep, branch.label));
+    }
     if (!record) printRows(rows, pieceOf);
     printLine("");
     printSteps(trace, steps);
     if (record) printDetails(trace, *record);
-    if (!findings.empty()) printLine("");
-    printFindings(findings);
+    if (!verdict.findings.empty()) printLine("");
+    printFindings(verdict);
     return kClean;
 }
 

@@ -37,7 +37,7 @@ constexpr std::array<Description, 15> kDescriptions{{
     {"bool", "BOOL", 1},
 }};
 
-std::optional<DType> find(std::string_view Description::*field, std::string_view name) {
+std::optional<DType> find(std::string_view Description::* field, std::string_view name) {
     for (size_t index = 0; index < kDescriptions.size(); ++index) {
         if (kDescriptions[index].*field == name) return static_cast<DType>(index);
     }

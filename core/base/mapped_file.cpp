@@ -31,7 +31,7 @@ struct Descriptor {
 MappedFile::MappedFile(Path path) : path_(std::move(path)) {
     // Without O_NONBLOCK, opening a pipe waits for a writer.
     const Descriptor file{::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    struct stat status {};
+    struct stat status{};
     if (file.number < 0 || ::fstat(file.number, &status) != 0) failWithErrno(path_);
     if (S_ISDIR(status.st_mode)) throw InputError(path_, "it is a folder, not a file");
     if (!S_ISREG(status.st_mode)) throw InputError(path_, "it is a pipe or a device, not a file");

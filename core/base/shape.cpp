@@ -35,6 +35,50 @@ std::vector<Range> toRuns(std::span<const int64_t> indices) {
     return runs;
 }
 
+Runs intersect(std::span<const Range> a, std::span<const Range> b) {
+    Runs common;
+    for (size_t i = 0, j = 0; i < a.size() && j < b.size(); ++(a[i].end < b[j].end ? i : j)) {
+        const Range both{std::max(a[i].begin, b[j].begin), std::min(a[i].end, b[j].end)};
+        if (both.size() > 0) common.push_back(both);
+    }
+    return common;
+}
+
+namespace {
+
+Runs complement(std::span<const Range> runs) {
+    constexpr int64_t kFar = int64_t{1} << 60;
+    Runs gaps;
+    int64_t begin = -kFar;
+    for (const Range run : runs) {
+        if (run.size() <= 0) continue;
+        if (run.begin > begin) gaps.push_back({begin, run.begin});
+        begin = run.end;
+    }
+    if (begin < kFar) gaps.push_back({begin, kFar});
+    return gaps;
+}
+
+}  // namespace
+
+Runs subtract(std::span<const Range> a, std::span<const Range> b) {
+    return intersect(a, complement(b));
+}
+
+Runs unite(std::span<const Range> a, std::span<const Range> b) {
+    return complement(subtract(complement(a), b));
+}
+
+int64_t countIn(std::span<const Range> runs) {
+    int64_t count = 0;
+    for (const Range run : runs) count += run.size();
+    return count;
+}
+
+bool holds(std::span<const Range> runs, int64_t index) {
+    return std::ranges::any_of(runs, [&](Range run) { return run.contains(index); });
+}
+
 std::string formatShape(std::span<const int64_t> shape) {
     return fmt::format("[{}]", fmt::join(shape, ", "));
 }

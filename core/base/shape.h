@@ -41,6 +41,15 @@ Shape rowMajorStrides(std::span<const int64_t> shape);
 /// Joins consecutive indices: 3, 4, 5, 9 gives [3, 6) and [9, 10).
 std::vector<Range> toRuns(std::span<const int64_t> indices);
 
+/// Ascending runs that do not overlap: a set of indices.
+using Runs = std::vector<Range>;
+
+Runs intersect(std::span<const Range> a, std::span<const Range> b);
+Runs subtract(std::span<const Range> a, std::span<const Range> b);
+Runs unite(std::span<const Range> a, std::span<const Range> b);
+int64_t countIn(std::span<const Range> runs);
+bool holds(std::span<const Range> runs, int64_t index);
+
 /// "[1, 13, 768]"
 std::string formatShape(std::span<const int64_t> shape);
 

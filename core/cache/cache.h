@@ -10,6 +10,8 @@ namespace genscope {
 /// All that a model remembers between steps. Each step ends in `commit` or `rollBack`.
 class Cache {
 public:
+    using LayerAndShard = std::pair<int64_t, int64_t>;
+
     explicit Cache(CacheKind kind) : kind_(kind) {}
 
     CacheKind kind() const { return kind_; }
@@ -24,17 +26,33 @@ public:
     KvCache& keysAndValues(int64_t layer, int64_t shard, std::optional<int64_t> window);
     RecurrentCache& recurrent(int64_t layer, int64_t shard) { return recurrent_[{layer, shard}]; }
 
+    /// Of each shard of a layer.
+    std::vector<RecurrentState> statesOf(int64_t layer) const;
+    std::vector<KeysAndValues> slotsOf(int64_t layer, int64_t position) const;
+
+    /// Zeroes a part of the cache, which `rollBack` brings back.
+    void erase(const Tensor& part);
+
+    /// A way back to this length. It holds for as long as the cache only grows or goes back no further.
+    struct Snapshot {
+        int64_t length = 0;
+        int64_t bytes = 0;
+        std::map<LayerAndShard, KvCache::Snapshot> keysAndValues;
+        std::map<LayerAndShard, RecurrentState> recurrent;
+    };
+    Snapshot snapshot() const;
+    void restore(const Snapshot& snapshot);
+
     void commit(int64_t fed);
     void rollBack();
 
 private:
-    using LayerAndShard = std::pair<int64_t, int64_t>;
-
     CacheKind kind_;
     int64_t length_ = 0;
     int64_t capacity_ = 0;
     std::map<LayerAndShard, KvCache> keysAndValues_;
     std::map<LayerAndShard, RecurrentCache> recurrent_;
+    std::vector<std::pair<Tensor, Tensor>> erased_;  // each part, and what it held
 };
 
 }  // namespace genscope

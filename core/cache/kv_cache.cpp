@@ -22,6 +22,10 @@ void copy(const KeysAndValues& from, const KeysAndValues& to) {
     ops::copy(from.values, to.values);
 }
 
+KeysAndValues clone(const KeysAndValues& from) {
+    return {ops::clone(from.keys), ops::clone(from.values)};
+}
+
 void zero(const KeysAndValues& slots) {
     ops::zero(slots.keys);
     ops::zero(slots.values);
@@ -55,6 +59,10 @@ KeysAndValues KvCache::extend(const Tensor& keys, const Tensor& values, std::spa
     if (kind_ == CacheKind::Static && !slots.empty() && std::ranges::max(slots) >= capacity_) {
         throw std::runtime_error(fmt::format("the static cache has {} slots, and this step writes slot {}", capacity_,
                                              std::ranges::max(slots)));
+    }
+    if (held_.keys.defined() && withSlots(held_.keys, 0) != withSlots(fresh.keys, 0)) {
+        throw std::runtime_error(fmt::format("keys of shape {} do not fit a cache of shape {}",
+                                             formatShape(fresh.keys.shape()), formatShape(record.shape)));
     }
     fed_ = fresh.slotCount();
     KeysAndValues all = isRing()                     ? joinRing(fresh, workspace)
@@ -133,10 +141,28 @@ void KvCache::describe(const Tensor& like, KvRecord& record) const {
     record.kind = isRing() ? "ring" : isStatic ? "static" : kind_ == CacheKind::Dynamic ? "dynamic" : "none";
     record.dtype = nameOf(held.dtype());
     record.shape = shape.toShape();
+    if (isStatic) record.capacity = capacity_;
     record.lengthBefore = length_;
     record.lengthAfter = length;
     record.written = written_;
     record.bytes = 2 * shape.product() * sizeOf(held.dtype());
+}
+
+std::optional<KeysAndValues> KvCache::slotOf(int64_t position) const {
+    const int64_t oldest = isRing() ? std::max<int64_t>(length_ - *window_, 0) : 0;
+    if (!held_.keys.defined() || !Range{oldest, length_}.contains(position)) return std::nullopt;
+    const int64_t slot = isRing() ? position % *window_ : position;
+    return held_.slots({slot, slot + 1});
+}
+
+KvCache::Snapshot KvCache::snapshot() const {
+    return {length_, isRing() ? clone(held_) : KeysAndValues()};
+}
+
+void KvCache::restore(const Snapshot& snapshot) {
+    length_ = snapshot.length;
+    if (isRing()) held_ = clone(snapshot.ring);
+    rollBack();
 }
 
 void KvCache::commit() {
@@ -147,6 +173,7 @@ void KvCache::commit() {
 }
 
 void KvCache::rollBack() {
+    if (length_ == 0) held_ = waiting_ = {};
     if (kind_ == CacheKind::Static && !isRing() && length_ < held_.slotCount()) {
         zero(held_.slots({length_, held_.slotCount()}));
     }

@@ -35,6 +35,20 @@ public:
     KeysAndValues extend(const Tensor& keys, const Tensor& values, std::span<const int64_t> slots, Workspace& workspace,
                          KvRecord& record);
 
+    /// Makes a static cache's room before any keys arrive, for keys of [rows, heads, 1, head_dim] like these.
+    void allocateEarly(const Tensor& like) { reserve(like, std::min(capacity_, window_.value_or(capacity_))); }
+
+    /// Where a position's key and value are. Nothing if it is not held.
+    std::optional<KeysAndValues> slotOf(int64_t position) const;
+
+    /// What cropping cannot bring back: only a ring drops keys.
+    struct Snapshot {
+        int64_t length = 0;
+        KeysAndValues ring;
+    };
+    Snapshot snapshot() const;
+    void restore(const Snapshot& snapshot);
+
     void commit();
     void rollBack();
 

@@ -16,6 +16,15 @@ void RecurrentCache::begin(Device device, DType windowType, const Dims& windowSh
     begun_ = true;
 }
 
+RecurrentState RecurrentCache::snapshot() const {
+    return {ops::clone(before_.window), ops::clone(before_.ssm)};
+}
+
+void RecurrentCache::restore(const RecurrentState& snapshot) {
+    ops::copy(snapshot.window, before_.window);
+    ops::copy(snapshot.ssm, before_.ssm);
+}
+
 void RecurrentCache::commit() {
     if (begun_) std::swap(before_, after_);
     begun_ = false;

@@ -19,6 +19,9 @@ public:
     const RecurrentState& before() const { return before_; }
     const RecurrentState& after() const { return after_; }
 
+    RecurrentState snapshot() const;
+    void restore(const RecurrentState& snapshot);
+
     void commit();
     void rollBack() { begun_ = false; }
 

@@ -1,1 +1,4 @@
-genscope_library(check SOURCES findings.cpp PUBLIC genscope::trace)
+file(GLOB rules CONFIGURE_DEPENDS rules/*.cpp)
+genscope_library(check
+    SOURCES checker.cpp diff.cpp ledger.cpp reference_gaps.cpp rules.cpp sequence_tree.cpp visibility.cpp ${rules}
+    PUBLIC genscope::trace)

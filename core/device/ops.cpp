@@ -94,6 +94,13 @@ void zero(const Tensor& x) {
     libtorch::zero(x);
 }
 
+Tensor clone(const Tensor& x) {
+    if (!x.defined()) return {};
+    Tensor twin = Tensor::allocate(x.device(), x.dtype(), x.shape());
+    copy(x, twin);
+    return twin;
+}
+
 void add(const Tensor& x, const Tensor& y, double scale) {
     Check("add", x).shaped("the addend", y, x.shape());
     libtorch::add(x, y, scale);

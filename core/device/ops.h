@@ -14,6 +14,8 @@ void copy(const Tensor& from, const Tensor& to);
 /// The only op that crosses devices.
 void transfer(const Tensor& from, const Tensor& to);
 void zero(const Tensor& x);
+/// A contiguous copy on the same device.
+Tensor clone(const Tensor& x);
 
 /// x += y × scale
 void add(const Tensor& x, const Tensor& y, double scale = 1);

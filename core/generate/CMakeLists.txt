@@ -1,3 +1,4 @@
 genscope_library(generate
-    SOURCES loaded_model.cpp plan.cpp plan_inputs.cpp restart.cpp sampler.cpp segments.cpp sequence.cpp session.cpp
-    PUBLIC genscope::families genscope::text)
+    SOURCES checkpoints.cpp edits.cpp faults.cpp inspection.cpp loaded_model.cpp loop.cpp plan.cpp plan_inputs.cpp
+        reference.cpp restart.cpp sampler.cpp segments.cpp sequence.cpp session.cpp
+    PUBLIC genscope::families genscope::text genscope::check)

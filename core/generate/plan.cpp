@@ -32,19 +32,15 @@ MaskRecord recurrentMask(const StepPlan& plan, std::span<const int64_t> padding)
 
 }  // namespace
 
-StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, int64_t end) {
-    StepPlan plan{.rows = sequence.rows(), .past = cache.length, .fed = end - cache.length};
+StepPlan planSlots(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, Range slots) {
+    StepPlan plan{.rows = sequence.rows(), .past = slots.begin, .fed = slots.size()};
     plan.slots.resize(plan.fed);
     std::iota(plan.slots.begin(), plan.slots.end(), plan.past);
 
     const std::vector<int64_t> padding = sequence.padding();
     std::vector<int64_t> positions;
     for (int64_t row = 0; row < plan.rows; ++row) {
-        for (const int64_t slot : plan.slots) {
-            const int64_t position = slot - padding[row];
-            plan.items.push_back(position < 0 ? Item() : sequence.row(row)[position]);
-            positions.push_back(std::max<int64_t>(position, 0));
-        }
+        for (const int64_t slot : plan.slots) positions.push_back(std::max<int64_t>(slot - padding[row], 0));
     }
     plan.positions.shape =
         model.positionAxes == 1 ? Shape{plan.rows, plan.fed} : Shape{model.positionAxes, plan.rows, plan.fed};
@@ -56,6 +52,17 @@ StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheL
         if (layer.mask.empty() || std::ranges::count(plan.masks, layer.mask, &MaskRecord::kind) > 0) continue;
         plan.masks.push_back(layer.mask == kRecurrent ? recurrentMask(plan, padding)
                                                       : attentionMask(layer, plan, padding, cache));
+    }
+    return plan;
+}
+
+StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, Range stretch) {
+    StepPlan plan = planSlots(sequence, model, cache, {cache.length, cache.length + stretch.size()});
+    const std::vector<int64_t> padding = sequence.padding();
+    for (int64_t row = 0; row < plan.rows; ++row) {
+        for (int64_t place = stretch.begin - padding[row]; place < stretch.end - padding[row]; ++place) {
+            plan.items.push_back(place < 0 ? Item() : sequence.row(row)[place]);
+        }
     }
     return plan;
 }

@@ -14,6 +14,11 @@ struct StepPlan {
     IntArray positions;       // [rows, fed], or [axes, rows, fed]
     std::vector<int64_t> slots;
     std::vector<MaskRecord> masks;  // one for each kind of layer
+
+    // A right plan leaves these empty.
+    std::map<std::string, Device> misplaced;  // inputs that go there, and not to the layers that take them
+    bool advancesCallersPositions = false;
+    std::map<int64_t, int64_t> forcedTokens;  // by row
 };
 
 struct CacheLayout {
@@ -22,8 +27,11 @@ struct CacheLayout {
     int64_t capacity = 0;  // of a static cache
 };
 
-/// Feeds what the cache has not seen, up to the position `end` of the padded sequence. Prefill, a chunk of it, decode,
-/// an injection and a restart differ in nothing else.
-StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, int64_t end);
+/// Feeds a stretch of the padded sequence: what the cache has not seen. Prefill, a chunk of it, decode, an injection
+/// and a restart differ in nothing else.
+StepPlan planStep(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, Range stretch);
+
+/// Only the slots, positions and masks of a step that feeds these slots.
+StepPlan planSlots(const Sequence& sequence, const ModelInfo& model, const CacheLayout& cache, Range slots);
 
 }  // namespace genscope

@@ -25,6 +25,11 @@ StepMask maskOn(Device device, const MaskRecord& mask, Workspace& workspace) {
     return {{integersOn(device, {mask.rows, mask.queries, most, 2}, ends, workspace), mask.keys}, mask.firstKey};
 }
 
+Tensor deliver(const Tensor& tensor, Device device, const std::string& path, const StepPlan& plan, Pass& pass) {
+    const auto elsewhere = plan.misplaced.find(path);
+    return pass.send(tensor, elsewhere == plan.misplaced.end() ? device : elsewhere->second, path);
+}
+
 void addTokens(const StepPlan& plan, const Sequence& sequence, const Model& model, Pass& pass, StepInputs& inputs) {
     const Device host = model.decoder->host();
     const Device first = model.decoder->firstDevice();
@@ -37,12 +42,13 @@ void addTokens(const StepPlan& plan, const Sequence& sequence, const Model& mode
         }
         ids.push_back(std::max<int64_t>(item.id, 0));
     }
-    inputs.ids = pass.send(integersOn(host, {plan.rows, plan.fed}, ids, pass.workspace()), first, "input_ids");
+    inputs.ids =
+        deliver(integersOn(host, {plan.rows, plan.fed}, ids, pass.workspace()), first, "input_ids", plan, pass);
     if (embeddings.empty()) return;
-    const Tensor rows =
-        pass.workspace().take(host, DType::Float32, {std::ssize(inputs.embeddingPlaces), model.info.width});
+    const Tensor rows = pass.workspace().take(host, dtypeNamed(model.info.dtype).value(),
+                                              {std::ssize(inputs.embeddingPlaces), model.info.width});
     ops::write(embeddings, rows);
-    inputs.embeddings = pass.send(rows, first, "inputs_embeds");
+    inputs.embeddings = deliver(rows, first, "inputs_embeds", plan, pass);
 }
 
 }  // namespace
@@ -69,7 +75,7 @@ void recordPlan(const StepPlan& plan, const Sequence& sequence, StepRecord& reco
     }
 }
 
-StepInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const Model& model, Pass& pass) {
+PlannedInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const Model& model, Pass& pass) {
     const Decoder& decoder = *model.decoder;
     LayerInputs onHost{integersOn(decoder.host(), Dims(plan.positions.shape), plan.positions.values, pass.workspace())};
     for (const MaskRecord& mask : plan.masks) onHost.masks[mask.kind] = maskOn(decoder.host(), mask, pass.workspace());
@@ -78,7 +84,7 @@ StepInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const Mode
     StepInputs inputs{.slots = plan.slots};
     const auto sendPositions = [&](Device device) {
         Tensor& positions = inputs.byDevice[device].positions;
-        if (!positions.defined()) positions = pass.send(onHost.positions, device, "position_ids");
+        if (!positions.defined()) positions = deliver(onHost.positions, device, "position_ids", plan, pass);
     };
     addTokens(plan, sequence, model, pass, inputs);
     if (model.info.positions == "learned") sendPositions(decoder.firstDevice());
@@ -90,10 +96,11 @@ StepInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const Mode
         for (const Device device : layer.shards()) {
             if (model.info.positions == "rotary") sendPositions(device);
             const auto [sent, isNew] = inputs.byDevice[device].masks.try_emplace(kind, onHost.masks.at(kind));
-            if (isNew) sent->second.mask.runs = pass.send(sent->second.mask.runs, device, "attention_mask." + kind);
+            if (isNew)
+                sent->second.mask.runs = deliver(sent->second.mask.runs, device, "attention_mask." + kind, plan, pass);
         }
     }
-    return inputs;
+    return {std::move(inputs), onHost.positions};
 }
 
 }  // namespace genscope

@@ -2,30 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "core/base/log.h"
+#include "core/base/scratch.h"
 #include "core/base/strings.h"
+#include "core/trace/copy.h"
 
 namespace genscope {
-namespace {
-
-void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
-    const auto describe = [](const ModelInfo& model) {
-        return fmt::format("{}, {} layers of width {}, {} tokens", model.family, model.layers.size(), model.width,
-                           model.vocabulary);
-    };
-    if (describe(trace.model()) == describe(given)) return;
-    throw InputError(trace.path(), fmt::format("it was made with {} ({}), not with {} ({})", trace.model().name,
-                                               describe(trace.model()), given.name, describe(given)));
-}
-
-std::vector<Segment> segmentsBefore(const std::vector<PlacedSegment>& all, int64_t step) {
-    std::vector<Segment> segments;
-    for (const PlacedSegment& placed : all) {
-        if (placed.step == step) segments.push_back(placed.segment);
-    }
-    return segments;
-}
-
-}  // namespace
 
 int64_t restartStep(const TraceReader& trace, std::optional<int64_t> asked) {
     const auto& steps = trace.steps();
@@ -42,28 +24,72 @@ RunOptions optionsAt(const TraceReader& trace, int64_t step) {
     RunOptions options = trace.session().run;
     if (step < 0) return options;
     const auto record = trace.record(step);
-    const bool chose = std::ranges::any_of(record->chosen, [](int64_t token) { return token != kNoToken; });
-    if (chose) options.sampling = record->sampling.value_or(Sampling{.seed = options.sampling.seed});
+    if (record->choseAny()) options.sampling = record->sampling.value_or(Sampling{.seed = options.sampling.seed});
     return options;
 }
 
+LoadOptions usableHere(LoadOptions options) {
+    const bool lacksOne = std::ranges::any_of(options.devices, [](const std::string& name) {
+        return name.starts_with("cuda:") && parseInteger(name.substr(name.find(':') + 1)) >= cudaDeviceCount();
+    });
+    if (!lacksOne) return options;
+    log::warn("the trace's GPUs are not all here, so simulated CPU devices stand in for them");
+    for (size_t index = 0; index < options.devices.size(); ++index)
+        options.devices[index] = fmt::format("cpu:{}", index);
+    return options;
+}
+
+void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
+    const auto describe = [](const ModelInfo& model) {
+        return fmt::format("{} layers of width {}, {} tokens", model.layers.size(), model.width, model.vocabulary);
+    };
+    const ModelInfo& traced = trace.model();
+    // A recording names the family of the whole model or of its text part, as the program had it.
+    if (describe(traced) == describe(given) && (traced.family == given.family || !trace.session().holdsSequence))
+        return;
+    throw InputError(trace.path(),
+                     fmt::format("it was made with {} ({}, {}), not with {} ({}, {})", traced.name, traced.family,
+                                 describe(traced), given.name, given.family, describe(given)));
+}
+
+void requireRepeatable(const TraceReader& trace) {
+    if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it cannot be run again");
+    if (trace.session().holdsSequence) return;
+    throw InputError(trace.path(),
+                     "it is a recording of another program, whose loop genscope cannot run. To compare it "
+                     "with the model, use check --model");
+}
+
 void replayInto(Session& session, const TraceReader& trace, int64_t lastStep, const Progress& progress) {
+    requireRepeatable(trace);
     requireSameModel(trace, session.model().info);
-    const std::vector<PlacedSegment> segments = trace.segments();
-    if (segments.empty())
-        throw InputError(trace.path(), "the trace does not hold its inputs, so it cannot be run again");
-    session.append(segmentsBefore(segments, 0));
+    session.loop().append(segmentsBefore(trace, 0));
     for (int64_t step = 0; step <= lastStep; ++step) {
         report(progress, static_cast<double>(step), static_cast<double>(lastStep + 1));
-        if (step > 0) session.append(segmentsBefore(segments, step));
+        if (step > 0) session.loop().append(segmentsBefore(trace, step));
         const auto recorded = trace.record(step);
-        const StepRecord repeated = session.repeat(*recorded, trace.path()).record;
-        if (repeated.failed && !recorded->failed) {
-            throw InputError(trace.path(), fmt::format("step {} fails when it is run again: {}", step,
-                                                       repeated.error.value().message));
+        const StepRecord repeated = session.repeat(*recorded, trace.path(), Loop::Repeat::Faithfully).record;
+        if (repeated.error && !recorded->failed) {
+            throw InputError(trace.path(),
+                             fmt::format("step {} fails when it is run again: {}", step, repeated.error->message));
         }
     }
-    session.resume();
+    session.loop().resume();
+}
+
+Comparison reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model) {
+    requireRepeatable(trace);
+    requireSameModel(trace, model->info);
+    if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
+    const ScratchFolder scratch;
+    const Path rerun = scratch.path() / "rerun.gstrace";
+    Session session(model, trace.session().run, rerun);
+    for (const StepOutline& step : trace.steps()) {
+        session.loop().append(segmentsBefore(trace, step.step));
+        const auto recorded = trace.record(step.step);
+        if (session.repeat(*recorded, trace.path(), Loop::Repeat::Afresh).record.failed != step.failed) break;
+    }
+    return compareTraces(trace, TraceReader(rerun));
 }
 
 }  // namespace genscope

@@ -12,7 +12,7 @@ void Sequence::append(const Segment& segment) {
             .push_back({embeds ? Origin::Embedding : Origin::Prompt, embeds ? kNoToken : segment.ids[index],
                         std::ssize(segments_), index});
     }
-    segments_.push_back(segment);
+    segments_.push_back(std::make_shared<const Segment>(segment));
 }
 
 bool Sequence::dropFiller(int64_t row) {
@@ -32,7 +32,7 @@ std::vector<int64_t> Sequence::padding() const {
 }
 
 std::span<const float> Sequence::embeddingOf(const Item& item) const {
-    const FloatArray& rows = segments_[item.segment].embeddings;
+    const FloatArray& rows = segment(item.segment).embeddings;
     return std::span(rows.values).subspan(item.segmentRow * rows.shape[1], rows.shape[1]);
 }
 

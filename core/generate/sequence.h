@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -33,12 +34,13 @@ public:
     /// Of each row.
     std::vector<int64_t> padding() const;
 
-    const std::vector<Segment>& segments() const { return segments_; }
+    int64_t segmentCount() const { return std::ssize(segments_); }
+    const Segment& segment(int64_t index) const { return *segments_[index]; }
     std::span<const float> embeddingOf(const Item& item) const;
 
 private:
     std::vector<std::vector<Item>> rows_;
-    std::vector<Segment> segments_;
+    std::vector<std::shared_ptr<const Segment>> segments_;  // shared, so that a copy is cheap
 };
 
 }  // namespace genscope

@@ -1,71 +1,65 @@
 #pragma once
 
-#include "core/generate/loaded_model.h"
-#include "core/generate/plan.h"
+#include "core/generate/checkpoints.h"
+#include "core/trace/reader.h"
 #include "core/trace/writer.h"
 
 namespace genscope {
 
-struct StepResult {
-    StepRecord record;
-    std::vector<float> logits;  // [rows, vocabulary]; empty if the step failed
+/// A moment of a trace: just after `step` of `branch`. Step -1 is the start.
+struct Place {
+    int64_t branch = 0;
+    int64_t step = -1;
+
+    bool operator==(const Place&) const = default;
 };
 
-/// One generation: plan, forward, record, a step at a time.
+/// A loop and the trace that it writes, through which it can go back to any step and branch off.
 class Session {
 public:
-    /// Writes each step to `trace`, if there is one. An older file there lasts until the first step, or `openTrace`.
-    Session(std::shared_ptr<const LoadedModel> model, const RunOptions& options, std::optional<Path> trace = {});
+    /// An older file at `trace` lasts until the first step, or `openTrace`. Going back needs a trace, and is quick only
+    /// with a budget for checkpoints.
+    Session(std::shared_ptr<const LoadedModel> model, const RunOptions& options, std::optional<Path> trace = {},
+            int64_t checkpointBytes = 0);
 
     void openTrace();
+    /// Takes over all the branches of another trace. For a session that has made no step.
+    void adopt(const Path& source, const Progress& progress = {});
 
-    const LoadedModel& model() const { return *model_; }
-    const Sequence& sequence() const { return sequence_; }
-    const RunOptions& options() const { return options_; }
-    /// From the next step on. The kind of cache stays.
-    void setOptions(const RunOptions& options);
+    Loop& loop() { return loop_; }
+    const LoadedModel& model() const { return loop_.model(); }
+    int64_t checkpointBytes() const { return checkpoints_.bytes(); }
+    Place place() const { return {branch_, loop_.state().steps - 1}; }
 
-    /// Adds input to a row, at any time, and lets that row go on if it had stopped. Text is tokenized here.
-    /// Either all the segments are taken or, with an `InputError`, none.
-    void append(std::vector<Segment> segments);
+    /// Where a later step exists already, this one starts a branch with that label.
+    StepResult step(const Tampering& tampering = {}, const Progress& progress = {}, const std::string& label = "");
+    /// See `Loop::repeat`.
+    StepResult repeat(const StepRecord& recorded, const Path& source, Loop::Repeat how);
 
-    /// Gives the rows that had not ended before the last step a new allowance of tokens.
-    void resume();
+    /// From a checkpoint and by replay. Input that was appended and not yet fed is dropped.
+    void goTo(Place target, const Progress& progress = {});
+    /// Runs the step again, unrecorded, for `probe` to look at. The session is then just after it.
+    void revisit(Place target, const Probe& probe, const Progress& progress = {});
+    void pin(Place target, const PinnedTensor& tensor);
 
-    /// Whether every row has stopped.
-    bool finished() const;
-
-    /// A forward call that throws is recorded as a failed step, and leaves the cache as it was.
-    StepResult step(const Progress& progress = {});
-
-    /// Runs a recorded step again: the same stretch of the sequence, and the same choices. A failed one is only copied.
-    StepResult repeat(const StepRecord& recorded, const Path& source);
+    /// The segments appended just before the latest step.
+    const std::vector<Segment>& lastSegments() const { return lastSegments_; }
 
 private:
-    struct Row {
-        int64_t produced = 0;
-        bool stopped = false;
-    };
+    void write(StepRecord& record, const std::string& label);
+    void replay(int64_t step, const Loop::Hooks& hooks);
+    const TraceReader& reader(int64_t branch);
 
-    void prepareCache();
-    StepResult forward(int64_t end, const Progress& progress);
-    void choose(StepResult& result) const;
-    void conclude(const StepRecord& record, bool reachedEnd);
-    void write(const StepRecord& record);
-
-    std::shared_ptr<const LoadedModel> model_;
-    RunOptions options_;
+    Loop loop_;
+    Checkpoints checkpoints_;
     std::optional<Path> tracePath_;
     std::unique_ptr<TraceWriter> writer_;
-    Sequence sequence_;
-    std::vector<Row> rows_;
-    size_t segmentsWritten_ = 0;
-    int64_t stepCount_ = 0;
-
-    Cache cache_;
-    int64_t cacheNumber_ = 0;
-    std::vector<int64_t> cachedPadding_;  // the layout of the rows that the cache holds
-    Workspace workspace_;
+    std::unique_ptr<TraceReader> reader_;
+    std::map<int64_t, int64_t> lengths_{{0, 0}};  // of each branch, in steps
+    int64_t branch_ = 0;
+    int64_t segmentsWritten_ = 0;
+    bool isMidStep_ = false;  // something threw, so the loop is not exactly at `place()`
+    std::vector<Segment> lastSegments_;
 };
 
 }  // namespace genscope

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <fstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "core/base/scratch.h"
 
 namespace genscope {
 namespace {
@@ -109,13 +110,11 @@ void writeNpy(const Path& path, const FloatArray& array) {
         fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({},), }}", fmt::join(array.shape, ", "));
     header.append(kAlignment - 1 - (kPreambleBytes + header.size()) % kAlignment, ' ').push_back('\n');
 
-    std::ofstream out(path, std::ios::binary);
-    out << kMagic << '\1' << '\0' << static_cast<char>(header.size() & 0xFF) << static_cast<char>(header.size() >> 8)
-        << header;
-    out.write(reinterpret_cast<const char*>(array.values.data()),
-              static_cast<std::streamsize>(array.values.size() * sizeof(float)));
-    out.close();
-    if (!out) throw InputError(path, "cannot be written: " + std::generic_category().message(errno));
+    const std::string preamble{'\1', '\0', static_cast<char>(header.size() & 0xFF),
+                               static_cast<char>(header.size() >> 8)};
+    const std::string_view values(reinterpret_cast<const char*>(array.values.data()),
+                                  array.values.size() * sizeof(float));
+    replaceFile(path, {kMagic, preamble, header, values});
 }
 
 }  // namespace genscope

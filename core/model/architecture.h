@@ -36,6 +36,7 @@ struct RopeSpec {
     std::vector<float> frequencies;  // [position axes, head_dim / 2]
     int64_t axes = 1;
     double scale = 1;
+    int64_t stretchedContext = 0;  // how far scaling lets it reach; configs often keep the unscaled figure
 };
 
 struct AttentionSpec {

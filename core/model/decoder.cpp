@@ -110,6 +110,21 @@ std::vector<float> Decoder::forward(const StepInputs& inputs, Pass& pass, const 
     return predict(hidden, pass);
 }
 
+std::vector<float> Decoder::logitsOf(const Tensor& hidden) const {
+    Cache cache(CacheKind::None);
+    Workspace workspace;
+    StepRecord unused;
+    Pass pass(cache, workspace, unused);
+    return predict(handOver({hidden}, layers_.back().shards(), pass), pass);
+}
+
+FloatArray Decoder::embeddingsOf(std::span<const int64_t> ids) const {
+    Workspace workspace;
+    const Tensor given = workspace.take(tokenTable_.device(), DType::Int64, {1, std::ssize(ids)});
+    ops::write(ids, given);
+    return {{std::ssize(ids), tokenTable_.size(1)}, ops::readFloats(lookUpTokens(given, workspace))};
+}
+
 double Decoder::usualEmbeddingNorm() const {
     constexpr int64_t kSample = 255;
     std::vector<int64_t> sample;

@@ -18,8 +18,14 @@ public:
     /// The logits at the last position, [rows × vocabulary].
     std::vector<float> forward(const StepInputs& inputs, Pass& pass, const Progress& progress = {}) const;
 
+    /// What the head makes of any hidden states [rows, 1, width], as [rows × vocabulary].
+    std::vector<float> logitsOf(const Tensor& hidden) const;
+
     /// The median length of a token's embedding, from an even sample of the vocabulary.
     double usualEmbeddingNorm() const;
+
+    /// [ids, width], as the first layer would get them before any position is added.
+    FloatArray embeddingsOf(std::span<const int64_t> ids) const;
 
 private:
     void buildHead(const Architecture& architecture, Site site);

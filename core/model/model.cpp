@@ -42,6 +42,7 @@ void describePositions(const Architecture& architecture, ModelInfo& info) {
             if (attention == nullptr || !attention->rope) continue;
             info.positions = "rotary";
             info.positionAxes = attention->rope->axes;
+            info.context = std::max(info.context.value_or(0), attention->rope->stretchedContext);
         }
     }
 }

@@ -98,6 +98,7 @@ void Pass::beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden) 
 }
 
 void Pass::endLayer(const Tensor& output) {
+    if (probe_.layerOutput) probe_.layerOutput(layer_, output);
     LayerRecord& record = record_.layers.back();
     record.projection.shape = {output.size(0), output.size(1), kernels::kProjections};
     record.norm.shape = {output.size(0), output.size(1)};

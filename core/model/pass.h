@@ -1,17 +1,37 @@
 #pragma once
 
+#include <functional>
+
 #include "core/cache/cache.h"
 #include "core/model/step_inputs.h"
 
 namespace genscope {
 
+/// One shard's attention, as it is about to run. Shapes are those of `ops::attend`.
+struct AttentionCall {
+    int64_t layer;
+    int64_t firstHead;  // of the whole layer's
+    const Tensor& queries;
+    const Tensor& keys;
+    const MaskRecord& mask;
+    HeadMap heads;
+    double scale;
+};
+
+/// For looking at full tensors, which the record does not keep. They are valid only during the call.
+struct Probe {
+    std::function<void(int64_t layer, const Tensor& hidden)> layerOutput;
+    std::function<void(const AttentionCall&)> attention;
+};
+
 /// One forward call under way. Layers get their inputs and reach other devices only through it, so the record holds
 /// what they really received.
 class Pass {
 public:
-    Pass(Cache& cache, Workspace& workspace, StepRecord& record)
-        : cache_(cache), workspace_(workspace), record_(record) {}
+    Pass(Cache& cache, Workspace& workspace, StepRecord& record, Probe probe = {})
+        : cache_(cache), workspace_(workspace), record_(record), probe_(std::move(probe)) {}
 
+    const Probe& probe() const { return probe_; }
     Cache& cache() { return cache_; }
     Workspace& workspace() { return workspace_; }
 
@@ -51,6 +71,7 @@ private:
     Cache& cache_;
     Workspace& workspace_;
     StepRecord& record_;
+    Probe probe_;
     int64_t layer_ = -1;
     const StepInputs* inputs_ = nullptr;
     std::vector<Device> shards_;

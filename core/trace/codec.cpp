@@ -17,9 +17,7 @@ namespace {
 constexpr std::array<std::string_view, 3> kSegmentKinds{"text", "ids", "embeddings"};
 
 template <typename T>
-concept HasFields = requires(T& value) {
-    fields::of(value, [](const char*, auto&) {});
-};
+concept HasFields = requires(T& value) { fields::of(value, [](const char*, auto&) {}); };
 
 void require(bool holds, const char* problem) {
     if (!holds) throw std::runtime_error(problem);
@@ -68,7 +66,7 @@ public:
 private:
     template <typename T>
     static bool isAbsent(const T& value) {
-        if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+        if constexpr ((std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T>) {
             return false;
         } else {
             return value == T{};
@@ -225,6 +223,9 @@ GENSCOPE_CODEC_FOR(SessionInfo);
 GENSCOPE_CODEC_FOR(ModelInfo);
 GENSCOPE_CODEC_FOR(Segment);
 GENSCOPE_CODEC_FOR(StepRecord);
+GENSCOPE_CODEC_FOR(Verdict);
+GENSCOPE_CODEC_FOR(ReferenceGap);
+GENSCOPE_CODEC_FOR(PinnedTensor);
 GENSCOPE_CODEC_FOR(IntArray);
 GENSCOPE_CODEC_FOR(std::vector<int64_t>);
 GENSCOPE_CODEC_FOR(std::vector<std::string>);

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/trace/attachments.h"
 #include "core/trace/step_record.h"
 
 /// Records to and from the columns of a trace. Decoding throws `std::exception` on anything malformed.
@@ -15,7 +16,7 @@ struct Encoded {
     std::vector<float> floats;
 };
 
-/// For SessionInfo, ModelInfo, Segment, StepRecord, IntArray, and vectors of integers and of strings.
+/// For SessionInfo, ModelInfo, Segment, StepRecord, the attachments, IntArray, and vectors of integers and of strings.
 template <typename Record>
 Encoded encode(const Record& record);
 

@@ -59,6 +59,47 @@ std::string describeFed(const StepOutline& step) {
     return parts.empty() ? "nothing" : fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::string describePositions(const StepOutline& step, int64_t row) {
+    if (step.positions.shape.empty()) return "none";
+    std::vector<int64_t> positions;
+    for (int64_t index = 0; index < step.fed; ++index) {
+        if (const auto position = step.positionAt(row, index)) positions.push_back(*position);
+    }
+    const bool fit = step.positions.shape.back() == step.fed && std::ssize(positions) == step.fed;
+    return fit ? formatRuns(toRuns(positions)) : "shape " + formatShape(step.positions.shape);
+}
+
+std::string describeSegment(const Segment& segment) {
+    if (segment.kind == Segment::Kind::Text) return fmt::format("\"{}\"", segment.text);
+    if (segment.kind == Segment::Kind::Ids) return fmt::format("ids {}", fmt::join(segment.ids, ","));
+    return countOf(segment.length(), "embedding row") + (segment.source.empty() ? "" : " from " + segment.source);
+}
+
+std::string describePlace(const Finding& finding) {
+    std::string place = finding.lastStep > finding.step ? fmt::format("steps {}–{}", finding.step, finding.lastStep)
+                                                        : fmt::format("step {}", finding.step);
+    return finding.layer ? fmt::format("{}, layer {}", place, *finding.layer) : place;
+}
+
+std::string describeOptions(const SessionInfo& session) {
+    std::string flags = fmt::format("--dtype {} --devices {} --cache {}", session.load.dtype,
+                                    fmt::join(session.load.devices, ","), session.run.cache);
+    const auto add = [&](const char* flag, const auto& value) {
+        if (value) flags += fmt::format(" {} {}", flag, *value);
+    };
+    const Sampling& sampling = session.run.sampling;
+    if (session.load.tensorParallel > 1) flags += fmt::format(" --tp {}", session.load.tensorParallel);
+    add("--max-cache-len", session.run.maxCacheLength);
+    add("--prefill-chunk", session.run.prefillChunk);
+    add("--temperature", sampling.temperature);
+    add("--top-k", sampling.topK);
+    add("--top-p", sampling.topP);
+    if (!sampling.isGreedy() && !session.redacted) flags += fmt::format(" --seed {}", sampling.seed);
+    std::vector<std::string> plan;
+    for (const auto& [module, style] : session.load.plan) plan.push_back(fmt::format("{}: {}", module, style));
+    return plan.empty() ? flags : fmt::format("{} --tp-plan ({})", flags, fmt::join(plan, ", "));
+}
+
 std::string describeKind(const LayerInfo& layer) {
     static const std::map<std::string, std::string> names{
         {"mamba", "Mamba"}, {"mamba2", "Mamba-2"}, {"mlp", "MLP"}, {"moe", "MoE"}};

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "core/trace/attachments.h"
 #include "core/trace/step_record.h"
 
 /// Records in words, the same for the command line and the window.
@@ -21,6 +22,18 @@ const char* nameOf(Origin origin);
 
 /// "8 embedding rows, 5 prompt tokens", over all rows.
 std::string describeFed(const StepOutline& step);
+
+/// "0–12", or the shape if there is not one position for each thing fed.
+std::string describePositions(const StepOutline& step, int64_t row);
+
+/// The text in quotes, "ids 1,2,3" or "8 embedding rows from space.npy".
+std::string describeSegment(const Segment& segment);
+
+/// "steps 1–9, layer 2"
+std::string describePlace(const Finding& finding);
+
+/// As the flags of `genscope-cli run`.
+std::string describeOptions(const SessionInfo& session);
 
 /// "sliding attention + MLP"
 std::string describeKind(const LayerInfo& layer);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/trace/attachments.h"
 #include "core/trace/session_info.h"
 #include "core/trace/step_record.h"
 
@@ -39,6 +40,11 @@ void of(SessionInfo& value, Visit&& field) {
     field("versions", value.versions);
     field("load", value.load);
     field("run", value.run);
+    field("holds_sequence", value.holdsSequence);
+    field("redacted", value.redacted);
+    field("command", value.command);
+    field("rank", value.rank);
+    field("group", value.group);
 }
 
 template <typename Visit>
@@ -111,6 +117,7 @@ void of(TopK& value, Visit&& field) {
 template <typename Visit>
 void of(RowRecord& value, Visit&& field) {
     field("request", value.request);
+    field("parent", value.parent);
     field("choice_index", value.choiceIndex);
     field("top", value.top);
     field("processed", value.processed);
@@ -125,6 +132,7 @@ void of(FedEmbedding& value, Visit&& field) {
     field("segment_row", value.segmentRow);
     field("digest", value.digest);
     field("norm", value.norm);
+    field("computed", value.computed);
 }
 
 template <typename Visit>
@@ -135,6 +143,7 @@ void of(MaskRecord& value, Visit&& field) {
     field("keys", value.keys);
     field("first_key", value.firstKey);
     field("runs", value.runs);
+    field("implied", value.implied);
 }
 
 template <typename Visit>
@@ -164,6 +173,7 @@ void of(KvRecord& value, Visit&& field) {
     field("k_proj", value.keyProjection);
     field("v_proj", value.valueProjection);
     field("shape", value.shape);
+    field("capacity", value.capacity);
     field("length_before", value.lengthBefore);
     field("length_after", value.lengthAfter);
     field("written", value.written);
@@ -214,6 +224,11 @@ void of(StepRecord& value, Visit&& field) {
     field("fault", value.fault);
     field("edits", value.edits);
     field("source", value.source);
+    field("restarted", value.restarted);
+    field("reach", value.reach);
+    field("sees_ahead", value.seesAhead);
+    field("settings", value.settings);
+    field("remarks", value.remarks);
     field("sampling", value.sampling);
     field("rows", value.rowRecords);
     field("embeddings", value.embeddings);
@@ -222,6 +237,46 @@ void of(StepRecord& value, Visit&& field) {
     field("transfers", value.transfers);
     field("layers", value.layers);
     field("error", value.error);
+}
+
+template <typename Visit>
+void of(Finding& value, Visit&& field) {
+    field("rule", value.rule);
+    field("severity", value.severity);
+    field("step", value.step);
+    field("last_step", value.lastStep);
+    field("layer", value.layer);
+    field("row", value.row);
+    field("message", value.message);
+    field("follows", value.follows);
+    field("source", value.source);
+}
+
+template <typename Visit>
+void of(Verdict& value, Visit&& field) {
+    field("findings", value.findings);
+    field("unchecked", value.unchecked);
+}
+
+template <typename Visit>
+void of(ReferenceGap& value, Visit&& field) {
+    field("step", value.step);
+    field("row", value.row);
+    field("index", value.index);
+    field("layers", value.layers);
+    field("logits", value.logits);
+    field("problem", value.problem);
+}
+
+template <typename Visit>
+void of(PinnedTensor& value, Visit&& field) {
+    field("name", value.name);
+    field("row", value.row);
+    field("layer", value.layer);
+    field("head", value.head);
+    field("origin", value.origin);
+    field("values", value.values);
+    field("tokens", value.tokens);
 }
 
 }  // namespace genscope::fields

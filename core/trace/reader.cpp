@@ -47,30 +47,32 @@ void syncToDisk(const Path& path) {
 
 }  // namespace
 
-TraceReader::TraceReader(const Path& path, int64_t branch)
-    : database_(requireTrace(path), Database::Mode::ReadUntrusted) {
-    guarded(path, [&] { readHeader(branch); });
+TraceReader::TraceReader(const Path& path, int64_t branch) : path_(path), branch_(branch) {
+    guarded(path, [&] { readHeader(); });
     refresh();
 }
 
-void TraceReader::readHeader(int64_t branch) {
-    Query version = database_.query("PRAGMA user_version");
+const Database& TraceReader::database() const {
+    if (!database_) database_ = std::make_unique<Database>(requireTrace(path_), Database::Mode::ReadUntrusted);
+    return *database_;
+}
+
+void TraceReader::readHeader() {
+    Query version = database().query("PRAGMA user_version");
     if (version.next() && version.integer(0) != kTraceFormatVersion) {
         throw InputError(path(), fmt::format("the trace has format version {}, and this genscope reads version {}; "
                                              "use a newer genscope",
                                              version.integer(0), kTraceFormatVersion));
     }
-    Query session = database_.query("SELECT info FROM session");
+    Query session = database().query("SELECT info FROM session");
     if (!session.next()) throw std::runtime_error("it has no session");
     session_ = codec::decode<SessionInfo>(session.bytes(0));
     readModels();
     model(0);
 
-    for (Query rows = database_.query("SELECT id, parent, first_step, label FROM branches ORDER BY id"); rows.next();) {
-        branches_.push_back({rows.integer(0), rows.optionalInteger(1), rows.integer(2), std::string(rows.bytes(3))});
-    }
+    readBranches();
     int64_t end = std::numeric_limits<int64_t>::max();
-    for (std::optional<int64_t> id = branch; id;) {
+    for (std::optional<int64_t> id = branch_; id;) {
         const auto found = std::ranges::lower_bound(branches_, *id, {}, &Branch::id);
         if (found == branches_.end() || found->id != *id) throw InputError(path(), fmt::format("no branch {}", *id));
         if (found->parent >= found->id) throw std::runtime_error("a branch is older than its parent");
@@ -81,9 +83,17 @@ void TraceReader::readHeader(int64_t branch) {
     std::ranges::reverse(lineage_);
 }
 
+void TraceReader::readBranches() {
+    Query rows = database().query("SELECT id, parent, first_step, label FROM branches WHERE id > ? ORDER BY id",
+                                  branches_.empty() ? int64_t{-1} : branches_.back().id);
+    while (rows.next()) {
+        branches_.push_back({rows.integer(0), rows.optionalInteger(1), rows.integer(2), std::string(rows.bytes(3))});
+    }
+}
+
 void TraceReader::readModels() {
     const int64_t known = models_.empty() ? -1 : models_.rbegin()->first;
-    for (Query rows = database_.query("SELECT id, info FROM models WHERE id > ?", known); rows.next();) {
+    for (Query rows = database().query("SELECT id, info FROM models WHERE id > ?", known); rows.next();) {
         auto info = codec::decode<ModelInfo>(rows.bytes(1));
         validate(info);
         models_[rows.integer(0)] = std::move(info);
@@ -98,13 +108,14 @@ const ModelInfo& TraceReader::model(int64_t id) const {
 bool TraceReader::refresh() {
     const size_t known = steps_.size();
     guarded(path(), [&] {
+        readBranches();
         for (const Stretch& stretch : lineage_) readSteps(stretch);
     });
     return steps_.size() > known;
 }
 
 void TraceReader::readSteps(const Stretch& stretch) {
-    Query rows = database_.query(
+    Query rows = database().query(
         "SELECT step, model, cache, row_count, past, fed, failed, seconds, origins, ids, positions, slots, chosen "
         "FROM steps WHERE branch = ? AND step >= ? AND step < ? ORDER BY step",
         stretch.branch, std::max<int64_t>(stretch.steps.begin, std::ssize(steps_)), stretch.steps.end);
@@ -136,8 +147,8 @@ void TraceReader::readSteps(const Stretch& stretch) {
 
 StepRecord TraceReader::loadRecord(int64_t step) const {
     const StepOutline& outline = steps_[step];
-    Query row = database_.query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
-                                outline.branch, step);
+    Query row = database().query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
+                                 outline.branch, step);
     if (!row.next()) throw std::runtime_error(fmt::format("it lacks the details of step {}", step));
     auto record = codec::decode<StepRecord>(row.bytes(0), row.bytes(1));
     static_cast<StepOutline&>(record) = outline;
@@ -160,12 +171,45 @@ std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
     return records_[step] = std::move(loaded);
 }
 
-std::vector<PlacedSegment> TraceReader::segments() const {
+std::shared_ptr<const StepRecord> TraceReader::recordIfKept(int64_t step) const {
+    const auto kept = records_.find(step);
+    return kept == records_.end() ? nullptr : kept->second;
+}
+
+template <typename Attachment>
+std::vector<Attachment> TraceReader::attachments(Range steps) const {
+    std::vector<Attachment> found;
+    for (const Stretch& stretch : lineage_) {
+        Query rows = database().query(
+            "SELECT info, floats FROM steps JOIN attachments ON step_id = steps.id "
+            "WHERE kind = ? AND branch = ? AND step >= ? AND step < ? ORDER BY step, attachments.id",
+            std::string(Attachment::kKind), stretch.branch, std::max(steps.begin, stretch.steps.begin),
+            std::min(steps.end, stretch.steps.end));
+        guarded(path(), [&] {
+            while (rows.next()) validate(found.emplace_back(codec::decode<Attachment>(rows.bytes(0), rows.bytes(1))));
+        });
+    }
+    return found;
+}
+
+template std::vector<Verdict> TraceReader::attachments(Range) const;
+template std::vector<ReferenceGap> TraceReader::attachments(Range) const;
+template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
+
+TokenPieces TraceReader::pieces(int64_t model) const {
+    TokenPieces all;
+    for (Query rows = database().query("SELECT id, bytes FROM tokens WHERE model = ?", model); rows.next();) {
+        all[rows.integer(0)] = rows.bytes(1);
+    }
+    return all;
+}
+
+std::vector<PlacedSegment> TraceReader::segments(Range steps) const {
     std::vector<PlacedSegment> placed;
     for (const Stretch& stretch : lineage_) {
-        Query rows = database_.query(
+        Query rows = database().query(
             "SELECT step, info, floats FROM segments WHERE branch = ? AND step >= ? AND step < ? ORDER BY id",
-            stretch.branch, stretch.steps.begin, stretch.steps.end);
+            stretch.branch, std::max(steps.begin, stretch.steps.begin), std::min(steps.end, stretch.steps.end));
         guarded(path(), [&] {
             while (rows.next()) {
                 placed.push_back({rows.integer(0), codec::decode<Segment>(rows.bytes(1), rows.bytes(2))});
@@ -178,7 +222,7 @@ std::vector<PlacedSegment> TraceReader::segments() const {
 
 std::optional<std::string> TraceReader::piece(int64_t model, int64_t token) const {
     if (const auto kept = pieces_.find({model, token}); kept != pieces_.end()) return kept->second;
-    Query row = database_.query("SELECT bytes FROM tokens WHERE model = ? AND id = ?", model, token);
+    Query row = database().query("SELECT bytes FROM tokens WHERE model = ? AND id = ?", model, token);
     if (!row.next()) return std::nullopt;
     return pieces_[{model, token}] = row.bytes(0);
 }
@@ -195,7 +239,7 @@ void TraceReader::exportTo(const Path& target) const {
         return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
     };
     try {
-        database_.query("VACUUM INTO ?", partial.string()).next();
+        database().query("VACUUM INTO ?", partial.string()).next();
     } catch (const InputError& error) {
         const bool created = isPresent(partial);
         failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");

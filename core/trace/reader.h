@@ -5,10 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "core/trace/attachments.h"
 #include "core/trace/database.h"
 #include "core/trace/step_record.h"
 
 namespace genscope {
+
+inline constexpr Range kAllSteps{0, int64_t{1} << 62};
 
 struct PlacedSegment {
     int64_t step = 0;  // it was appended just before this one
@@ -24,18 +27,32 @@ public:
     /// Takes in the steps that a writer has added since. Returns whether there were any.
     bool refresh();
 
-    const Path& path() const { return database_.path(); }
+    /// Lets go of the file until it is next read. A writer can only finish its file while no reader holds it.
+    void disconnect() const { database_.reset(); }
+
+    const Path& path() const { return path_; }
+    int64_t branch() const { return branch_; }
     const SessionInfo& session() const { return session_; }
     const ModelInfo& model(int64_t id = 0) const;
+    const std::map<int64_t, ModelInfo>& models() const { return models_; }
     const std::vector<Branch>& branches() const { return branches_; }
 
     /// Indexed by step number.
     const std::vector<StepOutline>& steps() const { return steps_; }
     std::shared_ptr<const StepRecord> record(int64_t step) const;
-    std::vector<PlacedSegment> segments() const;
+    /// Nothing unless it was read lately, so this never waits for the disk.
+    std::shared_ptr<const StepRecord> recordIfKept(int64_t step) const;
+    /// Those that were appended just before these steps.
+    std::vector<PlacedSegment> segments(Range steps = kAllSteps) const;
+    /// For the types in attachments.h.
+    template <typename Attachment>
+    std::vector<Attachment> attachments(Range steps = kAllSteps) const;
 
     /// The token's bytes; nothing if the model had no tokenizer.
     std::optional<std::string> piece(int64_t model, int64_t token) const;
+
+    /// All that `piece` knows of one model.
+    TokenPieces pieces(int64_t model) const;
 
     /// Writes the whole trace as one file. An existing trace at `target` is replaced only once the copy is complete.
     void exportTo(const Path& target) const;
@@ -47,12 +64,16 @@ private:
         Range steps;
     };
 
-    void readHeader(int64_t branch);
+    const Database& database() const;
+    void readHeader();
+    void readBranches();
     void readModels();
     void readSteps(const Stretch& stretch);
     StepRecord loadRecord(int64_t step) const;
 
-    Database database_;
+    Path path_;
+    int64_t branch_;
+    mutable std::unique_ptr<Database> database_;
     SessionInfo session_;
     std::map<int64_t, ModelInfo> models_;
     std::vector<Branch> branches_;

@@ -25,12 +25,22 @@ int64_t StepOutline::idAt(int64_t row, int64_t index) const {
     return ids.values[(row * fed + index) * (ids.shape.size() == 3 ? ids.shape[2] : 1)];
 }
 
-std::optional<int64_t> StepOutline::positionAt(int64_t row, int64_t index) const {
+std::optional<int64_t> StepOutline::positionAt(int64_t row, int64_t index, int64_t axis) const {
     const Shape& shape = positions.shape;
     if (positions.values.empty() || index >= shape.back()) return std::nullopt;
     const int64_t givenRows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
     if (givenRows > 1 && row >= givenRows) return std::nullopt;
-    return positions.values[(givenRows > 1 ? row : 0) * shape.back() + index];
+    return positions.values[(axis * givenRows + (givenRows > 1 ? row : 0)) * shape.back() + index];
+}
+
+bool StepOutline::choseAny() const {
+    return std::ranges::any_of(chosen, [](int64_t token) { return token != kNoToken; });
+}
+
+const FedEmbedding* StepRecord::findEmbedding(int64_t row, int64_t index) const {
+    const auto placeOf = [](const FedEmbedding& embedding) { return std::pair(embedding.row, embedding.index); };
+    const auto found = std::ranges::lower_bound(embeddings, std::pair(row, index), {}, placeOf);
+    return found != embeddings.end() && placeOf(*found) == std::pair(row, index) ? &*found : nullptr;
 }
 
 const LayerRecord* StepRecord::findLayer(int64_t layer) const {

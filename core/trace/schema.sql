@@ -37,6 +37,7 @@ CREATE TABLE segments (
     info TEXT NOT NULL,
     floats BLOB NOT NULL
 );
+CREATE INDEX segments_by_step ON segments (branch, step);
 
 -- One small row a forward call: all that a timeline needs. The TEXT columns hold JSON arrays.
 CREATE TABLE steps (
@@ -65,7 +66,7 @@ CREATE TABLE details (
     floats BLOB NOT NULL
 );
 
--- What is not a step: a pinned tensor, stored findings, a writer's remark. Readers skip kinds that they do not know.
+-- What is not a step: a pinned tensor, stored findings, a reference's figures. Readers skip kinds that they do not know.
 CREATE TABLE attachments (
     id INTEGER PRIMARY KEY,
     step_id INTEGER REFERENCES steps,
@@ -73,3 +74,4 @@ CREATE TABLE attachments (
     info TEXT NOT NULL,
     floats BLOB NOT NULL
 );
+CREATE INDEX attachments_by_step ON attachments (step_id);

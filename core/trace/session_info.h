@@ -54,6 +54,11 @@ struct SessionInfo {
     std::map<std::string, std::string> versions;
     LoadOptions load;
     RunOptions run;
+    bool holdsSequence = false;  // the segments and the chosen tokens are all that the loop should feed
+    bool redacted = false;
+    std::string command;          // of the program that was recorded
+    std::optional<int64_t> rank;  // among the processes of a distributed run
+    std::string group;            // the same for all the ranks of one run
 
     bool operator==(const SessionInfo&) const = default;
 };
@@ -130,6 +135,9 @@ struct Segment {
     int64_t length() const;
     bool operator==(const Segment&) const = default;
 };
+
+/// Token ids and the bytes that they stand for.
+using TokenPieces = std::map<int64_t, std::string>;
 
 struct Branch {
     int64_t id = 0;

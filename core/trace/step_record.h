@@ -47,8 +47,10 @@ struct StepOutline {
     Origin originAt(int64_t row, int64_t index) const { return static_cast<Origin>(origins[row][index]); }
     /// The first codebook's, if there are several.
     int64_t idAt(int64_t row, int64_t index) const;
-    /// The first axis's, if there are several. Nothing if the step was not given that many positions.
-    std::optional<int64_t> positionAt(int64_t row, int64_t index) const;
+    /// Nothing if the step was not given that many positions.
+    std::optional<int64_t> positionAt(int64_t row, int64_t index, int64_t axis = 0) const;
+    int64_t positionAxes() const { return positions.shape.size() == 3 ? positions.shape[0] : 1; }
+    bool choseAny() const;
 
     bool operator==(const StepOutline&) const = default;
 };
@@ -64,6 +66,7 @@ struct TopK {
 
 struct RowRecord {
     std::string request;
+    std::optional<int64_t> parent;       // the row of the cache's last step that this one continues, if not the same
     std::optional<int64_t> choiceIndex;  // the fed position whose logits these are
     TopK top;
     TopK processed;
@@ -79,6 +82,7 @@ struct FedEmbedding {
     std::optional<int64_t> segmentRow;
     Digest digest{};
     float norm = 0;
+    bool computed = false;  // made by a part of the model, such as a vision tower, and not injected
 
     bool operator==(const FedEmbedding&) const = default;
 };
@@ -91,6 +95,7 @@ struct MaskRecord {
     int64_t keys = 0;
     int64_t firstKey = 0;
     std::vector<std::vector<Range>> runs;
+    std::string implied;  // if attention was given no mask: how it aligned the queries instead
 
     const std::vector<Range>& runsOf(int64_t row, int64_t query) const { return runs[row * queries + query]; }
     bool operator==(const MaskRecord&) const = default;
@@ -121,9 +126,10 @@ struct TransferRecord {
 struct KvRecord {
     std::string kind;  // "dynamic", "static", "ring" or "none"
     std::string dtype;
-    Shape keyProjection;    // [rows, fed, heads, head_dim]
-    Shape valueProjection;  // likewise
-    Shape shape;            // [rows, heads, slots, head_dim], after the step
+    Shape keyProjection;              // [rows, fed, heads, head_dim]
+    Shape valueProjection;            // likewise
+    Shape shape;                      // [rows, heads, slots, head_dim], after the step
+    std::optional<int64_t> capacity;  // of a static cache, in positions
     int64_t lengthBefore = 0;
     int64_t lengthAfter = 0;
     std::vector<Range> written;
@@ -178,15 +184,22 @@ struct StepRecord : StepOutline {
     std::string fault;
     std::vector<std::string> edits;
     std::string source;
+    bool restarted = false;        // the loop was entered anew, with a filled cache
+    std::optional<int64_t> reach;  // how far into the padded sequence the loop meant to get
+    std::string seesAhead;         // why queries may see later keys, if the model is built to let them
+    std::map<std::string, std::string> settings;
+    std::vector<std::string> remarks;
     std::optional<Sampling> sampling;
     std::vector<RowRecord> rowRecords;
-    std::vector<FedEmbedding> embeddings;
+    std::vector<FedEmbedding> embeddings;  // in order of row and index
     std::vector<MaskRecord> masks;
     std::vector<InputRecord> inputs;
     std::vector<TransferRecord> transfers;
     std::vector<LayerRecord> layers;  // those that the step reached
     std::optional<StepError> error;
 
+    int64_t parentOf(int64_t row) const { return rowRecords.empty() ? row : rowRecords[row].parent.value_or(row); }
+    const FedEmbedding* findEmbedding(int64_t row, int64_t index) const;
     const LayerRecord* findLayer(int64_t layer) const;
     bool operator==(const StepRecord&) const = default;
 };

@@ -8,6 +8,7 @@ namespace {
 
 constexpr Range kRowCounts{1, (1 << 16) + 1};
 constexpr Range kLengths{0, int64_t{1} << 31};
+constexpr Range kSigned{-(int64_t{1} << 53), int64_t{1} << 53};
 constexpr Range kByteCounts{0, int64_t{1} << 48};
 constexpr size_t kMaxLayers = 4096;
 
@@ -19,6 +20,10 @@ void validateRuns(const std::vector<Range>& runs, Range bounds) {
     for (const Range run : runs) require(run.begin <= run.end && bounds.contains(run), "a run of slots is");
 }
 
+bool ascends(const std::vector<Range>& runs) {
+    return std::ranges::adjacent_find(runs, [](Range a, Range b) { return a.end > b.begin; }) == runs.end();
+}
+
 void validateHoldings(const std::vector<Holding>& holdings) {
     for (const Holding& holding : holdings) require(kByteCounts.contains(holding.bytes), "a size in bytes is");
 }
@@ -27,7 +32,10 @@ void validateMask(const MaskRecord& mask) {
     require(kRowCounts.contains(mask.rows) && kLengths.contains(mask.queries) && kLengths.contains(mask.keys) &&
                 kLengths.contains(mask.firstKey) && std::ssize(mask.runs) == mask.rows * mask.queries,
             "a mask's size is");
-    for (const auto& runs : mask.runs) validateRuns(runs, {0, mask.keys});
+    for (const auto& runs : mask.runs) {
+        validateRuns(runs, {0, mask.keys});
+        require(ascends(runs), "a mask's runs are");
+    }
 }
 
 void validateShard(const ShardRecord& shard, const StepRecord& record) {
@@ -65,6 +73,24 @@ void validate(const Segment& segment) {
     require(shape.empty() || (shape.size() == 2 && shape[1] > 0), "a segment's shape is");
 }
 
+void validate(const Verdict& verdict) {
+    for (const Finding& finding : verdict.findings) {
+        require(kLengths.contains(finding.step) && kLengths.contains(finding.lastStep), "a finding's step is");
+    }
+}
+
+void validate(const ReferenceGap& gap) {
+    require(kLengths.contains(gap.step) && gap.layers.size() <= kMaxLayers, "a reference's step is");
+}
+
+void validate(const PinnedTensor& tensor) {
+    const Shape& shape = tensor.values.shape;
+    require(shape.size() == 2 && shape[0] > 0 && shape[1] > 0 && tensor.origin.size() == 2 &&
+                kLengths.contains(tensor.origin[0]) && kLengths.contains(tensor.origin[1]) &&
+                (tensor.tokens.empty() || tensor.tokens.size() == tensor.values.values.size()),
+            "a pinned tensor's shape is");
+}
+
 void validate(const StepOutline& outline) {
     require(kRowCounts.contains(outline.rows) && kLengths.contains(outline.past) && kLengths.contains(outline.fed),
             "a step's size is");
@@ -74,7 +100,8 @@ void validate(const StepOutline& outline) {
     const Shape& ids = outline.ids.shape;
     require(ids.empty() || ((ids.size() == 2 || ids.size() == 3) && ids[0] == outline.rows && ids[1] == outline.fed),
             "the shape of the ids is");
-    for (const int64_t slot : outline.slots) require(Range{-kLengths.end, kLengths.end}.contains(slot), "a slot is");
+    for (const int64_t slot : outline.slots) require(kSigned.contains(slot), "a slot is");
+    for (const int64_t position : outline.positions.values) require(kSigned.contains(position), "a position is");
 }
 
 void validate(const StepRecord& record, const ModelInfo& model) {
@@ -82,6 +109,8 @@ void validate(const StepRecord& record, const ModelInfo& model) {
     const Range layers{0, std::ssize(model.layers)};
     require(record.rowRecords.empty() || std::ssize(record.rowRecords) == record.rows, "the row count is");
     for (const RowRecord& row : record.rowRecords) {
+        require(!row.choiceIndex || Range{0, record.fed}.contains(*row.choiceIndex), "the place of a choice is");
+        require(!row.parent || kRowCounts.contains(*row.parent + 1), "a row's parent is");
         for (const TopK* top : {&row.top, &row.processed}) {
             require(top->logits.size() == top->ids.size() && top->probabilities.size() == top->ids.size(),
                     "a top-k is");
@@ -99,6 +128,12 @@ void validate(const StepRecord& record, const ModelInfo& model) {
     for (const LayerRecord& layer : record.layers) {
         require(layers.contains(layer.layer), "a layer's number is");
         require(!layer.mask || Range{0, std::ssize(record.masks)}.contains(*layer.mask), "a layer's mask is");
+        require(
+            layer.norm.shape.empty() ? layer.norm.values.empty() : layer.norm.shape == Shape{record.rows, record.fed},
+            "a layer's norms are");
+        require(layer.projection.shape.empty() ? layer.projection.values.empty()
+                                               : layer.projection.shape == Shape{record.rows, record.fed, 4},
+                "a layer's projections are");
         for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
     }
     require(!record.error || !record.error->layer || layers.contains(*record.error->layer), "the failed layer is");

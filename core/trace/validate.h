@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/trace/attachments.h"
 #include "core/trace/step_record.h"
 
 /// A trace comes from a stranger. These throw `std::runtime_error` unless a record's sizes and indices agree with one
@@ -8,6 +9,9 @@ namespace genscope {
 
 void validate(const ModelInfo& model);
 void validate(const Segment& segment);
+void validate(const Verdict& verdict);
+void validate(const ReferenceGap& gap);
+void validate(const PinnedTensor& tensor);
 void validate(const StepOutline& outline);
 void validate(const StepRecord& record, const ModelInfo& model);
 

@@ -55,7 +55,7 @@ TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const Mod
     inTransaction(database_, [&] {
         database_.executeScript(kSchema);
         database_.execute("INSERT INTO session VALUES (?)", codec::encode(session).json);
-        database_.execute("INSERT INTO models VALUES (0, ?)", codec::encode(model).json);
+        addModel(0, model);
         addBranch({.label = "main"});
     });
     // With a log, a reader never stalls the writer, and a kill never leaves a journal that only a writer could undo.
@@ -80,6 +80,27 @@ void TraceWriter::addBranch(const Branch& branch) {
                       branch.label);
 }
 
+void TraceWriter::addModel(int64_t id, const ModelInfo& model) {
+    database_.execute("INSERT INTO models VALUES (?, ?)", id, codec::encode(model).json);
+}
+
+void TraceWriter::addTokens(int64_t model, const TokenPieces& tokens) {
+    for (const auto& [id, piece] : tokens) {
+        database_.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", model, id, Blob{piece});
+    }
+}
+
+template <typename Attachment>
+void TraceWriter::attach(const StepOutline& step, const Attachment& attachment) {
+    const codec::Encoded encoded = codec::encode(attachment);
+    database_.execute("INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?",
+                      std::string(Attachment::kKind), encoded.json, Blob::of(encoded.floats), step.branch, step.step);
+}
+
+template void TraceWriter::attach(const StepOutline&, const Verdict&);
+template void TraceWriter::attach(const StepOutline&, const ReferenceGap&);
+template void TraceWriter::attach(const StepOutline&, const PinnedTensor&);
+
 void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens) {
     inTransaction(database_, [&] {
         for (const Segment& segment : segments) {
@@ -87,9 +108,7 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
             database_.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", record.branch, record.step,
                               encoded.json, Blob::of(encoded.floats));
         }
-        for (const auto& [id, piece] : tokens) {
-            database_.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", record.model, id, Blob{piece});
-        }
+        addTokens(record.model, tokens);
         insertStep(record);
     });
 }

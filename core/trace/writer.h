@@ -4,13 +4,11 @@
 #include <span>
 #include <string>
 
+#include "core/trace/attachments.h"
 #include "core/trace/database.h"
 #include "core/trace/step_record.h"
 
 namespace genscope {
-
-/// Token ids and the bytes that they stand for.
-using TokenPieces = std::map<int64_t, std::string>;
 
 /// Writes a .gstrace a step at a time. A reader may follow it, and a killed writer leaves every finished step.
 class TraceWriter {
@@ -22,6 +20,12 @@ public:
     TraceWriter& operator=(const TraceWriter&) = delete;
 
     void addBranch(const Branch& branch);
+    void addModel(int64_t id, const ModelInfo& model);
+    void addTokens(int64_t model, const TokenPieces& tokens);
+
+    /// For the types in attachments.h. The step must have been written.
+    template <typename Attachment>
+    void attach(const StepOutline& step, const Attachment& attachment);
 
     /// One transaction: the step, the segments appended since the step before, and the tokens that either mentions.
     void write(const StepRecord& record, std::span<const Segment> segments = {}, const TokenPieces& tokens = {});

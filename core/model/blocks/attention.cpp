@@ -68,6 +68,10 @@ public:
             const int64_t group = spec_.heads / spec_.kvHeads;
             const HeadMap heads{(queries.columns[shard].begin - keys.columns[shard].begin * group) / spec_.headDim,
                                 group};
+            if (const auto& look = pass.probe().attention) {
+                look({pass.layer(), queries.columns[shard].begin / spec_.headDim, q, seen.keys, pass.maskRecord(),
+                      heads, spec_.scale});
+            }
             const Tensor& out = mixed.parts.emplace_back(pass.workspace().takeLike(queries.parts[shard]));
             ops::attend(q, seen.keys, seen.values, mask, heads, spec_.scale, out.splitLast(spec_.headDim));
         }

@@ -90,6 +90,9 @@ RopeSpec readRope(const Config& config, const Config& parameters, double theta, 
     } else if (type != "default") {
         parameters.refuse(typeKey, "default, linear, llama3 and yarn");
     }
+    if (type == "linear" || type == "yarn") {
+        rope.stretchedContext = static_cast<int64_t>(std::min(trained * positive(parameters, "factor", 1), 1e15));
+    }
     return rope;
 }
 

@@ -1,0 +1,126 @@
+#include "core/check/checker.h"
+
+#include <algorithm>
+
+#include "core/check/reference_gaps.h"
+#include "core/trace/copy.h"
+
+namespace genscope {
+namespace {
+
+constexpr size_t kMaxFindingsOfRule = 100;
+
+bool explains(const Finding& cause, const Finding& effect) {
+    const auto& causes = findRule(effect.rule)->causes;
+    if (!cause.isError() || cause.step > effect.step) return false;
+    // Wrong numbers stay in the cache, but a step fails for its own reasons.
+    const int64_t lasts = effect.rule == "reference-mismatch" ? effect.step : effect.rule == "step-failed" ? 0 : 1;
+    return cause.lastStep + lasts >= effect.step &&
+           std::ranges::any_of(causes, [&](const std::string& name) { return name == cause.rule || name == "*"; });
+}
+
+Verdict ordered(Verdict verdict) {
+    auto& findings = verdict.findings;
+    std::ranges::stable_sort(findings, {},
+                             [](const Finding& finding) { return std::pair(finding.step, findRule(finding.rule)); });
+    for (auto effect = findings.begin(); effect != findings.end(); ++effect) {
+        const auto cause =
+            std::find_if(findings.begin(), effect, [&](const Finding& earlier) { return explains(earlier, *effect); });
+        if (cause != effect) effect->follows = cause->follows.empty() ? cause->rule : cause->follows;
+        verdict.unchecked.erase(effect->rule);
+    }
+    return verdict;
+}
+
+}  // namespace
+
+bool Checker::note(const Rule& rule, Observation observation, const StepRecord& step) {
+    if (observation.isUnchecked) {
+        found_.unchecked.try_emplace(rule.name, observation.message);
+        return false;
+    }
+    for (Mark& mark : observation.marks) mark.step = step.step;
+    const std::string severity = observation.isWarning ? kWarning : kError;
+    const auto open = open_.find({&rule, step.model});
+    if (open != open_.end()) {
+        Finding& latest = found_.findings[open->second];
+        const bool goesOn = latest.lastStep == lastStepOf_[step.model] && latest.severity == severity;
+        const auto count = static_cast<size_t>(std::ranges::count(found_.findings, rule.name, &Finding::rule));
+        if (goesOn || count >= kMaxFindingsOfRule) {
+            latest.lastStep = step.step;
+            const size_t room = 4 * kMaxMarks - latest.marks.size();
+            std::copy_n(observation.marks.begin(), std::min(room, observation.marks.size()),
+                        std::back_inserter(latest.marks));
+            return false;
+        }
+    }
+    open_[{&rule, step.model}] = found_.findings.size();
+    found_.findings.push_back({.rule = rule.name,
+                               .severity = severity,
+                               .step = observation.since.value_or(step.step),
+                               .lastStep = step.step,
+                               .layer = observation.layer,
+                               .row = observation.row,
+                               .message = std::move(observation.message),
+                               .source = step.source,
+                               .marks = std::move(observation.marks)});
+    return true;
+}
+
+bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo& model,
+                  std::span<const Segment> sequenceSegments) {
+    ledger_.begin(step, sequenceSegments);
+    const Evidence evidence{*step, model, ledger_};
+    bool isNews = false;
+    for (const Rule& rule : allRules()) {
+        // A step that feeds nothing stands for an exception outside the model.
+        if (rule.check == nullptr || (step->fed == 0 && rule.name != std::string_view("step-failed"))) continue;
+        if (Outcome outcome = rule.check(evidence)) isNews = note(rule, std::move(*outcome), *step) || isNews;
+    }
+    ledger_.end();
+    lastStepOf_[step->model] = step->step;
+    ++stepsSeen_;
+    return isNews;
+}
+
+void Checker::catchUp(const TraceReader& trace, int64_t end, const Progress& progress) {
+    while (stepsSeen_ < end) {
+        report(progress, static_cast<double>(stepsSeen_), static_cast<double>(end));
+        const auto step = trace.record(stepsSeen_);
+        add(step, trace.model(step->model),
+            trace.session().holdsSequence ? segmentsBefore(trace, stepsSeen_) : std::vector<Segment>());
+    }
+}
+
+Verdict Checker::verdict() const {
+    Verdict all = found_;
+    all.unchecked["reference-mismatch"] = "no reference was run; use check --model, or record --verify";
+    return ordered(std::move(all));
+}
+
+Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const {
+    if (gaps.empty()) return verdict();
+    Verdict all = found_;
+    judgeReference(trace, gaps, all);
+    return ordered(std::move(all));
+}
+
+Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps,
+                   const Progress& progress) {
+    if (trace.session().redacted) {
+        const auto stored = trace.attachments<Verdict>();
+        if (stored.empty()) throw InputError(trace.path(), "the trace is redacted, and has lost its findings");
+        return stored.back();
+    }
+    Checker checker;
+    checker.catchUp(trace, std::ssize(trace.steps()), progress);
+    return checker.verdict(trace, gaps ? *gaps : trace.attachments<ReferenceGap>());
+}
+
+bool hasError(const Verdict& verdict, std::span<const std::string> allowed) {
+    return std::ranges::any_of(verdict.findings, [&](const Finding& finding) {
+        return finding.isError() && std::ranges::count(allowed, finding.rule) == 0;
+    });
+}
+
+}  // namespace genscope

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/base/progress.h"
+#include "core/check/rule.h"
+#include "core/trace/reader.h"
+
+namespace genscope {
+
+/// Folds the rules over a trace's steps, as they arrive.
+class Checker {
+public:
+    /// `sequenceSegments` are those appended just before the step, if the trace holds the whole sequence.
+    /// Returns whether the step began a new finding.
+    bool add(const std::shared_ptr<const StepRecord>& step, const ModelInfo& model,
+             std::span<const Segment> sequenceSegments);
+
+    /// Adds the steps of `trace` from the first one not yet seen up to `end`.
+    void catchUp(const TraceReader& trace, int64_t end, const Progress& progress = {});
+    int64_t stepsSeen() const { return stepsSeen_; }
+
+    /// With what `gaps` show, if a reference was run.
+    Verdict verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const;
+    Verdict verdict() const;
+
+private:
+    bool note(const Rule& rule, Observation observation, const StepRecord& step);
+
+    Ledger ledger_;
+    Verdict found_;
+    std::map<int64_t, int64_t> lastStepOf_;                   // by model
+    std::map<std::pair<const Rule*, int64_t>, size_t> open_;  // the latest finding of each rule and model
+    int64_t stepsSeen_ = 0;
+};
+
+/// All the rules over a whole trace, with the reference figures that it holds unless others are given.
+/// A redacted trace gives the findings that it stores.
+Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps = {},
+                   const Progress& progress = {});
+
+/// Whether there is an error of a rule that is not among `allowed`.
+bool hasError(const Verdict& verdict, std::span<const std::string> allowed = {});
+
+}  // namespace genscope

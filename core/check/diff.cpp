@@ -1,0 +1,172 @@
+#include "core/check/diff.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/check/reference_gaps.h"
+#include "core/check/sequence_tree.h"
+
+namespace genscope {
+namespace {
+
+/// One computation of one position.
+struct Point {
+    int64_t step;
+    int64_t row;
+    int64_t index;
+    int64_t position;
+    std::uint64_t hash;
+};
+
+std::vector<Point> pointsOf(const TraceReader& trace, const Progress& progress) {
+    if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
+    if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
+    SequenceTree tree(trace);
+    std::vector<Point> points;
+    for (const StepOutline& step : trace.steps()) {
+        report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
+        const std::vector<int64_t> places = tree.add(trace.record(step.step));
+        for (int64_t index = 0; index < step.fed; ++index) {
+            for (int64_t row = 0; row < step.rows; ++row) {
+                const int64_t node = places[row * step.fed + index];
+                if (node == SequenceTree::kNone) continue;
+                points.push_back({step.step, row, index, tree.nodes()[node].position, tree.nodes()[node].hash});
+            }
+        }
+    }
+    if (points.empty()) {
+        throw InputError(trace.path(), "the trace holds no sequence from its start, so it has nothing to compare");
+    }
+    return points;
+}
+
+/// Finds where B computed what a point of A did: the same content if it can, or else the same place.
+class Counterparts {
+public:
+    explicit Counterparts(const std::vector<Point>& points) {
+        for (const Point& point : points) {
+            byRowAndContent_[{point.row, point.hash}].points.push_back(&point);
+            byContent_.try_emplace(point.hash, &point);
+            byPlace_.try_emplace({point.row, point.position}, &point);
+        }
+    }
+
+    /// A position that both compute several times is matched time for time.
+    const Point* of(const Point& point) {
+        if (const auto same = byRowAndContent_.find({point.row, point.hash}); same != byRowAndContent_.end()) {
+            Times& times = same->second;
+            return times.points[std::min(times.used++, times.points.size() - 1)];
+        }
+        if (const auto same = byContent_.find(point.hash); same != byContent_.end()) return same->second;
+        const auto there = byPlace_.find({point.row, point.position});
+        return there == byPlace_.end() ? nullptr : there->second;
+    }
+
+private:
+    struct Times {
+        std::vector<const Point*> points;
+        size_t used = 0;
+    };
+
+    std::map<std::pair<int64_t, std::uint64_t>, Times> byRowAndContent_;
+    std::map<std::uint64_t, const Point*> byContent_;
+    std::map<std::pair<int64_t, int64_t>, const Point*> byPlace_;
+};
+
+struct Side {
+    const StepRecord& step;
+    const Point& point;
+
+    int64_t place() const { return point.row * step.fed + point.index; }
+    int64_t id() const { return step.idAt(point.row, point.index); }
+    const RowRecord* prediction() const {
+        const bool predicts = !step.rowRecords.empty() && step.rowRecords[point.row].choiceIndex == point.index;
+        return predicts ? &step.rowRecords[point.row] : nullptr;
+    }
+};
+
+std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const float> distances, float tolerance) {
+    const auto at = [&](std::optional<int64_t> layer, const std::string& what) {
+        const std::string row = a.step.rows > 1 ? fmt::format(" of row {}", a.point.row) : "";
+        return Divergence{a.step.step,
+                          a.point.row,
+                          a.point.position,
+                          layer,
+                          b.step.step,
+                          fmt::format("The traces part at step {}, position {}{}{}: {}.", a.step.step, a.point.position,
+                                      row, layer ? fmt::format(", layer {}", *layer) : "", what)};
+    };
+    for (int64_t layer = 0; layer < std::ssize(distances); ++layer) {
+        if (distances[layer] <= tolerance) continue;
+        return at(layer, a.id() != b.id()
+                             ? "they are fed different things there"
+                             : fmt::format("its output differs by {:.2g}%, where rounding explains {:.2g}%",
+                                           100 * std::min(distances[layer], 0.99F), 100 * tolerance));
+    }
+    const auto& errorInA = a.step.error;
+    const auto& errorInB = b.step.error;
+    if (a.step.failed != b.step.failed || (errorInA && errorInB && errorInA->layer != errorInB->layer)) {
+        const auto& error = errorInA ? errorInA : errorInB;
+        return at(error ? error->layer : std::nullopt,
+                  a.step.failed ? "the first fails there" : "the second fails there");
+    }
+    if (a.prediction() == nullptr || b.prediction() == nullptr) return std::nullopt;
+    if (!(logitDistance(a.prediction()->top.logits, b.prediction()->top.logits) <= tolerance)) {
+        return at(std::nullopt, "every layer agrees, but the logits do not");
+    }
+    return std::nullopt;
+}
+
+/// The last token is never fed, so only its choice can show a difference.
+std::optional<Divergence> judgeChoice(const Side& a, const Side& b) {
+    const int64_t inA = a.prediction() != nullptr ? a.step.chosen[a.point.row] : kNoToken;
+    const int64_t inB = b.prediction() != nullptr ? b.step.chosen[b.point.row] : kNoToken;
+    if (inA == kNoToken || inB == kNoToken || inA == inB) return std::nullopt;
+    return Divergence{a.step.step,
+                      a.point.row,
+                      a.point.position + 1,
+                      std::nullopt,
+                      b.step.step,
+                      fmt::format("The traces part at step {}: the logits agree, but another token is chosen for "
+                                  "position {}.",
+                                  a.step.step, a.point.position + 1)};
+}
+
+}  // namespace
+
+Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress) {
+    const auto describe = [](const ModelInfo& model) {
+        return fmt::format("{} layers of width {}", model.layers.size(), model.width);
+    };
+    if (describe(a.model()) != describe(b.model())) {
+        throw InputError(b.path(), fmt::format("its model has {}, and that of {} has {}", describe(b.model()),
+                                               a.path().string(), describe(a.model())));
+    }
+    const std::vector<Point> pointsOfA = pointsOf(a, progress);
+    const std::vector<Point> pointsOfB = pointsOf(b, progress);
+    Counterparts counterparts(pointsOfB);
+    Comparison comparison{.tolerance = std::max(toleranceOf(a.model().dtype), toleranceOf(b.model().dtype))};
+    std::optional<Divergence> otherChoice;
+    for (const Point& point : pointsOfA) {
+        report(progress, static_cast<double>(point.step), static_cast<double>(a.steps().size()));
+        const Point* twin = counterparts.of(point);
+        if (twin == nullptr) {
+            ++comparison.onlyInA;
+            continue;
+        }
+        const auto recordOfA = a.record(point.step);
+        const auto recordOfB = b.record(twin->step);
+        const Side inA{*recordOfA, point};
+        const Side inB{*recordOfB, *twin};
+        std::vector<float> distances = layerDistances(inA.step, inA.place(), inB.step, inB.place());
+        if (!comparison.first) comparison.first = judge(inA, inB, distances, comparison.tolerance);
+        if (!otherChoice) otherChoice = judgeChoice(inA, inB);
+        comparison.positions.push_back(
+            {point.step, point.row, point.position, inA.id(), inB.id(), twin->step, std::move(distances)});
+    }
+    if (!comparison.first) comparison.first = otherChoice;
+    return comparison;
+}
+
+}  // namespace genscope

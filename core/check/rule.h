@@ -1,0 +1,57 @@
+#pragma once
+
+#include "core/check/ledger.h"
+#include "core/trace/attachments.h"
+
+namespace genscope {
+
+/// All that a rule may read. The step's `fault` and `edits` are not evidence.
+struct Evidence {
+    const StepRecord& step;
+    const ModelInfo& model;
+    const Ledger& ledger;
+
+    const HeldRow& row(int64_t index) const { return ledger.rows()[index]; }
+    const Entry& fed(int64_t index, int64_t place) const { return row(index).at(step.past + place); }
+    /// " of row 2" in a batch, and nothing otherwise.
+    std::string ofRow(int64_t index) const { return step.rows > 1 ? " of row " + std::to_string(index) : ""; }
+    bool failedIn(int64_t layer) const { return step.error && step.error->layer == layer; }
+};
+
+/// What a rule has to say about one step.
+struct Observation {
+    std::string message;  // what was expected, what was seen, the likely cause and the fix
+    std::optional<int64_t> layer;
+    int64_t row = 0;
+    std::vector<Mark> marks;
+    std::optional<int64_t> since;  // an earlier step, if it took this one to be sure of it
+    bool isWarning = false;
+    bool isUnchecked = false;  // then the message says what is lacking
+};
+
+/// Nothing if the rule holds.
+using Outcome = std::optional<Observation>;
+
+inline Outcome unchecked(std::string why) {
+    return Observation{.message = std::move(why), .isUnchecked = true};
+}
+
+/// The view that shows a finding best.
+enum class RuleView : std::uint8_t { Cache, Masks, State, Placement, Inputs };
+
+struct Rule {
+    const char* name;
+    const char* holdsWhen;
+    RuleView view;
+    std::vector<std::string> causes;    // rules whose findings explain this one's; "*" for any
+    Outcome (*check)(const Evidence&);  // null for the rule that judges a reference's figures
+};
+
+/// In the order in which they lead within a step: nearest the mistake first.
+const std::vector<Rule>& allRules();
+const Rule* findRule(std::string_view name);
+
+/// So many marks show the pattern, and keep a finding small.
+inline constexpr size_t kMaxMarks = 256;
+
+}  // namespace genscope

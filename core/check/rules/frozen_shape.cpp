@@ -1,0 +1,34 @@
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
+#include "core/check/rule.h"
+
+namespace genscope::rules {
+
+Outcome frozenShape(const Evidence& seen) {
+    const StepRecord& step = seen.step;
+    const StepRecord* before = seen.ledger.recent(0);
+    // Then the wrong length was counted afresh, and position-count says from what.
+    const bool miscounted = !step.slots.empty() && std::ssize(step.slots) != step.fed;
+    for (const LayerRecord& layer : step.layers) {
+        for (const ShardRecord& shard : layer.shards) {
+            const int64_t length = shard.state                                       ? shard.state->length
+                                   : shard.kv && shard.kv->keyProjection.size() == 4 ? shard.kv->keyProjection[1]
+                                                                                     : step.fed;
+            const bool isEarlier = before != nullptr && length == before->fed;
+            if (length == step.fed || miscounted || (length != 1 && !isEarlier)) continue;
+            return Observation{
+                .message =
+                    fmt::format("Step {} fed {}, but layer {} was set up for {}, the length of {}. That size was "
+                                "probably kept in a cached object, a traced graph or a captured kernel. Take "
+                                "it from each step's own input.",
+                                step.step, countOf(step.fed, "position"), layer.layer, length,
+                                isEarlier ? fmt::format("step {}", before->step) : "a decode warm-up"),
+                .layer = layer.layer,
+                .marks = {{.expected = fmt::format("length {}", step.fed), .seen = std::to_string(length)}}};
+        }
+    }
+    return {};
+}
+
+}  // namespace genscope::rules

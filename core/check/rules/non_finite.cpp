@@ -1,0 +1,58 @@
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "core/check/rule.h"
+
+namespace genscope::rules {
+namespace {
+
+/// Padding may well be NaN, since it attends to nothing. That matters only once it spreads.
+std::optional<int64_t> firstBadPlace(const LayerRecord& layer, const StepRecord& step) {
+    for (int64_t place = 0; layer.nonFinite > 0 && place < std::ssize(layer.norm.values); ++place) {
+        const bool isPadding = step.originAt(place / step.fed, place % step.fed) == Origin::Padding;
+        if (!isPadding && !std::isfinite(layer.norm.values[place])) return place;
+    }
+    return std::nullopt;
+}
+
+std::string likelyCause(const Evidence& seen) {
+    for (const FedEmbedding& fed : seen.step.embeddings) {
+        if (std::isfinite(fed.norm)) continue;
+        return fmt::format("It came in with embedding row {}{}. Look at what made that row",
+                           fed.segmentRow.value_or(fed.index), seen.ofRow(fed.row));
+    }
+    return seen.model.dtype == "float16"
+               ? "float16 overflows at 65504, which large activations reach. Try bfloat16 or float32"
+               : "Look for a query that sees no key, a cache that was never zeroed, or a damaged weight";
+}
+
+}  // namespace
+
+Outcome nonFinite(const Evidence& seen) {
+    const StepRecord& step = seen.step;
+    const auto observe = [&](const std::string& where, std::optional<int64_t> layer, int64_t row, int64_t index) {
+        return Observation{
+            .message = fmt::format("At step {}, a NaN or an infinity first appears in {}, at slot {}{}. {}.", step.step,
+                                   where, step.past + index, seen.ofRow(row), likelyCause(seen)),
+            .layer = layer,
+            .row = row,
+            .marks = {{.row = row, .slot = step.past + index, .expected = "finite values", .seen = "NaN or infinity"}}};
+    };
+    for (const LayerRecord& layer : step.layers) {
+        const auto place = firstBadPlace(layer, step);
+        if (!place) continue;
+        return observe(fmt::format("the output of layer {}", layer.layer), layer.layer, *place / step.fed,
+                       *place % step.fed);
+    }
+    for (int64_t row = 0; row < std::ssize(step.rowRecords); ++row) {
+        const RowRecord& outcome = step.rowRecords[row];
+        const int64_t index = outcome.choiceIndex.value_or(step.fed - 1);
+        if (outcome.top.logits.empty() || std::isfinite(outcome.top.logits[0])) continue;
+        if (step.originAt(row, index) != Origin::Padding) return observe("the logits", std::nullopt, row, index);
+    }
+    return {};
+}
+
+}  // namespace genscope::rules

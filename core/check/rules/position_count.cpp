@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
+#include "core/check/rule.h"
+
+namespace genscope::rules {
+namespace {
+
+const char* likelyCause(const StepRecord& step, int64_t given) {
+    const bool slotsAreRight = step.slots.empty() || std::ssize(step.slots) == step.fed;
+    if (step.positionAxes() > 1 && slotsAreRight) {
+        return "They have three axes, and were probably cut on the second. Cut the last one: positions[..., -fed:]";
+    }
+    if (given < step.fed && !step.embeddings.empty()) {
+        return "They were probably counted from the token ids, which leaves out the embedding rows. Count them from "
+               "the embeddings that are fed";
+    }
+    if (given == step.past + step.fed) {
+        return "The step was probably given every position so far. Keep only those of what is fed";
+    }
+    return "They were probably counted from another tensor. Count them from what is fed, starting at the cache's "
+           "length";
+}
+
+}  // namespace
+
+Outcome positionCount(const Evidence& seen) {
+    const StepRecord& step = seen.step;
+    const Shape& shape = step.positions.shape;
+    if (shape.empty() && step.slots.empty()) {
+        return seen.model.positions == "none" ? Outcome() : unchecked("the model's positions could not be read");
+    }
+    const int64_t rows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
+    const bool positionsFit = shape.empty() || (shape.back() == step.fed && (rows == 1 || rows == step.rows));
+    if (positionsFit && (step.slots.empty() || std::ssize(step.slots) == step.fed)) return {};
+
+    const int64_t given = positionsFit ? std::ssize(step.slots) : shape.back();
+    const std::string got = positionsFit ? countOf(given, "cache position")
+                                         : fmt::format("{} in a tensor of shape {}", given, formatShape(shape));
+    const std::string expected = countOf(step.fed, "position");
+    return Observation{
+        .message = fmt::format("Step {} expected {}{}, one for each thing fed, and got {}. {}.", step.step, expected,
+                               step.rows > 1 ? fmt::format(" in each of {} rows", step.rows) : "", got,
+                               likelyCause(step, given)),
+        .marks = {{.slots = {{step.past, step.past + step.fed}}, .expected = expected, .seen = std::to_string(given)}}};
+}
+
+}  // namespace genscope::rules

@@ -1,0 +1,83 @@
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
+#include "core/check/rule.h"
+
+namespace genscope::rules {
+namespace {
+
+const StateRecord* stateIn(const StepRecord* step, int64_t layer, size_t shard) {
+    const LayerRecord* found = step == nullptr ? nullptr : step->findLayer(layer);
+    if (found == nullptr || shard >= found->shards.size() || !found->shards[shard].state) return nullptr;
+    return &*found->shards[shard].state;
+}
+
+Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, const StateRecord* left, int64_t row) {
+    const StepRecord& step = seen.step;
+    const Digest before = state.before[row];
+    const auto observe = [&](const std::string& problem, std::string expected, std::string found) {
+        return Observation{.message = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem),
+                           .layer = layer,
+                           .row = row,
+                           .marks = {{.row = row, .expected = std::move(expected), .seen = std::move(found)}}};
+    };
+    if (step.past == 0) {
+        if (before == Digest{}) return {};
+        return observe(fmt::format("a used state{}, though the sequence is new. It is probably left from another "
+                                   "request. Zero it, or make a new cache",
+                                   seen.ofRow(row)),
+                       "a start from zero", "a used state");
+    }
+    if (left == nullptr || step.parentOf(row) >= std::ssize(left->after)) {
+        return unchecked("a state was made before the trace saw it");
+    }
+    const StepRecord& previous = *seen.ledger.previous();
+    const bool survived = before == left->after[step.parentOf(row)];
+    if (const int64_t cropped = previous.past + previous.fed - step.past; cropped > 0) {
+        if (!survived) return unchecked("a state was rolled back to a point that the trace did not see");
+        return observe(fmt::format("a state{} that still holds the {} cropped from the cache. A recurrent state cannot "
+                                   "be cropped. Keep a copy from before the draft, and replay what was accepted",
+                                   seen.ofRow(row), countOf(cropped, "position")),
+                       "an earlier state", "the latest one");
+    }
+    if (survived) return {};
+    const std::string expected = fmt::format("the state of step {}", previous.step);
+    if (before == Digest{}) {
+        return observe(
+            fmt::format("zero{}, and not from the state in which step {} left it, so it has forgotten {}. The "
+                        "code probably takes a step of several tokens for the start of a sequence. Pass the "
+                        "cached state to the scan as its initial one",
+                        seen.ofRow(row), previous.step, countOf(step.past, "position")),
+            expected, "zero");
+    }
+    return observe(
+        fmt::format("another state{} than the one in which step {} left it. Something changed it between the "
+                    "steps, or the rows were reordered without it. Move the state with its row",
+                    seen.ofRow(row), previous.step),
+        expected, "another");
+}
+
+}  // namespace
+
+Outcome stateContinuity(const Evidence& seen) {
+    Outcome doubt;
+    for (const LayerRecord& layer : seen.step.layers) {
+        for (size_t shard = 0; shard < layer.shards.size(); ++shard) {
+            const auto& state = layer.shards[shard].state;
+            if (!state || std::ssize(state->before) != seen.step.rows) {
+                const bool recurs = seen.model.layers[layer.layer].mask == kRecurrent;
+                if (recurs && seen.step.cache && !seen.step.failed) doubt = unchecked("a state could not be read");
+                continue;
+            }
+            const StateRecord* left = stateIn(seen.ledger.previous(), layer.layer, shard);
+            for (int64_t row = 0; row < seen.step.rows; ++row) {
+                Outcome outcome = judge(seen, layer.layer, *state, left, row);
+                if (outcome && !outcome->isUnchecked) return outcome;
+                if (outcome) doubt = outcome;
+            }
+        }
+    }
+    return doubt;
+}
+
+}  // namespace genscope::rules

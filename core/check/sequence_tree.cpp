@@ -1,0 +1,89 @@
+#include "core/check/sequence_tree.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/check/visibility.h"
+
+namespace genscope {
+namespace {
+
+std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
+    hash = (hash ^ (value + 1)) * 0x9E3779B97F4A7C15U;
+    return hash ^ hash >> 29;
+}
+
+}  // namespace
+
+SequenceTree::SequenceTree(const TraceReader& trace) : trace_(trace), segments_(trace.segments()) {}
+
+std::span<const float> SequenceTree::embeddingOf(const Node& node) const {
+    if (node.id != kNoToken || !Range{0, std::ssize(segments_)}.contains(node.segment)) return {};
+    const FloatArray& rows = segments_[node.segment].segment.embeddings;
+    if (rows.shape.empty() || !Range{0, rows.shape[0]}.contains(node.segmentRow)) return {};
+    return std::span(rows.values).subspan(node.segmentRow * rows.shape[1], rows.shape[1]);
+}
+
+int64_t SequenceTree::childOf(int64_t parent, const Entry& entry, int64_t model) {
+    Node node{parent, parent == kNone ? 0 : nodes_[parent].position + 1, entry.id, entry.segment.value_or(kNone),
+              entry.segmentRow};
+    node.hash = mixed(parent == kNone ? mixed(0, model) : nodes_[parent].hash, node.id);
+    if (node.id == kNoToken && embeddingOf(node).empty()) return kNone;
+    for (const float value : embeddingOf(node)) node.hash = mixed(node.hash, std::bit_cast<std::uint32_t>(value));
+    const auto [known, isNew] = byHash_.try_emplace(node.hash, nodes_.size());
+    if (isNew) nodes_.push_back(node);
+    return known->second;
+}
+
+void SequenceTree::placeIntended(const StepRecord& step, int64_t row, std::span<int64_t> places) {
+    const auto sequence = ledger_.sequence(row);
+    intended_.resize(std::max(std::ssize(intended_), row + 1));
+    std::vector<int64_t>& path = intended_[row];
+    while (path.size() < sequence.size()) {
+        const bool isBroken = !path.empty() && path.back() == kNone;
+        path.push_back(isBroken ? kNone
+                                : childOf(path.empty() ? kNone : path.back(), sequence[path.size()], step.model));
+    }
+    const auto fed = std::span(ledger_.rows()[row].entries).last(step.fed);
+    const int64_t reached = ledger_.taken(row) + std::ranges::count_if(fed, &Entry::isContent);
+    int64_t position = step.choseAny() ? std::ssize(path) : std::min(reached, std::ssize(path));
+    for (int64_t index = step.fed - 1; index >= 0 && position > 0; --index) {
+        if (fed[index].isContent()) places[index] = path[--position];
+    }
+}
+
+void SequenceTree::placeAsFed(const StepRecord& step, int64_t row, std::span<int64_t> places) {
+    const HeldRow& held = ledger_.rows()[row];
+    const std::vector<LayerMask> masks = attentionMasks(step, trace_.model(step.model));
+    const bool isPlain = step.seesAhead.empty() && step.ids.shape.size() != 3;
+    for (int64_t index = 0; index < step.fed; ++index) {
+        const Entry& entry = held.at(step.past + index);
+        bySerial_.resize(std::max(std::ssize(bySerial_), entry.serial + 1), kNone);
+        const bool isPatch = step.positionAxes() > 1 && !entry.position;
+        if (!isPlain || !entry.isContent() || isPatch) continue;
+        const auto before = predecessorOf(held, step, masks, row, index);
+        const int64_t parent = before && held.knows(*before) ? bySerial_[held.at(*before).serial] : kNone;
+        if (!before || parent != kNone) places[index] = bySerial_[entry.serial] = childOf(parent, entry, step.model);
+    }
+}
+
+std::vector<int64_t> SequenceTree::add(const std::shared_ptr<const StepRecord>& step) {
+    std::vector<Segment> appended;
+    for (; segmentsAdded_ < segments_.size() && segments_[segmentsAdded_].step <= step->step; ++segmentsAdded_) {
+        if (trace_.session().holdsSequence) appended.push_back(segments_[segmentsAdded_].segment);
+    }
+    ledger_.begin(step, appended);
+    std::vector<int64_t> places(step->rows * step->fed, kNone);
+    for (int64_t row = 0; row < step->rows; ++row) {
+        const auto ofRow = std::span(places).subspan(row * step->fed, step->fed);
+        if (ledger_.knowsSequence()) {
+            placeIntended(*step, row, ofRow);
+        } else {
+            placeAsFed(*step, row, ofRow);
+        }
+    }
+    ledger_.end();
+    return places;
+}
+
+}  // namespace genscope

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "core/check/ledger.h"
+#include "core/trace/reader.h"
+
+namespace genscope {
+
+/// Every sequence that a trace computes, whatever its steps, padding and caches. Sequences that begin alike share
+/// nodes, so beams, drafts and repeated prompts branch off one another.
+class SequenceTree {
+public:
+    static constexpr int64_t kNone = -1;
+
+    struct Node {
+        int64_t parent = kNone;
+        int64_t position = 0;
+        int64_t id = kNoToken;
+        int64_t segment = kNone;
+        int64_t segmentRow = 0;
+        std::uint64_t hash = 0;  // of all the content up to here, the same in every trace
+    };
+
+    explicit SequenceTree(const TraceReader& trace);
+
+    /// Steps must come in order. Gives the node of each [row, index]: `kNone` for padding, and where the trace does not
+    /// hold all that came before. Where it holds what the loop should have fed, that is what the nodes stand for.
+    std::vector<int64_t> add(const std::shared_ptr<const StepRecord>& step);
+
+    const std::vector<Node>& nodes() const { return nodes_; }
+    /// Nothing unless the node is an embedding row.
+    std::span<const float> embeddingOf(const Node& node) const;
+
+private:
+    int64_t childOf(int64_t parent, const Entry& entry, int64_t model);
+    void placeIntended(const StepRecord& step, int64_t row, std::span<int64_t> places);
+    void placeAsFed(const StepRecord& step, int64_t row, std::span<int64_t> places);
+
+    const TraceReader& trace_;
+    std::vector<PlacedSegment> segments_;
+    size_t segmentsAdded_ = 0;
+    Ledger ledger_;
+    std::vector<Node> nodes_;
+    std::unordered_map<std::uint64_t, int64_t> byHash_;
+    std::vector<int64_t> bySerial_;
+    std::vector<std::vector<int64_t>> intended_;  // by row and position
+};
+
+}  // namespace genscope

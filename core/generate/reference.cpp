@@ -1,0 +1,132 @@
+#include "core/generate/reference.h"
+
+#include <cmath>
+#include <utility>
+
+#include "core/check/reference_gaps.h"
+#include "core/check/sequence_tree.h"
+#include "core/device/ops.h"
+#include "core/generate/loop.h"
+#include "core/generate/restart.h"
+
+namespace genscope {
+namespace {
+
+/// Where a step computed a node.
+struct Use {
+    int64_t step;
+    int64_t row;
+    int64_t index;
+};
+
+struct ReferenceRun {
+    StepRecord record;
+    Tensor lastHidden;  // [1, length, width]
+};
+
+std::vector<Segment> segmentsOf(std::span<const int64_t> path, const SequenceTree& tree) {
+    std::vector<Segment> segments;
+    for (const int64_t index : path) {
+        const SequenceTree::Node& node = tree.nodes()[index];
+        const auto kind = node.id == kNoToken ? Segment::Kind::Embeddings : Segment::Kind::Ids;
+        if (segments.empty() || segments.back().kind != kind) segments.push_back({.kind = kind, .source = "the trace"});
+        Segment& segment = segments.back();
+        if (node.id != kNoToken) {
+            segment.ids.push_back(node.id);
+            continue;
+        }
+        const auto row = tree.embeddingOf(node);
+        segment.embeddings.values.insert(segment.embeddings.values.end(), row.begin(), row.end());
+        segment.embeddings.shape = {segment.length() + 1, std::ssize(row)};
+    }
+    return segments;
+}
+
+ReferenceRun runWhole(const std::shared_ptr<const LoadedModel>& model, std::vector<Segment> segments,
+                      const Progress& progress) {
+    Loop loop(model, {.cache = "none"});
+    loop.append(std::move(segments));
+    ReferenceRun run;
+    const auto keepLast = [&](int64_t layer, const Tensor& hidden) {
+        if (layer + 1 == std::ssize(model->info.layers)) run.lastHidden = ops::clone(hidden);
+    };
+    run.record = loop.step({}, {.progress = progress, .probe = {keepLast}}).record;
+    return run;
+}
+
+void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, int64_t position, const Decoder& decoder,
+             ReferenceGap& gap) {
+    if (run.record.error) {
+        gap.problem = "the reference pass failed: " + run.record.error->message;
+        return;
+    }
+    const std::vector<float> distances = layerDistances(step, use.row * step.fed + use.index, run.record, position);
+    gap.layers.resize(distances.size());
+    gap.index.resize(distances.size());
+    for (size_t layer = 0; layer < distances.size(); ++layer) {
+        if (distances[layer] < gap.layers[layer]) continue;
+        gap.layers[layer] = distances[layer];
+        gap.index[layer] = use.index;
+    }
+    if (step.rowRecords.empty() || step.rowRecords[use.row].choiceIndex != use.index) return;
+    const TopK& top = step.rowRecords[use.row].top;
+    const std::vector<float> logits = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
+    std::vector<float> due;
+    due.reserve(top.ids.size());
+    for (const int64_t id : top.ids) due.push_back(Range{0, std::ssize(logits)}.contains(id) ? logits[id] : HUGE_VALF);
+    gap.logits = logitDistance(top.logits, due);
+}
+
+}  // namespace
+
+std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
+                                                  const std::shared_ptr<const LoadedModel>& model,
+                                                  const Progress& progress) {
+    if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
+    requireSameModel(trace, model->info);
+    SequenceTree tree(trace);
+    std::vector<std::vector<Use>> uses;  // by node
+    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;
+    const auto gapOf = [&](int64_t step, int64_t row) -> ReferenceGap& {
+        return gaps.try_emplace({step, row}, ReferenceGap{step, row}).first->second;
+    };
+    for (const StepOutline& step : trace.steps()) {
+        report(progress, 0, 1);
+        const std::vector<int64_t> places = tree.add(trace.record(step.step));
+        uses.resize(tree.nodes().size());
+        for (int64_t place = 0; place < std::ssize(places) && !step.failed; ++place) {
+            const Use use{step.step, place / step.fed, place % step.fed};
+            const Origin origin = step.originAt(use.row, use.index);
+            if (places[place] != SequenceTree::kNone && step.model == 0) {
+                uses[places[place]].push_back(use);
+            } else if (origin != Origin::Padding && origin != Origin::Filler) {
+                gapOf(use.step, use.row).problem =
+                    step.model != 0 ? "only the trace's first model was compared"
+                                    : "some steps go on from what the trace does not hold, or from an image";
+            }
+        }
+    }
+    // Children come after their parents, so going backwards meets the longest sequences first.
+    for (int64_t leaf = std::ssize(uses) - 1; leaf >= 0; --leaf) {
+        if (uses[leaf].empty()) continue;
+        std::vector<int64_t> path;
+        for (int64_t node = leaf; node != SequenceTree::kNone; node = tree.nodes()[node].parent) path.push_back(node);
+        std::ranges::reverse(path);
+        const ReferenceRun run = runWhole(model, segmentsOf(path, tree), progress);
+        std::vector<std::pair<Use, int64_t>> onPath;
+        for (int64_t position = 0; position < std::ssize(path); ++position) {
+            for (const Use& use : std::exchange(uses[path[position]], {})) onPath.emplace_back(use, position);
+        }
+        std::ranges::stable_sort(onPath, {}, [](const auto& entry) { return entry.first.step; });
+        for (const auto& [use, position] : onPath) {
+            report(progress, static_cast<double>(position), static_cast<double>(path.size()));
+            measure(*trace.record(use.step), use, run, position, *model->decoder, gapOf(use.step, use.row));
+        }
+    }
+    std::vector<ReferenceGap> ordered;
+    ordered.reserve(gaps.size());
+    for (auto& entry : gaps) ordered.push_back(std::move(entry.second));
+    return ordered;
+}
+
+}  // namespace genscope

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "core/trace/session_info.h"
+
+/// What a trace can hold beside its steps.
+namespace genscope {
+
+inline constexpr const char* kError = "error";
+inline constexpr const char* kWarning = "warning";
+
+/// Where a view should draw the expected beside the actual. Marks can name tokens, so they are never stored.
+struct Mark {
+    int64_t step = 0;
+    int64_t row = 0;
+    std::optional<int64_t> slot;  // for a mask, the query's
+    std::string mask;             // the kind that `slots` are keys of
+    Runs slots;                   // those that should have been written, or seen
+    std::string expected;
+    std::string seen;
+
+    bool operator==(const Mark&) const = default;
+};
+
+/// The message never holds a token, a prompt or a path, except in the text of an exception.
+struct Finding {
+    std::string rule;
+    std::string severity;
+    int64_t step = 0;
+    int64_t lastStep = 0;
+    std::optional<int64_t> layer;
+    int64_t row = 0;
+    std::string message;
+    std::string follows;  // the rule of the earlier finding that explains this one
+    std::string source;
+    std::vector<Mark> marks;
+
+    bool isError() const { return severity == kError; }
+    bool covers(int64_t number) const { return step <= number && number <= lastStep; }
+    bool operator==(const Finding&) const = default;
+};
+
+/// Stored only in a redacted trace, which has lost the evidence.
+struct Verdict {
+    static constexpr const char* kKind = "findings";
+
+    std::vector<Finding> findings;                 // earliest step first, and its root cause first
+    std::map<std::string, std::string> unchecked;  // why each of these rules could not judge
+
+    bool operator==(const Verdict&) const = default;
+};
+
+/// How far one row of a step is from a cache-free forward pass. Distances are relative; see docs/trace-format.md.
+struct ReferenceGap {
+    static constexpr const char* kKind = "reference";
+
+    int64_t step = 0;
+    int64_t row = 0;
+    std::vector<int64_t> index;  // for each layer, the fed position that is furthest off
+    std::vector<float> layers;
+    std::optional<float> logits;
+    std::string problem;  // why there are no figures
+
+    bool operator==(const ReferenceGap&) const = default;
+};
+
+/// A full tensor, recomputed for one step.
+struct PinnedTensor {
+    static constexpr const char* kKind = "tensor";
+
+    std::string name;  // "state", "convolution", "attention" or "lens"
+    int64_t row = 0;
+    int64_t layer = 0;
+    int64_t head = 0;
+    std::vector<int64_t> origin{0, 0};  // what the first line and column stand for
+    FloatArray values;                  // two axes
+    std::vector<int64_t> tokens;        // for the lens, the token behind each value
+
+    bool operator==(const PinnedTensor&) const = default;
+};
+
+}  // namespace genscope

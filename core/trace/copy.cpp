@@ -1,0 +1,30 @@
+#include "core/trace/copy.h"
+
+namespace genscope {
+
+std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step) {
+    std::vector<Segment> segments;
+    for (PlacedSegment& placed : trace.segments({step, step + 1})) segments.push_back(std::move(placed.segment));
+    return segments;
+}
+
+void copySteps(const Path& source, TraceWriter& writer, const Progress& progress) {
+    const TraceReader main(source);
+    for (const auto& [id, model] : main.models()) {
+        if (id != 0) writer.addModel(id, model);
+        writer.addTokens(id, main.pieces(id));
+    }
+    for (const Branch& branch : main.branches()) {
+        if (branch.id != 0) writer.addBranch(branch);
+        const TraceReader trace(source, branch.id);
+        for (const StepOutline& step : trace.steps()) {
+            if (step.branch != branch.id) continue;
+            report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
+            writer.write(*trace.record(step.step), segmentsBefore(trace, step.step));
+            for (const auto& pin : trace.attachments<PinnedTensor>({step.step, step.step + 1}))
+                writer.attach(step, pin);
+        }
+    }
+}
+
+}  // namespace genscope

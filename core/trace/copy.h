@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/base/progress.h"
+#include "core/trace/reader.h"
+#include "core/trace/writer.h"
+
+namespace genscope {
+
+/// Writes every branch of a trace into a writer that has model 0 and no step. Only records that were read and checked
+/// get across, so nothing of a stranger's schema does.
+void copySteps(const Path& source, TraceWriter& writer, const Progress& progress = {});
+
+/// Those appended just before `step`.
+std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step);
+
+}  // namespace genscope
