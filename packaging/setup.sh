@@ -10,7 +10,7 @@ Installs what is missing, builds, and then does one of these:
   open    opens the window, with any FILEs given (the default)
   test    runs the tests
   build   stops after building the two programs
-  tools   installs the linters too, and builds nothing
+  tools   installs what only .ci/run needs, and builds nothing
 
   --python PYTHON  use the torch (2.11 or later) that this Python has, and download none
   --yes            install without asking
@@ -42,13 +42,17 @@ confirm() {
     [[ ${answer:-y} == [Yy]* ]] || exit 1
 }
 
+newest_clang_tidy() {
+    command -v clang-tidy-22 >/dev/null || as_root apt-get update -qq >&2
+    if apt-cache show clang-tidy-22 &>/dev/null; then echo clang-tidy-22; else echo clang-tidy-19; fi
+}
+
 install_system_packages() {
     local wanted=(g++ cmake ninja-build python3-venv qt6-base-dev qt6-qpa-plugins libgl-dev libqcustomplot-dev
         libspdlog-dev nlohmann-json3-dev libcli11-dev libsqlite3-dev libpcre2-dev libutf8proc-dev libzip-dev
         fonts-dejavu-core)
-    [[ $action == test ]] && wanted+=(xvfb xauth)
-    [[ $action == tools ]] && wanted+=(clang-format clang-tidy)
     command -v dpkg-query >/dev/null || fail "this script needs Debian or Ubuntu. Elsewhere, see docs/building.md"
+    [[ $action == tools ]] && wanted+=(clang-format-19 "$(newest_clang_tidy)")
     local missing=() package
     for package in "${wanted[@]}"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
@@ -95,6 +99,17 @@ install_requirements() {
     cp "$list" "$venv/$1"
 }
 
+# transformers 4.57 has a bug that the tests reproduce. This environment borrows everything else from build/venv.
+install_old_transformers() {
+    local old=$root/build/venv-4.57
+    [[ -f $old/complete ]] && return
+    echo "Python package to install in build/venv-4.57 (150 MB on disk): transformers==4.57.1"
+    "$venv/bin/python" -m venv --clear "$old"
+    "$old/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile transformers==4.57.1
+    echo "import site; site.addsitedir('$(echo "$venv"/lib/*/site-packages)')" >"$(echo "$old"/lib/*/site-packages)/rest.pth"
+    touch "$old/complete"
+}
+
 build() {
     [[ -f $root/build/build.ninja ]] || cmake -S "$root" --preset default
     cmake --build "$root/build" "$@"
@@ -104,7 +119,7 @@ install_system_packages
 if [[ -n $own_python ]]; then borrow_torch; else install_torch; fi
 install_requirements requirements.txt "200 MB"
 case $action in
-    tools) install_requirements requirements-lint.txt "100 MB" ;;
+    tools) install_requirements requirements-lint.txt "100 MB"; install_old_transformers ;;
     build) build --target genscope genscope-cli ;;
     open) build --target genscope genscope-cli; exec "$root/build/bin/genscope" "$@" ;;
     test) build; ctest --test-dir "$root/build" --output-on-failure --parallel "$(nproc)" ;;

@@ -1,0 +1,38 @@
+# Plain programs, for a GPU host that has no Qt. They exit 77 where there is no GPU.
+add_executable(gpu-check gpu/gpu_check.cpp)
+target_link_libraries(gpu-check PRIVATE genscope::generate)
+add_test(NAME gpu COMMAND gpu-check)
+set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
+# The same checks with a simulated device in the GPU's place, so that they cannot rot unseen.
+add_test(NAME gpu-check-itself COMMAND gpu-check --device cpu:1)
+if(NOT GENSCOPE_GUI)
+    return()
+endif()
+
+# The work is done in the libraries, so optimising the tests would only slow the build.
+add_compile_options(-O0)
+
+set(fixtures ${PROJECT_BINARY_DIR}/fixtures)
+add_test(NAME fixtures COMMAND ${GENSCOPE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/make.py ${fixtures})
+set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
+
+file(GLOB support CONFIGURE_DEPENDS support/*)
+genscope_library(test_support SOURCES ${support} PUBLIC genscope::generate genscope::report Qt6::Test)
+target_compile_definitions(genscope_test_support PUBLIC
+    QT_NO_KEYWORDS GENSCOPE_FIXTURES="${fixtures}" GENSCOPE_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}")
+genscope_library(window_driver SOURCES ui/driver.cpp PUBLIC genscope::test_support genscope::ui)
+
+# Every *_test.cpp is one Qt Test program.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE $<IF:$<PATH:IS_PREFIX,ui,${source}>,genscope::window_driver,genscope::test_support>)
+    set_target_properties(${name} PROPERTIES AUTOMOC ON)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES
+        FIXTURES_REQUIRED fixtures TIMEOUT 900 ENVIRONMENT "QT_QPA_PLATFORM=offscreen;OMP_NUM_THREADS=1")
+endforeach()
+
+add_test(NAME programs COMMAND ${GENSCOPE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/app)
+set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")

@@ -1,0 +1,6 @@
+add_subdirectory(charts)
+
+file(GLOB sources CONFIGURE_DEPENDS state/* widgets/* panels/* window/*)
+genscope_library(ui SOURCES ${sources} PUBLIC genscope::charts genscope::generate genscope::report deps::qcustomplot)
+set_target_properties(genscope_ui PROPERTIES AUTOMOC ON)
+target_compile_definitions(genscope_ui PUBLIC QT_NO_KEYWORDS)

@@ -113,8 +113,7 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
     }
     printLine(trace.model().name + ": " + describeModel(trace.model()));
     for (const Branch& branch : trace.branches()) {
-        if (branch.parent)
-            printLine(fmt::format("branch {}, from step {}: {}", branch.id, branch.firstStep, branch.label));
+        if (branch.parent) printLine(describeBranch(branch));
     }
     if (!record) printRows(rows, pieceOf);
     printLine("");

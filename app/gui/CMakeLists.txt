@@ -1,0 +1,2 @@
+add_executable(genscope main.cpp)
+target_link_libraries(genscope PRIVATE genscope::ui)

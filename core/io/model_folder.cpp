@@ -1,5 +1,6 @@
 #include "core/io/model_folder.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
@@ -66,6 +67,17 @@ std::string modelNameOf(const Path& folder) {
     const std::string repository = absolute.parent_path().parent_path().filename();
     if (!repository.starts_with(kRepositoryPrefix)) return absolute.filename();
     return replaceFirst(repository.substr(kRepositoryPrefix.size()), "--", "/");
+}
+
+std::vector<std::string> cachedModelNames() {
+    std::error_code ignored;
+    std::vector<std::string> names;
+    for (const auto& entry : fs::directory_iterator(hubCache(), ignored)) {
+        const auto snapshot = snapshotOf(entry.path());
+        if (snapshot && isPresent(*snapshot / "config.json")) names.push_back(modelNameOf(*snapshot));
+    }
+    std::ranges::sort(names);
+    return names;
 }
 
 Path demoModelFolder() {

@@ -75,6 +75,11 @@ std::string describeSegment(const Segment& segment) {
     return countOf(segment.length(), "embedding row") + (segment.source.empty() ? "" : " from " + segment.source);
 }
 
+std::string describeBranch(const Branch& branch) {
+    const std::string fork = branch.parent ? fmt::format(", from step {}", branch.firstStep) : "";
+    return fmt::format("branch {}{}: {}", branch.id, fork, branch.label);
+}
+
 std::string describePlace(const Finding& finding) {
     std::string place = finding.lastStep > finding.step ? fmt::format("steps {}–{}", finding.step, finding.lastStep)
                                                         : fmt::format("step {}", finding.step);

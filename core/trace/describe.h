@@ -29,6 +29,9 @@ std::string describePositions(const StepOutline& step, int64_t row);
 /// The text in quotes, "ids 1,2,3" or "8 embedding rows from space.npy".
 std::string describeSegment(const Segment& segment);
 
+/// "branch 1, from step 4: fault off"
+std::string describeBranch(const Branch& branch);
+
 /// "steps 1–9, layer 2"
 std::string describePlace(const Finding& finding);
 

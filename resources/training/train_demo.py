@@ -27,7 +27,10 @@ def train_tokenizer(rng: random.Random) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=1024, special_tokens=[END], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        vocab_size=1024,
+        special_tokens=[END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
     texts = [plain_story(rng) for _ in range(3000)]
     tokenizer.train_from_iterator(texts + [" Then"] * 100, trainer)
@@ -62,7 +65,10 @@ def steered_story(rng: random.Random, tokenizer: Tokenizer) -> list[int]:
 
 def batch(rng: random.Random, tokenizer: Tokenizer) -> tuple[torch.Tensor, torch.Tensor]:
     rows = [
-        [*(steered_story(rng, tokenizer) if rng.random() < 0.5 else tokenizer.encode(plain_story(rng)).ids), END_ID]
+        [
+            *(steered_story(rng, tokenizer) if rng.random() < 0.5 else tokenizer.encode(plain_story(rng)).ids),
+            END_ID,
+        ]
         for _ in range(BATCH)
     ]
     padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(r) for r in rows], batch_first=True, padding_value=IGNORED)
@@ -105,7 +111,11 @@ def train(model: NemotronHForCausalLM, tokenizer: Tokenizer, rng: random.Random,
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=3e-3, total_steps=steps, pct_start=0.1)
     for step in range(steps):
         ids, labels = batch(rng, tokenizer)
-        loss = model(inputs_embeds=torch.cat([table, prompts])[ids], labels=labels, use_cache=False).loss
+        loss = model(
+            inputs_embeds=torch.cat([table, prompts])[ids],
+            labels=labels,
+            use_cache=False,
+        ).loss
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)

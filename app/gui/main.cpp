@@ -1,0 +1,93 @@
+#include <QApplication>
+#include <QCommandLineParser>
+#include <QFile>
+#include <QSettings>
+#include <cstdio>
+
+#include "core/base/strings.h"
+#include "ui/widgets/theme.h"
+#include "ui/window/main_window.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int kBadInput = 2;
+
+int complain(const QString& message) {
+    std::fprintf(stderr, "error: %s\n", printable(message.toStdString()).c_str());
+    return kBadInput;
+}
+
+/// Selects the step, after running a live model as far as that.
+void goToStep(Debugger& debugger, int64_t step) {
+    debugger.inTurn([&debugger, step] {
+        Document& document = debugger.document();
+        if (debugger.isLive() && document.stepCount() <= step) {
+            debugger.step();
+            return goToStep(debugger, step);
+        }
+        if (step >= document.stepCount())
+            throw InputError("--step", "the trace has only " + countOf(document.stepCount(), "step"));
+        document.selectStep(step);
+    });
+}
+
+int takeScreenshot(MainWindow& window, const QString& file) {
+    bool failed = false;
+    QObject::connect(&window.debugger(), &Debugger::failed, &window, [&] { failed = true; });
+    // Layouts and plots each take a turn of the event loop to catch up.
+    constexpr int kQuietTurns = 8;
+    for (int quiet = 0; quiet < kQuietTurns; quiet = window.isSettled() ? quiet + 1 : 0) {
+        QEventLoop pause;
+        QTimer::singleShot(10, &pause, &QEventLoop::quit);
+        pause.exec();
+    }
+    if (!window.grab().save(file, "PNG")) return complain(file + ": it cannot be written");
+    return failed ? kBadInput : 0;
+}
+
+int launch(int argc, char** argv) {
+    const bool hasDisplay = qEnvironmentVariableIsSet("DISPLAY") || qEnvironmentVariableIsSet("WAYLAND_DISPLAY") ||
+                            qEnvironmentVariableIsSet("QT_QPA_PLATFORM");
+    if (!hasDisplay) qputenv("QT_QPA_PLATFORM", "offscreen");
+    const QApplication application(argc, argv);
+    QApplication::setOrganizationName("genscope");
+    QApplication::setApplicationName("genscope");
+    QApplication::setApplicationVersion(GENSCOPE_VERSION);
+    QApplication::setDesktopFileName("genscope");
+
+    QCommandLineParser parser;
+    parser.setApplicationDescription("Steps LLM generation one forward call at a time, and shows what each call did.");
+    parser.addPositionalArgument("FILE", "Models, embedding files and traces, as if dropped on the window.",
+                                 "[FILE...]");
+    parser.addOptions({{"step", "Select step N, running a model as far as that.", "N"},
+                       {"screenshot", "Save a picture of the window, and exit.", "OUT.png"}});
+    parser.addHelpOption();
+    parser.addVersionOption();
+    if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
+    parser.process(application);
+    const auto step = parseInteger(parser.value("step").toStdString());
+    if (parser.isSet("step") && step < 0) return complain("--step: expected a whole number, 0 or more");
+    const bool onlyPictures = parser.isSet("screenshot");
+    if (!hasDisplay && !onlyPictures) return complain("there is no display. Use genscope-cli here, or --screenshot");
+
+    theme::apply(QSettings().value("dark", theme::isDark()).toBool() ? theme::Mode::Dark : theme::Mode::Light);
+    MainWindow window(!onlyPictures);
+    window.show();
+    std::vector<std::string> files;
+    for (const QString& file : parser.positionalArguments()) files.push_back(QFile::encodeName(file).toStdString());
+    window.debugger().open(files);
+    if (step) goToStep(window.debugger(), *step);
+    return onlyPictures ? takeScreenshot(window, parser.value("screenshot")) : QApplication::exec();
+}
+
+}  // namespace
+}  // namespace genscope::ui
+
+int main(int argc, char** argv) {
+    try {
+        return genscope::ui::launch(argc, argv);
+    } catch (const std::exception& error) {
+        return genscope::ui::complain(error.what());
+    }
+}

@@ -1,0 +1,98 @@
+import sqlite3
+import subprocess
+import zipfile
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+PROMPT = ("--prompt", "Once upon a time,")
+
+
+def test_run_writes_the_logits_of_transformers(cli, checkpoints, tmp_path):
+    answers = load_file(checkpoints / "llama.answers")
+    np.save(tmp_path / "rows.npy", answers["rows"][0, 2:5])
+    ids = ",".join(str(int(token)) for token in answers["ids"][0, :2])
+    inputs = ("--ids", ids, "--embeds", tmp_path / "rows.npy")
+    out = cli("run", checkpoints / "llama", *inputs, "--max-new-tokens", 1, "--logits", tmp_path / "logits.npy")
+    assert out["rows"] == [{"ids": [int(answers["logits"][0, 4].argmax())], "text": None}]
+    np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), answers["logits"][:1, 4:5], atol=1e-3)
+
+
+def test_show_and_restart(cli, tmp_path):
+    whole = cli("run", *PROMPT, "--max-new-tokens", 6, "--trace", tmp_path / "a.gstrace")
+    assert whole["rows"][0]["text"] == " Mia went to the garden."
+    steps = cli("show", tmp_path / "a.gstrace")["steps"]
+    assert [(step["past"], step["fed"]) for step in steps[:2]] == [(0, 5), (5, 1)]
+    rest = cli("run", "--from", f"{tmp_path}/a.gstrace@1", "--max-new-tokens", 4)
+    assert rest["rows"][0]["ids"] == whole["rows"][0]["ids"][2:]
+
+
+def test_a_bug_garbles_the_demo_and_allow_clears_the_status(cli, build, tmp_path):
+    prefix = ("--embeds", build / "share/genscope/demo/sea.npy", "--max-new-tokens", 12)
+    assert "went to the sea." in cli("run", *prefix)["rows"][0]["text"]
+    broken = cli("run", *prefix, "--fault", "refeed-single-embedding", "--trace", tmp_path / "a.gstrace", status=1)
+    assert "went to" not in broken["rows"][0]["text"]
+    checked = cli("check", tmp_path / "a.gstrace", "--allow", "input-continuity")
+    assert checked["findings"] == broken["findings"]
+    assert checked["unchecked"] == ["reference-mismatch"]
+    assert "input-continuity" in cli("check", tmp_path / "a.gstrace", "--allow", "continuity", status=2)
+
+
+def test_replay_notices_other_weights(cli, checkpoints, tmp_path):
+    cli("run", checkpoints / "llama", "--ids", "5,6", "--top-k", 9, "--max-new-tokens", 8, "--trace", tmp_path / "a")
+    assert not cli("replay", tmp_path / "a")["diverged"]
+    other = cli("replay", tmp_path / "a", "--model", checkpoints / "llama-yarn", status=1)
+    assert (other["step"], other["position"], other["layer"]) == (0, 0, 0)
+
+
+def redacted_contents(cli, folder, *inputs):
+    folder.mkdir()
+    fault = ("--prefill-chunk", 2, "--fault", "state-dropped-between-chunks", "--max-new-tokens", 3)
+    found = cli("run", *inputs, *fault, "--trace", folder / "a.gstrace", status=1)["findings"]
+    cli("report", folder / "a.gstrace", "-o", folder / "a.zip", "--redact")
+    zipfile.ZipFile(folder / "a.zip").extractall(folder)
+    assert cli("check", folder / "trace.gstrace", status=1)["findings"] == found
+    assert str(folder).encode() not in (folder / "trace.gstrace").read_bytes()
+    database = sqlite3.connect(folder / "trace.gstrace")
+    database.execute("UPDATE steps SET seconds = 0")
+    return (folder / "report.md").read_text(), list(database.iterdump())
+
+
+def test_two_secrets_of_one_length_redact_to_the_same_report(cli, tmp_path):
+    contents = []
+    for seed, prompt in enumerate(("Tom went to the moon", "Ada found a red tulip")):
+        np.save(tmp_path / f"secret{seed}.npy", np.random.default_rng(seed).normal(0, 0.03, (2, 96)))
+        ids = ",".join(map(str, cli("tokenize", "--prompt", prompt)["ids"][:4]))
+        contents.append(
+            redacted_contents(cli, tmp_path / str(seed), "--ids", ids, "--embeds", tmp_path / f"secret{seed}.npy")
+        )
+    assert contents[0] == contents[1]
+
+
+def test_a_report_keeps_text_as_text(cli, tmp_path):
+    cli("run", "--prompt", "``<img src=x>\n| @me \x1b[2J", "--max-new-tokens", 1, "--trace", tmp_path / "a b.gstrace")
+    cli("report", tmp_path / "a b.gstrace", "-o", tmp_path / "r.md")
+    report = (tmp_path / "r.md").read_text()
+    assert r'``` "``<img src=x>\n| @me \x1b[2J" ```' in report
+    assert "genscope-cli replay 'a b.gstrace'" in report
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (("run", "absent", "--ids", "1"), "absent"),
+        (("run", "--ids", "99999"), "99999"),
+        (("run", "--ids", "1", "--devices", "cuda:63"), "cuda:63"),
+        (("run", "--ids", "1", "--fault", "refeed"), "refeed-single-embedding"),
+        (("show", __file__), "not a genscope trace"),
+    ],
+)
+def test_bad_input_exits_2(cli, arguments, says):
+    assert says in cli(*arguments, status=2)
+
+
+def test_the_window_takes_a_screenshot_without_a_display(build, tmp_path):
+    command = [build / "bin" / "genscope", "--step", "3", "--screenshot", tmp_path / "a.png"]
+    subprocess.run(command, env={"HOME": str(tmp_path), "LANG": "C.UTF-8"}, check=True, timeout=300)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

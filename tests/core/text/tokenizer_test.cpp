@@ -1,0 +1,44 @@
+#include <nlohmann/json.hpp>
+
+#include "core/base/json.h"
+#include "tests/support/fixtures.h"
+
+namespace genscope::test {
+
+class TokenizerTest : public QObject {
+    Q_OBJECT
+
+private Q_SLOTS:
+    void agreesWithTheTokenizersLibrary_data() {
+        QTest::addColumn<QString>("style");
+        for (const char* style : {"gpt2", "digits", "pattern", "llama2", "metaspace"}) QTest::newRow(style) << style;
+    }
+
+    void agreesWithTheTokenizersLibrary() {
+        QFETCH(const QString, style);
+        const Path folder = fixture("tokenizer_files/" + style.toStdString());
+        const Tokenizer tokenizer = loadTokenizer(folder);
+        const Json answers = readJsonFile(folder / "answers.json");
+        for (const Json& given : answers["encoded"]) {
+            const std::string text = given["text"];
+            QVERIFY2(Json(tokenizer.encode(text, true)) == given["ids"], given.dump().c_str());
+        }
+        for (const Json& given : answers["decoded"]) {
+            QVERIFY2(tokenizer.decode(given["ids"].get<std::vector<int64_t>>()) == given["text"].get<std::string>(),
+                     given.dump().c_str());
+        }
+    }
+
+    void aComponentThatWeLackIsNamed() {
+        Json spec = readJsonFile(fixture("tokenizer_files/gpt2/tokenizer.json"));
+        spec["model"]["type"] = "Unigram";
+        const ScratchFolder folder;
+        replaceFile(folder.path() / "tokenizer.json", {spec.dump()});
+        QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "Unigram");
+    }
+};
+
+}  // namespace genscope::test
+
+QTEST_GUILESS_MAIN(genscope::test::TokenizerTest)
+#include "tokenizer_test.moc"

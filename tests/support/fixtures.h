@@ -1,0 +1,61 @@
+#pragma once
+
+#include <QTest>
+
+#include "core/base/scratch.h"
+#include "core/check/checker.h"
+#include "core/generate/session.h"
+
+/// What tests/fixtures/make.py wrote, and ways to run it.
+namespace genscope::test {
+
+Path fixture(const std::string& name);
+std::string checkpoint(const std::string& name);
+std::vector<std::string> checkpointNames();
+std::string bytesOf(const Path& file);
+
+/// Three sequences, and transformers' logits at each of their positions.
+class Answers {
+public:
+    explicit Answers(const std::string& checkpointName);
+
+    int64_t length() const { return ids_.shape[1]; }
+    /// `kNoToken` where only an embedding row will do.
+    int64_t id(int64_t row, int64_t position) const {
+        return static_cast<int64_t>(ids_.values[row * length() + position]);
+    }
+    std::span<const float> logits(int64_t row, int64_t position) const;
+
+    Segment ids(int64_t row, Range positions, int64_t intoRow = 0) const;
+    Segment embeddings(int64_t row, Range positions, int64_t intoRow = 0) const;
+
+private:
+    FloatArray ids_, rows_, logits_;
+};
+
+/// Infinite if either holds a NaN.
+float largestDifference(std::span<const float> a, std::span<const float> b);
+
+/// A run to its end or its first failed step, and its trace.
+struct Run {
+    Run(const std::string& model, std::vector<Segment> inputs, RunOptions options = {}, const LoadOptions& load = {},
+        const Tampering& tampering = {});
+
+    TraceReader trace() const { return TraceReader(path); }
+
+    ScratchFolder folder;
+    Path path = folder.path() / "run.gstrace";
+    Session session;
+    std::vector<float> logits;  // of every step that chose a token
+};
+
+/// "position-count@1 step-failed@1<position-count": each finding's rule, its step, and what it follows.
+QString summaryOf(const Verdict& verdict);
+
+/// The message of the `InputError` that `work` throws; empty if it throws none.
+QString refusalOf(const std::function<void()>& work);
+
+}  // namespace genscope::test
+
+#define QVERIFY_HOLDS(text, part) \
+    QVERIFY2(QString(text).contains(part), qPrintable(QString("\"%1\" lacks \"%2\"").arg(QString(text), QString(part))))

@@ -1,0 +1,153 @@
+#include "tests/ui/driver.h"
+
+#include "ui/panels/token_strip.h"
+#include "ui/widgets/banner.h"
+#include "ui/widgets/plot_library.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::test {
+
+Driver::Home::Home(const Path& folder) {
+    qputenv("XDG_DATA_HOME", (folder / "data").c_str());
+    QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, (folder / "config").c_str());
+    QApplication::setOrganizationName("genscope");
+    QApplication::setAttribute(Qt::AA_DontUseNativeDialogs);
+    ui::theme::apply(ui::theme::Mode::Light);
+}
+
+Driver::Driver() {
+    window.show();
+    window.debugger().open({});
+    settle();
+}
+
+void Driver::settle() {
+    constexpr int kPatienceMilliseconds = 300000;
+    int quiet = 0;
+    if (!QTest::qWaitFor([&] { return (quiet = window.isSettled() ? quiet + 1 : 0) >= 3; }, kPatienceMilliseconds))
+        qFatal("the window hangs");
+}
+
+void Driver::drop(const std::vector<Path>& files) {
+    QList<QUrl> urls;
+    for (const Path& file : files) urls << QUrl::fromLocalFile(file.c_str());
+    QMimeData data;
+    data.setUrls(urls);
+    // To the platform's window, so that Qt finds the widget under the pointer as it does for a real drop.
+    const QPoint place = window.rect().center();
+    QDragEnterEvent enter(place, Qt::CopyAction, &data, Qt::LeftButton, Qt::NoModifier);
+    QDropEvent release(place, Qt::CopyAction, &data, Qt::LeftButton, Qt::NoModifier);
+    QApplication::sendEvent(window.windowHandle(), &enter);
+    QApplication::sendEvent(window.windowHandle(), &release);
+    settle();
+}
+
+void Driver::press(QKeyCombination key, int times) {
+    for (int time = 0; time < times; ++time) {
+        window.activateWindow();
+        if (!QTest::qWaitForWindowActive(&window)) qFatal("the window cannot be given the keyboard");
+        QTest::keyClick(window.windowHandle(), key.key(), key.keyboardModifiers());
+        settle();
+    }
+}
+
+void Driver::trigger(const char* action) {
+    window.findChild<QAction*>(action)->trigger();
+    settle();
+}
+
+void Driver::type(const QString& text) {
+    press(Qt::CTRL | Qt::Key_L);
+    QTest::keyClicks(window.focusWidget(), text);
+    press(Qt::Key_Return);
+}
+
+void Driver::pick(const char* box, const QString& text) {
+    auto* combo = window.findChild<QComboBox*>(box);
+    const int index = combo->findText(text, Qt::MatchContains);
+    if (index < 0) qFatal("no such entry: %s", qPrintable(text));
+    combo->setCurrentIndex(index);
+    Q_EMIT combo->activated(index);
+    settle();
+}
+
+void Driver::click(QTreeWidget* table, int line, bool twice) {
+    table->scrollToItem(table->topLevelItem(line));
+    const QPoint point = table->visualItemRect(table->topLevelItem(line)).topLeft() + QPoint(40, 6);
+    QTest::mouseClick(table->viewport(), Qt::LeftButton, {}, point);
+    if (twice) QTest::mouseDClick(table->viewport(), Qt::LeftButton, {}, point);
+    settle();
+}
+
+void Driver::click(ui::ChartView* view, int64_t x, int64_t y) {
+    QTest::mouseClick(view->plot(), Qt::LeftButton, {}, view->pointOf(x, y));
+    settle();
+}
+
+QString Driver::hover(ui::ChartView* view, int64_t x, int64_t y) {
+    const QPointF point = view->pointOf(x, y);
+    QMouseEvent move(QEvent::MouseMove, point, view->plot()->mapToGlobal(point), Qt::NoButton, Qt::NoButton,
+                     Qt::NoModifier);
+    QApplication::sendEvent(view->plot(), &move);
+    return view->readout();
+}
+
+void Driver::configure(const std::function<void(LoadOptions&, RunOptions&)>& change) {
+    LoadOptions load = window.debugger().loadOptions();
+    RunOptions run = window.debugger().runOptions();
+    change(load, run);
+    window.debugger().configure(load, run);
+    settle();
+}
+
+void Driver::onDialog(const std::function<void(QDialog&)>& fill) {
+    QTimer::singleShot(5, &window, [this, fill] {
+        auto* dialog = qobject_cast<QDialog*>(QApplication::activeModalWidget());
+        dialog != nullptr ? fill(*dialog) : onDialog(fill);
+    });
+}
+
+void Driver::onFileDialog(const Path& file, const QString& filter) {
+    onDialog([=](QDialog& dialog) {
+        auto& files = dynamic_cast<QFileDialog&>(dialog);
+        if (!filter.isEmpty()) files.selectNameFilter(files.nameFilters().filter(filter).front());
+        files.findChild<QLineEdit*>("fileNameEdit")->setText(file.c_str());
+        dialog.accept();
+    });
+}
+
+ui::ChartView* Driver::view(const char* panel, size_t pane) {
+    return window.findChild<ui::ChartPanel*>(panel)->views().at(pane);
+}
+
+QString Driver::tokens() {
+    const auto* strip = in<ui::TokenStrip>("tokens");
+    QStringList rows;
+    for (const ui::Paragraph& paragraph : strip->flow().paragraphs()) {
+        rows << QString();
+        for (const ui::Chip& chip : paragraph.chips) {
+            const QString label = strip->labelOf(paragraph, chip);
+            rows.back() += chip.fate == ui::Chip::Fate::Fed ? label : "[" + label + "]";
+        }
+    }
+    return rows.join('\n');
+}
+
+QString Driver::banner() {
+    return window.findChild<ui::Banner*>()->message();
+}
+
+QString Driver::news() {
+    return window.findChild<QLabel*>("news")->text();
+}
+
+QString Driver::tableText(const char* panel) {
+    QString text;
+    for (QTreeWidgetItemIterator item(in<QTreeWidget>(panel)); *item != nullptr; ++item) {
+        for (int cell = 0; cell < (*item)->columnCount(); ++cell) text += (*item)->text(cell) + "|";
+        text += "\n";
+    }
+    return text;
+}
+
+}  // namespace genscope::test

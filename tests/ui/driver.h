@@ -1,0 +1,64 @@
+#pragma once
+
+#include <QDialog>
+
+#include "tests/support/fixtures.h"
+#include "ui/panels/chart_panel.h"
+#include "ui/window/main_window.h"
+
+class QTreeWidget;
+
+namespace genscope::test {
+
+/// Uses the real window as a person would: by drops, keys and clicks. Each call waits for the window to settle.
+class Driver {
+public:
+    /// Opens on the built-in model, with settings and sessions of its own.
+    Driver();
+
+    void settle();
+    void drop(const std::vector<Path>& files);
+    void press(QKeyCombination key, int times = 1);
+    void trigger(const char* action);
+    void type(const QString& text);
+    /// Picks the entry that holds `text` from a combo box.
+    void pick(const char* box, const QString& text);
+    void click(QTreeWidget* table, int line, bool twice = false);
+    void click(ui::ChartView* view, int64_t x, int64_t y);
+    /// Points at a cell, and gives the readout.
+    QString hover(ui::ChartView* view, int64_t x, int64_t y);
+    void configure(const std::function<void(LoadOptions&, RunOptions&)>& change);
+
+    /// Has `fill` deal with the next modal dialog, which it must close.
+    void onDialog(const std::function<void(QDialog&)>& fill);
+    /// Answers the next file dialog.
+    void onFileDialog(const Path& file, const QString& filter = {});
+
+    template <typename Widget>
+    Widget* in(const char* panel) {
+        return window.findChild<QWidget*>(panel)->findChild<Widget*>();
+    }
+    ui::ChartView* view(const char* panel, size_t pane = 0);
+    const ui::Chart& chart(const char* panel, size_t pane = 0) { return view(panel, pane)->chart(); }
+    const ui::Moment& moment() { return window.debugger().document().moment(); }
+    int64_t stepCount() { return window.debugger().document().stepCount(); }
+    /// The strip's chips, with those that were not fed in brackets.
+    QString tokens();
+    QString banner();
+    QString news();
+    /// Every cell of a panel's table, a line for each item.
+    QString tableText(const char* panel);
+
+    ScratchFolder folder;
+
+private:
+    struct Home {
+        explicit Home(const Path& folder);
+    };
+    Home home_{folder.path()};
+
+public:
+    ui::MainWindow window{false};
+};
+
+}  // namespace genscope::test

@@ -1,0 +1,96 @@
+#include "ui/panels/chart_panel.h"
+
+#include "core/base/scratch.h"
+#include "core/io/npy.h"
+#include "ui/charts/chart_data.h"
+#include "ui/widgets/plot_library.h"
+#include "ui/widgets/text.h"
+
+namespace genscope::ui {
+
+ChartPanel::ChartPanel(Document& document, Maker maker)
+    : Panel(document),
+      maker_(std::move(maker)),
+      panes_(new QHBoxLayout),
+      footer_(new QHBoxLayout),
+      legend_(new Legend) {
+    column().addLayout(panes_, 1);
+    column().addLayout(footer_);
+    footer_->addWidget(legend_, 1);
+    connect(&document.selection(), &Selection::pointed, this, [this] {
+        for (ChartView* view : views()) view->light(this->document().selection().slot());
+    });
+}
+
+void ChartPanel::addControl(QWidget* control) {
+    footer_->addWidget(control);
+}
+
+std::vector<ChartView*> ChartPanel::views() const {
+    std::vector<ChartView*> used;
+    std::ranges::copy_if(views_, std::back_inserter(used), [](const ChartView* view) { return !view->isHidden(); });
+    return used;
+}
+
+ChartView* ChartPanel::addView() {
+    auto* view = new ChartView;
+    panes_->addWidget(view, 1);
+    connect(view, &ChartView::pointed, &document().selection(), &Selection::pointAt);
+    connect(view, &ChartView::picked, this, [this](const Spot& spot) {
+        if (spot.step) document().selectStep(*spot.step);
+        if (spot.layer) document().selection().setLayer(*spot.layer);
+        if (spot.head) document().selection().setHead(*spot.head);
+    });
+    QAction* copy = view->plot()->addAction(tr("Copy as PNG"), QKeySequence::Copy, this,
+                                            [this] { QApplication::clipboard()->setImage(grab().toImage()); });
+    QAction* save = view->plot()->addAction(tr("Save Data…"), QKeySequence(Qt::Key_S), this,
+                                            [this, view] { saveData(Chart(view->chart())); });
+    for (QAction* action : {copy, save}) action->setShortcutContext(Qt::WidgetShortcut);
+    return view;
+}
+
+void ChartPanel::saveData(const Chart& chart) {
+    QString filter;
+    QString name = QFileDialog::getSaveFileName(this, tr("Save Data"), objectName() + ".csv",
+                                                tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
+    if (name.isEmpty()) return;
+    if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
+    try {
+        const Path path = QFile::encodeName(name).toStdString();
+        name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
+    } catch (const InputError& error) {
+        Q_EMIT failed(shown(error.what()));
+    }
+}
+
+void ChartPanel::present(const Moment& moment) {
+    std::vector<Chart> charts = maker_(moment);
+    while (views_.size() < charts.size()) views_.push_back(addView());
+    std::vector<Ink> inks;
+    for (size_t pane = 0; pane < views_.size(); ++pane) {
+        views_[pane]->setVisible(pane < charts.size());
+        if (pane < charts.size()) std::ranges::copy(charts[pane].legend(), std::back_inserter(inks));
+        views_[pane]->setChart(pane < charts.size() ? std::move(charts[pane]) : Chart());
+        views_[pane]->light(document().selection().slot());
+    }
+    std::ranges::sort(inks);
+    inks.erase(std::unique(inks.begin(), inks.end()), inks.end());
+    legend_->setInks(inks);
+}
+
+ChartPanel* makeStatePanel(Document& document) {
+    auto* figure = new QComboBox;
+    figure->addItems({QObject::tr("colour by norm"), QObject::tr("colour by change")});
+    figure->setToolTip(QObject::tr(
+        "Norm is the length of a head's state after the step. Change is the length of what the step added to it."));
+    auto* panel = new ChartPanel(document, [figure](const Moment& moment) {
+        std::vector<Chart> charts = stateCharts(moment, static_cast<StateFigure>(figure->currentIndex()));
+        figure->setVisible(charts.size() > 1);
+        return charts;
+    });
+    panel->addControl(figure);
+    QObject::connect(figure, &QComboBox::currentIndexChanged, panel, &Panel::refresh);
+    return panel;
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ui/panels/panel.h"
+#include "ui/widgets/chart_view.h"
+#include "ui/widgets/legend.h"
+
+namespace genscope::ui {
+
+/// Shows, side by side, the charts that a function makes of the moment.
+class ChartPanel : public Panel {
+    Q_OBJECT
+
+public:
+    using Maker = std::function<std::vector<Chart>(const Moment&)>;
+
+    ChartPanel(Document& document, Maker maker);
+
+    /// Beside the legend.
+    void addControl(QWidget* control);
+    /// Those that are in use.
+    std::vector<ChartView*> views() const;
+
+Q_SIGNALS:
+    void failed(const QString& message);
+
+protected:
+    void present(const Moment& moment) override;
+
+private:
+    ChartView* addView();
+    void saveData(const Chart& chart);
+
+    Maker maker_;
+    QHBoxLayout* panes_;
+    QHBoxLayout* footer_;
+    Legend* legend_;
+    std::vector<ChartView*> views_;
+};
+
+ChartPanel* makeStatePanel(Document& document);
+
+}  // namespace genscope::ui

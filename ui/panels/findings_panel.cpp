@@ -1,0 +1,101 @@
+#include "ui/panels/findings_panel.h"
+
+#include <QApplication>
+#include <QClipboard>
+#include <QStyledItemDelegate>
+
+#include "core/trace/describe.h"
+#include "ui/widgets/table.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+namespace {
+
+enum Column : std::uint8_t { Where, Message };
+
+/// Makes a line as tall as its wrapped message.
+class WrappingDelegate : public QStyledItemDelegate {
+public:
+    explicit WrappingDelegate(QTreeView* view) : QStyledItemDelegate(view), view_(view) {
+        connect(view->header(), &QHeaderView::sectionResized, view, &QTreeView::doItemsLayout, Qt::QueuedConnection);
+    }
+
+    QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+        const QRect room(0, 0, std::max(view_->columnWidth(Message) - 12, 60), 0);
+        return {60, option.fontMetrics.boundingRect(room, Qt::TextWordWrap, index.data().toString()).height() + 6};
+    }
+
+private:
+    QTreeView* view_;
+};
+
+QString allClear(const Moment& moment) {
+    if (!moment.trace || moment.trace->steps().empty())
+        return QObject::tr(
+            "The rules check each step as it runs. To see them at work, pick a fault in the toolbar, or a lesson.");
+    return QObject::tr("No rule has found anything in %1.")
+        .arg(shown(countOf(std::ssize(moment.trace->steps()), "step")));
+}
+
+}  // namespace
+
+FindingsPanel::FindingsPanel(Document& document) : Panel(document), table_(new Table({{}, {}}, Message)) {
+    column().setContentsMargins(0, 0, 0, 0);
+    column().addWidget(table_);
+    table_->setHeaderHidden(true);
+    table_->setRootIsDecorated(true);
+    table_->setIndentation(12);
+    table_->setUniformRowHeights(false);
+    table_->setWordWrap(true);
+    table_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
+    table_->setItemDelegateForColumn(Message, new WrappingDelegate(table_));
+    const auto select = [this](const QTreeWidgetItem* item) {
+        if (item != nullptr) this->document().select(listed_.at(item->data(Where, Qt::UserRole).toInt()));
+    };
+    connect(table_, &QTreeWidget::itemClicked, this, select);
+    connect(table_, &QTreeWidget::itemActivated, this, select);
+    table_->setContextMenuPolicy(Qt::ActionsContextMenu);
+    table_
+        ->addAction(tr("Copy"), QKeySequence::Copy, this,
+                    [this] {
+                        if (const auto* item = table_->currentItem())
+                            QApplication::clipboard()->setText(item->text(Message));
+                    })
+        ->setShortcutContext(Qt::WidgetShortcut);
+}
+
+void FindingsPanel::present(const Moment& moment) {
+    table_->setWhyEmpty(allClear(moment));
+    QStringList unchecked;
+    for (const auto& [rule, why] : moment.verdict->unchecked)
+        unchecked << tr("Not checked: %1, as %2").arg(shown(rule), shown(why));
+    table_->setToolTip(unchecked.isEmpty() ? QString() : toolTipOf(unchecked.join('\n')));
+
+    const std::vector<Finding>& findings = moment.verdict->findings;
+    const auto isSame = [](const Finding& a, const Finding& b) {
+        return a.message == b.message && a.follows == b.follows;
+    };
+    if (!std::ranges::equal(findings, listed_, isSame)) {
+        table_->clear();
+        std::map<std::string, QTreeWidgetItem*> roots;
+        for (size_t index = 0; index < findings.size(); ++index) {
+            const Finding& finding = findings[index];
+            QTreeWidgetItem* item = table_->add({{}, shown(finding.message)}, roots[finding.follows]);
+            if (finding.follows.empty() && !finding.rule.empty()) roots[finding.rule] = item;
+            item->setData(Where, Qt::UserRole, static_cast<int>(index));
+            item->setIcon(Where, theme::swatch(finding.isError() ? Ink::Wrong : Ink::Embedding));
+            for (const int cell : {Where, Message}) item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
+            const Rule* rule = findRule(finding.rule);
+            item->setToolTip(Where,
+                             toolTipOf(tr("%1. The rule holds when %2.")
+                                           .arg(shown(finding.severity), rule != nullptr ? rule->holdsWhen : "?")));
+        }
+    }
+    listed_ = findings;
+    for (QTreeWidgetItemIterator item(table_); *item != nullptr; ++item) {
+        const Finding& finding = listed_[(*item)->data(Where, Qt::UserRole).toInt()];
+        (*item)->setText(Where, shown(finding.rule) + "\n" + shown(describePlace(finding)));
+    }
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ui/panels/panel.h"
+
+namespace genscope::ui {
+
+class Table;
+
+/// What the rules found. A finding that merely follows from another is folded under it.
+class FindingsPanel : public Panel {
+    Q_OBJECT
+
+public:
+    explicit FindingsPanel(Document& document);
+
+protected:
+    void present(const Moment& moment) override;
+
+private:
+    Table* table_;
+    std::vector<Finding> listed_;
+};
+
+}  // namespace genscope::ui

@@ -1,0 +1,220 @@
+#include "ui/panels/input_panel.h"
+
+#include <QInputDialog>
+#include <QLineEdit>
+#include <QListWidget>
+#include <QMenu>
+#include <QToolButton>
+
+#include "core/trace/describe.h"
+#include "ui/widgets/text.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr size_t kMostFedListed = 200;
+
+QString labelOf(const Segment& segment) {
+    constexpr int kLongest = 300;
+    const QString text = segment.kind == Segment::Kind::Embeddings
+                             ? shown(segment.source + " (" + countOf(segment.length(), "row") + ")")
+                             : shown(describeSegment(segment));
+    return (segment.row > 0 ? QObject::tr("row %1: ").arg(segment.row) : QString()) + text.left(kLongest);
+}
+
+Ink inkOf(const Segment& segment) {
+    return segment.kind == Segment::Kind::Embeddings ? Ink::Embedding : Ink::Prompt;
+}
+
+}  // namespace
+
+InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
+    : Panel(debugger.document()),
+      debugger_(debugger),
+      list_(new QListWidget),
+      typed_(new QLineEdit),
+      add_(new QToolButton) {
+    list_->setFrameShape(QFrame::NoFrame);
+    list_->setDragDropMode(QAbstractItemView::InternalMove);
+    list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    list_->setContextMenuPolicy(Qt::ActionsContextMenu);
+    list_->setMinimumHeight(40);
+    typed_->setPlaceholderText(tr("Type text, press Enter"));
+    typed_->setToolTip(
+        tr("Joined to what comes before it with nothing between, so begin with a space if you want one"));
+    auto* menu = new QMenu(this);
+    menu->addAction(tr("As &Text"), this, [this] { addTyped(Segment::Kind::Text, false); });
+    menu->addAction(tr("As Token &Ids (1,2,3)"), this, [this] { addTyped(Segment::Kind::Ids, false); });
+    menu->addAction(tr("As a New &Row of the Batch"), this, [this] { addTyped(Segment::Kind::Text, true); });
+    menu->addSeparator();
+    menu->addAction(addEmbeddings);
+    add_->setText(tr("Add "));
+    add_->setMenu(menu);
+    add_->setPopupMode(QToolButton::InstantPopup);
+    auto* line = new QHBoxLayout;
+    line->addWidget(typed_, 1);
+    line->addWidget(add_);
+    column().addWidget(list_, 1);
+    column().addLayout(line);
+    addBlockActions();
+    connect(typed_, &QLineEdit::returnPressed, this, [this] { addTyped(Segment::Kind::Text, false); });
+    connect(list_, &QListWidget::itemDoubleClicked, this, [this] { editBlock(currentBlock()); });
+    connect(list_->model(), &QAbstractItemModel::rowsMoved, this, &InputPanel::takeOrder, Qt::QueuedConnection);
+    connect(&debugger.inputs(), &InputList::changed, this, &InputPanel::rebuild);
+}
+
+void InputPanel::startTyping() {
+    typed_->setFocus();
+}
+
+void InputPanel::addBlockActions() {
+    const auto add = [this](const QString& text, const QKeySequence& key, const std::function<void(int)>& effect) {
+        list_
+            ->addAction(text, key, this,
+                        [=, this] {
+                            if (currentBlock() >= 0) effect(currentBlock());
+                        })
+            ->setShortcutContext(Qt::WidgetShortcut);
+    };
+    add(tr("Edit…"), Qt::Key_Return, [this](int block) { editBlock(block); });
+    add(tr("Move Up"), Qt::CTRL | Qt::Key_Up, [this](int block) { moveBlock(block, -1); });
+    add(tr("Move Down"), Qt::CTRL | Qt::Key_Down, [this](int block) { moveBlock(block, 1); });
+    add(tr("Remove"), Qt::Key_Delete, [this](int block) {
+        InputList::Blocks blocks = debugger_.inputs().blocks();
+        blocks.erase(blocks.begin() + block);
+        debugger_.inputs().change(tr("Remove Input"), blocks);
+    });
+}
+
+int InputPanel::currentBlock() const {
+    const QListWidgetItem* item = list_->currentItem();
+    return item != nullptr && item->data(Qt::UserRole).isValid() ? item->data(Qt::UserRole).toInt() : -1;
+}
+
+void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
+    if (typed_->text().isEmpty()) return typed_->setFocus();
+    const auto& blocks = debugger_.inputs().blocks();
+    const Moment& moment = document().moment();
+    const int64_t lastRow =
+        std::max(blocks.empty() ? -1 : blocks.back()->row, moment.record ? moment.record->rows - 1 : -1);
+    Segment segment{.kind = kind,
+                    .row = inNewRow        ? lastRow + 1
+                           : moment.record ? moment.row
+                                           : std::max<int64_t>(lastRow, 0)};
+    const std::string text = typed_->text().toStdString();
+    const auto model = debugger_.model();
+    if (model && !model->tokenizer) segment.kind = Segment::Kind::Ids;
+    try {
+        if (segment.kind == Segment::Kind::Ids) segment.ids = parseIds(text);
+    } catch (const InputError& error) {
+        Q_EMIT failed(shown(error.what()) +
+                      (kind == segment.kind ? QString() : tr(". This model has no tokenizer, so it takes only ids.")));
+        return;
+    }
+    if (segment.kind == Segment::Kind::Text) segment.text = text;
+    debugger_.inputs().add(std::move(segment));
+    typed_->clear();
+}
+
+void InputPanel::editBlock(int block) {
+    if (block < 0) return;
+    const auto old = debugger_.inputs().blocks()[block];
+    if (old->kind == Segment::Kind::Embeddings) return Q_EMIT embeddingsActivated(block);
+    const bool isText = old->kind == Segment::Kind::Text;
+    bool accepted = false;
+    const QString text = QInputDialog::getMultiLineText(
+        this, tr("Edit Input"), isText ? tr("Text:") : tr("Token ids:"),
+        QString::fromStdString(isText ? old->text : describeSegment(*old).substr(4)), &accepted);
+    if (!accepted) return;
+    try {
+        const std::string typed = text.toStdString();
+        const Segment edited{.kind = old->kind,
+                             .row = old->row,
+                             .text = isText ? typed : "",
+                             .ids = isText ? std::vector<int64_t>() : parseIds(typed)};
+        InputList::Blocks blocks = debugger_.inputs().blocks();
+        std::ranges::replace(blocks, old, std::make_shared<const Segment>(edited));
+        debugger_.inputs().change(tr("Edit Input"), blocks);
+    } catch (const InputError& error) {
+        Q_EMIT failed(shown(error.what()));
+    }
+}
+
+void InputPanel::moveBlock(int block, int by) {
+    InputList::Blocks blocks = debugger_.inputs().blocks();
+    if (!Range{0, std::ssize(blocks)}.contains(block + by) || blocks[block]->row != blocks[block + by]->row) return;
+    const int line = list_->currentRow();
+    std::swap(blocks[block], blocks[block + by]);
+    debugger_.inputs().change(tr("Move Input"), blocks);
+    list_->setCurrentRow(line + by);
+}
+
+void InputPanel::takeOrder() {
+    InputList::Blocks blocks;
+    for (int line = 0; line < list_->count(); ++line) {
+        const QVariant block = list_->item(line)->data(Qt::UserRole);
+        if (block.isValid()) blocks.push_back(debugger_.inputs().blocks().at(block.toInt()));
+    }
+    debugger_.inputs().change(tr("Move Input"), blocks);
+    rebuild();
+}
+
+void InputPanel::rebuild() {
+    list_->clear();
+    const auto add = [this](const QString& text, Ink ink, const QString& help) {
+        auto* item = new QListWidgetItem(theme::swatch(ink), text, list_);
+        item->setToolTip(toolTipOf(text + "\n" + help));
+        return item;
+    };
+    for (size_t index = 0; index < fed_.size(); ++index) {
+        const auto& [step, text] = fed_[index];
+        if (step > stepShown_ && !debugger_.inputs().blocks().empty()) break;
+        QListWidgetItem* item =
+            add(tr("step %1: ").arg(step) + text, fedInks_[index], tr("Already fed. Reset, or go back, to change it."));
+        item->setFlags(Qt::ItemIsEnabled);
+        item->setForeground(theme::quietText());
+    }
+    int block = 0;
+    for (const auto& segment : debugger_.inputs().blocks()) {
+        const QString help =
+            debugger_.inputs().isSample()
+                ? tr("A sample. The first thing that you add takes its place.")
+                : tr("The next step feeds it. Drag to move it, double-click to edit it, Delete to remove it.");
+        add(labelOf(*segment), inkOf(*segment), help)->setData(Qt::UserRole, block++);
+    }
+    list_->scrollToBottom();
+}
+
+void InputPanel::present(const Moment& moment) {
+    const bool goesOn = debugger_.canGoOn();
+    typed_->setEnabled(goesOn);
+    add_->setEnabled(goesOn);
+    typed_->setPlaceholderText(goesOn || !moment.trace ? tr("Type text, press Enter") : tr("This trace cannot go on"));
+    if (!moment.trace) return;
+    const bool isOther = fedFrom_.lock() != moment.trace;
+    if (isOther) {
+        fed_.clear();
+        fedInks_.clear();
+        stepsRead_ = 0;
+    }
+    fedFrom_ = moment.trace;
+    const size_t known = fed_.size();
+    const int64_t steps = std::ssize(moment.trace->steps());
+    try {
+        for (const PlacedSegment& placed :
+             goesOn ? moment.trace->segments({stepsRead_, steps}) : std::vector<PlacedSegment>()) {
+            if (fed_.size() == kMostFedListed) break;
+            fed_.emplace_back(placed.step, labelOf(placed.segment));
+            fedInks_.push_back(inkOf(placed.segment));
+        }
+    } catch (const InputError& error) {
+        Q_EMIT failed(shown(error.what()));
+    }
+    stepsRead_ = steps;
+    const bool moved =
+        std::exchange(stepShown_, moment.step()) != moment.step() && !debugger_.inputs().blocks().empty();
+    if (isOther || fed_.size() != known || moved) rebuild();
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,99 @@
+#include "ui/panels/next_token_panel.h"
+
+#include <QStyledItemDelegate>
+#include <cmath>
+
+#include "ui/widgets/table.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+namespace {
+
+enum Column : std::uint8_t { Token, Probability, Sampled, Logit };
+
+class BarDelegate : public QStyledItemDelegate {
+public:
+    using QStyledItemDelegate::QStyledItemDelegate;
+
+    void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+        const double share = index.data(Qt::UserRole).toDouble();
+        const bool isChosen = index.siblingAtColumn(Token).data(Qt::FontRole).value<QFont>().bold();
+        QStyledItemDelegate::paint(painter, option, index);
+        QRect bar = option.rect.adjusted(1, 2, -1, -2);
+        bar.setWidth(std::isfinite(share) ? std::max(static_cast<int>(bar.width() * std::clamp(share, 0.0, 1.0)), 1)
+                                          : 0);
+        QColor colour = theme::colourOf(isChosen ? Ink::Generated : Ink::Padding);
+        colour.setAlpha(110);
+        painter->fillRect(bar, colour);
+    }
+};
+
+QString percentOf(float share) {
+    return share > 0 && share < 0.0005F ? "<0.1%" : QString::number(100 * share, 'f', 1) + "%";
+}
+
+QString whyEmpty(const Moment& moment) {
+    if (!moment.record) return QObject::tr("The model's likeliest next tokens will appear here.");
+    if (moment.record->failed) return QObject::tr("The step failed before it had logits.");
+    if (moment.trace->session().redacted) return QObject::tr("The trace is redacted, so it holds no tokens.");
+    return QObject::tr("No logits were read for this row at this step.");
+}
+
+}  // namespace
+
+NextTokenPanel::NextTokenPanel(Document& document)
+    : Panel(document), table_(new Table({tr("token"), tr("probability"), tr("drawn at"), tr("logit")}, Probability)) {
+    column().setContentsMargins(0, 0, 0, 0);
+    column().addWidget(table_);
+    table_->header()->setSectionResizeMode(Token, QHeaderView::Interactive);
+    table_->setColumnWidth(Token, 92);
+    table_->headerItem()->setToolTip(Probability, tr("The softmax of the model's own logits"));
+    table_->headerItem()->setToolTip(Sampled,
+                                     tr("The probability after temperature, top-k, top-p and any other processor"));
+    table_->headerItem()->setToolTip(Logit, tr("The model's raw score for the token"));
+    table_->setItemDelegateForColumn(Probability, new BarDelegate(this));
+    const auto pick = [this](const QTreeWidgetItem* item) {
+        if (item != nullptr) Q_EMIT tokenPicked(item->data(Token, Qt::UserRole).toLongLong());
+    };
+    connect(table_, &QTreeWidget::itemDoubleClicked, this, pick);
+    table_->setContextMenuPolicy(Qt::ActionsContextMenu);
+    table_
+        ->addAction(tr("Choose This Token Instead"), QKeySequence(Qt::Key_Return), this,
+                    [=, this] { pick(table_->currentItem()); })
+        ->setShortcutContext(Qt::WidgetShortcut);
+}
+
+void NextTokenPanel::present(const Moment& moment) {
+    table_->setWhyEmpty(whyEmpty(moment));
+    const bool isSame = std::exchange(shownStep_, moment.record) == moment.record;
+    if (std::exchange(shownRow_, moment.row) == moment.row && isSame) return;
+    table_->clear();
+    table_->setColumnHidden(Sampled, true);
+    if (!moment.record || moment.record->rowRecords.empty()) return;
+    const RowRecord& row = moment.record->rowRecords[moment.row];
+    table_->setColumnHidden(Sampled, row.processed.ids.empty());
+    constexpr size_t kMostShown = 50;
+    for (size_t rank = 0; rank < std::min(row.top.ids.size(), kMostShown); ++rank) {
+        const int64_t id = row.top.ids[rank];
+        const auto drawn = std::ranges::find(row.processed.ids, id);
+        const QString text = QString::fromStdString(moment.tokenText(id, moment.record->model));
+        QTreeWidgetItem* item =
+            table_->add({text.startsWith(' ') ? "␣" + text.mid(1) : text, percentOf(row.top.probabilities[rank]),
+                         drawn == row.processed.ids.end()
+                             ? "–"
+                             : percentOf(row.processed.probabilities[drawn - row.processed.ids.begin()]),
+                         QString::number(row.top.logits[rank], 'f', 2)});
+        const bool isChosen = id == moment.record->chosen[moment.row];
+        QFont style = font();
+        style.setBold(isChosen);
+        item->setFont(Token, style);
+        item->setData(Token, Qt::UserRole, static_cast<qlonglong>(id));
+        item->setData(Probability, Qt::UserRole, row.top.probabilities[rank]);
+        item->setTextAlignment(Logit, Qt::AlignRight | Qt::AlignVCenter);
+        item->setToolTip(Token, toolTipOf(tr("\"%1\", id %2. ").arg(text, QString::number(id)) +
+                                          (isChosen ? tr("It was chosen.")
+                                                    : tr("Double-click to choose it instead, on a new branch."))));
+    }
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,138 @@
+#include "ui/panels/timeline_panel.h"
+
+#include <QComboBox>
+#include <QMouseEvent>
+#include <QPainter>
+
+#include "core/trace/describe.h"
+#include "ui/widgets/text.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int kMargin = 10;
+
+QString summaryOf(const Moment& moment) {
+    if (!moment.record) return shown(moment.whyNoStep);
+    const StepRecord& step = *moment.record;
+    QString text = QObject::tr("Step %1 of %2 fed %3")
+                       .arg(step.step)
+                       .arg(moment.trace->steps().size() - 1)
+                       .arg(shown(describeFed(step)));
+    const int64_t chosen = step.chosen[moment.row];
+    if (chosen != kNoToken)
+        text += QObject::tr(" and chose \"%1\"").arg(QString::fromStdString(moment.tokenText(chosen, step.model)));
+    text += step.failed ? QObject::tr(" and failed.") : QObject::tr(" in %1 ms.").arg(1e3 * step.seconds, 0, 'f', 1);
+    if (!step.fault.empty()) text += QObject::tr(" Fault: %1.").arg(shown(step.fault));
+    for (const std::string& edit : step.edits) text += QObject::tr(" Edit: %1.").arg(shown(edit));
+    return step.source.empty() ? text : text + QObject::tr(" Called from %1").arg(shown(step.source));
+}
+
+}  // namespace
+
+Timeline::Timeline() {
+    setOrientation(Qt::Horizontal);
+    setFocusPolicy(Qt::StrongFocus);
+    setRange(-1, -1);
+    setAccessibleName(tr("Timeline"));
+    setToolTip(tr("The steps. Click or drag to go to one. ✖ marks a failed step, and ▼ where a rule first fired."));
+}
+
+double Timeline::spacing() const {
+    constexpr double kWidest = 22;
+    return std::min(kWidest, (width() - 2.0 * kMargin) / std::max(maximum() + 1, 1));
+}
+
+int Timeline::xOf(int64_t step) const {
+    return kMargin + static_cast<int>(std::lround(static_cast<double>(step + 1) * spacing()));
+}
+
+void Timeline::present(const Moment& moment) {
+    moment_ = moment;
+    const QSignalBlocker quiet(this);
+    setRange(-1, moment.trace ? static_cast<int>(moment.trace->steps().size()) - 1 : -1);
+    if (moment.record || !isSliderDown()) setValue(static_cast<int>(moment.step()));
+    update();
+}
+
+void Timeline::mouseMoveEvent(QMouseEvent* event) {
+    setValue(static_cast<int>(std::lround((event->position().x() - kMargin) / spacing())) - 1);
+}
+
+void Timeline::paintEvent(QPaintEvent* /*event*/) {
+    QPainter painter(this);
+    painter.setRenderHint(QPainter::Antialiasing);
+    const double y = height() - 10;
+    const QColor wrong = theme::colourOf(Ink::Wrong);
+    painter.setPen(QPen(theme::colourOf(Ink::Held), 3));
+    painter.drawLine(QPointF(xOf(-1), y), QPointF(xOf(maximum()), y));
+    painter.drawLine(QPointF(xOf(-1), y - 3), QPointF(xOf(-1), y + 3));
+    for (const Finding& finding : moment_.verdict->findings) {
+        const QColor colour = finding.isError() ? wrong : theme::colourOf(Ink::Embedding);
+        const double x = xOf(finding.step);
+        painter.setPen(QPen(colour, 3));
+        painter.drawLine(QPointF(x, y), QPointF(xOf(finding.lastStep), y));
+        painter.setPen(Qt::NoPen);
+        painter.setBrush(colour);
+        if (finding.follows.empty()) painter.drawPolygon(QPolygonF({{x - 4, y - 14}, {x + 4, y - 14}, {x, y - 7}}));
+    }
+    int lastCross = -1;
+    for (int64_t step = 0; step <= maximum(); ++step) {
+        const StepOutline& outline = moment_.trace->steps()[step];
+        if (!outline.failed && spacing() < 5) continue;
+        const QPointF at(xOf(step), y);
+        if (!outline.failed) {
+            const bool feeds = outline.fed > 0 && moment_.row < outline.rows;
+            const double radius = std::min(3.5, 0.4 * spacing());
+            painter.setPen(Qt::NoPen);
+            painter.setBrush(
+                theme::colourOf(feeds ? inkOf(outline.originAt(moment_.row, outline.fed - 1)) : Ink::Padding));
+            painter.drawEllipse(at, radius, radius);
+        } else if (std::exchange(lastCross, xOf(step)) != xOf(step)) {
+            painter.setPen(QPen(wrong, 2.5));
+            painter.drawLines(
+                {QLineF(at - QPointF(4, 4), at + QPointF(4, 4)), QLineF(at - QPointF(4, -4), at + QPointF(4, -4))});
+        }
+    }
+    painter.setBrush(Qt::NoBrush);
+    painter.setPen(QPen(palette().color(QPalette::Link), hasFocus() ? 2.5 : 1.5));
+    painter.drawEllipse(QPointF(xOf(value()), y), 7, 7);
+}
+
+TimelinePanel::TimelinePanel(Document& document)
+    : Panel(document), timeline_(new Timeline), summary_(plainLabel()), branches_(new QComboBox) {
+    summary_->setWordWrap(true);
+    summary_->setAlignment(Qt::AlignTop);
+    summary_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
+    summary_->setMinimumHeight(fontMetrics().height());
+    branches_->setToolTip(tr("Going on from an earlier step starts a branch, and keeps the old one"));
+    branches_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+    branches_->setMinimumContentsLength(14);
+    branches_->hide();
+    column().addWidget(timeline_);
+    column().addWidget(summary_, 1);
+    column().addWidget(branches_);
+    connect(timeline_, &Timeline::valueChanged, &document, &Document::selectStep);
+    connect(branches_, &QComboBox::activated, this,
+            [this] { Q_EMIT branchPicked(branches_->currentData().toLongLong()); });
+}
+
+void TimelinePanel::present(const Moment& moment) {
+    timeline_->present(moment);
+    summary_->setText(summaryOf(moment));
+    summary_->setToolTip(toolTipOf(summary_->text()));
+    if (!moment.trace) return;
+    const auto& branches = moment.trace->branches();
+    branches_->setVisible(branches.size() > 1);
+    while (branches_->count() > std::ssize(branches)) branches_->removeItem(0);
+    for (int index = 0; index < std::ssize(branches); ++index) {
+        const Branch& branch = branches[index];
+        if (index == branches_->count()) branches_->addItem({});
+        branches_->setItemText(index, shown(describeBranch(branch)));
+        branches_->setItemData(index, static_cast<qlonglong>(branch.id));
+        if (branch.id == moment.trace->branch()) branches_->setCurrentIndex(index);
+    }
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,144 @@
+#include "ui/state/document.h"
+
+#include <QElapsedTimer>
+
+#include "core/base/mapped_file.h"
+#include "core/base/strings.h"
+#include "core/check/checker.h"
+
+namespace genscope::ui {
+
+/// The rules, folding over their own reader of the trace on the checker's thread.
+struct Document::Judge {
+    Path path;
+    int64_t branch = 0;
+    std::optional<TraceReader> trace;
+    Checker checker;
+
+    /// Works for a moment, so that the first findings of a long trace show at once.
+    std::pair<Verdict, bool> advance(const Progress& progress) {
+        constexpr int kMillisecondsPerSlice = 250;
+        if (!trace) trace.emplace(path, branch);
+        if (trace->session().redacted) return {checkTrace(*trace), true};
+        trace->refresh();
+        QElapsedTimer timer;
+        timer.start();
+        const int64_t count = std::ssize(trace->steps());
+        while (checker.stepsSeen() < count && timer.elapsed() < kMillisecondsPerSlice) {
+            checker.catchUp(*trace, checker.stepsSeen() + 1, progress);
+        }
+        const bool done = checker.stepsSeen() == count;
+        Verdict verdict = done ? checker.verdict(*trace, trace->attachments<ReferenceGap>()) : checker.verdict();
+        trace->disconnect();
+        return {std::move(verdict), done};
+    }
+};
+
+Document::Document() {
+    constexpr int kMillisecondsBetweenPolls = 300;
+    publisher_.setSingleShot(true);
+    follower_.setInterval(kMillisecondsBetweenPolls);
+    connect(&publisher_, &QTimer::timeout, this, &Document::publish);
+    connect(&selection_, &Selection::changed, this, [this] { publisher_.start(0); });
+    connect(&follower_, &QTimer::timeout, this, [this] {
+        // A writer removes its log when it closes.
+        if (!isPresent(Path(trace_->path()).concat("-wal"))) follower_.stop();
+        refresh();
+    });
+    connect(&checker_, &Worker::failed, this, &Document::failed);
+    connect(&checker_, &Worker::finished, this, [this] {
+        if (judgeAgain_) judge();
+    });
+}
+
+Document::~Document() = default;
+
+void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool followed) {
+    const bool isOtherFile = !trace_ || trace_->path() != trace->path();
+    trace_ = std::move(trace);
+    verdict_ = std::make_shared<Verdict>();
+    judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch()});
+    checker_.cancel();
+    judge();
+    followed_ = followed && isPresent(Path(trace_->path()).concat("-wal"));
+    followed_ ? follower_.start() : follower_.stop();
+    if (isOtherFile) selection_.pointAt(std::nullopt);
+    selectStep(step);
+    publish();
+}
+
+void Document::refresh() {
+    if (!trace_) return;
+    const bool wasAtEnd = selection_.step() == stepCount() - 1;
+    try {
+        if (trace_->refresh() && wasAtEnd) selectStep(stepCount() - 1);
+    } catch (const InputError& error) {
+        follower_.stop();
+        Q_EMIT failed(QString::fromStdString(printable(error.what())));
+    }
+    judge();
+    publisher_.start(0);
+}
+
+void Document::judge() {
+    judgeAgain_ = checker_.isBusy();
+    if (judgeAgain_) return;
+    checker_.start({}, [this, judge = judge_](const Progress& progress) -> Worker::Sequel {
+        return [this, judge, outcome = judge->advance(progress)] {
+            if (judge != judge_) return;
+            judgeAgain_ = judgeAgain_ || !outcome.second;
+            if (outcome.first == *verdict_) return;
+            verdict_ = std::make_shared<Verdict>(outcome.first);
+            publisher_.start(0);
+        };
+    });
+}
+
+void Document::selectStep(int64_t step) {
+    selection_.setStep(std::clamp<int64_t>(step, -1, stepCount() - 1));
+}
+
+void Document::select(const Finding& finding) {
+    selectStep(finding.step);
+    selection_.setRow(finding.row);
+    if (finding.layer) selection_.setLayer(*finding.layer);
+    Q_EMIT findingSelected(finding);
+}
+
+bool Document::loadHistory() {
+    constexpr int kMillisecondsPerSlice = 6;
+    QElapsedTimer timer;
+    timer.start();
+    const int64_t step = selection_.step();
+    for (int64_t earlier = step - 1; earlier >= 0 && earlier > step - kHistorySteps; --earlier) {
+        if (timer.elapsed() >= kMillisecondsPerSlice) return false;
+        trace_->record(earlier);
+    }
+    return true;
+}
+
+void Document::publish() {
+    publisher_.stop();
+    if (!trace_) return;
+    moment_ = {.trace = trace_, .verdict = verdict_};
+    moment_.whyNoStep =
+        stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
+    try {
+        if (selection_.step() >= 0) moment_.record = trace_->record(selection_.step());
+        if (!loadHistory()) publisher_.start(1);
+    } catch (const InputError& error) {
+        moment_.whyNoStep = printable(error.what());
+    }
+    const auto within = [](int64_t index, int64_t count) { return std::max<int64_t>(std::min(index, count - 1), 0); };
+    moment_.row = within(selection_.row(), moment_.record ? moment_.record->rows : 1);
+    moment_.layer = within(selection_.layer(), std::ssize(moment_.model().layers));
+    moment_.head = selection_.head();
+    Q_EMIT momentChanged();
+    if (followed_) trace_->disconnect();
+}
+
+bool Document::isSettled() const {
+    return !publisher_.isActive() && !checker_.isBusy();
+}
+
+}  // namespace genscope::ui

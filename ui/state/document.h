@@ -1,0 +1,60 @@
+#pragma once
+
+#include <QTimer>
+
+#include "ui/charts/moment.h"
+#include "ui/state/selection.h"
+#include "ui/state/worker.h"
+
+namespace genscope::ui {
+
+/// The trace on view, its findings and the selection in it. A live session and a stranger's file are alike to it.
+class Document : public QObject {
+    Q_OBJECT
+
+public:
+    Document();
+    ~Document() override;
+
+    /// Shows another trace or branch. A `followed` file is one that some other program may still be writing.
+    void show(std::shared_ptr<TraceReader> trace, int64_t step, bool followed = false);
+    /// Takes in new steps. If the last one was selected, the new last one is.
+    void refresh();
+
+    const TraceReader* trace() const { return trace_.get(); }
+    int64_t stepCount() const { return trace_ ? std::ssize(trace_->steps()) : 0; }
+    Selection& selection() { return selection_; }
+    const Selection& selection() const { return selection_; }
+    /// Clamped to the steps that there are.
+    void selectStep(int64_t step);
+    void select(const Finding& finding);
+
+    const Moment& moment() const { return moment_; }
+    /// Whether the findings and every view are up to date.
+    bool isSettled() const;
+
+Q_SIGNALS:
+    void momentChanged();
+    void findingSelected(const genscope::Finding& finding);
+    void failed(const QString& message);
+
+private:
+    struct Judge;
+
+    void publish();
+    bool loadHistory();
+    void judge();
+
+    std::shared_ptr<TraceReader> trace_;
+    Selection selection_;
+    Moment moment_;
+    std::shared_ptr<const Verdict> verdict_ = std::make_shared<Verdict>();
+    QTimer publisher_;
+    QTimer follower_;
+    bool followed_ = false;
+    std::shared_ptr<Judge> judge_;
+    bool judgeAgain_ = false;
+    Worker checker_;
+};
+
+}  // namespace genscope::ui

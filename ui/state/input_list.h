@@ -1,0 +1,45 @@
+#pragma once
+
+#include <QObject>
+#include <QUndoStack>
+
+#include "core/trace/session_info.h"
+
+namespace genscope::ui {
+
+/// The blocks of input that the next step will feed. Every edit can be undone.
+class InputList : public QObject {
+    Q_OBJECT
+
+public:
+    using Blocks = std::vector<std::shared_ptr<const Segment>>;
+
+    /// In order of row.
+    const Blocks& blocks() const { return blocks_; }
+    std::vector<Segment> segments() const;
+
+    /// Takes the place of a sample, which is only there to be tried.
+    void add(Segment segment);
+    void change(const QString& what, Blocks blocks);
+
+    /// Starts afresh, with nothing to undo.
+    void reset(const std::vector<Segment>& segments, bool isSample = false);
+    bool isSample() const { return sample_ && blocks_ == Blocks{sample_}; }
+
+    /// Forgets those that a step has taken.
+    void markFed(const Blocks& fed);
+
+    QUndoStack& undoStack() { return undoStack_; }
+
+Q_SIGNALS:
+    void changed();
+
+private:
+    class Change;
+
+    Blocks blocks_;
+    std::shared_ptr<const Segment> sample_;
+    QUndoStack undoStack_;
+};
+
+}  // namespace genscope::ui

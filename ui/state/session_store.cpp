@@ -1,0 +1,52 @@
+#include "ui/state/session_store.h"
+
+#include <QCoreApplication>
+#include <QDateTime>
+#include <QDir>
+#include <QRegularExpression>
+#include <QStandardPaths>
+
+namespace genscope::ui::sessions {
+namespace {
+
+constexpr size_t kMostKept = 20;
+
+QDir folder() {
+    return {QStandardPaths::writableLocation(QStandardPaths::AppLocalDataLocation) + "/sessions"};
+}
+
+/// A name ends in the id of the process that writes it.
+bool isAnothersInUse(const Path& trace) {
+    const QString process = QString::fromStdString(trace.stem().string()).section('.', -1);
+    return process != QString::number(QCoreApplication::applicationPid()) && QDir("/proc").exists(process);
+}
+
+}  // namespace
+
+Path newTracePath(const std::string& modelName) {
+    QDir home = folder();
+    if (!home.mkpath(".") || !QFileInfo(home.path()).isWritable()) home = QDir::temp();
+    const std::vector<Path> older = earlier();
+    for (size_t index = kMostKept; index < older.size(); ++index) discard(older[index]);
+    const QString model = QString::fromStdString(modelName).replace(QRegularExpression(R"([^\w-]+)"), "-").right(40);
+    const QString time = QDateTime::currentDateTime().toString("yyyy-MM-dd HH.mm.ss.zzz");
+    const QString name =
+        QString("%1 %2.%3.gstrace").arg(time, model, QString::number(QCoreApplication::applicationPid()));
+    return QFile::encodeName(home.filePath(name)).toStdString();
+}
+
+std::vector<Path> earlier() {
+    std::vector<Path> traces;
+    for (const QFileInfo& file : folder().entryInfoList({"*.gstrace"}, QDir::Files, QDir::Name | QDir::Reversed)) {
+        const Path trace = QFile::encodeName(file.filePath()).toStdString();
+        if (!isAnothersInUse(trace)) traces.push_back(trace);
+    }
+    return traces;
+}
+
+void discard(const Path& trace) {
+    std::error_code ignored;
+    for (const char* suffix : {"", "-wal", "-shm"}) std::filesystem::remove(Path(trace).concat(suffix), ignored);
+}
+
+}  // namespace genscope::ui::sessions

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <QObject>
+#include <QThread>
+#include <atomic>
+#include <functional>
+
+#include "core/base/progress.h"
+
+namespace genscope::ui {
+
+/// A thread that runs one job at a time, so that the window never waits.
+class Worker : public QObject {
+    Q_OBJECT
+
+public:
+    /// Runs on the worker's thread. What it returns, if anything, is then called on the window's.
+    using Sequel = std::function<void()>;
+    using Job = std::function<Sequel(const Progress&)>;
+
+    Worker();
+    ~Worker() override;
+
+    /// The worker must be idle. `what` is shown beside the progress bar.
+    void start(const QString& what, Job job);
+    /// The job's next report of progress throws `Cancelled`.
+    void cancel() { cancelled_ = true; }
+    bool isBusy() const { return busy_; }
+
+    /// For a job: calls this on the window's thread.
+    void post(Sequel call);
+
+Q_SIGNALS:
+    void started(const QString& what);
+    void progressed(double share);
+    void failed(const QString& message);
+    void cancelled();
+    void finished();
+
+private:
+    Sequel guarded(const Job& job);
+
+    QThread thread_;
+    QObject inbox_;
+    std::atomic<bool> cancelled_ = false;
+    bool busy_ = false;
+};
+
+}  // namespace genscope::ui

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <QLabel>
+
+#include "ui/charts/chart.h"
+
+class QCPColorMap;
+class QCPColorScale;
+class QCustomPlot;
+
+namespace genscope::ui {
+
+/// Draws one chart on a QCustomPlot, with zoom, pan and a readout under the pointer.
+class ChartView : public QWidget {
+    Q_OBJECT
+
+public:
+    ChartView();
+
+    void setChart(Chart chart);
+    const Chart& chart() const { return chart_; }
+    void light(std::optional<int64_t> slot);
+    void resetZoom();
+
+    QCustomPlot* plot() const { return plot_; }
+    /// The middle of a cell, in the plot's pixels.
+    QPoint pointOf(int64_t x, int64_t y) const;
+    QString readout() const { return readout_->isVisible() ? readout_->text() : QString(); }
+
+Q_SIGNALS:
+    void pointed(std::optional<int64_t> slot);
+    void picked(const genscope::ui::Spot& spot);
+
+protected:
+    bool eventFilter(QObject* watched, QEvent* event) override;
+    void changeEvent(QEvent* event) override;
+
+private:
+    void restyle();
+    void showHeat();
+    void showSeries();
+    void showRanges(Range x, Range y);
+    void zoom(double factor);
+    void pan(double right, double down);
+    void addActions();
+    Spot spotAt(QPoint point) const;
+    void showReadout(QPoint point);
+
+    Chart chart_;
+    std::vector<Block> lit_;
+    QCustomPlot* plot_;
+    QCPColorMap* map_;
+    QCPColorScale* scale_;
+    QLabel* note_;
+    QLabel* empty_;
+    QLabel* readout_;
+    bool zoomed_ = false;
+    QPoint pressedAt_;
+};
+
+}  // namespace genscope::ui

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <QLabel>
+#include <string_view>
+
+#include "core/base/strings.h"
+
+/// Qt reads anything that looks like HTML as HTML, and an ampersand as a shortcut. These keep users' text as it is.
+namespace genscope::ui {
+
+inline QString shown(std::string_view text) {
+    return QString::fromStdString(printable(text));
+}
+
+inline QString shownLines(std::string_view text) {
+    return QString::fromStdString(printableLines(text));
+}
+
+inline QString toolTipOf(const QString& text) {
+    return "<p style='white-space:pre-wrap'>" + text.toHtmlEscaped() + "</p>";
+}
+
+inline QString menuTextOf(QString text) {
+    return text.replace('&', "&&");
+}
+
+inline QLabel* plainLabel(const QString& text = {}, QWidget* parent = nullptr) {
+    auto* label = new QLabel(parent);
+    label->setTextFormat(Qt::PlainText);
+    label->setText(text);
+    return label;
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,220 @@
+#include "ui/window/commands.h"
+
+#include <QDockWidget>
+#include <QMenuBar>
+#include <QMessageBox>
+#include <QSettings>
+#include <QToolBar>
+
+#include "core/io/model_folder.h"
+#include "ui/panels/input_panel.h"
+#include "ui/widgets/theme.h"
+#include "ui/window/docks.h"
+#include "ui/window/file_commands.h"
+#include "ui/window/options_dialog.h"
+#include "ui/window/set_up_bar.h"
+
+namespace genscope::ui {
+
+Commands::Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMainWindow* window)
+    : QObject(window), debugger_(debugger), files_(files), banner_(banner), window_(window) {
+    addFileMenu();
+    addEditMenu();
+    addRunMenu();
+    addToolBar();
+    connect(&debugger, &Debugger::changed, this, &Commands::update);
+    connect(&debugger.document(), &Document::momentChanged, this, &Commands::update);
+    update();
+}
+
+QAction* Commands::add(QMenu* menu, const char* name, const QString& text, const QList<QKeySequence>& keys,
+                       const std::function<void()>& effect, const Condition& when) {
+    auto* action = new QAction(text, this);
+    action->setObjectName(name);
+    action->setShortcuts(keys);
+    action->setShortcutContext(Qt::ApplicationShortcut);
+    connect(action, &QAction::triggered, this, effect);
+    menu->addAction(action);
+    if (when) conditions_.emplace_back(action, when);
+    return action;
+}
+
+void Commands::update() {
+    for (const auto& [action, when] : conditions_) action->setEnabled(when());
+}
+
+void Commands::addFileMenu() {
+    QMenu* menu = window_->menuBar()->addMenu(tr("&File"));
+    const auto addList = [&](const QString& title, const char* name, void (FileCommands::*fill)(QMenu*)) {
+        QMenu* list = menu->addMenu(title);
+        list->setObjectName(name);
+        connect(list, &QMenu::aboutToShow, this, [=, this] { (files_.*fill)(list); });
+    };
+    const Condition goesOn = [this] { return debugger_.canGoOn(); };
+    const Condition hasSteps = [this] { return debugger_.document().stepCount() > 0; };
+    add(menu, "open", tr("&Open…"), {QKeySequence::Open}, [this] { files_.askForAnyFile(); });
+    add(menu, "openModel", tr("Open &Model Folder…"), {Qt::CTRL | Qt::Key_M}, [this] { files_.askForModel(); });
+    add(menu, "openTrace", tr("Open &Trace…"), {Qt::CTRL | Qt::Key_T}, [this] { files_.askForTrace(); });
+    addList(tr("Models on This Ma&chine"), "cachedModels", &FileCommands::fillCachedModels);
+    addList(tr("&Recent"), "recent", &FileCommands::fillRecent);
+    addList(tr("Earlier &Sessions"), "earlierSessions", &FileCommands::fillEarlierSessions);
+    menu->addSeparator();
+    add(
+        menu, "addEmbeddings", tr("Add &Embeddings…"), {Qt::CTRL | Qt::Key_E}, [this] { files_.askForEmbeddings(); },
+        goesOn);
+    const Condition isDemo = [this] {
+        return debugger_.canGoOn() && debugger_.document().trace()->model().path.empty();
+    };
+    add(
+        menu, "addSea", tr("Add the Demo's \"Sea\" Prompt (1 Row)"), {},
+        [this] { debugger_.addEmbeddings(demoModelFolder() / "sea.npy"); }, isDemo);
+    add(
+        menu, "addSpace", tr("Add the Demo's \"Space\" Prompt (8 Rows)"), {},
+        [this] { debugger_.addEmbeddings(demoModelFolder() / "space.npy"); }, isDemo);
+    menu->addSeparator();
+    add(menu, "export", tr("E&xport…"), {QKeySequence::Save}, [this] { files_.askToExport(); }, hasSteps);
+    add(
+        menu, "copyReport", tr("Copy &Bug Report"), {Qt::CTRL | Qt::SHIFT | Qt::Key_C}, [this] { files_.copyReport(); },
+        hasSteps);
+    menu->addSeparator();
+    add(menu, "quit", tr("&Quit"), {Qt::CTRL | Qt::Key_Q}, [this] { window_->close(); });
+}
+
+void Commands::addEditMenu() {
+    QMenu* menu = window_->menuBar()->addMenu(tr("&Edit"));
+    QAction* undo = debugger_.inputs().undoStack().createUndoAction(this);
+    QAction* redo = debugger_.inputs().undoStack().createRedoAction(this);
+    undo->setShortcut(QKeySequence::Undo);
+    redo->setShortcuts({Qt::CTRL | Qt::SHIFT | Qt::Key_Z, Qt::CTRL | Qt::Key_Y});
+    menu->addActions({undo, redo});
+    menu->addSeparator();
+    add(menu, "type", tr("&Type Input"), {Qt::CTRL | Qt::Key_L}, [this] {
+        window_->findChild<Docks*>()->reveal("input");
+        window_->findChild<InputPanel*>()->startTyping();
+    });
+    add(
+        menu, "options", tr("&Options…"), {Qt::CTRL | Qt::Key_Comma},
+        [this] {
+            OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_);
+            if (dialog.exec() == QDialog::Accepted) debugger_.configure(dialog.load(), dialog.run());
+        },
+        [this] { return debugger_.canGoOn(); });
+}
+
+void Commands::addRunMenu() {
+    QMenu* menu = window_->menuBar()->addMenu(tr("&Run"));
+    Document& document = debugger_.document();
+    const auto step = [&document] { return document.selection().step(); };
+    const Condition hasLater = [&document, step] { return step() < document.stepCount() - 1; };
+    const Condition advances = [=, this] { return !debugger_.isRunning() && (debugger_.canGoOn() || hasLater()); };
+    const Condition hasEarlier = [step] { return step() >= 0; };
+    add(menu, "step", tr("&Step"), {Qt::Key_F10}, [this] { debugger_.step(); }, advances);
+    add(menu, "run", tr("&Run"), {Qt::Key_F5}, [this] { debugger_.run(); }, advances);
+    add(
+        menu, "pause", tr("&Pause"), {Qt::Key_F6}, [this] { debugger_.pause(); },
+        [this] { return debugger_.isRunning(); });
+    add(
+        menu, "cancel", tr("&Cancel"), {Qt::Key_Escape}, [this] { debugger_.cancel(); },
+        [this] { return !debugger_.isIdle(); });
+    add(
+        menu, "reset", tr("Rese&t"), {Qt::CTRL | Qt::Key_R}, [this] { debugger_.reset(); },
+        [this] { return debugger_.canGoOn(); });
+    menu->addSeparator();
+    add(
+        menu, "back", tr("&Back"), {Qt::SHIFT | Qt::Key_F10, Qt::ALT | Qt::Key_Left},
+        [&document, step] { document.selectStep(step() - 1); }, hasEarlier);
+    add(
+        menu, "forward", tr("&Forward"), {Qt::ALT | Qt::Key_Right},
+        [&document, step] { document.selectStep(step() + 1); }, hasLater);
+    add(
+        menu, "first", tr("F&irst Step"), {Qt::ALT | Qt::Key_Home}, [&document] { document.selectStep(0); },
+        hasEarlier);
+    add(
+        menu, "last", tr("&Last Step"), {Qt::ALT | Qt::Key_End},
+        [&document] { document.selectStep(document.stepCount()); }, hasLater);
+    add(
+        menu, "nextFinding", tr("&Next Finding"), {Qt::Key_F8},
+        [&document, step] {
+            const auto verdict = document.moment().verdict;
+            const auto later = std::ranges::find_if(verdict->findings, [&](const Finding& finding) {
+                return finding.step > step() && finding.follows.empty();
+            });
+            document.select(later != verdict->findings.end() ? *later : verdict->findings.front());
+        },
+        [&document] { return !document.moment().verdict->findings.empty(); });
+    add(
+        menu, "branch", tr("&Go On from This Step"), {Qt::CTRL | Qt::Key_G}, [this] { debugger_.branchHere(); },
+        [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
+    menu->setObjectName("runMenu");
+}
+
+void Commands::addViewMenu(Docks& docks) {
+    QMenu* menu = window_->menuBar()->addMenu(tr("&View"));
+    int number = 0;
+    for (QDockWidget* dock : docks.all()) {
+        const QString name = dock->widget()->objectName();
+        const auto key = static_cast<Qt::Key>(Qt::Key_0 + (number + 1) % 10);
+        const QKeySequence keys = number++ < 10 ? QKeySequence(Qt::CTRL | key) : QKeySequence(Qt::ALT | key);
+        add(menu, qPrintable(name + "View"), dock->windowTitle(), {keys}, [&docks, name] { docks.reveal(name, true); });
+    }
+    menu->addSeparator();
+    Document& document = debugger_.document();
+    const auto addMove = [&](const char* name, const QString& text, QKeyCombination key, int64_t Moment::* field,
+                             void (Selection::*set)(int64_t), int by) {
+        add(menu, name, text, {key},
+            [=, &document] { (document.selection().*set)(std::max<int64_t>(document.moment().*field + by, 0)); });
+    };
+    addMove("nextLayer", tr("Next Layer"), Qt::ALT | Qt::Key_Down, &Moment::layer, &Selection::setLayer, 1);
+    addMove("previousLayer", tr("Previous Layer"), Qt::ALT | Qt::Key_Up, &Moment::layer, &Selection::setLayer, -1);
+    addMove("nextHead", tr("Next Head"), Qt::ALT | Qt::Key_BracketRight, &Moment::head, &Selection::setHead, 1);
+    addMove("previousHead", tr("Previous Head"), Qt::ALT | Qt::Key_BracketLeft, &Moment::head, &Selection::setHead, -1);
+    addMove("nextRow", tr("Next Row"), Qt::ALT | Qt::Key_PageDown, &Moment::row, &Selection::setRow, 1);
+    addMove("previousRow", tr("Previous Row"), Qt::ALT | Qt::Key_PageUp, &Moment::row, &Selection::setRow, -1);
+    menu->addSeparator();
+    QAction* dark = add(menu, "dark", tr("&Dark Theme"), {Qt::CTRL | Qt::Key_D}, [this] {
+        QSettings().setValue("dark", named("dark")->isChecked());
+        theme::apply(named("dark")->isChecked() ? theme::Mode::Dark : theme::Mode::Light);
+    });
+    dark->setCheckable(true);
+    dark->setChecked(theme::isDark());
+    add(menu, "arrange", tr("Reset &Layout"), {}, [&docks] { docks.arrange(); });
+
+    QMenu* help = window_->menuBar()->addMenu(tr("&Help"));
+    add(help, "about", tr("&About genscope"), {}, [this] {
+        QMessageBox::about(window_, tr("About genscope"),
+                           tr("<b>genscope %1</b><p>A debugger for LLM generation, one forward call at a "
+                              "time.</p><p>Free software under the GNU GPL, "
+                              "version 3 or later. Built on Qt, QCustomPlot and LibTorch.</p>")
+                               .arg(GENSCOPE_VERSION));
+    });
+}
+
+void Commands::addToolBar() {
+    QToolBar* bar = window_->addToolBar(tr("Toolbar"));
+    bar->setMovable(false);
+    bar->toggleViewAction()->setVisible(false);
+    bar->setIconSize({16, 16});
+    bar->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
+    const auto put = [&](const char* name, theme::Glyph glyph, const QString& help) {
+        QAction* action = named(name);
+        action->setIcon(theme::icon(glyph));
+        action->setIconText(action->text().remove('&').remove("…"));
+        action->setToolTip(help + " (" + action->shortcut().toString(QKeySequence::NativeText) + ")");
+        bar->addAction(action);
+    };
+    using enum theme::Glyph;
+    put("open", Open, tr("Open a trace, an embedding file, or any file of a model"));
+    bar->addSeparator();
+    put("back", Back, tr("Look at the step before"));
+    put("step", Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
+    put("run", Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
+    put("pause", Pause, tr("Stop after this step"));
+    put("reset", Reset, tr("Start over with the same input"));
+    bar->addSeparator();
+    bar->addWidget(new SetUpBar(debugger_));
+    put("options", Options, tr("Arithmetic, shards, chunks and sampling"));
+    bar->addSeparator();
+    put("export", Export, tr("Write the trace, or a bug report, as one file"));
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,147 @@
+#include "ui/window/docks.h"
+
+#include <QBuffer>
+#include <QDockWidget>
+
+#include "ui/panels/chart_panel.h"
+#include "ui/panels/findings_panel.h"
+#include "ui/panels/input_panel.h"
+#include "ui/panels/model_panel.h"
+#include "ui/panels/next_token_panel.h"
+#include "ui/panels/timeline_panel.h"
+#include "ui/panels/token_strip.h"
+
+namespace genscope::ui {
+namespace {
+
+ChartPanel::Maker single(Chart (*make)(const Moment&)) {
+    return [make](const Moment& moment) {
+        std::vector<Chart> charts;
+        charts.push_back(make(moment));
+        return charts;
+    };
+}
+
+const char* panelFor(RuleView view) {
+    switch (view) {
+        case RuleView::Cache: return "cache";
+        case RuleView::Masks: return "masks";
+        case RuleView::State: return "state";
+        case RuleView::Placement: return "placement";
+        case RuleView::Inputs: break;
+    }
+    return "inspector";
+}
+
+}  // namespace
+
+template <typename Widget>
+Widget* Docks::add(const QString& name, const QString& title, const QString& help, Widget* panel) {
+    auto* holder = new QDockWidget(title, this);
+    holder->setObjectName(name + "Dock");
+    holder->setWidget(panel);
+    holder->setFeatures(QDockWidget::DockWidgetMovable | QDockWidget::DockWidgetClosable |
+                        QDockWidget::DockWidgetFloatable);
+    holder->setToolTip(help);
+    panel->setObjectName(name);
+    docks_ << holder;
+    if constexpr (requires { &Widget::failed; }) connect(panel, &Widget::failed, this, &Docks::failed);
+    return panel;
+}
+
+Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
+    setWindowFlags(Qt::Widget);
+    setDockOptions(AllowNestedDocks | AllowTabbedDocks);
+    setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::South);
+    Document& document = debugger.document();
+    add("cache", tr("Cache positions"), tr("What each step found in the cache, and which slots it wrote"),
+        new ChartPanel(document, single(cacheChart)));
+    add("masks", tr("Masks"), tr("Which keys each query may attend to. Earlier steps are paler"),
+        new ChartPanel(document, maskCharts));
+    add("state", tr("SSM state"), tr("What the recurrent (state-space) layers remember, head by head"),
+        makeStatePanel(document));
+    add("placement", tr("Placement"), tr("Which device holds each layer's weights, cache and inputs"),
+        new ChartPanel(document, single(placementChart)));
+    add("input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
+        new InputPanel(debugger, addEmbeddings));
+    add("model", tr("Model"), tr("The layers. Open one to see its blocks and shards"), new ModelPanel(document));
+    auto* next =
+        add("next", tr("Next token"), tr("What the model predicts at this step"), new NextTokenPanel(document));
+    add("tokens", tr("Tokens"), tr("All that was fed. A dashed token was chosen, and not fed"),
+        new TokenPanel(document));
+    auto* timeline = add("timeline", tr("Timeline"), tr("A step is one forward call"), new TimelinePanel(document));
+    add("findings", tr("Findings"), tr("Which step went wrong, and why. Click one to go there"),
+        new FindingsPanel(document));
+
+    connect(next, &NextTokenPanel::tokenPicked, &debugger, &Debugger::chooseInstead);
+    connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
+    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        if (const Rule* rule = findRule(finding.rule)) reveal(panelFor(rule->view));
+    });
+    arrange();
+}
+
+QDockWidget* Docks::dock(const QString& name) const {
+    return findChild<QDockWidget*>(name + "Dock");
+}
+
+void Docks::reveal(const QString& name, bool focus) {
+    QDockWidget* holder = dock(name);
+    if (holder == nullptr) return;
+    holder->show();
+    holder->raise();
+    const auto children = holder->widget()->findChildren<QWidget*>();
+    const auto first = std::ranges::find_if(children, [](const QWidget* child) {
+        return (child->focusPolicy() & Qt::TabFocus) != 0 && child->isVisible();
+    });
+    if (focus && first != children.end()) (*first)->setFocus(Qt::ShortcutFocusReason);
+}
+
+void Docks::arrange() {
+    for (QDockWidget* holder : docks_) {
+        holder->setFloating(false);
+        removeDockWidget(holder);
+    }
+    const auto split = [this](const char* first, const char* second, Qt::Orientation way) {
+        dock(first)->show();
+        splitDockWidget(dock(first), dock(second), way);
+        dock(second)->show();
+    };
+    addDockWidget(Qt::LeftDockWidgetArea, dock("input"));
+    split("input", "tokens", Qt::Horizontal);
+    split("input", "model", Qt::Vertical);
+    split("model", "next", Qt::Vertical);
+    split("tokens", "cache", Qt::Vertical);
+    split("cache", "state", Qt::Vertical);
+    split("state", "timeline", Qt::Vertical);
+    split("cache", "masks", Qt::Horizontal);
+    split("state", "placement", Qt::Horizontal);
+    split("timeline", "findings", Qt::Horizontal);
+    const int across = std::max(width(), 1000);
+    const int down = std::max(height(), 600);
+    constexpr int kSide = 270;
+    constexpr int kTokens = 74;
+    constexpr int kBottom = 108;
+    const int half = (across - kSide) / 2;
+    const int view = (down - kTokens - kBottom) / 2;
+    resizeDocks({dock("input"), dock("tokens")}, {kSide, across - kSide}, Qt::Horizontal);
+    resizeDocks({dock("cache"), dock("masks"), dock("state"), dock("placement"), dock("timeline"), dock("findings")},
+                {half, half, half, half, 2 * half / 3, 4 * half / 3}, Qt::Horizontal);
+    resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
+                {kTokens, view + 12, view - 12, kBottom}, Qt::Vertical);
+    resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
+}
+
+std::vector<std::pair<std::string, std::string>> Docks::pictures() const {
+    std::vector<std::pair<std::string, std::string>> files;
+    for (const char* name : {"cache", "masks", "state", "placement"}) {
+        auto* panel = findChild<ChartPanel*>(name);
+        panel->refreshNow();
+        QBuffer png;
+        panel->grab().save(&png, "PNG");
+        files.emplace_back(std::string(name) + ".png", png.data().toStdString());
+    }
+    return files;
+}
+
+}  // namespace genscope::ui

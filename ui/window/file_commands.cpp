@@ -1,0 +1,156 @@
+#include "ui/window/file_commands.h"
+
+#include <QApplication>
+#include <QClipboard>
+#include <QFileDialog>
+#include <QInputDialog>
+#include <QSettings>
+
+#include "core/io/model_folder.h"
+#include "core/report/markdown.h"
+#include "core/report/report.h"
+#include "ui/state/session_store.h"
+#include "ui/widgets/text.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int kMostRecent = 10;
+
+std::string pathOf(const QString& name) {
+    return QFile::encodeName(name).toStdString();
+}
+
+QString lastFolder() {
+    return QSettings().value("folder").toString();
+}
+
+void sayIfEmpty(QMenu* menu) {
+    if (menu->isEmpty()) menu->addAction(QObject::tr("None yet"))->setEnabled(false);
+}
+
+}  // namespace
+
+FileCommands::FileCommands(Debugger& debugger, QWidget* window, std::function<Pictures()> takePictures)
+    : QObject(window), debugger_(debugger), window_(window), takePictures_(std::move(takePictures)) {
+    connect(&debugger, &Debugger::keyNeeded, this, &FileCommands::askForKey, Qt::QueuedConnection);
+    connect(&debugger, &Debugger::opened, this, [](const QString& path) {
+        QStringList recent = QSettings().value("recent").toStringList();
+        recent.removeAll(path);
+        recent.prepend(path);
+        QSettings().setValue("recent", recent.mid(0, kMostRecent));
+    });
+}
+
+QString FileCommands::ask(const QString& title, const QString& filter) {
+    QString name = QFileDialog::getOpenFileName(window_, title, lastFolder(), filter + tr("All files (*)"));
+    if (!name.isEmpty()) QSettings().setValue("folder", QFileInfo(name).path());
+    return name;
+}
+
+void FileCommands::askForModel() {
+    const QString folder = QFileDialog::getExistingDirectory(window_, tr("Open a Model's Folder"), lastFolder());
+    if (!folder.isEmpty()) debugger_.openModel(pathOf(folder));
+}
+
+void FileCommands::askForAnyFile() {
+    const QString name = ask(tr("Open a Trace, Embeddings, or Any File of a Model"), {});
+    if (!name.isEmpty()) debugger_.open({pathOf(name)});
+}
+
+void FileCommands::askForTrace() {
+    const QString name = ask(tr("Open a Trace"), tr("Traces (*.gstrace);;"));
+    if (!name.isEmpty()) debugger_.openTrace(pathOf(name));
+}
+
+void FileCommands::askForEmbeddings() {
+    const QString name = ask(tr("Add Embeddings"),
+                             tr("Embeddings (*.npy *.npz *.safetensors *.pt *.pth *.bin *.csv *.tsv *.txt *.json);;"));
+    if (!name.isEmpty()) debugger_.addEmbeddings(pathOf(name));
+}
+
+void FileCommands::askForKey(const QString& file, const QStringList& keys) {
+    bool accepted = false;
+    const QString key = QInputDialog::getItem(
+        window_, tr("Add Embeddings"), toolTipOf(tr("Several tensors in %1 fit the model. Which one?").arg(file)), keys,
+        0, false, &accepted);
+    if (accepted) debugger_.addEmbeddings(pathOf(file) + ":" + key.toStdString());
+}
+
+bool FileCommands::askToExport(const std::function<void()>& done) {
+    const QStringList kinds{tr("Trace (*.gstrace)"), tr("Bug report with trace and pictures (*.zip)"),
+                            tr("Bug report (*.md)"), tr("Redacted bug report with trace (*.zip)"),
+                            tr("Redacted bug report (*.md)")};
+    QFileDialog dialog(window_, tr("Export"), lastFolder());
+    dialog.setAcceptMode(QFileDialog::AcceptSave);
+    dialog.setNameFilters(kinds);
+    dialog.setDefaultSuffix("gstrace");
+    connect(&dialog, &QFileDialog::filterSelected, this,
+            [&](const QString& kind) { dialog.setDefaultSuffix(kind.section('.', -1).chopped(1)); });
+    if (dialog.exec() != QDialog::Accepted) return false;
+    const QString name = dialog.selectedFiles().front();
+    QSettings().setValue("folder", QFileInfo(name).path());
+    exportTo(pathOf(name), kinds.indexOf(dialog.selectedNameFilter()) >= 3, done);
+    return true;
+}
+
+void FileCommands::exportTo(const Path& target, bool redact, const std::function<void()>& done) {
+    debugger_.pause();
+    debugger_.inTurn([=, this] {
+        const bool isReport = redact || target.extension() == ".md" || target.extension() == ".zip";
+        const ReportOptions options{redact, target.extension() == ".zip" && !redact ? takePictures_() : Pictures()};
+        const Path source = debugger_.document().trace()->path();
+        std::error_code ignored;
+        if (std::filesystem::equivalent(source, target, ignored))
+            throw InputError(target, "it is the trace on view; choose another name");
+        debugger_.worker().start(
+            tr("Exporting"), [=, this, branch = debugger_.place().branch](const Progress& progress) -> Worker::Sequel {
+                const TraceReader trace(source, branch);
+                isReport ? writeReport(trace, checkTrace(trace, {}, progress), target, options, progress)
+                         : trace.exportTo(target);
+                return [=, this] {
+                    if (!redact && target.extension() != ".md") debugger_.markSaved();
+                    Q_EMIT announced(tr("Exported to %1.").arg(shown(target.string())));
+                    if (done) done();
+                };
+            });
+    });
+}
+
+void FileCommands::copyReport() {
+    debugger_.inTurn([this] {
+        const Moment& moment = debugger_.document().moment();
+        QApplication::clipboard()->setText(
+            QString::fromStdString(markdownReport(*moment.trace, *moment.verdict, "trace.gstrace")));
+        Q_EMIT announced(tr("The report is on the clipboard, as Markdown."));
+    });
+}
+
+void FileCommands::fillRecent(QMenu* menu) {
+    menu->clear();
+    for (const QString& path : QSettings().value("recent").toStringList()) {
+        menu->addAction(menuTextOf(shown(path.toStdString())), this, [=, this] { debugger_.open({pathOf(path)}); });
+    }
+    sayIfEmpty(menu);
+}
+
+void FileCommands::fillEarlierSessions(QMenu* menu) {
+    menu->clear();
+    const TraceReader* current = debugger_.document().trace();
+    for (const Path& trace : sessions::earlier()) {
+        if (current != nullptr && trace == current->path()) continue;
+        menu->addAction(menuTextOf(shown(trace.stem().stem().string())), this,
+                        [=, this] { debugger_.openTrace(trace); });
+    }
+    sayIfEmpty(menu);
+}
+
+void FileCommands::fillCachedModels(QMenu* menu) {
+    menu->clear();
+    menu->addAction(tr("Built-in Demo"), this, [this] { debugger_.openModel(""); });
+    menu->addSection(tr("Hugging Face cache"));
+    for (const std::string& name : cachedModelNames())
+        menu->addAction(menuTextOf(shown(name)), this, [=, this] { debugger_.openModel(name); });
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <QMenu>
+
+#include "ui/state/debugger.h"
+
+namespace genscope::ui {
+
+/// Asks for files to open and to write, and remembers them.
+class FileCommands : public QObject {
+    Q_OBJECT
+
+public:
+    using Pictures = std::vector<std::pair<std::string, std::string>>;
+
+    FileCommands(Debugger& debugger, QWidget* window, std::function<Pictures()> takePictures);
+
+    void askForModel();
+    void askForAnyFile();
+    void askForTrace();
+    void askForEmbeddings();
+    void askForKey(const QString& file, const QStringList& keys);
+
+    /// Returns whether the user named a file. `done` is called once it is written.
+    bool askToExport(const std::function<void()>& done = {});
+    void copyReport();
+
+    /// Each is filled when it is about to show.
+    void fillRecent(QMenu* menu);
+    void fillEarlierSessions(QMenu* menu);
+    void fillCachedModels(QMenu* menu);
+
+Q_SIGNALS:
+    void announced(const QString& news);
+
+private:
+    QString ask(const QString& title, const QString& filter);
+    void exportTo(const Path& target, bool redact, const std::function<void()>& done);
+
+    Debugger& debugger_;
+    QWidget* window_;
+    std::function<Pictures()> takePictures_;
+};
+
+}  // namespace genscope::ui

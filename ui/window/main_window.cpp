@@ -1,0 +1,179 @@
+#include "ui/window/main_window.h"
+
+#include <QCloseEvent>
+#include <QFile>
+#include <QMessageBox>
+#include <QMimeData>
+#include <QProgressBar>
+#include <QPushButton>
+#include <QSettings>
+#include <QStatusBar>
+#include <QToolButton>
+#include <QVBoxLayout>
+
+#include "core/base/log.h"
+#include "ui/widgets/banner.h"
+#include "ui/widgets/text.h"
+#include "ui/widgets/theme.h"
+#include "ui/window/commands.h"
+#include "ui/window/docks.h"
+#include "ui/window/file_commands.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int kLayoutVersion = 1;
+
+std::vector<std::string> pathsIn(const QMimeData& data) {
+    std::vector<std::string> paths;
+    for (const QUrl& url : data.urls()) {
+        if (url.isLocalFile()) paths.push_back(QFile::encodeName(url.toLocalFile()).toStdString());
+    }
+    return paths;
+}
+
+}  // namespace
+
+MainWindow::MainWindow(bool remembers)
+    : remembers_(remembers),
+      banner_(new Banner),
+      files_(new FileCommands(debugger_, this, [this] { return docks_->pictures(); })),
+      news_(plainLabel()) {
+    setAcceptDrops(true);
+    setWindowIcon(theme::icon(theme::Glyph::Logo));
+    auto* commands = new Commands(debugger_, *files_, *banner_, this);
+    docks_ = new Docks(debugger_, commands->addEmbeddings());
+    commands->addViewMenu(*docks_);
+    auto* centre = new QWidget;
+    auto* layout = new QVBoxLayout(centre);
+    layout->setContentsMargins(0, 0, 0, 0);
+    layout->setSpacing(0);
+    layout->addWidget(banner_);
+    layout->addWidget(docks_, 1);
+    setCentralWidget(centre);
+    addStatusBar();
+
+    connect(&debugger_, &Debugger::failed, this, &MainWindow::showError);
+    connect(docks_, &Docks::failed, this, &MainWindow::showError);
+    connect(&debugger_, &Debugger::changed, this, &MainWindow::showTitle);
+    showTitle();
+    resize(1366, 740);
+    if (remembers_) restoreGeometry(QSettings().value("geometry").toByteArray());
+}
+
+MainWindow::~MainWindow() {
+    // The panels listen to the debugger, so they go first.
+    while (!children().isEmpty()) delete children().back();
+}
+
+void MainWindow::addStatusBar() {
+    auto* progress = new QProgressBar;
+    auto* cancel = new QToolButton;
+    auto* delay = new QTimer(this);
+    progress->setFixedSize(180, 14);
+    progress->setTextVisible(false);
+    cancel->setDefaultAction(findChild<QAction*>("cancel"));
+    cancel->setAutoRaise(true);
+    cancel->setMaximumHeight(fontMetrics().height() + 2);
+    news_->setObjectName("news");
+    news_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    statusBar()->addWidget(news_, 1);
+    for (QWidget* widget : std::initializer_list<QWidget*>{progress, cancel}) {
+        statusBar()->addPermanentWidget(widget);
+        widget->hide();
+    }
+    // Most jobs end before anyone could read about them.
+    constexpr int kMillisecondsUnseen = 150;
+    delay->setSingleShot(true);
+    const Worker* worker = &debugger_.worker();
+    connect(worker, &Worker::started, progress, [=, this](const QString& what) {
+        progress->setRange(0, 0);
+        progress->setAccessibleName(what + "…");
+        delay->start(kMillisecondsUnseen);
+        if (debugger_.isRunning()) news_->clear();
+    });
+    connect(delay, &QTimer::timeout, progress, [=, this] {
+        news_->setText(progress->accessibleName());
+        progress->show();
+        cancel->show();
+    });
+    connect(worker, &Worker::progressed, progress, [=, this](double share) {
+        progress->setRange(0, debugger_.isRunning() ? 0 : 100);
+        progress->setValue(static_cast<int>(100 * share));
+    });
+    connect(worker, &Worker::finished, progress, [=, this] {
+        if (worker->isBusy()) return;
+        delay->stop();
+        progress->hide();
+        cancel->hide();
+        if (news_->text().endsWith("…")) news_->clear();
+    });
+    const auto announce = [this](const QString& news) {
+        news_->setText(news);
+        banner_->dismissError();
+    };
+    connect(&debugger_, &Debugger::announced, news_, announce);
+    connect(files_, &FileCommands::announced, news_, announce);
+    connect(&debugger_, &Debugger::opened, banner_, &Banner::dismissError);
+    news_->setText(tr("Drop a model's folder, an embedding file or a trace anywhere on the window."));
+}
+
+void MainWindow::showError(const QString& message) {
+    log::warn(message.toStdString());
+    banner_->showError(message);
+}
+
+void MainWindow::showTitle() {
+    const TraceReader* trace = debugger_.document().trace();
+    QString title = trace == nullptr ? QString() : shown(trace->model().name);
+    if (trace != nullptr && !debugger_.isLive()) title = shown(trace->path().filename().string()) + " (" + title + ")";
+    setWindowTitle(title.replace("[*]", "[*][*]") + (title.isEmpty() ? "genscope[*]" : "[*] – genscope"));
+    setWindowModified(debugger_.hasUnsavedSteps());
+}
+
+bool MainWindow::isSettled() {
+    return debugger_.isIdle() && debugger_.document().isSettled();
+}
+
+void MainWindow::showEvent(QShowEvent* event) {
+    QMainWindow::showEvent(event);
+    if (std::exchange(arranged_, true)) return;
+    if (!remembers_ || !docks_->restoreState(QSettings().value("docks").toByteArray(), kLayoutVersion))
+        docks_->arrange();
+}
+
+void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
+    if (pathsIn(*event->mimeData()).empty()) return;
+    event->setDropAction(Qt::CopyAction);
+    event->accept();
+}
+
+void MainWindow::dropEvent(QDropEvent* event) {
+    // Never a move: a file manager would then delete the file.
+    event->setDropAction(Qt::CopyAction);
+    event->accept();
+    debugger_.open(pathsIn(*event->mimeData()));
+}
+
+bool MainWindow::mayDropTrace() {
+    if (!debugger_.hasUnsavedSteps()) return true;
+    QMessageBox question(QMessageBox::Question, tr("Close genscope"), tr("This trace has not been exported."),
+                         QMessageBox::Cancel | QMessageBox::Close, this);
+    question.setInformativeText(tr("It stays under File ▸ Earlier Sessions only until twenty newer ones replace it."));
+    const QPushButton* save = question.addButton(tr("&Export…"), QMessageBox::AcceptRole);
+    question.exec();
+    if (question.clickedButton() == save) files_->askToExport([this] { close(); });
+    return question.standardButton(question.clickedButton()) == QMessageBox::Close;
+}
+
+void MainWindow::closeEvent(QCloseEvent* event) {
+    debugger_.pause();
+    event->setAccepted(mayDropTrace());
+    if (!event->isAccepted()) return;
+    debugger_.cancel();
+    if (!remembers_) return;
+    QSettings().setValue("geometry", saveGeometry());
+    QSettings().setValue("docks", docks_->saveState(kLayoutVersion));
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <QMainWindow>
+
+#include "ui/state/debugger.h"
+
+class QLabel;
+
+namespace genscope::ui {
+
+class Banner;
+class Docks;
+class FileCommands;
+
+/// Wires the debugger to its panels, menus and toolbar.
+class MainWindow : public QMainWindow {
+    Q_OBJECT
+
+public:
+    /// A window that `remembers` restores its layout, and saves it when it closes.
+    explicit MainWindow(bool remembers = true);
+    ~MainWindow() override;
+
+    Debugger& debugger() { return debugger_; }
+    /// Whether nothing is under way, and all on screen is up to date.
+    bool isSettled();
+
+protected:
+    void dragEnterEvent(QDragEnterEvent* event) override;
+    void dropEvent(QDropEvent* event) override;
+    void closeEvent(QCloseEvent* event) override;
+    void showEvent(QShowEvent* event) override;
+
+private:
+    void addStatusBar();
+    void showError(const QString& message);
+    void showTitle();
+    bool mayDropTrace();
+
+    Debugger debugger_;
+    bool remembers_;
+    bool arranged_ = false;
+    Banner* banner_;
+    Docks* docks_ = nullptr;
+    FileCommands* files_;
+    QLabel* news_;
+};
+
+}  // namespace genscope::ui

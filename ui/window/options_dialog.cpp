@@ -1,0 +1,121 @@
+#include "ui/window/options_dialog.h"
+
+#include <QCheckBox>
+#include <QComboBox>
+#include <QDialogButtonBox>
+#include <QFormLayout>
+#include <QLineEdit>
+#include <QRegularExpressionValidator>
+#include <QSpinBox>
+
+#include "ui/widgets/text.h"
+
+namespace genscope::ui {
+namespace {
+
+/// Zero stands for "not set", and shows as `whenUnset`.
+QSpinBox* counter(std::optional<int64_t> value, const QString& whenUnset = {}) {
+    auto* box = new QSpinBox;
+    box->setRange(whenUnset.isEmpty() ? 1 : 0, std::numeric_limits<int>::max());
+    box->setSpecialValueText(whenUnset);
+    box->setValue(static_cast<int>(std::clamp<int64_t>(value.value_or(0), 0, box->maximum())));
+    return box;
+}
+
+QDoubleSpinBox* share(std::optional<double> value, double most) {
+    auto* box = new QDoubleSpinBox;
+    box->setRange(0, most);
+    box->setDecimals(3);
+    box->setSingleStep(0.05);
+    box->setSpecialValueText(QObject::tr("off"));
+    box->setValue(value.value_or(0));
+    return box;
+}
+
+template <typename T, typename Box>
+std::optional<T> unlessUnset(const Box* box) {
+    return box->value() > 0 ? std::optional<T>(box->value()) : std::nullopt;
+}
+
+}  // namespace
+
+OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent)
+    : QDialog(parent),
+      run_(run),
+      dtype_(new QComboBox),
+      devices_(new QLineEdit),
+      shards_(counter(load.tensorParallel)),
+      plan_(new QLineEdit),
+      cacheLength_(counter(run.maxCacheLength, tr("just enough"))),
+      chunk_(counter(run.prefillChunk, tr("all at once"))),
+      newTokens_(counter(run.maxNewTokens)),
+      ignoreEos_(new QCheckBox(tr("Go on past the end-of-sequence token"))),
+      temperature_(share(run.sampling.temperature, 100)),
+      topK_(counter(run.sampling.topK, tr("off"))),
+      topP_(share(run.sampling.topP, 1)),
+      seed_(new QLineEdit(QString::number(run.sampling.seed))) {
+    setWindowTitle(tr("Options"));
+    dtype_->addItems({tr("automatic"), "float32", "bfloat16", "float16"});
+    dtype_->setCurrentText(shown(load.dtype));
+    QStringList words;
+    for (const std::string& device : load.devices) words << shown(device);
+    devices_->setText(words.join(", "));
+    devices_->setPlaceholderText(tr("automatic"));
+    words.clear();
+    for (const auto& [module, style] : load.plan) words << shown(module + "=" + style);
+    plan_->setText(words.join(", "));
+    plan_->setPlaceholderText(tr("attention by heads, MLPs by columns"));
+    plan_->setMinimumWidth(300);
+    ignoreEos_->setChecked(run.ignoreEos);
+    seed_->setValidator(new QRegularExpressionValidator(QRegularExpression(R"(-?\d{1,18})"), this));
+
+    auto* form = new QFormLayout(this);
+    const auto add = [&](const QString& label, QWidget* field, const char* name, const QString& help) {
+        field->setObjectName(name);
+        field->setToolTip(help);
+        form->addRow(label, field);
+    };
+    form->addRow(new QLabel(tr("<b>Model</b> (a change starts over)")));
+    add(tr("&Arithmetic:"), dtype_, "dtype", tr("The type that activations and the cache have"));
+    add(tr("&Devices:"), devices_, "devices", tr("Such as cuda:0, cuda:1. Further CPU devices (cpu:1) are simulated"));
+    add(tr("&Shards:"), shards_, "tp", tr("Tensor parallelism: each layer is split across this many devices"));
+    add(tr("P&lan:"), plan_, "plan",
+        tr("Ends of module names and transformers' styles, such as up_proj=colwise, down_proj=rowwise"));
+    form->addRow(new QLabel(tr("<b>Steps</b>")));
+    add(tr("Prefill &chunk:"), chunk_, "chunk", tr("Feed at most this many positions a step"));
+    add(tr("Static cache l&ength:"), cacheLength_, "cacheLength",
+        tr("The slots of a static cache. A run that outgrows it fails"));
+    add(tr("&New tokens:"), newTokens_, "newTokens", tr("Run stops after this many"));
+    form->addRow({}, ignoreEos_);
+    form->addRow(new QLabel(tr("<b>Sampling</b> (greedy if all are off)")));
+    add(tr("&Temperature:"), temperature_, "temperature", tr("Logits are divided by this"));
+    add(tr("Top-&k:"), topK_, "topK", tr("Draw among this many of the likeliest tokens"));
+    add(tr("Top-&p:"), topP_, "topP", tr("Draw among the likeliest tokens that add up to this probability"));
+    add(tr("Seed:"), seed_, "seed", tr("The same seed draws the same tokens"));
+    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
+    connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
+    connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+    form->addRow(buttons);
+}
+
+LoadOptions OptionsDialog::load() const {
+    LoadOptions options{dtype_->currentIndex() == 0 ? "" : dtype_->currentText().toStdString(),
+                        splitList(devices_->text().toStdString()), shards_->value()};
+    for (const std::string& entry : splitList(plan_->text().toStdString())) {
+        const size_t equals = entry.find('=');
+        options.plan[entry.substr(0, equals)] = equals == std::string::npos ? "" : entry.substr(equals + 1);
+    }
+    return options;
+}
+
+RunOptions OptionsDialog::run() const {
+    return {run_.cache,
+            unlessUnset<int64_t>(cacheLength_),
+            unlessUnset<int64_t>(chunk_),
+            newTokens_->value(),
+            ignoreEos_->isChecked(),
+            {unlessUnset<double>(temperature_), unlessUnset<int64_t>(topK_), unlessUnset<double>(topP_),
+             seed_->text().toLongLong()}};
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,106 @@
+#include "ui/window/set_up_bar.h"
+
+#include <QAbstractItemView>
+#include <QComboBox>
+#include <QHBoxLayout>
+
+#include "ui/widgets/text.h"
+
+namespace genscope::ui {
+namespace {
+
+QString describePlacement(const LoadOptions& options) {
+    if (options.devices.empty() && options.tensorParallel == 1) return QObject::tr("automatic");
+    QStringList names;
+    for (const std::string& device : options.devices) names << shown(device);
+    const QString devices = names.size() > 2 ? names.front() + "…" + names.back() : names.join(", ");
+    if (options.tensorParallel > 1)
+        return QObject::tr("%1 sharded").arg(devices.isEmpty() ? QString::number(options.tensorParallel) : devices);
+    return names.size() > 1 ? QObject::tr("%1 split").arg(devices) : devices;
+}
+
+}  // namespace
+
+SetUpBar::SetUpBar(Debugger& debugger)
+    : debugger_(debugger), devices_(new QComboBox), cache_(new QComboBox), fault_(new QComboBox) {
+    auto* layout = new QHBoxLayout(this);
+    layout->setContentsMargins(4, 0, 4, 0);
+    layout->setSpacing(4);
+    const auto add = [&](const QString& text, QComboBox* box, const char* name, int letters, const QString& help) {
+        auto* label = new QLabel(text);
+        label->setBuddy(box);
+        box->setObjectName(name);
+        box->setToolTip(help);
+        box->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+        box->setMinimumContentsLength(letters);
+        layout->addWidget(label);
+        layout->addWidget(box);
+    };
+    add(tr("&Devices"), devices_, "devices", 11,
+        tr("Split puts different layers on each device; sharded cuts every layer across them.\nFurther CPU devices are "
+           "simulated, and refuse each other's tensors as GPUs do."));
+    add(tr("&Cache"), cache_, "cache", 4,
+        tr("A dynamic cache grows, a static one is made at full length, and none recomputes everything"));
+    add(tr("F&ault"), fault_, "fault", 15, tr("Make a known mistake on purpose, from the next step on"));
+    cache_->addItems({"dynamic", "static", "none"});
+    fault_->addItem(tr("none"));
+    for (const Fault& fault : allFaults()) {
+        fault_->addItem(fault.name, fault.name);
+        const QString dormant =
+            *fault.dormantWith == 0 ? QString() : tr(" It lies dormant with %1.").arg(fault.dormantWith);
+        fault_->setItemData(fault_->count() - 1, toolTipOf(fault.whatGoesWrong + QString(".") + dormant),
+                            Qt::ToolTipRole);
+    }
+    fault_->setMaxVisibleItems(fault_->count());
+    fault_->view()->setMinimumWidth(fault_->view()->sizeHintForColumn(0) + 20);
+
+    connect(devices_, &QComboBox::activated, this, [this](int index) {
+        LoadOptions load = placements_[index];
+        load.dtype = debugger_.loadOptions().dtype;
+        debugger_.configure(load, debugger_.runOptions());
+    });
+    connect(cache_, &QComboBox::activated, this, [this] {
+        RunOptions run = debugger_.runOptions();
+        run.cache = cache_->currentText().toStdString();
+        debugger_.configure(debugger_.loadOptions(), run);
+    });
+    connect(fault_, &QComboBox::activated, this, [this] {
+        debugger_.setTampering({fault_->currentData().toString().toStdString(), debugger_.tampering().edits});
+    });
+    connect(&debugger, &Debugger::changed, this, &SetUpBar::showSetUp);
+}
+
+void SetUpBar::offerPlacements() {
+    std::vector<LoadOptions> placements{{},
+                                        {.devices = {"cpu:0"}},
+                                        {.devices = {"cpu:0", "cpu:1"}},
+                                        {.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2}};
+    // Counting GPUs starts CUDA, which the worker will have done if it put the model on one.
+    const auto model = debugger_.model();
+    std::vector<std::string> gpus(model && model->decoder->firstDevice().isCuda ? cudaDeviceCount() : 0);
+    for (size_t index = 0; index < gpus.size(); ++index)
+        placements.push_back({.devices = {gpus[index] = "cuda:" + std::to_string(index)}});
+    if (gpus.size() > 1)
+        placements.insert(placements.end(), {{.devices = gpus}, {.devices = gpus, .tensorParallel = std::ssize(gpus)}});
+    LoadOptions current = debugger_.loadOptions();
+    current.dtype.clear();
+    if (std::ranges::count(placements, current) == 0) placements.push_back(current);
+    if (placements != placements_) {
+        placements_ = placements;
+        devices_->clear();
+        for (const LoadOptions& placement : placements)
+            devices_->addItem(describePlacement(placement) + (placement.plan.empty() ? "" : tr(" by plan")));
+        devices_->view()->setMinimumWidth(devices_->view()->sizeHintForColumn(0) + 20);
+    }
+    devices_->setCurrentIndex(static_cast<int>(std::ranges::find(placements_, current) - placements_.begin()));
+}
+
+void SetUpBar::showSetUp() {
+    setEnabled(debugger_.canGoOn());
+    fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.tampering().fault)), 0));
+    if (!debugger_.isIdle()) return;
+    offerPlacements();
+    cache_->setCurrentText(shown(debugger_.runOptions().cache));
+}
+
+}  // namespace genscope::ui
