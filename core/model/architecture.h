@@ -9,6 +9,9 @@
 
 /// A model as data: which blocks it has, their sizes, and the names of their weights. A family fills this in from a
 /// config, and knows nothing of devices, caches or traces.
+///
+/// Name the type of a nested spec (`.up = LinearSpec{...}`) if a later initialiser can throw: with bare braces, GCC 12
+/// destroys it twice.
 namespace genscope {
 
 /// `name.weight` is [out, in].

@@ -1,5 +1,6 @@
 #include "ui/charts/chart.h"
 
+#include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
@@ -66,7 +67,9 @@ std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int6
             return fmt::format("{}: expected {}, got {}", finding->rule, mark.expected, mark.seen);
         }
     }
-    return findings.empty() ? "" : findings.front()->rule + " fired at this step";
+    if (findings.empty()) return "";
+    const bool hasMarks = std::ranges::count(findings.front()->marks, step, &Mark::step) > 0;
+    return findings.front()->rule + (hasMarks ? ": the dashed outline is what was expected" : " fired at this step");
 }
 
 }  // namespace genscope::ui

@@ -173,7 +173,10 @@ Chart placementChart(const Moment& moment) {
     chart.x = {"layer", {-1, layers + 1}, {-1, layers + 1}, {{-1, "embed"}, {layers, "head"}}};
     chart.y.label = "device";
     chart.y.namesOnly = true;
-    chart.selected = {{only(moment.layer), chart.y.all}};
+    for (const Holding& shard : layers > 0 ? model.layers[moment.layer].weights : std::vector<Holding>()) {
+        const int64_t top = lanes.lineOf(shard.device, Weights);
+        chart.selected.push_back({only(moment.layer), {top, top + Inputs}});
+    }
     if (moment.record) {
         int64_t bytes = 0;
         for (const TransferRecord& sent : moment.record->transfers) bytes += sent.bytes;

@@ -21,8 +21,7 @@ public:
 
     void refresh() {
         // A dock behind another's tab counts as visible, but is moved out of sight.
-        stale_ = !isVisible() || visibleRegion().isEmpty();
-        if (!stale_) present(document_.moment());
+        if (isVisible() && window()->rect().intersects({mapTo(window(), QPoint()), size()})) refreshNow();
     }
 
     void refreshNow() { present(document_.moment()); }
@@ -33,19 +32,15 @@ protected:
     Document& document() const { return document_; }
     QVBoxLayout& column() const { return *layout_; }
 
-    void paintEvent(QPaintEvent* /*event*/) override {
-        if (stale_) QMetaObject::invokeMethod(this, &Panel::refresh, Qt::QueuedConnection);
-    }
-
     void changeEvent(QEvent* event) override {
-        stale_ = stale_ || event->type() == QEvent::PaletteChange;
+        if (event->type() == QEvent::PaletteChange)
+            QMetaObject::invokeMethod(this, &Panel::refresh, Qt::QueuedConnection);
         QWidget::changeEvent(event);
     }
 
 private:
     Document& document_;
     QVBoxLayout* layout_;
-    bool stale_ = true;
 };
 
 }  // namespace genscope::ui

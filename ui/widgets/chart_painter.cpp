@@ -113,7 +113,9 @@ void ChartPainter::drawCells(QPainter& painter) const {
         for (int64_t column = columns.begin; column < columns.end; ++column) {
             const QString text = shown(chart_.cellText(column, line));
             const QRect cell = rectOf({only(column), only(line)}, x, y, plot).adjusted(1, 1, 0, 0);
-            if (text.isEmpty() || painter.fontMetrics().horizontalAdvance(text) > cell.width()) continue;
+            if (text.isEmpty() ||
+                painter.fontMetrics().horizontalAdvance(text) > cell.width() - (text.size() > 3 ? 6 : 0))
+                continue;
             const auto block = std::find_if(inView.blocks.rbegin(), inView.blocks.rend(), [&](const Block& other) {
                 return other.ink != Ink::Expected && other.x.contains(column) && other.y.contains(line);
             });
@@ -135,7 +137,7 @@ void ChartPainter::drawMarks(QPainter& painter) const {
     painter.setBrush(Qt::NoBrush);
     painter.setPen(QPen(chart_.heat.values.values.empty() ? tint : text, chart_.heat.values.values.empty() ? 1 : 2));
     for (const Block& block : chart_.selected) painter.drawRect((pixelsOf(block) & clipRect().adjusted(0, 0, -1, -1)));
-    painter.setPen(QPen(text, 1.5, Qt::DotLine));
+    painter.setPen(QPen(text, 1, Qt::DashLine));
     for (const Block& block : chart_.blocks) {
         if (block.ink == Ink::Expected && block.x.size() > 0)
             painter.drawRect(pixelsOf(block) & clipRect().adjusted(-2, -2, 2, 2));

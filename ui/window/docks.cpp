@@ -45,6 +45,7 @@ Widget* Docks::add(const QString& name, const QString& title, const QString& hel
     holder->setToolTip(help);
     panel->setObjectName(name);
     docks_ << holder;
+    connect(holder, &QDockWidget::visibilityChanged, panel, &Panel::refresh, Qt::QueuedConnection);
     if constexpr (requires { &Widget::failed; }) connect(panel, &Widget::failed, this, &Docks::failed);
     return panel;
 }

@@ -69,9 +69,13 @@ Outcome judge(const Evidence& seen, const LayerMask& taken, int64_t row) {
         const Query query = queryOf(seen, taken, row, index);
         if (query.seen == query.due || followsPositions(query, seen.row(row), taken)) continue;
         if (!outcome) {
-            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, where it "
+            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees {} in layer {}, where it "
                                               "should see {}. {}.",
-                                              step.step, query.slot, seen.ofRow(row), formatRuns(query.seen),
+                                              step.step, query.slot, seen.ofRow(row),
+                                              (countIn(query.seen) == 1 ? "only slot "
+                                               : query.seen.empty()     ? ""
+                                                                        : "slots ") +
+                                                  formatRuns(query.seen),
                                               taken.layer, formatRuns(query.due), diagnose(query, step, taken)),
                        .layer = taken.layer,
                        .row = row};

@@ -46,7 +46,8 @@ Outcome attention(const Evidence& seen, const LayerMask& taken, int64_t row) {
         if (!seen.fed(row, index).isContent()) continue;
         const Runs visible = seenSlots(*taken.mask, row, index);
         const Runs pads = intersect(visible, seen.row(row).padding);
-        if (pads.empty()) continue;
+        // A query that misses its own key has a misplaced mask, which is for mask-causality to say.
+        if (pads.empty() || !holds(visible, step.past + index)) continue;
         if (!outcome) {
             outcome = {
                 .message = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "

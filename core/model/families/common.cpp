@@ -83,10 +83,9 @@ LayerSpec LlamaLayout::layer(int64_t index, const RopeSpec& rotation, std::optio
         attention.queryNorm = norm(attention.name + ".q_norm", attention.headDim);
         attention.keyNorm = norm(attention.name + ".k_norm", attention.headDim);
     }
-    const MlpSpec mlp{name + ".mlp",
-                      LinearSpec{name + ".mlp.gate_proj", width, mlpWidth, mlpBias},
-                      {name + ".mlp.up_proj", width, mlpWidth, mlpBias},
-                      {name + ".mlp.down_proj", mlpWidth, width, mlpBias},
+    const MlpSpec mlp{name + ".mlp", LinearSpec{name + ".mlp.gate_proj", width, mlpWidth, mlpBias},
+                      LinearSpec{name + ".mlp.up_proj", width, mlpWidth, mlpBias},
+                      LinearSpec{name + ".mlp.down_proj", mlpWidth, width, mlpBias},
                       readActivation(config, activationKey, activation)};
     return {
         name,
@@ -123,7 +122,7 @@ Architecture mambaStack(const Config& config, int64_t vocabulary, int64_t width,
             .vocabulary = config.size("vocab_size", vocabulary),
             .embedding = "embeddings",
             .residualInFloat32 = config.flag("residual_in_fp32", true),
-            .finalNorm = {"norm_f", width, config.number("layer_norm_epsilon", 1e-5)},
+            .finalNorm = NormSpec{"norm_f", width, config.number("layer_norm_epsilon", 1e-5)},
             .tied = config.flag("tie_word_embeddings", tied)};
 }
 

@@ -44,8 +44,8 @@ AttentionSpec attention(const Config& config, const std::string& name, int64_t w
 
 MlpSpec mlp(const Config& config, const std::string& name, int64_t width, int64_t inner, bool bias) {
     return {.name = name,
-            .up = {name + ".up_proj", width, inner, bias},
-            .down = {name + ".down_proj", inner, width, bias},
+            .up = LinearSpec{name + ".up_proj", width, inner, bias},
+            .down = LinearSpec{name + ".down_proj", inner, width, bias},
             .activation = readActivation(config, "mlp_hidden_act", "relu2")};
 }
 

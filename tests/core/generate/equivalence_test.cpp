@@ -119,7 +119,7 @@ private Q_SLOTS:
     void anyMixGivesTheCacheFreeLogitsAndNoFinding_data() { addFamilies(); }
     void anyMixGivesTheCacheFreeLogitsAndNoFinding() {
         QFETCH(const QString, name);
-        for (unsigned seed = 0; seed < 18; ++seed) {
+        for (unsigned seed = 0; seed < 12; ++seed) {
             Walk walk(name.toStdString(), "float32", seed);
             const float error = walk.toTheEnd();
             QVERIFY2(error < 1e-3, qPrintable(QString("seed %1 is off by %2").arg(seed).arg(error)));

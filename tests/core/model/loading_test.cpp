@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
@@ -14,7 +16,7 @@ class LoadingTest : public QObject {
         copy(Path(checkpoint(model)), folder.path());
         Json config = readJsonFile(folder.path() / "config.json");
         config.merge_patch(changes);
-        replaceFile(folder.path() / "config.json", {config.dump()});
+        std::ofstream(folder.path() / "config.json") << config;
         return refusalOf([&] { loadModel(folder.path(), {}); });
     }
 
@@ -26,6 +28,22 @@ private Q_SLOTS:
         QVERIFY_HOLDS(refusalWith("llama", {{"rope_parameters", {{"rope_type", "longrope"}}}}), "longrope");
         QVERIFY_HOLDS(refusalWith("llama", {{"quantization_config", {{"quant_method", "awq"}}}}), "awq");
         QVERIFY_HOLDS(refusalWith("llama", {{"intermediate_size", 77}}), "77");
+    }
+
+    void aBadValueOfAnyKeyIsRefusedOrIgnored() {
+        int refused = 0;
+        for (const std::string& name : checkpointNames()) {
+            const Json config = readJsonFile(Path(checkpoint(name)) / "config.json");
+            const bool nests = config.contains("text_config");
+            for (const auto& entry : (nests ? config["text_config"] : config).items()) {
+                for (const Json& bad : {Json("nonsense"), Json(-3), Json(0)}) {
+                    const Json change{{entry.key(), bad}};
+                    refused +=
+                        refusalWith(name.c_str(), nests ? Json{{"text_config", change}} : change).isEmpty() ? 0 : 1;
+                }
+            }
+        }
+        QVERIFY(refused > 500);
     }
 
     void bytesPerDeviceAreKnownBeforeLoading() {
