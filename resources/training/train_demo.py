@@ -8,7 +8,7 @@ import numpy as np
 import stories
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import NemotronHConfig, NemotronHForCausalLM
+from transformers import NemotronHConfig, NemotronHForCausalLM, PreTrainedModel
 
 END = "<|end|>"
 END_ID = 0
@@ -102,7 +102,7 @@ def new_model(vocabulary: int) -> NemotronHForCausalLM:
     return usable
 
 
-def train(model: NemotronHForCausalLM, tokenizer: Tokenizer, rng: random.Random, steps: int) -> torch.Tensor:
+def train(model: PreTrainedModel, tokenizer: Tokenizer, rng: random.Random, steps: int) -> torch.Tensor:
     """Trains the model and the soft prompts together, and returns the prompts' rows."""
     table = model.get_input_embeddings().weight
     prompts = torch.nn.Parameter(torch.randn(sum(PROMPT_ROWS.values()), table.shape[1]) * table.detach().std())

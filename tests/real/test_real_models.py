@@ -1,4 +1,4 @@
-"""Published models against transformers. They are downloaded, so these run from .ci/run and not with the other tests."""
+"""Published models against transformers. They are downloaded, so these run from .ci/run alone."""
 
 import json
 import subprocess
