@@ -1,5 +1,7 @@
 #include "core/base/log.h"
 
+#include <mutex>
+
 #include <spdlog/cfg/env.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
@@ -9,6 +11,9 @@
 namespace genscope::log {
 namespace {
 
+std::mutex listenerMutex;
+std::function<void(std::string_view)> currentListener;
+
 void write(spdlog::level::level_enum level, std::string_view message) {
     static const auto logger = [] {
         auto created = spdlog::stderr_color_mt("genscope");
@@ -16,10 +21,18 @@ void write(spdlog::level::level_enum level, std::string_view message) {
         spdlog::cfg::load_env_levels();
         return created;
     }();
-    if (logger->should_log(level)) logger->log(level, "{}", printable(message));
+    if (!logger->should_log(level)) return;
+    logger->log(level, "{}", printable(message));
+    const std::scoped_lock lock(listenerMutex);
+    if (currentListener) currentListener(fmt::format("{}: {}", spdlog::level::to_string_view(level), message));
 }
 
 }  // namespace
+
+void listen(std::function<void(std::string_view)> listener) {
+    const std::scoped_lock lock(listenerMutex);
+    currentListener = std::move(listener);
+}
 
 void debug(std::string_view message) {
     write(spdlog::level::debug, message);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 /// The log goes to standard error. SPDLOG_LEVEL=debug shows every step.
@@ -8,5 +9,8 @@ namespace genscope::log {
 void debug(std::string_view message);
 void info(std::string_view message);
 void warn(std::string_view message);
+
+/// Also hands each line that is logged to `listener`, on the thread that logs it.
+void listen(std::function<void(std::string_view)> listener);
 
 }  // namespace genscope::log

@@ -49,7 +49,7 @@ void Session::write(StepRecord& record, const std::string& label) {
         lastSegments_.push_back(sequence.segment(index));
     }
     openTrace();
-    if (record.step < lengths_.at(branch_)) {
+    if (writer_ && (record.step < lengths_.at(branch_) || !label.empty())) {
         const Branch fork{lengths_.rbegin()->first + 1, branch_, record.step, label};
         writer_->addBranch(fork);
         lengths_[branch_ = fork.id] = record.step;

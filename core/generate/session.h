@@ -31,7 +31,7 @@ public:
     int64_t checkpointBytes() const { return checkpoints_.bytes(); }
     Place place() const { return {branch_, loop_.state().steps - 1}; }
 
-    /// Where a later step exists already, this one starts a branch with that label.
+    /// With a label, or where a later step exists already, this one starts a branch.
     StepResult step(const Tampering& tampering = {}, const Progress& progress = {}, const std::string& label = "");
     /// See `Loop::repeat`.
     StepResult repeat(const StepRecord& recorded, const Path& source, Loop::Repeat how);

@@ -10,6 +10,7 @@
 #include "core/base/json.h"
 #include "core/base/mapped_file.h"
 #include "core/trace/codec.h"
+#include "core/trace/outline_codec.h"
 #include "core/trace/validate.h"
 
 namespace genscope {
@@ -35,6 +36,20 @@ auto guarded(const Path& path, Read read) {
         if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
         throw InputError(path, "the trace is damaged: " + jsonCause(error));
     }
+}
+
+std::shared_ptr<const StepRecord> loadRecord(const Database& database, const StepOutline& outline,
+                                             const ModelInfo& model) {
+    return guarded(database.path(), [&] {
+        Query row =
+            database.query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
+                           outline.branch, outline.step);
+        if (!row.next()) throw std::runtime_error(fmt::format("it lacks the details of step {}", outline.step));
+        auto record = std::make_shared<StepRecord>(codec::decode<StepRecord>(row.bytes(0), row.bytes(1)));
+        static_cast<StepOutline&>(*record) = outline;
+        validate(*record, model);
+        return record;
+    });
 }
 
 void syncToDisk(const Path& path) {
@@ -131,11 +146,11 @@ void TraceReader::readSteps(const Stretch& stretch) {
             .failed = rows.integer(6) != 0,
             .seconds = rows.real(7),
         };
-        outline.origins = codec::decode<std::vector<std::string>>(rows.bytes(8));
-        outline.ids = codec::decode<IntArray>(rows.bytes(9));
-        outline.positions = codec::decode<IntArray>(rows.bytes(10));
-        outline.slots = codec::decode<std::vector<int64_t>>(rows.bytes(11));
-        outline.chosen = codec::decode<std::vector<int64_t>>(rows.bytes(12));
+        outline.origins = codec::decodeLetters(rows.bytes(8));
+        outline.ids = codec::decodeIntegers(rows.bytes(9));
+        outline.positions = codec::decodeIntegers(rows.bytes(10));
+        outline.slots = codec::decodeList(rows.bytes(11));
+        outline.chosen = codec::decodeList(rows.bytes(12));
         if (outline.step != std::ssize(steps_))
             throw std::runtime_error(fmt::format("it lacks step {}", steps_.size()));
         if (!models_.contains(outline.model)) readModels();
@@ -145,29 +160,26 @@ void TraceReader::readSteps(const Stretch& stretch) {
     }
 }
 
-StepRecord TraceReader::loadRecord(int64_t step) const {
-    const StepOutline& outline = steps_[step];
-    Query row = database().query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
-                                 outline.branch, step);
-    if (!row.next()) throw std::runtime_error(fmt::format("it lacks the details of step {}", step));
-    auto record = codec::decode<StepRecord>(row.bytes(0), row.bytes(1));
-    static_cast<StepOutline&>(record) = outline;
-    validate(record, model(record.model));
-    return record;
-}
-
 std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
     if (!Range{0, std::ssize(steps_)}.contains(step)) {
         throw InputError(path(), steps_.empty() ? "the trace has no steps"
                                                 : fmt::format("no step {}; the last is {}", step, steps_.size() - 1));
     }
     if (const auto kept = records_.find(step); kept != records_.end()) return kept->second;
+    return keep(loadRecord(database(), steps_[step], model(steps_[step].model)));
+}
+
+std::shared_ptr<const StepRecord> readRecord(const Path& path, const StepOutline& outline, const ModelInfo& model) {
+    return loadRecord(Database(requireTrace(path), Database::Mode::ReadUntrusted), outline, model);
+}
+
+std::shared_ptr<const StepRecord> TraceReader::keep(std::shared_ptr<const StepRecord> loaded) const {
+    const int64_t step = loaded->step;
     if (records_.size() >= kRecordsKept) {
         // Views read a window of steps, so the one furthest away is the least likely to be wanted again.
         const bool firstIsFurthest = step - records_.begin()->first > records_.rbegin()->first - step;
         records_.erase(firstIsFurthest ? records_.begin() : std::prev(records_.end()));
     }
-    auto loaded = std::make_shared<const StepRecord>(guarded(path(), [&] { return loadRecord(step); }));
     return records_[step] = std::move(loaded);
 }
 

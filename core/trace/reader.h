@@ -42,6 +42,8 @@ public:
     std::shared_ptr<const StepRecord> record(int64_t step) const;
     /// Nothing unless it was read lately, so this never waits for the disk.
     std::shared_ptr<const StepRecord> recordIfKept(int64_t step) const;
+    /// Takes in one of its records that `readRecord` has read.
+    std::shared_ptr<const StepRecord> keep(std::shared_ptr<const StepRecord> loaded) const;
     /// Those that were appended just before these steps.
     std::vector<PlacedSegment> segments(Range steps = kAllSteps) const;
     /// For the types in attachments.h.
@@ -69,7 +71,6 @@ private:
     void readBranches();
     void readModels();
     void readSteps(const Stretch& stretch);
-    StepRecord loadRecord(int64_t step) const;
 
     Path path_;
     int64_t branch_;
@@ -82,5 +83,8 @@ private:
     mutable std::map<int64_t, std::shared_ptr<const StepRecord>> records_;
     mutable std::map<std::pair<int64_t, int64_t>, std::string> pieces_;
 };
+
+/// Through a connection of its own, so that a large step can be read on another thread.
+std::shared_ptr<const StepRecord> readRecord(const Path& path, const StepOutline& outline, const ModelInfo& model);
 
 }  // namespace genscope
