@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 
 #include <CLI/CLI.hpp>
@@ -145,8 +146,15 @@ int parseAndRun(int argc, char** argv) {
 }  // namespace genscope::cli
 
 int main(int argc, char** argv) {
+    // A limit on the size of files then fails the write, as a full disk does, and does not kill the program.
+    std::signal(SIGXFSZ, SIG_IGN);
     try {
-        return genscope::cli::parseAndRun(argc, argv);
+        const int status = genscope::cli::parseAndRun(argc, argv);
+        if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "standard output");
+        return status;
+    } catch (const std::bad_alloc&) {
+        std::fputs("error: out of memory\n", stderr);
+        return genscope::cli::kBadInput;
     } catch (const std::exception& error) {
         std::fprintf(stderr, "error: %s\n", genscope::printable(error.what()).c_str());
         return genscope::cli::kBadInput;

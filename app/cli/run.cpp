@@ -1,6 +1,9 @@
 #include <cmath>
 #include <csignal>
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include "app/cli/commands.h"
 #include "app/cli/output.h"
 #include "core/base/log.h"
@@ -23,6 +26,16 @@ void stopOnInterrupt() {
         interrupted = 1;
         std::signal(SIGINT, SIG_DFL);
     });
+}
+
+/// So that a long run does not end in an output that cannot be written.
+void requireWritable(const Path& file) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(file, ignored)) throw InputError(file, "it cannot be written: it is a folder");
+    const bool isStream = std::filesystem::is_other(file, ignored);
+    if (::access((isStream ? file : std::filesystem::absolute(file).parent_path()).c_str(), W_OK) != 0) {
+        throw InputError(file, "it cannot be written: " + std::generic_category().message(errno));
+    }
 }
 
 struct Restart {
@@ -94,20 +107,22 @@ struct Harvest {
         logits.resize(result.record.rows);
         for (int64_t row = 0; row < result.record.rows; ++row) {
             if (result.record.chosen[row] == kNoToken) continue;
+            const auto first = result.logits.begin() + row * vocabulary;
+            if (keepsLogits) logits[row].insert(logits[row].end(), first, first + vocabulary);
             ids[row].push_back(result.record.chosen[row]);
-            if (keepsLogits)
-                std::copy_n(result.logits.begin() + row * vocabulary, vocabulary, std::back_inserter(logits[row]));
         }
     }
 
-    /// [rows, new tokens, vocabulary], with NaN after a row's end.
-    FloatArray logitsArray(int64_t vocabulary) const {
+    /// [rows, new tokens, vocabulary], with NaN after a row's end. One row is not copied, as memory may have run out.
+    FloatArray takeLogits(int64_t vocabulary) {
         int64_t longest = 0;
         for (const auto& row : ids) longest = std::max(longest, std::ssize(row));
         FloatArray array{{std::ssize(ids), longest, vocabulary}};
-        for (const auto& row : logits) {
+        for (auto& row : logits) {
+            row.resize(longest * vocabulary, NAN);
+            if (array.values.empty()) std::swap(array.values, row);
             array.values.insert(array.values.end(), row.begin(), row.end());
-            array.values.insert(array.values.end(), longest * vocabulary - row.size(), NAN);
+            row = std::vector<float>();
         }
         return array;
     }
@@ -118,6 +133,8 @@ struct Harvest {
 int run(const RunArguments& arguments, bool json) {
     if (!arguments.fault.empty()) faultNamed(arguments.fault);
     const auto edits = editsByStep(arguments.edits);
+    if (arguments.logits) requireWritable(*arguments.logits);
+    if (arguments.trace) requireWritable(*arguments.trace);
     const auto restart = openRestart(arguments);
     if (!restart && arguments.inputs.empty()) throw InputError("run", "it needs an input: --prompt, --ids or --embeds");
     const bool usesTracedModel = restart && arguments.load.model.empty();
@@ -136,13 +153,21 @@ int run(const RunArguments& arguments, bool json) {
 
     stopOnInterrupt();
     Harvest harvest;
-    for (bool failed = false; !failed && !session.loop().finished() && interrupted == 0;) {
-        const auto due = edits.find(session.place().step + 1);
-        StepResult result =
-            session.step({arguments.fault, due == edits.end() ? std::vector<std::string>() : due->second});
-        harvest.add(result, model->info.vocabulary, arguments.logits.has_value());
-        failed = result.record.failed;
-        checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments());
+    std::exception_ptr mishap;
+    try {
+        for (bool failed = false; !failed && !session.loop().finished() && interrupted == 0;) {
+            const auto due = edits.find(session.place().step + 1);
+            StepResult result =
+                session.step({arguments.fault, due == edits.end() ? std::vector<std::string>() : due->second});
+            harvest.add(result, model->info.vocabulary, arguments.logits.has_value());
+            failed = result.record.failed;
+            checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments());
+        }
+    } catch (const std::exception&) {
+        // A full disk, say. What was generated until then is still handed over.
+        if (session.place().step < 0) throw;
+        mishap = std::current_exception();
+        log::warn(fmt::format("the run stops after step {}; the steps so far are kept", session.place().step));
     }
     const Verdict verdict = checker.verdict();
 
@@ -155,7 +180,8 @@ int run(const RunArguments& arguments, bool json) {
         printRows(harvest.ids, pieceOf);
         printFindings(verdict);
     }
-    if (arguments.logits) writeNpy(*arguments.logits, harvest.logitsArray(model->info.vocabulary));
+    if (arguments.logits) writeNpy(*arguments.logits, harvest.takeLogits(model->info.vocabulary));
+    if (mishap) std::rethrow_exception(mishap);
     if (interrupted == 0) return hasError(verdict) ? kFoundProblem : kClean;
     log::warn("interrupted; the steps so far are kept");
     return kInterrupted;
