@@ -4,12 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/mapped_file.h"
+#include "core/base/text_encoding.h"
 
 namespace genscope {
 namespace {
 
 constexpr int kMaxDepth = 128;
-constexpr size_t kMaxFileBytes = size_t{256} << 20;
+constexpr size_t kMaxValues = 30'000'000;
 
 std::string_view bareFloatAt(std::string_view text) {
     for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
@@ -18,37 +19,58 @@ std::string_view bareFloatAt(std::string_view text) {
     return {};
 }
 
-/// Returns the text with bare floats wrapped, or nothing if it has none. Also bounds the nesting.
-std::string wrapBareFloats(std::string_view text, const Path& source) {
+/// Calls `visit(at)` for each character outside a string.
+template <typename Visit>
+void forEachOutsideStrings(std::string_view text, Visit visit) {
+    for (size_t at = 0; at < text.size(); ++at) {
+        if (text[at] != '"') {
+            visit(at);
+            continue;
+        }
+        for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+    }
+}
+
+/// Refuses what is too deep or too large before any of it is built. Returns whether it may hold a bare float.
+bool checkLimits(std::string_view text, const Path& source) {
+    int64_t depth = 0;
+    size_t values = 0;
+    size_t floats = 0;
+    forEachOutsideStrings(text, [&](size_t at) {
+        switch (text[at]) {
+            case '[':
+            case '{': ++depth; [[fallthrough]];
+            case ',': ++values; break;
+            case ']':
+            case '}': --depth; return;
+            case 'I':
+            case 'a':
+                floats += bareFloatAt(text.substr(text[at] == 'a' && at > 0 ? at - 1 : at)).empty() ? 0 : 1;
+                break;
+            default: return;
+        }
+        if (depth > kMaxDepth) throw InputError(source, fmt::format("JSON nested over {} deep", kMaxDepth));
+        if (values + floats > kMaxValues) throw InputError(source, "JSON of over 30 million values is not read");
+    });
+    return floats > 0;
+}
+
+std::string wrapBareFloats(std::string_view text) {
     std::string wrapped;
     size_t copied = 0;
-    int depth = 0;
-    bool inString = false;
-    for (size_t at = 0; at < text.size(); ++at) {
-        const char letter = text[at];
-        if (inString) {
-            at += letter == '\\' ? 1 : 0;
-            inString = letter != '"';
-        } else if (letter == '"') {
-            inString = true;
-        } else if (letter == '[' || letter == '{') {
-            if (++depth > kMaxDepth) throw InputError(source, fmt::format("JSON nested over {} deep", kMaxDepth));
-        } else if (letter == ']' || letter == '}') {
-            --depth;
-        } else if (const auto word = bareFloatAt(text.substr(at)); !word.empty()) {
-            wrapped += fmt::format(R"({}{{"__float__":"{}"}})", text.substr(copied, at - copied), word);
-            copied = at + word.size();
-            at = copied - 1;
-        }
-    }
-    if (copied > 0) wrapped += text.substr(copied);
-    return wrapped;
+    forEachOutsideStrings(text, [&](size_t at) {
+        const std::string_view word = at < copied ? "" : bareFloatAt(text.substr(at));
+        if (word.empty()) return;
+        wrapped += fmt::format(R"({}{{"__float__":"{}"}})", text.substr(copied, at - copied), word);
+        copied = at + word.size();
+    });
+    return wrapped.append(text.substr(copied));
 }
 
 }  // namespace
 
 Json parseJson(std::string_view text, const Path& source) {
-    const std::string wrapped = wrapBareFloats(text, source);
+    const std::string wrapped = checkLimits(text, source) ? wrapBareFloats(text) : "";
     try {
         return Json::parse(wrapped.empty() ? text : wrapped);
     } catch (const Json::exception& error) {
@@ -58,8 +80,8 @@ Json parseJson(std::string_view text, const Path& source) {
 
 Json readJsonFile(const Path& path) {
     const MappedFile file(path);
-    if (file.bytes().size() > kMaxFileBytes) throw InputError(path, "a JSON file of over 256 MiB is not read");
-    return parseJson(file.bytes(), path);
+    std::string storage;
+    return parseJson(decodeText(file.bytes(), storage, path), path);
 }
 
 std::string dumpJson(const Json& value) {

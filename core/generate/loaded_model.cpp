@@ -12,9 +12,28 @@ Path folderOf(const std::string& name) {
     return name.empty() ? demoModelFolder() : findModelFolder(name);
 }
 
+std::optional<Path> tokenizerFileIn(const Path& folder) {
+    for (const char* name : {"tokenizer.json", "vocab.json"}) {
+        if (isPresent(folder / name)) return folder / name;
+    }
+    return std::nullopt;
+}
+
 Tokenizer tokenizerIn(const Path& folder) {
-    if (isPresent(folder / "tokenizer.json")) return Tokenizer(folder / "tokenizer.json");
+    if (const auto file = tokenizerFileIn(folder)) return Tokenizer(*file);
+    if (isPresent(folder / "tokenizer.model")) {
+        throw InputError(folder,
+                         "its tokenizer is SentencePiece's tokenizer.model, which genscope does not read; load it in "
+                         "transformers and call save_pretrained to get a tokenizer.json");
+    }
     throw InputError(folder, "it has no tokenizer.json, so it cannot take text; give it token ids or embeddings");
+}
+
+/// Notes go into traces, which should name the file at fault and not where it lies.
+std::string withoutFolder(const InputError& error, const Path& folder) {
+    const std::string_view message = error.what();
+    const std::string prefix = folder / "";
+    return message.starts_with(prefix) ? std::string(message.substr(prefix.size())) : error.cause();
 }
 
 struct Source {
@@ -50,8 +69,8 @@ std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const Load
         model->tokenizer = tokenizerIn(source.folder);
     } catch (const InputError& error) {
         model->tokenizerProblem = error.cause();
-        if (isPresent(source.folder / "tokenizer.json")) {
-            model->tokenizerProblem = "its tokenizer.json cannot be used: " + error.cause();
+        if (tokenizerFileIn(source.folder)) {
+            model->tokenizerProblem = "its tokenizer cannot be used: " + withoutFolder(error, source.folder);
             model->info.notes.push_back("It runs on ids alone, as " + model->tokenizerProblem);
         }
     }

@@ -4,29 +4,51 @@
 
 #include <fmt/format.h>
 
+#include "core/io/foreign_format.h"
 #include "core/io/safetensors.h"
+#include "core/io/torch_file.h"
 
 namespace genscope {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
+using ReadFile = StoredTensors (*)(const MappedFile&);
 
-std::optional<Path> findByExtension(const Path& folder, std::string_view extension) {
+std::optional<Path> findByName(const Path& folder, std::string_view part) {
     std::error_code ignored;
     for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-        if (entry.path().extension() == extension) return entry.path();
+        if (entry.path().filename().string().find(part) != std::string::npos) return entry.path();
     }
     return std::nullopt;
 }
 
-void refuseGguf(const Path& folder) {
-    if (const auto gguf = findByExtension(folder, ".gguf")) {
+/// Says what a folder holds in the place of a checkpoint, if that can be told.
+void refuseLookalikes(const Path& folder) {
+    if (const auto gguf = findByName(folder, ".gguf")) {
         throw InputError(*gguf, "GGUF files are not supported; use the model's safetensors checkpoint");
+    }
+    if (isPresent(folder / "adapter_config.json")) {
+        throw InputError(folder,
+                         "it holds a PEFT adapter, not a model. Open its base model and give a soft prompt as "
+                         "embeddings, or merge a LoRA into the model first");
     }
 }
 
-StoredTensors readShards(const Path& index) {
+StoredTensors readPickledWeights(const MappedFile& file) {
+    StoredTensors tensors;
+    if (looksLikeOldTorchFile(file.bytes())) {
+        tensors = readOldTorchFile(file);
+    } else if (ZipArchive::looksLikeOne(file.bytes())) {
+        tensors = readTorchFile(ZipArchive(file, ZipArchive::Checksums::Skip));
+    } else {
+        refuseForeignFormat(file);
+        throw InputError(file.path(), "not a file that torch.save wrote");
+    }
+    // A pickled tensor may be any view of its storage.
+    for (auto& entry : tensors) entry.second = entry.second.packed();
+    return tensors;
+}
+
+StoredTensors readShards(const Path& index, ReadFile read) {
     const Config map = Config::read(index).child("weight_map");
     std::set<std::string> shards;
     for (const std::string& tensor : map.keys()) shards.insert(map.text(tensor));
@@ -35,22 +57,25 @@ StoredTensors readShards(const Path& index) {
     for (const std::string& shard : shards) {
         const Path file = index.parent_path() / Path(shard).filename();
         if (!isPresent(file))
-            throw InputError(file, fmt::format("this shard is missing, though {} lists it", kIndexFile));
-        tensors.merge(readSafetensors(MappedFile(file)));
+            throw InputError(file, fmt::format("this shard is missing, though {} lists it", index.filename().string()));
+        tensors.merge(read(MappedFile(file)));
     }
     return tensors;
 }
 
 StoredTensors readWeights(const Path& folder) {
-    if (isPresent(folder / kSingleFile)) return readSafetensors(MappedFile(folder / kSingleFile));
-    if (isPresent(folder / kIndexFile)) return readShards(folder / kIndexFile);
-    if (isPresent(folder / "pytorch_model.bin") || isPresent(folder / "pytorch_model.bin.index.json")) {
-        throw InputError(folder,
-                         "its weights are in pytorch_model.bin, which is not supported; load the model in "
-                         "transformers and call save_pretrained to get safetensors");
+    // In the order in which transformers looks.
+    for (const auto& [name, read] : {std::pair<std::string, ReadFile>{"model.safetensors", readSafetensors},
+                                     {"pytorch_model.bin", readPickledWeights}}) {
+        if (isPresent(folder / name)) return read(MappedFile(folder / name));
+        if (const Path index = folder / (name + ".index.json"); isPresent(index)) return readShards(index, read);
     }
-    refuseGguf(folder);
-    throw InputError(folder, fmt::format("it has neither {} nor {}", kSingleFile, kIndexFile));
+    refuseLookalikes(folder);
+    if (const auto shard = findByName(folder, "-of-0")) {
+        throw InputError(*shard, "it is a shard, but the .index.json that lists the shards is missing");
+    }
+    throw InputError(folder,
+                     "it has no weights: neither model.safetensors nor pytorch_model.bin, nor an index of shards");
 }
 
 /// True for ModelOpt's FP8. Any other quantisation is refused.
@@ -69,7 +94,7 @@ bool readQuantization(const Path& folder, const Config& config) {
 
 Config Checkpoint::readConfig(const Path& folder) {
     if (!isPresent(folder / "config.json")) {
-        refuseGguf(folder);
+        refuseLookalikes(folder);
         throw InputError(folder, "not a model folder: it has no config.json");
     }
     return Config::read(folder / "config.json");

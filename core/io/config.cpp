@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "core/base/settings_file.h"
+
 namespace genscope {
 namespace {
 
@@ -17,9 +19,8 @@ Config::Config() : object_(std::make_shared<Json>(Json::object())) {}
 
 Config Config::read(const Path& file) {
     Config config;
-    config.object_ = std::make_shared<Json>(readJsonFile(file));
+    config.object_ = std::make_shared<Json>(readSettingsFile(file));
     config.file_ = file;
-    if (!config.object_->is_object()) throw InputError(file, "it does not hold a JSON object");
     return config;
 }
 

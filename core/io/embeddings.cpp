@@ -2,33 +2,21 @@
 
 #include <fmt/format.h>
 
-#include "core/io/npy.h"
-#include "core/io/safetensors.h"
-#include "core/io/torch_file.h"
+#include "core/base/mapped_file.h"
+#include "core/io/tensor_file.h"
 
 namespace genscope {
 namespace {
 
-/// Half a gigabyte as float32, which still fits one blob of a trace.
-constexpr int64_t kMaxValues = int64_t{1} << 27;
 constexpr size_t kMaxListed = 12;
+constexpr const char* kTransposed = ".T";
 
-StoredTensors readTensors(const Path& path) {
-    const MappedFile file(path);
-    if (looksLikeNpy(file.bytes())) return {{"", readNpy(file)}};
-    if (looksLikeSafetensors(file.bytes())) return readSafetensors(file);
-    if (ZipArchive::looksLikeOne(file.bytes())) {
-        const ZipArchive archive(file);
-        return isTorchArchive(archive) ? readTorchFile(archive) : readNpz(archive);
-    }
-    if (file.bytes().starts_with('\x80')) {
-        throw InputError(path, "a bare pickle, or a .pt file from before PyTorch 1.6; save it again with torch.save");
-    }
-    throw InputError(path, "not an embedding file: its content is none of .npy, .npz, .safetensors and .pt");
+bool looksTransposed(const Shape& shape, int64_t width) {
+    return shape.size() > 1 && shape.back() != width && shape[shape.size() - 2] == width;
 }
 
 /// Why a tensor is not rows of `width` floats; empty if it is.
-std::string whyUnfit(const StoredTensor& tensor, int64_t width) {
+std::string whyUnfit(const std::string& key, const StoredTensor& tensor, int64_t width) {
     const Shape& shape = tensor.shape;
     if (!tensor.dtype) return fmt::format("it holds {}, not a plain array of floats", tensor.typeName);
     if (!tensor.holdsFloats()) {
@@ -39,16 +27,31 @@ std::string whyUnfit(const StoredTensor& tensor, int64_t width) {
     if (shape.empty() || shape.size() > 3 || (shape.size() == 3 && shape[0] != 1)) {
         return fmt::format("its shape is {}; expected [rows, {}], or a batch of one", formatShape(shape), width);
     }
-    if (shape.back() != width) {
-        const bool transposed = shape.size() > 1 && shape[shape.size() - 2] == width;
-        return fmt::format(
-            "its shape is {}, so its rows are {} wide, but the model's are {}. {}", formatShape(shape), shape.back(),
-            width, transposed ? "It looks transposed: save its transpose" : "It was probably made for another model");
-    }
     if (count == 0) return fmt::format("it has no rows: its shape is {}", formatShape(shape));
-    if (!count || *count > kMaxValues)
-        return fmt::format("it has over {} rows, the most at this width", kMaxValues / width);
+    if (shape.back() != width) {
+        return fmt::format("its shape is {}, so its rows are {} wide, but the model's are {}. {}", formatShape(shape),
+                           shape.back(), width,
+                           looksTransposed(shape, width)
+                               ? fmt::format("It looks transposed: take its transpose as FILE:{}{}", key, kTransposed)
+                               : "It was probably made for another model");
+    }
+    if (!count || *count > kMaxEmbeddingValues)
+        return fmt::format("it has over {} rows, the most at this width", kMaxEmbeddingValues / width);
     return "";
+}
+
+/// The transposes that fit, of the tensors that do not.
+StoredTensors transposesOf(const StoredTensors& tensors, int64_t width) {
+    StoredTensors transposes;
+    for (const auto& [key, tensor] : tensors) {
+        if (!looksTransposed(tensor.shape, width) || tensor.strides.size() != tensor.shape.size()) continue;
+        StoredTensor transpose = tensor;
+        std::iter_swap(transpose.shape.rbegin(), transpose.shape.rbegin() + 1);
+        std::iter_swap(transpose.strides.rbegin(), transpose.strides.rbegin() + 1);
+        if (whyUnfit(key, transpose, width).empty() && !tensors.contains(key + kTransposed))
+            transposes[key + kTransposed] = std::move(transpose);
+    }
+    return transposes;
 }
 
 std::string listOf(const StoredTensors& tensors, const std::vector<std::string>& keys) {
@@ -61,28 +64,40 @@ std::string listOf(const StoredTensors& tensors, const std::vector<std::string>&
     return keys.size() > kMaxListed ? fmt::format("{} and {} more", list, keys.size() - kMaxListed) : list;
 }
 
-std::string chooseKey(const EmbeddingSource& source, const StoredTensors& tensors, int64_t width) {
+std::string about(const std::string& key, const std::string& problem) {
+    return key.empty() ? problem : fmt::format("tensor \"{}\": {}", key, problem);
+}
+
+std::string chooseKey(const EmbeddingSource& source, const StoredTensors& tensors, const StoredTensors& transposes,
+                      int64_t width) {
     std::vector<std::string> all;
     std::vector<std::string> fitting;
     for (const auto& [key, tensor] : tensors) {
         all.push_back(key);
-        if (whyUnfit(tensor, width).empty()) fitting.push_back(key);
+        if (whyUnfit(key, tensor, width).empty()) fitting.push_back(key);
     }
     if (all.empty()) throw InputError(source.file, "it holds no tensor");
     if (source.key) {
-        if (tensors.contains(*source.key)) return *source.key;
+        if (tensors.contains(*source.key) || transposes.contains(*source.key)) return *source.key;
         throw InputError(source.file,
                          fmt::format("it has no tensor \"{}\"; it holds {}", *source.key, listOf(tensors, all)));
     }
-    if (all.size() == 1) return all[0];
     if (fitting.size() == 1) return fitting[0];
-    if (fitting.empty()) {
-        throw InputError(source.file,
-                         fmt::format("no tensor in it is rows of {} floats; it holds {}", width, listOf(tensors, all)));
+    if (!fitting.empty()) {
+        throw AmbiguousEmbeddings(
+            source.file,
+            fmt::format("several tensors fit the model: {}. Name one as FILE:KEY", listOf(tensors, fitting)), fitting);
     }
-    throw AmbiguousEmbeddings(
-        source.file, fmt::format("several tensors fit the model: {}. Name one as FILE:KEY", listOf(tensors, fitting)),
-        fitting);
+    const std::string problem =
+        all.size() == 1 ? about(all[0], whyUnfit(all[0], tensors.at(all[0]), width))
+                        : fmt::format("no tensor in it is rows of {} floats; it holds {}", width, listOf(tensors, all));
+    if (transposes.empty()) throw InputError(source.file, problem);
+    for (const auto& entry : transposes) fitting.push_back(entry.first);
+    throw AmbiguousEmbeddings(source.file,
+                              all.size() == 1 ? problem
+                                              : fmt::format("{}. Transposed, these fit as FILE:KEY: {}", problem,
+                                                            listOf(transposes, fitting)),
+                              fitting);
 }
 
 }  // namespace
@@ -95,12 +110,24 @@ EmbeddingSource EmbeddingSource::parse(const std::string& text) {
     return {text};
 }
 
+std::vector<TensorSummary> listTensors(const Path& file, int64_t width) {
+    StoredTensors tensors = readTensorFile(file, width);
+    tensors.merge(transposesOf(tensors, width));
+    std::vector<TensorSummary> summaries;
+    for (const auto& [key, tensor] : tensors) {
+        summaries.push_back(TensorSummary{key, tensor.typeName, tensor.shape, whyUnfit(key, tensor, width)});
+    }
+    return summaries;
+}
+
 Segment readEmbeddings(const EmbeddingSource& source, int64_t width) {
-    const StoredTensors tensors = readTensors(source.file);
-    const std::string key = chooseKey(source, tensors, width);
+    StoredTensors tensors = readTensorFile(source.file, width);
+    StoredTensors transposes = transposesOf(tensors, width);
+    const std::string key = chooseKey(source, tensors, transposes, width);
+    tensors.merge(transposes);
     const StoredTensor& tensor = tensors.at(key);
-    if (const std::string problem = whyUnfit(tensor, width); !problem.empty()) {
-        throw InputError(source.file, key.empty() ? problem : fmt::format("tensor \"{}\": {}", key, problem));
+    if (const std::string problem = whyUnfit(key, tensor, width); !problem.empty()) {
+        throw InputError(source.file, about(key, problem));
     }
     Segment segment{.kind = Segment::Kind::Embeddings, .source = source.file.filename().string()};
     if (tensors.size() > 1) segment.source += ":" + key;

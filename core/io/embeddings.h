@@ -18,7 +18,7 @@ struct EmbeddingSource {
     static EmbeddingSource parse(const std::string& text);
 };
 
-/// Several tensors in the file would do. The window offers `keys` as a choice.
+/// Several tensors in the file would do, or one would if it were transposed. The window offers `keys` as a choice.
 class AmbiguousEmbeddings : public InputError {
 public:
     AmbiguousEmbeddings(const Path& file, const std::string& cause, std::vector<std::string> fitting)
@@ -27,7 +27,17 @@ public:
     std::vector<std::string> keys;
 };
 
-/// Reads rows of `width` values from a .npy, .npz, .safetensors or .pt file, going by its content and not its name.
+struct TensorSummary {
+    std::string key;  // empty for a file's one bare tensor
+    std::string typeName;
+    Shape shape;
+    std::string whyUnfit;  // empty if it is rows of the model's width
+};
+
+/// What a file holds, by key. A matrix whose transpose would fit is listed once more, transposed, as KEY.T.
+std::vector<TensorSummary> listTensors(const Path& file, int64_t width);
+
+/// Reads rows of `width` values from any file that `readTensorFile` knows. The key is one that `listTensors` gives.
 Segment readEmbeddings(const EmbeddingSource& source, int64_t width);
 
 }  // namespace genscope

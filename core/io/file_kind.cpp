@@ -1,7 +1,9 @@
 #include "core/io/file_kind.h"
 
+#include <algorithm>
 #include <set>
 
+#include "core/base/text_encoding.h"
 #include "core/io/checkpoint.h"
 #include "core/io/embeddings.h"
 #include "core/io/npy.h"
@@ -11,12 +13,23 @@
 namespace genscope {
 namespace {
 
+/// Text that is largely digits, and is not one of the files that describe a model or its tokenizer.
+bool holdsNumbers(const MappedFile& file) {
+    constexpr size_t kSampled = 1 << 16;
+    const std::string name = file.path().filename();
+    if (name.ends_with("config.json") || name == "vocab.json" || name == "added_tokens.json") return false;
+    const std::string_view start = file.bytes().substr(0, kSampled);
+    const auto digits = std::ranges::count_if(start, [](char byte) { return byte >= '0' && byte <= '9'; });
+    const auto letters = std::ranges::count_if(start, [](unsigned char byte) { return byte >= 'A'; });
+    return looksLikeText(start) && digits > 2 * letters;
+}
+
 bool holdsTensors(const Path& path) {
-    static const std::set<Path> kExtensions{".npy", ".npz", ".pt", ".pth", ".safetensors"};
+    static const std::set<Path> kExtensions{".npy", ".npz", ".pt", ".pth", ".safetensors", ".csv", ".tsv"};
     if (kExtensions.contains(path.extension())) return true;
     try {
         const MappedFile file(path);
-        return looksLikeNpy(file.bytes()) || looksLikeSafetensors(file.bytes());
+        return looksLikeNpy(file.bytes()) || looksLikeSafetensors(file.bytes()) || holdsNumbers(file);
     } catch (const InputError&) {
         return false;
     }

@@ -27,6 +27,7 @@ std::optional<Shape> parseShape(std::string_view text) {
     if (!text.starts_with('(') || close == std::string_view::npos) return std::nullopt;
     Shape shape;
     for (size_t at = 1; (at = text.find_first_not_of(" ,L", at)) < close;) {
+        if (shape.size() == kMaxAxes) return std::nullopt;
         const auto parsed = std::from_chars(&text[at], &text[close], shape.emplace_back());
         if (parsed.ec != std::errc()) return std::nullopt;
         at = parsed.ptr - text.data();
@@ -52,17 +53,22 @@ void setType(StoredTensor& tensor, std::string_view descr) {
                                     : fmt::format("NumPy type '{}'", code.substr(0, 16));
 }
 
-/// `start` holds at least the header; `whole` gives the entire file.
-StoredTensor parse(const Path& file, std::string_view start, const std::function<Bytes()>& whole) {
+/// `first(count)` gives at least that many bytes from the file's start, if it has them.
+StoredTensor parse(const Path& file, const std::function<Bytes(size_t)>& first) {
+    const Bytes preamble = first(12);
+    const std::string_view start = preamble.view;
     if (!looksLikeNpy(start) || start.size() < 12) throw InputError(file, "not a .npy file, or one cut short");
     const int version = static_cast<unsigned char>(start[kMagic.size()]);
     if (version < 1 || version > 3) throw InputError(file, fmt::format(".npy version {} is not supported", version));
     const size_t headerAt = version == 1 ? 10 : 12;
     size_t length = 0;
     std::memcpy(&length, &start[8], headerAt - 8);
-    if (length > start.size() - headerAt) throw InputError(file, "the file is cut short within its header");
+    if (length > kMaxHeaderBytes) throw InputError(file, "its .npy header is over 64 KiB");
+    const size_t dataAt = headerAt + length;
+    const Bytes head = first(dataAt);
+    if (head.view.size() < dataAt) throw InputError(file, "the file is cut short within its header");
 
-    const std::string_view header = start.substr(headerAt, length);
+    const std::string_view header = head.view.substr(headerAt, length);
     const auto shape = parseShape(valueAfter(header, "shape"));
     const std::string_view descr = valueAfter(header, "descr");
     if (!shape || descr.empty()) throw InputError(file, "the .npy header is malformed");
@@ -73,8 +79,10 @@ StoredTensor parse(const Path& file, std::string_view start, const std::function
         tensor.strides = rowMajorStrides(Shape(shape->rbegin(), shape->rend()));
         std::ranges::reverse(tensor.strides);
     }
-    tensor.bytes = [whole, dataAt = headerAt + length] {
-        Bytes bytes = whole();
+    const size_t dataBytes = tensor.dtype ? *checkedCount(*shape) * sizeOf(*tensor.dtype) : 0;
+    tensor.bytes = [first, dataAt, dataBytes] {
+        // One byte more, since a zip's checksum is checked only when a read runs into the entry's end.
+        Bytes bytes = first(dataAt + dataBytes + 1);
         bytes.view.remove_prefix(std::min(dataAt, bytes.view.size()));
         return bytes;
     };
@@ -88,7 +96,7 @@ bool looksLikeNpy(std::string_view bytes) {
 }
 
 StoredTensor readNpy(const MappedFile& file) {
-    return parse(file.path(), file.bytes(), [file] { return Bytes{file.bytes(), file.owner()}; });
+    return parse(file.path(), [file](size_t) { return Bytes{file.bytes(), file.owner()}; });
 }
 
 StoredTensors readNpz(const ZipArchive& archive) {
@@ -96,9 +104,8 @@ StoredTensors readNpz(const ZipArchive& archive) {
     StoredTensors tensors;
     for (const std::string& name : archive.names()) {
         if (!name.ends_with(kExtension)) continue;
-        const Bytes start = archive.readStart(name, kMaxHeaderBytes);
         tensors[name.substr(0, name.size() - kExtension.size())] =
-            parse(archive.path(), start.view, [archive, name] { return archive.read(name); });
+            parse(archive.path(), [archive, name](size_t count) { return archive.readStart(name, count); });
     }
     return tensors;
 }

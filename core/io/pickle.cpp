@@ -6,72 +6,25 @@
 
 #include <fmt/format.h>
 
+#include "core/io/pickle_opcodes.h"
+
 namespace genscope {
 namespace {
 
 using Kind = Pickle::Node::Kind;
+using Op = PickleOpcode;
 using Ref = Pickle::Ref;
 
 constexpr size_t kMaxOperations = 4'000'000;
+constexpr size_t kMaxNodes = 1'000'000;
 constexpr Ref kNothing = 0;
-
-/// The names are those of Python's pickletools.
-enum class Op : unsigned char {
-    Mark = '(',
-    EmptyTuple = ')',
-    Stop = '.',
-    Pop = '0',
-    PopMark = '1',
-    Dup = '2',
-    BinBytes = 'B',
-    ShortBinBytes = 'C',
-    BinFloat = 'G',
-    BinInt = 'J',
-    BinInt1 = 'K',
-    BinInt2 = 'M',
-    None = 'N',
-    BinPersId = 'Q',
-    Reduce = 'R',
-    BinString = 'T',
-    ShortBinString = 'U',
-    BinUnicode = 'X',
-    EmptyList = ']',
-    Append = 'a',
-    Build = 'b',
-    Global = 'c',
-    Appends = 'e',
-    BinGet = 'h',
-    LongBinGet = 'j',
-    BinPut = 'q',
-    LongBinPut = 'r',
-    SetItem = 's',
-    Tuple = 't',
-    SetItems = 'u',
-    EmptyDict = '}',
-    Proto = 0x80,
-    NewObj,
-    Tuple1 = 0x85,
-    Tuple2,
-    Tuple3,
-    NewTrue,
-    NewFalse,
-    Long1,
-    ShortBinUnicode = 0x8C,
-    BinUnicode8,
-    BinBytes8,
-    EmptySet,
-    AddItems,
-    FrozenSet,
-    NewObjEx,
-    StackGlobal,
-    Memoize,
-    Frame,
-    ByteArray8,
-};
 
 class Machine {
 public:
-    explicit Machine(std::string_view bytes) : rest_(bytes) { pickle_.nodes.emplace_back(); }
+    explicit Machine(std::string_view bytes) : rest_(bytes) {
+        pickle_.nodes.emplace_back();
+        pickle_.length = bytes.size();
+    }
 
     Pickle run() && {
         size_t operations = 0;
@@ -82,6 +35,7 @@ public:
             }
         }
         pickle_.root = pop();
+        pickle_.length -= rest_.size();
         return std::move(pickle_);
     }
 
@@ -203,6 +157,7 @@ private:
     }
 
     void push(Pickle::Node node) {
+        if (pickle_.nodes.size() > kMaxNodes) throw std::runtime_error("it holds over a million objects");
         stack_.push_back(pickle_.nodes.size());
         pickle_.nodes.push_back(std::move(node));
     }

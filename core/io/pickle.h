@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,8 +28,9 @@ struct Pickle {
     };
 
     /// Node 0 stands for None and for whatever is not worth keeping.
-    std::vector<Node> nodes;
+    std::deque<Node> nodes;
     Ref root = 0;
+    size_t length = 0;  // in bytes; more may follow it
 
     const Node& operator[](Ref ref) const { return nodes[ref]; }
 };

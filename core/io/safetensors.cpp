@@ -7,6 +7,7 @@
 
 #include "core/base/json.h"
 #include "core/base/strings.h"
+#include "core/io/foreign_format.h"
 
 namespace genscope {
 namespace {
@@ -20,11 +21,27 @@ std::uint64_t headerLength(std::string_view bytes) {
     return length;
 }
 
+/// Counted before the header is parsed, which takes far longer.
+void requireFewEntries(const Path& file, std::string_view header) {
+    constexpr std::string_view kKey = "\"data_offsets\"";
+    size_t count = 0;
+    for (size_t at = header.find(kKey); at != std::string_view::npos; at = header.find(kKey, at + 1)) {
+        requireTensorCount(file, ++count);
+    }
+}
+
 StoredTensor readEntry(const MappedFile& file, std::string_view data, const std::string& name, const Json& entry) {
-    StoredTensor tensor{.file = file.path(), .typeName = entry.at("dtype"), .shape = entry.at("shape")};
+    const auto integer = [&](const Json& value) {
+        if (value.is_number_integer()) return value.get<int64_t>();
+        throw InputError(file.path(), fmt::format("the header's sizes for \"{}\" are not whole numbers", name));
+    };
+    StoredTensor tensor{.file = file.path(), .typeName = entry.at("dtype")};
+    for (const Json& size : entry.at("shape").get_ref<const Json::array_t&>()) tensor.shape.push_back(integer(size));
+    if (tensor.shape.size() > kMaxAxes)
+        throw InputError(file.path(), fmt::format("\"{}\" has over {} axes", name, kMaxAxes));
     tensor.dtype = dtypeOfSafetensors(tensor.typeName);
     if (tensor.dtype) tensor.typeName = nameOf(*tensor.dtype);
-    const Range span{entry.at("data_offsets").at(0), entry.at("data_offsets").at(1)};
+    const Range span{integer(entry.at("data_offsets").at(0)), integer(entry.at("data_offsets").at(1))};
     const auto count = checkedCount(tensor.shape);
     if (!count || span.begin < 0 || span.end < span.begin ||
         (tensor.dtype && span.size() != *count * sizeOf(*tensor.dtype))) {
@@ -44,15 +61,20 @@ StoredTensor readEntry(const MappedFile& file, std::string_view data, const std:
 }  // namespace
 
 bool looksLikeSafetensors(std::string_view bytes) {
-    return bytes.size() > kLengthBytes && bytes[kLengthBytes] == '{' && headerLength(bytes) <= kMaxHeaderBytes;
+    return bytes.size() > kLengthBytes && bytes[kLengthBytes] == '{' && headerLength(bytes) >> 32 == 0;
 }
 
 StoredTensors readSafetensors(const MappedFile& file) {
     const std::string_view bytes = file.bytes();
-    if (!looksLikeSafetensors(bytes)) throw InputError(file.path(), "not a safetensors file");
+    if (!looksLikeSafetensors(bytes)) {
+        refuseForeignFormat(file);
+        throw InputError(file.path(), "not a safetensors file");
+    }
     const std::uint64_t length = headerLength(bytes);
+    if (length > kMaxHeaderBytes) throw InputError(file.path(), "its header is over 100 MB, the most for safetensors");
     if (length > bytes.size() - kLengthBytes) throw InputError(file.path(), "the file is cut short within its header");
 
+    requireFewEntries(file.path(), bytes.substr(kLengthBytes, length));
     const Json header = parseJson(bytes.substr(kLengthBytes, length), file.path());
     StoredTensors tensors;
     try {

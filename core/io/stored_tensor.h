@@ -13,6 +13,10 @@
 
 namespace genscope {
 
+inline constexpr size_t kMaxAxes = 16;
+/// Half a gigabyte as float32, which still fits one blob of a trace.
+inline constexpr int64_t kMaxEmbeddingValues = int64_t{1} << 27;
+
 /// Bytes with whatever keeps them alive.
 struct Bytes {
     std::string_view view;
@@ -34,9 +38,21 @@ struct StoredTensor {
 
     /// The values of a float tensor, in row-major order.
     std::vector<float> toFloats() const;
+
+    /// The same tensor with just its own bytes, row-major and little-endian. They are copied only if they must be.
+    StoredTensor packed() const;
 };
 
 /// By key. A file that holds one bare tensor has it under "".
 using StoredTensors = std::map<std::string, StoredTensor>;
+
+/// Numbers that were parsed from text, as a vector. Unless they are all zero, whole numbers keep an integer type.
+StoredTensor parsedTensor(const Path& file, std::vector<float> values, bool allIntegers);
+
+/// The dotted key of what a container holds under `name`. Very long ones are cut.
+std::string keyInside(const std::string& key, std::string_view name);
+
+/// Refuses a file with too many tensors.
+void requireTensorCount(const Path& file, size_t count);
 
 }  // namespace genscope

@@ -13,8 +13,6 @@ using Ref = Pickle::Ref;
 constexpr std::string_view kPickleName = "data.pkl";
 constexpr int kMaxDepth = 32;
 constexpr size_t kMaxKeyLength = 256;
-constexpr size_t kMaxTensors = 100'000;
-constexpr size_t kMaxAxes = 16;
 
 /// Every entry lies in one folder, which is named after the file as it was saved.
 std::optional<std::string> findRoot(const ZipArchive& archive) {
@@ -36,14 +34,22 @@ std::optional<DType> dtypeOf(const std::string& global) {
     return kStorages.contains(global) ? kStorages.at(global) : dtypeNamed(global.substr(global.find('.') + 1));
 }
 
+Ref itemOf(const Pickle& pickle, Ref sequence, size_t index) {
+    if (index >= pickle[sequence].items.size()) throw std::runtime_error("a tensor in it is malformed");
+    return pickle[sequence].items[index];
+}
+
+std::string nameAt(const Pickle& pickle, Ref ref) {
+    return pickle[ref].text.substr(0, kMaxKeyLength);
+}
+
+/// Gives the way to a storage's bytes, by its key.
+using Storages = std::function<std::function<Bytes()>(const std::string&)>;
+
 class Collector {
 public:
-    Collector(const ZipArchive& archive, std::string root)
-        : archive_(archive),
-          root_(std::move(root)),
-          pickle_(parsePickle(archive.read(root_ + std::string(kPickleName)).view)) {
-        bigEndian_ = archive.has(root_ + "byteorder") && archive.read(root_ + "byteorder").view == "big";
-    }
+    Collector(const Path& file, const Pickle& pickle, Storages storages, bool bigEndian)
+        : file_(file), pickle_(pickle), storages_(std::move(storages)), bigEndian_(bigEndian) {}
 
     StoredTensors collect() && {
         visit(pickle_.root, "", 0);
@@ -55,9 +61,7 @@ private:
         const Pickle::Node& node = pickle_[ref];
         const std::string& callee = pickle_[node.callee].text;
         if (depth > kMaxDepth) return;
-        if (callee == "torch._utils._rebuild_tensor_v2" || callee == "torch._utils._rebuild_tensor_v3") {
-            return add(key, node.arguments, callee.ends_with('3'));
-        }
+        if (callee.starts_with("torch._utils._rebuild_tensor")) return add(key, node.arguments, callee.ends_with('3'));
         if (callee.starts_with("torch._utils._rebuild_parameter"))
             return visit(item(node.arguments, 0), key, depth + 1);
         if (callee == "torch._tensor._rebuild_from_type_v2") {  // a tensor with attributes, or of a subclass
@@ -67,44 +71,38 @@ private:
             return;
         }
         if (!visited_.insert(ref).second) return;
-        const auto inside = [&](const std::string& name) {
-            return (key.empty() ? "" : key + ".") + name.substr(0, kMaxKeyLength);
+        const auto visitInside = [&](Ref child, const auto& name) {
+            const Kind kind = pickle_[child].kind;
+            const bool mayHoldTensors = kind == Kind::Sequence || kind == Kind::Dict || kind == Kind::Call;
+            if (mayHoldTensors && !visited_.contains(child)) visit(child, keyInside(key, name()), depth + 1);
         };
         for (size_t index = 0; index < node.items.size(); ++index) {
-            visit(node.items[index], inside(std::to_string(index)), depth + 1);
+            visitInside(node.items[index], [&] { return std::to_string(index); });
         }
-        for (const auto& [name, value] : node.entries) {
-            const Pickle::Node& label = pickle_[name];
-            visit(value, label.kind == Kind::String ? inside(label.text) : inside(std::to_string(label.integer)),
-                  depth + 1);
+        for (const auto& entry : node.entries) {
+            const Pickle::Node& label = pickle_[entry.first];
+            visitInside(entry.second, [&] {
+                return label.kind == Kind::String ? nameAt(pickle_, entry.first) : std::to_string(label.integer);
+            });
         }
         visit(node.state, key, depth + 1);
     }
 
     /// The arguments are (storage, offset, shape, strides, requires_grad, hooks), and in version 3 then the dtype.
     void add(const std::string& key, Ref arguments, bool namesDtype) {
-        if (tensors_.size() == kMaxTensors) throw std::runtime_error("it holds over 100,000 tensors");
+        requireTensorCount(file_, ++count_);
         const Ref storage = item(item(arguments, 0), 0);  // ("storage", type, key, device, count)
-        const std::string& type = pickle_[namesDtype ? item(arguments, 6) : item(storage, 1)].text;
-        const auto dtype = dtypeOf(type.substr(0, kMaxKeyLength));
-        tensors_[key] = {
-            .file = archive_.path(),
-            .typeName = dtype ? nameOf(*dtype) : type.substr(0, kMaxKeyLength),
-            .dtype = dtype,
-            .shape = integers(item(arguments, 2)),
-            .strides = integers(item(arguments, 3)),
-            .offset = pickle_[item(arguments, 1)].integer,
-            .bigEndian = bigEndian_,
-            .bytes = [archive = archive_,
-                      name = root_ + "data/" +
-                             pickle_[item(storage, 2)].text.substr(0, kMaxKeyLength)] { return archive.read(name); },
-        };
+        const std::string type = nameAt(pickle_, namesDtype ? item(arguments, 6) : item(storage, 1));
+        StoredTensor tensor{.file = file_, .typeName = type, .dtype = dtypeOf(type), .bigEndian = bigEndian_};
+        if (tensor.dtype) tensor.typeName = nameOf(*tensor.dtype);
+        tensor.offset = pickle_[item(arguments, 1)].integer;
+        tensor.shape = integers(item(arguments, 2));
+        tensor.strides = integers(item(arguments, 3));
+        tensor.bytes = storages_(nameAt(pickle_, item(storage, 2)));
+        tensors_[key] = std::move(tensor);
     }
 
-    Ref item(Ref sequence, size_t index) const {
-        if (index >= pickle_[sequence].items.size()) throw std::runtime_error("a tensor in it is malformed");
-        return pickle_[sequence].items[index];
-    }
+    Ref item(Ref sequence, size_t index) const { return itemOf(pickle_, sequence, index); }
 
     Shape integers(Ref sequence) const {
         if (pickle_[sequence].items.size() > kMaxAxes) throw std::runtime_error("a tensor in it has too many axes");
@@ -113,13 +111,50 @@ private:
         return values;
     }
 
-    const ZipArchive& archive_;
-    std::string root_;
-    Pickle pickle_;
-    bool bigEndian_ = false;
+    const Path& file_;
+    const Pickle& pickle_;
+    Storages storages_;
+    bool bigEndian_;
+    size_t count_ = 0;
     std::set<Ref> visited_;
     StoredTensors tensors_;
 };
+
+/// In the old format each storage follows the list of keys, as a count and then that many values.
+std::map<std::string, std::string_view> sliceStorages(const Pickle& saved, const Pickle& keys, std::string_view rest) {
+    std::map<std::string, std::optional<DType>> types;
+    for (const Pickle::Node& node : saved.nodes) {
+        // The source of a module's class is a persistent id too.
+        if (node.kind != Kind::PersistentId || nameAt(saved, itemOf(saved, node.items[0], 0)) != "storage") continue;
+        const auto& parts = saved[node.items[0]].items;
+        if (parts.size() > 5 && parts[5] != 0) throw std::runtime_error("it is from before PyTorch 0.4");
+        types[nameAt(saved, itemOf(saved, node.items[0], 2))] = dtypeOf(nameAt(saved, parts[1]));
+    }
+    std::map<std::string, std::string_view> storages;
+    for (const Ref ref : keys[keys.root].items) {
+        const std::string key = nameAt(keys, ref);
+        if (!types[key]) throw std::runtime_error("a storage in it has a type that is not supported");
+        const auto size = static_cast<size_t>(sizeOf(*types[key]));
+        std::uint64_t count = 0;
+        const size_t counted = rest.copy(reinterpret_cast<char*>(&count), sizeof count);
+        rest.remove_prefix(counted);
+        if (counted < sizeof count || count > rest.size() / size) throw std::runtime_error("the file is cut short");
+        storages[key] = rest.substr(0, count * size);
+        rest.remove_prefix(count * size);
+    }
+    return storages;
+}
+
+template <typename Read>
+StoredTensors blaming(const Path& file, Read read) {
+    try {
+        return read();
+    } catch (const InputError&) {
+        throw;
+    } catch (const std::runtime_error& error) {
+        throw InputError(file, std::string("its pickle cannot be read: ") + error.what());
+    }
+}
 
 }  // namespace
 
@@ -128,13 +163,41 @@ bool isTorchArchive(const ZipArchive& archive) {
 }
 
 StoredTensors readTorchFile(const ZipArchive& archive) {
-    try {
-        return Collector(archive, findRoot(archive).value_or("")).collect();
-    } catch (const InputError&) {
-        throw;
-    } catch (const std::runtime_error& error) {
-        throw InputError(archive.path(), std::string("its pickle cannot be read: ") + error.what());
-    }
+    return blaming(archive.path(), [&] {
+        const std::string root = findRoot(archive).value_or("");
+        const Pickle pickle = parsePickle(archive.read(root + std::string(kPickleName)).view);
+        const bool bigEndian =
+            archive.has(root + "byteorder") && archive.readStart(root + "byteorder", 8).view == "big";
+        const auto storage = [&](const std::string& key) {
+            return [archive, name = root + "data/" + key] { return archive.read(name); };
+        };
+        return Collector(archive.path(), pickle, storage, bigEndian).collect();
+    });
+}
+
+bool looksLikeOldTorchFile(std::string_view bytes) {
+    constexpr std::string_view kMagicNumber = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+    return bytes.starts_with('\x80') && bytes.substr(0, 32).find(kMagicNumber) != std::string_view::npos;
+}
+
+StoredTensors readOldTorchFile(const MappedFile& file) {
+    return blaming(file.path(), [&] {
+        std::string_view rest = file.bytes();
+        const auto next = [&] {
+            Pickle pickle = parsePickle(rest);
+            rest.remove_prefix(pickle.length);
+            return pickle;
+        };
+        // The magic number, the format's version and a description of the machine come first.
+        for (int skipped = 0; skipped < 3; ++skipped) next();
+        const Pickle saved = next();
+        const Pickle keys = next();
+        auto storages = sliceStorages(saved, keys, rest);
+        const auto storage = [&](const std::string& key) {
+            return [bytes = Bytes{storages[key], file.owner()}] { return bytes; };
+        };
+        return Collector(file.path(), saved, storage, false).collect();
+    });
 }
 
 }  // namespace genscope

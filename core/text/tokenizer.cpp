@@ -7,6 +7,7 @@
 #include "core/text/bpe.h"
 #include "core/text/pattern.h"
 #include "core/text/stages.h"
+#include "core/text/vocab_and_merges.h"
 
 namespace genscope {
 
@@ -102,9 +103,11 @@ struct Tokenizer::Pipeline {
 };
 
 Tokenizer::Tokenizer(const Path& file) : file_(file) {
-    const Json spec = readJsonFile(file);
     try {
-        pipeline_ = std::make_shared<Pipeline>(spec);
+        pipeline_ = std::make_shared<Pipeline>(file.filename() == "vocab.json" ? text::specOfVocabAndMerges(file)
+                                                                               : readJsonFile(file));
+    } catch (const InputError&) {
+        throw;
     } catch (const Json::exception& error) {
         throw InputError(file, "not a valid tokenizer: " + jsonCause(error));
     } catch (const std::runtime_error& error) {

@@ -11,7 +11,9 @@ class TokenizerTest : public QObject {
 private Q_SLOTS:
     void agreesWithTheTokenizersLibrary_data() {
         QTest::addColumn<QString>("style");
-        for (const char* style : {"gpt2", "digits", "pattern", "llama2", "metaspace"}) QTest::newRow(style) << style;
+        for (const char* style : {"gpt2", "digits", "pattern", "llama2", "metaspace", "vocab-gpt2", "vocab-old",
+                                  "vocab-options", "vocab-qwen2"})
+            QTest::newRow(style) << style;
     }
 
     void agreesWithTheTokenizersLibrary() {
@@ -35,6 +37,13 @@ private Q_SLOTS:
         const ScratchFolder folder;
         replaceFile(folder.path() / "tokenizer.json", {spec.dump()});
         QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "Unigram");
+    }
+
+    void aVocabularyOfAnotherClassIsNamed() {
+        const ScratchFolder folder;
+        copy(fixture("tokenizer_files/vocab-gpt2"), folder.path());
+        replaceFile(folder.path() / "tokenizer_config.json", {R"({"tokenizer_class": "RobertaTokenizer"})"});
+        QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "RobertaTokenizer");
     }
 };
 
