@@ -22,6 +22,12 @@ target_compile_definitions(genscope_test_support PUBLIC
     QT_NO_KEYWORDS GENSCOPE_FIXTURES="${fixtures}" GENSCOPE_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}")
 genscope_library(window_driver SOURCES ui/driver.cpp PUBLIC genscope::test_support genscope::ui)
 
+add_executable(tour-pictures EXCLUDE_FROM_ALL ui/tour_pictures.cpp)
+add_executable(window-bench EXCLUDE_FROM_ALL bench/window_bench.cpp)
+foreach(program tour-pictures window-bench)
+    target_link_libraries(${program} PRIVATE genscope::window_driver)
+endforeach()
+
 # Every *_test.cpp is one Qt Test program.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 foreach(source IN LISTS sources)

@@ -111,8 +111,10 @@ def train(model: PreTrainedModel, tokenizer: Tokenizer, rng: random.Random, step
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=3e-3, total_steps=steps, pct_start=0.1)
     for step in range(steps):
         ids, labels = batch(rng, tokenizer)
+        # Through the module, since some families scale what they look up.
+        rows = torch.cat([model.get_input_embeddings()(torch.arange(len(table))), prompts])
         loss = model(
-            inputs_embeds=torch.cat([table, prompts])[ids],
+            inputs_embeds=rows[ids],
             labels=labels,
             use_cache=False,
         ).loss

@@ -1,7 +1,11 @@
-"""Train the three tiny models for the faults that the demo model cannot have, and write them to resources/lessons."""
+"""Train the three tiny models for the faults that the demo model cannot have, and write them to resources/lessons.
+
+usage: train_lessons.py [NAME...]
+"""
 
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import torch
@@ -42,6 +46,8 @@ def main() -> None:
     tokenizer_file = RESOURCES / "demo" / "tokenizer.json"
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     for name, model in new_models(tokenizer.get_vocab_size()).items():
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         train(model, tokenizer, random.Random(0), STEPS)
         model.eval().bfloat16().save_pretrained(RESOURCES / "lessons" / name)
         shutil.copy(tokenizer_file, RESOURCES / "lessons" / name)

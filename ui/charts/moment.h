@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/check/rule.h"
 #include "core/trace/reader.h"
 
@@ -8,11 +10,19 @@ namespace genscope::ui {
 /// How many steps back the views that need full records look.
 inline constexpr int64_t kHistorySteps = 128;
 
+/// The same step in another process of a distributed run.
+struct RankStep {
+    std::shared_ptr<const TraceReader> trace;
+    std::shared_ptr<const StepRecord> record;  // null if that rank did not get so far
+};
+
 /// What every view shows: one step of a trace, and what is selected in it. Nothing here throws.
 struct Moment {
     std::shared_ptr<const TraceReader> trace;
     std::shared_ptr<const StepRecord> record;  // null before the first step
     std::shared_ptr<const Verdict> verdict = std::make_shared<Verdict>();
+    std::vector<RankStep> otherRanks;
+    std::function<std::string(int64_t)> spell;  // for tokens that the trace does not mention
     int64_t row = 0;
     int64_t layer = 0;
     int64_t head = 0;

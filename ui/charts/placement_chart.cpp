@@ -20,11 +20,16 @@ struct CellNotes {
 /// Fills a chart lane by lane. Column -1 is the embedding, and the one after the last layer is the head.
 class Lanes {
 public:
-    explicit Lanes(const ModelInfo& model) : devices_(model.devices) {}
+    /// What is added from now on belongs to this trace's process.
+    void beginRank(const TraceReader& trace, const ModelInfo& model) {
+        rank_ = trace.session().rank ? fmt::format("rank {} ", *trace.session().rank) : "";
+        for (const DeviceInfo& device : model.devices)
+            devices_.push_back({rank_ + device.name, device.description, device.simulated});
+    }
 
     int64_t lineOf(const std::string& device, Line line) {
-        auto lane = std::ranges::find(devices_, device, &DeviceInfo::name);
-        if (lane == devices_.end()) lane = devices_.insert(lane, {device, "holds no weights"});
+        auto lane = std::ranges::find(devices_, rank_ + device, &DeviceInfo::name);
+        if (lane == devices_.end()) lane = devices_.insert(lane, {rank_ + device, "holds no weights"});
         return (lane - devices_.begin()) * LinesPerLane + line;
     }
 
@@ -40,7 +45,7 @@ public:
         (*notes)[{column, y}].readout += "\n" + text;
     }
 
-    void count(const std::string& device, Line line, int64_t bytes) { bytes_[{device, line}] += bytes; }
+    void count(const std::string& device, Line line, int64_t bytes) { bytes_[{rank_ + device, line}] += bytes; }
 
     void labelLanes() {
         for (int64_t lane = 0; lane < std::ssize(devices_); ++lane) {
@@ -63,6 +68,7 @@ public:
         std::make_shared<decltype(notes)::element_type>();
 
 private:
+    std::string rank_;
     std::vector<DeviceInfo> devices_;
     std::map<std::pair<std::string, Line>, int64_t> bytes_;
 };
@@ -164,19 +170,29 @@ Chart placementChart(const Moment& moment) {
     if (!moment.trace) return {.whyEmpty = moment.whyNoStep};
     const ModelInfo& model = moment.model();
     const int64_t layers = std::ssize(model.layers);
-    Lanes lanes(model);
-    addWeights(lanes, model);
-    if (moment.record) addStep(lanes, *moment.record);
+    std::vector<RankStep> ranks = moment.otherRanks;
+    ranks.push_back({moment.trace, moment.record});
+    std::ranges::sort(ranks, {}, [](const RankStep& rank) { return rank.trace->session().rank; });
+    Lanes lanes;
+    std::vector<Block> selected;
+    for (const auto& [trace, record] : ranks) {
+        const ModelInfo& own = trace->model(record ? record->model : 0);
+        lanes.beginRank(*trace, own);
+        addWeights(lanes, own);
+        if (record) addStep(lanes, *record);
+        for (const Holding& shard :
+             moment.layer < std::ssize(own.layers) ? own.layers[moment.layer].weights : std::vector<Holding>()) {
+            const int64_t top = lanes.lineOf(shard.device, Weights);
+            selected.push_back({only(moment.layer), {top, top + Inputs}});
+        }
+    }
     lanes.labelLanes();
 
     Chart chart = std::move(lanes.chart);
     chart.x = {"layer", {-1, layers + 1}, {-1, layers + 1}, {{-1, "embed"}, {layers, "head"}}};
     chart.y.label = "device";
     chart.y.namesOnly = true;
-    for (const Holding& shard : layers > 0 ? model.layers[moment.layer].weights : std::vector<Holding>()) {
-        const int64_t top = lanes.lineOf(shard.device, Weights);
-        chart.selected.push_back({only(moment.layer), {top, top + Inputs}});
-    }
+    chart.selected = std::move(selected);
     if (moment.record) {
         int64_t bytes = 0;
         for (const TransferRecord& sent : moment.record->transfers) bytes += sent.bytes;

@@ -8,6 +8,41 @@
 
 namespace genscope::ui {
 
+namespace {
+
+void saveData(const Chart& chart, QWidget& panel) {
+    QString filter;
+    QString name = QFileDialog::getSaveFileName(&panel, QObject::tr("Save Data"), panel.objectName() + ".csv",
+                                                QObject::tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
+    if (name.isEmpty()) return;
+    if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
+    const Path path = QFile::encodeName(name).toStdString();
+    name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
+}
+
+}  // namespace
+
+void wireChart(ChartView& view, QWidget& panel, Document& document,
+               const std::function<void(const QString&)>& complain) {
+    QObject::connect(&view, &ChartView::pointed, &document.selection(), &Selection::pointAt);
+    QObject::connect(&view, &ChartView::picked, &panel, [&document](const Spot& spot) {
+        if (spot.step) document.selectStep(*spot.step);
+        if (spot.layer) document.selection().setLayer(*spot.layer);
+        if (spot.head) document.selection().setHead(*spot.head);
+    });
+    QAction* copy = view.plot()->addAction(QObject::tr("Copy as PNG"), QKeySequence::Copy, &panel,
+                                           [&panel] { QApplication::clipboard()->setImage(panel.grab().toImage()); });
+    QAction* save =
+        view.plot()->addAction(QObject::tr("Save Data…"), QKeySequence(Qt::Key_S), &panel, [&view, &panel, complain] {
+            try {
+                saveData(Chart(view.chart()), panel);
+            } catch (const InputError& error) {
+                complain(shown(error.what()));
+            }
+        });
+    for (QAction* action : {copy, save}) action->setShortcutContext(Qt::WidgetShortcut);
+}
+
 ChartPanel::ChartPanel(Document& document, Maker maker)
     : Panel(document),
       maker_(std::move(maker)),
@@ -35,32 +70,8 @@ std::vector<ChartView*> ChartPanel::views() const {
 ChartView* ChartPanel::addView() {
     auto* view = new ChartView;
     panes_->addWidget(view, 1);
-    connect(view, &ChartView::pointed, &document().selection(), &Selection::pointAt);
-    connect(view, &ChartView::picked, this, [this](const Spot& spot) {
-        if (spot.step) document().selectStep(*spot.step);
-        if (spot.layer) document().selection().setLayer(*spot.layer);
-        if (spot.head) document().selection().setHead(*spot.head);
-    });
-    QAction* copy = view->plot()->addAction(tr("Copy as PNG"), QKeySequence::Copy, this,
-                                            [this] { QApplication::clipboard()->setImage(grab().toImage()); });
-    QAction* save = view->plot()->addAction(tr("Save Data…"), QKeySequence(Qt::Key_S), this,
-                                            [this, view] { saveData(Chart(view->chart())); });
-    for (QAction* action : {copy, save}) action->setShortcutContext(Qt::WidgetShortcut);
+    wireChart(*view, *this, document(), [this](const QString& message) { Q_EMIT failed(message); });
     return view;
-}
-
-void ChartPanel::saveData(const Chart& chart) {
-    QString filter;
-    QString name = QFileDialog::getSaveFileName(this, tr("Save Data"), objectName() + ".csv",
-                                                tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
-    if (name.isEmpty()) return;
-    if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
-    try {
-        const Path path = QFile::encodeName(name).toStdString();
-        name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
-    } catch (const InputError& error) {
-        Q_EMIT failed(shown(error.what()));
-    }
 }
 
 void ChartPanel::present(const Moment& moment) {

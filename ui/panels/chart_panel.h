@@ -28,7 +28,6 @@ protected:
 
 private:
     ChartView* addView();
-    void saveData(const Chart& chart);
 
     Maker maker_;
     QHBoxLayout* panes_;
@@ -36,6 +35,10 @@ private:
     Legend* legend_;
     std::vector<ChartView*> views_;
 };
+
+/// Ties a view to the selection, and gives it Copy and Save Data.
+void wireChart(ChartView& view, QWidget& panel, Document& document,
+               const std::function<void(const QString&)>& complain);
 
 ChartPanel* makeStatePanel(Document& document);
 

@@ -24,6 +24,9 @@ public:
         if (isVisible() && window()->rect().intersects({mapTo(window(), QPoint()), size()})) refreshNow();
     }
 
+    /// Whether it has no work of its own under way.
+    virtual bool isSettled() const { return true; }
+
     void refreshNow() { present(document_.moment()); }
 
 protected:

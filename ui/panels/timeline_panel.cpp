@@ -109,6 +109,7 @@ TimelinePanel::TimelinePanel(Document& document)
     branches_->setToolTip(tr("Going on from an earlier step starts a branch, and keeps the old one"));
     branches_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     branches_->setMinimumContentsLength(14);
+    branches_->setObjectName("branches");
     branches_->hide();
     column().addWidget(timeline_);
     column().addWidget(summary_, 1);

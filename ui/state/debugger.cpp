@@ -1,10 +1,12 @@
 #include "ui/state/debugger.h"
 
+#include "core/base/log.h"
 #include "core/base/strings.h"
 #include "core/generate/restart.h"
 #include "core/io/embeddings.h"
 #include "core/io/file_kind.h"
 #include "core/trace/copy.h"
+#include "core/trace/describe.h"
 
 /// Opening things, and whose turn it is. Stepping is in debugger_stepping.cpp.
 namespace genscope::ui {
@@ -12,6 +14,24 @@ namespace {
 
 QString shown(const std::string& text) {
     return QString::fromStdString(printable(text));
+}
+
+/// The files beside it that the other processes of the same run wrote.
+std::vector<std::shared_ptr<TraceReader>> otherRanksOf(const TraceReader& trace) {
+    std::vector<std::shared_ptr<TraceReader>> ranks;
+    if (trace.session().group.empty()) return ranks;
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(trace.path().parent_path(), ignored)) {
+        if (entry.path().stem().stem() != trace.path().stem().stem() || !isTraceFile(entry.path())) continue;
+        try {
+            const auto other = std::make_shared<TraceReader>(entry.path());
+            if (other->session().group == trace.session().group && other->session().rank != trace.session().rank)
+                ranks.push_back(other);
+        } catch (const InputError& error) {
+            log::warn(error.what());
+        }
+    }
+    return ranks;
 }
 
 }  // namespace
@@ -32,6 +52,8 @@ Debugger::Debugger() {
 
 Debugger::~Debugger() {
     pausing_ = true;
+    // The session can only finish its file while no reader holds it.
+    if (document_.trace() != nullptr) document_.trace()->disconnect();
 }
 
 bool Debugger::canGoOn() const {
@@ -84,7 +106,20 @@ void Debugger::open(const std::vector<std::string>& paths) {
 
 void Debugger::openModel(const std::string& name) {
     pause();
-    inTurn([this, name] { start(name, load_, run_, nullptr); });
+    inTurn([this, name] {
+        const bool afresh = optionsAreBorrowed_;
+        start(name, afresh ? LoadOptions() : load_, afresh ? RunOptions() : run_, nullptr);
+        waiting_.emplace_front([this] { optionsAreBorrowed_ = false; });
+    });
+}
+
+void Debugger::openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run) {
+    pause();
+    inTurn([=, this] {
+        optionsAreBorrowed_ = true;
+        fault_.clear();
+        start(name, load, run, nullptr);
+    });
 }
 
 void Debugger::start(const std::string& name, LoadOptions load, RunOptions run,
@@ -100,6 +135,7 @@ void Debugger::start(const std::string& name, LoadOptions load, RunOptions run,
             load_ = load;
             run_ = run;
             document_.show(trace, -1);
+            if (!loaded) log::info("loaded " + live->model()->info.name + ": " + describeModel(live->model()->info));
             if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(live->model()->info.path));
         };
     });
@@ -108,7 +144,6 @@ void Debugger::start(const std::string& name, LoadOptions load, RunOptions run,
 void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     if (hasUnsavedSteps()) Q_EMIT announced(tr("The last trace is kept under File ▸ Earlier Sessions."));
     unsaved_ = nextStepDiffers_ = false;
-    tampering_.edits.clear();
     if (live) lastModel_ = live->model();
     // Closing a trace waits for the disk, and freeing a model takes a while too.
     if (auto old = std::exchange(live_, std::move(live))) {
@@ -149,15 +184,17 @@ void Debugger::openTrace(const Path& path) {
             const auto trace = std::make_shared<TraceReader>(std::filesystem::absolute(path));
             const int64_t last = std::ssize(trace->steps()) - 1;
             const RunOptions run = optionsAt(*trace, last);
-            return [=, this] {
+            return [=, this, ranks = otherRanksOf(*trace)] {
                 replaceSession(nullptr);
                 inputs_.reset({});
-                tampering_ = {};
+                fault_.clear();
+                optionsAreBorrowed_ = true;
                 if (trace->session().holdsSequence) {
                     load_ = trace->session().load;
                     run_ = run;
                 }
                 document_.show(trace, last, true);
+                document_.setOtherRanks(ranks);
                 Q_EMIT opened(QString::fromStdString(trace->path().string()));
             };
         });
@@ -217,7 +254,7 @@ void Debugger::addEmbeddings(const std::string& fileAndKey) {
             [this, fileAndKey, width = document_.trace()->model().width](const Progress&) -> Worker::Sequel {
                 const EmbeddingSource source = EmbeddingSource::parse(fileAndKey);
                 try {
-                    return [this, segment = readEmbeddings(source, width)]() mutable {
+                    return [this, source, segment = readEmbeddings(source, width)]() mutable {
                         segment.row = std::max(
                             document_.moment().row,
                             inputs_.blocks().empty() || document_.stepCount() > 0 ? 0 : inputs_.blocks().back()->row);
@@ -225,6 +262,7 @@ void Debugger::addEmbeddings(const std::string& fileAndKey) {
                             tr("The next step will feed %1 from %2.")
                                 .arg(shown(countOf(segment.length(), "embedding row")), shown(segment.source)));
                         inputs_.add(std::move(segment));
+                        Q_EMIT embeddingsAdded(QString::fromStdString(source.file.string()));
                     };
                 } catch (const AmbiguousEmbeddings& error) {
                     QStringList keys;

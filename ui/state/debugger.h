@@ -29,11 +29,14 @@ public:
     bool canGoOn() const;
     bool hasUnsavedSteps() const { return live_ && unsaved_; }
     void markSaved() { unsaved_ = false; }
+    void markUnsaved() { unsaved_ = true; }
     Place place() const;
 
     /// Does what dropping these on the window does. An empty name is the built-in model.
     void open(const std::vector<std::string>& paths);
     void openModel(const std::string& name);
+    /// With options that last only until another model is opened.
+    void openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run);
     void openTrace(const Path& path);
     void addEmbeddings(const std::string& fileAndKey);
     void showBranch(int64_t branch);
@@ -42,16 +45,18 @@ public:
     const RunOptions& runOptions() const { return run_; }
     /// A change of placement, dtype or kind of cache starts over. Any other counts from the next step.
     void configure(const LoadOptions& load, const RunOptions& run);
-    const Tampering& tampering() const { return tampering_; }
-    void setTampering(Tampering tampering);
+    const std::string& fault() const { return fault_; }
+    void setFault(const std::string& fault);
     const Breakpoints& breakpoints() const { return breakpoints_; }
     void setBreakpoints(Breakpoints breakpoints);
 
     /// At an earlier step, these two follow the trace, unless something has been changed: then they start a branch.
-    void step() { advance(true, false); }
-    void run() { advance(false, false); }
+    void step() { advance(true, false, {}); }
+    void run() { advance(false, false, {}); }
     /// Starts a branch after the selected step, even if nothing has been changed.
-    void branchHere() { advance(true, true); }
+    void branchHere() { advance(true, true, {}); }
+    /// Starts a branch whose first step is changed by hand.
+    void stepEdited(const std::string& edit);
     /// Starts a branch on which the selected step chooses this token.
     void chooseInstead(int64_t token);
     void pause();
@@ -71,6 +76,7 @@ Q_SIGNALS:
     void failed(const QString& message);
     void announced(const QString& news);
     void opened(const QString& path);
+    void embeddingsAdded(const QString& file);
     /// A file holds several tensors that would do.
     void keyNeeded(const QString& file, const QStringList& keys);
 
@@ -80,7 +86,7 @@ private:
     void start(const std::string& name, LoadOptions load, RunOptions run, std::shared_ptr<const LoadedModel> loaded);
     void replaceSession(std::shared_ptr<LiveSession> live);
     void queueFirstInputs(const LoadedModel& model);
-    void advance(bool once, bool mustBranch);
+    void advance(bool once, bool mustBranch, const std::vector<std::string>& edits);
     void startAdvance(Advance request, const InputList::Blocks& fed);
     void follow(Place place);
     std::string branchLabel() const;
@@ -89,9 +95,10 @@ private:
     InputList inputs_;
     LoadOptions load_;
     RunOptions run_;
-    Tampering tampering_;
+    std::string fault_;
     Breakpoints breakpoints_;
-    bool nextStepDiffers_ = false;  // the fault or the options have changed since the last step was run
+    bool nextStepDiffers_ = false;     // the fault or the options have changed since the last step was run
+    bool optionsAreBorrowed_ = false;  // from a trace or a lesson
     bool running_ = false;
     bool unsaved_ = false;
     std::deque<std::function<void()>> waiting_;

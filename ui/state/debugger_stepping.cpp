@@ -8,10 +8,14 @@
 
 namespace genscope::ui {
 
-void Debugger::setTampering(Tampering tampering) {
-    nextStepDiffers_ = nextStepDiffers_ || tampering.fault != tampering_.fault;
-    tampering_ = std::move(tampering);
+void Debugger::setFault(const std::string& fault) {
+    nextStepDiffers_ = std::exchange(fault_, fault) != fault || nextStepDiffers_;
     Q_EMIT changed();
+}
+
+void Debugger::stepEdited(const std::string& edit) {
+    pause();
+    advance(true, true, {edit});
 }
 
 void Debugger::setBreakpoints(Breakpoints breakpoints) {
@@ -29,19 +33,19 @@ void Debugger::cancel() {
 }
 
 std::string Debugger::branchLabel() const {
-    if (!tampering_.edits.empty()) return tampering_.edits.front();
     if (!inputs_.blocks().empty()) {
         const Segment& first = *inputs_.blocks().front();
         return first.kind == Segment::Kind::Embeddings ? "with " + first.source : "other input";
     }
-    if (!tampering_.fault.empty()) return tampering_.fault;
-    return document_.trace()->record(place().step + 1)->fault.empty() ? "again" : "fault off";
+    if (!fault_.empty()) return fault_;
+    const auto next = document_.trace()->recordIfKept(place().step + 1);
+    return !next || next->fault.empty() ? "again" : "fault off";
 }
 
-void Debugger::advance(bool once, bool mustBranch) {
+void Debugger::advance(bool once, bool mustBranch, const std::vector<std::string>& edits) {
     inTurn([=, this] {
         const int64_t last = document_.stepCount() - 1;
-        const bool differs = mustBranch || nextStepDiffers_ || !inputs_.blocks().empty() || !tampering_.edits.empty();
+        const bool differs = mustBranch || nextStepDiffers_ || !inputs_.blocks().empty();
         if (!canGoOn() || (place().step < last && !differs)) {
             const bool staysInTrace = once || !isLive();
             document_.selectStep(once ? place().step + 1 : last);
@@ -50,8 +54,15 @@ void Debugger::advance(bool once, bool mustBranch) {
         waiting_.emplace_front([=, this] {
             const Place from = place();
             const bool branches = from.step < document_.stepCount() - 1;
-            Advance request{from, inputs_.segments(), run_, tampering_, branches ? branchLabel() : "",
-                            once, breakpoints_};
+            Advance request{from,
+                            inputs_.segments(),
+                            run_,
+                            Tampering{fault_, edits},
+                            !edits.empty() ? edits.front()
+                            : branches     ? branchLabel()
+                                           : "",
+                            once,
+                            breakpoints_};
             // With nothing new to feed, a branch gets what the old line was given here.
             if (branches && request.inputs.empty()) request.inputs = segmentsBefore(*document_.trace(), from.step + 1);
             startAdvance(std::move(request), inputs_.blocks());
@@ -103,7 +114,6 @@ void Debugger::startAdvance(Advance request, const InputList::Blocks& fed) {
                 if (!std::exchange(reached, place)) {
                     worker_.post([this, fed] {
                         inputs_.markFed(fed);
-                        tampering_.edits.clear();
                         nextStepDiffers_ = false;
                     });
                 }

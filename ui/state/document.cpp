@@ -46,6 +46,8 @@ Document::Document() {
         refresh();
     });
     connect(&checker_, &Worker::failed, this, &Document::failed);
+    connect(&fetcher_, &Worker::failed, this, &Document::failed);
+    connect(&fetcher_, &Worker::finished, this, [this] { publisher_.start(0); });
     connect(&checker_, &Worker::finished, this, [this] {
         if (judgeAgain_) judge();
     });
@@ -55,6 +57,9 @@ Document::~Document() = default;
 
 void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool followed) {
     const bool isOtherFile = !trace_ || trace_->path() != trace->path();
+    if (trace_) trace_->disconnect();
+    if (isOtherFile) otherRanks_.clear();
+    unreadable_.clear();
     trace_ = std::move(trace);
     verdict_ = std::make_shared<Verdict>();
     judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch()});
@@ -65,6 +70,11 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     if (isOtherFile) selection_.pointAt(std::nullopt);
     selectStep(step);
     publish();
+}
+
+void Document::setOtherRanks(std::vector<std::shared_ptr<TraceReader>> ranks) {
+    otherRanks_ = std::move(ranks);
+    publisher_.start(0);
 }
 
 void Document::refresh() {
@@ -105,6 +115,25 @@ void Document::select(const Finding& finding) {
     Q_EMIT findingSelected(finding);
 }
 
+std::shared_ptr<const StepRecord> Document::recordOrFetch(int64_t step) {
+    // Beyond this many figures, reading a step would hold the window up.
+    constexpr int64_t kMostAtOnce = 40000;
+    const StepOutline& outline = trace_->steps()[step];
+    const ModelInfo& model = trace_->model(outline.model);
+    if (outline.rows * outline.fed * (std::ssize(model.layers) + 10) <= kMostAtOnce) return trace_->record(step);
+    auto kept = trace_->recordIfKept(step);
+    if (kept || fetcher_.isBusy() || !unreadable_.insert(step).second) return kept;
+    fetcher_.start({},
+                   [=, this, path = trace_->path(), trace = std::weak_ptr(trace_)](const Progress&) -> Worker::Sequel {
+                       return [=, this, record = readRecord(path, outline, model)] {
+                           if (trace.lock() != trace_) return;
+                           unreadable_.erase(step);
+                           trace_->keep(record);
+                       };
+                   });
+    return nullptr;
+}
+
 bool Document::loadHistory() {
     constexpr int kMillisecondsPerSlice = 6;
     QElapsedTimer timer;
@@ -112,7 +141,7 @@ bool Document::loadHistory() {
     const int64_t step = selection_.step();
     for (int64_t earlier = step - 1; earlier >= 0 && earlier > step - kHistorySteps; --earlier) {
         if (timer.elapsed() >= kMillisecondsPerSlice) return false;
-        trace_->record(earlier);
+        recordOrFetch(earlier);
     }
     return true;
 }
@@ -124,7 +153,15 @@ void Document::publish() {
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {
-        if (selection_.step() >= 0) moment_.record = trace_->record(selection_.step());
+        const int64_t step = selection_.step();
+        if (step >= 0) moment_.record = recordOrFetch(step);
+        if (step >= 0) moment_.whyNoStep = fetcher_.isBusy() ? "Reading the step…" : "This step cannot be read.";
+        for (const auto& rank : otherRanks_) {
+            if (followed_) rank->refresh();
+            moment_.otherRanks.push_back(
+                {rank, Range{0, std::ssize(rank->steps())}.contains(step) ? rank->record(step) : nullptr});
+            rank->disconnect();
+        }
         if (!loadHistory()) publisher_.start(1);
     } catch (const InputError& error) {
         moment_.whyNoStep = printable(error.what());
@@ -138,7 +175,7 @@ void Document::publish() {
 }
 
 bool Document::isSettled() const {
-    return !publisher_.isActive() && !checker_.isBusy();
+    return !publisher_.isActive() && !checker_.isBusy() && !fetcher_.isBusy();
 }
 
 }  // namespace genscope::ui

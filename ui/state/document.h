@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QTimer>
+#include <set>
 
 #include "ui/charts/moment.h"
 #include "ui/state/selection.h"
@@ -18,6 +19,8 @@ public:
 
     /// Shows another trace or branch. A `followed` file is one that some other program may still be writing.
     void show(std::shared_ptr<TraceReader> trace, int64_t step, bool followed = false);
+    /// The other processes of the run that is on view.
+    void setOtherRanks(std::vector<std::shared_ptr<TraceReader>> ranks);
     /// Takes in new steps. If the last one was selected, the new last one is.
     void refresh();
 
@@ -42,10 +45,12 @@ private:
     struct Judge;
 
     void publish();
+    std::shared_ptr<const StepRecord> recordOrFetch(int64_t step);
     bool loadHistory();
     void judge();
 
     std::shared_ptr<TraceReader> trace_;
+    std::vector<std::shared_ptr<TraceReader>> otherRanks_;
     Selection selection_;
     Moment moment_;
     std::shared_ptr<const Verdict> verdict_ = std::make_shared<Verdict>();
@@ -54,7 +59,9 @@ private:
     bool followed_ = false;
     std::shared_ptr<Judge> judge_;
     bool judgeAgain_ = false;
+    std::set<int64_t> unreadable_;  // large steps that are damaged
     Worker checker_;
+    Worker fetcher_;
 };
 
 }  // namespace genscope::ui

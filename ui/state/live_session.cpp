@@ -30,12 +30,14 @@ LiveSession::LiveSession(std::shared_ptr<const LoadedModel> model, const RunOpti
       path_(sessions::newTracePath(model_->info.name)),
       session_(std::make_unique<Session>(model_, options, path_, checkpointBudget(*model_))) {
     session_->openTrace();
+    sessions::markInUse(path_, true);
 }
 
 LiveSession::~LiveSession() {
     session_.reset();
+    sessions::markInUse(path_, false);
     try {
-        if (TraceReader(path_).steps().empty()) sessions::discard(path_);
+        if (disposable_ || TraceReader(path_).steps().empty()) sessions::discard(path_);
     } catch (const std::exception& error) {
         log::debug(error.what());
     }
@@ -63,6 +65,7 @@ std::string LiveSession::breakpointHit(const Breakpoints& breakpoints, const Ste
 }
 
 std::string LiveSession::advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped) {
+    disposable_ = false;
     if (request.from != session_->place()) recentText_.clear();
     session_->goTo(request.from, progress);
     std::optional<Checker> checker;
@@ -75,6 +78,7 @@ std::string LiveSession::advance(Advance request, const Progress& progress, cons
         const auto step =
             std::make_shared<StepRecord>(session_->step(request.tampering, progress, request.label).record);
         request.tampering.edits.clear();
+        request.label.clear();
         const bool foundNews = checker && checker->add(step, model_->info, session_->lastSegments());
         const std::string hit = breakpointHit(request.breakpoints, *step, foundNews);
         const bool goesOn = stepped(session_->place());

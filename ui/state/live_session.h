@@ -25,7 +25,7 @@ struct Advance {
     std::vector<Segment> inputs;
     RunOptions options;
     Tampering tampering;  // its edits are for the first step only
-    std::string label;    // of the branch, if this starts one
+    std::string label;    // of the branch that this starts, if it starts one
     bool once = true;
     Breakpoints breakpoints;
 };
@@ -42,6 +42,9 @@ public:
     const std::shared_ptr<const LoadedModel>& model() const { return model_; }
     Session& session() { return *session_; }
 
+    /// Its trace is not worth keeping, unless it advances again.
+    void markDisposable() { disposable_ = true; }
+
     /// Calls `stepped` after each step, and goes on while it returns true. Returns why the run stopped, in words.
     std::string advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped);
 
@@ -51,6 +54,7 @@ private:
     std::shared_ptr<const LoadedModel> model_;
     Path path_;
     std::unique_ptr<Session> session_;
+    bool disposable_ = false;
     std::map<int64_t, std::string> recentText_;  // by row
 };
 

@@ -44,9 +44,24 @@ std::vector<Path> earlier() {
     return traces;
 }
 
+void markInUse(const Path& trace, bool inUse) {
+    QFile mark(Path(trace).concat("-open"));
+    inUse ? mark.open(QIODevice::WriteOnly) : mark.remove();
+}
+
+std::optional<Path> takeCrashed() {
+    std::optional<Path> latest;
+    for (const Path& trace : earlier()) {
+        const bool isOwn = trace.stem().extension() == "." + std::to_string(QCoreApplication::applicationPid());
+        if (!isOwn && QFile::remove(Path(trace).concat("-open")) && !latest) latest = trace;
+    }
+    return latest;
+}
+
 void discard(const Path& trace) {
     std::error_code ignored;
-    for (const char* suffix : {"", "-wal", "-shm"}) std::filesystem::remove(Path(trace).concat(suffix), ignored);
+    for (const char* suffix : {"", "-wal", "-shm", "-open"})
+        std::filesystem::remove(Path(trace).concat(suffix), ignored);
 }
 
 }  // namespace genscope::ui::sessions

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <QStringList>
+#include <optional>
+#include <vector>
 
 #include "core/base/error.h"
 
@@ -10,8 +11,13 @@ namespace genscope::ui::sessions {
 /// A name for a new one. The oldest are removed to make room.
 Path newTracePath(const std::string& modelName);
 
-/// Those that hold a step, the latest first.
+/// The latest first.
 std::vector<Path> earlier();
+
+/// A session that ends without taking its mark off has crashed.
+void markInUse(const Path& trace, bool inUse);
+/// The latest session that crashed. It is named only once.
+std::optional<Path> takeCrashed();
 
 /// Removes a trace and its side files.
 void discard(const Path& trace);

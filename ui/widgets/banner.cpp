@@ -39,9 +39,9 @@ void Banner::present(const QString& message, bool isError, const std::vector<But
     }
     for (const Button& offered : buttons) {
         auto* button = new QPushButton(menuTextOf(offered.text));
-        connect(button, &QPushButton::clicked, this, [this, effect = offered.effect] {
-            hide();
-            effect();
+        connect(button, &QPushButton::clicked, this, [this, offered] {
+            if (offered.closes) hide();
+            offered.effect();
         });
         buttons_->addWidget(button);
     }

@@ -15,16 +15,17 @@ public:
     struct Button {
         QString text;
         std::function<void()> effect;
+        bool closes = true;
     };
 
     Banner();
 
     void showError(const QString& message) { present(message, true, {}); }
-    /// Pressing a button closes the banner.
     void showOffer(const QString& message, const std::vector<Button>& buttons = {}) {
         present(message, false, buttons);
     }
     void dismissError();
+    void dismissOffer() { setVisible(isError_ && isVisible()); }
     QString message() const;
 
 private:

@@ -75,6 +75,10 @@ ChartView::ChartView()
     plot_->axisRect()->setMarginGroup(QCP::msTop | QCP::msBottom, margins);
     scale_->setMarginGroup(QCP::msTop | QCP::msBottom, margins);
     new ChartPainter(plot_, chart_, lit_);
+    connect(plot_->xAxis, qOverload<const QCPRange&>(&QCPAxis::rangeChanged), this, [this] { heatIsStale_ = true; });
+    connect(plot_, &QCustomPlot::beforeReplot, this, [this] {
+        if (std::exchange(heatIsStale_, false)) fillHeat();
+    });
     addActions();
     restyle();
     setChart({});
@@ -132,16 +136,6 @@ void ChartView::showHeat() {
     if (!hasHeat && scale_->layout() != nullptr && grid->take(scale_)) grid->simplify();
     if (!hasHeat) return;
 
-    // QCPColorMap cannot place a lone line or column, so one is drawn as two halves.
-    const auto centres = [](int64_t first, int64_t count) {
-        const auto begin = static_cast<double>(first);
-        return count == 1 ? QCPRange(begin - 0.25, begin + 0.25)
-                          : QCPRange(begin, begin + static_cast<double>(count - 1));
-    };
-    const int lines = static_cast<int>(heat.shape[0]);
-    const int columns = static_cast<int>(heat.shape[1]);
-    map_->data()->setSize(std::max(columns, 2), std::max(lines, 2));
-    map_->data()->setRange(centres(chart_.x.all.begin, columns), centres(chart_.y.all.begin, lines));
     double least = HUGE_VAL;
     double most = -HUGE_VAL;
     for (const float value : heat.values) {
@@ -154,13 +148,6 @@ void ChartView::showHeat() {
     if (!(most > 0) && !isSigned) most = 1;
     most = std::max(most, isSigned ? -least : most);
     least = logarithmic ? std::max(least, 1e-9 * most) : isSigned ? -most : 0;
-    for (int line = 0; line < std::max(lines, 2); ++line) {
-        for (int column = 0; column < std::max(columns, 2); ++column) {
-            const double value =
-                heat.values[static_cast<size_t>(std::min(line, lines - 1)) * columns + std::min(column, columns - 1)];
-            map_->data()->setCell(column, line, std::isnan(value) ? value : std::clamp(value, least, most));
-        }
-    }
     scale_->setDataScaleType(logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear);
     scale_->axis()->setTicker(logarithmic ? QSharedPointer<QCPAxisTicker>(new QCPAxisTickerLog)
                                           : QSharedPointer<QCPAxisTicker>::create());
@@ -169,6 +156,45 @@ void ChartView::showHeat() {
     scale_->setDataRange({least, most});
     scale_->setGradient(gradientFor(isSigned));
     scale_->setLabel(shown(chart_.heat.label));
+}
+
+void ChartView::fillHeat() {
+    const FloatArray& heat = chart_.heat.values;
+    if (heat.values.empty()) return;
+    // More columns than pixels are pooled, by their largest, over the stretch that is in sight.
+    constexpr int64_t kMostColumns = 1024;
+    const Range all{0, heat.shape[1]};
+    const auto columnAt = [&](double x) {
+        return std::clamp<int64_t>(std::llround(x) - chart_.x.all.begin, 0, all.end - 1);
+    };
+    const Range inSight = all.size() <= kMostColumns
+                              ? all
+                              : Range{columnAt(plot_->xAxis->range().lower), columnAt(plot_->xAxis->range().upper) + 1};
+    const int64_t pool = (inSight.size() - 1) / kMostColumns + 1;
+    const int columns = static_cast<int>((inSight.size() - 1) / pool + 1);
+    const int lines = static_cast<int>(heat.shape[0]);
+    // QCPColorMap cannot place a lone line or column, so one is drawn as two halves.
+    const auto centres = [](int64_t first, int count, int64_t width) {
+        const double begin = static_cast<double>(first) + static_cast<double>(width - 1) / 2;
+        return count == 1 ? QCPRange(begin - 0.25, begin + 0.25)
+                          : QCPRange(begin, begin + static_cast<double>((count - 1) * width));
+    };
+    map_->data()->setSize(std::max(columns, 2), std::max(lines, 2));
+    map_->data()->setRange(centres(chart_.x.all.begin + inSight.begin, columns, pool),
+                           centres(chart_.y.all.begin, lines, 1));
+    const QCPRange scale = scale_->dataRange();
+    for (int line = 0; line < std::max(lines, 2); ++line) {
+        const float* values = heat.values.data() + std::min(line, lines - 1) * all.size();
+        for (int column = 0; column < std::max(columns, 2); ++column) {
+            const int64_t first = inSight.begin + std::min(column, columns - 1) * pool;
+            float value = values[first];
+            for (int64_t next = first + 1; next < std::min(first + pool, all.end); ++next) {
+                if (std::isnan(value) || std::abs(values[next]) > std::abs(value)) value = values[next];
+            }
+            map_->data()->setCell(column, line,
+                                  std::isnan(value) ? value : std::clamp<double>(value, scale.lower, scale.upper));
+        }
+    }
 }
 
 void ChartView::showSeries() {
@@ -217,6 +243,7 @@ void ChartView::setChart(Chart chart) {
     showHeat();
     showSeries();
     if (!zoomed_) showRanges(chart_.x.shown, chart_.y.shown);
+    heatIsStale_ = true;
     plot_->replot(QCustomPlot::rpQueuedReplot);
 }
 

@@ -20,6 +20,7 @@ public:
     void setChart(Chart chart);
     const Chart& chart() const { return chart_; }
     void light(std::optional<int64_t> slot);
+    const std::vector<Block>& lit() const { return lit_; }
     void resetZoom();
 
     QCustomPlot* plot() const { return plot_; }
@@ -38,6 +39,7 @@ protected:
 private:
     void restyle();
     void showHeat();
+    void fillHeat();
     void showSeries();
     void showRanges(Range x, Range y);
     void zoom(double factor);
@@ -55,6 +57,7 @@ private:
     QLabel* empty_;
     QLabel* readout_;
     bool zoomed_ = false;
+    bool heatIsStale_ = false;
     QPoint pressedAt_;
 };
 

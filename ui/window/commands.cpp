@@ -8,11 +8,15 @@
 
 #include "core/io/model_folder.h"
 #include "ui/panels/input_panel.h"
+#include "ui/state/lessons.h"
+#include "ui/widgets/banner.h"
+#include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
 #include "ui/window/docks.h"
 #include "ui/window/file_commands.h"
 #include "ui/window/options_dialog.h"
 #include "ui/window/set_up_bar.h"
+#include "ui/window/step_dialogs.h"
 
 namespace genscope::ui {
 
@@ -21,6 +25,7 @@ Commands::Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMai
     addFileMenu();
     addEditMenu();
     addRunMenu();
+    addLessonsMenu();
     addToolBar();
     connect(&debugger, &Debugger::changed, this, &Commands::update);
     connect(&debugger.document(), &Document::momentChanged, this, &Commands::update);
@@ -41,6 +46,12 @@ QAction* Commands::add(QMenu* menu, const char* name, const QString& text, const
 
 void Commands::update() {
     for (const auto& [action, when] : conditions_) action->setEnabled(when());
+    named("breakpoints")
+        ->setIconText(debugger_.breakpoints() == Breakpoints() ? tr("Breakpoints") : tr("Breakpoints ●"));
+    const TraceReader* trace = debugger_.document().trace();
+    if (lessonTrace_.empty() || trace->path() == lessonTrace_) return;
+    lessonTrace_.clear();
+    banner_.dismissOffer();
 }
 
 void Commands::addFileMenu() {
@@ -145,7 +156,28 @@ void Commands::addRunMenu() {
     add(
         menu, "branch", tr("&Go On from This Step"), {Qt::CTRL | Qt::Key_G}, [this] { debugger_.branchHere(); },
         [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
-    menu->setObjectName("runMenu");
+    menu->addSeparator();
+    add(
+        menu, "whatIf", tr("&What If…"), {Qt::CTRL | Qt::Key_I}, [this] { askWhatIf(debugger_, window_); },
+        [this] { return debugger_.canGoOn(); });
+    add(menu, "breakpoints", tr("Brea&kpoints…"), {Qt::Key_F9}, [this] { askForBreakpoints(debugger_, window_); });
+}
+
+void Commands::addLessonsMenu() {
+    QMenu* menu = window_->menuBar()->addMenu(tr("&Lessons"));
+    menu->setToolTipsVisible(true);
+    for (const Lesson& lesson : allLessons()) {
+        const auto explain = [this, &lesson] {
+            lessonTrace_ = debugger_.document().trace()->path();
+            banner_.showOffer(lesson.text,
+                              {{tr("Broken"), [this] { debugger_.showBranch(1); }, false},
+                               {tr("Fixed"), [this] { debugger_.showBranch(0); }, false},
+                               {tr("Compare"), [this] { window_->findChild<Docks*>()->reveal("compare"); }, false}});
+        };
+        add(menu, lesson.fault, lesson.fault, {}, [=, this, &lesson] {
+            openLesson(debugger_, lesson, explain);
+        })->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
+    }
 }
 
 void Commands::addViewMenu(Docks& docks) {
@@ -213,6 +245,10 @@ void Commands::addToolBar() {
     bar->addSeparator();
     bar->addWidget(new SetUpBar(debugger_));
     put("options", Options, tr("Arithmetic, shards, chunks and sampling"));
+    bar->addSeparator();
+    bar->addActions({named("whatIf"), named("breakpoints")});
+    named("whatIf")->setToolTip(tr("Change the next step by hand, on a new branch (Ctrl+I)"));
+    named("breakpoints")->setToolTip(tr("When Run should stop (F9)"));
     bar->addSeparator();
     put("export", Export, tr("Write the trace, or a bug report, as one file"));
 }

@@ -29,6 +29,7 @@ private:
     void addFileMenu();
     void addEditMenu();
     void addRunMenu();
+    void addLessonsMenu();
     void addToolBar();
     void update();
 
@@ -36,6 +37,7 @@ private:
     FileCommands& files_;
     Banner& banner_;
     QMainWindow* window_;
+    Path lessonTrace_;
     std::vector<std::pair<QAction*, Condition>> conditions_;
 };
 

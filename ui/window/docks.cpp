@@ -4,12 +4,17 @@
 #include <QDockWidget>
 
 #include "ui/panels/chart_panel.h"
+#include "ui/panels/compare_panel.h"
 #include "ui/panels/findings_panel.h"
 #include "ui/panels/input_panel.h"
+#include "ui/panels/inspector_panel.h"
+#include "ui/panels/log_panel.h"
 #include "ui/panels/model_panel.h"
 #include "ui/panels/next_token_panel.h"
+#include "ui/panels/numbers_panel.h"
 #include "ui/panels/timeline_panel.h"
 #include "ui/panels/token_strip.h"
+#include "ui/panels/workbench_panel.h"
 
 namespace genscope::ui {
 namespace {
@@ -45,15 +50,19 @@ Widget* Docks::add(const QString& name, const QString& title, const QString& hel
     holder->setToolTip(help);
     panel->setObjectName(name);
     docks_ << holder;
-    connect(holder, &QDockWidget::visibilityChanged, panel, &Panel::refresh, Qt::QueuedConnection);
+    connect(holder, &QDockWidget::visibilityChanged, this, &Docks::fitTitles, Qt::QueuedConnection);
+    connect(holder, &QDockWidget::topLevelChanged, this, &Docks::fitTitles, Qt::QueuedConnection);
+    if constexpr (std::is_base_of_v<Panel, Widget>) {
+        connect(holder, &QDockWidget::visibilityChanged, panel, &Panel::refresh, Qt::QueuedConnection);
+    }
     if constexpr (requires { &Widget::failed; }) connect(panel, &Widget::failed, this, &Docks::failed);
     return panel;
 }
 
 Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     setWindowFlags(Qt::Widget);
-    setDockOptions(AllowNestedDocks | AllowTabbedDocks);
-    setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::South);
+    setDockOptions(AllowNestedDocks | AllowTabbedDocks | GroupedDragging);
+    setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
     Document& document = debugger.document();
     add("cache", tr("Cache positions"), tr("What each step found in the cache, and which slots it wrote"),
         new ChartPanel(document, single(cacheChart)));
@@ -63,8 +72,8 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         makeStatePanel(document));
     add("placement", tr("Placement"), tr("Which device holds each layer's weights, cache and inputs"),
         new ChartPanel(document, single(placementChart)));
-    add("input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
-        new InputPanel(debugger, addEmbeddings));
+    auto* input = add("input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
+                      new InputPanel(debugger, addEmbeddings));
     add("model", tr("Model"), tr("The layers. Open one to see its blocks and shards"), new ModelPanel(document));
     auto* next =
         add("next", tr("Next token"), tr("What the model predicts at this step"), new NextTokenPanel(document));
@@ -73,7 +82,20 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     auto* timeline = add("timeline", tr("Timeline"), tr("A step is one forward call"), new TimelinePanel(document));
     add("findings", tr("Findings"), tr("Which step went wrong, and why. Click one to go there"),
         new FindingsPanel(document));
+    add("numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
+        new NumbersPanel(debugger));
+    add("compare", tr("Compare"), tr("Where this trace parts from another branch or trace"),
+        new ComparePanel(document));
+    add("inspector", tr("Inspector"), tr("Every tensor that the step was given"), new InspectorPanel(document));
+    auto* bench =
+        add("workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"), new WorkbenchPanel(debugger));
+    add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
 
+    connect(input, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
+    connect(bench, &WorkbenchPanel::occupied, this, [this](bool byBlock) {
+        if (byBlock) return reveal("workbench");
+        if (tabifiedDockWidgets(dock("workbench")).contains(dock("masks"))) dock("masks")->raise();
+    });
     connect(next, &NextTokenPanel::tokenPicked, &debugger, &Debugger::chooseInstead);
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
@@ -118,6 +140,15 @@ void Docks::arrange() {
     split("cache", "masks", Qt::Horizontal);
     split("state", "placement", Qt::Horizontal);
     split("timeline", "findings", Qt::Horizontal);
+    for (const auto& [front, behind] : {std::pair{"cache", "compare"},
+                                        {"masks", "workbench"},
+                                        {"state", "numbers"},
+                                        {"placement", "inspector"},
+                                        {"findings", "log"}}) {
+        tabifyDockWidget(dock(front), dock(behind));
+        dock(behind)->setVisible(behind != std::string_view("log"));
+        dock(front)->raise();
+    }
     const int across = std::max(width(), 1000);
     const int down = std::max(height(), 600);
     constexpr int kSide = 270;
@@ -131,6 +162,25 @@ void Docks::arrange() {
     resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
                 {kTokens, view + 12, view - 12, kBottom}, Qt::Vertical);
     resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
+}
+
+bool Docks::isSettled() const {
+    return std::ranges::all_of(docks_, [](const QDockWidget* holder) {
+        const auto* panel = dynamic_cast<const Panel*>(holder->widget());
+        return panel == nullptr || panel->isSettled();
+    });
+}
+
+void Docks::fitTitles() {
+    // A tab already names its dock, and can be dragged, so a title bar under it would only take room.
+    for (QDockWidget* holder : docks_) {
+        const bool hasTab =
+            !holder->isFloating() && std::ranges::any_of(tabifiedDockWidgets(holder), &QWidget::isVisible);
+        QWidget* blank = holder->titleBarWidget();
+        if (hasTab == (blank != nullptr)) continue;
+        holder->setTitleBarWidget(hasTab ? new QWidget(holder) : nullptr);
+        delete blank;
+    }
 }
 
 std::vector<std::pair<std::string, std::string>> Docks::pictures() const {

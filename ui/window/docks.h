@@ -19,6 +19,8 @@ public:
     void reveal(const QString& name, bool focus = false);
     const QList<QDockWidget*>& all() const { return docks_; }
 
+    bool isSettled() const;
+
     /// The four views as PNG files, for a report.
     std::vector<std::pair<std::string, std::string>> pictures() const;
 
@@ -28,6 +30,7 @@ Q_SIGNALS:
 private:
     template <typename Widget>
     Widget* add(const QString& name, const QString& title, const QString& help, Widget* panel);
+    void fitTitles();
     QDockWidget* dock(const QString& name) const;
 
     QList<QDockWidget*> docks_;

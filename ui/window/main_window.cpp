@@ -12,6 +12,7 @@
 #include <QVBoxLayout>
 
 #include "core/base/log.h"
+#include "ui/state/session_store.h"
 #include "ui/widgets/banner.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
@@ -57,6 +58,10 @@ MainWindow::MainWindow(bool remembers)
     connect(docks_, &Docks::failed, this, &MainWindow::showError);
     connect(&debugger_, &Debugger::changed, this, &MainWindow::showTitle);
     showTitle();
+    if (const auto crashed = remembers_ ? sessions::takeCrashed() : std::nullopt) {
+        banner_->showOffer(tr("genscope did not close properly last time. The steps of that session are kept."),
+                           {{tr("Reopen It"), [this, crashed] { debugger_.openTrace(*crashed); }}});
+    }
     resize(1366, 740);
     if (remembers_) restoreGeometry(QSettings().value("geometry").toByteArray());
 }
@@ -110,6 +115,7 @@ void MainWindow::addStatusBar() {
     });
     const auto announce = [this](const QString& news) {
         news_->setText(news);
+        if (!news.isEmpty()) log::debug(news.toStdString());
         banner_->dismissError();
     };
     connect(&debugger_, &Debugger::announced, news_, announce);
@@ -132,7 +138,7 @@ void MainWindow::showTitle() {
 }
 
 bool MainWindow::isSettled() {
-    return debugger_.isIdle() && debugger_.document().isSettled();
+    return debugger_.isIdle() && debugger_.document().isSettled() && docks_->isSettled();
 }
 
 void MainWindow::showEvent(QShowEvent* event) {

@@ -64,9 +64,8 @@ SetUpBar::SetUpBar(Debugger& debugger)
         run.cache = cache_->currentText().toStdString();
         debugger_.configure(debugger_.loadOptions(), run);
     });
-    connect(fault_, &QComboBox::activated, this, [this] {
-        debugger_.setTampering({fault_->currentData().toString().toStdString(), debugger_.tampering().edits});
-    });
+    connect(fault_, &QComboBox::activated, this,
+            [this] { debugger_.setFault(fault_->currentData().toString().toStdString()); });
     connect(&debugger, &Debugger::changed, this, &SetUpBar::showSetUp);
 }
 
@@ -97,7 +96,7 @@ void SetUpBar::offerPlacements() {
 
 void SetUpBar::showSetUp() {
     setEnabled(debugger_.canGoOn());
-    fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.tampering().fault)), 0));
+    fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.fault())), 0));
     if (!debugger_.isIdle()) return;
     offerPlacements();
     cache_->setCurrentText(shown(debugger_.runOptions().cache));

@@ -1,0 +1,291 @@
+#include "ui/panels/workbench_panel.h"
+
+#include <QCheckBox>
+#include <QComboBox>
+#include <QFileDialog>
+#include <QInputDialog>
+#include <QMenu>
+#include <QRandomGenerator>
+#include <QSpinBox>
+#include <QStandardItemModel>
+#include <QToolButton>
+
+#include "core/generate/inspection.h"
+#include "core/io/embeddings.h"
+#include "core/io/npy.h"
+#include "ui/widgets/table.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int64_t kMostRowsListed = 128;
+
+Recipe wholeOf(const std::shared_ptr<const Segment>& segment, const Path& file = {}) {
+    return {segment, file, {0, segment->length()}};
+}
+
+}  // namespace
+
+WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
+    : Panel(debugger.document()),
+      debugger_(debugger),
+      controls_(new QWidget),
+      tensor_(new QComboBox),
+      first_(new QSpinBox),
+      last_(new QSpinBox),
+      matches_(new QCheckBox(tr("model's length"))),
+      factor_(new QDoubleSpinBox),
+      table_(new Table({tr("row"), tr("length"), tr("× usual"), tr("nearest tokens")}, 3)) {
+    tensor_->setObjectName("tensor");
+    tensor_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+    tensor_->setToolTip(tr("The tensors in the file, with their types and shapes"));
+    table_->headerItem()->setToolTip(2, tr("The row's length over the median length of the model's own embeddings"));
+    table_->headerItem()->setToolTip(
+        3, tr("The tokens whose embeddings point most nearly the same way, with the cosines"));
+    table_->setWhyEmpty(
+        tr("Drop an embedding file on the window, or make a prefix under Actions, to see it here before it is fed."));
+    auto* top = new QHBoxLayout;
+    top->addWidget(tensor_, 1);
+    top->addWidget(makeMenuButton());
+    column().addLayout(top);
+    column().addWidget(makeControls());
+    column().addWidget(table_, 1);
+    connect(tensor_, &QComboBox::activated, this, &WorkbenchPanel::pickTensor);
+    connect(&debugger.inputs(), &InputList::changed, this, &WorkbenchPanel::followInputs);
+    connect(&debugger, &Debugger::embeddingsAdded, this, [this](const QString& file) {
+        if (block_) recipes_[block_].file = QFile::encodeName(file).toStdString();
+    });
+    connect(&worker_, &Worker::failed, this, &WorkbenchPanel::failed);
+    connect(&worker_, &Worker::finished, this, &WorkbenchPanel::study);
+    showRecipe();
+}
+
+QWidget* WorkbenchPanel::makeControls() {
+    auto* line = new QHBoxLayout(controls_);
+    line->setContentsMargins(0, 0, 0, 0);
+    const auto add = [&](const QString& label, QWidget* control, const char* name, const QString& help) {
+        control->setObjectName(name);
+        control->setToolTip(help);
+        if (!label.isEmpty()) line->addWidget(new QLabel(label));
+        line->addWidget(control);
+    };
+    add(tr("Rows"), first_, "firstRow", tr("The first row to feed"));
+    add(tr("to"), last_, "lastRow", tr("The last row to feed"));
+    line->addStretch();
+    add({}, matches_, "matchLength", tr("Rescale each row to the usual length of the model's own embeddings"));
+    add("×", factor_, "factor", tr("Multiply every value by this"));
+    factor_->setRange(0, 9999);
+    factor_->setDecimals(3);
+    for (QAbstractSpinBox* box : std::initializer_list<QAbstractSpinBox*>{first_, last_, factor_})
+        box->setKeyboardTracking(false);
+    connect(first_, &QSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
+    connect(last_, &QSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
+    connect(factor_, &QDoubleSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
+    connect(matches_, &QCheckBox::toggled, this, &WorkbenchPanel::takeControls);
+    return controls_;
+}
+
+QWidget* WorkbenchPanel::makeMenuButton() {
+    auto* menu = new QMenu(this);
+    const auto add = [&](const char* name, const QString& text, const std::function<void()>& effect) {
+        QAction* action = menu->addAction(text, this, effect);
+        action->setObjectName(name);
+        return action;
+    };
+    QAction* place = add("inPlaceOf", tr("Put in Place of a &Placeholder…"), [this] { replacePlaceholder(); });
+    QAction* write = add("saveEmbeddings", tr("&Save as .npy…"), [this] { save(); });
+    menu->addSeparator();
+    add("fromText", tr("Make a Prefix from &Text…"), [this] {
+        const std::string text =
+            QInputDialog::getText(this, tr("Prefix from Text"), tr("Each token becomes a row:")).toStdString();
+        if (!text.empty()) make([text](const LoadedModel& model) { return prefixFromText(model, text); });
+    });
+    add("fromNoise", tr("Make a Prefix from &Noise…"), [this] {
+        bool accepted = false;
+        const int rows = QInputDialog::getInt(this, tr("Prefix from Noise"), tr("Rows:"), 1, 1, 4096, 1, &accepted);
+        if (accepted)
+            make([rows](const LoadedModel& model) {
+                return prefixFromNoise(model.info, rows, QRandomGenerator::global()->generate());
+            });
+    });
+    connect(menu, &QMenu::aboutToShow, this, [=, this] {
+        for (QAction* action : {place, write}) action->setEnabled(block_ != nullptr);
+    });
+    auto* button = new QToolButton;
+    button->setText(tr("Actions "));
+    button->setMenu(menu);
+    button->setPopupMode(QToolButton::InstantPopup);
+    return button;
+}
+
+void WorkbenchPanel::present(const Moment& /*moment*/) {
+    setEnabled(debugger_.canGoOn());
+}
+
+void WorkbenchPanel::followInputs() {
+    std::erase_if(recipes_, [](const auto& entry) { return entry.first.expired(); });
+    const auto& blocks = debugger_.inputs().blocks();
+    BlockPointer next = std::ranges::count(blocks, block_) > 0 ? block_ : nullptr;
+    bool isNew = false;
+    for (const BlockPointer& block : blocks) {
+        if (block->kind != Segment::Kind::Embeddings) continue;
+        // A copy, so that the recipe does not keep its own key alive.
+        const bool isUnknown = !recipes_.contains(block);
+        if (isUnknown) recipes_[block] = wholeOf(std::make_shared<const Segment>(*block));
+        if (isUnknown || !next) next = block;
+        isNew = isNew || isUnknown;
+    }
+    const bool wasOccupied = std::exchange(block_, next) != nullptr;
+    showRecipe();
+    if (isNew || (wasOccupied && !block_)) Q_EMIT occupied(isNew);
+}
+
+void WorkbenchPanel::showBlock(int index) {
+    block_ = debugger_.inputs().blocks().at(index);
+    showRecipe();
+    Q_EMIT occupied(true);
+}
+
+void WorkbenchPanel::showRecipe() {
+    controls_->setVisible(block_ != nullptr);
+    tensor_->setEnabled(block_ != nullptr);
+    if (block_ == studied_ && block_) return;
+    table_->clear();
+    tensor_->clear();
+    if (!block_) return studied_.reset();
+    const Recipe& recipe = recipes_.at(block_);
+    const std::array quiet{QSignalBlocker(first_), QSignalBlocker(last_), QSignalBlocker(matches_),
+                           QSignalBlocker(factor_)};
+    tensor_->addItem(shown(recipe.original->source + ": " + formatShape(recipe.original->embeddings.shape)));
+    first_->setRange(0, static_cast<int>(recipe.rows.end - 1));
+    last_->setRange(static_cast<int>(recipe.rows.begin), static_cast<int>(recipe.original->length() - 1));
+    first_->setValue(static_cast<int>(recipe.rows.begin));
+    last_->setValue(static_cast<int>(recipe.rows.end - 1));
+    matches_->setChecked(recipe.length.has_value());
+    factor_->setValue(recipe.factor);
+    listRows();
+    QMetaObject::invokeMethod(this, &WorkbenchPanel::study, Qt::QueuedConnection);
+}
+
+void WorkbenchPanel::listRows() {
+    const double usual = document().trace() != nullptr ? document().trace()->model().embeddingNorm : 0;
+    for (int64_t row = 0; row < std::min(block_->length(), kMostRowsListed); ++row) {
+        const double length = lengthOfRow(block_->embeddings, row);
+        QTreeWidgetItem* item =
+            table_->add({QString::number(recipes_.at(block_).rows.begin + row), QString::number(length, 'g', 3),
+                         usual > 0 ? QString::number(length / usual, 'f', 2) : QString()});
+        if (!(length / usual <= 8 && length / usual >= 0.125)) item->setForeground(2, theme::colourOf(Ink::Wrong));
+    }
+    if (block_->length() > kMostRowsListed)
+        table_->add({tr("and %1 more").arg(block_->length() - kMostRowsListed)})->setFirstColumnSpanned(true);
+}
+
+void WorkbenchPanel::study() {
+    if (!block_ || block_ == studied_ || worker_.isBusy()) return;
+    studied_ = block_;
+    const Recipe recipe = recipes_.at(block_);
+    worker_.start(
+        {}, [this, recipe, block = block_, model = debugger_.model()](const Progress& progress) -> Worker::Sequel {
+            const int64_t width = block->embeddings.shape[1];
+            const int64_t count = std::min(block->length(), kMostRowsListed);
+            const auto tensors = recipe.file.empty() ? std::vector<TensorSummary>() : listTensors(recipe.file, width);
+            const FloatArray listed{
+                {count, width}, {block->embeddings.values.begin(), block->embeddings.values.begin() + count * width}};
+            const auto nearest =
+                model && model->info.width == width ? nearestTokens(*model, listed, 3, progress) : std::vector<TopK>();
+            return [=, this] {
+                if (block != block_) return studied_.reset();
+                if (!tensors.empty()) tensor_->clear();
+                for (const TensorSummary& tensor : tensors) {
+                    const std::string name =
+                        recipe.file.filename().string() + (tensor.key.empty() ? "" : ":" + tensor.key);
+                    tensor_->addItem(shown(name + "  " + tensor.typeName + " " + formatShape(tensor.shape)),
+                                     QString::fromStdString(tensor.key));
+                    QStandardItem* item =
+                        dynamic_cast<QStandardItemModel&>(*tensor_->model()).item(tensor_->count() - 1);
+                    item->setEnabled(tensor.whyUnfit.empty());
+                    item->setToolTip(tensor.whyUnfit.empty() ? QString() : toolTipOf(shown(tensor.whyUnfit)));
+                    const bool isOnlyFit =
+                        tensor.whyUnfit.empty() && recipe.original->source == recipe.file.filename().string();
+                    if (name == recipe.original->source || isOnlyFit) tensor_->setCurrentIndex(tensor_->count() - 1);
+                }
+                for (int row = 0; row < std::min<int64_t>(std::ssize(nearest), table_->topLevelItemCount()); ++row) {
+                    QStringList words;
+                    for (size_t rank = 0; rank < nearest[row].ids.size(); ++rank) {
+                        const int64_t id = nearest[row].ids[rank];
+                        const auto piece = model->tokenizer ? model->tokenizer->piece(id) : std::nullopt;
+                        words << QString("\"%1\" %2")
+                                     .arg(shown(piece.value_or("#" + std::to_string(id))),
+                                          QString::number(nearest[row].logits[rank], 'f', 2));
+                    }
+                    table_->topLevelItem(row)->setText(3, words.join(",  "));
+                }
+            };
+        });
+}
+
+void WorkbenchPanel::replaceBlock(const Recipe& recipe) {
+    const auto cooked = std::make_shared<const Segment>(recipe.cook(block_->row));
+    InputList::Blocks blocks = debugger_.inputs().blocks();
+    std::ranges::replace(blocks, block_, cooked);
+    recipes_[block_ = cooked] = recipe;
+    debugger_.inputs().change(tr("Change Embeddings"), blocks);
+}
+
+void WorkbenchPanel::takeControls() {
+    if (!block_) return;
+    Recipe recipe = recipes_.at(block_);
+    recipe.rows = {first_->value(), last_->value() + 1};
+    recipe.factor = factor_->value();
+    recipe.length = matches_->isChecked() ? std::optional(document().trace()->model().embeddingNorm) : std::nullopt;
+    replaceBlock(recipe);
+}
+
+void WorkbenchPanel::pickTensor() {
+    if (!block_ || tensor_->count() < 2) return;
+    debugger_.inTurn([this, block = block_, file = recipes_.at(block_).file,
+                      key = tensor_->currentData().toString().toStdString()] {
+        debugger_.worker().start(tr("Reading"), [=, this](const Progress&) -> Worker::Sequel {
+            return [=, this,
+                    rows = std::make_shared<const Segment>(readEmbeddings({file, key}, block->embeddings.shape[1]))] {
+                if (block == block_) replaceBlock(wholeOf(rows, file));
+            };
+        });
+    });
+}
+
+void WorkbenchPanel::make(const std::function<Segment(const LoadedModel&)>& maker) {
+    debugger_.whenLive([=, this] {
+        debugger_.withSession(tr("Making a prefix"), [=, this](LiveSession& live, const Progress&) -> Worker::Sequel {
+            return [this, segment = maker(*live.model())]() mutable {
+                segment.row = document().moment().row;
+                debugger_.inputs().add(std::move(segment));
+            };
+        });
+    });
+}
+
+void WorkbenchPanel::replacePlaceholder() {
+    const QString placeholder =
+        QInputDialog::getText(this, tr("Placeholder"), tr("The text, or the token id, that these rows stand in for:"),
+                              QLineEdit::Normal, "<audio>");
+    if (placeholder.isEmpty() || !block_) return;
+    debugger_.inTurn([=, this, block = block_] {
+        debugger_.inputs().change(tr("Replace Placeholder"),
+                                  inPlaceOf(debugger_.inputs().blocks(), block, placeholder.toStdString()));
+    });
+}
+
+void WorkbenchPanel::save() {
+    const QString name = QFileDialog::getSaveFileName(this, tr("Save Embeddings"), "prefix.npy", tr("NumPy (*.npy)"));
+    if (name.isEmpty() || !block_) return;
+    debugger_.inTurn([this, name, block = block_] {
+        debugger_.worker().start(tr("Saving"), [=](const Progress&) {
+            writeNpy(QFile::encodeName(name).toStdString(), block->embeddings);
+            return Worker::Sequel();
+        });
+    });
+}
+
+}  // namespace genscope::ui

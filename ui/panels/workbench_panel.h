@@ -1,0 +1,65 @@
+#pragma once
+
+#include "ui/panels/panel.h"
+#include "ui/state/debugger.h"
+#include "ui/state/embedding_recipe.h"
+
+class QCheckBox;
+class QComboBox;
+class QDoubleSpinBox;
+class QSpinBox;
+
+namespace genscope::ui {
+
+class Table;
+
+/// A block of embeddings, looked at and reshaped before a step feeds it.
+class WorkbenchPanel : public Panel {
+    Q_OBJECT
+
+public:
+    explicit WorkbenchPanel(Debugger& debugger);
+
+    /// One of the input list's.
+    void showBlock(int index);
+    bool isSettled() const override { return !worker_.isBusy(); }
+
+Q_SIGNALS:
+    void failed(const QString& message);
+    /// A block has come onto the bench, or the last has left it.
+    void occupied(bool byBlock);
+
+protected:
+    void present(const Moment& moment) override;
+
+private:
+    using BlockPointer = std::shared_ptr<const Segment>;
+
+    QWidget* makeControls();
+    QWidget* makeMenuButton();
+    void followInputs();
+    void showRecipe();
+    void listRows();
+    void study();
+    void replaceBlock(const Recipe& recipe);
+    void takeControls();
+    void pickTensor();
+    void make(const std::function<Segment(const LoadedModel&)>& maker);
+    void replacePlaceholder();
+    void save();
+
+    Debugger& debugger_;
+    BlockPointer block_;
+    BlockPointer studied_;
+    std::map<std::weak_ptr<const Segment>, Recipe, std::owner_less<>> recipes_;
+    QWidget* controls_;
+    QComboBox* tensor_;
+    QSpinBox* first_;
+    QSpinBox* last_;
+    QCheckBox* matches_;
+    QDoubleSpinBox* factor_;
+    Table* table_;
+    Worker worker_;
+};
+
+}  // namespace genscope::ui

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/generate/loaded_model.h"
+#include "ui/state/input_list.h"
+
+/// What the embedding workbench does to rows and blocks, without any widget.
+namespace genscope::ui {
+
+/// How a block is made from the rows that were read.
+struct Recipe {
+    std::shared_ptr<const Segment> original;
+    Path file;  // empty if the rows were made here
+    Range rows;
+    double factor = 1;
+    std::optional<double> length;  // of every row, before the factor
+
+    Segment cook(int64_t row) const;
+};
+
+double lengthOfRow(const FloatArray& rows, int64_t row);
+
+/// The model's own embeddings of the text's tokens, or of the ids if it has no tokenizer.
+Segment prefixFromText(const LoadedModel& model, const std::string& text);
+/// Gaussian rows, about as long as the model's embeddings.
+Segment prefixFromNoise(const ModelInfo& model, int64_t rows, std::uint64_t seed);
+
+/// Moves `block` to where `placeholder` first stands in the text or ids among `blocks`. Throws `InputError` if nowhere.
+InputList::Blocks inPlaceOf(InputList::Blocks blocks, const std::shared_ptr<const Segment>& block,
+                            const std::string& placeholder);
+
+}  // namespace genscope::ui

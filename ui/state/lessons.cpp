@@ -1,0 +1,196 @@
+#include "ui/state/lessons.h"
+
+#include "core/io/embeddings.h"
+#include "core/io/model_folder.h"
+
+namespace genscope::ui {
+namespace {
+
+constexpr int64_t kNewTokens = 14;
+
+Segment text(const char* words, int64_t row = 0) {
+    return {.kind = Segment::Kind::Text, .row = row, .text = words};
+}
+
+std::vector<Segment> inputsOf(const Lesson& lesson, const ModelInfo& model) {
+    const auto prompt = [&](const char* file) { return readEmbeddings({demoModelFolder() / file}, model.width); };
+    const char* const opening = "Once upon a time, Mia went to the kitchen.";
+    switch (lesson.input) {
+        case Lesson::Input::OneRow: return {prompt("sea.npy")};
+        case Lesson::Input::Prefix: return {prompt("space.npy"), text("Once upon a time,")};
+        case Lesson::Input::Padded: return {text(opening), text("One morning,", 1)};
+        default: return {text(opening)};
+    }
+}
+
+Place runBoth(LiveSession& live, const Lesson& lesson, const RunOptions& options, const Progress& progress) {
+    const auto carryOn = [](Place) { return true; };
+    Advance request{.inputs = inputsOf(lesson, live.model()->info), .options = options, .once = false};
+    if (lesson.input == Lesson::Input::SecondTurn) {
+        request.options.maxNewTokens = 6;
+        live.advance(request, progress, carryOn);
+        request = {.from = live.session().place(), .inputs = {text(" She found a")}, .options = options, .once = false};
+    }
+    live.advance(request, progress, carryOn);
+    request.tampering.fault = request.label = lesson.fault;
+    live.advance(request, progress, carryOn);
+    live.markDisposable();
+    return live.session().place();
+}
+
+}  // namespace
+
+const std::vector<Lesson>& allLessons() {
+    using enum Lesson::Input;
+    static const RunOptions chunked{.prefillChunk = 6};
+    static const LoadOptions split{.devices = {"cpu:0", "cpu:1"}};
+    static const LoadOptions mlpsOnly{
+        .devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = {{"up_proj", "colwise"}, {"down_proj", "rowwise"}}};
+    static const std::vector<Lesson> lessons{
+        {"refeed-single-embedding",
+         "",
+         OneRow,
+         {},
+         {},
+         "The prefix is one embedding row, so every decode step looks like prefill to the loop. In Tokens, E0 is fed "
+         "again and again, and "
+         "each chosen token is struck out because it is never fed. The fixed branch feeds the last token, and tells a "
+         "story of the sea."},
+        {"prefill-positions-from-ids",
+         "",
+         Prefix,
+         {},
+         {},
+         "Eight embedding rows come before five tokens, but the positions are counted from the tokens alone. In Cache "
+         "positions, the dashed "
+         "outline is the 13 slots that are due, beside the 5 that were given. The error comes later, from a mask that "
+         "is built to that count."},
+        {"full-positions-on-decode",
+         "",
+         Text,
+         {},
+         {},
+         "Step 1 feeds one token, but is given the positions of the whole sequence. Cache positions shows a full line "
+         "where one cell is due. "
+         "The cache is rolled back, so you can press Step now and the run goes on."},
+        {"nested-mask-on-host",
+         "tiny-gemma3",
+         Text,
+         {},
+         split,
+         "The layers are split over two devices, and the masks travel inside a map from kinds of layer. In Placement, "
+         "layer 1's mask is still in "
+         "the host's lane, and the outline shows where it is due. On the fixed branch, an arrow carries it across."},
+        {"cache-heads-ignore-plan",
+         "",
+         Text,
+         {.cache = "static"},
+         mlpsOnly,
+         "This plan shards only the MLPs, so k_proj gives both KV heads on each device. The static cache was made "
+         "early with half of them: point "
+         "at layer 3's cache in Placement to compare the shapes. On the fixed branch, the cache takes its shape from "
+         "the keys."},
+        {"unsliced-restart",
+         "",
+         SecondTurn,
+         {},
+         {},
+         "A second turn goes on from a filled cache, but the loop passes the whole conversation again. Cache positions "
+         "shows a long write where "
+         "the outline allows four slots, and Tokens shows the story twice. Nothing throws, so only the output would "
+         "tell you."},
+        {"slice-wrong-axis",
+         "tiny-qwen3-vl",
+         Text,
+         {},
+         {},
+         "This model's positions have three axes, [3, rows, length], and the loop cuts the second where it should cut "
+         "the last. Prefill survives, "
+         "as nothing needs cutting. At step 1 the Inspector shows every position so far beside a single token."},
+        {"inputs-mutated-in-place",
+         "tiny-gpt2",
+         Text,
+         {},
+         {},
+         "Each step adds one to its caller's positions, in place. The Inspector marks position_ids as changed by the "
+         "step. The loop then counts "
+         "on from them, so in Cache positions the numbers go up by two."},
+        {"decode-shape-frozen",
+         "",
+         Text,
+         {},
+         {},
+         "A warm-up has fixed the SSM's metadata at one position a step. The first real prefill is longer, and fails "
+         "in the first Mamba layer. "
+         "In Masks, the recurrent mask covers one slot of all those fed."},
+        {"positions-count-padding",
+         "tiny-gpt2",
+         Padded,
+         {},
+         {},
+         "Row 1 is short, so it is padded on the left, and its positions count that padding. In Cache positions its "
+         "first real token does not "
+         "have position 0, which a model with learned positions relies on. Compare shows that row 0 is untouched "
+         "(Alt+PgUp)."},
+        {"mask-aligned-top-left",
+         "tiny-gpt2",
+         Text,
+         chunked,
+         {},
+         "The prompt is fed in chunks, and the second chunk's causal triangle starts at key 0, as if the cache were "
+         "empty. In Masks, the orange "
+         "band is what each query should see and does not. One long prefill would hide this bug."},
+        {"window-off-by-one",
+         "tiny-gemma3",
+         Text,
+         {},
+         {},
+         "Layer 0 slides over 4 keys, but its mask lets each query see 5. In Masks, the extra key is the orange "
+         "diagonal just outside the dashed "
+         "band. The text may still read well, so look at Compare to see the numbers part."},
+        {"state-dropped-between-chunks",
+         "",
+         Text,
+         chunked,
+         {},
+         "The prompt is fed in chunks, and the scan starts each from zero. In SSM state, the change at step 1 equals "
+         "the whole norm, since "
+         "nothing was carried over. The attention layers still see everything, so the damage is subtle."},
+        {"padding-enters-state",
+         "",
+         Padded,
+         {},
+         {},
+         "Row 1 is padded on the left, and the padding mask reaches only the attention layers. In Masks, the recurrent "
+         "pane shows the padding "
+         "entering the state, where it stays for good. Compare shows that row part from the fixed branch at its first "
+         "position."},
+    };
+    return lessons;
+}
+
+void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> done) {
+    RunOptions options = lesson.run;
+    options.maxNewTokens = kNewTokens;
+    LoadOptions load = lesson.load;
+    if (load.devices.empty()) load.devices = {"cpu:0"};
+    const std::string model =
+        *lesson.model == 0 ? "" : (demoModelFolder().parent_path() / "lessons" / lesson.model).string();
+    debugger.openBorrowing(model, load, options);
+    debugger.whenLive([&debugger, &lesson, options, done = std::move(done)] {
+        debugger.inputs().reset({});
+        debugger.withSession(QObject::tr("Running the lesson"),
+                             [=, &debugger, &lesson](LiveSession& live, const Progress& progress) -> Worker::Sequel {
+                                 const auto trace = std::make_shared<TraceReader>(
+                                     live.path(), runBoth(live, lesson, options, progress).branch);
+                                 return [=, &debugger, verdict = checkTrace(*trace)] {
+                                     debugger.document().show(trace, 0);
+                                     if (!verdict.findings.empty())
+                                         debugger.document().select(verdict.findings.front());
+                                     done();
+                                 };
+                             });
+    });
+}
+
+}  // namespace genscope::ui

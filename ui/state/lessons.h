@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ui/state/debugger.h"
+
+namespace genscope::ui {
+
+/// A fault, set up on a built-in model so that it bites.
+struct Lesson {
+    enum class Input : std::uint8_t { Text, OneRow, Prefix, Padded, SecondTurn };
+
+    const char* fault;
+    const char* model;  // under resources/lessons; empty for the demo
+    Input input;
+    RunOptions run;
+    LoadOptions load;
+    const char* text;
+};
+
+const std::vector<Lesson>& allLessons();
+
+/// Runs the lesson as a new session: branch 0 fixed and branch 1 broken. `done` is called with the broken one on view.
+void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> done);
+
+}  // namespace genscope::ui
