@@ -28,7 +28,7 @@ public:
 
     Pickle run() && {
         size_t operations = 0;
-        for (Op op{}; (op = static_cast<Op>(number(1))) != Op::Stop;) {
+        for (Op op = nextOp(); op != Op::Stop; op = nextOp()) {
             if (++operations > kMaxOperations) throw std::runtime_error("it has over four million operations");
             if (!pushValue(op) && !buildContainer(op) && !noteCall(op) && !keepBooks(op)) {
                 throw std::runtime_error(fmt::format("opcode 0x{:02x} is not supported", static_cast<unsigned>(op)));
@@ -40,6 +40,8 @@ public:
     }
 
 private:
+    Op nextOp() { return static_cast<Op>(number(1)); }
+
     bool pushValue(Op op) {
         switch (op) {
             case Op::None:

@@ -129,8 +129,8 @@ private:
             firstLine_ = line_;
         }
         // A separator may end some lines and not others.
-        const auto filled = cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
-                                                        [](const Cell& cell) { return cell.kind != Kind::Empty; });
+        auto filled = std::ssize(cells);
+        while (cells[filled - 1].kind == Kind::Empty) --filled;
         if (rows_ == 1 && filled + 1 == std::ssize(cells) && filled == width_ && !hasCorner_) columns_.pop_back();
         if (cells.size() < columns_.size() || filled > std::ssize(columns_)) {
             fail(line_, fmt::format("has {}, but line {} has {}", countOf(std::ssize(cells), "value"), firstLine_,
