@@ -1,0 +1,32 @@
+# Run by `cmake --install`. Copies libtorch_cpu, and what it needs from its wheel and from NVIDIA's, with their licences.
+cmake_policy(VERSION 3.25)
+get_filename_component(packages ${torch_root} DIRECTORY)
+file(REAL_PATH ${packages} packages)
+
+# The loader knows best which files these are.
+execute_process(COMMAND ldd ${torch_root}/lib/libtorch_cpu.so OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "=> /[^\n]* \\(" needed "${listing}")
+list(TRANSFORM needed REPLACE "^=> (.*) \\($" "\\1")
+
+file(GLOB records ${packages}/torch-*.dist-info/RECORD ${packages}/nvidia*.dist-info/RECORD)
+foreach(library IN LISTS needed ITEMS ${torch_root}/lib/libtorch_cpu.so)
+    file(REAL_PATH ${library} real)
+    cmake_path(IS_PREFIX packages ${real} is_from_a_wheel)
+    if(NOT is_from_a_wheel)
+        continue()
+    endif()
+    get_filename_component(name ${library} NAME)
+    file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/genscope RENAME ${name})
+    list(APPEND bundled ${name})
+endforeach()
+
+list(JOIN bundled "|" any_bundled)
+foreach(record IN LISTS records)
+    file(STRINGS ${record} supplied REGEX "/(${any_bundled}),")
+    get_filename_component(folder ${record} DIRECTORY)
+    get_filename_component(wheel ${folder} NAME_WLE)
+    file(GLOB_RECURSE licences ${folder}/LICENSE* ${folder}/License* ${folder}/NOTICE*)
+    if(supplied AND licences)
+        file(INSTALL ${licences} DESTINATION ${CMAKE_INSTALL_PREFIX}/share/doc/genscope/licenses/${wheel})
+    endif()
+endforeach()

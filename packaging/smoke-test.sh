@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Installs a finished build outside the checkout, moves it, and runs the demo there.
+# Usage: packaging/smoke-test.sh [BUILD] [--packages]     --packages also makes the .deb and the tarball, and tries both
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+build=$root/build packages=no
+for argument; do
+    if [[ $argument == --packages ]]; then packages=yes; else build=$(realpath "$argument"); fi
+done
+scratch=$(realpath "$(mktemp -d)")
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+fail() { echo "smoke-test.sh: $*" >&2; exit 1; }
+is_on() { grep -qiE "^$1:BOOL=(ON|1|TRUE|YES)$" "$build/CMakeCache.txt"; }
+alone() { env -i HOME="$scratch" LANG=C.UTF-8 "$@"; }
+
+try_prefix() {
+    local prefix=$1 programs=(genscope-cli) program libraries story file
+    is_on GENSCOPE_GUI && programs+=(genscope)
+    for program in "${programs[@]}"; do
+        [[ -f $prefix/share/man/man1/$program.1 ]] || fail "$program has no man page"
+        libraries=$(alone /usr/bin/ldd "$prefix/bin/$program")
+        ! grep -F -e 'not found' -e "$root/" -e "$build/" <<<"$libraries" || fail "$program needs the libraries above"
+        ! is_on GENSCOPE_BUNDLE_TORCH || grep -qF "libtorch_cpu.so => $prefix/" <<<"$libraries" ||
+            fail "$program does not use the installed LibTorch"
+    done
+    diff -r "$build/share/genscope" "$prefix/share/genscope"
+
+    story=$(alone "$prefix/bin/genscope-cli" run --embeds "$prefix/share/genscope/demo/sea.npy" --max-new-tokens 12 \
+        --trace demo.gstrace)
+    [[ $story == *"went to the sea."* ]] || fail "the demo said: $story"
+    if is_on GENSCOPE_GUI; then
+        for file in applications/genscope.desktop icons/hicolor/scalable/apps/genscope.svg mime/packages/genscope.xml \
+            metainfo/org.genscope.genscope.metainfo.xml; do
+            [[ -s $prefix/share/$file ]] || fail "share/$file is missing"
+        done
+        alone "$prefix/bin/genscope" --step 3 --screenshot demo.png
+        [[ -s demo.png ]] || fail "the window took no screenshot"
+    fi
+
+    # The built-in model must be the installed one, and not the build's.
+    rm -r "$prefix/share/genscope"
+    ! alone "$prefix/bin/genscope-cli" run --ids 1 &>/dev/null || fail "the demo runs from some other folder"
+    rm -rf "$prefix" demo.*
+    echo "ok: ${prefix#"$scratch"/}"
+}
+
+cmake --install "$build" --prefix "$scratch/installed" >/dev/null
+mv installed "moved é"
+try_prefix "$scratch/moved é"
+
+if [[ $packages == yes ]]; then
+    cpack --config "$build/CPackConfig.cmake" -B "$scratch/packages"
+    dpkg-deb --extract packages/*.deb deb
+    dpkg-deb --field packages/*.deb Depends | grep libsqlite3 || fail "the .deb does not list its dependencies"
+    try_prefix "$scratch/deb/usr"
+    mkdir tarball
+    tar -xf packages/*.tar.gz -C tarball --strip-components 1
+    try_prefix "$scratch/tarball"
+fi
