@@ -99,6 +99,11 @@ install_requirements() {
     cp "$list" "$venv/$1"
 }
 
+# The path is relative to site-packages, so that the clone can move.
+install_recorder() {
+    echo ../../../../../app/recorder >"$(echo "$venv"/lib/*/site-packages)/genscope.pth"
+}
+
 # transformers 4.57 has a bug that the tests reproduce. This environment borrows everything else from build/venv.
 install_old_transformers() {
     local old=$root/build/venv-4.57
@@ -118,6 +123,7 @@ build() {
 install_system_packages
 if [[ -n $own_python ]]; then borrow_torch; else install_torch; fi
 install_requirements requirements.txt "200 MB"
+install_recorder
 case $action in
     tools) install_requirements requirements-lint.txt "100 MB"; install_old_transformers ;;
     build) build --target genscope genscope-cli ;;

@@ -1,0 +1,267 @@
+"""Watches one call of a decoder stack."""
+
+import time
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .caches import CacheView, KeySample, cache_among
+from .inputs import Call, Inputs, embeddings_among, ids_among
+from .masks import MaskReader, Sight, sight_of
+from .model_info import Model
+from .session import describe_error
+from .taps import Arguments, Proceed, Tap
+from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, first_tensor, local, summarize
+from .writer import Info
+
+BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
+
+
+class Remarks:
+    """Turns a failure of the recorder's into a remark, so that the program goes on."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def add(self, note: str) -> None:
+        if note and note not in self.notes:
+            self.notes.append(note)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        failed = trace.tb_next if trace is not None and trace.tb_next is not None else trace
+        where = "" if failed is None else f" in {failed.tb_frame.f_code.co_name}"
+        self.add(f"something could not be read{where}: {describe_error(error)}")
+        return True
+
+
+@dataclass
+class LayerVisit:
+    index: int
+    shard: Info
+    mixer: str = ""  # the kind that is running
+    sight: Sight | None = None
+    recurrent_sight: Sight | None = None
+    key_count: int | None = None  # how many keys attention had
+    output: Tensor | None = None
+    summary: Tensor | None = None  # [rows, fed, 6]
+    attended: bool = False
+    state_before: Tensor | None = None
+
+
+class Step:
+    def __init__(self, model: Model, calls: list[Call]) -> None:
+        """`calls` has the outermost first, and the stack's last."""
+        self.model, self.calls = model, calls
+        self.arguments = arguments = calls[-1].arguments
+        self.ids, self.embeddings = ids_among(arguments), embeddings_among(arguments)
+        if self.embeddings is not None:
+            shape = self.embeddings.shape[:-1]
+        else:
+            assert self.ids is not None
+            shape = self.ids.shape
+        self.rows, self.fed = (1, 1, *shape)[-2:] if len(shape) < 2 else shape[:2]
+        self.is_reshaped = False  # the layers ran other positions than the stack was given
+        self.remarks = Remarks()
+        self.inputs = Inputs()
+        self.masks = MaskReader()
+        self.visits: dict[int, LayerVisit] = {}
+        self.visit: LayerVisit | None = None  # the layer that is running, or that threw
+        self.transfers: list[Info] = []
+        self.positions: Tensor | None = None
+        self.cache_positions: Tensor | None = None
+        self.cache: Any = None
+        self.view: CacheView | None = None
+        self.past = 0
+        self.keys_before: KeySample | None = None
+        self.attended_keys: KeySample | None = None  # stands in for a cache that cannot be read
+        self.lacks_state = True
+        self._update_tap: Tap | None = None
+        self._last_device = ""
+        with self.remarks:
+            self.inputs.add_callers(calls[-1], calls[0])
+        with self.remarks:
+            self._meet_cache(arguments)
+        self.started = time.perf_counter()
+
+    def _meet_cache(self, arguments: Arguments) -> None:
+        if self.cache_positions is None and isinstance(arguments.get("cache_position"), Tensor):
+            self.cache_positions = arguments["cache_position"].clone()
+        if self.view is not None or (cache := cache_among(arguments)) is None:
+            return
+        view = CacheView.of(cache)
+        if view is None:
+            self.cache = cache if self.cache is None else self.cache
+            return
+        self.cache = view.cache
+        self.past, self.keys_before, self.view = view.past(), view.sample(), view
+        if hasattr(view.cache, "update"):
+            self._update_tap = Tap(view.cache, "update", self._around_update)
+
+    def end(self) -> None:
+        if self._update_tap is not None:
+            self._update_tap.remove()
+            self._update_tap = None
+
+    def meet_positions(self, positions: Any) -> None:
+        if self.positions is None and isinstance(positions, Tensor) and not positions.is_floating_point():
+            self.positions = positions.clone()
+
+    def around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        index = next((each for each in self.model.indices.get(id(layer), ()) if each not in self.visits), None)
+        if index is None or self.visit is not None:
+            return proceed()
+        visit = LayerVisit(index, {"device": self.model.homes[index] or self._last_device})
+        with self.remarks:
+            self._enter_layer(visit, arguments)
+        self.visits[index] = self.visit = visit
+        output = proceed()
+        self.visit = None
+        with self.remarks:
+            self._leave_layer(visit, output)
+        return output
+
+    def _enter_layer(self, visit: LayerVisit, arguments: Arguments) -> None:
+        visit.shard["inputs"] = self.inputs.add_layers(arguments)
+        hidden = next((value for value in arguments.values() if isinstance(value, Tensor)), None)
+        if hidden is not None:
+            if not self.visits and self._is_expanded(hidden):
+                self.rows, self.fed = hidden.shape[:2]
+                self.is_reshaped = True
+            device = device_name(hidden.device)
+            if self._last_device not in ("", device):
+                moved = {"what": "hidden_states", "from": self._last_device, "to": device}
+                self.transfers.append(moved | {"bytes": byte_count(hidden), "layer": visit.index})
+            self._last_device = device
+        self.meet_positions(arguments.get("position_ids"))
+        self._meet_cache(arguments)
+
+    def _is_expanded(self, hidden: Tensor) -> bool:
+        if hidden.dim() != 3 or by_position(hidden, self.rows, self.fed) is not None:
+            return False
+        # One token with too many learned positions is broadcast over them, which is a mistake.
+        positions = self.arguments.get("position_ids")
+        return not (self.fed == 1 and isinstance(positions, Tensor) and positions.shape[-1:] == hidden.shape[1:2])
+
+    def _leave_layer(self, visit: LayerVisit, output: Any) -> None:
+        hidden = output if isinstance(output, Tensor) else first_tensor(output)
+        hidden = None if hidden is None else by_position(local(hidden), self.rows, self.fed)
+        if hidden is None:
+            self.remarks.add("a layer's output is not one vector for each position fed")
+        elif hidden.numel() < BATCHED_BELOW:
+            visit.output = hidden.clone()  # the next layer may add to it in place
+        else:
+            visit.summary = summarize(hidden)
+
+    def summaries(self) -> dict[int, Tensor]:
+        """Of each layer's output, on the host."""
+        alike: dict[Any, list[tuple[LayerVisit, Tensor]]] = {}
+        for visit in self.visits.values():
+            if (output := visit.output) is not None:
+                alike.setdefault((output.device, output.dtype, output.shape), []).append((visit, output))
+        for group in alike.values():
+            together = summarize(torch.stack([output for _, output in group])).cpu()
+            for (visit, _), summary in zip(group, together, strict=True):
+                visit.summary, visit.output = summary, None
+        return {index: visit.summary.cpu() for index, visit in self.visits.items() if visit.summary is not None}
+
+    def around_mixer(self, kind: str, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        visit = self.visit
+        if visit is None or visit.mixer or (visit.attended if kind == "attention" else "state" in visit.shard):
+            return proceed()
+        index = vars(module).get("layer_idx")
+        index = index if isinstance(index, int) else visit.index
+        with self.remarks:
+            self._meet_cache(arguments)
+            if kind == "recurrent":
+                self._enter_recurrence(visit, index, arguments)
+        visit.mixer = kind
+        try:
+            return proceed()
+        finally:
+            visit.mixer = ""
+            with self.remarks:
+                if kind == "recurrent":
+                    self._leave_recurrence(visit, index)
+                else:
+                    self._leave_attention(visit, module, arguments)
+
+    def _leave_attention(self, visit: LayerVisit, module: nn.Module, arguments: Arguments) -> None:
+        visit.attended = True
+        if visit.sight is None:
+            window = self.model.info["layers"][visit.index].get("window")
+            keys = visit.key_count or self.past + self.fed
+            visit.sight = self.masks.of_module(module, arguments, self.fed, keys, window)
+
+    def _enter_recurrence(self, visit: LayerVisit, index: int, arguments: Arguments) -> None:
+        state: Info = {"length": self.fed}
+        visit.shard["state"] = state
+        mask = next((value for name, value in arguments.items() if "mask" in name and isinstance(value, Tensor)), None)
+        if mask is None:
+            state["padding"] = [0] * self.rows
+        elif mask.dim() == 2 and len(mask) == self.rows:
+            real = mask[:, -self.fed :] != 0
+            state["padding"] = (~real).sum(1).tolist()
+            visit.recurrent_sight = sight_of(real[:, None])
+        if self.view is None:
+            return
+        starts = self.cache_positions is not None and not self.cache_positions.flatten()[0]
+        state["before"] = [ZERO_DIGEST] * self.rows
+        if self.view.has_state(index) and not starts:
+            self.lacks_state = False
+            held = self.view.state(index, self.rows)
+            state["before"] = held.digests(self.rows)
+            visit.state_before = None if (main := held.main()) is None else main.clone()
+
+    def _leave_recurrence(self, visit: LayerVisit, index: int) -> None:
+        state, before, visit.state_before = visit.shard["state"], visit.state_before, None
+        if self.view is not None and (held := self.view.state(index, self.rows)).main() is not None:
+            state.update(held.describe(before), after=held.digests(self.rows))
+        else:
+            state.pop("before", None)
+
+    def _is_attending(self, visit: LayerVisit) -> bool:
+        return visit.mixer == "attention" or not self.model.has_mixers[visit.index]
+
+    def _around_update(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        visit, view = self.visit, self.view
+        if visit is None or view is None or "kv" in visit.shard or not self._is_attending(visit):
+            return proceed()
+        kv: Info | None = None
+        with self.remarks:
+            keys, values = [value for value in arguments.values() if isinstance(value, Tensor)][:2]
+            index = arguments.get("layer_idx", visit.index)
+            kv = {"length_before": view.length(index), "dtype": dtype_name(keys.dtype)}
+            for name, shape in (("k_proj", keys.shape), ("v_proj", values.shape)):
+                kv[name] = (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()
+        if kv is None:
+            return proceed()
+        output = None
+        try:
+            output = proceed()
+            return output
+        finally:
+            with self.remarks:
+                visit.shard["kv"] = kv | view.describe(index)
+                if output is not None:
+                    visit.key_count = output[0].shape[-2]
+
+    def meet_sdpa(self, query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool) -> None:
+        visit = self.visit
+        if visit is None or visit.sight is not None or not self._is_attending(visit):
+            return
+        if query.dim() != 4 or (len(query), query.shape[2]) != (self.rows, self.fed):
+            return
+        visit.key_count = visit.key_count or key.shape[2]
+        # Keys that were cut off before the call were there, and were not seen.
+        keys = visit.key_count if is_causal and mask is None else key.shape[2]
+        visit.sight = self.masks.of_sdpa(mask, self.fed, keys, is_causal)
+        if self.view is None:
+            self.attended_keys = KeySample.of(visit.index, key, key.shape[2])

@@ -1,0 +1,99 @@
+"""Observes the methods of single objects.
+
+A module hook would miss a direct call of `forward`, and would fire before accelerate has moved the inputs.
+"""
+
+import inspect
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Arguments = dict[str, Any]
+Proceed = Callable[[], Any]
+Observer = Callable[[Any, Arguments, Proceed], Any]
+
+
+def positional_names(method: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+class Tap:
+    """Stands in for a method. The observer gets the arguments by name, and must call `proceed` exactly once."""
+
+    def __init__(self, owner: Any, name: str, observer: Observer) -> None:
+        self._owner = weakref.ref(owner)  # so that `del model` still frees it at once
+        self._name = name
+        self._replaced = vars(owner).get(name)
+        self._observer: Observer | None = observer
+        self._names: list[str] | None = None
+        vars(owner)[name] = self
+
+    @property
+    def __wrapped__(self) -> Any:
+        if self._replaced is not None:
+            return self._replaced
+        owner = self._owner()
+        if owner is None:
+            raise ReferenceError(f"the model was deleted; keep it for as long as its `{self._name}` is used")
+        return inspect.getattr_static(type(owner), self._name).__get__(owner, type(owner))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle of the owner gets the plain method."""
+        return operator.itemgetter(0), ((self.__wrapped__,),)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        method = self.__wrapped__
+        if self._observer is None:
+            return method(*args, **kwargs)
+        if self._names is None:
+            self._names = positional_names(method)
+        arguments = dict(zip(self._names, args, strict=False))
+        for index in range(len(self._names), len(args)):
+            arguments[f"args[{index}]"] = args[index]
+        arguments.update(kwargs)
+        return self._observer(self._owner(), arguments, lambda: method(*args, **kwargs))
+
+    def remove(self) -> None:
+        self._observer = None  # for whoever has kept or wrapped it since
+        owner = self._owner()
+        if owner is None or vars(owner).get(self._name) is not self:
+            return
+        if self._replaced is None:
+            del vars(owner)[self._name]
+        else:
+            vars(owner)[self._name] = self._replaced
+
+
+class Taps:
+    """The taps of one recording."""
+
+    def __init__(self) -> None:
+        self._taps: weakref.WeakSet[Tap] = weakref.WeakSet()
+
+    def add(self, module: torch.nn.Module, name: str, observer: Observer) -> None:
+        own = vars(module)
+        if name == "forward" and "_hf_hook" in own and "_old_forward" in own:
+            name = "_old_forward"  # what accelerate calls once it has moved the inputs
+        present = own.get(name)
+        while isinstance(present, Tap):
+            if present._observer == observer:
+                return
+            present = present._replaced
+        if name in own or hasattr(type(module), name):
+            self._taps.add(Tap(module, name, observer))
+
+    def remove(self) -> None:
+        taps = list(self._taps)
+        for _ in range(2):  # a module that has two roles has one tap on top of another
+            for tap in taps:
+                tap.remove()

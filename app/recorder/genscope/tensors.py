@@ -1,0 +1,138 @@
+"""The figures that a trace keeps in place of a tensor. The formulas are in docs/trace-format.md."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+LOW_BITS = 0xFFFFFFFF
+ZERO_DIGEST = "0" * 16
+TOP_K = 10
+MOST_NESTING = 6
+PIECE = 1 << 20  # values summed at once, which bounds the scratch memory
+
+
+def local(tensor: Tensor) -> Tensor:
+    """This process's share of a distributed tensor, outside autograd."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+@functools.cache
+def device_name(device: torch.device) -> str:
+    return f"{device.type}:{device.index or 0}"
+
+
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def byte_count(tensor: Tensor) -> int:
+    return local(tensor).numel() * tensor.element_size()
+
+
+def tensors_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield path, value
+    elif value is None or depth == MOST_NESTING or isinstance(value, int | float | str):
+        return
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from tensors_in(item, f"{path}[{index}]", depth + 1)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from tensors_in(item, f"{path}.{key}", depth + 1)
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from tensors_in(getattr(value, field.name, None), f"{path}.{field.name}", depth + 1)
+
+
+def first_tensor(value: Any) -> Tensor | None:
+    return next((tensor for _, tensor in tensors_in(value, "")), None)
+
+
+def hashes(begin: int, end: int, device: torch.device) -> Tensor:
+    mixed = torch.arange(begin + 1, end + 1, dtype=torch.int64, device=device) * 0x9E3779B1 & LOW_BITS
+    mixed = (mixed ^ mixed >> 15) * 0x85EBCA6B & LOW_BITS
+    return mixed ^ mixed >> 13
+
+
+@functools.lru_cache(maxsize=16)
+def multipliers(begin: int, count: int, device: torch.device) -> Tensor:
+    return hashes(begin, begin + count, device) | 1
+
+
+@functools.lru_cache(maxsize=16)
+def signs(width: int, device: torch.device) -> Tensor:
+    bits = hashes(0, width, device)[:, None] >> torch.arange(16, 20, device=device) & 1
+    return (2 * bits - 1).double()  # [width, 4]
+
+
+def digest_sums(rows: Tensor) -> Tensor:
+    """The digest of each row of [rows, values], as a wrapped int64."""
+    total = None
+    for begin in range(0, max(rows.shape[1], 1), PIECE):
+        piece = rows if rows.shape[1] <= PIECE else rows[:, begin : begin + PIECE]
+        if piece.is_floating_point():
+            piece = (piece.float() + 0.0).view(torch.int32)  # adding 0 turns -0 into 0
+        count = piece.shape[1]
+        # Rounded up, so that a mask that grows by one at each step finds its multipliers cached.
+        factors = multipliers(begin, 1 << count.bit_length(), rows.device)[:count]
+        part = ((piece.long() & LOW_BITS) * factors).sum(1)
+        total = part if total is None else total + part
+    assert total is not None
+    return total
+
+
+def format_digests(sums: Tensor) -> list[str]:
+    return [f"{value % (1 << 64):016x}" for value in sums.tolist()]
+
+
+def digest(tensor: Tensor) -> str | None:
+    if tensor.is_meta or tensor.is_complex() or tensor.is_nested or tensor.layout != torch.strided:
+        return None
+    return format_digests(digest_sums(local(tensor).reshape(1, -1)))[0]
+
+
+def summarize(vectors: Tensor) -> Tensor:
+    """[..., width] to [..., 6]: four projections, the norm, and the count of values that are not finite."""
+    flat = vectors.flatten(0, -2)
+    parts = []
+    for piece in flat.split(max(PIECE // flat.shape[1], 1)):
+        # Double precision is left alone by autocast and TF32.
+        values = (piece.cpu() if piece.device.type == "mps" else piece).double()
+        projections = values @ signs(values.shape[1], values.device)
+        norms = torch.linalg.vector_norm(values, dim=1, keepdim=True)
+        parts.append(torch.cat([projections, norms, (values - values).isnan().sum(1, keepdim=True)], 1).float())
+    return (parts[0] if len(parts) == 1 else torch.cat(parts)).view(*vectors.shape[:-1], 6)
+
+
+def top_k(logits: Tensor) -> list[dict[str, Any]]:
+    """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
+    logits = local(logits).float()
+    values, ids = logits.topk(min(TOP_K, logits.shape[1]))
+    probabilities = logits.softmax(1).gather(1, ids).cpu()
+    values = values.cpu()
+    tops = []
+    for row, (tokens, scores) in enumerate(zip(ids.tolist(), values.tolist(), strict=True)):
+        kept = max(len(scores) - scores.count(float("-inf")), 1)
+        tops.append({"ids": tokens[:kept], "logits": values[row, :kept], "probabilities": probabilities[row, :kept]})
+    return tops
+
+
+def by_position(hidden: Tensor, rows: int, fed: int) -> Tensor | None:
+    """Hidden states as [rows, fed, width], whichever way the model lays them out."""
+    shape = hidden.shape
+    if len(shape) >= 3 and shape[:2] == (rows, fed):
+        return hidden if len(shape) == 3 else hidden.flatten(2)
+    if len(shape) == 3 and shape[:2] == (fed, rows):
+        return hidden.transpose(0, 1)
+    if len(shape) == 4 and shape[1:3] == (rows, fed):
+        return hidden.movedim(0, 2).flatten(2)
+    if len(shape) == 2 and shape[0] == rows * fed:
+        return hidden.reshape(rows, fed, shape[1])
+    return None

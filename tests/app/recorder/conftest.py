@@ -1,0 +1,97 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import genscope
+
+
+class Trace:
+    """A trace, read with SQL alone."""
+
+    def __init__(self, path, cli):
+        self.path, self._cli = path, cli
+        self.steps = []
+        for row in self.query("SELECT * FROM steps JOIN details USING (id) ORDER BY step"):
+            lists = {name: json.loads(row[name]) for name in ("origins", "ids", "positions", "slots", "chosen")}
+            self.steps.append(dict(row) | lists | self.decode(row))
+        self.session = json.loads(self.query("SELECT info FROM session")[0]["info"])
+        self.models = [json.loads(row["info"]) for row in self.query("SELECT info FROM models ORDER BY id")]
+        self.segments = [self.decode(row) for row in self.query("SELECT * FROM segments ORDER BY id")]
+        self.references = [self.decode(row) for row in self.query("SELECT * FROM attachments")]
+
+    def query(self, sql):
+        with closing(sqlite3.connect(self.path)) as database:
+            database.row_factory = sqlite3.Row
+            return database.execute(sql).fetchall()
+
+    @staticmethod
+    def decode(row):
+        floats = np.frombuffer(row["floats"], "<f4")
+
+        def resolve(field):
+            if set(field) != {"at", "shape"}:
+                return field
+            return floats[field["at"] :][: int(np.prod(field["shape"]))].reshape(field["shape"])
+
+        return json.loads(row["info"], object_hook=resolve)
+
+    def column(self, name):
+        return [step.get(name) for step in self.steps]
+
+    def findings(self, *options):
+        verdict = self._cli("check", self.path, *options, status=None)
+        assert isinstance(verdict, dict), verdict
+        return [(finding["rule"], finding["step"]) for finding in verdict["findings"]]
+
+    def is_verified(self):
+        judged = {gap["step"] for gap in self.references if "layers" in gap}
+        return judged == set(range(len(self.steps))) and not any("problem" in gap for gap in self.references)
+
+
+@pytest.fixture(autouse=True)
+def quiet_inference():
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def load(checkpoints):
+    def load(name, **options):
+        kind = transformers.AutoModelForImageTextToText if name == "qwen3-vl" else transformers.AutoModelForCausalLM
+        return kind.from_pretrained(checkpoints / name, dtype=torch.float32, **options)
+
+    return load
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.gstrace"
+
+
+@pytest.fixture
+def read(cli):
+    return lambda path: Trace(path, cli)
+
+
+@pytest.fixture
+def record(path, read):
+    """Runs `program(model)` under the recorder, and gives its trace, with what it returned or threw."""
+
+    def record(model, program, verify=False, throws=()):
+        try:
+            with genscope.record(model, path, verify=verify):
+                result = program(model)
+        except throws as error:
+            result = error
+        trace = read(path)
+        trace.result = result
+        return trace
+
+    return record

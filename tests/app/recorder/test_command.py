@@ -1,0 +1,66 @@
+"""python -m genscope record"""
+
+import copy
+import shlex
+import signal
+import subprocess
+import sys
+
+import handwritten
+import torch
+
+from genscope.recorder import Recorder
+
+SCRIPT = handwritten.__file__
+
+
+def run(*arguments, launcher=()):
+    command = [sys.executable, *launcher, "-m", "genscope", "record", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def test_the_script_keeps_its_arguments_output_and_exit_status(path, read):
+    done = run("--verify", "-o", path, SCRIPT, "exit", "-o", "two words")
+    assert done.returncode == 7, done.stderr
+    assert done.stdout == f"['exit', '-o', 'two words'] {handwritten.decode(handwritten.Decoder()).argmax()}\n"
+    trace = read(path)
+    assert trace.findings() == []
+    assert trace.is_verified()
+    assert shlex.split(trace.session["command"]) == [SCRIPT, "exit", "-o", "two words"]
+
+
+def test_an_exception_is_raised_and_recorded(path, read):
+    done = run("-o", path, SCRIPT, "throw")
+    assert done.returncode == 1
+    assert done.stderr.endswith("KeyError: 'after the loop'\n")
+    assert read(path).findings() == [("step-failed", 3)]
+
+
+def test_a_killed_program_leaves_every_finished_step(path, cli):
+    assert run("-o", path, SCRIPT, "kill").returncode == -signal.SIGKILL
+    assert [step["past"] for step in cli("show", path)["steps"]] == [0, 5, 6]
+
+
+def test_a_missing_script_is_bad_input(path):
+    done = run("-o", path, "missing.py")
+    assert (done.returncode, done.stderr) == (2, "genscope: missing.py: no such script\n")
+
+
+def test_each_rank_writes_a_file_of_one_group(path, read):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+    done = run("-o", path, SCRIPT, "ranks", launcher=torchrun)
+    assert done.returncode == 0, done.stderr
+    traces = [read(path.with_name(f"run.rank{rank}.gstrace")) for rank in (0, 1)]
+    assert [trace.session["rank"] for trace in traces] == [0, 1]
+    assert traces[0].session["group"] == traces[1].session["group"] != ""
+    assert [trace.findings() for trace in traces] == [[], []]
+
+
+def test_every_decoder_that_is_built_or_copied_is_found(path, read, load):
+    with Recorder(path, verify=False) as recorder:
+        recorder.watch_new_models()
+        model = load("llama")
+        for each in (model, copy.deepcopy(model)):
+            each.model.forward(torch.tensor([[3, 4]]))
+        handwritten.decode(handwritten.Decoder(), steps=1)
+    assert read(path).column("model") == [0, 1, 2]

@@ -1,0 +1,67 @@
+"""A tiny random model of any of transformers' causal architectures."""
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+VOCABULARY = 128
+MOST_PARAMETERS = 5_000_000
+
+# Each is applied where the architecture's config has it.
+SIZES = {
+    VOCABULARY: "vocab_size vocab_size_per_layer_input",
+    256: "max_position_embeddings n_positions max_seq_len context_length",
+    64: "intermediate_size ffn_dim n_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dff intermediate_size_mlp",
+    32: "hidden_size n_embd d_model word_embed_proj_dim moe_intermediate_size shared_expert_intermediate_size "
+    "shared_intermediate_size embedding_size moe_shared_expert_intermediate_size lru_width attention_hidden_size",
+    16: "kv_lora_rank q_lora_rank",
+    8: "head_dim v_head_dim qk_rope_head_dim qk_nope_head_dim state_size mamba_d_state ssm_state_size "
+    "linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input kv_channels",
+    6: "sliding_window window_size attention_window_size attention_chunk_size",
+    4: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_attention_heads n_head n_heads "
+    "decoder_attention_heads encoder_attention_heads num_experts num_local_experts n_routed_experts moe_num_experts "
+    "rotary_dim chunk_size mamba_chunk_size linear_num_value_heads",
+    2: "num_key_value_heads num_experts_per_tok linear_num_key_heads moe_k",
+    1: "n_group topk_group n_groups mamba_n_groups first_k_dense_replace",
+}
+COMMON = dict(pad_token_id=0, bos_token_id=1, eos_token_id=2, initializer_range=0.1)
+
+MLA = dict(num_key_value_heads=4, head_dim=None)
+MAMBA2 = dict(mamba_n_heads=8, mamba_d_head=8)
+SPECIAL = {
+    "bamba": MAMBA2 | dict(attn_layer_indices=[1, 3]),
+    "falcon_h1": MAMBA2 | dict(mamba_d_ssm=64),
+    "gemma3n_text": dict(num_kv_shared_layers=2, layer_types=["sliding_attention", "full_attention"] * 2)
+    | dict(activation_sparsity_pattern=[0.0] * 4, laurel_rank=4),
+    "gpt_neo": dict(attention_types=[[["global", "local"], 2]], num_heads=4),
+    "granitemoehybrid": MAMBA2 | dict(layer_types=["mamba", "attention"] * 2),
+    "jamba": dict(attn_layer_period=2, attn_layer_offset=1, use_mamba_kernels=False),
+    "lfm2": dict(full_attn_idxs=[1, 3]),
+    "lfm2_moe": dict(layer_types=["conv", "full_attention"] * 2),
+    "mamba2": dict(num_heads=8),
+    "nemotron_h": dict(hybrid_override_pattern="M*-M", mamba_num_heads=8, mamba_head_dim=8, num_hidden_layers=None),
+    "zamba": dict(attn_layer_period=2, attn_layer_offset=1, num_hidden_layers=6, use_mamba_kernels=False)
+    | dict(attention_hidden_size=None, head_dim=None),
+    "zamba2": dict(layers_block_type=["mamba", "hybrid"] * 2, n_mamba_heads=2, use_mamba_kernels=False)
+    | dict(attention_hidden_size=None, head_dim=None, kv_channels=None),
+}
+
+
+def tiny_config(family, **changes):
+    default = AutoConfig.for_model(family)
+    known = default.to_dict()
+    settings = {name: size for size, names in SIZES.items() for name in names.split() if name in known}
+    if known.get("sliding_window") is None:
+        settings.pop("sliding_window", None)
+    settings |= COMMON | ({"is_decoder": True} if "is_decoder" in known and "use_cache" in known else {})
+    settings |= MLA if "kv_lora_rank" in known else {}
+    settings |= SPECIAL.get(family, {}) | changes
+    return type(default)(**{name: value for name, value in settings.items() if value is not None})
+
+
+def tiny_model(family, **changes):
+    with torch.device("meta"):
+        size = AutoModelForCausalLM.from_config(tiny_config(family, **changes)).num_parameters()
+    if size > MOST_PARAMETERS:
+        raise ValueError(f"the config does not shrink: {size} parameters")
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(tiny_config(family, **changes), dtype=torch.float32).eval()
