@@ -117,6 +117,7 @@ public:
 
     template <typename T>
     void read(const Json& json, std::vector<T>& values) {
+        values.clear();
         for (const Json& element : json.get_ref<const Json::array_t&>()) read(element, values.emplace_back());
     }
 

@@ -1,3 +1,4 @@
+#include "core/check/diff.h"
 #include "core/io/embeddings.h"
 #include "core/io/model_folder.h"
 #include "core/io/npy.h"
@@ -87,7 +88,7 @@ private Q_SLOTS:
         const ui::Chart& map = user.in<ui::ChartView>("compare")->chart();
         QCOMPARE(map.selected[0].x, ui::only(9));
         QVERIFY(std::isnan(map.heat.values.values[8]) && map.heat.values.values[9] > 0.1);
-        user.pick("branches", "branch 0");
+        user.pick("branches", "0: main");
         QCOMPARE(user.tokens(), story);
     }
 

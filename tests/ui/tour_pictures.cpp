@@ -32,6 +32,7 @@ int main(int argc, char** argv) {
 
     user.press(Qt::CTRL | Qt::Key_D);
     user.drop({demoModelFolder()});
+    user.window.debugger().inputs().reset({});
     user.type("Once upon a time, Tom went to the");
     user.press(Qt::Key_F10, 12);
     user.press(Qt::ALT | Qt::Key_Home);

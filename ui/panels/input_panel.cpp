@@ -1,6 +1,7 @@
 #include "ui/panels/input_panel.h"
 
 #include <QInputDialog>
+#include <QKeyEvent>
 #include <QLineEdit>
 #include <QListWidget>
 #include <QMenu>
@@ -23,6 +24,16 @@ QString labelOf(const Segment& segment) {
     return (segment.row > 0 ? QObject::tr("row %1: ").arg(segment.row) : QString()) + text.left(kLongest);
 }
 
+/// Once it is empty, Undo is for the blocks.
+class TypingField : public QLineEdit {
+protected:
+    bool event(QEvent* event) override {
+        const auto* key = event->type() == QEvent::ShortcutOverride ? dynamic_cast<QKeyEvent*>(event) : nullptr;
+        const bool undoes = key != nullptr && (key->matches(QKeySequence::Undo) || key->matches(QKeySequence::Redo));
+        return !(undoes && text().isEmpty()) && QLineEdit::event(event);
+    }
+};
+
 Ink inkOf(const Segment& segment) {
     return segment.kind == Segment::Kind::Embeddings ? Ink::Embedding : Ink::Prompt;
 }
@@ -33,13 +44,14 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     : Panel(debugger.document()),
       debugger_(debugger),
       list_(new QListWidget),
-      typed_(new QLineEdit),
+      typed_(new TypingField),
       add_(new QToolButton) {
     list_->setFrameShape(QFrame::NoFrame);
     list_->setDragDropMode(QAbstractItemView::InternalMove);
     list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     list_->setContextMenuPolicy(Qt::ActionsContextMenu);
     list_->setMinimumHeight(40);
+    list_->setIconSize({16, 16});
     typed_->setPlaceholderText(tr("Type text, press Enter"));
     typed_->setToolTip(
         tr("Joined to what comes before it with nothing between, so begin with a space if you want one"));

@@ -18,13 +18,13 @@ public:
     void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
         const double share = index.data(Qt::UserRole).toDouble();
         const bool isChosen = index.siblingAtColumn(Token).data(Qt::FontRole).value<QFont>().bold();
-        QStyledItemDelegate::paint(painter, option, index);
         QRect bar = option.rect.adjusted(1, 2, -1, -2);
         bar.setWidth(std::isfinite(share) ? std::max(static_cast<int>(bar.width() * std::clamp(share, 0.0, 1.0)), 1)
                                           : 0);
         QColor colour = theme::colourOf(isChosen ? Ink::Generated : Ink::Padding);
         colour.setAlpha(110);
         painter->fillRect(bar, colour);
+        QStyledItemDelegate::paint(painter, option, index);
     }
 };
 

@@ -1,5 +1,6 @@
 #include "ui/panels/timeline_panel.h"
 
+#include <QAbstractItemView>
 #include <QComboBox>
 #include <QMouseEvent>
 #include <QPainter>
@@ -108,12 +109,14 @@ TimelinePanel::TimelinePanel(Document& document)
     summary_->setMinimumHeight(fontMetrics().height());
     branches_->setToolTip(tr("Going on from an earlier step starts a branch, and keeps the old one"));
     branches_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-    branches_->setMinimumContentsLength(14);
+    branches_->setMinimumContentsLength(12);
     branches_->setObjectName("branches");
     branches_->hide();
-    column().addWidget(timeline_);
+    auto* line = new QHBoxLayout;
+    line->addWidget(timeline_, 1);
+    line->addWidget(branches_);
+    column().addLayout(line);
     column().addWidget(summary_, 1);
-    column().addWidget(branches_);
     connect(timeline_, &Timeline::valueChanged, &document, &Document::selectStep);
     connect(branches_, &QComboBox::activated, this,
             [this] { Q_EMIT branchPicked(branches_->currentData().toLongLong()); });
@@ -130,10 +133,12 @@ void TimelinePanel::present(const Moment& moment) {
     for (int index = 0; index < std::ssize(branches); ++index) {
         const Branch& branch = branches[index];
         if (index == branches_->count()) branches_->addItem({});
-        branches_->setItemText(index, shown(describeBranch(branch)));
+        branches_->setItemText(index, QString::number(branch.id) + ": " + shown(branch.label));
+        branches_->setItemData(index, toolTipOf(shown(describeBranch(branch))), Qt::ToolTipRole);
         branches_->setItemData(index, static_cast<qlonglong>(branch.id));
         if (branch.id == moment.trace->branch()) branches_->setCurrentIndex(index);
     }
+    branches_->view()->setMinimumWidth(branches_->view()->sizeHintForColumn(0) + 20);
 }
 
 }  // namespace genscope::ui

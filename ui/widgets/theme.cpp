@@ -3,7 +3,8 @@
 #include <QApplication>
 #include <QIconEngine>
 #include <QPainter>
-#include <QStyleFactory>
+#include <QProxyStyle>
+#include <QStyleOption>
 #include <QToolTip>
 
 namespace genscope::ui::theme {
@@ -87,6 +88,23 @@ private:
     Glyph glyph_;
 };
 
+/// Fusion draws its outlines darker than the window, which loses them on a dark panel.
+class OutlinedStyle : public QProxyStyle {
+public:
+    OutlinedStyle() : QProxyStyle("Fusion") {}
+
+    void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter,
+                       const QWidget* widget) const override {
+        QProxyStyle::drawPrimitive(element, option, painter, widget);
+        if (!isDark() || (element != PE_IndicatorCheckBox && element != PE_FrameLineEdit)) return;
+        painter->save();
+        painter->setPen(faded(quietText(), 0.4));
+        painter->setBrush(Qt::NoBrush);
+        painter->drawRect(option->rect.adjusted(0, 0, -1, -1));
+        painter->restore();
+    }
+};
+
 }  // namespace
 
 void apply(Mode mode) {
@@ -104,8 +122,7 @@ void apply(Mode mode) {
         palette.setColor(role, pick(0x1B1F24, 0xE4E7EB));
         palette.setColor(QPalette::Disabled, role, pick(0x9CA2AB, 0x737983));
     }
-    static const bool styled = QApplication::setStyle("Fusion") != nullptr;
-    Q_UNUSED(styled)
+    if (dynamic_cast<OutlinedStyle*>(QApplication::style()) == nullptr) QApplication::setStyle(new OutlinedStyle);
     QApplication::setPalette(palette);
     QToolTip::setPalette(palette);
 }

@@ -115,7 +115,9 @@ void Docks::reveal(const QString& name, bool focus) {
     holder->raise();
     const auto children = holder->widget()->findChildren<QWidget*>();
     const auto first = std::ranges::find_if(children, [](const QWidget* child) {
-        return (child->focusPolicy() & Qt::TabFocus) != 0 && child->isVisible();
+        const bool isMain = child->inherits("QCustomPlot") || child->inherits("QAbstractScrollArea") ||
+                            child->inherits("QAbstractSlider");
+        return isMain && (child->focusPolicy() & Qt::TabFocus) != 0 && child->isVisible();
     });
     if (focus && first != children.end()) (*first)->setFocus(Qt::ShortcutFocusReason);
 }
@@ -158,7 +160,7 @@ void Docks::arrange() {
     const int view = (down - kTokens - kBottom) / 2;
     resizeDocks({dock("input"), dock("tokens")}, {kSide, across - kSide}, Qt::Horizontal);
     resizeDocks({dock("cache"), dock("masks"), dock("state"), dock("placement"), dock("timeline"), dock("findings")},
-                {half, half, half, half, 2 * half / 3, 4 * half / 3}, Qt::Horizontal);
+                {half, half, half, half, 4 * half / 5, 6 * half / 5}, Qt::Horizontal);
     resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
                 {kTokens, view + 12, view - 12, kBottom}, Qt::Vertical);
     resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
