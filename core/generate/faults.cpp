@@ -177,7 +177,7 @@ const std::vector<Fault>& allFaults() {
         {"nested-mask-on-host", "Inputs are moved to the device, but not the masks inside the map of kinds of layer",
          "device-mismatch", "all layers on the host", nestedMaskOnHost},
         {"cache-heads-ignore-plan", "A static cache is made early with KV heads ÷ devices, whatever the plan",
-         "cache-shape", "k_proj's output left sharded", cacheHeadsIgnorePlan},
+         "cache-shape", "a dynamic cache, or a plan that leaves k_proj's output sharded", cacheHeadsIgnorePlan},
         {"unsliced-restart", "Going on from a filled cache feeds the whole sequence again", "input-continuity",
          "no restart", unslicedRestart},
         {"slice-wrong-axis", "Three-axis positions (M-RoPE) are cut on the second axis, not the last", "position-count",

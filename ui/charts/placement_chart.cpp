@@ -104,7 +104,7 @@ void addShard(Lanes& lanes, const StepRecord& step, int64_t layer, const ShardRe
             kv->shape.size() != 4 || kv->keyProjection.size() != 4 || kv->shape[1] == kv->keyProjection[2];
         lanes.add(
             shard.device, Caches, layer, fits ? Ink::Cache : Ink::Wrong,
-            fmt::format("{} cache, {} {} [rows, heads, slots, width], {}\nk_proj gives {} [rows, fed, heads, width]",
+            fmt::format("{} cache, {}\n{} [rows, heads, slots, width], {}\nk_proj gives {} [rows, fed, heads, width]",
                         kv->kind, kv->dtype, formatShape(kv->shape), formatBytes(kv->bytes),
                         formatShape(kv->keyProjection)),
             kv->shape.size() == 4 ? fmt::format("{}×{}", kv->shape[1], kv->shape[2]) : "");
@@ -112,7 +112,7 @@ void addShard(Lanes& lanes, const StepRecord& step, int64_t layer, const ShardRe
     }
     if (const auto& state = shard.state) {
         lanes.add(shard.device, Caches, layer, Ink::Cache,
-                  fmt::format("state {} {}, convolution window {}, {}", state->dtype, formatShape(state->shape),
+                  fmt::format("state {} {}\nconvolution window {}, {}", state->dtype, formatShape(state->shape),
                               formatShape(state->convolutionShape), formatBytes(state->bytes)),
                   "state");
         lanes.count(shard.device, Caches, state->bytes);

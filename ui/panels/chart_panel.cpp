@@ -5,6 +5,7 @@
 #include "ui/charts/chart_data.h"
 #include "ui/widgets/plot_library.h"
 #include "ui/widgets/text.h"
+#include "ui/widgets/theme.h"
 
 namespace genscope::ui {
 
@@ -46,9 +47,13 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
 ChartPanel::ChartPanel(Document& document, Maker maker)
     : Panel(document),
       maker_(std::move(maker)),
+      problem_(plainLabel()),
       panes_(new QHBoxLayout),
       footer_(new QHBoxLayout),
       legend_(new Legend) {
+    problem_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    problem_->hide();
+    column().addWidget(problem_);
     column().addLayout(panes_, 1);
     column().addLayout(footer_);
     footer_->addWidget(legend_, 1);
@@ -76,6 +81,12 @@ ChartView* ChartPanel::addView() {
 
 void ChartPanel::present(const Moment& moment) {
     std::vector<Chart> charts = maker_(moment);
+    // Above one pane of several it would be cut short, and seem to be about that pane.
+    problem_->setText(charts.size() > 1 ? shown(std::exchange(charts.front().problem, {})) : QString());
+    problem_->setVisible(!problem_->text().isEmpty());
+    QPalette colours;
+    colours.setColor(QPalette::Text, theme::colourOf(Ink::Wrong));
+    problem_->setPalette(colours);
     while (views_.size() < charts.size()) views_.push_back(addView());
     std::vector<Ink> inks;
     for (size_t pane = 0; pane < views_.size(); ++pane) {

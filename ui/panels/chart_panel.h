@@ -30,6 +30,7 @@ private:
     ChartView* addView();
 
     Maker maker_;
+    QLabel* problem_;
     QHBoxLayout* panes_;
     QHBoxLayout* footer_;
     Legend* legend_;

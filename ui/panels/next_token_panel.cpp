@@ -47,6 +47,7 @@ NextTokenPanel::NextTokenPanel(Document& document)
     column().addWidget(table_);
     table_->header()->setSectionResizeMode(Token, QHeaderView::Interactive);
     table_->setColumnWidth(Token, 92);
+    table_->setColumnHidden(Sampled, true);
     table_->headerItem()->setToolTip(Probability, tr("The softmax of the model's own logits"));
     table_->headerItem()->setToolTip(Sampled,
                                      tr("The probability after temperature, top-k, top-p and any other processor"));

@@ -10,6 +10,11 @@ namespace genscope::ui {
 
 void Debugger::setFault(const std::string& fault) {
     nextStepDiffers_ = std::exchange(fault_, fault) != fault || nextStepDiffers_;
+    if (!fault.empty()) {
+        const Fault& named = faultNamed(fault);
+        Q_EMIT announced(named.whatGoesWrong +
+                         (*named.dormantWith == 0 ? "." : tr(". It lies dormant with %1.").arg(named.dormantWith)));
+    }
     Q_EMIT changed();
 }
 

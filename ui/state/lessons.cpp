@@ -40,12 +40,15 @@ Place runBoth(LiveSession& live, const Lesson& lesson, const RunOptions& options
 
 }  // namespace
 
+std::map<std::string, std::string> mlpsOnlyPlan() {
+    return {{"up_proj", "colwise"}, {"down_proj", "rowwise"}};
+}
+
 const std::vector<Lesson>& allLessons() {
     using enum Lesson::Input;
     static const RunOptions chunked{.prefillChunk = 6};
     static const LoadOptions split{.devices = {"cpu:0", "cpu:1"}};
-    static const LoadOptions mlpsOnly{
-        .devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = {{"up_proj", "colwise"}, {"down_proj", "rowwise"}}};
+    static const LoadOptions mlpsOnly{.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = mlpsOnlyPlan()};
     static const std::vector<Lesson> lessons{
         {"refeed-single-embedding",
          "",

@@ -18,6 +18,9 @@ struct Lesson {
 
 const std::vector<Lesson>& allLessons();
 
+/// A plan that leaves attention whole, under which a cache sized by the device count is wrong.
+std::map<std::string, std::string> mlpsOnlyPlan();
+
 /// Runs the lesson as a new session: branch 0 fixed and branch 1 broken. `done` is called with the broken one on view.
 void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> done);
 

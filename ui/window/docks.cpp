@@ -48,6 +48,7 @@ Widget* Docks::add(const QString& name, const QString& title, const QString& hel
     holder->setFeatures(QDockWidget::DockWidgetMovable | QDockWidget::DockWidgetClosable |
                         QDockWidget::DockWidgetFloatable);
     holder->setToolTip(help);
+    panel->installEventFilter(this);
     panel->setObjectName(name);
     docks_ << holder;
     connect(holder, &QDockWidget::visibilityChanged, this, &Docks::fitTitles, Qt::QueuedConnection);
@@ -164,6 +165,11 @@ void Docks::arrange() {
     resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
                 {kTokens, view + 12, view - 12, kBottom}, Qt::Vertical);
     resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
+}
+
+bool Docks::eventFilter(QObject* /*panel*/, QEvent* event) {
+    // A dock's tooltip is for its title, and would hide a chart's readout.
+    return event->type() == QEvent::ToolTip;
 }
 
 bool Docks::isSettled() const {

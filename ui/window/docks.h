@@ -27,6 +27,9 @@ public:
 Q_SIGNALS:
     void failed(const QString& message);
 
+protected:
+    bool eventFilter(QObject* panel, QEvent* event) override;
+
 private:
     template <typename Widget>
     Widget* add(const QString& name, const QString& title, const QString& help, Widget* panel);

@@ -61,6 +61,14 @@ MainWindow::MainWindow(bool remembers)
     if (const auto crashed = remembers_ ? sessions::takeCrashed() : std::nullopt) {
         banner_->showOffer(tr("genscope did not close properly last time. The steps of that session are kept."),
                            {{tr("Reopen It"), [this, crashed] { debugger_.openTrace(*crashed); }}});
+    } else if (remembers_ && !QSettings().contains("docks")) {
+        const auto trigger = [this](const char* name) {
+            return [this, name] { findChild<QAction*>(name)->trigger(); };
+        };
+        banner_->showOffer(
+            tr("New here? Step runs one forward call of the built-in model. Each of the Lessons shows a real kind of "
+               "bug being caught."),
+            {{tr("Run the Demo"), trigger("run")}, {tr("Show Me a Bug"), trigger("refeed-single-embedding")}});
     }
     resize(1366, 740);
     if (remembers_) restoreGeometry(QSettings().value("geometry").toByteArray());

@@ -4,6 +4,7 @@
 #include <QComboBox>
 #include <QHBoxLayout>
 
+#include "ui/state/lessons.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
@@ -14,6 +15,8 @@ QString describePlacement(const LoadOptions& options) {
     QStringList names;
     for (const std::string& device : options.devices) names << shown(device);
     const QString devices = names.size() > 2 ? names.front() + "…" + names.back() : names.join(", ");
+    if (options.plan == mlpsOnlyPlan()) return QObject::tr("only MLPs sharded");
+    if (!options.plan.empty()) return QObject::tr("sharded by plan");
     if (options.tensorParallel > 1)
         return QObject::tr("%1 sharded").arg(devices.isEmpty() ? QString::number(options.tensorParallel) : devices);
     return names.size() > 1 ? QObject::tr("%1 split").arg(devices) : devices;
@@ -36,7 +39,7 @@ SetUpBar::SetUpBar(Debugger& debugger)
         layout->addWidget(label);
         layout->addWidget(box);
     };
-    add(tr("&Devices"), devices_, "devices", 11,
+    add(tr("&Devices"), devices_, "devices", 13,
         tr("Split puts different layers on each device; sharded cuts every layer across them.\nFurther CPU devices are "
            "simulated, and refuse each other's tensors as GPUs do."));
     add(tr("&Cache"), cache_, "cache", 4,
@@ -74,6 +77,7 @@ void SetUpBar::offerPlacements() {
                                         {.devices = {"cpu:0"}},
                                         {.devices = {"cpu:0", "cpu:1"}},
                                         {.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2}};
+    placements.push_back({.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = mlpsOnlyPlan()});
     // Counting GPUs starts CUDA, which the worker will have done if it put the model on one.
     const auto model = debugger_.model();
     std::vector<std::string> gpus(model && model->decoder->firstDevice().isCuda ? cudaDeviceCount() : 0);
@@ -87,8 +91,7 @@ void SetUpBar::offerPlacements() {
     if (placements != placements_) {
         placements_ = placements;
         devices_->clear();
-        for (const LoadOptions& placement : placements)
-            devices_->addItem(describePlacement(placement) + (placement.plan.empty() ? "" : tr(" by plan")));
+        for (const LoadOptions& placement : placements) devices_->addItem(describePlacement(placement));
         devices_->view()->setMinimumWidth(devices_->view()->sizeHintForColumn(0) + 20);
     }
     devices_->setCurrentIndex(static_cast<int>(std::ranges::find(placements_, current) - placements_.begin()));
