@@ -130,6 +130,11 @@ bool TraceReader::refresh() {
 }
 
 void TraceReader::readSteps(const Stretch& stretch) {
+    // Growing by doubling would take half as much memory again.
+    if (Query count = database().query("SELECT count(*) FROM steps WHERE branch = ?", stretch.branch);
+        steps_.empty() && count.next()) {
+        steps_.reserve(count.integer(0));
+    }
     Query rows = database().query(
         "SELECT step, model, cache, row_count, past, fed, failed, seconds, origins, ids, positions, slots, chosen "
         "FROM steps WHERE branch = ? AND step >= ? AND step < ? ORDER BY step",

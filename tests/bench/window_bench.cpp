@@ -89,7 +89,7 @@ void writeTrace(const Path& path, int64_t layers, int64_t prefill, int64_t steps
 void timeViews(Driver& user, const std::string& what) {
     fmt::print("Redraw, {} (ms):", what);
     for (const char* name : {"cache", "masks", "state", "placement", "tokens", "timeline", "model"}) {
-        auto* panel = dynamic_cast<ui::Panel*>(user.window.findChild<QWidget*>(name));
+        auto* panel = dynamic_cast<ui::Panel*>(user.window.findChild<QDockWidget*>(name + QString("Dock"))->widget());
         fmt::print(" {} {:.1f},", name, medianOf([&] {
                        panel->refreshNow();
                        for (QCustomPlot* plot : panel->findChildren<QCustomPlot*>()) plot->replot();

@@ -134,7 +134,7 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
 }
 
 std::string noteOn(const StepRecord& step, const KvRecord* kv, std::optional<int64_t> layer) {
-    const std::string counts = fmt::format("{} cached, {} fed", step.past, step.fed);
+    std::string counts = fmt::format("{} cached, {} fed", step.past, step.fed);
     if (!step.cache) return "No cache: every step feeds the whole sequence";
     if (kv == nullptr) return counts;
     return fmt::format("{}. Layer {}: {} {}", counts, layer.value_or(0), kv->kind, formatShape(kv->shape));

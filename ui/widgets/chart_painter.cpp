@@ -114,7 +114,7 @@ void ChartPainter::drawCells(QPainter& painter) const {
             const QString text = shown(chart_.cellText(column, line));
             const QRect cell = rectOf({only(column), only(line)}, x, y, plot).adjusted(1, 1, 0, 0);
             if (text.isEmpty() ||
-                painter.fontMetrics().horizontalAdvance(text) > cell.width() - (text.size() > 3 ? 6 : 0))
+                painter.fontMetrics().horizontalAdvance(text) > cellPixels(xAxis) - (text.size() > 3 ? 6 : 0))
                 continue;
             const auto block = std::find_if(inView.blocks.rbegin(), inView.blocks.rend(), [&](const Block& other) {
                 return other.ink != Ink::Expected && other.x.contains(column) && other.y.contains(line);
