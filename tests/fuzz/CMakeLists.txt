@@ -1,0 +1,20 @@
+# Only the readers are built, with Clang's libFuzzer and sanitizers. None of them needs LibTorch or Qt.
+set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=undefined)
+add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link ${sanitizers})
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_link_options(-fsanitize=fuzzer ${sanitizers})
+add_subdirectory(${PROJECT_SOURCE_DIR}/core/base core/base)
+# The JSON parser is the hot code. The rest takes longer to optimise than a short run would gain.
+add_compile_options(-O0)
+foreach(folder text trace check io)
+    add_subdirectory(${PROJECT_SOURCE_DIR}/core/${folder} core/${folder})
+endforeach()
+
+function(genscope_fuzzer name library)
+    add_executable(fuzz-${name} ${name}.cpp)
+    target_link_libraries(fuzz-${name} PRIVATE genscope::${library})
+endfunction()
+genscope_fuzzer(tensors io)
+genscope_fuzzer(tokenizer text)
+genscope_fuzzer(trace check)

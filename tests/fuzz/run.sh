@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Fuzzes each reader for SECONDS (default 30), starting from the tests' fixtures. Needs Clang and a finished test run.
+# Usage: tests/fuzz/run.sh [SECONDS [READER...]]
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+seconds=${1:-30}
+readers=("${@:2}")
+((${#readers[@]})) || readers=(safetensors npy pickle table json tokenizer trace)
+
+[[ -f build-fuzz/build.ninja ]] ||
+    CXX=${CXX:-clang++} cmake -S . -B build-fuzz -G Ninja -DGENSCOPE_FUZZ=ON -DGENSCOPE_GUI=OFF -DGENSCOPE_CUDA=OFF
+
+files=build/fixtures/embedding_files
+for reader in "${readers[@]}"; do
+    program=tensors
+    case $reader in
+        safetensors) seeds=("$files"/*/*.safetensors) ;;
+        npy) seeds=("$files"/*/*.np[yz]) ;;
+        pickle) seeds=("$files"/*/*.pt) ;;
+        table) seeds=("$files"/*/*.{csv,txt} "$files"/same/dialect\ ?) ;;
+        json) seeds=("$files"/*/*.json) ;;
+        tokenizer) program=tokenizer seeds=(build/fixtures/tokenizer_files/*/tokenizer.json) ;;
+        trace) program=trace seeds=(tests/core/trace/samples/*.gstrace) ;;
+        *) echo "run.sh: no reader $reader" >&2; exit 2 ;;
+    esac
+    corpus=build-fuzz/corpus/$reader
+    mkdir -p "$corpus"
+    for index in "${!seeds[@]}"; do cp "${seeds[index]}" "$corpus/seed-$index"; done
+    cmake --build build-fuzz --target "fuzz-$program"
+    "build-fuzz/bin/fuzz-$program" "$corpus" -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=1024 \
+        -artifact_prefix="build-fuzz/$reader-" -verbosity=0 -print_final_stats=1
+done
