@@ -30,11 +30,13 @@ std::string withUnicodeSpaces(std::string_view expression) {
 }  // namespace
 
 Pattern Pattern::regex(std::string_view expression) {
+    // \C could end a match inside a character, and the text is not checked again.
+    constexpr std::uint32_t kOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     const std::string source = withUnicodeSpaces(expression);
     int error = 0;
     PCRE2_SIZE offset = 0;
-    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                                     PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr);
+    pcre2_code* code =
+        pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), kOptions, &error, &offset, nullptr);
     if (code == nullptr) {
         throw std::runtime_error("the pattern " + std::string(expression) + " is invalid: " + describeError(error));
     }

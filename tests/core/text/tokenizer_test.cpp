@@ -39,6 +39,14 @@ private Q_SLOTS:
         QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "Unigram");
     }
 
+    void aPatternCannotSplitACharacter() {
+        Json spec = readJsonFile(fixture("tokenizer_files/pattern/tokenizer.json"));
+        spec["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = R"(\C)";
+        const ScratchFolder folder;
+        replaceFile(folder.path() / "tokenizer.json", {spec.dump()});
+        QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "is invalid");
+    }
+
     void aVocabularyOfAnotherClassIsNamed() {
         const ScratchFolder folder;
         copy(fixture("tokenizer_files/vocab-gpt2"), folder.path());
