@@ -28,5 +28,5 @@ for reader in "${readers[@]}"; do
     for index in "${!seeds[@]}"; do cp "${seeds[index]}" "$corpus/seed-$index"; done
     cmake --build build-fuzz --target "fuzz-$program"
     "build-fuzz/bin/fuzz-$program" "$corpus" -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=1024 \
-        -artifact_prefix="build-fuzz/$reader-" -verbosity=0 -print_final_stats=1
+        -artifact_prefix="build-fuzz/$reader-" -verbosity=0 -print_funcs=0 -print_final_stats=1
 done
