@@ -32,9 +32,10 @@ SessionInfo redactedSession(const SessionInfo& session) {
 }
 
 ModelInfo redactedModel(ModelInfo model) {
-    // A folder's name is part of a local path; a name from the Hub has its owner before a slash, and is public.
-    const bool isPublic = model.path.empty() || (std::ranges::count(model.name, '/') == 1 &&
-                                                 model.path.find("models--") != std::string::npos);
+    // A folder's name is part of a local path. A name from the Hub is known by its folder in the cache, and is public.
+    std::string cached = "models--" + model.name;
+    if (const size_t slash = cached.find('/'); slash != std::string::npos) cached.replace(slash, 1, "--");
+    const bool isPublic = model.name == "built-in demo" || model.path.find("/" + cached + "/") != std::string::npos;
     if (!isPublic) model.name = model.family;
     model.path.clear();
     model.notes.clear();

@@ -70,6 +70,13 @@ def test_two_secrets_of_one_length_redact_to_the_same_report(cli, tmp_path):
     assert contents[0] == contents[1]
 
 
+def test_redaction_hides_the_name_of_a_local_model(cli, checkpoints, tmp_path):
+    cli("run", checkpoints / "llama-yarn", "--ids", 5, "--max-new-tokens", 1, "--trace", tmp_path / "a.gstrace")
+    cli("report", tmp_path / "a.gstrace", "-o", tmp_path / "a.zip", "--redact")
+    archive = zipfile.ZipFile(tmp_path / "a.zip")
+    assert not any(b"yarn" in archive.read(name) for name in archive.namelist())
+
+
 def test_a_report_keeps_text_as_text(cli, tmp_path):
     cli("run", "--prompt", "``<img src=x>\n| @me \x1b[2J", "--max-new-tokens", 1, "--trace", tmp_path / "a b.gstrace")
     cli("report", tmp_path / "a b.gstrace", "-o", tmp_path / "r.md")
