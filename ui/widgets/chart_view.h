@@ -4,11 +4,11 @@
 
 #include "ui/charts/chart.h"
 
-class QCPColorMap;
-class QCPColorScale;
 class QCustomPlot;
 
 namespace genscope::ui {
+
+class HeatMap;
 
 /// Draws one chart on a QCustomPlot, with zoom, pan and a readout under the pointer.
 class ChartView : public QWidget {
@@ -38,8 +38,6 @@ protected:
 
 private:
     void restyle();
-    void showHeat();
-    void fillHeat();
     void showSeries();
     void showRanges(Range x, Range y);
     void zoom(double factor);
@@ -51,13 +49,11 @@ private:
     Chart chart_;
     std::vector<Block> lit_;
     QCustomPlot* plot_;
-    QCPColorMap* map_;
-    QCPColorScale* scale_;
+    HeatMap* heat_;
     QLabel* note_;
     QLabel* empty_;
     QLabel* readout_;
     bool zoomed_ = false;
-    bool heatIsStale_ = false;
     QPoint pressedAt_;
 };
 

@@ -34,11 +34,14 @@ void sayIfEmpty(QMenu* menu) {
 FileCommands::FileCommands(Debugger& debugger, QWidget* window, std::function<Pictures()> takePictures)
     : QObject(window), debugger_(debugger), window_(window), takePictures_(std::move(takePictures)) {
     connect(&debugger, &Debugger::keyNeeded, this, &FileCommands::askForKey, Qt::QueuedConnection);
-    connect(&debugger, &Debugger::opened, this, [](const QString& path) {
-        QStringList recent = QSettings().value("recent").toStringList();
-        recent.removeAll(path);
-        recent.prepend(path);
-        QSettings().setValue("recent", recent.mid(0, kMostRecent));
+    saver_.setMaxThreadCount(1);
+    connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
+        saver_.start([path] {
+            QStringList recent = QSettings().value("recent").toStringList();
+            recent.removeAll(path);
+            recent.prepend(path);
+            QSettings().setValue("recent", recent.mid(0, kMostRecent));
+        });
     });
 }
 
@@ -127,6 +130,7 @@ void FileCommands::copyReport() {
 }
 
 void FileCommands::fillRecent(QMenu* menu) {
+    saver_.waitForDone();
     menu->clear();
     for (const QString& path : QSettings().value("recent").toStringList()) {
         menu->addAction(menuTextOf(shown(path.toStdString())), this, [=, this] { debugger_.open({pathOf(path)}); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QMenu>
+#include <QThreadPool>
 
 #include "ui/state/debugger.h"
 
@@ -40,6 +41,7 @@ private:
     Debugger& debugger_;
     QWidget* window_;
     std::function<Pictures()> takePictures_;
+    QThreadPool saver_;  // saving the settings waits for the disk
 };
 
 }  // namespace genscope::ui
