@@ -2,8 +2,8 @@
 
 usage: python tests/sweep/sweep.py [FAMILY...]
 
-A run is *off* if its logits part from those of a cache-free forward pass over each row alone, which is made here,
-without the recorder. A finding on a run that is not off is a false alarm, and an off run with no finding is a miss.
+Each run's logits are compared with those of a cache-free forward pass over each row alone, which is made here, without
+the recorder. A finding on a run that agrees is a false alarm, and a run that differs with no finding is a miss.
 The exit status is 1 if there is either, if the recorder changed a result, or if it could not read something.
 """
 
@@ -28,7 +28,8 @@ import genscope
 CLI = Path(os.environ.get("GENSCOPE_BUILD", Path(__file__).parents[2] / "build")) / "bin" / "genscope-cli"
 PROMPT = torch.tensor([[5, 17, 42, 8, 23, 61, 9, 30, 77]])
 NEW = dict(max_new_tokens=3, min_new_tokens=3, do_sample=False, output_logits=True, return_dict_in_generate=True)
-TOLERANCE = 1e-3  # the checker's, for float32
+ROUNDING = 1e-4  # a finding must have more than this behind it
+TOLERANCE = 1e-3  # the checker's for float32: more than this must give a finding
 
 
 def generated(model, prompts, **inputs):
@@ -100,7 +101,7 @@ def judge(model, scenario, trace):
     verdict = json.loads(done.stdout)
     rules = ", ".join(f"{finding['rule']} at step {finding['step']}" for finding in verdict["findings"])
     if rules:
-        return "bug" if distance > TOLERANCE else "FALSE ALARM", f"logits off by {distance:.2g}: {rules}"
+        return "bug" if distance > ROUNDING else "FALSE ALARM", f"logits off by {distance:.2g}: {rules}"
     unchecked = f"unchecked: {', '.join(verdict['unchecked'])}" if verdict["unchecked"] else ""
     if "reference-mismatch" in verdict["unchecked"]:
         return "not verified", f"logits off by {distance:.2g}; {unchecked}"

@@ -3,19 +3,19 @@
 import time
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .anatomy import bidirectional_setting
-from .caches import KeySample, cache_among
-from .inputs import embeddings_among, ids_among
+from .caches import KeySample, cache_among, whole_digests
+from .inputs import embeddings_among
 from .lineage import Contents, Descent, Lineage
 from .masks import Runs, Sight
 from .model_info import FULL, RECURRENT
+from .origins import add_origins, add_tokens
 from .session import describe_error
 from .step import LayerVisit, Step
-from .tensors import digest_sums, format_digests, local, top_k
-from .writer import NO_TOKEN, Info, StepRecord
+from .tensors import top_k
+from .writer import NO_TOKEN, Info, StepRecord, bytes_of
 
 
 def past_by_attention(step: Step) -> int | None:
@@ -36,7 +36,7 @@ def follow_cache(step: Step, lineage: Lineage, failed: bool) -> Descent | None:
     if step.view is not None:
         left.keys = step.view.sample()
         if step.past or left.keys is not None or not any(states.values()):
-            found.length = step.past if step.past or step.visits or not has_only_states(step) else None
+            found.length = step.past if step.past or step.visits or not step.model.has_only_states else None
         elif step.lacks_state:
             found.length = 0
     else:
@@ -47,6 +47,8 @@ def follow_cache(step: Step, lineage: Lineage, failed: bool) -> Descent | None:
             return None
         if step.cache is not None:
             step.remarks.add(f"the cache, a {type(step.cache).__name__}, could not be read")
+        if step.whole_state and found.length in (None, 0):
+            found.states, left.states = step.whole_state, whole_digests(step.cache, step.rows)
         if (keys := step.attended_keys) is not None and found.length is not None:
             found.keys = KeySample(keys.layer, 0, keys.values[:, : found.length])
             left.keys = KeySample(keys.layer, 0, keys.values[:, : found.length + step.fed])
@@ -58,10 +60,6 @@ def follow_cache(step: Step, lineage: Lineage, failed: bool) -> Descent | None:
         left.length = descent.past + step.fed
         descent.track.left = left
     return descent
-
-
-def has_only_states(step: Step) -> bool:
-    return all(layer["mask"] in ("", RECURRENT) for layer in step.model.info["layers"])
 
 
 def runs_of(slots: list[int]) -> Runs:
@@ -77,14 +75,14 @@ def runs_of(slots: list[int]) -> Runs:
 def add_positions(step: Step, record: StepRecord) -> None:
     if not step.is_reshaped:
         step.meet_positions(step.arguments.get("position_ids", step.arguments.get("input_pos")))
-    if step.cache_positions is not None and not has_only_states(step):  # Mamba's are only a flag
+    if step.cache_positions is not None and not step.model.has_only_states:  # Mamba's are only a flag
         record.slots = step.cache_positions.flatten().tolist()
     elif record.cache is not None:
         record.slots = list(range(record.past, record.past + record.fed))
     positions = step.positions
     if positions is None or not 1 <= positions.dim() <= 3 or not positions.numel():
         return
-    if step.model.info["positions"] != "none" or positions.shape[-1] == step.fed:
+    if positions.shape[-1] == step.fed or not (step.model.info["positions"] == "none" or step.is_reshaped):
         record.positions = positions.tolist()
 
 
@@ -100,15 +98,21 @@ def mask_record(step: Step, visit: LayerVisit, past: int) -> tuple[Sight, str, i
 
 
 def add_layers(step: Step, record: StepRecord) -> None:
-    summaries = step.summaries()
-    stacked = torch.stack(list(summaries.values())) if summaries else torch.zeros(0, 0, 0, 6, device="cpu")
-    figures = zip(stacked[..., :4].contiguous(), stacked[..., 4].contiguous(), strict=True)
-    counts = stacked[..., 5].sum((1, 2)).tolist()
-    outputs = dict(zip(summaries, zip(figures, counts, strict=True), strict=True))
+    indices, summaries = step.summarize_layers()
+    record.floats = bytes_of(summaries[..., :4]) + bytes_of(summaries[..., 4])
+    count = record.rows * record.fed
+    outputs = {
+        index: {
+            "projection": {"at": 4 * place * count, "shape": (record.rows, record.fed, 4)},
+            "norm": {"at": (4 * len(indices) + place) * count, "shape": (record.rows, record.fed)},
+            "non_finite": int(bad),
+        }
+        for place, (index, bad) in enumerate(zip(indices, summaries[..., 5].sum((1, 2)).tolist(), strict=True))
+    }
     masks: list[tuple[Sight, str, int]] = []
     written = runs_of(record.slots)
     for index, visit in step.visits.items():
-        layer: Info = {"layer": index, "shards": [visit.shard]}
+        layer: Info = {"layer": index, "shards": [visit.shard], **outputs.get(index, {})}
         if (kv := visit.shard.get("kv")) is not None and kv["length_after"] != kv["length_before"]:
             is_told = kv["kind"] == "static" and step.cache_positions is not None
             kv["written"] = written if is_told else [sorted((kv["length_before"], kv["length_after"]))]
@@ -116,92 +120,8 @@ def add_layers(step: Step, record: StepRecord) -> None:
             if mask not in masks:
                 masks.append(mask)
             layer["mask"] = masks.index(mask)
-        if index in outputs:
-            (layer["projection"], layer["norm"]), count = outputs[index]
-            layer["non_finite"] = int(count)
         record.details["layers"].append(layer)
     record.details["masks"] = [vars(sight) | {"kind": kind, "first_key": first} for sight, kind, first in masks]
-
-
-def unseen_positions(record: StepRecord) -> list[list[bool]]:
-    """Where the caller built the whole mask, padding is what no query sees."""
-    mask = next((mask for mask in record.details["masks"] if mask["kind"] != RECURRENT), None)
-    if mask is None or mask["queries"] != record.fed or mask["rows"] not in (1, record.rows):
-        return []
-    first = record.past - mask["first_key"]
-    unseen = []
-    for row in range(mask["rows"]):
-        reach = [0] * (record.fed + 1)
-        for runs in mask["runs"][row * record.fed : (row + 1) * record.fed]:
-            for begin, end in runs:
-                reach[min(max(begin - first, 0), record.fed)] += 1
-                reach[min(max(end - first, 0), record.fed)] -= 1
-        unseen.append((torch.tensor(reach[:-1], device="cpu").cumsum(0) == 0).tolist())
-    # A step that sees nothing of itself has a wrong mask, and is not all padding.
-    return [] if all(map(all, unseen)) else unseen * (record.rows // mask["rows"])
-
-
-def padding_of(step: Step, record: StepRecord, before_4d: Tensor | None) -> list[list[bool]]:
-    given = step.arguments.get("attention_mask")
-    if given is None:
-        return []
-    end = record.past + record.fed
-    if isinstance(given, Tensor) and given.dim() == 2 and not step.model.adds_positions:
-        if len(given) == record.rows and given.shape[1] >= end:
-            return (given[:, record.past : end] == 0).tolist()
-        fits = len(given) == record.rows and given.shape[1] >= record.fed and has_only_states(step)
-        return (given[:, -record.fed :] == 0).tolist() if fits else []
-    for mask in (*(call.arguments.get("attention_mask") for call in step.calls), before_4d):
-        if isinstance(mask, Tensor) and mask.shape == (record.rows, end):
-            return (mask[:, record.past :] == 0).tolist()
-    return unseen_positions(record)
-
-
-def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed: bool) -> None:
-    rows = local(embeddings).reshape(record.rows * record.fed, -1)
-    given = (ids_among(call.arguments) for call in reversed(step.calls))
-    likely = next((ids.flatten() for ids in given if ids is not None and ids.shape == (record.rows, record.fed)), None)
-    tokens = step.model.table.identify(rows, likely)
-    record.ids = [tokens[row * record.fed : (row + 1) * record.fed] for row in range(record.rows)]
-    rows = rows.to("cpu", torch.float32, copy=True)
-    norms = torch.linalg.vector_norm(rows, dim=1)
-    record.details["embeddings"] = fed = []
-    for place, key in enumerate(format_digests(digest_sums(rows))):
-        row, index = divmod(place, record.fed)
-        fed.append({"row": row, "index": index, "digest": key, "norm": norms[place], "computed": computed})
-        if tokens[place] == NO_TOKEN:
-            record.new_embeddings[key] = rows[place]
-
-
-def add_tokens(step: Step, record: StepRecord, given_embeddings: bool) -> None:
-    ids = step.ids
-    if step.is_reshaped:
-        if ids is not None and ids.dim() == 2 and ids.shape[1] == record.fed and len(ids) % record.rows == 0:
-            record.ids = ids.reshape(record.rows, -1, record.fed).transpose(1, 2).tolist()  # a row for each codebook
-        elif ids is not None and ids.dim() == 3 and ids.shape[::2] == (record.rows, record.fed):
-            record.ids = ids.transpose(1, 2).tolist()
-        else:
-            step.model.adds_positions = True
-            step.remarks.add("the model ran other positions than it was given, so what each holds is not known")
-    elif step.embeddings is not None:
-        add_embeddings(step, record, step.embeddings, computed=not given_embeddings)
-    elif ids is not None and ids.dim() <= 3 and ids.numel():
-        record.ids = (ids if ids.dim() == 3 else ids.reshape(record.rows, record.fed)).long().tolist()
-    if step.model.adds_positions:
-        for each in step.inputs.records:
-            each["path"] = "outer_attention_mask" if each["path"] == "attention_mask" else each["path"]
-
-
-def add_origins(step: Step, record: StepRecord, before_4d: Tensor | None) -> None:
-    token = "?" if record.past or not record.ids else "p"
-    letters = [[token] * record.fed for _ in range(record.rows)]
-    for fed in record.details.get("embeddings", ()):
-        is_injected = record.ids[fed["row"]][fed["index"]] == NO_TOKEN
-        if is_injected or not (fed["computed"] or record.past):
-            letters[fed["row"]][fed["index"]] = "e"
-    for row, hidden in enumerate(padding_of(step, record, before_4d)):
-        letters[row] = ["_" if is_padding else letter for letter, is_padding in zip(letters[row], hidden, strict=True)]
-    record.origins = ["".join(row) for row in letters]
 
 
 def reason_to_see_ahead(step: Step, record: StepRecord) -> str:

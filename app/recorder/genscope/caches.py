@@ -28,7 +28,7 @@ def cache_among(arguments: Arguments) -> Any:
         for name, value in arguments.items()
         if value is not None and is_cache_name(name) and not isinstance(value, int | str)
     ]
-    return found[0] if found else None
+    return next((cache for cache in found if CacheView.of(cache)), found[0]) if found else None
 
 
 @dataclass
@@ -72,6 +72,12 @@ class State:
             "change": head_norms(change),
             "bytes": sum(map(byte_count, (*self.recurrent, *self.convolution))),
         }
+
+
+def whole_digests(cache: Any, rows: int) -> dict[int, list[str]]:
+    """Of recurrent state whose layers cannot be told apart, as if it were all one layer's."""
+    parts = [local(tensor) for _, tensor in tensors_in(cache, "") if tensor.dim() > 1 and len(tensor) == rows]
+    return {-1: State(parts, []).digests(rows)} if parts else {}
 
 
 def head_norms(state: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from .inputs import Call
-from .step import Remarks
+from .remarks import Remarks
 from .tensors import top_k
 from .writer import NO_TOKEN, StepRecord
 

@@ -12,6 +12,7 @@ from .tensors import local
 
 Runs = list[list[int]]
 
+MASK_NAMES = ("attention_mask", "attn_mask", "causal_mask", "mask")
 HIDDEN_BELOW = -9000  # older models hide a key with -10000, which bfloat16 rounds to -9984
 
 
@@ -100,7 +101,7 @@ class MaskReader:
         self, module: nn.Module, arguments: Arguments, fed: int, keys: int, window: int | None
     ) -> Sight | None:
         """For attention that did not call SDPA. None where what it did with its mask cannot be known."""
-        mask: Any = next((value for name, value in arguments.items() if "mask" in name and value is not None), None)
+        mask: Any = next((arguments[name] for name in MASK_NAMES if arguments.get(name) is not None), None)
         implementation = str(getattr(getattr(module, "config", None), "_attn_implementation", ""))
         triangle = module._buffers.get("bias")  # older models keep their causal mask to themselves
         if triangle is not None and (triangle.dim() != 4 or triangle.shape[-1] < keys):
@@ -117,15 +118,18 @@ class MaskReader:
             dense = create_mask(mask.mask_mod, rows, 1, queries, width, device=mask.kv_indices.device)
             return self._keep(key, mask, sight_of(visible_in(dense, fed)))
 
+        is_added = hasattr(sys.modules.get(type(module).__module__), "eager_attention_forward")
+        if mask is None and triangle is None and is_added and implementation == "eager":
+            return self._keep(key, mask, sight_without_mask(fed, keys, is_causal=False))
         visible = None
-        if isinstance(mask, Tensor) and mask.dim() == 4 and (mask.shape[2] > 1 or fed == 1 or triangle is not None):
-            is_added = hasattr(sys.modules.get(type(module).__module__), "eager_attention_forward")
-            if mask.is_floating_point() or is_added:  # in other code, True may mean seen or hidden
-                visible = visible_in(mask, fed, is_added)
+        # Where a mask is not known to be added, True may mean seen or hidden.
+        is_clear = isinstance(mask, Tensor) and mask.dim() == 4 and (is_added or mask.is_floating_point())
+        if is_clear and (mask.shape[2] > 1 or fed == 1 or triangle is not None):
+            visible = visible_in(mask, fed, is_added)
         if triangle is not None and (mask is None or visible is not None):
-            width = keys if visible is None else visible.shape[2]
-            own = triangle[:, 0, max(width - fed, 0) : width, :width].bool()
+            own = triangle[:, 0, max(keys - fed, 0) : keys, :keys].bool()
             if visible is None:
                 return self._keep(key, mask, sight_of(own, "no mask; the layer used its own triangle"))
-            visible = visible & own if own.shape[1:] == visible.shape[1:] else visible
+            if visible[..., :keys].shape[1:] == own.shape[1:]:  # a wider mask is cut to size
+                visible = visible[..., :keys] & own
         return None if visible is None else self._keep(key, mask, sight_of(visible))

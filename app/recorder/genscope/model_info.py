@@ -148,6 +148,7 @@ class Model:
         self.number: int | None = None  # given when it is first written
         self.takes_use_cache = "use_cache" in anatomy.parameters(stack)
         self.adds_positions = False  # it has been seen to run more positions than it was given
+        self.leaves_outputs_alone = False
         self.table = TokenTable(anatomy.token_table(stack, layers))
         blocks = list(layers._modules.values())
         self.homes = [home(block) for block in blocks if block is not None]
@@ -158,6 +159,7 @@ class Model:
         prefix = next((name for name, part in owner.named_modules() if part is layers), "layers")
         infos = [layer_info(config, i, f"{prefix}.{i}", block) for i, block in enumerate(blocks) if block is not None]
         self.has_mixers = [bool(anatomy.mixers(block)) for block in blocks if block is not None]
+        self.has_only_states = {info["mask"] for info in infos} - {""} == {RECURRENT}
         outer = getattr(owner, "config", config)
         name = str(getattr(outer, "_name_or_path", ""))
         folder = checkpoint_folder(name)

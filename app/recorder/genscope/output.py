@@ -39,6 +39,9 @@ class Output:
     def is_open(self) -> bool:
         return not self._is_closed and os.getpid() == self._process  # a forked child must keep off the file
 
+    def steps(self) -> int:
+        return 0 if self._writer is None else self._writer.steps
+
     def _write(self, work: Callable[[], object]) -> None:
         if not self.is_open():
             return

@@ -1,6 +1,7 @@
 """A recording from start to end: which modules are tapped, and how all is put back."""
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ from torch import nn
 
 from . import anatomy
 from .output import Output
+from .remarks import Remarks
 from .session import InputError, hide_own_frames
-from .step import Remarks
 from .taps import Taps
 from .tracer import Tracer
 
@@ -54,10 +55,17 @@ class Recorder:
 
     def watch_new_models(self) -> None:
         """Those that are built, copied or unpickled from now on."""
+        steps_at_collection = 0
 
         def on_registration(module: nn.Module, name: str, part: nn.Module | None) -> None:
-            if part is not None and "forward" not in vars(module):
-                self.watch(module, part)
+            nonlocal steps_at_collection
+            if part is None or "forward" in vars(module):
+                return
+            self.watch(module, part)
+            # Taps make cycles, so a model that the program has dropped would keep its memory from the next one.
+            if "forward" in vars(module) and steps_at_collection != self.output.steps():
+                steps_at_collection = self.output.steps()
+                gc.collect()
 
         restore = nn.Module.__setstate__
 

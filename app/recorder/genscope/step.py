@@ -2,44 +2,21 @@
 
 import time
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .caches import CacheView, KeySample, cache_among
+from .caches import CacheView, KeySample, cache_among, whole_digests
 from .inputs import Call, Inputs, embeddings_among, ids_among
 from .masks import MaskReader, Sight, sight_of
 from .model_info import Model
-from .session import describe_error
+from .remarks import Remarks
 from .taps import Arguments, Proceed, Tap
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, first_tensor, local, summarize
 from .writer import Info
 
 BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
-
-
-class Remarks:
-    """Turns a failure of the recorder's into a remark, so that the program goes on."""
-
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def add(self, note: str) -> None:
-        if note and note not in self.notes:
-            self.notes.append(note)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        failed = trace.tb_next if trace is not None and trace.tb_next is not None else trace
-        where = "" if failed is None else f" in {failed.tb_frame.f_code.co_name}"
-        self.add(f"something could not be read{where}: {describe_error(error)}")
-        return True
 
 
 @dataclass
@@ -51,6 +28,7 @@ class LayerVisit:
     recurrent_sight: Sight | None = None
     key_count: int | None = None  # how many keys attention had
     output: Tensor | None = None
+    original: tuple[Tensor, int] | None = None  # the output itself, and its version then
     summary: Tensor | None = None  # [rows, fed, 6]
     attended: bool = False
     state_before: Tensor | None = None
@@ -68,7 +46,9 @@ class Step:
             assert self.ids is not None
             shape = self.ids.shape
         self.rows, self.fed = (1, 1, *shape)[-2:] if len(shape) < 2 else shape[:2]
+        self._given_fed = self.fed
         self.is_reshaped = False  # the layers ran other positions than the stack was given
+        self._has_streams = False
         self.remarks = Remarks()
         self.inputs = Inputs()
         self.masks = MaskReader()
@@ -82,6 +62,7 @@ class Step:
         self.past = 0
         self.keys_before: KeySample | None = None
         self.attended_keys: KeySample | None = None  # stands in for a cache that cannot be read
+        self.whole_state: dict[int, list[str]] = {}  # likewise
         self.lacks_state = True
         self._update_tap: Tap | None = None
         self._last_device = ""
@@ -98,7 +79,9 @@ class Step:
             return
         view = CacheView.of(cache)
         if view is None:
-            self.cache = cache if self.cache is None else self.cache
+            if self.cache is None:
+                self.cache = cache
+                self.whole_state = whole_digests(cache, self.rows) if self.model.has_only_states else {}
             return
         self.cache = view.cache
         self.past, self.keys_before, self.view = view.past(), view.sample(), view
@@ -155,22 +138,44 @@ class Step:
         hidden = None if hidden is None else by_position(local(hidden), self.rows, self.fed)
         if hidden is None:
             self.remarks.add("a layer's output is not one vector for each position fed")
+        elif hidden.is_meta:
+            self.remarks.add("a layer's output is on the meta device, and has no values")
         elif hidden.numel() < BATCHED_BELOW:
-            visit.output = hidden.clone()  # the next layer may add to it in place
+            # The next layer may add to it in place, so it is copied until a decode step has shown that none does.
+            can_tell = self.fed == 1 and not hidden.is_inference()
+            visit.output = hidden if can_tell and self.model.leaves_outputs_alone else hidden.clone()
+            visit.original = (hidden, hidden._version) if can_tell else None
         else:
             visit.summary = summarize(hidden)
 
-    def summaries(self) -> dict[int, Tensor]:
-        """Of each layer's output, on the host."""
-        alike: dict[Any, list[tuple[LayerVisit, Tensor]]] = {}
+    def _check_outputs(self) -> None:
+        intact = []
         for visit in self.visits.values():
-            if (output := visit.output) is not None:
-                alike.setdefault((output.device, output.dtype, output.shape), []).append((visit, output))
-        for group in alike.values():
-            together = summarize(torch.stack([output for _, output in group])).cpu()
-            for (visit, _), summary in zip(group, together, strict=True):
-                visit.summary, visit.output = summary, None
-        return {index: visit.summary.cpu() for index, visit in self.visits.items() if visit.summary is not None}
+            if visit.original is None or visit.output is None:
+                continue
+            (original, version), visit.original = visit.original, None
+            is_copy = visit.output is not original
+            intact.append(torch.equal(original, visit.output) if is_copy else original._version == version)
+            if not is_copy and not intact[-1]:
+                visit.output = None
+                self.remarks.add("a layer's output was changed in place before it was read")
+        if intact:
+            self.model.leaves_outputs_alone = all(intact)
+
+    def summarize_layers(self) -> tuple[list[int], Tensor]:
+        """The layers whose output could be read, and their summaries [layers, rows, fed, 6]."""
+        self._check_outputs()
+        visits = [visit for visit in self.visits.values() if visit.output is not None or visit.summary is not None]
+        outputs = [visit.output for visit in visits if visit.output is not None]
+        if not visits:
+            return [], torch.zeros(0, self.rows, self.fed, 6, device="cpu")
+        if len(outputs) == len(visits) and len({(each.device, each.shape) for each in outputs}) == 1:
+            return [visit.index for visit in visits], summarize(torch.stack(outputs))
+        summaries: list[Any] = [visit.summary if visit.output is None else summarize(visit.output) for visit in visits]
+        return [visit.index for visit in visits], torch.stack(summaries)
+
+    def summaries(self) -> dict[int, Tensor]:
+        return dict(zip(*self.summarize_layers(), strict=True))
 
     def around_mixer(self, kind: str, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         visit = self.visit
@@ -195,7 +200,7 @@ class Step:
 
     def _leave_attention(self, visit: LayerVisit, module: nn.Module, arguments: Arguments) -> None:
         visit.attended = True
-        if visit.sight is None:
+        if visit.sight is None and not self._has_streams:
             window = self.model.info["layers"][visit.index].get("window")
             keys = visit.key_count or self.past + self.fed
             visit.sight = self.masks.of_module(module, arguments, self.fed, keys, window)
@@ -238,6 +243,9 @@ class Step:
         with self.remarks:
             keys, values = [value for value in arguments.values() if isinstance(value, Tensor)][:2]
             index = arguments.get("layer_idx", visit.index)
+            if self.is_reshaped and keys.shape[-2] == self._given_fed != self.fed:
+                self.fed, self.is_reshaped = self._given_fed, False  # the rest are streams of queries, never cached
+                self._has_streams = True
             kv = {"length_before": view.length(index), "dtype": dtype_name(keys.dtype)}
             for name, shape in (("k_proj", keys.shape), ("v_proj", values.shape)):
                 kv[name] = (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()

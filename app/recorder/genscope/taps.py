@@ -28,7 +28,7 @@ class Tap:
     """Stands in for a method. The observer gets the arguments by name, and must call `proceed` exactly once."""
 
     def __init__(self, owner: Any, name: str, observer: Observer) -> None:
-        self._owner = weakref.ref(owner)  # so that `del model` still frees it at once
+        self._owner = owner  # as a bound method would hold it: in `load().generate(...)`, nothing else does
         self._name = name
         self._replaced = vars(owner).get(name)
         self._observer: Observer | None = observer
@@ -39,10 +39,9 @@ class Tap:
     def __wrapped__(self) -> Any:
         if self._replaced is not None:
             return self._replaced
-        owner = self._owner()
-        if owner is None:
-            raise ReferenceError(f"the model was deleted; keep it for as long as its `{self._name}` is used")
-        return inspect.getattr_static(type(owner), self._name).__get__(owner, type(owner))
+        kind = type(self._owner)
+        method = next(vars(base)[self._name] for base in kind.__mro__ if self._name in vars(base))
+        return method.__get__(self._owner, kind) if hasattr(type(method), "__get__") else method
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -61,17 +60,28 @@ class Tap:
         for index in range(len(self._names), len(args)):
             arguments[f"args[{index}]"] = args[index]
         arguments.update(kwargs)
-        return self._observer(self._owner(), arguments, lambda: method(*args, **kwargs))
+        return self._observer(self._owner, arguments, lambda: method(*args, **kwargs))
 
     def remove(self) -> None:
         self._observer = None  # for whoever has kept or wrapped it since
-        owner = self._owner()
-        if owner is None or vars(owner).get(self._name) is not self:
+        self.take_off(self._owner)
+
+    def take_off(self, owner: Any) -> None:
+        if vars(owner).get(self._name) is not self:
             return
         if self._replaced is None:
             del vars(owner)[self._name]
         else:
             vars(owner)[self._name] = self._replaced
+
+
+def untapped(module: torch.nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+    """DataParallel copies a module's attributes to its replicas, whose taps would run the original."""
+    replica = proceed()
+    for name in list(vars(replica)):
+        while isinstance(tap := vars(replica).get(name), Tap) and tap._name == name:
+            tap.take_off(replica)
+    return replica
 
 
 class Taps:
@@ -91,6 +101,7 @@ class Taps:
             present = present._replaced
         if name in own or hasattr(type(module), name):
             self._taps.add(Tap(module, name, observer))
+            self.add(module, "_replicate_for_data_parallel", untapped)
 
     def remove(self) -> None:
         taps = list(self._taps)

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import math
+import operator
+from array import array
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +15,7 @@ LOW_BITS = 0xFFFFFFFF
 ZERO_DIGEST = "0" * 16
 TOP_K = 10
 MOST_NESTING = 6
+FEW = 512  # up to here, Python sums a decode step's ids and masks faster than torch starts its operations
 PIECE = 1 << 20  # values summed at once, which bounds the scratch memory
 
 
@@ -66,6 +70,11 @@ def multipliers(begin: int, count: int, device: torch.device) -> Tensor:
     return hashes(begin, begin + count, device) | 1
 
 
+@functools.cache
+def few_multipliers() -> list[int]:
+    return multipliers(0, FEW, torch.device("cpu")).tolist()
+
+
 @functools.lru_cache(maxsize=16)
 def signs(width: int, device: torch.device) -> Tensor:
     bits = hashes(0, width, device)[:, None] >> torch.arange(16, 20, device=device) & 1
@@ -95,32 +104,37 @@ def format_digests(sums: Tensor) -> list[str]:
 def digest(tensor: Tensor) -> str | None:
     if tensor.is_meta or tensor.is_complex() or tensor.is_nested or tensor.layout != torch.strided:
         return None
-    return format_digests(digest_sums(local(tensor).reshape(1, -1)))[0]
+    tensor = local(tensor)
+    if tensor.dim() == 2 and tensor.numel() <= FEW and not tensor.is_floating_point():
+        words = (value & LOW_BITS for row in tensor.tolist() for value in row)
+        return f"{sum(map(operator.mul, words, few_multipliers())) % (1 << 64):016x}"
+    return format_digests(digest_sums(tensor.reshape(1, -1)))[0]
 
 
 def summarize(vectors: Tensor) -> Tensor:
-    """[..., width] to [..., 6]: four projections, the norm, and the count of values that are not finite."""
-    flat = vectors.flatten(0, -2)
-    parts = []
-    for piece in flat.split(max(PIECE // flat.shape[1], 1)):
-        # Double precision is left alone by autocast and TF32.
-        values = (piece.cpu() if piece.device.type == "mps" else piece).double()
-        projections = values @ signs(values.shape[1], values.device)
-        norms = torch.linalg.vector_norm(values, dim=1, keepdim=True)
-        parts.append(torch.cat([projections, norms, (values - values).isnan().sum(1, keepdim=True)], 1).float())
-    return (parts[0] if len(parts) == 1 else torch.cat(parts)).view(*vectors.shape[:-1], 6)
+    """[..., width] to [..., 6] on the host: four projections, the norm, and the count of values that are not finite."""
+    width = vectors.shape[-1]
+    if vectors.numel() > max(PIECE, width):
+        pieces = vectors.reshape(-1, width).split(max(PIECE // width, 1))
+        return torch.cat([summarize(piece) for piece in pieces]).view(*vectors.shape[:-1], 6)
+    # Double precision is left alone by autocast and TF32.
+    values = (vectors.cpu() if vectors.is_mps else vectors).double()
+    norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
+    is_finite = math.isfinite(norms.sum().item())
+    counts = torch.zeros_like(norms) if is_finite else (~values.isfinite()).sum(-1, keepdim=True)
+    return torch.cat([values @ signs(width, values.device), norms, counts], -1).to("cpu", torch.float32)
 
 
 def top_k(logits: Tensor) -> list[dict[str, Any]]:
     """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
     logits = local(logits).float()
     values, ids = logits.topk(min(TOP_K, logits.shape[1]))
-    probabilities = logits.softmax(1).gather(1, ids).cpu()
-    values = values.cpu()
     tops = []
-    for row, (tokens, scores) in enumerate(zip(ids.tolist(), values.tolist(), strict=True)):
-        kept = max(len(scores) - scores.count(float("-inf")), 1)
-        tops.append({"ids": tokens[:kept], "logits": values[row, :kept], "probabilities": probabilities[row, :kept]})
+    chances = logits.softmax(1).gather(1, ids)
+    for tokens, scores, row in zip(ids.tolist(), values.tolist(), chances.tolist(), strict=True):
+        kept = max(len(scores) - scores.count(-math.inf), 1)
+        floats = {"logits": array("f", scores[:kept]), "probabilities": array("f", row[:kept])}
+        tops.append({"ids": tokens[:kept], **floats})
     return tops
 
 

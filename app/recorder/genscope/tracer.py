@@ -17,9 +17,10 @@ from .inputs import Call, embeddings_among, ids_among
 from .lineage import Lineage
 from .model_info import Model
 from .output import Output
+from .remarks import Remarks
 from .sdpa import SdpaWatch
 from .session import calling_line, describe_error
-from .step import Remarks, Step
+from .step import Step
 from .taps import Arguments, Proceed, Taps
 from .verify import Claim, Verifier, logits_in
 from .writer import StepRecord
@@ -159,8 +160,10 @@ class Tracer:
         step, record = finished.step, finished.record
         with step.remarks:
             logits = logits_in(result, call.module, step.model)
-            if logits is None or len(logits) != record.rows or logits.shape[1] > record.fed:
+            if logits is None or len(logits) != record.rows:
                 return
+            if logits.shape[1] > record.fed and not hasattr(type(call.module), "generate"):
+                return  # `generate` chooses from the last position, however many there are
             add_logits(record, logits, call.arguments.get("logits_to_keep"))
             given = ids_among(call.arguments), embeddings_among(call.arguments)
             if given[0] is step.ids and given[1] is step.embeddings:

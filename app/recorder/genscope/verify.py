@@ -1,7 +1,6 @@
 """Runs the user's own model again without a cache, and measures how far each recorded step is from that."""
 
 import contextlib
-import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from . import anatomy, sequences
+from .distances import layer_distances, logit_distance
 from .inputs import tensors_among
 from .lineage import Descent
 from .model_info import Model, arithmetic
@@ -47,7 +47,8 @@ class Claim:
 
 def condition_of(model: Model, stack: nn.Module) -> tuple[Any, ...]:
     """Differs once the weights, adapters or hooks do, when a later pass would prove nothing."""
-    weights = [(id(each), each.dtype, 0 if each.is_inference() else each._version) for each in stack.parameters()]
+    present = (each for each in stack.parameters() if not each.is_meta)  # offloaded ones are made anew at each call
+    weights = [(id(each), each.dtype, 0 if each.is_inference() else each._version) for each in present]
     switches = [
         (part.training, *part._forward_hooks, *part._forward_pre_hooks, *(str(vars(part).get(n)) for n in ADAPTERS))
         for part in stack.modules()
@@ -76,25 +77,6 @@ def is_rate(module: nn.Module, name: str) -> bool:
     return name == "p" if isinstance(module, nn.Dropout) else "drop" in name or "jitter" in name
 
 
-def layer_distances(ours: Tensor, theirs: Tensor) -> Tensor:
-    """[layers, positions], from two summaries [layers, positions, 6]."""
-    ours, theirs = ours.double(), theirs.double()
-    is_finite, was_finite = ours[..., 4].isfinite(), theirs[..., 4].isfinite()
-    both = is_finite & was_finite
-    longest = torch.where(both, torch.maximum(ours[..., 4], theirs[..., 4]), 0).cummax(0).values.clamp(min=1e-30)
-    difference = ours - theirs
-    apart = torch.maximum(difference[..., :4].square().mean(-1).sqrt(), difference[..., 4].abs())
-    return torch.where(both, apart / longest, torch.where(is_finite == was_finite, 0, math.inf))
-
-
-def logit_distance(ours: Tensor, theirs: Tensor) -> Tensor:
-    finite = ours.isfinite()
-    if not torch.equal(finite, theirs.isfinite()):
-        return torch.tensor(math.inf, device="cpu")
-    ours, theirs = torch.where(finite, ours, 0), torch.where(finite, theirs, 0)
-    return (ours - theirs).abs().max() / torch.maximum(ours.abs(), theirs.abs()).max().clamp(min=1)
-
-
 @contextlib.contextmanager
 def undisturbed(module: nn.Module, model: Model) -> Iterator[None]:
     """Restores the random state, and what modules note down for their next call."""
@@ -108,7 +90,8 @@ def undisturbed(module: nn.Module, model: Model) -> Iterator[None]:
             yield
     finally:
         for table, contents in kept:
-            table.clear()
+            for name in table.keys() - contents.keys():
+                del table[name]
             table.update(contents)
 
 
@@ -187,7 +170,7 @@ class Verifier:
             for node in chosen:
                 if logits is not None and len(path) - node.depth <= len(logits):
                     theirs = logits[node.depth - len(path), tops[node]["ids"]].float().cpu()
-                    logit_gaps[node] = logit_distance(tops[node]["logits"], theirs)
+                    logit_gaps[node] = logit_distance(theirs.new_tensor(tops[node]["logits"].tolist()), theirs)
         return [gap_of(claim, passes, logit_gaps) for claim in claims]
 
     def _call(self, module: nn.Module, given: Tensor, kept: int) -> tuple[Any, dict[int, Tensor]]:
@@ -248,8 +231,9 @@ def gap_of(claim: Claim, passes: dict[Node, dict[int, Tensor]], logit_gaps: dict
     if not places:
         return gap | {"problem": claim.nodes[0][1].problem}
     layers = sorted(layer for layer in claim.summaries if layer in passes[places[0][1]])
+    gap["logits"] = next((logit_gaps[node] for _, node in places if node in logit_gaps), None)
     if not layers:
-        return gap | {"problem": "no layer's output could be read"}
+        return gap | ({"problem": "no layer's output could be read"} if gap["logits"] is None else {})
     indices = [index for index, _ in places]
     ours = torch.stack([claim.summaries[layer][claim.row, indices] for layer in layers])
     by_pass = {id(passes[node]): passes[node] for _, node in places}
@@ -260,5 +244,4 @@ def gap_of(claim: Claim, passes: dict[Node, dict[int, Tensor]], logit_gaps: dict
     gap["layers"][layers] = distances
     found = dict(zip(layers, worst.tolist(), strict=True))
     gap["index"] = [indices[found.get(layer, 0)] for layer in range(layers[-1] + 1)]
-    gap["logits"] = next((logit_gaps[node] for _, node in places if node in logit_gaps), None)
     return gap

@@ -1,4 +1,4 @@
-"""Writes a .gstrace. In an `info`, a tensor stands for a float field."""
+"""Writes a .gstrace. In an `info`, a tensor or an array stands for a float field."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,7 @@ import json
 import os
 import sqlite3
 import time
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import resources
@@ -37,18 +38,24 @@ class StepRecord:
     ids: list[Any] = field(default_factory=list)
     positions: list[Any] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
+    floats: bytes = b""  # the layers' summaries
     new_embeddings: dict[str, Tensor] = field(default_factory=dict)  # by digest
     number: int | None = None  # given when it is written
 
 
-def encode(value: Any) -> tuple[str, bytes]:
-    floats = bytearray()
+def bytes_of(tensor: Tensor) -> bytes:
+    values = tensor.to("cpu", torch.float32).contiguous()
+    return ctypes.string_at(values.data_ptr(), 4 * values.numel())
 
-    def refer(tensor: Tensor) -> Info:
+
+def encode(value: Any, placed: bytes = b"") -> tuple[str, bytes]:
+    """`placed` are floats that the value already points into."""
+    floats = bytearray(placed)
+
+    def refer(values: "Tensor | array[float]") -> Info:
         at = len(floats) // 4
-        values = tensor.to("cpu", torch.float32).contiguous()
-        floats.extend(ctypes.string_at(values.data_ptr(), 4 * values.numel()))
-        return {"at": at, "shape": values.shape}
+        floats.extend(bytes_of(values) if isinstance(values, Tensor) else values.tobytes())
+        return {"at": at, "shape": values.shape if isinstance(values, Tensor) else [len(values)]}
 
     text = json.dumps(value, default=refer, separators=(",", ":"), ensure_ascii=False, check_circular=False)
     return text.encode(errors="replace").decode(), bytes(floats)  # a file's name may not be valid Unicode
@@ -125,7 +132,7 @@ class TraceWriter:
                 self._insert("tokens", record.model, token, piece)
             outline = (record.model, record.cache, *sizes, *map(json.dumps, lists))
             self._insert("steps", self.steps + 1, 0, self.steps, *outline)
-            self._insert("details", self.steps + 1, *encode(record.details))
+            self._insert("details", self.steps + 1, *encode(record.details, record.floats))
         record.number = self.steps
         self.steps += 1
 

@@ -19,6 +19,8 @@ def test_summaries_follow_the_formats_formulas(build, monkeypatch):
         assert tensors.digest(values) == case["digest"]
         summary = tensors.summarize(values.expand(3, -1))
         np.testing.assert_allclose(summary[2], [*case["projection"], values.norm(), 0], rtol=1e-6)
+        words = values.view(torch.int32)  # an integer counts by its low 32 bits
+        assert tensors.digest(words) == tensors.digest(words.long()[None]) == case["digest"]
     assert tensors.digest(torch.tensor([0.0, -0.0])) == tensors.ZERO_DIGEST
     assert tensors.summarize(torch.tensor([[1, torch.inf, torch.nan]]))[0, 5] == 2
 
@@ -140,3 +142,22 @@ def test_the_trace_names_its_tokens(build, checkpoints, load, record, tmp_path):
     shutil.copy(build / "fixtures" / "tokenizer_files" / "gpt2" / "tokenizer.json", folder)
     trace = record(load(folder), generate)
     assert {row["id"] for row in trace.query("SELECT id FROM tokens")} >= set(trace.result[0].tolist())
+
+
+@pytest.mark.parametrize("first_edited", [0, 2])
+def test_an_output_that_is_later_changed_in_place_is_never_misreported(load, record, first_edited):
+    norms = []
+
+    def double(_, arguments):
+        norms.append(float(arguments[0][0, -1].norm()))
+        if len(norms) > first_edited:
+            arguments[0].mul_(2)
+
+    model = load("llama")
+    model.model.layers[1].register_forward_pre_hook(double)
+    for number, step in enumerate(record(model, generate).steps):
+        if number == first_edited == 2:
+            assert "norm" not in step["layers"][0]
+            assert "changed in place" in step["remarks"][0]
+        else:
+            assert step["layers"][0]["norm"][0, -1] == pytest.approx(norms[number])

@@ -16,6 +16,7 @@ from programs import PROMPT, generate, loop
 
 import genscope
 from genscope import caches, writer
+from genscope.recorder import Recorder
 
 
 def test_an_exception_in_a_layer_is_the_last_step(load, record):
@@ -98,18 +99,29 @@ def test_a_copy_runs_its_own_weights(record, duplicate):
     assert len(trace.steps) == 3
 
 
-def test_a_model_and_its_cache_are_freed_when_dropped(load, path):
-    model = load("llama")
+def test_a_dropped_cache_is_freed_at_once_and_a_model_before_the_next_is_built(load, path):
     gc.disable()
     try:
-        with genscope.record(model, path):
-            cache = weakref.ref(generate(model, return_dict_in_generate=True).past_key_values)
+        with Recorder(path, verify=True) as recorder:
+            recorder.watch_new_models()
+            out = load("llama").generate(PROMPT, max_new_tokens=2, return_dict_in_generate=True)
+            cache = weakref.ref(out.past_key_values)
+            del out
             assert cache() is None
-            weight = weakref.ref(model.model.layers[0].mlp.up_proj.weight)
+            model = load("gpt2")
+            weight = weakref.ref(model.lm_head.weight)
+            generate(model)
             del model
+            handwritten.Decoder()
             assert weight() is None
     finally:
         gc.enable()
+
+
+def test_a_replica_for_data_parallel_runs_itself(path):
+    model = handwritten.Decoder()
+    with genscope.record(model, path):
+        assert model._replicate_for_data_parallel().forward.__self__ is not model
 
 
 def test_threads_are_told_apart(load, record):

@@ -7,7 +7,7 @@ import handwritten
 import pytest
 import torch
 from programs import NEW, PROMPT, feed, generate, loop, padded_batch, prefill
-from transformers import DynamicCache
+from transformers import DynamicCache, ProphetNetConfig, ProphetNetForCausalLM
 
 
 def padded(model):
@@ -229,3 +229,10 @@ def test_a_decoder_that_expands_placeholders(record):
     trace = record(handwritten.Decoder(expands=True), handwritten.decode, verify=True)
     assert trace.findings() == []
     assert (trace.steps[0]["fed"], trace.steps[1]["past"]) == (7, 7)
+
+
+def test_streams_of_queries_are_not_positions(record):
+    sizes = dict(vocab_size=80, hidden_size=16, num_decoder_layers=1, num_decoder_attention_heads=2, decoder_ffn_dim=16)
+    trace = record(ProphetNetForCausalLM(ProphetNetConfig(**sizes)).eval(), generate)
+    assert trace.findings() == []
+    assert trace.column("fed") == [10, 1, 1, 1]

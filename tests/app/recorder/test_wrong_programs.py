@@ -4,7 +4,7 @@ import handwritten
 import pytest
 import torch
 from programs import NEW, PROMPT, feed, generate, loop, padded_batch, prefill
-from transformers import StaticCache
+from transformers import RwkvConfig, RwkvForCausalLM, StaticCache
 
 
 def whole_sequence_again(model):
@@ -147,3 +147,21 @@ def test_a_bug_in_the_models_code_shows_at_its_layer(load, record, cli, checkpoi
     ids = ",".join(map(str, PROMPT[0].tolist()))
     cli("run", checkpoints / "llama", "--ids", ids, "--max-new-tokens", 4, "--trace", tmp_path / "core.gstrace")
     assert cli("diff", trace.path, tmp_path / "core.gstrace", status=1)["layer"] == 1
+
+
+@pytest.mark.parametrize("mask", [None, torch.ones(1, 1, 10, 10).tril().bool()], ids=["none", "boolean"])
+def test_eager_attention_only_adds_its_mask(load, record, mask):
+    model = load("qwen2", attn_implementation="eager")
+    trace = record(model, lambda _: model(PROMPT, attention_mask=dict.fromkeys(model.config.layer_types, mask)), True)
+    assert trace.findings() == [("mask-causality", 0), ("reference-mismatch", 0)]
+
+
+@pytest.mark.parametrize(("rows", "findings"), [(1, []), (2, [("reference-mismatch", 1)])])
+def test_rwkv_mixes_the_rows_of_a_batch(record, rows, findings):
+    """A bug in transformers 5.17.0. The state is a plain list, which is followed by what it holds."""
+    torch.manual_seed(0)
+    model = RwkvForCausalLM(RwkvConfig(vocab_size=80, hidden_size=16, num_hidden_layers=2)).eval()
+    generate(model)  # its first call rescales its weights
+    trace = record(model, lambda _: model.generate(torch.cat([PROMPT, PROMPT.flip(1)])[:rows], **NEW), verify=True)
+    assert trace.findings() == findings
+    assert trace.column("past") == [0, 10, 11, 12]

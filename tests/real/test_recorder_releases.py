@@ -1,0 +1,109 @@
+"""The recorder on published weights, on transformers 4.57.1, and with other libraries. These download."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+ROOT = Path(__file__).parents[2]
+CLI = Path(os.environ.get("GENSCOPE_BUILD", ROOT / "build")) / "bin" / "genscope-cli"
+OLD_PYTHON = ROOT / "build" / "venv-4.57" / "bin" / "python"
+
+PREFIX_PROGRAM = """
+import sys, torch
+from transformers import AutoModelForCausalLM
+
+model = AutoModelForCausalLM.from_pretrained(sys.argv[1])
+prefix = 0.1 * torch.randn(1, int(sys.argv[2]), 768, generator=torch.Generator().manual_seed(0))
+model.generate(inputs_embeds=prefix, max_new_tokens=4, min_new_tokens=4)
+"""
+
+
+def run(*command, **environment):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def pip(*arguments):
+    return run(sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments, "--quiet", "--no-deps")
+
+
+def check(trace, *options):
+    done = subprocess.run([CLI, "check", trace, "--json", *options], capture_output=True, text=True, check=False)
+    assert done.returncode != 2, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    try:
+        patterns = dict(allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["onnx/*"])
+        return snapshot_download("openai-community/gpt2", **patterns)
+    except OSError as error:
+        pytest.skip(f"GPT-2 cannot be downloaded here: {error}")
+
+
+def record_prefix(python, gpt2, rows, folder):
+    script, trace = folder / "prefix.py", folder / "prefix.gstrace"
+    script.write_text(PREFIX_PROGRAM)
+    run(python, "-m", "genscope", "record", "--verify", "-o", trace, script, gpt2, rows)
+    return trace
+
+
+def test_transformers_4_57_feeds_a_one_row_prefix_again(gpt2, tmp_path):
+    finding = check(record_prefix(OLD_PYTHON, gpt2, 1, tmp_path))["findings"][0]
+    assert (finding["rule"], finding["step"]) == ("input-continuity", 1)
+    assert "prefix.py:7" in finding["source"]
+
+
+@pytest.mark.parametrize(("python", "rows"), [(OLD_PYTHON, 2), (sys.executable, 1)], ids=["4.57", "5"])
+def test_other_prefixes_are_clean_and_agree_with_the_core(gpt2, tmp_path, python, rows):
+    trace = record_prefix(python, gpt2, rows, tmp_path)
+    for verdict in (check(trace), check(trace, "--model", gpt2)):
+        assert not verdict["findings"]
+        assert not verdict["unchecked"]
+
+
+def test_the_caches_of_transformers_4_57():
+    report = run(OLD_PYTHON, ROOT / "tests" / "sweep" / "sweep.py", "mistral", "mamba2", "jamba", "gpt_neo")
+    assert "4.57.1, 4 architectures" in report
+    assert "unchecked" not in report
+
+
+def test_peft_and_accelerate(tmp_path):
+    libraries = tmp_path / "libraries"
+    pip("install", "--no-compile", "--target", libraries, "peft==0.22.0", "accelerate==1.16.0", "psutil==7.2.2")
+    tests = ROOT / "tests" / "app" / "recorder" / "with_peft_and_accelerate.py"
+    run(sys.executable, "-m", "pytest", "-q", tests, PYTHONPATH=str(libraries))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_installs_a_package_that_records(tmp_path, source):
+    # A repository of the files as they are now, which also keeps the build's leavings out of this one.
+    repository, target = tmp_path / "repository", tmp_path / "target"
+    for folder in ("app/recorder", "core/trace"):
+        shutil.copytree(ROOT / folder, repository / folder, symlinks=True)
+    if source == "git":
+        git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init"], ["add", "."], ["commit", "-m", "Add the recorder"]):
+            run(*git, *command)
+        package = f"git+{repository.as_uri()}#subdirectory=app/recorder"
+    else:
+        pip("wheel", "--wheel-dir", tmp_path, repository / "app" / "recorder")
+        [package] = tmp_path.glob("genscope-*-py3-none-any.whl")
+    pip("install", "--target", target, package)
+    shutil.rmtree(repository)
+
+    assert (target / "genscope" / "py.typed").exists()
+    assert (target / "genscope" / "schema.sql").read_bytes() == (ROOT / "core" / "trace" / "schema.sql").read_bytes()
+    script, trace = ROOT / "tests" / "app" / "recorder" / "handwritten.py", tmp_path / "run.gstrace"
+    run(sys.executable, "-m", "genscope", "record", "-o", trace, script, "end", PYTHONPATH=str(target))
+    assert not check(trace)["findings"]
+    version = run(CLI, "--version").split()[-1]
+    assert (target / f"genscope-{version}.dist-info").is_dir()
