@@ -23,44 +23,64 @@ void require(bool holds, const char* problem) {
     if (!holds) throw std::runtime_error(problem);
 }
 
+/// Writes the text directly: building a tree of it first would cost a small model a twentieth of its step.
 class Encoder {
 public:
     bool inlinesFloats = false;
+    std::string text;
     std::vector<float> floats;
 
     template <typename T>
-    Json write(const T& value) {
+    void write(const T& value) {
         if constexpr (HasFields<T>) {
-            Json object = Json::object();
+            text += '{';
             fields::of(const_cast<T&>(value), [&](const char* name, const auto& field) {
-                if (!isAbsent(field)) object[name] = write(field);
+                if (isAbsent(field)) return;
+                text.append(text.back() == '{' ? "\"" : ",\"").append(name).append("\":");
+                write(field);
             });
-            return object;
+            text += '}';
         } else {
-            return value;
+            text += dumpJson(Json(value));
         }
     }
 
     template <typename T>
-    Json write(const std::optional<T>& value) {
-        return value ? write(*value) : Json();
+    void write(const std::optional<T>& value) {
+        value ? write(*value) : write(nullptr);
     }
 
     template <typename T>
-    Json write(const std::vector<T>& values) {
-        Json array = Json::array();
-        for (const T& value : values) array.push_back(write(value));
-        return array;
+    void write(const std::vector<T>& values) {
+        list(values.size(), [&](size_t index) { write(values[index]); });
     }
 
-    Json write(const FloatArray& array) { return append(array.shape, array.values); }
-    Json write(const std::vector<float>& values) { return append({std::ssize(values)}, values); }
-    Json write(float value) { return append({}, {value}); }
-    static Json write(Digest digest) { return formatDigest(digest); }
-    static Json write(Range range) { return {range.begin, range.end}; }
-    static Json write(Segment::Kind kind) { return kSegmentKinds[static_cast<size_t>(kind)]; }
-    static Json write(const IntArray& array) {
-        return array.shape.empty() ? Json::array() : nest(array.shape, std::span(array.values));
+    void write(int64_t value) {
+        std::array<char, 20> digits{};
+        text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+    }
+
+    void write(const std::string& value) {
+        const auto isPlain = [](char letter) {
+            return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+        };
+        if (std::ranges::all_of(value, isPlain)) {
+            text.append(1, '"').append(value).append(1, '"');
+        } else {
+            text += dumpJson(value);
+        }
+    }
+
+    void write(const FloatArray& array) { append(array.shape, array.values); }
+    void write(const std::vector<float>& values) { append({std::ssize(values)}, values); }
+    void write(float value) { append({}, {value}); }
+    void write(Digest digest) { write(formatDigest(digest)); }
+    void write(Range range) {
+        list(2, [&](size_t index) { write(index == 0 ? range.begin : range.end); });
+    }
+    void write(Segment::Kind kind) { write(std::string(kSegmentKinds[static_cast<size_t>(kind)])); }
+    void write(const IntArray& array) {
+        array.shape.empty() ? write(array.shape) : nest(array.shape, std::span(array.values));
     }
 
 private:
@@ -73,22 +93,34 @@ private:
         }
     }
 
-    template <typename T>
-    static Json nest(std::span<const int64_t> shape, std::span<const T> values) {
-        if (shape.empty()) return values[0];
-        Json array = Json::array();
-        for (int64_t index = 0; index < shape[0]; ++index) {
-            const size_t stride = values.size() / shape[0];
-            array.push_back(nest(shape.subspan(1), values.subspan(index * stride, stride)));
+    template <typename WriteItem>
+    void list(size_t count, WriteItem writeItem) {
+        text += '[';
+        for (size_t index = 0; index < count; ++index) {
+            if (index > 0) text += ',';
+            writeItem(index);
         }
-        return array;
+        text += ']';
     }
 
-    Json append(const Shape& shape, const std::vector<float>& values) {
-        if (inlinesFloats) return values.empty() ? Json::array() : nest(shape, std::span(values));
-        Json reference{{"at", floats.size()}, {"shape", shape}};
+    template <typename T>
+    void nest(std::span<const int64_t> shape, std::span<const T> values) {
+        using Number = std::conditional_t<std::is_same_v<T, float>, double, T>;
+        if (shape.empty()) return write(Number{values[0]});
+        list(shape[0], [&](size_t index) {
+            const size_t stride = values.size() / shape[0];
+            nest(shape.subspan(1), values.subspan(index * stride, stride));
+        });
+    }
+
+    void append(const Shape& shape, const std::vector<float>& values) {
+        if (inlinesFloats) return values.empty() ? write(Shape()) : nest(shape, std::span(values));
+        text += R"({"at":)";
+        write(int64_t{std::ssize(floats)});
+        text += R"(,"shape":)";
+        write(shape);
+        text += '}';
         floats.insert(floats.end(), values.begin(), values.end());
-        return reference;
     }
 };
 
@@ -197,13 +229,16 @@ private:
 template <typename Record>
 Encoded encode(const Record& record) {
     Encoder encoder;
-    std::string json = dumpJson(encoder.write(record));
-    return {std::move(json), std::move(encoder.floats)};
+    encoder.write(record);
+    return {std::move(encoder.text), std::move(encoder.floats)};
 }
 
 template <typename Record>
 std::string encodeInline(const Record& record) {
-    return dumpJson(Encoder{.inlinesFloats = true}.write(record));
+    Encoder encoder{.inlinesFloats = true};
+    encoder.write(record);
+    // Through the library, which sorts the keys, as what is printed has always had them.
+    return dumpJson(Json::parse(encoder.text));
 }
 
 template std::string encodeInline(const ModelInfo&);

@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <system_error>
+#include <utility>
 
 #include <fmt/format.h>
 #include <sqlite3.h>
@@ -25,6 +26,23 @@ constexpr size_t kApplicationIdOffset = 68;
     }
     const bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
     throw InputError(path, damaged ? "the trace is damaged or cut short: " + cause : cause);
+}
+
+int putBack(sqlite3_stmt* statement) {
+    sqlite3_reset(statement);
+    return sqlite3_clear_bindings(statement);
+}
+
+bool isKept(std::string_view sql) {
+    return sql.starts_with("INSERT");
+}
+
+int closeConnection(sqlite3* connection) {
+    for (sqlite3_stmt* next = sqlite3_next_stmt(connection, nullptr); next != nullptr;) {
+        sqlite3_stmt* statement = std::exchange(next, sqlite3_next_stmt(connection, next));
+        if (isKept(sqlite3_sql(statement))) sqlite3_finalize(statement);
+    }
+    return sqlite3_close_v2(connection);
 }
 
 std::string sqliteHeader(const Path& path) {
@@ -62,9 +80,12 @@ bool isWalModeWithoutLog(const Path& path) {
 
 Query::Query(sqlite3* connection, const Path& path, std::string_view sql)
     : connection_(connection), path_(&path), statement_(nullptr, sqlite3_finalize) {
-    sqlite3_stmt* statement = nullptr;
-    check(sqlite3_prepare_v2(connection, sql.data(), static_cast<int>(sql.size()), &statement, nullptr));
-    statement_.reset(statement);
+    // Each step repeats the same few insertions, and none outlives its call, so they stay prepared until the close.
+    sqlite3_stmt* statement = isKept(sql) ? sqlite3_next_stmt(connection, nullptr) : nullptr;
+    while (statement != nullptr && sqlite3_sql(statement) != sql) statement = sqlite3_next_stmt(connection, statement);
+    if (statement == nullptr)
+        check(sqlite3_prepare_v2(connection, sql.data(), static_cast<int>(sql.size()), &statement, nullptr));
+    statement_ = {statement, isKept(sql) ? putBack : sqlite3_finalize};
 }
 
 void Query::check(int status) const {
@@ -117,7 +138,7 @@ std::string_view Query::bytes(int column) const {
     return {data, static_cast<size_t>(sqlite3_column_bytes(statement_.get(), column))};
 }
 
-Database::Database(Path path, Mode mode) : path_(std::move(path)), connection_(nullptr, sqlite3_close_v2) {
+Database::Database(Path path, Mode mode) : path_(std::move(path)), connection_(nullptr, closeConnection) {
     const bool reading = mode == Mode::ReadUntrusted;
     const std::string uri = uriOf(path_) + (reading && isWalModeWithoutLog(path_) ? "?immutable=1" : "");
     const int flags = reading ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE;
