@@ -18,6 +18,7 @@ endfunction()
 
 genscope_find(cli11 libcli11-dev CLI/CLI.hpp)
 genscope_find(fmt libfmt-dev fmt/format.h fmt)
+genscope_find(hwy libhwy-dev hwy/highway.h hwy)
 genscope_find(json nlohmann-json3-dev nlohmann/json.hpp)
 genscope_find(pcre2 libpcre2-dev pcre2.h pcre2-8)
 genscope_find(spdlog libspdlog-dev spdlog/spdlog.h spdlog fmt)

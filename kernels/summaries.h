@@ -4,17 +4,15 @@
 #include <cstdint>
 #include <cstring>
 
-#ifdef __CUDACC__
-#define GENSCOPE_HOST_DEVICE __host__ __device__
-#else
-#define GENSCOPE_HOST_DEVICE
-#endif
+#include "kernels/jobs.h"
 
 /// The figures that a trace keeps in place of a tensor. The formulas are part of the file format
 /// (docs/trace-format.md), and are written once here for host and device.
 namespace genscope::kernels {
 
 inline constexpr int kProjections = 4;
+inline constexpr std::uint32_t kFirstHashFactor = 0x9E3779B1U;
+inline constexpr std::uint32_t kSecondHashFactor = 0x85EBCA6BU;
 
 /// `vectors` contiguous vectors of `width` floats. Each `vectorsPerDigest` in a row are numbered as one tensor.
 struct SummaryJob {
@@ -36,8 +34,8 @@ struct Summary {
 };
 
 GENSCOPE_HOST_DEVICE inline std::uint32_t hashIndex(std::int64_t index) {
-    std::uint32_t hash = static_cast<std::uint32_t>(index + 1) * 0x9E3779B1U;
-    hash = (hash ^ hash >> 15) * 0x85EBCA6BU;
+    std::uint32_t hash = static_cast<std::uint32_t>(index + 1) * kFirstHashFactor;
+    hash = (hash ^ hash >> 15) * kSecondHashFactor;
     return hash ^ hash >> 13;
 }
 
@@ -93,9 +91,6 @@ void summarize(const SummaryJob& job, Summary* summaries);
 
 namespace cuda {
 inline constexpr int kLanes = 128;
-
-/// The same with device pointers, queued on the default stream of `device`. Throws if the launch fails.
-void summarize(int device, const SummaryJob& job, Summary* summaries);
 }  // namespace cuda
 
 }  // namespace genscope::kernels

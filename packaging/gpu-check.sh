@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds without Qt against an installed torch, and runs the GPU checks. It needs no network.
+# Builds without Qt against an installed torch, and runs the GPU checks and the benchmark. It needs no network.
 set -euo pipefail
 
 usage() {
@@ -21,8 +21,8 @@ python=python3 libraries="" models=()
 pack() {
     local folder=$1 name library
     mkdir -p "$folder/include" "$folder/lib"
-    (cd /usr/include && cp -rL CLI fmt nlohmann spdlog pcre2.h sqlite3.h utf8proc.h zip.h zipconf.h "$folder/include")
-    for name in fmt pcre2-8 spdlog sqlite3 utf8proc zip; do
+    (cd /usr/include && cp -rL CLI fmt hwy nlohmann spdlog pcre2.h sqlite3.h utf8proc.h zip.h zipconf.h "$folder/include")
+    for name in fmt hwy pcre2-8 spdlog sqlite3 utf8proc zip; do
         library=$(g++ -print-file-name="lib$name.so")
         cp -L "$library" "$folder/lib/$(objdump -p "$library" | awk '$1 == "SONAME" {print $2}')"
         ln -sf "$(objdump -p "$library" | awk '$1 == "SONAME" {print $2}')" "$folder/lib/lib$name.so"
@@ -49,4 +49,10 @@ build=$root/build-gpu
 cmake -S "$root" -B "$build" --compile-no-warning-as-error -DCMAKE_BUILD_TYPE=Release -DGENSCOPE_GUI=OFF \
     -DGENSCOPE_PYTHON="$(realpath -s "$(command -v "$python")")" -DCMAKE_PREFIX_PATH="$libraries"
 cmake --build "$build" --parallel "$(nproc)"
+"$build/bin/genscope-cli" doctor
 "$build/bin/gpu-check" "${models[@]}"
+if "$python" -c "import transformers" 2>/dev/null; then
+    "$python" "$root/tests/bench/speed.py" --build "$build" --device cuda:0
+else
+    echo "$python has no transformers, so the benchmark was not run."
+fi

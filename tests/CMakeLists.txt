@@ -6,6 +6,8 @@ set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
 # The same checks with a simulated device in the GPU's place, so that they cannot rot unseen.
 add_test(NAME gpu-check-itself COMMAND gpu-check --device cpu:1)
 add_test(NAME installed COMMAND ${PROJECT_SOURCE_DIR}/packaging/smoke-test.sh ${PROJECT_BINARY_DIR})
+add_executable(step-timer bench/step_timer.cpp)
+target_link_libraries(step-timer PRIVATE genscope::generate)
 if(NOT GENSCOPE_GUI)
     return()
 endif()

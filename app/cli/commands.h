@@ -58,6 +58,7 @@ int diff(const TraceArguments& a, const TraceArguments& b, bool json);
 int replay(const TraceArguments& arguments, bool json);
 int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json);
 int inspect(const LoadArguments& arguments, bool json);
+int doctor(bool json);
 int tokenize(const std::string& model, const InputArgument& input, bool json);
 
 }  // namespace genscope::cli

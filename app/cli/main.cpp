@@ -126,6 +126,8 @@ int parseAndRun(int argc, char** argv) {
                               [&] { return inspect(given.load, json); }),
                    given.load);
 
+    addCommand("doctor", "List devices and versions, and hold the kernels to LibTorch", [&] { return doctor(json); });
+
     CLI::App& tokenizing = addCommand("tokenize", "Turn text into ids, or ids into text", [&] {
         if (given.inputs.size() != 1) throw CLI::ValidationError("tokenize takes either one --prompt or one --ids");
         return tokenize(given.load.model, given.inputs.front(), json);

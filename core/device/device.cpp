@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/log.h"
+#include "core/device/cuda_ops.h"
 #include "core/device/torch/runtime.h"
 
 namespace genscope {
@@ -58,6 +59,10 @@ Device Device::parse(const std::string& name) {
 
 std::string Device::name() const {
     return (isCuda ? "cuda:" : "cpu:") + std::to_string(index);
+}
+
+std::string cuda::whyNoGpu() {
+    return cudaSupport().problem;
 }
 
 int cudaDeviceCount() {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/device/cpu_ops.h"
+#include "core/device/cuda_ops.h"
 #include "core/device/torch/ops.h"
 
 namespace genscope::ops {
@@ -65,16 +67,20 @@ void requireWithin(const Tensor& indices, int64_t size, const char* what) {
     }
 }
 
+void copyAnywhere(const Tensor& from, const Tensor& to) {
+    if (!cpu::copy(from, to)) libtorch::copy(from, to);
+}
+
 template <typename T>
 void writeAs(DType dtype, std::span<const T> values, const Tensor& to) {
     if (std::ssize(values) != to.count()) throw std::logic_error("the values do not fill " + to.describe());
-    libtorch::copy(Tensor::borrow({}, dtype, to.shape(), values.data()), to);
+    copyAnywhere(Tensor::borrow({}, dtype, to.shape(), values.data()), to);
 }
 
 template <typename T>
 std::vector<T> readAs(DType dtype, const Tensor& from) {
     std::vector<T> values(from.count());
-    libtorch::copy(from, Tensor::borrow({}, dtype, from.shape(), values.data()));
+    copyAnywhere(from, Tensor::borrow({}, dtype, from.shape(), values.data()));
     return values;
 }
 
@@ -82,16 +88,16 @@ std::vector<T> readAs(DType dtype, const Tensor& from) {
 
 void copy(const Tensor& from, const Tensor& to) {
     Check("copy", to).shaped("the source", from, to.shape());
-    libtorch::copy(from, to);
+    copyAnywhere(from, to);
 }
 
 void transfer(const Tensor& from, const Tensor& to) {
     if (from.shape() != to.shape()) Check("transfer", to).fail(from.describe() + " does not fit " + to.describe());
-    libtorch::copy(from, to);
+    copyAnywhere(from, to);
 }
 
 void zero(const Tensor& x) {
-    libtorch::zero(x);
+    if (!cpu::zero(x)) libtorch::zero(x);
 }
 
 Tensor clone(const Tensor& x) {
@@ -103,20 +109,20 @@ Tensor clone(const Tensor& x) {
 
 void add(const Tensor& x, const Tensor& y, double scale) {
     Check("add", x).shaped("the addend", y, x.shape());
-    libtorch::add(x, y, scale);
+    if (!cpu::add(x, y, scale)) libtorch::add(x, y, scale);
 }
 
 void scale(const Tensor& x, double factor) {
-    libtorch::scale(x, factor);
+    if (!cpu::scale(x, factor)) libtorch::scale(x, factor);
 }
 
 void activate(const Tensor& x, Activation activation) {
-    libtorch::activate(x, activation);
+    if (!cpu::activate(x, activation)) libtorch::activate(x, activation);
 }
 
 void gate(const Tensor& x, const Tensor& gate, Activation activation) {
     Check("gate", x).like("the gate", gate, x.shape());
-    libtorch::gate(x, gate, activation);
+    if (!cpu::gate(x, gate, activation)) libtorch::gate(x, gate, activation);
 }
 
 void lookUp(const Tensor& table, const Tensor& indices, const Tensor& out, const char* what) {
@@ -124,7 +130,7 @@ void lookUp(const Tensor& table, const Tensor& indices, const Tensor& out, const
     check.typed("indices", indices, Dims(std::span(out.shape()).first(out.rank() - 1)), DType::Int64);
     check.shaped("the output", out, out.shape().withLast(table.size(1)));
     requireWithin(indices, table.size(0), what);
-    libtorch::lookUp(table, indices, out);
+    if (!cpu::lookUp(table, indices, out)) libtorch::lookUp(table, indices, out);
 }
 
 void addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Tensor& weights) {
@@ -132,7 +138,7 @@ void addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Te
     check.typed("indices", indices, {y.size(0)}, DType::Int64).shaped("weights", weights, {y.size(0)});
     check.shaped("the addend", y, {y.size(0), x.size(1)});
     requireWithin(indices, x.size(0), "row");
-    libtorch::addToRows(x, indices, y, weights);
+    if (!cpu::addToRows(x, indices, y, weights)) libtorch::addToRows(x, indices, y, weights);
 }
 
 void linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
@@ -140,14 +146,17 @@ void linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
     const Check check("linear", x);
     check.shaped("the weight", matrix.weight, {width, x.size(-1)}).shaped("the bias", matrix.bias, {width});
     check.like("the output", out, x.shape().withLast(width));
-    libtorch::linear(x, matrix, out);
+    // cuBLAS is the better at weights that need no widening.
+    const bool widens = matrix.weight.dtype() != x.dtype() || matrix.scale != 1;
+    if (widens && cuda::kernelsWork(x.device()) && cuda::linear(x, matrix, out)) return;
+    if (!cpu::linear(x, matrix, out)) libtorch::linear(x, matrix, out);
 }
 
 void normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
     const Check check("norm", x);
     check.shaped("the weight", norm.weight, {x.size(-1)}).shaped("the bias", norm.bias, {x.size(-1)});
     check.shaped("the output", out, x.shape());
-    libtorch::normalize(x, norm, out);
+    if (!cpu::normalize(x, norm, out)) libtorch::normalize(x, norm, out);
 }
 
 void rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation) {
@@ -158,7 +167,7 @@ void rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, 
     check.like("keys", keys, {rows, fed, keys.size(2), queries.size(3)});
     check.typed("positions", positions, axes == 1 ? Dims{rows, fed} : Dims{axes, rows, fed}, DType::Int64);
     check.shaped("frequencies", rotation.frequencies, {axes, queries.size(3) / 2});
-    libtorch::rotate(queries, keys, positions, rotation);
+    if (!cpu::rotate(queries, keys, positions, rotation)) libtorch::rotate(queries, keys, positions, rotation);
 }
 
 void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,
@@ -169,12 +178,13 @@ void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, con
     check.covering(mask, queries.size(1), keys.size(2));
     const int64_t needed = (heads.firstQueryHead + queries.size(2) - 1) / heads.queriesPerKv + 1;
     if (keys.size(1) < needed) check.fail(fmt::format("expected {} KV heads, got {}", needed, keys.size(1)));
-    libtorch::attend(queries, keys, values, mask, heads, scale, out);
+    if (!cpu::attend(queries, keys, values, mask, heads, scale, out))
+        libtorch::attend(queries, keys, values, mask, heads, scale, out);
 }
 
 void zeroPadding(const Tensor& x, const Mask& mask) {
     Check("padding", x).covering(mask, 1, x.size(1));
-    libtorch::zeroPadding(x, mask);
+    if (!cpu::zeroPadding(x, mask)) libtorch::zeroPadding(x, mask);
 }
 
 void convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
@@ -186,7 +196,9 @@ void convolve(const Tensor& x, const Convolution& convolution, const Tensor& win
         .shaped("the bias", convolution.bias, {x.size(2)});
     check.like("the state", windowBefore, window).like("the next state", windowAfter, window);
     check.like("the output", out, x.shape());
-    libtorch::convolve(x, convolution, windowBefore, windowAfter, out);
+    if (cuda::kernelsWork(x.device()) && cuda::convolve(x, convolution, windowBefore, windowAfter, out)) return;
+    if (!cpu::convolve(x, convolution, windowBefore, windowAfter, out))
+        libtorch::convolve(x, convolution, windowBefore, windowAfter, out);
 }
 
 void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
@@ -200,7 +212,9 @@ void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, c
     check.near("A", ssm.decayRate).shaped("D", ssm.skip, {heads}).shaped("the bias of dt", ssm.stepBias, {heads});
     check.typed("the state", stateBefore, state, DType::Float32)
         .typed("the next state", stateAfter, state, DType::Float32);
-    libtorch::scan(inputs, ssm, stateBefore, stateAfter, out);
+    if (cuda::kernelsWork(x.device()) && cuda::scan(inputs, ssm, stateBefore, stateAfter, out)) return;
+    if (!cpu::scan(inputs, ssm, stateBefore, stateAfter, out))
+        libtorch::scan(inputs, ssm, stateBefore, stateAfter, out);
 }
 
 void write(std::span<const float> values, const Tensor& to) {

@@ -1,13 +1,15 @@
 #include "core/device/summaries.h"
 
-#include <map>
-#include <mutex>
+#include <chrono>
+#include <utility>
 
-#include "core/base/log.h"
+#include "core/device/cuda_ops.h"
 #include "core/device/ops.h"
 
 namespace genscope {
 namespace {
+
+thread_local std::chrono::duration<double> timeSpent{};
 
 /// Contiguous float32 on `device`: the tensor itself if it already is.
 const float* floatsOn(Device device, const Tensor& x, Workspace& workspace) {
@@ -18,74 +20,66 @@ const float* floatsOn(Device device, const Tensor& x, Workspace& workspace) {
     return converted.data<float>();
 }
 
-std::vector<Summary> summarizeOn(Device device, const Tensor& x, int64_t width, Workspace& workspace,
-                                 int64_t vectorsPerDigest, const Tensor& previous) {
-    const Workspace::Scope scope(workspace);
-    const kernels::SummaryJob job{floatsOn(device, x, workspace), floatsOn(device, previous, workspace),
-                                  x.count() / width, width, vectorsPerDigest};
-    std::vector<Summary> summaries(job.vectors);
-#ifdef GENSCOPE_CUDA_KERNELS
-    if (device.isCuda) {
-        const Dims bytes{job.vectors * static_cast<int64_t>(sizeof(Summary))};
-        const Tensor results = workspace.take(device, DType::UInt8, bytes);
-        kernels::cuda::summarize(device.index, job, results.data<Summary>());
-        ops::transfer(results, Tensor::borrow({}, DType::UInt8, bytes, summaries.data()));
-        return summaries;
-    }
-#endif
-    kernels::cpu::summarize(job, summaries.data());
-    return summaries;
-}
-
-[[maybe_unused]] bool kernelAgreesWithHost(Device device) {
-    constexpr int64_t kWidth = 2 * kernels::cuda::kLanes + 37;
-    // Small integers, so that the order of the sums cannot matter.
-    std::vector<float> values(4 * kWidth);
-    for (int64_t index = 0; index < std::ssize(values); ++index) {
-        values[index] = static_cast<float>(kernels::hashIndex(index) % 64) - 32;
-    }
-    Workspace workspace;
-    const Tensor all = Tensor::allocate(device, DType::Float32, {4, kWidth});
-    ops::write(values, all);
-    for (const Tensor& previous : {Tensor(), all.narrow(0, {2, 4})}) {
-        const auto onGpu = summarizeOn(device, all.narrow(0, {0, 2}), kWidth, workspace, 2, previous);
-        const auto onHost = summarizeOn({}, all.narrow(0, {0, 2}), kWidth, workspace, 2, previous);
-        const auto same = [](const Summary& a, const Summary& b) {
-            return a.squares == b.squares && a.changeSquares == b.changeSquares && a.digest == b.digest &&
-                   a.previousDigest == b.previousDigest && std::ranges::equal(a.projection, b.projection);
-        };
-        if (!std::ranges::equal(onGpu, onHost, same)) return false;
-    }
-    return true;
-}
-
-bool tryCudaSummaries([[maybe_unused]] Device device) {
-#ifdef GENSCOPE_CUDA_KERNELS
-    std::string problem = "it disagrees with the host";
-    try {
-        if (kernelAgreesWithHost(device)) return true;
-    } catch (const std::runtime_error& error) {
-        problem = error.what();
-    }
-    log::warn("summaries will be taken on the host, as the kernel failed on " + device.name() + ": " + problem);
-#endif
-    return false;
-}
-
 }  // namespace
 
-bool cudaSummariesWork(Device device) {
-    static std::mutex mutex;
-    static std::map<Device, bool> verdicts;
-    const std::lock_guard lock(mutex);
-    if (!verdicts.contains(device)) verdicts[device] = tryCudaSummaries(device);
-    return verdicts[device];
+size_t SummaryQueue::sheetFor(Device device, int64_t count) {
+    // On a GPU, room for all the layers of a decode step.
+    const int64_t least = device.isCuda ? 1 << 15 : 256;
+    constexpr int64_t kBytes = sizeof(Summary);
+    const auto roomy = std::ranges::find_if(sheets_, [&](const Sheet& sheet) {
+        return sheet.bytes.device() == device && (sheet.used + count) * kBytes <= sheet.bytes.bytes();
+    });
+    if (roomy != sheets_.end()) return roomy - sheets_.begin();
+    sheets_.push_back({Tensor::allocate(device, DType::UInt8, {std::max(count, least) * kBytes})});
+    return sheets_.size() - 1;
+}
+
+void SummaryQueue::add(const Tensor& x, int64_t width, int64_t vectorsPerDigest, const Tensor& previous,
+                       Receiver receiver) {
+    const auto started = std::chrono::steady_clock::now();
+    const Device device = cuda::kernelsWork(x.device()) ? x.device() : Device{};
+    const Workspace::Scope scope(workspace_);
+    const kernels::SummaryJob job{floatsOn(device, x, workspace_), floatsOn(device, previous, workspace_),
+                                  x.count() / width, width, vectorsPerDigest};
+    const size_t index = sheetFor(device, job.vectors);
+    Sheet& sheet = sheets_[index];
+    if (device.isCuda) {
+        cuda::summarize(device, job, sheet.bytes.data<Summary>() + sheet.used);
+    } else {
+        kernels::cpu::summarize(job, sheet.bytes.data<Summary>() + sheet.used);
+    }
+    orders_.push_back({index, {sheet.used, sheet.used + job.vectors}, std::move(receiver)});
+    sheet.used += job.vectors;
+    timeSpent += std::chrono::steady_clock::now() - started;
+}
+
+double SummaryQueue::secondsSpent() {
+    return timeSpent.count();
+}
+
+void SummaryQueue::deliver() {
+    std::vector<Sheet> sheets = std::exchange(sheets_, {});
+    const std::vector<Order> orders = std::exchange(orders_, {});
+    for (Sheet& sheet : sheets) {
+        if (!sheet.bytes.device().isCuda) continue;
+        const Tensor filled = sheet.bytes.narrow(0, {0, sheet.used * static_cast<int64_t>(sizeof(Summary))});
+        sheet.bytes = Tensor::allocate({}, DType::UInt8, filled.shape());
+        ops::transfer(filled, sheet.bytes);
+    }
+    for (const Order& order : orders) {
+        const Summary* all = sheets[order.sheet].bytes.data<Summary>();
+        order.receiver({all + order.summaries.begin, all + order.summaries.end});
+    }
 }
 
 std::vector<Summary> summarize(const Tensor& x, int64_t width, Workspace& workspace, int64_t vectorsPerDigest,
                                const Tensor& previous) {
-    const bool onGpu = x.device().isCuda && cudaSummariesWork(x.device());
-    return summarizeOn(onGpu ? x.device() : Device{}, x, width, workspace, vectorsPerDigest, previous);
+    std::vector<Summary> summaries;
+    SummaryQueue queue(workspace);
+    queue.add(x, width, vectorsPerDigest, previous,
+              [&](std::span<const Summary> taken) { summaries.assign(taken.begin(), taken.end()); });
+    queue.deliver();
+    return summaries;
 }
 
 std::uint64_t digestOf(const Tensor& x, Workspace& workspace) {

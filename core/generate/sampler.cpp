@@ -1,9 +1,13 @@
 #include "core/generate/sampler.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <random>
+
+#include "kernels/cpu/kernels.h"
 
 namespace genscope {
 namespace {
@@ -12,14 +16,40 @@ float rankOf(float logit) {
     return std::isnan(logit) ? HUGE_VALF : logit;
 }
 
+/// A radix sort, as comparing a whole vocabulary would take as long as a small model's step.
+void sortBestFirst(std::vector<int64_t>& ids, std::span<const float> logits) {
+    const auto digitOf = [&](int64_t id, int shift) {
+        // Adding zero makes -0 tie with 0.
+        const auto bits = std::bit_cast<std::uint32_t>(rankOf(logits[id]) + 0.0F);
+        return (bits >> 31 == 1 ? bits : bits ^ 0x7FFFFFFFU) >> shift & 0xFFU;
+    };
+    std::vector<int64_t> sorted(ids.size());
+    for (int shift = 0; shift < 32; shift += 8) {
+        std::array<size_t, 256> starts{};
+        for (const int64_t id : ids) ++starts[digitOf(id, shift)];
+        std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), size_t{0});
+        for (const int64_t id : ids) sorted[starts[digitOf(id, shift)]++] = id;
+        ids.swap(sorted);
+    }
+}
+
 std::vector<int64_t> bestIds(std::span<const float> logits, int64_t count) {
-    std::vector<int64_t> ids(logits.size());
+    constexpr int64_t kFew = 256;
+    std::vector<int64_t> ids(count > kFew ? logits.size() : std::min<size_t>(count, logits.size()));
     std::iota(ids.begin(), ids.end(), 0);
-    const auto end = ids.begin() + std::min(count, std::ssize(ids));
-    std::partial_sort(ids.begin(), end, ids.end(), [&](int64_t a, int64_t b) {
-        return std::pair(rankOf(logits[a]), b) > std::pair(rankOf(logits[b]), a);
-    });
-    return {ids.begin(), end};
+    sortBestFirst(ids, logits);
+    if (ids.empty()) return ids;
+    float least = rankOf(logits[ids.back()]);
+    for (int64_t id = std::ssize(ids); id < std::ssize(logits) && least < HUGE_VALF; ++id) {
+        id += kernels::cpu::firstAbove(logits.subspan(id), least);
+        if (id == std::ssize(logits)) break;
+        ids.pop_back();
+        const auto rank = [&](int64_t other) { return rankOf(logits[other]); };
+        ids.insert(std::ranges::upper_bound(ids, rank(id), std::greater(), rank), id);
+        least = rank(ids.back());
+    }
+    ids.resize(std::min(count, std::ssize(ids)));
+    return ids;
 }
 
 /// In [0, 1). The standard fixes what `seed_seq` and this engine give, and not what its distributions do.
@@ -33,8 +63,7 @@ double uniformDraw(int64_t seed, int64_t row, int64_t ordinal) {
 TopK topOf(std::span<const float> logits, int64_t count) {
     TopK top{bestIds(logits, count)};
     const float best = logits[top.ids.front()];
-    double total = 0;
-    for (const float logit : logits) total += std::exp(logit - best);
+    const double total = kernels::cpu::sumOfExponentials(logits, best);
     for (const int64_t id : top.ids) {
         top.logits.push_back(logits[id]);
         top.probabilities.push_back(static_cast<float>(std::exp(logits[id] - best) / total));
@@ -43,7 +72,7 @@ TopK topOf(std::span<const float> logits, int64_t count) {
 }
 
 Choice chooseToken(std::span<const float> logits, const Sampling& sampling, int64_t row, int64_t ordinal) {
-    const int64_t best = std::ranges::max_element(logits, {}, rankOf) - logits.begin();
+    const int64_t best = bestIds(logits, 1).front();
     if (sampling.isGreedy() || !std::isfinite(logits[best])) return {best};
 
     // Tokens that tie with the k-th stay in.

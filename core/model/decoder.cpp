@@ -95,7 +95,7 @@ std::vector<float> Decoder::predict(std::span<const Tensor> hidden, Pass& pass) 
     return ops::readFloats(pass.send(logits, host_, "logits"));
 }
 
-std::vector<float> Decoder::forward(const StepInputs& inputs, Pass& pass, const Progress& progress) const {
+std::vector<float> Decoder::forward(const StepInputs& inputs, Pass& pass, const Progress& progress) const try {
     pass.moveTo(-1);
     std::vector<Tensor> hidden{embed(inputs, pass)};
     for (int64_t index = 0; index < std::ssize(layers_); ++index) {
@@ -107,7 +107,13 @@ std::vector<float> Decoder::forward(const StepInputs& inputs, Pass& pass, const 
         pass.endLayer(hidden.front());
     }
     pass.moveTo(std::ssize(layers_));
-    return predict(hidden, pass);
+    std::vector<float> logits = predict(hidden, pass);
+    pass.summaries().deliver();
+    return logits;
+} catch (...) {
+    // A failed step keeps the records of the layers that it got through.
+    pass.summaries().deliver();
+    throw;
 }
 
 std::vector<float> Decoder::logitsOf(const Tensor& hidden) const {

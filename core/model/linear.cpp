@@ -37,7 +37,8 @@ Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, S
 }
 
 Sharded Linear::operator()(const Sharded& x, Pass& pass) const {
-    const Sharded input = fetch(x, inputs_, pass);
+    const Sharded fetched = x.columns == inputs_ ? Sharded() : fetch(x, inputs_, pass);
+    const Sharded& input = fetched.parts.empty() ? x : fetched;
     Sharded output{{}, outputs_};
     for (size_t shard = 0; shard < matrices_.size(); ++shard) {
         const Tensor& part = input.parts[shard];
@@ -46,7 +47,8 @@ Sharded Linear::operator()(const Sharded& x, Pass& pass) const {
         ops::linear(part, matrices_[shard], output.parts.back());
     }
     if (split_ == Split::Rows) allReduce(output.parts, pass);
-    return split_ == Split::ColumnsGathered ? fetchWhole(output, pass) : output;
+    if (split_ == Split::ColumnsGathered) return fetchWhole(output, pass);
+    return output;
 }
 
 }  // namespace genscope

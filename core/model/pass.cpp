@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/device/ops.h"
-#include "core/device/summaries.h"
 
 namespace genscope {
 namespace {
@@ -102,11 +101,14 @@ void Pass::endLayer(const Tensor& output) {
     LayerRecord& record = record_.layers.back();
     record.projection.shape = {output.size(0), output.size(1), kernels::kProjections};
     record.norm.shape = {output.size(0), output.size(1)};
-    for (const Summary& position : summarize(output, output.size(2), workspace_)) {
-        for (const double sum : position.projection) record.projection.values.push_back(static_cast<float>(sum));
-        record.norm.values.push_back(static_cast<float>(std::sqrt(position.squares)));
-        record.nonFinite += position.nonFinite;
-    }
+    summaries_.add(output, output.size(2), 1, {}, [this, index = record_.layers.size() - 1](auto positions) {
+        LayerRecord& layer = record_.layers[index];
+        for (const Summary& position : positions) {
+            for (const double sum : position.projection) layer.projection.values.push_back(static_cast<float>(sum));
+            layer.norm.values.push_back(static_cast<float>(std::sqrt(position.squares)));
+            layer.nonFinite += position.nonFinite;
+        }
+    });
 }
 
 const Tensor& Pass::positions(size_t shard) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/cache/cache.h"
+#include "core/device/summaries.h"
 #include "core/model/step_inputs.h"
 
 namespace genscope {
@@ -29,11 +30,14 @@ struct Probe {
 class Pass {
 public:
     Pass(Cache& cache, Workspace& workspace, StepRecord& record, Probe probe = {})
-        : cache_(cache), workspace_(workspace), record_(record), probe_(std::move(probe)) {}
+        : cache_(cache), workspace_(workspace), record_(record), probe_(std::move(probe)), summaries_(workspace) {}
 
     const Probe& probe() const { return probe_; }
     Cache& cache() { return cache_; }
     Workspace& workspace() { return workspace_; }
+    /// The record lacks its summaries until these are delivered. Its layers may have moved by then: keep indices.
+    SummaryQueue& summaries() { return summaries_; }
+    StepRecord& record() { return record_; }
 
     /// -1 before the first layer; the layer count for the head.
     int64_t layer() const { return layer_; }
@@ -72,6 +76,7 @@ private:
     Workspace& workspace_;
     StepRecord& record_;
     Probe probe_;
+    SummaryQueue summaries_;
     int64_t layer_ = -1;
     const StepInputs* inputs_ = nullptr;
     std::vector<Device> shards_;

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/check/checker.h"
-#include "core/device/summaries.h"
+#include "core/device/cuda_ops.h"
+#include "core/device/trials.h"
 #include "core/generate/session.h"
 
 /// Holds a GPU to the CPU: the built-in model, and any model named as an argument, in each dtype, cache and placement.
@@ -75,6 +76,29 @@ int failuresOf(const std::string& name, const std::string& device) {
     return failures;
 }
 
+/// Many more trials than the program makes on first use.
+int kernelFailures(Device gpu) {
+    constexpr std::uint32_t kSeeds = 50;
+    if (!cuda::kernelsWork(gpu)) {
+        fmt::print("FAIL the CUDA kernels were not built, or disagree with LibTorch\n");
+        return 1;
+    }
+    int failures = 0;
+    for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
+        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+            for (const trials::Outcome& outcome : trials::compare({cuda::linear, cuda::convolve, cuda::scan}, gpu,
+                                                                  dtype, seed, kernels::cuda::kMostVectors)) {
+                if (outcome.agrees()) continue;
+                fmt::print("FAIL {} in {}, seed {}: off by {:.1e}\n", outcome.kernel, nameOf(dtype), seed,
+                           outcome.error);
+                ++failures;
+            }
+        }
+    }
+    if (failures == 0) fmt::print("ok   the CUDA kernels agree with LibTorch\n");
+    return failures;
+}
+
 int check(std::vector<std::string> arguments) {
     std::string device = "cuda:0";
     if (arguments.size() >= 2 && arguments[0] == "--device") {
@@ -84,11 +108,7 @@ int check(std::vector<std::string> arguments) {
         fmt::print("There is no GPU here, so nothing was checked.\n");
         return kSkipped;
     }
-    int failures = 0;
-    if (Device::parse(device).isCuda && !cudaSummariesWork(Device::parse(device))) {
-        fmt::print("FAIL the CUDA kernels were not built, or disagree with the host\n");
-        ++failures;
-    }
+    int failures = Device::parse(device).isCuda ? kernelFailures(Device::parse(device)) : 0;
     arguments.insert(arguments.begin(), "");
     for (const std::string& name : arguments) failures += failuresOf(name, device);
     return failures == 0 ? 0 : 1;

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
 
 #include "core/device/torch/bridge.h"
@@ -41,6 +42,11 @@ std::int64_t freeCudaMemory(int index) {
         allocator->emptyCache();
         return static_cast<std::int64_t>(allocator->getMemoryInfo(static_cast<c10::DeviceIndex>(index)).first);
     });
+}
+
+void* currentStream(Device device) {
+    return guarded(
+        [&] { return c10::impl::getDeviceGuardImpl(at::kCUDA)->getStream(physical(device)).native_handle(); });
 }
 
 std::string version() {

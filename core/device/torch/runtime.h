@@ -18,6 +18,8 @@ CudaSupport loadCuda();
 
 std::shared_ptr<void> allocate(Device device, std::int64_t bytes);
 std::int64_t freeCudaMemory(int index);
+/// The `cudaStream_t` on which LibTorch queues this thread's work.
+void* currentStream(Device device);
 std::string version();
 
 }  // namespace genscope::libtorch

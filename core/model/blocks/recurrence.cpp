@@ -65,30 +65,41 @@ Tensor Recurrence::scan(const ScanInputs& inputs, size_t shard, Pass& pass) cons
     const RecurrentCache& cache = cacheOf(pass, shard);
     Tensor out = pass.workspace().take(x.device(), x.dtype(), {x.size(0), x.size(1), spec_.inner()});
     ops::scan(inputs, ssm_, cache.before().ssm, cache.after().ssm, out.splitLast(spec_.headDim));
-    summarizeState(cache, pass, pass.shardRecord(shard).state.value());
+    summarizeState(cache, shard, pass);
     return out;
 }
 
-void Recurrence::summarizeState(const RecurrentCache& cache, Pass& pass, StateRecord& record) const {
+void Recurrence::summarizeState(const RecurrentCache& cache, size_t shard, Pass& pass) const {
     const RecurrentState& before = cache.before();
     const RecurrentState& after = cache.after();
     const int64_t rows = after.ssm.size(0);
     const int64_t bands = bandsOf(spec_);
-    const auto heads = summarize(after.ssm, after.ssm.count() / (rows * bands), pass.workspace(), bands, before.ssm);
-    std::vector<Summary> totals(rows);
-    if (after.window.count() > 0) {
-        totals = summarize(after.window, after.window.count() / rows, pass.workspace(), 1, before.window);
-    }
-    record.norm.shape = record.change.shape = {rows, bands};
-    for (int64_t head = 0; head < rows * bands; ++head) {
-        record.norm.values.push_back(static_cast<float>(std::sqrt(heads[head].squares)));
-        record.change.values.push_back(static_cast<float>(std::sqrt(heads[head].changeSquares)));
-        kernels::merge(totals[head / bands], heads[head]);
-    }
-    for (const Summary& total : totals) {
-        record.before.push_back(Digest{total.previousDigest});
-        record.after.push_back(Digest{total.digest});
-    }
+    const auto recordOf = [&step = pass.record(), layer = pass.record().layers.size() - 1, shard]() -> StateRecord& {
+        return step.layers[layer].shards[shard].state.value();
+    };
+    const auto addDigests = [=](std::span<const Summary> parts) {
+        const auto add = [](Digest& digest, std::uint64_t term) {
+            digest = Digest{static_cast<std::uint64_t>(digest) + term};
+        };
+        StateRecord& record = recordOf();
+        record.before.resize(rows);
+        record.after.resize(rows);
+        for (size_t part = 0; part < parts.size(); ++part) {
+            add(record.before[part * rows / parts.size()], parts[part].previousDigest);
+            add(record.after[part * rows / parts.size()], parts[part].digest);
+        }
+    };
+    pass.summaries().add(after.ssm, after.ssm.count() / (rows * bands), bands, before.ssm, [=](auto heads) {
+        StateRecord& record = recordOf();
+        record.norm.shape = record.change.shape = {rows, bands};
+        for (const Summary& head : heads) {
+            record.norm.values.push_back(static_cast<float>(std::sqrt(head.squares)));
+            record.change.values.push_back(static_cast<float>(std::sqrt(head.changeSquares)));
+        }
+        addDigests(heads);
+    });
+    if (after.window.count() > 0)
+        pass.summaries().add(after.window, after.window.count() / rows, 1, before.window, addDigests);
 }
 
 }  // namespace genscope

@@ -20,7 +20,7 @@ public:
     static int64_t bandsOf(const SsmSpec& spec);
 
 private:
-    void summarizeState(const RecurrentCache& cache, Pass& pass, StateRecord& record) const;
+    void summarizeState(const RecurrentCache& cache, size_t shard, Pass& pass) const;
 
     SsmSpec spec_;
     Convolution convolution_;

@@ -1,5 +1,9 @@
 #include "core/generate/sampler.h"
 
+#include <array>
+#include <numeric>
+#include <random>
+
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
@@ -27,6 +31,22 @@ private Q_SLOTS:
                 shares[chooseToken(logits, sampling, 0, draw).token] += 1.0F / kDraws;
             QVERIFY(largestDifference(shares, due) < 0.02);
             for (size_t token = 0; token < due.size(); ++token) QVERIFY(due[token] > 0 || shares[token] == 0);
+        }
+    }
+
+    void ranksAsAStableSortWould() {
+        std::mt19937 engine(1);
+        const std::array odd{NAN, HUGE_VALF, -HUGE_VALF, 0.0F, -0.0F};
+        for (const int64_t count : {1, 10, 256, 257, 900, 5000}) {
+            std::vector<float> logits(900);
+            for (float& logit : logits)
+                logit = engine() % 100 == 0 ? odd[engine() % 5] : (static_cast<float>(engine() % 400) - 200) / 7;
+            std::vector<int64_t> due(logits.size());
+            std::iota(due.begin(), due.end(), 0);
+            std::ranges::stable_sort(due, std::greater(),
+                                     [&](int64_t id) { return std::isnan(logits[id]) ? HUGE_VALF : logits[id]; });
+            due.resize(std::min(count, std::ssize(due)));
+            QCOMPARE(topOf(logits, count).ids, due);
         }
     }
 

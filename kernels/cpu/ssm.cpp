@@ -1,0 +1,152 @@
+#define HWY_TARGET_INCLUDE "kernels/cpu/ssm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace genscope::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kChannelBlock = 256;
+
+void convolveBlock(const ConvolutionJob<float>& job, int64_t row, int64_t first, int64_t width) {
+    const Vectors<float> taps{scratch(Scratch::Task, job.taps * kChannelBlock), kChannelBlock};
+    transpose({const_cast<float*>(job.weight) + first * job.taps, job.taps}, width, job.taps, taps);
+    for (int64_t index = 0; index < job.fed; ++index) {
+        float* out = job.out[row * job.fed + index] + first;
+        for (int64_t tap = 0; tap < job.taps; ++tap) {
+            const float* x = job.input(row, index + tap - (job.taps - 1)) + first;
+            const float* sofar = tap > 0 ? out : job.bias != nullptr ? job.bias + first : nullptr;
+            for (int64_t at = 0; at < width; at += kLanes) {
+                const V sum = sofar != nullptr ? load(sofar + at, width - at) : all(0);
+                store(hn::MulAdd(load(x + at, width - at), load(taps[tap] + at, width - at), sum), out + at,
+                      width - at);
+            }
+        }
+    }
+    for (int64_t kept = 0; kept < job.taps - 1; ++kept) {
+        std::copy_n(job.input(row, job.fed + kept - (job.taps - 1)) + first, width,
+                    job.windowAfter + (row * (job.taps - 1) + kept) * job.channels + first);
+    }
+}
+
+void convolve(const ConvolutionJob<float>& job) {
+    const int64_t blocks = ceilDiv(job.channels, kChannelBlock);
+    inParallel(job.rows * blocks, job.fed * job.taps * kChannelBlock, [&](int64_t begin, int64_t end) HWY_ATTR {
+        for (int64_t item = begin; item < end; ++item) {
+            const int64_t first = item % blocks * kChannelBlock;
+            convolveBlock(job, item / blocks, first, std::min(kChannelBlock, job.channels - first));
+        }
+    });
+}
+
+/// Positions scanned while a stretch of the state stays in registers, and their B and C in the first cache.
+constexpr int64_t kChunk = 16;
+
+/// One channel of one head, over one chunk.
+struct Chunk {
+    int64_t length;
+    Vectors<float> b, c;
+    const float* rates;  // if each of the state's values has its own
+    const float* before;
+    float* after;
+    std::array<float, kChunk> steps, decays, drives;
+    std::array<V, kChunk> sums;
+};
+
+/// Advances kVectors vectors of the state from `at`. A single vector may be cut short by `count`.
+template <int64_t kVectors, bool kRatePerState>
+HWY_INLINE void advance(Chunk& chunk, int64_t at, int64_t count = kLanes) {
+    std::array<V, kVectors> state;
+    GENSCOPE_UNROLLED
+    for (int64_t part = 0; part < kVectors; ++part) {
+        if (part * kLanes % 16 == 0) {
+            hwy::Prefetch(chunk.before + at + part * kLanes + 512);
+            hwy::Prefetch(chunk.after + at + part * kLanes + 512);
+        }
+        state[part] = load(chunk.before + at + part * kLanes, count);
+    }
+    for (int64_t t = 0; t < chunk.length; ++t) {
+        const V drive = all(chunk.drives[t]);
+        const V decay =
+            kRatePerState ? exponential(all(chunk.steps[t]) * load(chunk.rates + at, count)) : all(chunk.decays[t]);
+        std::array<V, 2> sums{at == 0 ? all(0) : chunk.sums[t], all(0)};
+        GENSCOPE_UNROLLED
+        for (int64_t part = 0; part < kVectors; ++part) {
+            state[part] = hn::MulAdd(state[part], decay, drive * load(chunk.b[t] + at + part * kLanes, count));
+            sums[part % 2] = hn::MulAdd(state[part], load(chunk.c[t] + at + part * kLanes, count), sums[part % 2]);
+        }
+        chunk.sums[t] = sums[0] + sums[1];
+    }
+    GENSCOPE_UNROLLED
+    for (int64_t part = 0; part < kVectors; ++part) store(state[part], chunk.after + at + part * kLanes, count);
+}
+
+HWY_INLINE void advanceChannel(Chunk& chunk, int64_t size) {
+    int64_t at = 0;
+    if (chunk.rates != nullptr) {
+        for (; at < size; at += kLanes) advance<1, true>(chunk, at, size - at);
+        return;
+    }
+    for (; at + 8 * kLanes <= size; at += 8 * kLanes) advance<8, false>(chunk, at);
+    for (; at + 4 * kLanes <= size; at += 4 * kLanes) advance<4, false>(chunk, at);
+    for (; at < size; at += kLanes) advance<1, false>(chunk, at, size - at);
+}
+
+/// `b` and `c` are those of the head's group, from position `first` of the row.
+void scanHead(const ScanJob<float>& job, int64_t row, int64_t head, int64_t first, Chunk& chunk) {
+    const int64_t position = row * job.fed + first;
+    chunk.rates = job.ratePerState ? job.decayRate + head * job.stateSize : nullptr;
+    for (int64_t t = 0; t < chunk.length; ++t) {
+        chunk.steps[t] = stepOf(job, position + t, head);
+        if (!job.ratePerState) chunk.decays[t] = std::exp(chunk.steps[t] * job.decayRate[head]);
+    }
+    for (int64_t channel = head * job.headDim; channel < (head + 1) * job.headDim; ++channel) {
+        const int64_t offset = (row * job.heads * job.headDim + channel) * job.stateSize;
+        chunk.before = (first == 0 ? job.stateBefore : job.stateAfter) + offset;
+        chunk.after = job.stateAfter + offset;
+        for (int64_t t = 0; t < chunk.length; ++t) chunk.drives[t] = job.x[position + t][channel] * chunk.steps[t];
+        advanceChannel(chunk, job.stateSize);
+        for (int64_t t = 0; t < chunk.length; ++t)
+            job.out[position + t][channel] = sumOf(chunk.sums[t]) + job.x[position + t][channel] * job.skip[head];
+    }
+}
+
+void scan(const ScanJob<float>& job) {
+    const int64_t cost = 4 * job.fed * job.headDim * job.stateSize;
+    inParallel(job.rows * job.heads, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
+        Chunk chunk;
+        for (int64_t first = 0; first < job.fed; first += kChunk) {
+            chunk.length = std::min(kChunk, job.fed - first);
+            for (int64_t item = begin; item < end; ++item) {
+                const int64_t row = item / job.heads;
+                const int64_t head = item % job.heads;
+                const int64_t column = head / (job.heads / job.groups) * job.stateSize;
+                chunk.b = {job.b[row * job.fed + first] + column, job.b.stride};
+                chunk.c = {job.c[row * job.fed + first] + column, job.c.stride};
+                scanHead(job, row, head, first, chunk);
+            }
+        }
+    });
+}
+
+}  // namespace
+}  // namespace genscope::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace genscope::kernels::cpu {
+
+HWY_EXPORT(convolve);
+HWY_EXPORT(scan);
+
+void convolve(const ConvolutionJob<float>& job) {
+    HWY_DYNAMIC_DISPATCH(convolve)(job);
+}
+
+void scan(const ScanJob<float>& job) {
+    HWY_DYNAMIC_DISPATCH(scan)(job);
+}
+
+}  // namespace genscope::kernels::cpu
+#endif

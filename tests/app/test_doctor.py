@@ -1,0 +1,15 @@
+def test_doctor_holds_the_kernels_to_libtorch(cli):
+    report = cli("doctor")
+    host = report["devices"][0]
+    assert host["name"] == "cpu:0"
+    assert (len(host["kernels"]) == 8) == (report["instruction_set"] != "none")
+    assert all(0 <= kernel["error"] <= kernel["tolerance"] for kernel in host["kernels"])
+    assert (report["gpu_problem"] is None) == (len(report["devices"]) > 1)
+
+
+def test_the_kernels_can_be_turned_off(cli, monkeypatch):
+    arguments = ["run", "--prompt", "Once", "--max-new-tokens", 12]
+    tuned = cli(*arguments)
+    monkeypatch.setenv("GENSCOPE_KERNELS", "off")
+    assert cli("doctor")["devices"][0]["kernels"] == []
+    assert cli(*arguments)["rows"] == tuned["rows"]

@@ -1,0 +1,103 @@
+#include <chrono>
+#include <iostream>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "core/base/scratch.h"
+#include "core/check/checker.h"
+#include "core/generate/session.h"
+#include "kernels/cpu/threads.h"
+
+/// genscope's side of speed.py. usage: step-timer MODEL DEVICE
+/// It answers each line of its input with one of JSON:
+///   steps PROMPT STEPS   the seconds of a prefill and of each decode step, and of the trace and the rules within them
+///   bandwidth            the bytes a second that the kernels' threads can read
+namespace genscope {
+namespace {
+
+template <typename Work>
+double secondsOf(Work work) {
+    const auto started = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+}
+
+void timeSteps(const std::shared_ptr<const LoadedModel>& model, int64_t prompt, int64_t steps) {
+    const ScratchFolder folder;
+    Session session(model, {.maxNewTokens = steps + 1, .ignoreEos = true}, folder.path() / "timed.gstrace");
+    std::vector<int64_t> ids(prompt);
+    std::iota(ids.begin(), ids.end(), 3);
+    for (int64_t& id : ids) id %= model->info.vocabulary;
+    session.loop().append({{.ids = ids}});
+    Checker checker;
+    std::vector<double> seconds, watching;
+    std::vector<float> logits;  // the prefill's first few
+    while (!session.loop().finished()) {
+        double forward = 0;
+        const double summarizedBefore = SummaryQueue::secondsSpent();
+        seconds.push_back(secondsOf([&] {
+            StepResult result = session.step({});
+            if (result.record.failed) throw std::runtime_error(result.record.error->message);
+            forward = result.record.seconds;
+            if (logits.empty())
+                logits.assign(result.logits.begin(),
+                              result.logits.begin() + std::min<int64_t>(256, model->info.vocabulary));
+            checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments());
+        }));
+        watching.push_back(seconds.back() - forward + SummaryQueue::secondsSpent() - summarizedBefore);
+    }
+    fmt::print(R"({{"seconds": [{}], "watching": [{}], "logits": [{}]}})", fmt::join(seconds, ","),
+               fmt::join(watching, ","), fmt::join(logits, ","));
+}
+
+/// One word of each cache line of a buffer far larger than the caches, in the best number of streams a thread.
+double readBandwidth() {
+    constexpr int64_t kLines = int64_t{1} << 23;
+    constexpr int64_t kAhead = 16;
+    struct alignas(64) Line {
+        int64_t word = 1;
+    };
+    const std::vector<Line> lines(kLines + kAhead);
+    double best = 0;
+    for (const int64_t streams : {1, 2, 4, 8, 1, 2, 4, 8}) {
+        // Not a power of two, or the streams would fight over the same sets of the cache.
+        const int64_t length = kLines / streams - 1031;
+        const auto read = [&](int64_t begin, int64_t end) {
+            int64_t sum = 0;
+            for (int64_t first = begin; first < end; ++first) {
+                for (int64_t line = first; line < length * streams; line += length) {
+                    __builtin_prefetch(&lines[line + kAhead]);
+                    sum += lines[line].word;
+                }
+            }
+            if (sum != (end - begin) * streams) throw std::logic_error("lines were missed");
+        };
+        const double seconds = secondsOf([&] { kernels::cpu::inParallel(length, streams * 16, read); });
+        best = std::max(best, static_cast<double>(length * streams * sizeof(Line)) / seconds);
+    }
+    return best;
+}
+
+}  // namespace
+}  // namespace genscope
+
+int main(int argc, char** argv) try {
+    if (argc != 3) throw std::runtime_error("usage: step-timer MODEL DEVICE");
+    const auto model = genscope::loadModel(argv[1], {.devices = {argv[2]}});
+    for (std::string order; std::cin >> order;) {
+        int64_t prompt = 0;
+        int64_t steps = 0;
+        if (order == "bandwidth") {
+            fmt::print("{}", genscope::readBandwidth());
+        } else if (std::cin >> prompt >> steps) {
+            genscope::timeSteps(model, prompt, steps);
+        }
+        fmt::print("\n");
+        std::fflush(stdout);
+    }
+    return 0;
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return 2;
+}

@@ -1,0 +1,257 @@
+#include "kernels/cpu/kernels.h"
+
+#include <QTest>
+#include <array>
+#include <cmath>
+#include <thread>
+
+#include "core/device/cpu_ops.h"
+#include "core/device/ops.h"
+#include "core/device/torch/ops.h"
+#include "core/device/trials.h"
+#include "kernels/cpu/threads.h"
+#include "kernels/summaries.h"
+
+#define QVERIFY_CLOSE(got, due)                                                \
+    QVERIFY2(trials::errorOf(got, due) <= trials::toleranceOf(DType::Float32), \
+             qPrintable(QString("seed %1: off by %2").arg(seed).arg(trials::errorOf(got, due))))
+
+namespace genscope::test {
+namespace {
+
+using trials::Dice;
+constexpr DType kFloat = DType::Float32;
+constexpr std::uint32_t kSeeds = 40;
+
+Tensor integers(const Dims& shape, Dice& dice, int64_t least, int64_t most) {
+    Tensor tensor = Tensor::allocate({}, DType::Int64, shape);
+    std::generate_n(tensor.data<int64_t>(), tensor.count(), [&] { return dice.between(least, most); });
+    return tensor;
+}
+
+/// Runs that may be empty, overlap, come in any order, or pass the keys' ends.
+Mask anyMask(Dice& dice, int64_t rows, int64_t queries, int64_t keys) {
+    return {integers({rows, queries, dice.between(1, 4), 2}, dice, -2, keys + 2), keys};
+}
+
+}  // namespace
+
+/// Each CPU kernel against LibTorch, in every instruction set that this machine runs.
+class KernelsTest : public QObject {
+    Q_OBJECT
+
+private Q_SLOTS:
+    void initTestCase_data() {
+        qputenv("OMP_NUM_THREADS", "3");
+        QCOMPARE(kernels::cpu::threadCount(), 3);
+        if (kernels::cpu::instructionSets().empty()) QSKIP("this CPU runs none of the kernels");
+        QTest::addColumn<QString>("instructionSet");
+        for (const std::string& name : kernels::cpu::instructionSets()) QTest::newRow(name.c_str()) << name.c_str();
+    }
+
+    void init() {
+        QFETCH_GLOBAL(QString, instructionSet);
+        kernels::cpu::useInstructionSet(instructionSet.toStdString());
+    }
+
+    void linearConvolutionAndScan() {
+        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+            const int64_t mostVectors = seed % 8 == 0 ? 1100 : 40;
+            for (const auto& outcome :
+                 trials::compare({cpu::linear, cpu::convolve, cpu::scan}, {}, kFloat, seed, mostVectors)) {
+                QVERIFY2(
+                    outcome.agrees(),
+                    qPrintable(QString("seed %1: %2: %3").arg(seed).arg(outcome.kernel.c_str()).arg(outcome.error)));
+            }
+        }
+    }
+
+    void aWrongKernelFailsItsTrial() {
+        const auto unscaled = [](const Tensor& x, const Matrix& matrix, const Tensor& out) {
+            return cpu::linear(x, {matrix.weight, 1, matrix.bias}, out);
+        };
+        const auto forgetful = [](const ScanInputs& inputs, const Ssm& ssm, const Tensor& before, const Tensor& after,
+                                  const Tensor& out) { return cpu::scan(inputs, ssm, before, ops::clone(after), out); };
+        for (const auto& outcome : trials::compare({unscaled, cpu::convolve, forgetful}, {}, kFloat, 0, 4)) {
+            const QString name = outcome.kernel.c_str();
+            QCOMPARE(outcome.agrees(), !name.contains("float8") && !name.contains("scan"));
+        }
+    }
+
+    void everyStoredValueIsWidenedExactly() {
+        constexpr int64_t kInputs = 33;
+        for (const DType stored : {DType::BFloat16, DType::Float16, DType::Float8E4M3, DType::Float8E5M2}) {
+            const int64_t outputs = int64_t{1} << (8 * sizeOf(stored));
+            const Tensor weight = Tensor::allocate({}, stored, {outputs, kInputs});
+            ops::zero(weight);
+            const auto valueOf = [&](int64_t bits) {
+                return weight.data<char>() + (bits * kInputs + bits % kInputs) * sizeOf(stored);
+            };
+            for (int64_t bits = 0; bits < outputs; ++bits) std::memcpy(valueOf(bits), &bits, sizeOf(stored));
+            const Tensor got = Tensor::allocate({}, kFloat, {1, outputs});
+            QVERIFY(cpu::linear(Dice({}, 0).dense(kFloat, {1, kInputs}, 1, 1), {weight}, got));
+            for (int64_t bits = 0; bits < outputs; ++bits) {
+                const float due = readFloat(stored, valueOf(bits));
+                QVERIFY(std::isnan(due) ? std::isnan(got.data<float>()[bits]) : got.data<float>()[bits] == due);
+            }
+        }
+    }
+
+    void attention() {
+        for (std::uint32_t seed = 0; seed < 2 * kSeeds; ++seed) {
+            Dice dice({}, seed);
+            const int64_t rows = dice.between(1, 2), fed = dice.between(1, dice.toss() ? 3 : 70);
+            const int64_t heads = dice.between(1, 4), count = dice.between(1, 300);
+            const int64_t width = dice.toss() ? dice.between(1, 140) : 16 * dice.between(1, 9);
+            const HeadMap map{dice.between(0, 2), dice.between(1, 3)};
+            const int64_t kvHeads = (map.firstQueryHead + heads - 1) / map.queriesPerKv + 1;
+            const auto cached = [&] {
+                return dice.toss() ? dice.dense(kFloat, {rows, kvHeads, count + 3, width}).narrow(2, {0, count})
+                                   : dice.dense(kFloat, {rows, count, kvHeads, width}).transposed(1, 2);
+            };
+            const Tensor queries = dice.cut(kFloat, {rows, fed, heads * width}).splitLast(width);
+            const Tensor keys = cached(), values = cached();
+            const Tensor got = dice.dense(kFloat, queries.shape()), due = ops::clone(got);
+            const Mask mask = anyMask(dice, rows, fed, count);
+            QVERIFY(cpu::attend(queries, keys, values, mask, map, 0.7, got));
+            libtorch::attend(queries, keys, values, mask, map, 0.7, due);
+            QVERIFY_CLOSE(got, due);
+        }
+    }
+
+    void attentionPassesOnANanThatItSees() {
+        for (const int64_t fed : {1, 20}) {
+            for (const int poisoned : {0, 1, 2}) {
+                Dice dice({}, 0);
+                const std::array operands{dice.dense(kFloat, {1, fed, 1, 16}), dice.dense(kFloat, {1, 1, 130, 16}),
+                                          dice.dense(kFloat, {1, 1, 130, 16})};
+                operands[poisoned].data<float>()[0] = NAN;
+                const Mask mask{integers({1, fed, 1, 2}, dice, 130, 130), 130};
+                ops::zero(mask.runs.narrow(3, {0, 1}));
+                const Tensor got = ops::clone(operands[0]);
+                QVERIFY(cpu::attend(operands[0], operands[1], operands[2], mask, {}, 1, got));
+                QVERIFY(std::isnan(got.data<float>()[0]));
+            }
+        }
+    }
+
+    void activations() {
+        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+            Dice dice({}, seed);
+            const auto activation = static_cast<Activation>(seed % 6);
+            const float reach = std::array{0.1F, 4.0F, 12.0F, 300.0F, 1e9F}[seed % 5];
+            const Tensor x = dice.dense(kFloat, {dice.between(1, 90), dice.between(1, 200)}, -reach, reach);
+            x.data<float>()[dice.between(0, x.count() - 1)] = NAN;
+            const Tensor got = dice.cut(kFloat, x.shape()), due = ops::clone(got);
+            QVERIFY(cpu::gate(got, x, activation));
+            libtorch::gate(due, x, activation);
+            QVERIFY_CLOSE(got, due);
+            QVERIFY(cpu::activate(got, activation));
+            libtorch::activate(due, activation);
+            QVERIFY_CLOSE(got, due);
+        }
+    }
+
+    void normsAndRotations() {
+        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+            Dice dice({}, seed);
+            const int64_t rows = dice.between(1, 3), fed = dice.between(1, 60), half = dice.between(2, 45);
+            const int64_t groups = dice.between(1, 3), width = 2 * half * groups, axes = dice.toss() ? 1 : 3;
+            const Tensor got = dice.cut(kFloat, {rows, fed, width}), due = ops::clone(got);
+            const Norm norm{dice.dense(kFloat, {width}), dice.toss() ? dice.dense(kFloat, {width}) : Tensor(), 1e-3,
+                            groups};
+            QVERIFY(cpu::normalize(got, norm, got));
+            libtorch::normalize(due, norm, due);
+            QVERIFY_CLOSE(got, due);
+
+            const Tensor gotKeys = dice.dense(kFloat, {rows, fed, 1, 2 * half}), dueKeys = ops::clone(gotKeys);
+            const Tensor positions = integers({axes, rows, fed}, dice, 0, axes == 1 ? 5000 : 9);
+            const Rotation rotation{dice.dense(kFloat, {axes, half}, 0, 1), 1.2};
+            QVERIFY(cpu::rotate(got.splitLast(2 * half), gotKeys, positions, rotation));
+            libtorch::rotate(due.splitLast(2 * half), dueKeys, positions, rotation);
+            QVERIFY_CLOSE(got, due);
+            QVERIFY_CLOSE(gotKeys, dueKeys);
+        }
+    }
+
+    void copiesSumsAndLookUps() {
+        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+            Dice dice({}, seed);
+            const Dims shape{dice.between(1, 3), dice.between(1, 20), dice.between(1, 70)};
+            const Tensor got = dice.cut(kFloat, shape), due = ops::clone(got), other = dice.cut(kFloat, shape);
+            const Tensor table = dice.cut(dice.toss() ? DType::Float16 : kFloat, {9, shape[2]});
+            const Tensor ids = integers({shape[0], shape[1]}, dice, 0, 8);
+            const Mask mask = anyMask(dice, shape[0], 1, shape[1]);
+            QVERIFY(cpu::lookUp(table, ids, got) && cpu::add(got, other, 0.3) && cpu::scale(got, -1.7) &&
+                    cpu::zeroPadding(got, mask));
+            libtorch::lookUp(table, ids, due);
+            libtorch::add(due, other, 0.3);
+            libtorch::scale(due, -1.7);
+            libtorch::zeroPadding(due, mask);
+            QVERIFY_CLOSE(got, due);
+
+            const Range some{dice.between(0, shape[1] - 1), shape[1]};
+            QVERIFY(cpu::copy(other.narrow(1, some), got.narrow(1, some)) && cpu::zero(got.narrow(2, {0, 1})));
+            libtorch::copy(other.narrow(1, some), due.narrow(1, some));
+            libtorch::zero(due.narrow(2, {0, 1}));
+            QVERIFY_CLOSE(got, due);
+
+            const Tensor gotRows = dice.cut(kFloat, {9, shape[2]}), dueRows = ops::clone(gotRows);
+            const Tensor added = dice.cut(kFloat, {ids.count(), shape[2]}), weights = dice.dense(kFloat, {ids.count()});
+            QVERIFY(cpu::addToRows(gotRows, ids.reshaped({ids.count()}), added, weights));
+            libtorch::addToRows(dueRows, ids.reshaped({ids.count()}), added, weights);
+            QVERIFY_CLOSE(gotRows, dueRows);
+        }
+    }
+
+    void summariesFollowTheirFormulas() {
+        for (std::uint32_t seed = 0; seed < 2 * kSeeds; ++seed) {
+            Dice dice({}, seed);
+            const float reach = std::array{1.0F, 1.0F, 1e-25F, 1e25F}[seed % 4];
+            const int64_t width = dice.between(1, 2000);
+            const Tensor x = dice.dense(kFloat, {2, 6, width}, -reach, reach);
+            for (const float odd : {-0.0F, NAN, HUGE_VALF}) x.data<float>()[dice.between(0, x.count() - 1)] = odd;
+            const kernels::SummaryJob job{x.data<float>(), dice.toss() ? x.data<float>() + 6 * width : nullptr, 6,
+                                          width, 3};
+            std::array<kernels::Summary, 6> all{};
+            kernels::cpu::summarize(job, all.data());
+            for (int64_t vector = 0; vector < 6; ++vector) {
+                const kernels::Summary got = all[vector], due = kernels::summarizeLane(job, vector, 0, 1);
+                const auto close = [](double a, double b, double size) {
+                    return std::isfinite(b) ? a == b || std::abs(a - b) <= 1e-6 * size : !std::isfinite(a);
+                };
+                QVERIFY(got.digest == due.digest && got.previousDigest == due.previousDigest);
+                QCOMPARE(got.nonFinite, due.nonFinite);
+                QVERIFY(close(got.squares, due.squares, due.squares));
+                QVERIFY(close(got.changeSquares, due.changeSquares, due.changeSquares));
+                for (int k = 0; k < kernels::kProjections; ++k)
+                    QVERIFY(close(got.projection[k], due.projection[k], std::sqrt(due.squares)));
+            }
+        }
+    }
+
+    /// A caller that finds the pool busy works alone, and must get the very same bits.
+    void twoCallersAtOnceGetWhatOneDoes() {
+        Dice dice({}, 1);
+        const Tensor x = dice.dense(kFloat, {2, 500});
+        const Matrix matrix{dice.dense(DType::BFloat16, {500, 500}).transposed(0, 1)};
+        const Tensor due = ops::clone(x);
+        QVERIFY(cpu::linear(x, matrix, due));
+        std::atomic<int> differences = 0;
+        const auto repeat = [&] {
+            for (int round = 0; round < 100; ++round) {
+                const Tensor got = ops::clone(x);
+                differences += cpu::linear(x, matrix, got) && trials::errorOf(got, due) == 0 ? 0 : 1;
+            }
+        };
+        std::thread other(repeat);
+        repeat();
+        other.join();
+        QCOMPARE(differences.load(), 0);
+    }
+};
+
+}  // namespace genscope::test
+
+QTEST_GUILESS_MAIN(genscope::test::KernelsTest)
+#include "kernels_test.moc"
