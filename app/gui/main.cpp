@@ -2,6 +2,7 @@
 #include <QCommandLineParser>
 #include <QFile>
 #include <QSettings>
+#include <csignal>
 #include <cstdio>
 
 #include "core/base/strings.h"
@@ -85,6 +86,8 @@ int launch(int argc, char** argv) {
 }  // namespace genscope::ui
 
 int main(int argc, char** argv) {
+    // A file that outgrows its limit is then an error to report, and not the end of the program.
+    std::signal(SIGXFSZ, SIG_IGN);
     try {
         return genscope::ui::launch(argc, argv);
     } catch (const std::exception& error) {
