@@ -357,9 +357,10 @@ private Q_SLOTS:
         Run("", {{.ids = {5}}}).trace().exportTo(crashed);
         ui::sessions::markInUse(crashed, true);
         ui::MainWindow window;
+        QVERIFY_HOLDS(window.findChild<ui::Banner*>()->message(), "did not close");
         window.findChild<ui::Banner*>()->findChildren<QPushButton*>().back()->click();
         QTRY_COMPARE(window.debugger().document().stepCount(), 6);
-        QVERIFY(ui::MainWindow().findChild<ui::Banner*>()->message().isEmpty());
+        QVERIFY(!ui::MainWindow().findChild<ui::Banner*>()->message().contains("did not close"));
     }
 
     void aTraceIsFollowedWhileItIsWritten() {

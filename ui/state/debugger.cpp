@@ -122,8 +122,8 @@ void Debugger::openBorrowing(const std::string& name, const LoadOptions& load, c
     });
 }
 
-void Debugger::start(const std::string& name, LoadOptions load, RunOptions run,
-                     std::shared_ptr<const LoadedModel> loaded) {
+void Debugger::start(const std::string& name, const LoadOptions& load, const RunOptions& run,
+                     const std::shared_ptr<const LoadedModel>& loaded) {
     const QString what =
         loaded ? tr("Starting over") : tr("Loading %1").arg(name.empty() ? tr("the built-in model") : shown(name));
     worker_.start(what, [=, this](const Progress& progress) -> Worker::Sequel {
@@ -147,7 +147,7 @@ void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     if (live) lastModel_ = live->model();
     // Closing a trace waits for the disk, and freeing a model takes a while too.
     if (auto old = std::exchange(live_, std::move(live))) {
-        waiting_.push_front([this, holder = std::make_shared<decltype(old)>(std::move(old))] {
+        waiting_.emplace_front([this, holder = std::make_shared<decltype(old)>(std::move(old))] {
             worker_.start(tr("Closing the last session"), [holder](const Progress&) {
                 holder->reset();
                 return Worker::Sequel();

@@ -83,7 +83,8 @@ Q_SIGNALS:
 private:
     void takeTurns();
     void goLive();
-    void start(const std::string& name, LoadOptions load, RunOptions run, std::shared_ptr<const LoadedModel> loaded);
+    void start(const std::string& name, const LoadOptions& load, const RunOptions& run,
+               const std::shared_ptr<const LoadedModel>& loaded);
     void replaceSession(std::shared_ptr<LiveSession> live);
     void queueFirstInputs(const LoadedModel& model);
     void advance(bool once, bool mustBranch, const std::vector<std::string>& edits);
