@@ -25,9 +25,8 @@ void touch(std::string_view bytes) {
 Tensor viewOf(const StoredTensor& stored) {
     const Bytes bytes = stored.bytes();
     const Dims shape(stored.shape);
-    if (isAligned(bytes.view.data(), *stored.dtype)) {
-        return Tensor::borrow({}, *stored.dtype, shape, bytes.view.data(), bytes.owner);
-    }
+    const char* first = bytes.view.data();
+    if (isAligned(first, *stored.dtype)) return Tensor::borrow({}, *stored.dtype, shape, first, bytes.owner);
     Tensor copy = Tensor::allocate({}, *stored.dtype, shape);
     std::memcpy(copy.data(), bytes.view.data(), copy.bytes());
     return copy;

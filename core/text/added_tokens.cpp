@@ -11,8 +11,8 @@ std::string_view characterAfter(std::string_view text, int64_t at) {
 }
 
 std::string_view characterBefore(std::string_view text, int64_t at) {
-    int64_t begin = at;
-    while (begin > 0 && (static_cast<unsigned char>(text[--begin]) & 0xC0) == 0x80) continue;
+    int64_t begin = at > 0 ? at - 1 : 0;
+    while (begin > 0 && (static_cast<unsigned char>(text[begin]) & 0xC0) == 0x80) --begin;
     return slice(text, {begin, at});
 }
 

@@ -24,6 +24,7 @@ void refuseOtherModels(const Json& spec) {
     if (type != "BPE") throw Unsupported("model", type);
     for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix", "dropout"}) {
         const Json value = spec.value(option, Json());
+        // NOLINTNEXTLINE(readability-container-size-empty): to JSON, an empty string is not `empty()`
         if (!value.is_null() && value != "" && value != 0) throw Unsupported("BPE option", option);
     }
 }

@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kRecordsKept = 256;
 
-const Path& requireTrace(const Path& path) {
+Path requireTrace(const Path& path) {
     const MappedFile readable(path);
     if (isTraceFile(path)) return path;
     throw InputError(path,

@@ -13,7 +13,7 @@ constexpr const char* kSchema =
 #include "schema.inc"
     ;
 
-const Path& cleared(const Path& path) {
+Path cleared(const Path& path) {
     prepareToReplaceTrace(path);
     std::error_code error;
     std::filesystem::remove(path, error);
