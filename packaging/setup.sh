@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Takes a Debian or Ubuntu machine from a fresh clone to a running genscope.
 set -euo pipefail
+# Without cached bytecode, each import of torch and transformers takes twice as long.
+unset PYTHONDONTWRITEBYTECODE
 
 usage() {
     cat <<'END'
