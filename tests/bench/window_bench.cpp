@@ -143,7 +143,7 @@ void timeOpening(Driver& user, const Path& path) {
     fmt::print(
         "Opening {} steps: {:.0f} ms, against {:.0f} ms for SQLite to scan them; the whole process peaks at {} MB, "
         "rules included\n",
-        kManySteps, opening, scan, usage.ru_maxrss / 1000);
+        kManySteps, opening, scan, usage.ru_maxrss * 1024 / 1000000);
 }
 
 void run(const std::string& model) {

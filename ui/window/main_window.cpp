@@ -11,6 +11,8 @@
 #include <QToolButton>
 #include <QVBoxLayout>
 
+#include <malloc.h>
+
 #include "core/base/log.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/banner.h"
@@ -40,6 +42,8 @@ MainWindow::MainWindow(bool remembers)
       banner_(new Banner),
       files_(new FileCommands(debugger_, this, [this] { return docks_->pictures(); })),
       news_(plainLabel()) {
+    // Left to itself, glibc keeps the large arrays that each redraw of a long trace frees.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     setAcceptDrops(true);
     setWindowIcon(theme::icon(theme::Glyph::Logo));
     auto* commands = new Commands(debugger_, *files_, *banner_, this);
