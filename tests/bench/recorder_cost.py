@@ -1,6 +1,7 @@
 """What recording adds to a decode step of `generate`. usage: recorder_cost.py [MODEL] [--threads N]
 
-Runs with and without the recorder take turns, and each step is timed from one token to the next.
+Runs with and without the recorder take turns, and are short so that a pair meets the machine in the same state. Each
+step is timed from one token to the next.
 """
 
 import argparse
@@ -41,8 +42,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="openai-community/gpt2")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--tokens", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--tokens", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=80)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
@@ -59,7 +60,8 @@ def main():
     costs = [recorded / plain - 1 for plain, recorded in zip(times[False], times[True], strict=True)]
     plain, recorded = (1000 * statistics.median(times[each]) for each in (False, True))
     print(f"{options.model}, {options.threads} threads: {plain:.1f} ms a step, and {recorded:.1f} ms recorded")
-    print(f"cost: {statistics.median(costs):.1%}, the median of rounds from {min(costs):.1%} to {max(costs):.1%}")
+    low, middle, high = statistics.quantiles(costs)
+    print(f"cost: {middle:.1%}, the median of {len(costs)} rounds; half of them are from {low:.1%} to {high:.1%}")
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ class CacheView:
         entry = self._entry(index)
         capacity = getattr(entry, "max_cache_len", None)
         kind = "ring" if getattr(entry, "is_sliding", False) else "dynamic" if capacity is None else "static"
-        info: Info = {"kind": kind, "length_after": self.length(index)}
+        info: Info = {"kind": kind}
         if kind == "static":
             info["capacity"] = capacity
         if (held := self.keys_and_values(index)) is not None:

@@ -36,6 +36,10 @@ def embeddings_among(arguments: Arguments) -> Tensor | None:
     return next((arguments[name] for name in EMBEDDING_NAMES if isinstance(arguments.get(name), Tensor)), None)
 
 
+def hidden_among(arguments: Arguments) -> Tensor | None:
+    return next((value for value in arguments.values() if isinstance(value, Tensor)), None)
+
+
 @dataclass(eq=False)
 class Call:
     """A call in progress of a decoder stack, or of a module around one."""

@@ -80,7 +80,10 @@ class MaskReader:
         self._recent: list[tuple[Any, Any, Sight]] = []  # with the tensor, so that its address is not used again
 
     def _recall(self, key: Any) -> Sight | None:
-        return next((sight for known, _, sight in self._recent if known == key), None)
+        for known, _, sight in self._recent:
+            if known == key:
+                return sight
+        return None
 
     def _keep(self, key: Any, mask: Any, sight: Sight) -> Sight:
         self._recent = [(key, mask, sight), *self._recent[:3]]

@@ -2,13 +2,13 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .caches import CacheView, KeySample, cache_among, whole_digests
-from .inputs import Call, Inputs, embeddings_among, ids_among
+from .inputs import Call, Inputs, embeddings_among, hidden_among, ids_among
 from .masks import MaskReader, Sight, sight_of
 from .model_info import Model
 from .remarks import Remarks
@@ -17,12 +17,24 @@ from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_na
 from .writer import Info
 
 BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
+FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep as well
+
+
+class Update(NamedTuple):
+    """A layer's call that stored its keys and values."""
+
+    index: int
+    length_before: int
+    keys: torch.Size
+    values: torch.Size
+    dtype: torch.dtype
 
 
 @dataclass
 class LayerVisit:
     index: int
     shard: Info
+    arguments: Arguments | None  # until they are read
     mixer: str = ""  # the kind that is running
     sight: Sight | None = None
     recurrent_sight: Sight | None = None
@@ -31,10 +43,13 @@ class LayerVisit:
     original: tuple[Tensor, int] | None = None  # the output itself, and its version then
     summary: Tensor | None = None  # [rows, fed, 6]
     attended: bool = False
+    update: Update | None = None
     state_before: Tensor | None = None
 
 
 class Step:
+    """Between two layers the processor's caches are cold, so whatever can wait is left for `end`."""
+
     def __init__(self, model: Model, calls: list[Call]) -> None:
         """`calls` has the outermost first, and the stack's last."""
         self.model, self.calls = model, calls
@@ -92,16 +107,21 @@ class Step:
         if self._update_tap is not None:
             self._update_tap.remove()
             self._update_tap = None
+        for visit in self.visits.values():
+            with self.remarks:
+                self._read_arguments(visit)
+                self._describe_update(visit)
 
     def meet_positions(self, positions: Any) -> None:
         if self.positions is None and isinstance(positions, Tensor) and not positions.is_floating_point():
             self.positions = positions.clone()
 
     def around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        index = next((each for each in self.model.indices.get(id(layer), ()) if each not in self.visits), None)
-        if index is None or self.visit is not None:
+        waiting = [each for each in self.model.indices.get(id(layer), ()) if each not in self.visits]
+        if not waiting or self.visit is not None:
             return proceed()
-        visit = LayerVisit(index, {"device": self.model.homes[index] or self._last_device})
+        index = waiting[0]
+        visit = LayerVisit(index, {}, arguments)
         with self.remarks:
             self._enter_layer(visit, arguments)
         self.visits[index] = self.visit = visit
@@ -112,19 +132,27 @@ class Step:
         return output
 
     def _enter_layer(self, visit: LayerVisit, arguments: Arguments) -> None:
+        if not self.visits and (hidden := hidden_among(arguments)) is not None and self._is_expanded(hidden):
+            self.rows, self.fed = hidden.shape[:2]
+            self.is_reshaped = True
+        if self.rows * self.fed > FEW_POSITIONS:
+            self._read_arguments(visit)
+        if self.positions is None:
+            self.meet_positions(arguments.get("position_ids"))
+        self._meet_cache(arguments)
+
+    def _read_arguments(self, visit: LayerVisit) -> None:
+        arguments, visit.arguments = visit.arguments, None
+        if arguments is None:
+            return
+        visit.shard["device"] = self.model.homes[visit.index] or self._last_device
         visit.shard["inputs"] = self.inputs.add_layers(arguments)
-        hidden = next((value for value in arguments.values() if isinstance(value, Tensor)), None)
-        if hidden is not None:
-            if not self.visits and self._is_expanded(hidden):
-                self.rows, self.fed = hidden.shape[:2]
-                self.is_reshaped = True
+        if (hidden := hidden_among(arguments)) is not None:
             device = device_name(hidden.device)
             if self._last_device not in ("", device):
                 moved = {"what": "hidden_states", "from": self._last_device, "to": device}
                 self.transfers.append(moved | {"bytes": byte_count(hidden), "layer": visit.index})
             self._last_device = device
-        self.meet_positions(arguments.get("position_ids"))
-        self._meet_cache(arguments)
 
     def _is_expanded(self, hidden: Tensor) -> bool:
         if hidden.dim() != 3 or by_position(hidden, self.rows, self.fed) is not None:
@@ -237,19 +265,16 @@ class Step:
 
     def _around_update(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
         visit, view = self.visit, self.view
-        if visit is None or view is None or "kv" in visit.shard or not self._is_attending(visit):
+        if visit is None or view is None or visit.update is not None or not self._is_attending(visit):
             return proceed()
-        kv: Info | None = None
         with self.remarks:
             keys, values = [value for value in arguments.values() if isinstance(value, Tensor)][:2]
             index = arguments.get("layer_idx", visit.index)
             if self.is_reshaped and keys.shape[-2] == self._given_fed != self.fed:
                 self.fed, self.is_reshaped = self._given_fed, False  # the rest are streams of queries, never cached
                 self._has_streams = True
-            kv = {"length_before": view.length(index), "dtype": dtype_name(keys.dtype)}
-            for name, shape in (("k_proj", keys.shape), ("v_proj", values.shape)):
-                kv[name] = (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()
-        if kv is None:
+            visit.update = Update(index, view.length(index), keys.shape, values.shape, keys.dtype)
+        if visit.update is None:
             return proceed()
         output = None
         try:
@@ -257,9 +282,18 @@ class Step:
             return output
         finally:
             with self.remarks:
-                visit.shard["kv"] = kv | view.describe(index)
+                visit.shard["kv"] = {"length_after": view.length(index)}
                 if output is not None:
                     visit.key_count = output[0].shape[-2]
+
+    def _describe_update(self, visit: LayerVisit) -> None:
+        update, kv = visit.update, visit.shard.pop("kv", None)
+        if update is None or kv is None or self.view is None:
+            return
+        kv.update(length_before=update.length_before, dtype=dtype_name(update.dtype))
+        for name, shape in (("k_proj", update.keys), ("v_proj", update.values)):
+            kv[name] = (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()
+        visit.shard["kv"] = kv | self.view.describe(update.index)
 
     def meet_sdpa(self, query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool) -> None:
         visit = self.visit

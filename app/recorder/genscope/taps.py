@@ -3,10 +3,12 @@
 A module hook would miss a direct call of `forward`, and would fire before accelerate has moved the inputs.
 """
 
+import functools
 import inspect
 import operator
 import weakref
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -22,6 +24,12 @@ def positional_names(method: Callable[..., Any]) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+@functools.lru_cache(maxsize=256)
+def names_after_self(function: Callable[..., Any]) -> list[str]:
+    """A cache is tapped anew at each step, and reading a signature is slow."""
+    return positional_names(MethodType(function, object()))
 
 
 class Tap:
@@ -40,8 +48,11 @@ class Tap:
         if self._replaced is not None:
             return self._replaced
         kind = type(self._owner)
-        method = next(vars(base)[self._name] for base in kind.__mro__ if self._name in vars(base))
-        return method.__get__(self._owner, kind) if hasattr(type(method), "__get__") else method
+        for base in kind.__mro__:
+            if (method := base.__dict__.get(self._name)) is not None:
+                break
+        bind = getattr(type(method), "__get__", None)
+        return method if bind is None else bind(method, self._owner, kind)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -55,12 +66,12 @@ class Tap:
         if self._observer is None:
             return method(*args, **kwargs)
         if self._names is None:
-            self._names = positional_names(method)
+            self._names = names_after_self(method.__func__) if type(method) is MethodType else positional_names(method)
         arguments = dict(zip(self._names, args, strict=False))
-        for index in range(len(self._names), len(args)):
-            arguments[f"args[{index}]"] = args[index]
+        if len(args) > len(self._names):
+            arguments.update((f"args[{index}]", args[index]) for index in range(len(self._names), len(args)))
         arguments.update(kwargs)
-        return self._observer(self._owner, arguments, lambda: method(*args, **kwargs))
+        return self._observer(self._owner, arguments, functools.partial(method, *args, **kwargs))
 
     def remove(self) -> None:
         self._observer = None  # for whoever has kept or wrapped it since

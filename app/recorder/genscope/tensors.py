@@ -14,6 +14,7 @@ from torch import Tensor
 LOW_BITS = 0xFFFFFFFF
 ZERO_DIGEST = "0" * 16
 TOP_K = 10
+BLOCK = 128
 MOST_NESTING = 6
 FEW = 512  # up to here, Python sums a decode step's ids and masks faster than torch starts its operations
 PIECE = 1 << 20  # values summed at once, which bounds the scratch memory
@@ -125,10 +126,28 @@ def summarize(vectors: Tensor) -> Tensor:
     return torch.cat([values @ signs(width, values.device), norms, counts], -1).to("cpu", torch.float32)
 
 
+@functools.lru_cache(maxsize=4)
+def ids_by_block(width: int) -> Tensor:
+    return torch.arange(width, device="cpu")
+
+
+def largest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`topk` walks a row value by value, so it gets only the blocks with the largest maxima, and what is left over."""
+    rows, width = logits.shape
+    whole = width // BLOCK * BLOCK
+    if whole <= TOP_K * BLOCK or not logits.is_cpu:
+        return logits.topk(min(TOP_K, width))
+    blocks = logits[:, :whole].view(rows, -1, BLOCK).amax(2).topk(TOP_K, sorted=False).indices
+    ids = ids_by_block(width)
+    candidates = torch.cat([ids[:whole].view(-1, BLOCK)[blocks].flatten(1), ids[whole:].expand(rows, -1)], 1)
+    values, places = logits.gather(1, candidates).topk(TOP_K)
+    return values, candidates.gather(1, places)
+
+
 def top_k(logits: Tensor) -> list[dict[str, Any]]:
     """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
     logits = local(logits).float()
-    values, ids = logits.topk(min(TOP_K, logits.shape[1]))
+    values, ids = largest(logits)
     tops = []
     chances = logits.softmax(1).gather(1, ids)
     for tokens, scores, row in zip(ids.tolist(), values.tolist(), chances.tolist(), strict=True):

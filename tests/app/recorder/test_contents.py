@@ -161,3 +161,18 @@ def test_an_output_that_is_later_changed_in_place_is_never_misreported(load, rec
             assert "changed in place" in step["remarks"][0]
         else:
             assert step["layers"][0]["norm"][0, -1] == pytest.approx(norms[number])
+
+
+@pytest.mark.parametrize("width", [7, 1280, 1281, 1536, 50257])
+def test_the_top_tokens_are_those_of_topk(width):
+    logits = torch.randn(6, 2, width, generator=torch.Generator().manual_seed(width))[:, 1]
+    logits[1, -3:] += 10
+    logits[2, :12] += 10
+    logits[3, 3:] = -torch.inf
+    logits[4, width // 2] = torch.nan
+    for given in (logits, logits.T.contiguous().T):
+        values, ids = tensors.largest(given)
+        due = given.topk(min(tensors.TOP_K, width)).values
+        for found in (values, given.gather(1, ids)):
+            torch.testing.assert_close(found, due, rtol=0, atol=0, equal_nan=True)
+        assert all(len(set(row)) == len(row) for row in ids.tolist())
