@@ -1,4 +1,5 @@
 genscope_library(base
-    SOURCES dtype.cpp json.cpp log.cpp mapped_file.cpp scratch.cpp settings_file.cpp shape.cpp strings.cpp text_encoding.cpp
+    SOURCES dtype.cpp host_memory.cpp json.cpp log.cpp mapped_file.cpp scratch.cpp settings_file.cpp shape.cpp
+        strings.cpp text_encoding.cpp
     PUBLIC deps::fmt deps::json deps::spdlog Threads::Threads)
 target_compile_definitions(genscope_base PUBLIC GENSCOPE_VERSION="${PROJECT_VERSION}")

@@ -8,19 +8,34 @@
 namespace genscope {
 namespace {
 
-std::string lastError() {
-    return std::generic_category().message(errno);
+/// Opens the file for `use`, which says whether it succeeded. Throws `std::system_error`.
+template <typename Use>
+void withFile(const Path& path, int flags, Use use) {
+    const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+    const bool done = descriptor >= 0 && use(descriptor);
+    const std::error_code error(errno, std::generic_category());
+    if (descriptor >= 0) ::close(descriptor);
+    if (!done) throw std::system_error(error);
 }
 
-bool writeAll(int descriptor, std::initializer_list<std::string_view> parts) {
-    for (std::string_view rest : parts) {
-        while (!rest.empty()) {
-            const ssize_t written = ::write(descriptor, rest.data(), rest.size());
-            if (written < 0 && errno != EINTR) return false;
-            rest.remove_prefix(std::max<ssize_t>(written, 0));
+void writeAll(const Path& path, std::initializer_list<std::string_view> parts) {
+    withFile(path, O_WRONLY | O_CREAT | O_TRUNC, [&](int descriptor) {
+        for (std::string_view rest : parts) {
+            while (!rest.empty()) {
+                const ssize_t written = ::write(descriptor, rest.data(), rest.size());
+                if (written < 0 && errno != EINTR) return false;
+                rest.remove_prefix(std::max<ssize_t>(written, 0));
+            }
         }
-    }
-    return true;
+        return true;
+    });
+}
+
+Path behindLinks(const Path& path) {
+    std::error_code ignored;
+    const Path real =
+        std::filesystem::is_symlink(path, ignored) ? std::filesystem::weakly_canonical(path, ignored) : "";
+    return std::filesystem::absolute(real.empty() ? path : real, ignored);
 }
 
 }  // namespace
@@ -29,7 +44,8 @@ ScratchFolder::ScratchFolder() {
     std::error_code ignored;
     const Path parent = std::filesystem::temp_directory_path(ignored);
     std::string name = ((parent.empty() ? "/tmp" : parent) / "genscope-XXXXXX").string();
-    if (::mkdtemp(name.data()) == nullptr) throw InputError(name, "a scratch folder cannot be made: " + lastError());
+    if (::mkdtemp(name.data()) == nullptr)
+        throw InputError(name, "a scratch folder cannot be made: " + std::generic_category().message(errno));
     path_ = name;
 }
 
@@ -38,22 +54,29 @@ ScratchFolder::~ScratchFolder() {
     std::filesystem::remove_all(path_, ignored);
 }
 
-void replaceFile(const Path& target, std::initializer_list<std::string_view> parts) {
+Replacement::Replacement(const Path& target)
+    : target_(behindLinks(target)), partial_(Path(target_).concat("." + std::to_string(::getpid()) + ".partial")) {}
+
+Replacement::~Replacement() {
     std::error_code ignored;
-    // A pipe or a device is written to, and never replaced.
-    const bool isStream = std::filesystem::is_other(target, ignored);
-    const Path real = std::filesystem::is_symlink(target, ignored) && !isStream
-                          ? std::filesystem::weakly_canonical(target, ignored)
-                          : target;
-    const Path partial = isStream ? target : Path(real).concat("." + std::to_string(::getpid()) + ".partial");
-    const int descriptor = ::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    const bool done = descriptor >= 0 && writeAll(descriptor, parts) &&
-                      (isStream || (::fsync(descriptor) == 0 && ::rename(partial.c_str(), real.c_str()) == 0));
-    const std::string cause = lastError();
-    if (descriptor >= 0) ::close(descriptor);
-    if (done) return;
-    if (!isStream) std::filesystem::remove(partial, ignored);
-    throw InputError(target, "it cannot be written: " + cause);
+    std::filesystem::remove(partial_, ignored);
+}
+
+void Replacement::finish(const std::function<void()>& beforeRenaming) const {
+    withFile(partial_, O_RDONLY, [](int descriptor) { return ::fsync(descriptor) == 0; });
+    if (beforeRenaming) beforeRenaming();
+    std::filesystem::rename(partial_, target_);
+}
+
+void replaceFile(const Path& target, std::initializer_list<std::string_view> parts) {
+    try {
+        if (std::error_code ignored; std::filesystem::is_other(target, ignored)) return writeAll(target, parts);
+        const Replacement replacement(target);
+        writeAll(replacement.partial(), parts);
+        replacement.finish();
+    } catch (const std::system_error& error) {
+        throw InputError(target, "it cannot be written: " + error.code().message());
+    }
 }
 
 }  // namespace genscope

@@ -21,7 +21,27 @@ private:
     Path path_;
 };
 
-/// Writes beside `target` and then renames, so that a failure leaves an older file whole. Throws `InputError`.
+/// A file that is made beside its target and then takes its place, so that a failure leaves an older file whole.
+class Replacement {
+public:
+    explicit Replacement(const Path& target);
+    ~Replacement();
+    Replacement(const Replacement&) = delete;
+    Replacement& operator=(const Replacement&) = delete;
+
+    /// Where to write.
+    const Path& partial() const { return partial_; }
+    /// With its links followed.
+    const Path& target() const { return target_; }
+    /// Waits for the disk, calls `beforeRenaming`, and renames. Throws `std::system_error`.
+    void finish(const std::function<void()>& beforeRenaming = {}) const;
+
+private:
+    Path target_;
+    Path partial_;
+};
+
+/// Writes a `Replacement`, or straight to a pipe or a device. Throws `InputError`.
 void replaceFile(const Path& target, std::initializer_list<std::string_view> parts);
 
 }  // namespace genscope

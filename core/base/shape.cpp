@@ -28,11 +28,13 @@ Shape rowMajorStrides(std::span<const int64_t> shape) {
 
 std::vector<Range> toRuns(std::span<const int64_t> indices) {
     std::vector<Range> runs;
-    for (const int64_t index : indices) {
-        if (runs.empty() || runs.back().end != index) runs.push_back({index, index});
-        ++runs.back().end;
-    }
+    for (const int64_t index : indices) extend(runs, index);
     return runs;
+}
+
+void extend(Runs& runs, int64_t index) {
+    if (runs.empty() || runs.back().end != index) runs.push_back({index, index});
+    ++runs.back().end;
 }
 
 Runs intersect(std::span<const Range> a, std::span<const Range> b) {

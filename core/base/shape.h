@@ -44,6 +44,8 @@ std::vector<Range> toRuns(std::span<const int64_t> indices);
 /// Ascending runs that do not overlap: a set of indices.
 using Runs = std::vector<Range>;
 
+/// Adds an index at the end, joining it to the last run if it follows that.
+void extend(Runs& runs, int64_t index);
 Runs intersect(std::span<const Range> a, std::span<const Range> b);
 Runs subtract(std::span<const Range> a, std::span<const Range> b);
 Runs unite(std::span<const Range> a, std::span<const Range> b);

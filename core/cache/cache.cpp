@@ -1,5 +1,7 @@
 #include "core/cache/cache.h"
 
+#include <utility>
+
 #include "core/device/ops.h"
 
 namespace genscope {
@@ -49,14 +51,22 @@ void Cache::restore(const Snapshot& snapshot) {
     for (const auto& [place, saved] : snapshot.recurrent) recurrent_.at(place).restore(saved);
 }
 
+void Cache::commitSlice(int64_t fed) {
+    for (auto& entry : keysAndValues_) entry.second.commitSlice();
+    for (auto& entry : recurrent_) entry.second.commitSlice();
+    length_ += fed;
+    sliced_ += fed;
+}
+
 void Cache::commit(int64_t fed) {
     erased_.clear();
     for (auto& entry : keysAndValues_) entry.second.commit();
     for (auto& entry : recurrent_) entry.second.commit();
-    length_ += fed;
+    length_ += fed - std::exchange(sliced_, 0);
 }
 
 void Cache::rollBack() {
+    length_ -= std::exchange(sliced_, 0);
     for (; !erased_.empty(); erased_.pop_back()) ops::copy(erased_.back().second, erased_.back().first);
     for (auto& entry : keysAndValues_) entry.second.rollBack();
     for (auto& entry : recurrent_) entry.second.rollBack();

@@ -43,12 +43,15 @@ public:
     Snapshot snapshot() const;
     void restore(const Snapshot& snapshot);
 
+    /// Lets the step's next slice go on from this one. `commit` and `rollBack` are still of the whole step.
+    void commitSlice(int64_t fed);
     void commit(int64_t fed);
     void rollBack();
 
 private:
     CacheKind kind_;
     int64_t length_ = 0;
+    int64_t sliced_ = 0;  // of the length, what the step under way has added
     int64_t capacity_ = 0;
     std::map<LayerAndShard, KvCache> keysAndValues_;
     std::map<LayerAndShard, RecurrentCache> recurrent_;

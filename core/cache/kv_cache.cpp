@@ -1,5 +1,7 @@
 #include "core/cache/kv_cache.h"
 
+#include <utility>
+
 #include <fmt/format.h>
 
 #include "core/base/error.h"
@@ -54,6 +56,8 @@ KeysAndValues KvCache::extend(const Tensor& keys, const Tensor& values, std::spa
     KeysAndValues fresh{keys.transposed(1, 2), values.transposed(1, 2)};
     record.keyProjection = keys.shape().toShape();
     record.valueProjection = values.shape().toShape();
+    record.keyProjection[1] += sliced();
+    record.valueProjection[1] += sliced();
     describe(fresh.keys, record);
     if (kind_ == CacheKind::None) return fresh;
     if (kind_ == CacheKind::Static && !slots.empty() && std::ranges::max(slots) >= capacity_) {
@@ -84,7 +88,7 @@ KeysAndValues KvCache::writeSlots(const KeysAndValues& fresh, std::span<const in
         throw std::runtime_error(fmt::format("the cache was given {} slots for {} keys", slots.size(), fed_));
     }
     if (held_.slotCount() < capacity_) reserve(fresh.keys, capacity_);
-    written_ = toRuns(slots);
+    for (const int64_t slot : slots) genscope::extend(written_, slot);
     scatter(fresh, held_, written_);
     return held_;
 }
@@ -103,7 +107,7 @@ KeysAndValues KvCache::joinRing(const KeysAndValues& fresh, Workspace& workspace
                          workspace.take(like.device(), like.dtype(), shape)};
     int64_t done = 0;
     for (const Range run : ringSlots({length_ - kept, length_})) {
-        copy(held_.slots(run), joined.slots({done, done + run.size()}));
+        if (run.size() > 0) copy(held_.slots(run), joined.slots({done, done + run.size()}));
         done += run.size();
     }
     copy(fresh, joined.slots({kept, kept + fed_}));
@@ -111,7 +115,7 @@ KeysAndValues KvCache::joinRing(const KeysAndValues& fresh, Workspace& workspace
     const int64_t lasting = std::min(fed_, window);
     if (waiting_.slotCount() != lasting) waiting_ = allocate(like, lasting);
     copy(fresh.slots({fed_ - lasting, fed_}), waiting_);
-    written_ = ringSlots({length - lasting, length});
+    listRingSlots({length - lasting, length}, written_);
     return joined;
 }
 
@@ -124,13 +128,16 @@ void KvCache::reserve(const Tensor& like, int64_t slots) {
     held_ = larger;
 }
 
-std::vector<Range> KvCache::ringSlots(Range positions) const {
-    if (positions.size() == 0) return {};
+std::array<Range, 2> KvCache::ringSlots(Range positions) const {
     const int64_t window = *window_;
     const int64_t begin = positions.begin % window;
     const int64_t end = begin + positions.size();
-    if (end <= window) return {{begin, end}};
-    return {{begin, window}, {0, end - window}};
+    return {Range{begin, std::min(end, window)}, Range{0, std::max<int64_t>(end - window, 0)}};
+}
+
+void KvCache::listRingSlots(Range positions, Runs& slots) const {
+    slots.clear();
+    std::ranges::copy_if(ringSlots(positions), std::back_inserter(slots), [](Range run) { return run.size() > 0; });
 }
 
 void KvCache::describe(const Tensor& like, KvRecord& record) const {
@@ -140,11 +147,16 @@ void KvCache::describe(const Tensor& like, KvRecord& record) const {
     const Dims shape = withSlots(held, isRing() ? std::min(length, *window_) : isStatic ? capacity_ : length);
     record.kind = isRing() ? "ring" : isStatic ? "static" : kind_ == CacheKind::Dynamic ? "dynamic" : "none";
     record.dtype = nameOf(held.dtype());
-    record.shape = shape.toShape();
+    record.shape.assign(shape.begin(), shape.end());
     if (isStatic) record.capacity = capacity_;
-    record.lengthBefore = length_;
+    record.lengthBefore = length_ - sliced();
     record.lengthAfter = length;
     record.written = written_;
+    if (stepStart_) {
+        const int64_t oldest = std::max(record.lengthBefore, length - window_.value_or(length));
+        record.written = {{oldest, length}};
+        if (isRing()) listRingSlots({oldest, length}, record.written);
+    }
     record.bytes = 2 * shape.product() * sizeOf(held.dtype());
 }
 
@@ -165,7 +177,17 @@ void KvCache::restore(const Snapshot& snapshot) {
     rollBack();
 }
 
+void KvCache::commitSlice() {
+    if (!stepStart_) stepStart_ = snapshot();
+    advance();
+}
+
 void KvCache::commit() {
+    stepStart_.reset();
+    advance();
+}
+
+void KvCache::advance() {
     if (isRing()) scatter(waiting_, held_, written_);
     length_ += fed_;
     fed_ = 0;
@@ -173,6 +195,10 @@ void KvCache::commit() {
 }
 
 void KvCache::rollBack() {
+    if (const auto start = std::exchange(stepStart_, std::nullopt)) {
+        length_ = start->length;
+        if (isRing()) held_ = start->ring;
+    }
     if (length_ == 0) held_ = waiting_ = {};
     if (kind_ == CacheKind::Static && !isRing() && length_ < held_.slotCount()) {
         zero(held_.slots({length_, held_.slotCount()}));

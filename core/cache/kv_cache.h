@@ -49,6 +49,7 @@ public:
     Snapshot snapshot() const;
     void restore(const Snapshot& snapshot);
 
+    void commitSlice();
     void commit();
     void rollBack();
 
@@ -57,7 +58,11 @@ private:
     KeysAndValues writeSlots(const KeysAndValues& fresh, std::span<const int64_t> slots);
     KeysAndValues joinRing(const KeysAndValues& fresh, Workspace& workspace);
     void reserve(const Tensor& like, int64_t slots);
-    std::vector<Range> ringSlots(Range positions) const;
+    /// The second is empty unless they wrap around.
+    std::array<Range, 2> ringSlots(Range positions) const;
+    void listRingSlots(Range positions, Runs& slots) const;
+    void advance();
+    int64_t sliced() const { return stepStart_ ? length_ - stepStart_->length : 0; }
     void describe(const Tensor& like, KvRecord& record) const;
     bool isRing() const { return window_ && kind_ != CacheKind::None; }
 
@@ -71,6 +76,7 @@ private:
     int64_t fed_ = 0;
     std::vector<Range> written_;
     KeysAndValues waiting_;
+    std::optional<Snapshot> stepStart_;  // once a slice of the step is committed
 };
 
 }  // namespace genscope

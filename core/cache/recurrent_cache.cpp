@@ -25,8 +25,20 @@ void RecurrentCache::restore(const RecurrentState& snapshot) {
     ops::copy(snapshot.ssm, before_.ssm);
 }
 
+void RecurrentCache::commitSlice() {
+    if (!stepStart_) stepStart_ = snapshot();
+    std::swap(before_, after_);
+}
+
 void RecurrentCache::commit() {
     if (begun_) std::swap(before_, after_);
+    stepStart_.reset();
+    begun_ = false;
+}
+
+void RecurrentCache::rollBack() {
+    if (stepStart_) before_ = *stepStart_;
+    stepStart_.reset();
     begun_ = false;
 }
 

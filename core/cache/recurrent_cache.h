@@ -18,16 +18,20 @@ public:
 
     const RecurrentState& before() const { return before_; }
     const RecurrentState& after() const { return after_; }
+    /// As the step found it, which `before` no longer is once a slice is committed.
+    const RecurrentState& stepStart() const { return stepStart_ ? *stepStart_ : before_; }
 
     RecurrentState snapshot() const;
     void restore(const RecurrentState& snapshot);
 
+    void commitSlice();
     void commit();
-    void rollBack() { begun_ = false; }
+    void rollBack();
 
 private:
     RecurrentState before_;
     RecurrentState after_;
+    std::optional<RecurrentState> stepStart_;
     bool begun_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "core/check/checker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/check/reference_gaps.h"
 #include "core/trace/copy.h"
@@ -45,8 +46,8 @@ bool Checker::note(const Rule& rule, Observation observation, const StepRecord& 
     if (open != open_.end()) {
         Finding& latest = found_.findings[open->second];
         const bool goesOn = latest.lastStep == lastStepOf_[step.model] && latest.severity == severity;
-        const auto count = static_cast<size_t>(std::ranges::count(found_.findings, rule.name, &Finding::rule));
-        if (goesOn || count >= kMaxFindingsOfRule) {
+        if (goesOn || std::cmp_greater_equal(std::ranges::count(found_.findings, rule.name, &Finding::rule),
+                                             kMaxFindingsOfRule)) {
             latest.lastStep = step.step;
             const size_t room = 4 * kMaxMarks - latest.marks.size();
             std::copy_n(observation.marks.begin(), std::min(room, observation.marks.size()),

@@ -57,10 +57,7 @@ std::optional<int64_t> HeldRow::realBefore(int64_t slot) const {
 }
 
 void HeldRow::push(const Entry& entry) {
-    if (entry.isPadding()) {
-        if (padding.empty() || padding.back().end != end()) padding.push_back({end(), end()});
-        ++padding.back().end;
-    }
+    if (entry.isPadding()) extend(padding, end());
     entries.push_back(entry);
 }
 

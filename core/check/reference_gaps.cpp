@@ -50,7 +50,7 @@ float toleranceOf(const std::string& dtype) {
 }
 
 std::vector<float> layerDistances(const StepRecord& a, int64_t placeInA, const StepRecord& b, int64_t placeInB) {
-    constexpr int64_t kProjections = 4;
+    constexpr int64_t kProjections = LayerRecord::kProjections;
     std::vector<float> distances;
     // Rounding errors stay in the residual stream, even where a later layer takes most of its length out again.
     double longest = 1e-30;

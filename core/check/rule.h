@@ -51,6 +51,13 @@ struct Rule {
 const std::vector<Rule>& allRules();
 const Rule* findRule(std::string_view name);
 
+/// Of an embedding's length over that of the model's own. Trained soft prompts are often a few times longer than
+/// tokens, and a forgotten scaling is √width.
+inline bool isUsualScale(double ratio) {
+    constexpr double kMostRatio = 8;
+    return ratio <= kMostRatio && ratio >= 1 / kMostRatio;
+}
+
 /// So many marks show the pattern, and keep a finding small.
 inline constexpr size_t kMaxMarks = 256;
 

@@ -2,20 +2,17 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
-#include <limits>
 
 #include <fmt/format.h>
 
 #include "core/base/error.h"
+#include "core/base/host_memory.h"
 #include "core/base/log.h"
 #include "core/device/cuda_ops.h"
 #include "core/device/torch/runtime.h"
 
 namespace genscope {
 namespace {
-
-constexpr std::int64_t kUnlimited = std::numeric_limits<std::int64_t>::max();
 
 const libtorch::CudaSupport& cudaSupport() {
     static const libtorch::CudaSupport support = [] {
@@ -24,17 +21,6 @@ const libtorch::CudaSupport& cudaSupport() {
         return loaded;
     }();
     return support;
-}
-
-std::int64_t availableHostMemory() {
-    std::int64_t available = kUnlimited;
-    std::ifstream memoryInfo("/proc/meminfo");
-    for (std::string word; memoryInfo >> word;) {
-        if (word == "MemAvailable:" && memoryInfo >> available) available *= 1024;
-    }
-    // In a container the machine's figure is not ours. The file says "max" when there is no limit.
-    std::int64_t limit = 0;
-    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(available, limit) : available;
 }
 
 }  // namespace

@@ -27,6 +27,12 @@ struct Rotation {
     double scale = 1;
 };
 
+/// int64 values on a device, and the same on the host, where they can be checked without waiting for a GPU.
+struct Indices {
+    Tensor values;
+    std::span<const int64_t> onHost;
+};
+
 /// Which of `keys` keys each query sees.
 struct Mask {
     Tensor runs;  // int64 [rows, queries, runs, 2], begin and end; unused runs are empty

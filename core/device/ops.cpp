@@ -42,8 +42,8 @@ public:
     }
 
     const Check& covering(const Mask& mask, int64_t queries, int64_t keys) const {
-        const Shape given{mask.runs.size(0), mask.runs.size(1), mask.keys};
-        const Shape wanted{lead_.size(0), queries, keys};
+        const Dims given{mask.runs.size(0), mask.runs.size(1), mask.keys};
+        const Dims wanted{lead_.size(0), queries, keys};
         if (given != wanted) {
             fail(fmt::format("expected a mask of rows × queries × keys {}, got {}", formatShape(wanted),
                              formatShape(given)));
@@ -58,9 +58,11 @@ private:
     const Tensor& lead_;
 };
 
-void requireWithin(const Tensor& indices, int64_t size, const char* what) {
+thread_local int64_t copiesToHostMade = 0;
+
+void requireWithin(const Indices& indices, int64_t size, const char* what) {
     // Checked here because a GPU answers a bad index by ending every later call too.
-    for (const int64_t index : readIntegers(indices)) {
+    for (const int64_t index : indices.onHost) {
         if (index < 0 || index >= size) {
             throw std::runtime_error(fmt::format("{} {} is out of range: the model has {}", what, index, size));
         }
@@ -68,6 +70,7 @@ void requireWithin(const Tensor& indices, int64_t size, const char* what) {
 }
 
 void copyAnywhere(const Tensor& from, const Tensor& to) {
+    copiesToHostMade += from.device() != Device{} && to.device() == Device{} ? 1 : 0;
     if (!cpu::copy(from, to)) libtorch::copy(from, to);
 }
 
@@ -75,13 +78,6 @@ template <typename T>
 void writeAs(DType dtype, std::span<const T> values, const Tensor& to) {
     if (std::ssize(values) != to.count()) throw std::logic_error("the values do not fill " + to.describe());
     copyAnywhere(Tensor::borrow({}, dtype, to.shape(), values.data()), to);
-}
-
-template <typename T>
-std::vector<T> readAs(DType dtype, const Tensor& from) {
-    std::vector<T> values(from.count());
-    copyAnywhere(from, Tensor::borrow({}, dtype, from.shape(), values.data()));
-    return values;
 }
 
 }  // namespace
@@ -125,20 +121,20 @@ void gate(const Tensor& x, const Tensor& gate, Activation activation) {
     if (!cpu::gate(x, gate, activation)) libtorch::gate(x, gate, activation);
 }
 
-void lookUp(const Tensor& table, const Tensor& indices, const Tensor& out, const char* what) {
+void lookUp(const Tensor& table, const Indices& indices, const Tensor& out, const char* what) {
     const Check check(what, table);
-    check.typed("indices", indices, Dims(std::span(out.shape()).first(out.rank() - 1)), DType::Int64);
+    check.typed("indices", indices.values, Dims(std::span(out.shape()).first(out.rank() - 1)), DType::Int64);
     check.shaped("the output", out, out.shape().withLast(table.size(1)));
     requireWithin(indices, table.size(0), what);
-    if (!cpu::lookUp(table, indices, out)) libtorch::lookUp(table, indices, out);
+    if (!cpu::lookUp(table, indices.values, out)) libtorch::lookUp(table, indices.values, out);
 }
 
-void addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Tensor& weights) {
+void addToRows(const Tensor& x, const Indices& indices, const Tensor& y, const Tensor& weights) {
     const Check check("add to rows", x);
-    check.typed("indices", indices, {y.size(0)}, DType::Int64).shaped("weights", weights, {y.size(0)});
+    check.typed("indices", indices.values, {y.size(0)}, DType::Int64).shaped("weights", weights, {y.size(0)});
     check.shaped("the addend", y, {y.size(0), x.size(1)});
     requireWithin(indices, x.size(0), "row");
-    if (!cpu::addToRows(x, indices, y, weights)) libtorch::addToRows(x, indices, y, weights);
+    if (!cpu::addToRows(x, indices.values, y, weights)) libtorch::addToRows(x, indices.values, y, weights);
 }
 
 void linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
@@ -226,11 +222,13 @@ void write(std::span<const int64_t> values, const Tensor& to) {
 }
 
 std::vector<float> readFloats(const Tensor& from) {
-    return readAs<float>(DType::Float32, from);
+    std::vector<float> values(from.count());
+    copyAnywhere(from, Tensor::borrow({}, DType::Float32, from.shape(), values.data()));
+    return values;
 }
 
-std::vector<int64_t> readIntegers(const Tensor& from) {
-    return readAs<int64_t>(DType::Int64, from);
+int64_t copiesToHost() {
+    return copiesToHostMade;
 }
 
 }  // namespace genscope::ops

@@ -25,9 +25,9 @@ void activate(const Tensor& x, Activation activation);
 void gate(const Tensor& x, const Tensor& gate, Activation activation);
 
 /// out[..., :] = table[indices[...], :]. An index outside the table throws, with `what` in the message.
-void lookUp(const Tensor& table, const Tensor& indices, const Tensor& out, const char* what);
+void lookUp(const Tensor& table, const Indices& indices, const Tensor& out, const char* what);
 /// x[indices[i], :] += y[i, :] × weights[i]
-void addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Tensor& weights);
+void addToRows(const Tensor& x, const Indices& indices, const Tensor& y, const Tensor& weights);
 
 void linear(const Tensor& x, const Matrix& matrix, const Tensor& out);
 void normalize(const Tensor& x, const Norm& norm, const Tensor& out);
@@ -54,6 +54,8 @@ void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, c
 void write(std::span<const float> values, const Tensor& to);
 void write(std::span<const int64_t> values, const Tensor& to);
 std::vector<float> readFloats(const Tensor& from);
-std::vector<int64_t> readIntegers(const Tensor& from);
+
+/// How many copies this thread has made from other devices to `cpu:0`. Each one waits for a GPU.
+int64_t copiesToHost();
 
 }  // namespace genscope::ops

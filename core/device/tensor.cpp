@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include "core/base/strings.h"
 #include "core/device/torch/runtime.h"
@@ -12,6 +13,16 @@ namespace {
 
 /// Below this, asking the system how much is free costs more than it is worth.
 constexpr int64_t kLargeBytes = int64_t{256} << 20;
+
+/// From here on a tensor has pages of its own, which go back to the system with it. On the heap, a cache that grows
+/// would leave holes as large as itself.
+constexpr int64_t kMappedBytes = int64_t{256} << 10;
+
+std::shared_ptr<void> mapPages(int64_t bytes) {
+    void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    return {pages, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
+}
 
 Dims contiguousStrides(const Dims& shape) {
     Dims strides = shape;
@@ -46,7 +57,8 @@ Tensor Tensor::allocate(Device device, DType dtype, const Dims& shape) {
         throw std::runtime_error(fmt::format("out of memory on {}: {} more is needed, and {} is free", device.name(),
                                              formatBytes(bytes), formatBytes(availableMemory(device))));
     }
-    const std::shared_ptr<void> memory = libtorch::allocate(device, bytes);
+    const bool isMapped = !device.isCuda && bytes >= kMappedBytes;
+    const std::shared_ptr<void> memory = isMapped ? mapPages(bytes) : libtorch::allocate(device, bytes);
     return borrow(device, dtype, shape, memory.get(), memory);
 }
 

@@ -14,9 +14,20 @@ public:
     /// Uninitialised, and valid until the innermost open `Scope` closes.
     Tensor take(Device device, DType dtype, const Dims& shape);
     Tensor takeLike(const Tensor& model) { return take(model.device(), model.dtype(), model.shape()); }
+    template <typename T>
+    std::span<T> takeOnHost(int64_t count) {
+        const Tensor bytes = take({}, DType::UInt8, {count * static_cast<int64_t>(sizeof(T))});
+        return {bytes.data<T>(), static_cast<size_t>(count)};
+    }
+
+    /// The bytes in which a `Readback` gathers a device's results. They outlast the scopes.
+    Tensor& sheetOn(Device device) { return sheets_[device]; }
 
     /// Frees the buffers, which a long prefill leaves far larger than decoding needs.
-    void release() { buffers_.clear(); }
+    void release() {
+        buffers_.clear();
+        sheets_.clear();
+    }
 
     class Scope {
     public:
@@ -32,6 +43,7 @@ public:
 
 private:
     std::map<Device, std::vector<Tensor>> buffers_;
+    std::map<Device, Tensor> sheets_;
     size_t taken_ = 0;
 };
 

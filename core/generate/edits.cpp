@@ -72,7 +72,7 @@ void zeroSlot(const Edit& edit, Scene& scene) {
 
 void leaveInput(const Edit& edit, Scene& scene) {
     std::vector<std::string> paths{"input_ids", "inputs_embeds", "position_ids"};
-    for (const MaskRecord& mask : scene.plan.masks) paths.push_back("attention_mask." + mask.kind);
+    for (const MaskRecord& mask : scene.plan.masks) paths.push_back(maskPath(mask.kind));
     if (std::ranges::count(paths, edit.word("input")) == 0)
         edit.refuse(fmt::format("the inputs are {}", fmt::join(paths, ", ")));
     scene.plan.misplaced[edit.word("input")] = Device::parse(edit.word("device"));

@@ -58,7 +58,7 @@ void fullPositionsOnDecode(Scene& scene) {
 
 void nestedMaskOnHost(Scene& scene) {
     for (const MaskRecord& mask : scene.plan.masks) {
-        scene.plan.misplaced["attention_mask." + mask.kind] = scene.model.decoder->host();
+        scene.plan.misplaced[maskPath(mask.kind)] = scene.model.decoder->host();
     }
 }
 

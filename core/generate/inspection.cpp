@@ -11,7 +11,8 @@
 namespace genscope {
 namespace {
 
-constexpr int64_t kMostQueries = 256;
+/// The last slice of a long step has at least this many.
+constexpr int64_t kMostQueries = kSliceLength / 2;
 constexpr int64_t kLensTokens = 5;
 
 Tensor pick(const Tensor& tensor, int axis, int64_t index) {

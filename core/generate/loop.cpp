@@ -32,14 +32,14 @@ std::span<const float> logitsOf(const StepResult& result, int64_t row) {
     return std::span(result.logits).subspan(row * vocabulary, vocabulary);
 }
 
-void recordPredictions(StepResult& result) {
+void recordPredictions(StepResult& result, bool withTop) {
     StepRecord& record = result.record;
     for (int64_t row = 0; row < record.rows; ++row) {
         RowRecord& outcome = record.rowRecords.emplace_back();
         const Origin last = record.originAt(row, record.fed - 1);
         if (last == Origin::Padding || last == Origin::Filler) continue;
         outcome.choiceIndex = record.fed - 1;
-        outcome.top = topOf(logitsOf(result, row));
+        if (withTop) outcome.top = topOf(logitsOf(result, row));
     }
 }
 
@@ -111,20 +111,29 @@ void Loop::prepareCache() {
     cache_.reserve(options_.maxCacheLength.value_or(cache_.length() + waiting + std::min(toCome, kMaxDefault) - 1));
 }
 
+bool Loop::forwardSliced(const Scene& scene, Attempt& attempt, const Hooks& hooks) try {
+    attempt.logits = forwardInSlices(scene, sliceLength_, workspace_, attempt.record, hooks.probe, hooks.progress);
+    return true;
+} catch (const Cancelled&) {
+    throw;
+} catch (const std::exception&) {
+    // It will fail again as one pass, and so leave the record of a whole step.
+    cache_.rollBack();
+    return false;
+}
+
 void Loop::forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks) {
     StepRecord& record = attempt.record;
     Pass pass(cache_, workspace_, record, hooks.probe);
     try {
         const Workspace::Scope scope(workspace_);
         const PlannedInputs planned = makeInputs(plan, state_.sequence, *model_, pass);
-        attempt.logits = model_->decoder->forward(planned.inputs, pass, hooks.progress);
-        attempt.callersPositions = plan.positions;
+        model_->decoder->forward(planned.inputs, pass, &attempt.logits, hooks.progress);
         if (plan.advancesCallersPositions) {
             for (int64_t& position : attempt.callersPositions.values) ++position;
             ops::write(attempt.callersPositions.values, planned.callersPositions);
         }
         pass.finish();
-        recordPredictions(attempt);
     } catch (const Cancelled&) {
         throw;
     } catch (const std::exception& error) {
@@ -132,8 +141,10 @@ void Loop::forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks) {
         record.error =
             StepError{dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what()};
         if (Range{0, std::ssize(model_->info.layers)}.contains(pass.layer())) record.error->layer = pass.layer();
+        // It keeps the records of the layers that it got through.
+        pass.readback().deliver();
+        attempt.logits.clear();
     }
-    if (plan.fed > 1) workspace_.release();
 }
 
 Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks& hooks) try {
@@ -153,9 +164,14 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
     if (!tampering.fault.empty()) faultNamed(tampering.fault).apply(scene);
     for (const std::string& edit : tampering.edits) Edit(edit).apply(scene);
     made.forcedTokens = plan.forcedTokens;
+    made.callersPositions = plan.positions;
 
     recordPlan(plan, state_.sequence, record);
-    forward(plan, made, hooks);
+    // A tampered step need not be causal, and so cannot be cut.
+    const bool slices = plan.fed > sliceLength_ && record.cache && tampering.fault.empty() && tampering.edits.empty();
+    if (!slices || !forwardSliced(scene, made, hooks)) forward(plan, made, hooks);
+    if (plan.fed > 1) workspace_.release();
+    if (!record.failed) recordPredictions(made, hooks.probe.takesSummaries);
     record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     return made;
 } catch (...) {

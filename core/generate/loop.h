@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/generate/loaded_model.h"
-#include "core/generate/tampering.h"
+#include "core/generate/slices.h"
 
 namespace genscope {
 
@@ -45,6 +45,8 @@ public:
     const RunOptions& options() const { return options_; }
     /// From the next step on. The kind of cache stays.
     void setOptions(const RunOptions& options);
+    /// For tests, whose models have short contexts.
+    void setSliceLength(int64_t positions) { sliceLength_ = positions; }
 
     /// Adds input to a row, at any time, and lets that row go on if it had stopped. Text is tokenized here.
     /// Either all the segments are taken or, with an `InputError`, none.
@@ -78,12 +80,14 @@ private:
 
     void prepareCache();
     Attempt attempt(int64_t end, const Tampering& tampering, const Hooks& hooks);
+    bool forwardSliced(const Scene& scene, Attempt& attempt, const Hooks& hooks);
     void forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks);
     void choose(Attempt& attempt, int64_t row, const Sampling& sampling) const;
     StepResult conclude(Attempt attempt, const Hooks& hooks);
 
     std::shared_ptr<const LoadedModel> model_;
     RunOptions options_;
+    int64_t sliceLength_ = kSliceLength;
     State state_;
     Cache cache_;
     Workspace workspace_;

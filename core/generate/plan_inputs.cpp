@@ -8,13 +8,14 @@
 namespace genscope {
 namespace {
 
-Tensor integersOn(Device device, const Dims& shape, std::span<const int64_t> values, Workspace& workspace) {
-    Tensor tensor = workspace.take(device, DType::Int64, shape);
+/// `host` is a CPU device.
+Indices integersOn(Device host, const Dims& shape, std::span<const int64_t> values, Workspace& workspace) {
+    const Tensor tensor = workspace.take(host, DType::Int64, shape);
     if (!values.empty()) ops::write(values, tensor);
-    return tensor;
+    return {tensor, {tensor.data<int64_t>(), values.size()}};
 }
 
-StepMask maskOn(Device device, const MaskRecord& mask, Workspace& workspace) {
+StepMask maskOn(Device host, const MaskRecord& mask, Workspace& workspace) {
     int64_t most = 1;
     for (const auto& runs : mask.runs) most = std::max(most, std::ssize(runs));
     std::vector<int64_t> ends;
@@ -22,7 +23,8 @@ StepMask maskOn(Device device, const MaskRecord& mask, Workspace& workspace) {
         runs.resize(most);
         for (const Range run : runs) ends.insert(ends.end(), {run.begin, run.end});
     }
-    return {{integersOn(device, {mask.rows, mask.queries, most, 2}, ends, workspace), mask.keys}, mask.firstKey};
+    const Indices runs = integersOn(host, {mask.rows, mask.queries, most, 2}, ends, workspace);
+    return {{runs.values, mask.keys}, mask.firstKey, runs.onHost};
 }
 
 Tensor deliver(const Tensor& tensor, Device device, const std::string& path, const StepPlan& plan, Pass& pass) {
@@ -42,8 +44,8 @@ void addTokens(const StepPlan& plan, const Sequence& sequence, const Model& mode
         }
         ids.push_back(std::max<int64_t>(item.id, 0));
     }
-    inputs.ids =
-        deliver(integersOn(host, {plan.rows, plan.fed}, ids, pass.workspace()), first, "input_ids", plan, pass);
+    inputs.ids = integersOn(host, {plan.rows, plan.fed}, ids, pass.workspace());
+    inputs.ids.values = deliver(inputs.ids.values, first, "input_ids", plan, pass);
     if (embeddings.empty()) return;
     const Tensor rows = pass.workspace().take(host, dtypeNamed(model.info.dtype).value(),
                                               {std::ssize(inputs.embeddingPlaces), model.info.width});
@@ -83,8 +85,9 @@ PlannedInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const M
 
     StepInputs inputs{.slots = plan.slots};
     const auto sendPositions = [&](Device device) {
-        Tensor& positions = inputs.byDevice[device].positions;
-        if (!positions.defined()) positions = deliver(onHost.positions, device, "position_ids", plan, pass);
+        Indices& positions = inputs.byDevice[device].positions;
+        if (positions.values.defined()) return;
+        positions = {deliver(onHost.positions.values, device, "position_ids", plan, pass), onHost.positions.onHost};
     };
     addTokens(plan, sequence, model, pass, inputs);
     if (model.info.positions == "learned") sendPositions(decoder.firstDevice());
@@ -96,11 +99,10 @@ PlannedInputs makeInputs(const StepPlan& plan, const Sequence& sequence, const M
         for (const Device device : layer.shards()) {
             if (model.info.positions == "rotary") sendPositions(device);
             const auto [sent, isNew] = inputs.byDevice[device].masks.try_emplace(kind, onHost.masks.at(kind));
-            if (isNew)
-                sent->second.mask.runs = deliver(sent->second.mask.runs, device, "attention_mask." + kind, plan, pass);
+            if (isNew) sent->second.mask.runs = deliver(sent->second.mask.runs, device, maskPath(kind), plan, pass);
         }
     }
-    return {std::move(inputs), onHost.positions};
+    return {std::move(inputs), onHost.positions.values};
 }
 
 }  // namespace genscope

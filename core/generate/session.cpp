@@ -36,10 +36,7 @@ void Session::openTrace() {
 
 void Session::adopt(const Path& source, const Progress& progress) {
     openTrace();
-    copySteps(source, *writer_, progress);
-    const std::vector<Branch> branches = reader(0).branches();
-    for (const Branch& branch : branches) lengths_[branch.id] = std::ssize(reader(branch.id).steps());
-    reader_.reset();
+    lengths_ = copySteps(source, *writer_, progress);
 }
 
 void Session::write(StepRecord& record, const std::string& label) {
@@ -85,7 +82,8 @@ const TraceReader& Session::reader(int64_t branch) {
     return *reader_;
 }
 
-void Session::replay(int64_t step, const Loop::Hooks& hooks) {
+void Session::replay(int64_t step, Loop::Hooks hooks) {
+    hooks.probe.takesSummaries = false;
     const auto recorded = reader_->record(step);
     loop_.append(segmentsBefore(*reader_, step));
     segmentsWritten_ = loop_.state().sequence.segmentCount();

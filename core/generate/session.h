@@ -47,7 +47,7 @@ public:
 
 private:
     void write(StepRecord& record, const std::string& label);
-    void replay(int64_t step, const Loop::Hooks& hooks);
+    void replay(int64_t step, Loop::Hooks hooks);
     const TraceReader& reader(int64_t branch);
 
     Loop loop_;

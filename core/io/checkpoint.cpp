@@ -24,7 +24,7 @@ std::optional<Path> findByName(const Path& folder, std::string_view part) {
 /// Says what a folder holds in the place of a checkpoint, if that can be told.
 void refuseLookalikes(const Path& folder) {
     if (const auto gguf = findByName(folder, ".gguf")) {
-        throw InputError(*gguf, "GGUF files are not supported; use the model's safetensors checkpoint");
+        throw InputError(*gguf, kGgufRefusal);
     }
     if (isPresent(folder / "adapter_config.json")) {
         throw InputError(folder,

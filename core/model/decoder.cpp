@@ -3,16 +3,15 @@
 #include <cmath>
 
 #include "core/device/ops.h"
-#include "core/device/summaries.h"
 
 namespace genscope {
 namespace {
 
 /// Each of `shards` gets the hidden states, from the shard of the same rank where there is one.
-std::vector<Tensor> handOver(const std::vector<Tensor>& hidden, const Shards& shards, Pass& pass) {
-    std::vector<Tensor> copies;
+PerShard<Tensor> handOver(std::span<const Tensor> hidden, const Shards& shards, Pass& pass) {
+    PerShard<Tensor> copies;
     for (size_t shard = 0; shard < shards.size(); ++shard) {
-        copies.push_back(pass.send(hidden[shard < hidden.size() ? shard : 0], shards[shard], "hidden_states"));
+        copies.add(pass.send(hidden[shard < hidden.size() ? shard : 0], shards[shard], "hidden_states"));
     }
     return copies;
 }
@@ -52,21 +51,27 @@ void Decoder::buildHead(const Architecture& architecture, Site site) {
         site.shards, site.weights, split);
 }
 
-Tensor Decoder::lookUpTokens(const Tensor& ids, Workspace& workspace) const {
-    Tensor hidden =
-        workspace.take(tokenTable_.device(), residualType_, {ids.size(0), ids.size(1), tokenTable_.size(1)});
+Tensor Decoder::lookUpTokens(const Indices& ids, Workspace& workspace) const {
+    const Dims shape{ids.values.size(0), ids.values.size(1), tokenTable_.size(1)};
+    Tensor hidden = workspace.take(tokenTable_.device(), residualType_, shape);
     ops::lookUp(tokenTable_, ids, hidden, "token");
     if (embeddingScale_ != 1) ops::scale(hidden, embeddingScale_);
     return hidden;
 }
 
+Tensor Decoder::lookUpTokens(std::span<const int64_t> ids, Workspace& workspace) const {
+    const Indices given{workspace.take(tokenTable_.device(), DType::Int64, {1, std::ssize(ids)}), ids};
+    ops::write(ids, given.values);
+    return lookUpTokens(given, workspace);
+}
+
 Tensor Decoder::embed(const StepInputs& inputs, Pass& pass) const {
-    pass.noteInput("input_ids", inputs.ids);
+    pass.noteInput("input_ids", inputs.ids.values);
     Tensor hidden = lookUpTokens(inputs.ids, pass.workspace());
     const Workspace::Scope scope(pass.workspace());
     if (inputs.embeddings.defined()) {
         pass.noteInput("inputs_embeds", inputs.embeddings);
-        const Tensor flat = hidden.reshaped({inputs.ids.count(), hidden.size(2)});
+        const Tensor flat = hidden.reshaped({inputs.ids.values.count(), hidden.size(2)});
         int64_t done = 0;
         for (const Range run : toRuns(inputs.embeddingPlaces)) {
             ops::copy(inputs.embeddings.narrow(0, {done, done + run.size()}), flat.narrow(0, run));
@@ -74,8 +79,8 @@ Tensor Decoder::embed(const StepInputs& inputs, Pass& pass) const {
         }
     }
     if (positionTable_.defined()) {
-        const Tensor& positions = inputs.byDevice.at(hidden.device()).positions;
-        pass.noteInput("position_ids", positions);
+        const Indices& positions = inputs.byDevice.at(hidden.device()).positions;
+        pass.noteInput("position_ids", positions.values);
         const Tensor learned = pass.workspace().takeLike(hidden);
         ops::lookUp(positionTable_, positions, learned, "position");
         ops::add(hidden, learned);
@@ -83,37 +88,34 @@ Tensor Decoder::embed(const StepInputs& inputs, Pass& pass) const {
     return hidden;
 }
 
-std::vector<float> Decoder::predict(std::span<const Tensor> hidden, Pass& pass) const {
-    std::vector<Tensor> last;
-    for (const Tensor& part : hidden) last.push_back(part.narrow(1, {part.size(1) - 1, part.size(1)}));
-    const Tensor logits = fetchWhole((*head_)(normalized(last, finalNorms_, dtype_, pass), pass), pass).parts.front();
+void Decoder::predict(std::span<const Tensor> hidden, Pass& pass, std::vector<float>& logits) const {
+    PerShard<Tensor> last;
+    for (const Tensor& part : hidden) last.add(part.narrow(1, {part.size(1) - 1, part.size(1)}));
+    const Tensor scores = fetchWhole((*head_)(normalized(last, finalNorms_, dtype_, pass), pass), pass).parts[0];
     if (logitCap_) {
-        ops::scale(logits, 1 / *logitCap_);
-        ops::activate(logits, Activation::Tanh);
-        ops::scale(logits, *logitCap_);
+        ops::scale(scores, 1 / *logitCap_);
+        ops::activate(scores, Activation::Tanh);
+        ops::scale(scores, *logitCap_);
     }
-    return ops::readFloats(pass.send(logits, host_, "logits"));
+    pass.noteTransfer(scores, host_, "logits");
+    pass.readback().readFloats(scores, [&logits](auto values) { logits.assign(values.begin(), values.end()); });
 }
 
-std::vector<float> Decoder::forward(const StepInputs& inputs, Pass& pass, const Progress& progress) const try {
+void Decoder::forward(const StepInputs& inputs, Pass& pass, std::vector<float>* logits,
+                      const Progress& progress) const {
     pass.moveTo(-1);
-    std::vector<Tensor> hidden{embed(inputs, pass)};
+    pass.makeRoomFor(layers_.size());
+    PerShard<Tensor> hidden(1, embed(inputs, pass));
     for (int64_t index = 0; index < std::ssize(layers_); ++index) {
         report(progress, static_cast<double>(index), static_cast<double>(layers_.size()));
         pass.moveTo(index);
         hidden = handOver(hidden, layers_[index].shards(), pass);
         pass.beginLayer(inputs, hidden);
         layers_[index].forward(hidden, dtype_, pass);
-        pass.endLayer(hidden.front());
+        pass.endLayer(hidden[0]);
     }
     pass.moveTo(std::ssize(layers_));
-    std::vector<float> logits = predict(hidden, pass);
-    pass.summaries().deliver();
-    return logits;
-} catch (...) {
-    // A failed step keeps the records of the layers that it got through.
-    pass.summaries().deliver();
-    throw;
+    if (logits != nullptr) predict(hidden, pass, *logits);
 }
 
 std::vector<float> Decoder::logitsOf(const Tensor& hidden) const {
@@ -121,14 +123,15 @@ std::vector<float> Decoder::logitsOf(const Tensor& hidden) const {
     Workspace workspace;
     StepRecord unused;
     Pass pass(cache, workspace, unused);
-    return predict(handOver({hidden}, layers_.back().shards(), pass), pass);
+    std::vector<float> logits;
+    predict(handOver({&hidden, 1}, layers_.back().shards(), pass), pass, logits);
+    pass.finish();
+    return logits;
 }
 
 FloatArray Decoder::embeddingsOf(std::span<const int64_t> ids) const {
     Workspace workspace;
-    const Tensor given = workspace.take(tokenTable_.device(), DType::Int64, {1, std::ssize(ids)});
-    ops::write(ids, given);
-    return {{std::ssize(ids), tokenTable_.size(1)}, ops::readFloats(lookUpTokens(given, workspace))};
+    return {{std::ssize(ids), tokenTable_.size(1)}, ops::readFloats(lookUpTokens(ids, workspace))};
 }
 
 double Decoder::usualEmbeddingNorm() const {
@@ -136,12 +139,14 @@ double Decoder::usualEmbeddingNorm() const {
     std::vector<int64_t> sample;
     for (const Range stretch : deal(tokenTable_.size(0), kSample)) sample.push_back(stretch.begin);
     Workspace workspace;
-    const Tensor ids = workspace.take(tokenTable_.device(), DType::Int64, {1, kSample});
-    ops::write(sample, ids);
+    Readback readback(workspace);
     std::vector<double> norms;
-    for (const Summary& row : summarize(lookUpTokens(ids, workspace), tokenTable_.size(1), workspace)) {
-        if (row.nonFinite == 0) norms.push_back(std::sqrt(row.squares));
-    }
+    readback.summarize({lookUpTokens(sample, workspace), tokenTable_.size(1)}, [&](auto rows) {
+        for (const Summary& row : rows) {
+            if (row.nonFinite == 0) norms.push_back(std::sqrt(row.squares));
+        }
+    });
+    readback.deliver();
     std::ranges::sort(norms);
     return norms.empty() ? 0 : norms[norms.size() / 2];
 }

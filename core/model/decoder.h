@@ -15,8 +15,8 @@ public:
     Device firstDevice() const { return layers_.front().shards().front(); }
     const std::vector<Layer>& layers() const { return layers_; }
 
-    /// The logits at the last position, [rows × vocabulary].
-    std::vector<float> forward(const StepInputs& inputs, Pass& pass, const Progress& progress = {}) const;
+    /// Unless it is null, `logits` gets those of the last position, [rows × vocabulary], when the readback delivers.
+    void forward(const StepInputs& inputs, Pass& pass, std::vector<float>* logits, const Progress& progress) const;
 
     /// What the head makes of any hidden states [rows, 1, width], as [rows × vocabulary].
     std::vector<float> logitsOf(const Tensor& hidden) const;
@@ -29,9 +29,10 @@ public:
 
 private:
     void buildHead(const Architecture& architecture, Site site);
-    Tensor lookUpTokens(const Tensor& ids, Workspace& workspace) const;
+    Tensor lookUpTokens(const Indices& ids, Workspace& workspace) const;
+    Tensor lookUpTokens(std::span<const int64_t> ids, Workspace& workspace) const;
     Tensor embed(const StepInputs& inputs, Pass& pass) const;
-    std::vector<float> predict(std::span<const Tensor> hidden, Pass& pass) const;
+    void predict(std::span<const Tensor> hidden, Pass& pass, std::vector<float>& logits) const;
 
     Device host_;
     DType dtype_;

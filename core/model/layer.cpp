@@ -25,10 +25,10 @@ void Layer::forward(std::span<const Tensor> hidden, DType dtype, Pass& pass) con
 }
 
 Sharded normalized(std::span<const Tensor> hidden, std::span<const Norm> norms, DType dtype, Pass& pass) {
-    std::vector<Tensor> parts;
+    PerShard<Tensor> parts;
     for (size_t shard = 0; shard < norms.size(); ++shard) {
-        parts.push_back(pass.workspace().take(hidden[shard].device(), dtype, hidden[shard].shape()));
-        ops::normalize(hidden[shard], norms[shard], parts.back());
+        parts.add(pass.workspace().take(hidden[shard].device(), dtype, hidden[shard].shape()));
+        ops::normalize(hidden[shard], norms[shard], parts[shard]);
     }
     return Sharded::replicated(std::move(parts));
 }

@@ -37,14 +37,15 @@ Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, S
 }
 
 Sharded Linear::operator()(const Sharded& x, Pass& pass) const {
-    const Sharded fetched = x.columns == inputs_ ? Sharded() : fetch(x, inputs_, pass);
-    const Sharded& input = fetched.parts.empty() ? x : fetched;
-    Sharded output{{}, outputs_};
+    const bool isInPlace = std::ranges::equal(x.columns, inputs_);
+    const Sharded fetched = isInPlace ? Sharded() : fetch(x, inputs_, pass);
+    const Sharded& input = isInPlace ? x : fetched;
+    Sharded output{{}, PerShard<Range>(outputs_)};
     for (size_t shard = 0; shard < matrices_.size(); ++shard) {
         const Tensor& part = input.parts[shard];
-        output.parts.push_back(
+        output.parts.add(
             pass.workspace().take(part.device(), part.dtype(), part.shape().withLast(outputs_[shard].size())));
-        ops::linear(part, matrices_[shard], output.parts.back());
+        ops::linear(part, matrices_[shard], output.parts[shard]);
     }
     if (split_ == Split::Rows) allReduce(output.parts, pass);
     if (split_ == Split::ColumnsGathered) return fetchWhole(output, pass);

@@ -15,7 +15,9 @@ Tensor gather(const Sharded& x, size_t shard, Range wanted, Pass& pass) {
     Tensor all = pass.workspace().take(own.device(), own.dtype(), own.shape().withLast(wanted.size()));
     for (int64_t next = wanted.begin; next < wanted.end;) {
         size_t holder = shard;
-        for (size_t other = 0; !x.columns.at(holder).contains(next); ++other) holder = other;
+        for (size_t other = 0; !x.columns[holder].contains(next); holder = other++) {
+            if (other == x.columns.size()) throw std::logic_error("no shard holds a column that is wanted");
+        }
         const Range piece{next, std::min(wanted.end, x.columns[holder].end)};
         pass.transfer(columnsOf(x, holder, piece), all.narrow(-1, {next - wanted.begin, piece.end - wanted.begin}),
                       "all-gather");
@@ -26,29 +28,29 @@ Tensor gather(const Sharded& x, size_t shard, Range wanted, Pass& pass) {
 
 }  // namespace
 
-Sharded Sharded::replicated(std::vector<Tensor> parts) {
-    std::vector<Range> columns(parts.size(), Range{0, parts.front().size(-1)});
+Sharded Sharded::replicated(PerShard<Tensor> parts) {
+    PerShard<Range> columns(parts.size(), {0, parts[0].size(-1)});
     return {std::move(parts), std::move(columns)};
 }
 
-Sharded fetch(const Sharded& x, const std::vector<Range>& wanted, Pass& pass) {
-    Sharded fetched{{}, wanted};
+Sharded fetch(const Sharded& x, std::span<const Range> wanted, Pass& pass) {
+    Sharded fetched{{}, PerShard(wanted)};
     for (size_t shard = 0; shard < wanted.size(); ++shard) {
         const bool isHeld = x.columns[shard].contains(wanted[shard]);
-        fetched.parts.push_back(isHeld ? columnsOf(x, shard, wanted[shard]) : gather(x, shard, wanted[shard], pass));
+        fetched.parts.add(isHeld ? columnsOf(x, shard, wanted[shard]) : gather(x, shard, wanted[shard], pass));
     }
     return fetched;
 }
 
 Sharded fetchWhole(const Sharded& x, Pass& pass) {
-    return fetch(x, std::vector(x.parts.size(), Range{0, x.columns.back().end}), pass);
+    return fetch(x, PerShard<Range>(x.parts.size(), {0, x.columns[x.parts.size() - 1].end}), pass);
 }
 
-void allReduce(const std::vector<Tensor>& parts, Pass& pass) {
+void allReduce(std::span<const Tensor> parts, Pass& pass) {
     const Workspace::Scope scope(pass.workspace());
     const Tensor& sum = parts.front();
-    for (const Tensor& part : std::span(parts).subspan(1)) ops::add(sum, pass.send(part, sum.device(), "all-reduce"));
-    for (const Tensor& part : std::span(parts).subspan(1)) pass.transfer(sum, part, "all-reduce");
+    for (const Tensor& part : parts.subspan(1)) ops::add(sum, pass.send(part, sum.device(), "all-reduce"));
+    for (const Tensor& part : parts.subspan(1)) pass.transfer(sum, part, "all-reduce");
 }
 
 }  // namespace genscope

@@ -12,17 +12,23 @@ namespace genscope {
 struct StepMask {
     Mask mask;
     int64_t firstKey = 0;
+    std::span<const int64_t> onHost;  // the tensor that the runs were sent from
 };
+
+/// As a step's inputs list it.
+inline std::string maskPath(std::string_view kind) {
+    return std::string("attention_mask.").append(kind);
+}
 
 /// What every layer is given besides the hidden states.
 struct LayerInputs {
-    Tensor positions;                       // int64 [rows, fed], or [axes, rows, fed]
-    std::map<std::string, StepMask> masks;  // by kind of layer
+    Indices positions;                                   // int64 [rows, fed], or [axes, rows, fed]
+    std::map<std::string, StepMask, std::less<>> masks;  // by kind of layer
 };
 
 /// The arguments of one forward call.
 struct StepInputs {
-    Tensor ids;                            // int64 [rows, fed]; any valid id stands where an embedding goes
+    Indices ids;                           // int64 [rows, fed]; any valid id stands where an embedding goes
     Tensor embeddings;                     // [count, width], or undefined
     std::vector<int64_t> embeddingPlaces;  // of each, row × fed + index
     std::vector<int64_t> slots;

@@ -170,12 +170,16 @@ Norm Weights::norm(const NormSpec& spec, Device device) {
             spec.epsilon, spec.groups};
 }
 
-Tensor Weights::floats(const std::string& name, const Dims& shape, Device device, float (*change)(float)) {
+std::vector<float> Weights::values(const std::string& name, const Dims& shape, Device device) {
     const Entry& entry = require(name, shape.toShape());
     hold(device, shape.product() * sizeOf(DType::Float32));
-    std::vector<float> values = mode_ == Mode::Load ? entry.second.toFloats() : std::vector<float>();
-    if (change != nullptr) std::ranges::transform(values, values.begin(), change);
-    return constant(values, shape, device);
+    return mode_ == Mode::Load ? entry.second.toFloats() : std::vector<float>();
+}
+
+Tensor Weights::floats(const std::string& name, const Dims& shape, Device device, float (*change)(float)) {
+    std::vector<float> stored = values(name, shape, device);
+    if (change != nullptr) std::ranges::transform(stored, stored.begin(), change);
+    return constant(stored, shape, device);
 }
 
 Tensor Weights::constant(std::span<const float> values, const Dims& shape, Device device) const {

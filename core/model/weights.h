@@ -30,6 +30,8 @@ public:
     Matrix matrix(const LinearSpec& spec, Device device, Range out, Range in, bool withBias);
     Tensor table(const std::string& module, int64_t rows, int64_t width, Device device);
     Norm norm(const NormSpec& spec, Device device);
+    /// A small tensor that counts as held by `device`, for use on the host.
+    std::vector<float> values(const std::string& name, const Dims& shape, Device device);
     /// A small tensor as float32, each value passed through `change`.
     Tensor floats(const std::string& name, const Dims& shape, Device device, float (*change)(float) = nullptr);
     /// Values that are not in the checkpoint.

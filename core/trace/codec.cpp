@@ -4,7 +4,9 @@
 #include <array>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
@@ -27,21 +29,21 @@ void require(bool holds, const char* problem) {
 class Encoder {
 public:
     bool inlinesFloats = false;
-    std::string text;
+    fmt::basic_memory_buffer<char, 16384> text;
     std::vector<float> floats;
 
     template <typename T>
     void write(const T& value) {
         if constexpr (HasFields<T>) {
-            text += '{';
-            fields::of(const_cast<T&>(value), [&](const char* name, const auto& field) {
+            char opening = '{';
+            fields::of(const_cast<T&>(value), [&](std::string_view name, const auto& field) {
                 if (isAbsent(field)) return;
-                text.append(text.back() == '{' ? "\"" : ",\"").append(name).append("\":");
+                put(std::exchange(opening, ','), '"', name, '"', ':');
                 write(field);
             });
-            text += '}';
+            opening == '{' ? put('{', '}') : put('}');
         } else {
-            text += dumpJson(Json(value));
+            put(dumpJson(Json(value)));
         }
     }
 
@@ -56,8 +58,9 @@ public:
     }
 
     void write(int64_t value) {
-        std::array<char, 20> digits{};
-        text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+        if (Range{0, 10}.contains(value)) return put(static_cast<char>('0' + value));
+        const fmt::format_int digits(value);
+        put(std::string_view(digits.data(), digits.size()));
     }
 
     void write(const std::string& value) {
@@ -65,9 +68,9 @@ public:
             return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
         };
         if (std::ranges::all_of(value, isPlain)) {
-            text.append(1, '"').append(value).append(1, '"');
+            put('"', value, '"');
         } else {
-            text += dumpJson(value);
+            put(dumpJson(value));
         }
     }
 
@@ -84,6 +87,13 @@ public:
     }
 
 private:
+    void putOne(char letter) { text.push_back(letter); }
+    void putOne(std::string_view letters) { text.append(letters); }
+    template <typename... Parts>
+    void put(const Parts&... parts) {
+        (putOne(parts), ...);
+    }
+
     template <typename T>
     static bool isAbsent(const T& value) {
         if constexpr ((std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T>) {
@@ -95,12 +105,12 @@ private:
 
     template <typename WriteItem>
     void list(size_t count, WriteItem writeItem) {
-        text += '[';
+        put('[');
         for (size_t index = 0; index < count; ++index) {
-            if (index > 0) text += ',';
+            if (index > 0) put(',');
             writeItem(index);
         }
-        text += ']';
+        put(']');
     }
 
     template <typename T>
@@ -115,11 +125,11 @@ private:
 
     void append(const Shape& shape, const std::vector<float>& values) {
         if (inlinesFloats) return values.empty() ? write(Shape()) : nest(shape, std::span(values));
-        text += R"({"at":)";
+        put(R"({"at":)");
         write(int64_t{std::ssize(floats)});
-        text += R"(,"shape":)";
+        put(R"(,"shape":)");
         write(shape);
-        text += '}';
+        put('}');
         floats.insert(floats.end(), values.begin(), values.end());
     }
 };
@@ -230,15 +240,16 @@ template <typename Record>
 Encoded encode(const Record& record) {
     Encoder encoder;
     encoder.write(record);
-    return {std::move(encoder.text), std::move(encoder.floats)};
+    return {fmt::to_string(encoder.text), std::move(encoder.floats)};
 }
 
 template <typename Record>
 std::string encodeInline(const Record& record) {
-    Encoder encoder{.inlinesFloats = true};
+    Encoder encoder;
+    encoder.inlinesFloats = true;
     encoder.write(record);
-    // Through the library, which sorts the keys, as what is printed has always had them.
-    return dumpJson(Json::parse(encoder.text));
+    // Through the library, which sorts the keys.
+    return dumpJson(Json::parse(fmt::to_string(encoder.text)));
 }
 
 template std::string encodeInline(const ModelInfo&);

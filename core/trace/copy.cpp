@@ -8,15 +8,17 @@ std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step) {
     return segments;
 }
 
-void copySteps(const Path& source, TraceWriter& writer, const Progress& progress) {
+std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, const Progress& progress) {
     const TraceReader main(source);
     for (const auto& [id, model] : main.models()) {
         if (id != 0) writer.addModel(id, model);
         writer.addTokens(id, main.pieces(id));
     }
+    std::map<int64_t, int64_t> lengths;
     for (const Branch& branch : main.branches()) {
         if (branch.id != 0) writer.addBranch(branch);
         const TraceReader trace(source, branch.id);
+        lengths[branch.id] = std::ssize(trace.steps());
         for (const StepOutline& step : trace.steps()) {
             if (step.branch != branch.id) continue;
             report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
@@ -25,6 +27,7 @@ void copySteps(const Path& source, TraceWriter& writer, const Progress& progress
                 writer.attach(step, pin);
         }
     }
+    return lengths;
 }
 
 }  // namespace genscope

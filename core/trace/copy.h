@@ -7,8 +7,8 @@
 namespace genscope {
 
 /// Writes every branch of a trace into a writer that has model 0 and no step. Only records that were read and checked
-/// get across, so nothing of a stranger's schema does.
-void copySteps(const Path& source, TraceWriter& writer, const Progress& progress = {});
+/// get across, so nothing of a stranger's schema does. Returns the length of each branch.
+std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, const Progress& progress = {});
 
 /// Those appended just before `step`.
 std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step);

@@ -17,13 +17,20 @@ constexpr size_t kHeaderBytes = 100;
 constexpr size_t kJournalModeOffset = 18;
 constexpr size_t kApplicationIdOffset = 68;
 
+/// A commit that fails leaves its cause with the log's file, and not with the connection.
+int lastSystemError(sqlite3* connection) {
+    int error = sqlite3_system_errno(connection);
+    sqlite3_file* log = nullptr;
+    if (error == 0) sqlite3_file_control(connection, "main", SQLITE_FCNTL_JOURNAL_POINTER, static_cast<void*>(&log));
+    if (log != nullptr && log->pMethods != nullptr) log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &error);
+    return error;
+}
+
 [[noreturn]] void fail(sqlite3* connection, const Path& path) {
     const int code = sqlite3_errcode(connection);
     std::string cause = sqlite3_errmsg(connection);
-    const int systemError = sqlite3_system_errno(connection);
-    if ((code == SQLITE_CANTOPEN || code == SQLITE_IOERR) && systemError != 0) {
-        cause += " (" + std::generic_category().message(systemError) + ")";
-    }
+    const int systemError = code == SQLITE_CANTOPEN || code == SQLITE_IOERR ? lastSystemError(connection) : 0;
+    if (systemError != 0) cause += " (" + std::generic_category().message(systemError) + ")";
     const bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
     throw InputError(path, damaged ? "the trace is damaged or cut short: " + cause : cause);
 }
@@ -34,7 +41,7 @@ int putBack(sqlite3_stmt* statement) {
 }
 
 bool isKept(std::string_view sql) {
-    return sql.starts_with("INSERT");
+    return sql.starts_with("INSERT") || sql == "BEGIN" || sql == "COMMIT";
 }
 
 int closeConnection(sqlite3* connection) {
@@ -80,7 +87,7 @@ bool isWalModeWithoutLog(const Path& path) {
 
 Query::Query(sqlite3* connection, const Path& path, std::string_view sql)
     : connection_(connection), path_(&path), statement_(nullptr, sqlite3_finalize) {
-    // Each step repeats the same few insertions, and none outlives its call, so they stay prepared until the close.
+    // Each step repeats the same few statements, and none outlives its call, so they stay prepared until the close.
     sqlite3_stmt* statement = isKept(sql) ? sqlite3_next_stmt(connection, nullptr) : nullptr;
     while (statement != nullptr && sqlite3_sql(statement) != sql) statement = sqlite3_next_stmt(connection, statement);
     if (statement == nullptr)

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <limits>
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
+#include "core/base/host_memory.h"
 #include "core/base/json.h"
 #include "core/base/mapped_file.h"
+#include "core/base/scratch.h"
+#include "core/base/strings.h"
 #include "core/trace/codec.h"
 #include "core/trace/outline_codec.h"
 #include "core/trace/validate.h"
@@ -52,12 +53,13 @@ std::shared_ptr<const StepRecord> loadRecord(const Database& database, const Ste
     });
 }
 
-void syncToDisk(const Path& path) {
-    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    const bool synced = descriptor >= 0 && ::fsync(descriptor) == 0;
-    const std::error_code error(errno, std::generic_category());
-    if (descriptor >= 0) ::close(descriptor);
-    if (!synced) throw std::system_error(error);
+/// Every step's outline is held, so this is the limit of a trace's size.
+void requireMemoryFor(const Path& path, double steps) {
+    constexpr double kLeastBytesOfOutline = 400;
+    const int64_t available = availableHostMemory();
+    if (steps * kLeastBytesOfOutline <= static_cast<double>(available)) return;
+    throw InputError(path, fmt::format("the trace has {:.0f} steps, too many for the {} of memory that is free", steps,
+                                       formatBytes(available)));
 }
 
 }  // namespace
@@ -96,6 +98,9 @@ void TraceReader::readHeader() {
         id = found->parent;
     }
     std::ranges::reverse(lineage_);
+
+    Query last = database().query("SELECT max(step) FROM steps WHERE branch = ?", branch_);
+    if (last.next()) requireMemoryFor(path(), last.real(0) + 1);
 }
 
 void TraceReader::readBranches() {
@@ -130,10 +135,10 @@ bool TraceReader::refresh() {
 }
 
 void TraceReader::readSteps(const Stretch& stretch) {
-    // Growing by doubling would take half as much memory again.
-    if (Query count = database().query("SELECT count(*) FROM steps WHERE branch = ?", stretch.branch);
-        steps_.empty() && count.next()) {
-        steps_.reserve(count.integer(0));
+    if (steps_.empty()) {
+        // Growing by doubling would take half as much memory again.
+        Query count = database().query("SELECT count(*) FROM steps WHERE branch = ?", stretch.branch);
+        if (count.next()) steps_.reserve(count.integer(0));
     }
     Query rows = database().query(
         "SELECT step, model, cache, row_count, past, fed, failed, seconds, origins, ids, positions, slots, chosen "
@@ -245,10 +250,8 @@ std::optional<std::string> TraceReader::piece(int64_t model, int64_t token) cons
 }
 
 void TraceReader::exportTo(const Path& target) const {
-    const Path partial = std::filesystem::absolute(target).concat(fmt::format(".{}.partial", ::getpid()));
-    std::error_code ignored;
+    const Replacement copy(target);
     const auto failBecause = [&](const std::string& cause) {
-        std::filesystem::remove(partial, ignored);
         throw InputError(target, "the trace was not exported: " + cause);
     };
     // Causes start with the name of a file, and the user asked about neither the source nor the partial copy.
@@ -256,17 +259,15 @@ void TraceReader::exportTo(const Path& target) const {
         return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
     };
     try {
-        database().query("VACUUM INTO ?", partial.string()).next();
+        database().query("VACUUM INTO ?", copy.partial().string()).next();
     } catch (const InputError& error) {
-        const bool created = isPresent(partial);
+        const bool created = isPresent(copy.partial());
         failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");
     }
     try {
-        syncToDisk(partial);
-        prepareToReplaceTrace(target);
-        std::filesystem::rename(partial, target);
+        copy.finish([&] { prepareToReplaceTrace(copy.target()); });
     } catch (const InputError& error) {
-        failBecause(withoutFile(error.what(), target));
+        failBecause(withoutFile(error.what(), copy.target()));
     } catch (const std::system_error& error) {
         failBecause(error.code().message());
     }

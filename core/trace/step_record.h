@@ -110,6 +110,8 @@ struct InputRecord {
     std::optional<Digest> before;
     std::optional<Digest> after;
 
+    bool wasChanged() const { return before && after && before != after; }
+
     bool operator==(const InputRecord&) const = default;
 };
 
@@ -163,10 +165,12 @@ struct ShardRecord {
 };
 
 struct LayerRecord {
+    static constexpr int64_t kProjections = 4;
+
     int64_t layer = 0;
     std::optional<int64_t> mask;  // an index into StepRecord::masks
     std::vector<ShardRecord> shards;
-    FloatArray projection;  // [rows, fed, 4]
+    FloatArray projection;  // [rows, fed, kProjections]
     FloatArray norm;        // [rows, fed]
     int64_t nonFinite = 0;
 

@@ -131,8 +131,9 @@ void validate(const StepRecord& record, const ModelInfo& model) {
         require(
             layer.norm.shape.empty() ? layer.norm.values.empty() : layer.norm.shape == Shape{record.rows, record.fed},
             "a layer's norms are");
-        require(layer.projection.shape.empty() ? layer.projection.values.empty()
-                                               : layer.projection.shape == Shape{record.rows, record.fed, 4},
+        require(layer.projection.shape.empty()
+                    ? layer.projection.values.empty()
+                    : layer.projection.shape == Shape{record.rows, record.fed, LayerRecord::kProjections},
                 "a layer's projections are");
         for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
     }

@@ -60,7 +60,7 @@ TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const Mod
     });
     // With a log, a reader never stalls the writer, and a kill never leaves a journal that only a writer could undo.
     // The read at the end creates that log, so that no reader takes the file for a finished one.
-    database_.executeScript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 1; SELECT count(*) FROM steps");
+    database_.executeScript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps");
 }
 
 TraceWriter::~TraceWriter() {
@@ -86,6 +86,7 @@ void TraceWriter::addModel(int64_t id, const ModelInfo& model) {
 
 void TraceWriter::addTokens(int64_t model, const TokenPieces& tokens) {
     for (const auto& [id, piece] : tokens) {
+        if (tokensWritten_.contains({model, id})) continue;
         database_.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", model, id, Blob{piece});
     }
 }
@@ -111,6 +112,20 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
         addTokens(record.model, tokens);
         insertStep(record);
     });
+    for (const auto& token : tokens) tokensWritten_.emplace(record.model, token.first);
+    emptyLogIfDue(record.failed);
+}
+
+/// Keeps the file itself nearly whole, for whoever copies it without its log. Doing so at each of a small model's steps
+/// would double the cost of writing.
+void TraceWriter::emptyLogIfDue(bool isUrgent) try {
+    constexpr std::chrono::milliseconds kInterval{500};
+    const auto now = std::chrono::steady_clock::now();
+    if (!isUrgent && now - logEmptied_ < kInterval) return;
+    logEmptied_ = now;
+    database_.execute("PRAGMA wal_checkpoint(PASSIVE)");
+} catch (const InputError& error) {
+    log::debug(error.what());  // the steps are safe in the log
 }
 
 void TraceWriter::insertStep(const StepRecord& record) {

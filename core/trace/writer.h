@@ -1,6 +1,7 @@
 #pragma once
 
-#include <map>
+#include <chrono>
+#include <set>
 #include <span>
 #include <string>
 
@@ -32,8 +33,11 @@ public:
 
 private:
     void insertStep(const StepRecord& record);
+    void emptyLogIfDue(bool isUrgent);
 
     Database database_;
+    std::set<std::pair<int64_t, int64_t>> tokensWritten_;  // by model and id
+    std::chrono::steady_clock::time_point logEmptied_;
 };
 
 }  // namespace genscope

@@ -1,4 +1,6 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/pointwise.cpp"
+#include <numeric>
+
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd.h"
@@ -176,11 +178,22 @@ int64_t firstAbove(std::span<const float> values, float bound) {
 }
 
 double sumOfExponentials(std::span<const float> values, float shift) {
-    if (!instructionSets().empty())
-        return HWY_DYNAMIC_DISPATCH(sumOfExponentials)(values.data(), std::ssize(values), shift);
-    double total = 0;
-    for (const float value : values) total += std::exp(value - shift);
-    return total;
+    // As many parts whatever the threads, so that the rounding is the same.
+    constexpr int64_t kParts = 16;
+    const int64_t count = std::ssize(values);
+    const auto sumOf = [shift](std::span<const float> part) {
+        if (!instructionSets().empty())
+            return HWY_DYNAMIC_DISPATCH(sumOfExponentials)(part.data(), std::ssize(part), shift);
+        double total = 0;
+        for (const float value : part) total += std::exp(value - shift);
+        return total;
+    };
+    std::array<double, kParts> totals{};
+    inParallel(kParts, 4 * count / kParts, [&](int64_t begin, int64_t end) {
+        for (int64_t part = begin; part < end; ++part)
+            totals[part] = sumOf(values.first((part + 1) * count / kParts).subspan(part * count / kParts));
+    });
+    return std::accumulate(totals.begin(), totals.end(), 0.0);
 }
 
 }  // namespace genscope::kernels::cpu

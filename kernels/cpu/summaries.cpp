@@ -3,6 +3,7 @@
 
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/late_summaries.h"
 #include "kernels/cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -104,11 +105,36 @@ namespace genscope::kernels::cpu {
 
 HWY_EXPORT(summarizeVectors);
 
+namespace {
+
+void summarizeSome(const SummaryJob& job, int64_t begin, int64_t end, Summary* summaries) {
+    if (!instructionSets().empty()) return HWY_DYNAMIC_DISPATCH(summarizeVectors)(job, begin, end, summaries);
+    for (int64_t vector = begin; vector < end; ++vector) summaries[vector] = summarizeLane(job, vector, 0, 1);
+}
+
+}  // namespace
+
 void summarize(const SummaryJob& job, Summary* summaries) {
-    inParallel(job.vectors, 4 * job.width, [&](int64_t begin, int64_t end) {
-        if (!instructionSets().empty()) return HWY_DYNAMIC_DISPATCH(summarizeVectors)(job, begin, end, summaries);
-        for (int64_t vector = begin; vector < end; ++vector) summaries[vector] = summarizeLane(job, vector, 0, 1);
-    });
+    inParallel(job.vectors, 4 * job.width,
+               [&](int64_t begin, int64_t end) { summarizeSome(job, begin, end, summaries); });
+}
+
+void LateSummaries::start(const SummaryJob& job, Summary* summaries) {
+    finish();
+    job_ = job;
+    summaries_ = summaries;
+    const auto task = [](const void* erased, int64_t vector) {
+        const auto& late = *static_cast<const LateSummaries*>(erased);
+        summarizeSome(late.job_, vector, vector + 1, late.summaries_);
+    };
+    if (startChores(job.vectors, task, this)) return;
+    summaries_ = nullptr;
+    summarize(job, summaries);
+}
+
+void LateSummaries::finish() {
+    if (summaries_ != nullptr) finishChores();
+    summaries_ = nullptr;
 }
 
 }  // namespace genscope::kernels::cpu

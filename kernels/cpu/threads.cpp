@@ -21,8 +21,9 @@
 namespace genscope::kernels::cpu {
 namespace {
 
-/// Long enough to bridge the gaps within a step, and no longer: between steps the program may idle for minutes.
-constexpr std::chrono::microseconds kPatience{400};
+/// Long enough to bridge the gaps within and between the steps of a run, and no longer: after one, the program may idle
+/// for minutes.
+constexpr std::chrono::microseconds kPatience{1000};
 constexpr int kMaxThreads = 256;
 
 /// Two hardware threads of one core add nothing to arithmetic like ours.
@@ -42,18 +43,49 @@ int usableCores() {
     return static_cast<int>(isLimited ? std::min(std::ssize(cores), ceilDiv(quota, period)) : std::ssize(cores));
 }
 
-/// Spins a little, and then lets another thread have the core.
-template <typename Condition>
-bool spinFor(Condition isMet) {
-    for (int spin = 0; spin < 256; ++spin) {
-        if (isMet()) return true;
-        hwy::Pause();
-    }
-    std::this_thread::yield();
-    return false;
-}
-
 /// Tasks are claimed, not dealt, so the caller never waits for a thread that is asleep or has no core.
+class alignas(64) Batch {
+public:
+    /// The last one must be done.
+    void post(int64_t count, TaskCall task, const void* context) {
+        task_ = task;
+        context_ = context;
+        unfinished_.store(count, std::memory_order_relaxed);
+        ticket_ = static_cast<std::uint64_t>(count) << 32;
+    }
+
+    bool hasUnclaimed() const { return isValid(ticket_); }
+    bool isDone() const { return unfinished_ == 0; }
+
+    /// False if none was left.
+    bool runOne() {
+        const std::uint64_t ticket = hasUnclaimed() ? ticket_++ : 0;
+        if (!isValid(ticket)) return false;
+        try {
+            task_(context_, static_cast<int64_t>(ticket & 0xFFFFFFFFU));
+        } catch (...) {
+            const std::lock_guard lock(failing_);
+            failure_ = std::current_exception();
+        }
+        --unfinished_;
+        return true;
+    }
+
+    void rethrow() {
+        if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    }
+
+private:
+    static bool isValid(std::uint64_t ticket) { return (ticket & 0xFFFFFFFFU) < ticket >> 32; }
+
+    std::atomic<std::uint64_t> ticket_ = 0;  // the count of tasks, above the next one's index
+    TaskCall task_ = nullptr;
+    const void* context_ = nullptr;
+    std::atomic<int64_t> unfinished_ = 0;
+    std::exception_ptr failure_;
+    std::mutex failing_;
+};
+
 class Pool {
 public:
     Pool() {
@@ -66,44 +98,51 @@ public:
     }
 
     /// False if another thread is using the pool.
-    bool run(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+    bool run(int64_t count, TaskCall task, const void* context) {
         const std::unique_lock turn(inUse_, std::try_to_lock);
         if (!turn) return false;
-        task_ = task;
-        context_ = context;
-        unfinished_.store(count, std::memory_order_relaxed);
-        ticket_ = static_cast<std::uint64_t>(count) << 32;
+        tasks_.post(count, task, context);
         if (sleepers_ > 0) wakeAll();
-        drain();
-        while (!spinFor([&] { return unfinished_ == 0; })) continue;
-        if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+        while (tasks_.runOne()) continue;
+        while (!spinFor([&] { return tasks_.isDone(); })) continue;
+        tasks_.rethrow();
         return true;
     }
 
+    bool startChores(int64_t count, TaskCall task, const void* context) {
+        if (hasChores_.exchange(true)) return false;
+        chores_.post(count, task, context);
+        return true;
+    }
+
+    void finishChores() {
+        while (!spinFor([&] { return chores_.isDone(); })) continue;
+        hasChores_ = false;
+    }
+
 private:
-    static bool isValid(std::uint64_t ticket) { return (ticket & 0xFFFFFFFFU) < ticket >> 32; }
+    /// Does chores or spins a little, and then lets another thread have the core.
+    template <typename Condition>
+    bool spinFor(Condition isMet) {
+        for (int spin = 0; spin < 256;) {
+            if (isMet()) return true;
+            if (chores_.runOne()) continue;
+            hwy::Pause();
+            ++spin;
+        }
+        std::this_thread::yield();
+        return false;
+    }
 
     void wakeAll() {
         const std::lock_guard lock(mutex_);
         wake_.notify_all();
     }
 
-    void drain() {
-        for (std::uint64_t ticket = ticket_++; isValid(ticket); ticket = ticket_++) {
-            try {
-                task_(context_, static_cast<int64_t>(ticket & 0xFFFFFFFFU));
-            } catch (...) {
-                const std::lock_guard lock(mutex_);
-                failure_ = std::current_exception();
-            }
-            --unfinished_;
-        }
-    }
-
     void serve() {
-        const auto isWanted = [&] { return isValid(ticket_) || closing_; };
+        const auto isWanted = [&] { return tasks_.hasUnclaimed() || closing_; };
         while (!closing_) {
-            drain();
+            while (tasks_.runOne()) continue;
             const auto deadline = std::chrono::steady_clock::now() + kPatience;
             while (!spinFor(isWanted)) {
                 if (std::chrono::steady_clock::now() < deadline) continue;
@@ -117,17 +156,19 @@ private:
         }
     }
 
-    alignas(64) std::atomic<std::uint64_t> ticket_ = 0;  // the count of tasks, above the next one's index
-    void (*task_)(const void*, int64_t) = nullptr;
-    const void* context_ = nullptr;
-    std::atomic<int64_t> unfinished_ = 0;
+    Batch tasks_, chores_;
+    std::atomic<bool> hasChores_ = false;
     std::atomic<int> sleepers_ = 0;
     std::atomic<bool> closing_ = false;
-    std::exception_ptr failure_;
     std::condition_variable wake_;
     std::mutex mutex_, inUse_;
     std::vector<std::jthread> workers_;
 };
+
+Pool& pool() {
+    static Pool shared;
+    return shared;
+}
 
 }  // namespace
 
@@ -140,10 +181,17 @@ int threadCount() {
     return count;
 }
 
-void runTasks(int64_t count, void (*task)(const void*, int64_t), const void* context) {
-    static Pool pool;
-    if (pool.run(count, task, context)) return;
+void runTasks(int64_t count, TaskCall task, const void* context) {
+    if (pool().run(count, task, context)) return;
     for (int64_t index = 0; index < count; ++index) task(context, index);
+}
+
+bool startChores(int64_t count, TaskCall task, const void* context) {
+    return pool().startChores(count, task, context);
+}
+
+void finishChores() {
+    pool().finishChores();
 }
 
 float* scratch(Scratch kind, int64_t count) {

@@ -20,6 +20,7 @@ from safetensors import safe_open
 from speed_models import MODELS, make_checkpoint, make_gguf
 
 ROOT = Path(__file__).resolve().parents[2]
+STRETCH = 32
 FIRST_TOKEN = """import sys, torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
 model.generate(torch.tensor([[3, 4, 5, 6]]), max_new_tokens=1)"""
@@ -38,6 +39,13 @@ class Genscope:
 
     def run(self, ids, steps):
         return self.ask(f"steps {len(ids)} {steps}")
+
+    def cost_of_watching(self, prompt, rounds):
+        """Of decode and of prefill. Decode is summed in stretches, so that what only some steps do counts too."""
+        runs = [self.ask(f"watching {prompt} {4 * STRETCH}") for _ in range(rounds)]
+        watched, bare = (np.array([run[side] for run in runs]) for side in ("watched", "bare"))
+        decode = np.median(watched[:, 1:].reshape(-1, STRETCH).sum(1) / bare[:, 1:].reshape(-1, STRETCH).sum(1))
+        return decode - 1, np.median(watched[:, 0] / bare[:, 0]) - 1
 
 
 class Peer:
@@ -119,7 +127,7 @@ def contenders_for(folder, options):
 
 
 def race(contenders, options):
-    """Each one's best round: its prefill, its median decode step, and the share of them that went on watching."""
+    """Each one's best round: its prefill, and its median decode step."""
     ids = list(range(3, 3 + options.prompt))
     rounds = {key: [] for key in contenders}
     warm_up = {key: [each.run(ids[:16], 1) for _ in range(2)][1]["seconds"][0] for key, each in contenders.items()}
@@ -137,17 +145,11 @@ def race(contenders, options):
 
 
 def figures_of(runs):
-    figures = {
+    return {
         "prefill": min(run["seconds"][0] for run in runs),
         "decode": min(median(run["seconds"][1:]) for run in runs),
         "logits": np.array(runs[0]["logits"]),
     }
-    if "watching" in runs[0]:
-        figures["watching"] = [
-            median(run["watching"][0] / run["seconds"][0] for run in runs),
-            median(sum(run["watching"][1:]) / sum(run["seconds"][1:]) for run in runs),
-        ]
-    return figures
 
 
 def launch_seconds(command):
@@ -171,6 +173,7 @@ def measure(name, options):
     contenders = contenders_for(folder, options)
     figures = race(contenders, options)
     ours = figures["genscope", "traced"]
+    watching = contenders["genscope", "traced"].cost_of_watching(options.prompt, 3 * options.rounds)
     bandwidth = contenders["genscope", "traced"].ask("bandwidth")
     contenders["genscope", "traced"].process.communicate()
 
@@ -195,7 +198,7 @@ def measure(name, options):
         lead(["transformers"], "decode"),
         lead(["llama.cpp"], "decode"),
         lead(["transformers", "llama.cpp"], "prefill"),
-        "{1:.1%}, {0:.1%}".format(*ours["watching"]),
+        "{:.1%}, {:.1%}".format(*watching),
         f"{reading:.1f} of {bandwidth / 1e9:.1f}" if options.device.startswith("cpu") else f"{reading:.1f}",
     ]
 

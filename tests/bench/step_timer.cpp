@@ -11,7 +11,8 @@
 
 /// genscope's side of speed.py. usage: step-timer MODEL DEVICE
 /// It answers each line of its input with one of JSON:
-///   steps PROMPT STEPS   the seconds of a prefill and of each decode step, and of the trace and the rules within them
+///   steps PROMPT STEPS   the seconds of a prefill and of each decode step
+///   watching PROMPT STEPS   the same, beside those of a loop with no summaries, trace or rules, taking turns
 ///   bandwidth            the bytes a second that the kernels' threads can read
 namespace genscope {
 namespace {
@@ -23,32 +24,58 @@ double secondsOf(Work work) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
-void timeSteps(const std::shared_ptr<const LoadedModel>& model, int64_t prompt, int64_t steps) {
-    const ScratchFolder folder;
-    Session session(model, {.maxNewTokens = steps + 1, .ignoreEos = true}, folder.path() / "timed.gstrace");
-    std::vector<int64_t> ids(prompt);
+RunOptions optionsFor(int64_t steps) {
+    return {.maxNewTokens = steps + 1, .ignoreEos = true};
+}
+
+Segment promptOf(const LoadedModel& model, int64_t length) {
+    std::vector<int64_t> ids(length);
     std::iota(ids.begin(), ids.end(), 3);
-    for (int64_t& id : ids) id %= model->info.vocabulary;
-    session.loop().append({{.ids = ids}});
-    Checker checker;
-    std::vector<double> seconds, watching;
-    std::vector<float> logits;  // the prefill's first few
-    while (!session.loop().finished()) {
-        double forward = 0;
-        const double summarizedBefore = SummaryQueue::secondsSpent();
-        seconds.push_back(secondsOf([&] {
-            StepResult result = session.step({});
-            if (result.record.failed) throw std::runtime_error(result.record.error->message);
-            forward = result.record.seconds;
-            if (logits.empty())
-                logits.assign(result.logits.begin(),
-                              result.logits.begin() + std::min<int64_t>(256, model->info.vocabulary));
-            checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments());
-        }));
-        watching.push_back(seconds.back() - forward + SummaryQueue::secondsSpent() - summarizedBefore);
+    for (int64_t& id : ids) id %= model.info.vocabulary;
+    return {.ids = ids};
+}
+
+/// With the trace and all the rules, as `genscope-cli run --trace` has it.
+struct WatchedRun {
+    WatchedRun(const std::shared_ptr<const LoadedModel>& model, int64_t prompt, int64_t steps)
+        : session(model, optionsFor(steps), folder.path() / "timed.gstrace") {
+        session.loop().append({promptOf(*model, prompt)});
     }
-    fmt::print(R"({{"seconds": [{}], "watching": [{}], "logits": [{}]}})", fmt::join(seconds, ","),
-               fmt::join(watching, ","), fmt::join(logits, ","));
+
+    void step() {
+        seconds.push_back(secondsOf([&] {
+            StepResult result = session.step();
+            if (result.record.error) throw std::runtime_error(result.record.error->message);
+            if (firstLogits.empty()) firstLogits = std::move(result.logits);
+            checker.add(std::make_shared<StepRecord>(std::move(result.record)), session.model().info,
+                        session.lastSegments());
+        }));
+    }
+
+    ScratchFolder folder;
+    Session session;
+    Checker checker;
+    std::vector<double> seconds;
+    std::vector<float> firstLogits;
+};
+
+void timeSteps(const std::shared_ptr<const LoadedModel>& model, int64_t prompt, int64_t steps) {
+    WatchedRun run(model, prompt, steps);
+    while (!run.session.loop().finished()) run.step();
+    run.firstLogits.resize(std::min<size_t>(256, run.firstLogits.size()));
+    fmt::print(R"({{"seconds": [{}], "logits": [{}]}})", fmt::join(run.seconds, ","), fmt::join(run.firstLogits, ","));
+}
+
+void timeWatching(const std::shared_ptr<const LoadedModel>& model, int64_t prompt, int64_t steps) {
+    WatchedRun run(model, prompt, steps);
+    Loop loop(model, optionsFor(steps));
+    loop.append({promptOf(*model, prompt)});
+    std::vector<double> bare;
+    while (!loop.finished()) {
+        run.step();
+        bare.push_back(secondsOf([&] { loop.step({}, {.probe = {.takesSummaries = false}}); }));
+    }
+    fmt::print(R"({{"watched": [{}], "bare": [{}]}})", fmt::join(run.seconds, ","), fmt::join(bare, ","));
 }
 
 /// One word of each cache line of a buffer far larger than the caches, in the best number of streams a thread.
@@ -91,7 +118,7 @@ int main(int argc, char** argv) try {
         if (order == "bandwidth") {
             fmt::print("{}", genscope::readBandwidth());
         } else if (std::cin >> prompt >> steps) {
-            genscope::timeSteps(model, prompt, steps);
+            (order == "watching" ? genscope::timeWatching : genscope::timeSteps)(model, prompt, steps);
         }
         fmt::print("\n");
         std::fflush(stdout);

@@ -4,6 +4,7 @@
 
 #include "core/check/checker.h"
 #include "core/device/cuda_ops.h"
+#include "core/device/ops.h"
 #include "core/device/trials.h"
 #include "core/generate/session.h"
 
@@ -18,6 +19,7 @@ constexpr int kSteps = 12;
 struct Outcome {
     std::vector<float> logits;
     std::string firstFinding;
+    int64_t waitsOfLastStep = 0;
 };
 
 Outcome generate(const std::string& name, const LoadOptions& load, const RunOptions& options,
@@ -28,9 +30,11 @@ Outcome generate(const std::string& name, const LoadOptions& load, const RunOpti
     Checker checker;
     Outcome outcome;
     for (int step = 0; step < kSteps; ++step) {
+        const int64_t waitsBefore = ops::copiesToHost();
         // The same tokens on every device, whatever rounding does to a near tie.
         const StepResult result =
             session.step({fault, {fmt::format("choose row=0 token={}", 10 + step), "choose row=1 token=4"}});
+        outcome.waitsOfLastStep = ops::copiesToHost() - waitsBefore;
         checker.add(std::make_shared<StepRecord>(result.record), model->info, session.lastSegments());
         std::ranges::copy(result.logits, std::back_inserter(outcome.logits));
     }
@@ -70,6 +74,8 @@ int failuresOf(const std::string& name, const std::string& device) {
                             options.cache, error, there.firstFinding));
         }
     }
+    // Another model may have experts, whose routers are waited for too.
+    if (name.empty()) say(generate(name, {"", {device}}, {}).waitsOfLastStep == 1, "a decode step is waited for once");
     say(generate(name, {"float32", {"cpu:0", device}}, {}, "nested-mask-on-host")
             .firstFinding.starts_with("device-mismatch"),
         "a mask left on the host is caught");

@@ -9,8 +9,8 @@
 #include "core/device/ops.h"
 #include "core/device/torch/ops.h"
 #include "core/device/trials.h"
+#include "kernels/cpu/late_summaries.h"
 #include "kernels/cpu/threads.h"
-#include "kernels/summaries.h"
 
 #define QVERIFY_CLOSE(got, due)                                                \
     QVERIFY2(trials::errorOf(got, due) <= trials::toleranceOf(DType::Float32), \
@@ -228,6 +228,33 @@ private Q_SLOTS:
                     QVERIFY(close(got.projection[k], due.projection[k], std::sqrt(due.squares)));
             }
         }
+    }
+
+    void lateSummariesAreThoseTakenAtOnceForTwoCallersToo() {
+        Dice dice({}, 1);
+        const Tensor x = dice.dense(kFloat, {2, 40, 3001});
+        const kernels::SummaryJob job{x.data<float>(), x.data<float>() + x.count() / 2, 40, 3001, 8};
+        std::array<kernels::Summary, 40> due{};
+        kernels::cpu::summarize(job, due.data());
+        std::atomic<int> differences = 0;
+        const auto repeat = [&] {
+            const Tensor other = ops::clone(x);
+            for (int round = 0; round < 50; ++round) {
+                std::array<kernels::Summary, 40> got{};
+                kernels::cpu::LateSummaries late;
+                late.start(job, got.data());
+                ops::scale(other, 1);
+                late.finish();
+                const auto same = [](const kernels::Summary& a, const kernels::Summary& b) {
+                    return a.digest == b.digest && a.previousDigest == b.previousDigest && a.squares == b.squares;
+                };
+                differences += std::ranges::equal(got, due, same) ? 0 : 1;
+            }
+        };
+        std::thread other(repeat);
+        repeat();
+        other.join();
+        QCOMPARE(differences.load(), 0);
     }
 
     /// A caller that finds the pool busy works alone, and must get the very same bits.

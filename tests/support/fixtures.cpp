@@ -37,6 +37,11 @@ std::vector<std::string> checkpointNames() {
     return names;
 }
 
+void addFamilies() {
+    QTest::addColumn<QString>("name");
+    for (const std::string& name : checkpointNames()) QTest::newRow(name.c_str()) << QString::fromStdString(name);
+}
+
 std::string bytesOf(const Path& file) {
     return std::string(MappedFile(file).bytes());
 }

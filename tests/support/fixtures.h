@@ -12,6 +12,8 @@ namespace genscope::test {
 Path fixture(const std::string& name);
 std::string checkpoint(const std::string& name);
 std::vector<std::string> checkpointNames();
+/// For a test's data: a row for each checkpoint, in the column "name".
+void addFamilies();
 std::string bytesOf(const Path& file);
 
 /// Three sequences, and transformers' logits at each of their positions.

@@ -8,16 +8,13 @@
 namespace genscope::rules {
 
 Outcome embeddingScale(const Evidence& seen) {
-    // Trained soft prompts are often a few times longer than tokens. A forgotten scaling is √width.
-    constexpr double kMostRatio = 8;
     const StepRecord& step = seen.step;
     const double usual = seen.model.embeddingNorm;
     for (const FedEmbedding& fed : step.embeddings) {
         const Entry& entry = seen.fed(fed.row, fed.index);
         if (fed.computed || !entry.isContent() || entry.id != kNoToken || !std::isfinite(fed.norm)) continue;
         if (!(usual > 0)) return unchecked("the length of the model's own embeddings is not known");
-        const double ratio = fed.norm / usual;
-        if (ratio <= kMostRatio && ratio >= 1 / kMostRatio) continue;
+        if (isUsualScale(fed.norm / usual)) continue;
         return Observation{
             .message = fmt::format("Step {} fed {}{} with length {:.3g}, where the model's own embeddings have about "
                                    "{:.3g}. It may be scaled twice or not at all (Gemma multiplies by √width), or be "

@@ -6,7 +6,7 @@ namespace genscope::rules {
 
 Outcome inputMutated(const Evidence& seen) {
     for (const InputRecord& input : seen.step.inputs) {
-        if (!input.before || !input.after || input.before == input.after) continue;
+        if (!input.wasChanged()) continue;
         return Observation{
             .message = fmt::format("Step {} changed its caller's {}, which should be as it was. The caller will use it "
                                    "again, and find other values. The step probably updates it in place, as += does. "

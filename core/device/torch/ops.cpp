@@ -93,7 +93,9 @@ void multiplyInTiles(const at::Tensor& x, const at::Tensor& weight, float scale,
 }  // namespace
 
 void copy(const Tensor& from, const Tensor& to) {
-    guarded([&] { view(to).copy_(view(from)); });
+    // Our host memory is pageable, so CUDA has taken it by the time that the call returns, and needs no wait.
+    const bool goesToGpu = to.device().isCuda && !from.device().isCuda;
+    guarded([&] { view(to).copy_(view(from), goesToGpu); });
 }
 
 void zero(const Tensor& x) {

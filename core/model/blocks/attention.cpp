@@ -72,7 +72,7 @@ public:
                 look({pass.layer(), queries.columns[shard].begin / spec_.headDim, q, seen.keys, pass.maskRecord(),
                       heads, spec_.scale});
             }
-            const Tensor& out = mixed.parts.emplace_back(pass.workspace().takeLike(queries.parts[shard]));
+            const Tensor& out = mixed.parts.add(pass.workspace().takeLike(queries.parts[shard]));
             ops::attend(q, seen.keys, seen.values, mask, heads, spec_.scale, out.splitLast(spec_.headDim));
         }
         return output_(mixed, pass);

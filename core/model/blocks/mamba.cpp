@@ -55,26 +55,26 @@ public:
 
     Sharded forward(const Sharded& x, Pass& pass) const override {
         const Sharded projected = fetchWhole(in_(x, pass), pass);
-        std::vector<Tensor> convolved;
-        std::vector<Tensor> gates;
+        PerShard<Tensor> convolved;
+        PerShard<Tensor> gates;
         for (size_t shard = 0; shard < x.parts.size(); ++shard) {
             Cutter columns(projected.parts[shard]);
-            convolved.push_back(recurrences_[shard].convolve(columns.take(ssm_.inner()), shard, pass));
-            gates.push_back(columns.take(ssm_.inner()));
+            convolved.add(recurrences_[shard].convolve(columns.take(ssm_.inner()), shard, pass));
+            gates.add(columns.take(ssm_.inner()));
         }
         const Sharded selection = fetchWhole(select_(Sharded::replicated(convolved), pass), pass);
         // dt_proj reads the first `stepRank_` columns.
         const Sharded steps = fetchWhole(step_(selection, pass), pass);
 
-        std::vector<Tensor> scanned;
+        PerShard<Tensor> scanned;
         for (size_t shard = 0; shard < x.parts.size(); ++shard) {
             Cutter columns(selection.parts[shard]);
             columns.take(stepRank_);
             const ScanInputs inputs{convolved[shard].splitLast(1), steps.parts[shard],
                                     columns.take(ssm_.state).splitLast(ssm_.state),
                                     columns.take(ssm_.state).splitLast(ssm_.state)};
-            scanned.push_back(recurrences_[shard].scan(inputs, shard, pass));
-            ops::gate(scanned.back(), gates[shard], ssm_.activation);
+            scanned.add(recurrences_[shard].scan(inputs, shard, pass));
+            ops::gate(scanned[shard], gates[shard], ssm_.activation);
         }
         return out_(Sharded::replicated(scanned), pass);
     }
@@ -108,7 +108,7 @@ public:
 
     Sharded forward(const Sharded& x, Pass& pass) const override {
         const Sharded projected = fetchWhole(in_(x, pass), pass);
-        std::vector<Tensor> scanned;
+        PerShard<Tensor> scanned;
         for (size_t shard = 0; shard < x.parts.size(); ++shard) {
             Cutter columns(projected.parts[shard]);
             const Tensor gate = columns.take(ssm_.inner());
@@ -116,7 +116,7 @@ public:
             const ScanInputs inputs{convolved.take(ssm_.inner()).splitLast(ssm_.headDim), columns.take(ssm_.heads),
                                     convolved.take(ssm_.groups * ssm_.state).splitLast(ssm_.state),
                                     convolved.take(ssm_.groups * ssm_.state).splitLast(ssm_.state)};
-            const Tensor& y = scanned.emplace_back(recurrences_[shard].scan(inputs, shard, pass));
+            const Tensor& y = scanned.add(recurrences_[shard].scan(inputs, shard, pass));
             ops::gate(y, gate, Activation::Silu);
             ops::normalize(y, norms_[shard], y);
         }

@@ -20,8 +20,6 @@ public:
     static int64_t bandsOf(const SsmSpec& spec);
 
 private:
-    void summarizeState(const RecurrentCache& cache, size_t shard, Pass& pass) const;
-
     SsmSpec spec_;
     Convolution convolution_;
     Ssm ssm_;

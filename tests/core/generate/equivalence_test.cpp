@@ -110,11 +110,6 @@ private:
 class EquivalenceTest : public QObject {
     Q_OBJECT
 
-    static void addFamilies() {
-        QTest::addColumn<QString>("name");
-        for (const std::string& name : checkpointNames()) QTest::newRow(name.c_str()) << QString::fromStdString(name);
-    }
-
 private Q_SLOTS:
     void anyMixGivesTheCacheFreeLogitsAndNoFinding_data() { addFamilies(); }
     void anyMixGivesTheCacheFreeLogitsAndNoFinding() {

@@ -65,6 +65,7 @@ private Q_SLOTS:
         QTest::addColumn<QString>("says");
         QTest::newRow("later version") << "PRAGMA user_version = 2" << "format version 2";
         QTest::newRow("gap") << "DELETE FROM steps WHERE step = 2" << "lacks step 2";
+        QTest::newRow("too long") << "UPDATE steps SET step = 1e15 WHERE step = 2" << "too many for the";
         QTest::newRow("size") << "UPDATE steps SET fed = 1000000000" << "out of range";
         QTest::newRow("floats") << "UPDATE details SET floats = x'00'" << "outside its blob";
         QTest::newRow("json") << "UPDATE details SET info = '{\"layers\": [{\"layer\": 99}]}'" << "out of range";
@@ -86,6 +87,16 @@ private Q_SLOTS:
         replaceFile(notes, {"my notes"});
         QVERIFY_HOLDS(refusalOf([&] { Run("gpt2", {{.ids = {5}}}).trace().exportTo(notes); }), "not a trace");
         QCOMPARE(bytesOf(notes), "my notes");
+    }
+
+    void anExportFollowsALink() {
+        const Path real = folder_.path() / "real.gstrace";
+        const Path link = folder_.path() / "link.gstrace";
+        Run("gpt2", {{.ids = {5}}}, {.maxNewTokens = 1}).trace().exportTo(real);
+        create_symlink(real, link);
+        Run("gpt2", {{.ids = {5}}}, {.maxNewTokens = 2, .ignoreEos = true}).trace().exportTo(link);
+        QVERIFY(is_symlink(link));
+        QCOMPARE(TraceReader(real).steps().size(), 2);
     }
 };
 
