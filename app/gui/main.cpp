@@ -1,11 +1,11 @@
 #include <QApplication>
 #include <QCommandLineParser>
-#include <QFile>
 #include <QSettings>
 #include <csignal>
 #include <cstdio>
 
 #include "core/base/strings.h"
+#include "ui/state/qt_strings.h"
 #include "ui/widgets/theme.h"
 #include "ui/window/main_window.h"
 
@@ -76,7 +76,7 @@ int launch(int argc, char** argv) {
     MainWindow window(!onlyPictures);
     window.show();
     std::vector<std::string> files;
-    for (const QString& file : parser.positionalArguments()) files.push_back(QFile::encodeName(file).toStdString());
+    for (const QString& file : parser.positionalArguments()) files.push_back(pathOf(file));
     window.debugger().open(files);
     if (step) goToStep(window.debugger(), *step);
     return onlyPictures ? takeScreenshot(window, parser.value("screenshot")) : QApplication::exec();

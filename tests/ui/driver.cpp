@@ -56,6 +56,13 @@ void Driver::trigger(const char* action) {
     settle();
 }
 
+void Driver::pressButton(const QString& text) {
+    for (QPushButton* button : window.findChildren<QPushButton*>()) {
+        if (button->text() == text && button->isVisible()) QTest::mouseClick(button, Qt::LeftButton);
+    }
+    settle();
+}
+
 void Driver::type(const QString& text) {
     press(Qt::CTRL | Qt::Key_L);
     QTest::keyClicks(window.focusWidget(), text);
@@ -104,6 +111,25 @@ void Driver::onDialog(const std::function<void(QDialog&)>& fill) {
     QTimer::singleShot(5, &window, [this, fill] {
         auto* dialog = qobject_cast<QDialog*>(QApplication::activeModalWidget());
         dialog != nullptr ? fill(*dialog) : onDialog(fill);
+    });
+}
+
+void Driver::fillIn(const std::vector<std::pair<QString, QString>>& fields) {
+    onDialog([fields](QDialog& dialog) {
+        for (const auto& [name, value] : fields) {
+            if (auto* box = dialog.findChild<QComboBox*>(name))
+                box->setCurrentIndex(box->findText(value, Qt::MatchContains));
+            if (auto* box = dialog.findChild<QCheckBox*>(name)) box->click();
+            if (auto* field = dialog.findChild<QLineEdit*>(name)) field->setText(value);
+        }
+        dialog.accept();
+    });
+}
+
+void Driver::answer(const QString& text) {
+    onDialog([text](QDialog& dialog) {
+        dynamic_cast<QInputDialog&>(dialog).setTextValue(text);
+        dialog.accept();
     });
 }
 

@@ -20,6 +20,7 @@ public:
     void drop(const std::vector<Path>& files);
     void press(QKeyCombination key, int times = 1);
     void trigger(const char* action);
+    void pressButton(const QString& text);
     void type(const QString& text);
     /// Picks the entry that holds `text` from a combo box.
     void pick(const char* box, const QString& text);
@@ -31,6 +32,10 @@ public:
 
     /// Has `fill` deal with the next modal dialog, which it must close.
     void onDialog(const std::function<void(QDialog&)>& fill);
+    /// Sets fields of the next dialog by name, and accepts it.
+    void fillIn(const std::vector<std::pair<QString, QString>>& fields);
+    /// Answers the next dialog that asks for one text.
+    void answer(const QString& text);
     /// Answers the next file dialog.
     void onFileDialog(const Path& file, const QString& filter = {});
 
@@ -42,6 +47,8 @@ public:
     const ui::Chart& chart(const char* panel, size_t pane = 0) { return view(panel, pane)->chart(); }
     const ui::Moment& moment() { return window.debugger().document().moment(); }
     int64_t stepCount() { return window.debugger().document().stepCount(); }
+    /// A block of the input list.
+    const Segment& waiting(size_t index) { return *window.debugger().inputs().blocks().at(index); }
     /// The strip's chips, with those that were not fed in brackets.
     QString tokens();
     QString banner();

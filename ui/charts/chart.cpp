@@ -31,6 +31,11 @@ InkMeaning meaningOf(Ink ink) {
     return {"", ""};
 }
 
+Ink inkOf(const LayerInfo& layer) {
+    if (layer.mask.empty()) return Ink::Dense;
+    return layer.mask == kRecurrent ? Ink::Recurrent : Ink::Attention;
+}
+
 Ink inkOf(Origin origin) {
     switch (origin) {
         case Origin::Embedding: return Ink::Embedding;

@@ -35,6 +35,7 @@ struct InkMeaning {
 };
 InkMeaning meaningOf(Ink ink);
 Ink inkOf(Origin origin);
+Ink inkOf(const LayerInfo& layer);
 
 /// Whole cells; cell `i` is centred on `i`.
 struct Block {

@@ -85,11 +85,7 @@ void addWeights(Lanes& lanes, const ModelInfo& model) {
     add(model.embeddingWeights, -1, Ink::Dense, "weights");
     for (int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
         const LayerInfo& info = model.layers[layer];
-        add(info.weights, layer,
-            info.mask.empty()         ? Ink::Dense
-            : info.mask == kRecurrent ? Ink::Recurrent
-                                      : Ink::Attention,
-            describeKind(info));
+        add(info.weights, layer, inkOf(info), describeKind(info));
     }
     add(model.headWeights, std::ssize(model.layers), Ink::Dense, "weights");
 }

@@ -17,7 +17,7 @@ void saveData(const Chart& chart, QWidget& panel) {
                                                 QObject::tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
     if (name.isEmpty()) return;
     if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
-    const Path path = QFile::encodeName(name).toStdString();
+    const Path path = pathOf(name);
     name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
 }
 

@@ -78,7 +78,7 @@ void ComparePanel::pickOther(int index) {
     } else if (const QString name =
                    QFileDialog::getOpenFileName(this, tr("Compare With"), {}, tr("Traces (*.gstrace);;All files (*)"));
                !name.isEmpty()) {
-        otherFile_ = QFile::encodeName(name).toStdString();
+        otherFile_ = pathOf(name);
         chosen_ = Side{*otherFile_};
     }
     asked_ = {};

@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kMostListed = 500;
 
 QString changeOf(const InputRecord& input, const StepRecord* before) {
-    if (input.before && input.after && input.before != input.after) return QObject::tr("changed by this step");
+    if (input.wasChanged()) return QObject::tr("changed by this step");
     if (before == nullptr) return {};
     const InputRecord* old = nullptr;
     for (const InputRecord& other : before->inputs) {
@@ -54,8 +54,7 @@ void InspectorPanel::present(const Moment& moment) {
     for (const InputRecord& input : std::span(step.inputs).first(std::min(step.inputs.size(), kMostListed))) {
         QTreeWidgetItem* item = table_->add({shown(input.path), shown(formatShape(input.shape)), shown(input.dtype),
                                              shown(input.device), changeOf(input, before.get())});
-        if (input.before && input.after && input.before != input.after)
-            item->setForeground(4, theme::colourOf(Ink::Wrong));
+        if (input.wasChanged()) item->setForeground(4, theme::colourOf(Ink::Wrong));
     }
     for (size_t index = 0; before && index < std::min(before->inputs.size(), kMostListed); ++index) {
         const std::string& path = before->inputs[index].path;

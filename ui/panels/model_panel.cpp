@@ -51,9 +51,7 @@ void ModelPanel::listLayers(const ModelInfo& model) {
                                   : shown(layer.weights[0].device) +
                                         (layer.weights.size() > 1 ? QString(" +%1").arg(layer.weights.size() - 1) : "");
         QTreeWidgetItem* item = table_->add({QString::number(index) + "  " + shown(describeKind(layer)), devices});
-        item->setIcon(0, theme::swatch(layer.mask.empty()         ? Ink::Dense
-                                       : layer.mask == kRecurrent ? Ink::Recurrent
-                                                                  : Ink::Attention));
+        item->setIcon(0, theme::swatch(inkOf(layer)));
         item->setToolTip(0, toolTipOf(shown(layer.name)));
         for (const Holding& shard : layer.weights)
             table_->add({shown(formatBytes(shard.bytes)), shown(shard.device)}, item);

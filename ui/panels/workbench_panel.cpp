@@ -11,7 +11,6 @@
 #include <QToolButton>
 
 #include "core/generate/inspection.h"
-#include "core/io/embeddings.h"
 #include "core/io/npy.h"
 #include "ui/widgets/table.h"
 #include "ui/widgets/theme.h"
@@ -54,7 +53,7 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
     connect(tensor_, &QComboBox::activated, this, &WorkbenchPanel::pickTensor);
     connect(&debugger.inputs(), &InputList::changed, this, &WorkbenchPanel::followInputs);
     connect(&debugger, &Debugger::embeddingsAdded, this, [this](const QString& file) {
-        if (block_) recipes_[block_].file = QFile::encodeName(file).toStdString();
+        if (block_) recipes_[block_].file = pathOf(file);
     });
     connect(&worker_, &Worker::failed, this, &WorkbenchPanel::failed);
     connect(&worker_, &Worker::finished, this, &WorkbenchPanel::study);
@@ -175,7 +174,7 @@ void WorkbenchPanel::listRows() {
         QTreeWidgetItem* item =
             table_->add({QString::number(recipes_.at(block_).rows.begin + row), QString::number(length, 'g', 3),
                          usual > 0 ? QString::number(length / usual, 'f', 2) : QString()});
-        if (!(length / usual <= 8 && length / usual >= 0.125)) item->setForeground(2, theme::colourOf(Ink::Wrong));
+        if (!isUsualScale(length / usual)) item->setForeground(2, theme::colourOf(Ink::Wrong));
     }
     if (block_->length() > kMostRowsListed)
         table_->add({tr("and %1 more").arg(block_->length() - kMostRowsListed)})->setFirstColumnSpanned(true);
@@ -196,33 +195,39 @@ void WorkbenchPanel::study() {
                 model && model->info.width == width ? nearestTokens(*model, listed, 3, progress) : std::vector<TopK>();
             return [=, this] {
                 if (block != block_) return studied_.reset();
-                if (!tensors.empty()) tensor_->clear();
-                for (const TensorSummary& tensor : tensors) {
-                    const std::string name =
-                        recipe.file.filename().string() + (tensor.key.empty() ? "" : ":" + tensor.key);
-                    tensor_->addItem(shown(name + "  " + tensor.typeName + " " + formatShape(tensor.shape)),
-                                     QString::fromStdString(tensor.key));
-                    QStandardItem* item =
-                        dynamic_cast<QStandardItemModel&>(*tensor_->model()).item(tensor_->count() - 1);
-                    item->setEnabled(tensor.whyUnfit.empty());
-                    item->setToolTip(tensor.whyUnfit.empty() ? QString() : toolTipOf(shown(tensor.whyUnfit)));
-                    const bool isOnlyFit =
-                        tensor.whyUnfit.empty() && recipe.original->source == recipe.file.filename().string();
-                    if (name == recipe.original->source || isOnlyFit) tensor_->setCurrentIndex(tensor_->count() - 1);
-                }
-                for (int row = 0; row < std::min<int64_t>(std::ssize(nearest), table_->topLevelItemCount()); ++row) {
-                    QStringList words;
-                    for (size_t rank = 0; rank < nearest[row].ids.size(); ++rank) {
-                        const int64_t id = nearest[row].ids[rank];
-                        const auto piece = model->tokenizer ? model->tokenizer->piece(id) : std::nullopt;
-                        words << QString("\"%1\" %2")
-                                     .arg(shown(piece.value_or("#" + std::to_string(id))),
-                                          QString::number(nearest[row].logits[rank], 'f', 2));
-                    }
-                    table_->topLevelItem(row)->setText(3, words.join(",  "));
-                }
+                offerTensors(recipe, tensors);
+                if (model) showNearestTokens(*model, nearest);
             };
         });
+}
+
+void WorkbenchPanel::offerTensors(const Recipe& recipe, const std::vector<TensorSummary>& tensors) {
+    if (!tensors.empty()) tensor_->clear();
+    const std::string file = recipe.file.filename().string();
+    for (const TensorSummary& tensor : tensors) {
+        const std::string name = file + (tensor.key.empty() ? "" : ":" + tensor.key);
+        tensor_->addItem(shown(name + "  " + tensor.typeName + " " + formatShape(tensor.shape)),
+                         QString::fromStdString(tensor.key));
+        QStandardItem* item = dynamic_cast<QStandardItemModel&>(*tensor_->model()).item(tensor_->count() - 1);
+        item->setEnabled(tensor.whyUnfit.empty());
+        item->setToolTip(tensor.whyUnfit.empty() ? QString() : toolTipOf(shown(tensor.whyUnfit)));
+        const bool isOnlyFit = tensor.whyUnfit.empty() && recipe.original->source == file;
+        if (name == recipe.original->source || isOnlyFit) tensor_->setCurrentIndex(tensor_->count() - 1);
+    }
+}
+
+void WorkbenchPanel::showNearestTokens(const LoadedModel& model, const std::vector<TopK>& nearest) {
+    for (int row = 0; row < std::min<int64_t>(std::ssize(nearest), table_->topLevelItemCount()); ++row) {
+        QStringList words;
+        for (size_t rank = 0; rank < nearest[row].ids.size(); ++rank) {
+            const int64_t id = nearest[row].ids[rank];
+            const auto piece = model.tokenizer ? model.tokenizer->piece(id) : std::nullopt;
+            words << QString("\"%1\" %2")
+                         .arg(shown(piece.value_or("#" + std::to_string(id))),
+                              QString::number(nearest[row].logits[rank], 'f', 2));
+        }
+        table_->topLevelItem(row)->setText(3, words.join(",  "));
+    }
 }
 
 void WorkbenchPanel::replaceBlock(const Recipe& recipe) {
@@ -282,7 +287,7 @@ void WorkbenchPanel::save() {
     if (name.isEmpty() || !block_) return;
     debugger_.inTurn([this, name, block = block_] {
         debugger_.worker().start(tr("Saving"), [=](const Progress&) {
-            writeNpy(QFile::encodeName(name).toStdString(), block->embeddings);
+            writeNpy(pathOf(name), block->embeddings);
             return Worker::Sequel();
         });
     });

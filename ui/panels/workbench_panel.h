@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/io/embeddings.h"
 #include "ui/panels/panel.h"
 #include "ui/state/debugger.h"
 #include "ui/state/embedding_recipe.h"
@@ -41,6 +42,8 @@ private:
     void showRecipe();
     void listRows();
     void study();
+    void offerTensors(const Recipe& recipe, const std::vector<TensorSummary>& tensors);
+    void showNearestTokens(const LoadedModel& model, const std::vector<TopK>& nearest);
     void replaceBlock(const Recipe& recipe);
     void takeControls();
     void pickTensor();

@@ -1,20 +1,16 @@
 #include "ui/state/debugger.h"
 
 #include "core/base/log.h"
-#include "core/base/strings.h"
 #include "core/generate/restart.h"
 #include "core/io/embeddings.h"
 #include "core/io/file_kind.h"
 #include "core/trace/copy.h"
 #include "core/trace/describe.h"
+#include "ui/state/qt_strings.h"
 
 /// Opening things, and whose turn it is. Stepping is in debugger_stepping.cpp.
 namespace genscope::ui {
 namespace {
-
-QString shown(const std::string& text) {
-    return QString::fromStdString(printable(text));
-}
 
 /// The files beside it that the other processes of the same run wrote.
 std::vector<std::shared_ptr<TraceReader>> otherRanksOf(const TraceReader& trace) {
@@ -180,24 +176,25 @@ void Debugger::queueFirstInputs(const LoadedModel& model) {
 void Debugger::openTrace(const Path& path) {
     pause();
     inTurn([this, path] {
-        worker_.start(tr("Opening %1").arg(shown(path.filename())), [this, path](const Progress&) -> Worker::Sequel {
-            const auto trace = std::make_shared<TraceReader>(std::filesystem::absolute(path));
-            const int64_t last = std::ssize(trace->steps()) - 1;
-            const RunOptions run = optionsAt(*trace, last);
-            return [=, this, ranks = otherRanksOf(*trace)] {
-                replaceSession(nullptr);
-                inputs_.reset({});
-                fault_.clear();
-                optionsAreBorrowed_ = true;
-                if (trace->session().holdsSequence) {
-                    load_ = trace->session().load;
-                    run_ = run;
-                }
-                document_.show(trace, last, true);
-                document_.setOtherRanks(ranks);
-                Q_EMIT opened(QString::fromStdString(trace->path().string()));
-            };
-        });
+        worker_.start(tr("Opening %1").arg(shown(path.filename().string())),
+                      [this, path](const Progress&) -> Worker::Sequel {
+                          const auto trace = std::make_shared<TraceReader>(std::filesystem::absolute(path));
+                          const int64_t last = std::ssize(trace->steps()) - 1;
+                          const RunOptions run = optionsAt(*trace, last);
+                          return [=, this, ranks = otherRanksOf(*trace)] {
+                              replaceSession(nullptr);
+                              inputs_.reset({});
+                              fault_.clear();
+                              optionsAreBorrowed_ = true;
+                              if (trace->session().holdsSequence) {
+                                  load_ = trace->session().load;
+                                  run_ = run;
+                              }
+                              document_.show(trace, last, true);
+                              document_.setOtherRanks(ranks);
+                              Q_EMIT opened(QString::fromStdString(trace->path().string()));
+                          };
+                      });
     });
 }
 

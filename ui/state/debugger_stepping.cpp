@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/base/strings.h"
 #include "core/trace/copy.h"
 #include "ui/state/debugger.h"
+#include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
 
@@ -128,7 +128,7 @@ void Debugger::startAdvance(Advance request, const InputList::Blocks& fed) {
             try {
                 const std::string news = live.advance(request, progress, stepped);
                 showLatest();
-                return [this, news] { Q_EMIT announced(QString::fromStdString(printable(news))); };
+                return [this, news] { Q_EMIT announced(shown(news)); };
             } catch (...) {
                 showLatest();
                 throw;

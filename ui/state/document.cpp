@@ -3,8 +3,8 @@
 #include <QElapsedTimer>
 
 #include "core/base/mapped_file.h"
-#include "core/base/strings.h"
 #include "core/check/checker.h"
+#include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
 
@@ -84,7 +84,7 @@ void Document::refresh() {
         if (trace_->refresh() && wasAtEnd) selectStep(stepCount() - 1);
     } catch (const InputError& error) {
         follower_.stop();
-        Q_EMIT failed(QString::fromStdString(printable(error.what())));
+        Q_EMIT failed(shown(error.what()));
     }
     judge();
     publisher_.start(0);

@@ -56,118 +56,109 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "The prefix is one embedding row, so every decode step looks like prefill to the loop. In Tokens, E0 is fed "
-         "again and again, and "
-         "each chosen token is struck out because it is never fed. The fixed branch feeds the last token, and tells a "
-         "story of the sea."},
+         "again and again, and each chosen token is struck out because it is never fed. The fixed branch feeds the "
+         "last token, and tells a story of the sea."},
         {"prefill-positions-from-ids",
          "",
          Prefix,
          {},
          {},
          "Eight embedding rows come before five tokens, but the positions are counted from the tokens alone. In Cache "
-         "positions, the dashed "
-         "outline is the 13 slots that are due, beside the 5 that were given. The error comes later, from a mask that "
-         "is built to that count."},
+         "positions, the dashed outline is the 13 slots that are due, beside the 5 that were given. The error comes "
+         "later, from a mask that is built to that count."},
         {"full-positions-on-decode",
          "",
          Text,
          {},
          {},
          "Step 1 feeds one token, but is given the positions of the whole sequence. Cache positions shows a full line "
-         "where one cell is due. "
-         "The cache is rolled back, so you can press Step now and the run goes on."},
+         "where one cell is due. The cache is rolled back, so you can press Step now and the run goes on."},
         {"nested-mask-on-host",
          "tiny-gemma3",
          Text,
          {},
          split,
          "The layers are split over two devices, and the masks travel inside a map from kinds of layer. In Placement, "
-         "layer 1's mask is still in "
-         "the host's lane, and the outline shows where it is due. On the fixed branch, an arrow carries it across."},
+         "layer 1's mask is still in the host's lane, and the outline shows where it is due. On the fixed branch, an "
+         "arrow carries it across."},
         {"cache-heads-ignore-plan",
          "",
          Text,
          {.cache = "static"},
          mlpsOnly,
          "This plan shards only the MLPs, so k_proj gives both KV heads on each device. The static cache was made "
-         "early with half of them: point "
-         "at layer 3's cache in Placement to compare the shapes. On the fixed branch, the cache takes its shape from "
-         "the keys."},
+         "early with half of them: point at layer 3's cache in Placement to compare the shapes. On the fixed branch, "
+         "the cache takes its shape from the keys."},
         {"unsliced-restart",
          "",
          SecondTurn,
          {},
          {},
          "A second turn goes on from a filled cache, but the loop passes the whole conversation again. Cache positions "
-         "shows a long write where "
-         "the outline allows four slots, and Tokens shows the story twice. Nothing throws, so only the output would "
-         "tell you."},
+         "shows a long write where the outline allows four slots, and Tokens shows the story twice. Nothing throws, so "
+         "only the output would tell you."},
         {"slice-wrong-axis",
          "tiny-qwen3-vl",
          Text,
          {},
          {},
          "This model's positions have three axes, [3, rows, length], and the loop cuts the second where it should cut "
-         "the last. Prefill survives, "
-         "as nothing needs cutting. At step 1 the Inspector shows every position so far beside a single token."},
+         "the last. Prefill survives, as nothing needs cutting. At step 1 the Inspector shows every position so far "
+         "beside a single token."},
         {"inputs-mutated-in-place",
          "tiny-gpt2",
          Text,
          {},
          {},
          "Each step adds one to its caller's positions, in place. The Inspector marks position_ids as changed by the "
-         "step. The loop then counts "
-         "on from them, so in Cache positions the numbers go up by two."},
+         "step. The loop then counts on from them, so in Cache positions the numbers go up by two."},
         {"decode-shape-frozen",
          "",
          Text,
          {},
          {},
          "A warm-up has fixed the SSM's metadata at one position a step. The first real prefill is longer, and fails "
-         "in the first Mamba layer. "
-         "In Masks, the recurrent mask covers one slot of all those fed."},
+         "in the first Mamba layer. In Masks, the recurrent mask covers one slot of all those fed."},
         {"positions-count-padding",
          "tiny-gpt2",
          Padded,
          {},
          {},
          "Row 1 is short, so it is padded on the left, and its positions count that padding. In Cache positions its "
-         "first real token does not "
-         "have position 0, which a model with learned positions relies on. Compare shows that row 0 is untouched "
-         "(Alt+PgUp)."},
+         "first real token does not have position 0, which a model with learned positions relies on. Compare shows "
+         "that row 0 is untouched (Alt+PgUp)."},
         {"mask-aligned-top-left",
          "tiny-gpt2",
          Text,
          chunked,
          {},
          "The prompt is fed in chunks, and the second chunk's causal triangle starts at key 0, as if the cache were "
-         "empty. In Masks, the orange "
-         "band is what each query should see and does not. One long prefill would hide this bug."},
+         "empty. In Masks, the orange band is what each query should see and does not. One long prefill would hide "
+         "this bug."},
         {"window-off-by-one",
          "tiny-gemma3",
          Text,
          {},
          {},
          "Layer 0 slides over 4 keys, but its mask lets each query see 5. In Masks, the extra key is the orange "
-         "diagonal just outside the dashed "
-         "band. The text may still read well, so look at Compare to see the numbers part."},
+         "diagonal just outside the dashed band. The text may still read well, so look at Compare to see the numbers "
+         "part."},
         {"state-dropped-between-chunks",
          "",
          Text,
          chunked,
          {},
          "The prompt is fed in chunks, and the scan starts each from zero. In SSM state, the change at step 1 equals "
-         "the whole norm, since "
-         "nothing was carried over. The attention layers still see everything, so the damage is subtle."},
+         "the whole norm, since nothing was carried over. The attention layers still see everything, so the damage is "
+         "subtle."},
         {"padding-enters-state",
          "",
          Padded,
          {},
          {},
          "Row 1 is padded on the left, and the padding mask reaches only the attention layers. In Masks, the recurrent "
-         "pane shows the padding "
-         "entering the state, where it stays for good. Compare shows that row part from the fixed branch at its first "
-         "position."},
+         "pane shows the padding entering the state, where it stays for good. Compare shows that row part from the "
+         "fixed branch at its first position."},
     };
     return lessons;
 }

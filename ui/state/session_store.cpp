@@ -6,6 +6,8 @@
 #include <QRegularExpression>
 #include <QStandardPaths>
 
+#include "ui/state/qt_strings.h"
+
 namespace genscope::ui::sessions {
 namespace {
 
@@ -32,13 +34,13 @@ Path newTracePath(const std::string& modelName) {
     const QString time = QDateTime::currentDateTime().toString("yyyy-MM-dd HH.mm.ss.zzz");
     const QString name =
         QString("%1 %2.%3.gstrace").arg(time, model, QString::number(QCoreApplication::applicationPid()));
-    return QFile::encodeName(home.filePath(name)).toStdString();
+    return pathOf(home.filePath(name));
 }
 
 std::vector<Path> earlier() {
     std::vector<Path> traces;
     for (const QFileInfo& file : folder().entryInfoList({"*.gstrace"}, QDir::Files, QDir::Name | QDir::Reversed)) {
-        const Path trace = QFile::encodeName(file.filePath()).toStdString();
+        const Path trace = pathOf(file.filePath());
         if (!isAnothersInUse(trace)) traces.push_back(trace);
     }
     return traces;

@@ -3,7 +3,7 @@
 #include <QElapsedTimer>
 
 #include "core/base/error.h"
-#include "core/base/strings.h"
+#include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
 
@@ -40,7 +40,7 @@ Worker::Sequel Worker::guarded(const Job& job) {
     } catch (const std::bad_alloc&) {
         return [this] { Q_EMIT failed(tr("There is not enough memory for that. The steps so far are kept.")); };
     } catch (const std::exception& error) {
-        return [this, message = QString::fromStdString(printable(error.what()))] { Q_EMIT failed(message); };
+        return [this, message = shown(error.what())] { Q_EMIT failed(message); };
     }
 }
 
@@ -54,7 +54,7 @@ void Worker::start(const QString& what, Job job) {
             try {
                 if (sequel) sequel();
             } catch (const std::exception& error) {
-                Q_EMIT failed(QString::fromStdString(printable(error.what())));
+                Q_EMIT failed(shown(error.what()));
             }
             Q_EMIT finished();
         });

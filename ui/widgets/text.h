@@ -1,20 +1,11 @@
 #pragma once
 
 #include <QLabel>
-#include <string_view>
 
-#include "core/base/strings.h"
+#include "ui/state/qt_strings.h"
 
 /// Qt reads anything that looks like HTML as HTML, and an ampersand as a shortcut. These keep users' text as it is.
 namespace genscope::ui {
-
-inline QString shown(std::string_view text) {
-    return QString::fromStdString(printable(text));
-}
-
-inline QString shownLines(std::string_view text) {
-    return QString::fromStdString(printableLines(text));
-}
 
 inline QString toolTipOf(const QString& text) {
     return "<p style='white-space:pre-wrap'>" + text.toHtmlEscaped() + "</p>";

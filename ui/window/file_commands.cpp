@@ -17,10 +17,6 @@ namespace {
 
 constexpr int kMostRecent = 10;
 
-std::string pathOf(const QString& name) {
-    return QFile::encodeName(name).toStdString();
-}
-
 QString lastFolder() {
     return QSettings().value("folder").toString();
 }

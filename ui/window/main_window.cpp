@@ -1,7 +1,6 @@
 #include "ui/window/main_window.h"
 
 #include <QCloseEvent>
-#include <QFile>
 #include <QMessageBox>
 #include <QMimeData>
 #include <QProgressBar>
@@ -30,7 +29,7 @@ constexpr int kLayoutVersion = 1;
 std::vector<std::string> pathsIn(const QMimeData& data) {
     std::vector<std::string> paths;
     for (const QUrl& url : data.urls()) {
-        if (url.isLocalFile()) paths.push_back(QFile::encodeName(url.toLocalFile()).toStdString());
+        if (url.isLocalFile()) paths.push_back(pathOf(url.toLocalFile()));
     }
     return paths;
 }
