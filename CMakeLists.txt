@@ -4,6 +4,7 @@ project(genscope VERSION 0.1.0 DESCRIPTION "A debugger for LLM generation" LANGU
 option(GENSCOPE_GUI "Build the window (needs Qt 6 and QCustomPlot)" ON)
 option(GENSCOPE_TESTS "Build the tests" ON)
 option(GENSCOPE_CUDA "Build the CUDA kernels if nvcc is found" ON)
+option(GENSCOPE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(GENSCOPE_FUZZ "Build the fuzzers and nothing else (needs Clang)" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

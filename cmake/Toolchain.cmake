@@ -14,6 +14,15 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
     add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
 endif()
 
+if(GENSCOPE_SANITIZE OR GENSCOPE_FUZZ)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=undefined)
+    add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1;-fno-omit-frame-pointer>")
+    add_compile_definitions(_GLIBCXX_ASSERTIONS)
+    add_link_options(${sanitizers})
+    # The added checks make the optimiser warn of paths that cannot be taken.
+    set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+endif()
+
 find_program(GENSCOPE_CCACHE ccache)
 if(GENSCOPE_CCACHE)
     set(CMAKE_CXX_COMPILER_LAUNCHER ${GENSCOPE_CCACHE})

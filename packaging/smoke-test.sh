@@ -1,11 +1,17 @@
 #!/usr/bin/env bash
 # Installs a finished build outside the checkout, moves it, and runs the demo there.
-# Usage: packaging/smoke-test.sh [BUILD] [--packages]     --packages also makes the .deb and the tarball, and tries both
+# Usage: packaging/smoke-test.sh [BUILD] [--packages] [--clone]
+#   --packages  also makes the .deb and the tarball, and tries both
+#   --clone     also builds a clone of HEAD with BUILD's torch, installs it, deletes the clone, and tries that
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
-build=$root/build packages=no
+build=$root/build packages=no clone=no
 for argument; do
-    if [[ $argument == --packages ]]; then packages=yes; else build=$(realpath "$argument"); fi
+    case $argument in
+        --packages) packages=yes ;;
+        --clone) clone=yes ;;
+        *) build=$(realpath "$argument") ;;
+    esac
 done
 scratch=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$scratch"' EXIT
@@ -58,4 +64,12 @@ if [[ $packages == yes ]]; then
     mkdir tarball
     tar -xf packages/*.tar.gz -C tarball --strip-components 1
     try_prefix "$scratch/tarball"
+fi
+
+if [[ $clone == yes ]]; then
+    git clone --quiet "file://$root" clone
+    clone/packaging/setup.sh build --yes --python "$(sed -n 's/^GENSCOPE_PYTHON:[A-Z]*=//p' "$build/CMakeCache.txt")"
+    cmake --install clone/build --prefix "$scratch/cloned" >/dev/null
+    rm -rf clone
+    try_prefix "$scratch/cloned"
 fi
