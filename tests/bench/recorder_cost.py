@@ -43,7 +43,7 @@ def main():
     parser.add_argument("model", nargs="?", default="openai-community/gpt2")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--tokens", type=int, default=12)
-    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--rounds", type=int, default=150)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

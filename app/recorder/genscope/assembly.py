@@ -1,8 +1,10 @@
 """Turns what a step was seen to do into its record."""
 
 import time
+from itertools import cycle, product
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .anatomy import bidirectional_setting
@@ -14,7 +16,7 @@ from .model_info import FULL, RECURRENT
 from .origins import add_origins, add_tokens
 from .session import describe_error
 from .step import LayerVisit, Step
-from .tensors import top_k
+from .tensors import local, top_k
 from .writer import NO_TOKEN, Info, StepRecord, bytes_of
 
 
@@ -152,8 +154,21 @@ def reason_to_see_ahead(step: Step, record: StepRecord) -> str:
 def add_logits(record: StepRecord, logits: Tensor, kept: Any) -> None:
     """`logits` are [rows, positions, vocabulary], of the last positions unless `kept` lists others."""
     index = int(kept[-1]) % record.fed if isinstance(kept, Tensor) and kept.dim() == 1 else record.fed - 1
-    for outcome, top in zip(record.details["rows"], top_k(logits[:, -1]), strict=True):
-        outcome.update(choice_index=index, top=top)
+    record.logits["top"] = local(logits)[:, -1].clone()
+    for outcome in record.details["rows"]:
+        outcome["choice_index"] = index
+
+
+def rank_logits(record: StepRecord) -> None:
+    """Before and after the processors in one go, which takes little longer than either."""
+    waiting, record.logits = record.logits, {}
+    distinct = list({id(logits): logits for logits in waiting.values()}.values())
+    if len(distinct) > 1 and len({(logits.shape, logits.device) for logits in distinct}) == 1:
+        tops = top_k(torch.cat(distinct))
+    else:
+        tops = [top for logits in distinct for top in top_k(logits)]
+    for (name, outcome), top in zip(product(waiting, record.details["rows"]), cycle(tops)):
+        outcome[name] = top
 
 
 def assemble(

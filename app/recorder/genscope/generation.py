@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .inputs import Call
 from .remarks import Remarks
-from .tensors import top_k
+from .tensors import local
 from .writer import NO_TOKEN, StepRecord
 
 ONE_CHOICE_A_STEP = ("greedy_search", "sample")
@@ -90,11 +90,9 @@ class Generation:
         self._has_processed = True
         with self.remarks:
             if self._last is not None and scores.dim() == 2 and len(scores) == self._last.rows:
-                outcomes = self._last.details["rows"]
-                is_unchanged = not processors and self.mode not in BEAMS and "top" in outcomes[0]
-                tops = [outcome["top"] for outcome in outcomes] if is_unchanged else top_k(scores)
-                for outcome, top in zip(outcomes, tops, strict=True):
-                    outcome["processed"] = top
+                logits = self._last.logits
+                is_unchanged = not processors and self.mode not in BEAMS and "top" in logits
+                logits["processed"] = logits["top"] if is_unchanged else local(scores).clone()
         return scores
 
     def _around_criteria(self, criteria: Any, input_ids: Any, proceed: Any) -> Any:

@@ -41,6 +41,7 @@ class Tap:
         self._replaced = vars(owner).get(name)
         self._observer: Observer | None = observer
         self._names: list[str] | None = None
+        self._bound: MethodType | None = None  # good for as long as the class has that function
         vars(owner)[name] = self
 
     @property
@@ -62,7 +63,10 @@ class Tap:
         return operator.itemgetter(0), ((self.__wrapped__,),)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        method = self.__wrapped__
+        method: Any = self._bound
+        if method is None or getattr(type(self._owner), self._name, None) is not method.__func__:
+            method = self.__wrapped__
+            self._bound = method if self._replaced is None and type(method) is MethodType else None
         if self._observer is None:
             return method(*args, **kwargs)
         if self._names is None:

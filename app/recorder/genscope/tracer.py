@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from . import anatomy
-from .assembly import add_logits, assemble
+from .assembly import add_logits, assemble, rank_logits
 from .generation import Generation
 from .inputs import Call, embeddings_among, ids_among
 from .lineage import Lineage
@@ -155,7 +155,7 @@ class Tracer:
 
     def _meet_result(self, call: Call, latest: weakref.ref[Finished], result: Any) -> None:
         finished = latest()
-        if finished is None or not finished.record.fed or "top" in finished.record.details["rows"][0]:
+        if finished is None or not finished.record.fed or "top" in finished.record.logits:
             return
         step, record = finished.step, finished.record
         with step.remarks:
@@ -187,6 +187,8 @@ class Tracer:
         for finished in waiting:
             with finished.step.remarks:
                 finished.step.inputs.take_digests_after()
+            with finished.step.remarks:
+                rank_logits(finished.record)
             self._output.add_step(finished.step.model, finished.record)
             if self._verifier is not None:
                 self._verifier.wait(finished.claims)

@@ -20,6 +20,7 @@ from .session import InputError, warn
 
 Info = dict[str, Any]
 NO_TOKEN = -1
+CHECKPOINT_SECONDS = 0.5
 
 
 @dataclass
@@ -39,6 +40,7 @@ class StepRecord:
     positions: list[Any] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
     floats: bytes = b""  # the layers' summaries
+    logits: dict[str, Tensor] = field(default_factory=dict)  # [rows, vocabulary] by field, until they are ranked
     new_embeddings: dict[str, Tensor] = field(default_factory=dict)  # by digest
     number: int | None = None  # given when it is written
 
@@ -92,9 +94,8 @@ class TraceWriter:
         self._insert("branches", 0, None, 0, "main")
         self.add_model(0, first_model)
         self._database.commit()
-        self._database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 1; SELECT count(*) FROM steps"
-        )
+        self._database.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps")
+        self._next_checkpoint = 0.0
 
     def _insert(self, table: str, *values: Any) -> None:
         self._database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", values)
@@ -135,6 +136,11 @@ class TraceWriter:
             self._insert("details", self.steps + 1, *encode(record.details, record.floats))
         record.number = self.steps
         self.steps += 1
+        # Keeps the file itself nearly whole, for whoever copies it without its log.
+        if "error" in record.details or time.monotonic() >= self._next_checkpoint:
+            self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+            with contextlib.suppress(sqlite3.Error):  # the steps are safe in the log
+                self._database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def add_references(self, gaps: list[Info]) -> None:
         with self._transaction():
