@@ -59,7 +59,7 @@ void Commands::addFileMenu() {
     const auto addList = [&](const QString& title, const char* name, void (FileCommands::*fill)(QMenu*)) {
         QMenu* list = menu->addMenu(title);
         list->setObjectName(name);
-        connect(list, &QMenu::aboutToShow, this, [=, this] { (files_.*fill)(list); });
+        connect(list, &QMenu::aboutToShow, this, [=, this] { std::invoke(fill, files_, list); });
     };
     const Condition goesOn = [this] { return debugger_.canGoOn(); };
     const Condition hasSteps = [this] { return debugger_.document().stepCount() > 0; };
