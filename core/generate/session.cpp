@@ -18,6 +18,16 @@ TokenPieces piecesOf(std::initializer_list<std::span<const int64_t>> lists, cons
     return pieces;
 }
 
+StateDigests statesAfter(const StepRecord& step) {
+    StateDigests digests;
+    for (const LayerRecord& layer : step.layers) {
+        for (const ShardRecord& shard : layer.shards) {
+            if (shard.state && !step.failed) digests.push_back(shard.state->after);
+        }
+    }
+    return digests;
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const LoadedModel> model, const RunOptions& options, std::optional<Path> trace,
@@ -39,6 +49,22 @@ void Session::adopt(const Path& source, const Progress& progress) {
     lengths_ = copySteps(source, *writer_, progress);
 }
 
+void Session::noteRebuiltStates(StepRecord& record) {
+    if (rebuilt_.empty()) return;
+    const auto earlier = std::span(reader(branch_).steps()).first(record.step);
+    reader_->disconnect();
+    const auto last =
+        std::find_if(earlier.rbegin(), earlier.rend(), [](const StepOutline& step) { return !step.failed; });
+    const auto found = last == earlier.rend() ? rebuilt_.end() : rebuilt_.find({last->branch, last->step});
+    if (found == rebuilt_.end()) return;
+    auto digests = found->second.begin();
+    for (LayerRecord& layer : record.layers) {
+        for (ShardRecord& shard : layer.shards) {
+            if (shard.state && digests != found->second.end()) shard.state->rebuilt = *digests++;
+        }
+    }
+}
+
 void Session::write(StepRecord& record, const std::string& label) {
     const Sequence& sequence = loop_.state().sequence;
     lastSegments_.clear();
@@ -46,6 +72,7 @@ void Session::write(StepRecord& record, const std::string& label) {
         lastSegments_.push_back(sequence.segment(index));
     }
     openTrace();
+    noteRebuiltStates(record);
     if (writer_ && (record.step < lengths_.at(branch_) || !label.empty())) {
         const Branch fork{lengths_.rbegin()->first + 1, branch_, record.step, label};
         writer_->addBranch(fork);
@@ -83,8 +110,9 @@ const TraceReader& Session::reader(int64_t branch) {
 }
 
 void Session::replay(int64_t step, Loop::Hooks hooks) {
-    hooks.probe.takesSummaries = false;
     const auto recorded = reader_->record(step);
+    const StateDigests traced = statesAfter(*recorded);
+    hooks.probe.takesSummaries = !traced.empty();
     loop_.append(segmentsBefore(*reader_, step));
     segmentsWritten_ = loop_.state().sequence.segmentCount();
     const bool isProbed = hooks.probe.layerOutput != nullptr;
@@ -95,6 +123,7 @@ void Session::replay(int64_t step, Loop::Hooks hooks) {
                                                            ? "it fails when it is run again: " + repeated.error->message
                                                            : "it no longer fails when it is run again");
     }
+    if (!traced.empty() && statesAfter(repeated) != traced) rebuilt_[{recorded->branch, step}] = statesAfter(repeated);
     checkpoints_.noteStep(loop_, *recorded);
 }
 

@@ -11,8 +11,10 @@ struct Place {
     int64_t branch = 0;
     int64_t step = -1;
 
-    bool operator==(const Place&) const = default;
+    auto operator<=>(const Place&) const = default;
 };
+
+using StateDigests = std::vector<std::vector<Digest>>;  // for each state in order, of each row
 
 /// A loop and the trace that it writes, through which it can go back to any step and branch off.
 class Session {
@@ -47,6 +49,7 @@ public:
 
 private:
     void write(StepRecord& record, const std::string& label);
+    void noteRebuiltStates(StepRecord& record);
     void replay(int64_t step, Loop::Hooks hooks);
     const TraceReader& reader(int64_t branch);
 
@@ -60,6 +63,9 @@ private:
     int64_t segmentsWritten_ = 0;
     bool isMidStep_ = false;  // something threw, so the loop is not exactly at `place()`
     std::vector<Segment> lastSegments_;
+    /// What a replayed step left in each state, where that is not what the trace says: another machine rounds
+    /// otherwise.
+    std::map<Place, StateDigests> rebuilt_;
 };
 
 }  // namespace genscope

@@ -189,6 +189,7 @@ void of(StateRecord& value, Visit&& field) {
     field("padding", value.padding);
     field("before", value.before);
     field("after", value.after);
+    field("rebuilt", value.rebuilt);
     field("norm", value.norm);
     field("change", value.change);
     field("bytes", value.bytes);

@@ -148,8 +148,9 @@ struct StateRecord {
     std::vector<int64_t> padding;
     std::vector<Digest> before;
     std::vector<Digest> after;
-    FloatArray norm;    // [rows, heads]
-    FloatArray change;  // [rows, heads]
+    std::vector<Digest> rebuilt;  // stands in for the last step's `after`, if a replay of it rounded differently
+    FloatArray norm;              // [rows, heads]
+    FloatArray change;            // [rows, heads]
     int64_t bytes = 0;
 
     bool operator==(const StateRecord&) const = default;

@@ -32,7 +32,8 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
         return unchecked("a state was made before the trace saw it");
     }
     const StepRecord& previous = *seen.ledger.previous();
-    const bool survived = before == left->after[step.parentOf(row)];
+    const std::vector<Digest>& due = state.rebuilt.size() == left->after.size() ? state.rebuilt : left->after;
+    const bool survived = before == due[step.parentOf(row)];
     if (const int64_t cropped = previous.past + previous.fed - step.past; cropped > 0) {
         if (!survived) return unchecked("a state was rolled back to a point that the trace did not see");
         return observe(fmt::format("a state{} that still holds the {} cropped from the cache. A recurrent state cannot "

@@ -89,6 +89,26 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(notes), "my notes");
     }
 
+    void goingOnWithOtherRoundingIsNoFinding() {
+        for (const std::string dtype : {"float32", "bfloat16"}) {
+            const Run run("mamba2", {{.ids = {5, 9, 7}}}, {.maxNewTokens = 4, .ignoreEos = true}, {dtype});
+            const Path path = folder_.path() / "adopted.gstrace";
+            Session session(loadModel(checkpoint("mamba2"), {"float32"}), {.ignoreEos = true}, path);
+            session.adopt(run.path);
+            session.goTo({0, 1});
+            const auto isJoin = [&] { return !session.step().record.layers[0].shards[0].state->rebuilt.empty(); };
+            QCOMPARE(isJoin(), dtype == "bfloat16");
+            QVERIFY(!isJoin());
+            const Verdict verdict = checkTrace(TraceReader(path, 1));
+            QCOMPARE(summaryOf(verdict), "");
+            QVERIFY(!verdict.unchecked.contains("state-continuity"));
+
+            session.goTo({0, 1});
+            session.step({"", {"zero-state layer=0"}});
+            QCOMPARE(summaryOf(checkTrace(TraceReader(path, 2))), "state-continuity@2");
+        }
+    }
+
     void anExportFollowsALink() {
         const Path real = folder_.path() / "real.gstrace";
         const Path link = folder_.path() / "link.gstrace";
