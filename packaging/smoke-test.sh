@@ -27,6 +27,8 @@ try_prefix() {
     for program in "${programs[@]}"; do
         [[ -f $prefix/share/man/man1/$program.1 ]] || fail "$program has no man page"
         libraries=$(alone /usr/bin/ldd "$prefix/bin/$program")
+        # Unbundled, they use the torch in place, which may be the one in build/venv.
+        is_on GENSCOPE_BUNDLE_TORCH || libraries=$(grep -v /site-packages/ <<<"$libraries")
         ! grep -F -e 'not found' -e "$root/" -e "$build/" <<<"$libraries" || fail "$program needs the libraries above"
         ! is_on GENSCOPE_BUNDLE_TORCH || grep -qF "libtorch_cpu.so => $prefix/" <<<"$libraries" ||
             fail "$program does not use the installed LibTorch"

@@ -47,10 +47,19 @@ int takeScreenshot(MainWindow& window, const QString& file) {
     return failed ? kBadInput : 0;
 }
 
+/// Qt's platform for no display warns, each time that a layout changes, that it has no window manager to tell.
+void drawOffScreen() {
+    qputenv("QT_QPA_PLATFORM", "offscreen");
+    static const QtMessageHandler print =
+        qInstallMessageHandler([](QtMsgType type, const QMessageLogContext& context, const QString& message) {
+            if (!message.startsWith("This plugin does not support")) print(type, context, message);
+        });
+}
+
 int launch(int argc, char** argv) {
     const bool hasDisplay = qEnvironmentVariableIsSet("DISPLAY") || qEnvironmentVariableIsSet("WAYLAND_DISPLAY") ||
                             qEnvironmentVariableIsSet("QT_QPA_PLATFORM");
-    if (!hasDisplay) qputenv("QT_QPA_PLATFORM", "offscreen");
+    if (!hasDisplay) drawOffScreen();
     const QApplication application(argc, argv);
     QApplication::setOrganizationName("genscope");
     QApplication::setApplicationName("genscope");
