@@ -23,7 +23,7 @@ FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep
 class Update(NamedTuple):
     """A layer's call that stored its keys and values."""
 
-    index: int
+    layer: int
     length_before: int
     keys: torch.Size
     values: torch.Size
@@ -293,7 +293,7 @@ class Step:
         kv.update(length_before=update.length_before, dtype=dtype_name(update.dtype))
         for name, shape in (("k_proj", update.keys), ("v_proj", update.values)):
             kv[name] = (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()
-        visit.shard["kv"] = kv | self.view.describe(update.index)
+        visit.shard["kv"] = kv | self.view.describe(update.layer)
 
     def meet_sdpa(self, query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool) -> None:
         visit = self.visit
