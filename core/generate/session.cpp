@@ -28,6 +28,15 @@ StateDigests statesAfter(const StepRecord& step) {
     return digests;
 }
 
+void noteRebuiltStates(const StateDigests& rebuilt, StepRecord& step) {
+    auto digests = rebuilt.begin();
+    for (LayerRecord& layer : step.layers) {
+        for (ShardRecord& shard : layer.shards) {
+            if (shard.state && digests != rebuilt.end()) shard.state->rebuilt = *digests++;
+        }
+    }
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const LoadedModel> model, const RunOptions& options, std::optional<Path> trace,
@@ -49,22 +58,6 @@ void Session::adopt(const Path& source, const Progress& progress) {
     lengths_ = copySteps(source, *writer_, progress);
 }
 
-void Session::noteRebuiltStates(StepRecord& record) {
-    if (rebuilt_.empty()) return;
-    const auto earlier = std::span(reader(branch_).steps()).first(record.step);
-    reader_->disconnect();
-    const auto last =
-        std::find_if(earlier.rbegin(), earlier.rend(), [](const StepOutline& step) { return !step.failed; });
-    const auto found = last == earlier.rend() ? rebuilt_.end() : rebuilt_.find({last->branch, last->step});
-    if (found == rebuilt_.end()) return;
-    auto digests = found->second.begin();
-    for (LayerRecord& layer : record.layers) {
-        for (ShardRecord& shard : layer.shards) {
-            if (shard.state && digests != found->second.end()) shard.state->rebuilt = *digests++;
-        }
-    }
-}
-
 void Session::write(StepRecord& record, const std::string& label) {
     const Sequence& sequence = loop_.state().sequence;
     lastSegments_.clear();
@@ -72,7 +65,7 @@ void Session::write(StepRecord& record, const std::string& label) {
         lastSegments_.push_back(sequence.segment(index));
     }
     openTrace();
-    noteRebuiltStates(record);
+    noteRebuiltStates(rebuiltHere_, record);
     if (writer_ && (record.step < lengths_.at(branch_) || !label.empty())) {
         const Branch fork{lengths_.rbegin()->first + 1, branch_, record.step, label};
         writer_->addBranch(fork);
@@ -86,6 +79,7 @@ void Session::write(StepRecord& record, const std::string& label) {
         writer_->write(record, lastSegments_, piecesOf({record.ids.values, record.chosen, likely}, model()));
     }
     lengths_[branch_] = record.step + 1;
+    if (!record.failed) rebuiltHere_.clear();
     segmentsWritten_ = sequence.segmentCount();
 }
 
@@ -123,8 +117,18 @@ void Session::replay(int64_t step, Loop::Hooks hooks) {
                                                            ? "it fails when it is run again: " + repeated.error->message
                                                            : "it no longer fails when it is run again");
     }
-    if (!traced.empty() && statesAfter(repeated) != traced) rebuilt_[{recorded->branch, step}] = statesAfter(repeated);
+    if (StateDigests left = statesAfter(repeated); !traced.empty() && left != traced)
+        rebuilt_[{recorded->branch, step}] = std::move(left);
     checkpoints_.noteStep(loop_, *recorded);
+}
+
+void Session::arriveAt(int64_t step) {
+    isMidStep_ = false;
+    reader_->disconnect();
+    const auto steps = std::span(reader_->steps()).first(step + 1);
+    const auto last = std::find_if(steps.rbegin(), steps.rend(), [](const StepOutline& each) { return !each.failed; });
+    const auto found = last == steps.rend() ? rebuilt_.end() : rebuilt_.find({last->branch, last->step});
+    rebuiltHere_ = found == rebuilt_.end() ? StateDigests() : found->second;
 }
 
 void Session::goTo(Place target, const Progress& progress) {
@@ -150,8 +154,7 @@ void Session::goTo(Place target, const Progress& progress) {
                           static_cast<double>(target.step + 1 - first));
                }});
     }
-    isMidStep_ = false;
-    reader_->disconnect();
+    arriveAt(target.step);
 }
 
 void Session::revisit(Place target, const Probe& probe, const Progress& progress) {
@@ -159,8 +162,7 @@ void Session::revisit(Place target, const Probe& probe, const Progress& progress
     reader(target.branch);
     isMidStep_ = true;
     replay(target.step, {.progress = progress, .probe = probe});
-    isMidStep_ = false;
-    reader_->disconnect();
+    arriveAt(target.step);
 }
 
 void Session::pin(Place target, const PinnedTensor& tensor) {

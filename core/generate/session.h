@@ -49,8 +49,9 @@ public:
 
 private:
     void write(StepRecord& record, const std::string& label);
-    void noteRebuiltStates(StepRecord& record);
     void replay(int64_t step, Loop::Hooks hooks);
+    /// Ends a move to that step of the reader's branch.
+    void arriveAt(int64_t step);
     const TraceReader& reader(int64_t branch);
 
     Loop loop_;
@@ -66,6 +67,7 @@ private:
     /// What a replayed step left in each state, where that is not what the trace says: another machine rounds
     /// otherwise.
     std::map<Place, StateDigests> rebuilt_;
+    StateDigests rebuiltHere_;  // those that the next step starts from
 };
 
 }  // namespace genscope
