@@ -1,7 +1,6 @@
 """Turns what a step was seen to do into its record."""
 
 import time
-from itertools import cycle, product
 from typing import Any
 
 import torch
@@ -162,13 +161,17 @@ def add_logits(record: StepRecord, logits: Tensor, kept: Any) -> None:
 def rank_logits(record: StepRecord) -> None:
     """Before and after the processors in one go, which takes little longer than either."""
     waiting, record.logits = record.logits, {}
-    distinct = list({id(logits): logits for logits in waiting.values()}.values())
-    if len(distinct) > 1 and len({(logits.shape, logits.device) for logits in distinct}) == 1:
-        tops = top_k(torch.cat(distinct))
+    raw, processed = waiting.get("top"), waiting.get("processed")
+    if raw is None or processed is None or (raw.shape, raw.device) != (processed.shape, processed.device):
+        tops = {name: top_k(logits) for name, logits in waiting.items()}
+    elif processed is raw:
+        tops = dict.fromkeys(waiting, top_k(raw))
     else:
-        tops = [top for logits in distinct for top in top_k(logits)]
-    for (name, outcome), top in zip(product(waiting, record.details["rows"]), cycle(tops)):
-        outcome[name] = top
+        both = top_k(torch.cat([raw, processed]))
+        tops = {"top": both[: len(raw)], "processed": both[len(raw) :]}
+    for name, ranked in tops.items():
+        for outcome, top in zip(record.details["rows"], ranked, strict=True):
+            outcome[name] = top
 
 
 def assemble(

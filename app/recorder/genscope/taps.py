@@ -49,11 +49,8 @@ class Tap:
         if self._replaced is not None:
             return self._replaced
         kind = type(self._owner)
-        for base in kind.__mro__:
-            if (method := base.__dict__.get(self._name)) is not None:
-                break
-        bind = getattr(type(method), "__get__", None)
-        return method if bind is None else bind(method, self._owner, kind)
+        method = next(vars(base)[self._name] for base in kind.__mro__ if self._name in vars(base))
+        return method.__get__(self._owner, kind) if hasattr(type(method), "__get__") else method
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
