@@ -63,8 +63,8 @@ int check(const TraceArguments& arguments, bool json) {
         printJson(verdictAsJson(verdict));
     } else {
         printFindings(verdict);
-        if (verdict.findings.empty()) printLine("No findings in " + countOf(std::ssize(trace.steps()), "step") + ".");
-        for (const auto& [rule, why] : verdict.unchecked) printLine(fmt::format("not checked [{}] {}", rule, why));
+        if (verdict.findings.empty()) printLine(describeNoFindings(verdict, std::ssize(trace.steps())));
+        std::ranges::for_each(describeUnjudged(verdict), printLine);
     }
     return hasError(verdict, arguments.allowed) ? kFoundProblem : kClean;
 }

@@ -53,7 +53,11 @@ void printRows(const Rows& rows, const PieceOf& pieceOf) {
 
 Json verdictAsJson(const Verdict& verdict) {
     const auto textOrNull = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-    Json object{{"findings", Json::array()}, {"unchecked", Json::array()}, {"unchecked_because", verdict.unchecked}};
+    Json object{{"findings", Json::array()},
+                {"unchecked", Json::array()},
+                {"unchecked_because", verdict.unchecked},
+                {"remarks", verdict.remarks},
+                {"complete", orNull(verdict.complete)}};
     for (const Finding& finding : verdict.findings) {
         object["findings"].push_back({{"rule", finding.rule},
                                       {"severity", finding.severity},

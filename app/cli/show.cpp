@@ -42,6 +42,12 @@ void printDetails(const TraceReader& trace, const StepRecord& record) {
     for (const InputRecord& input : record.inputs)
         inputs.push_back({input.path, formatShape(input.shape), input.dtype, input.device});
 
+    Table sequences{{"sequence", "request", "row", "past", "fed", "goes on from"}};
+    for (const SequenceRecord& each : record.sequences) {
+        sequences.push_back({std::to_string(each.id), each.request ? std::to_string(*each.request) : "-",
+                             std::to_string(each.row), std::to_string(each.past), std::to_string(each.fed),
+                             each.parent ? fmt::format("sequence {}", *each.parent) : ""});
+    }
     Table masks{{"mask", "row", "queries × keys", "first key", "the last query sees"}};
     for (const MaskRecord& mask : record.masks) {
         for (int64_t row = 0; row < mask.rows && mask.queries > 0; ++row) {
@@ -69,7 +75,7 @@ void printDetails(const TraceReader& trace, const StepRecord& record) {
                                  fmt::format("{:.4f}", top.probabilities[rank])});
         }
     }
-    for (const Table* table : {&inputs, &masks, &layers, &transfers, &likeliest}) {
+    for (const Table* table : {&sequences, &inputs, &masks, &layers, &transfers, &likeliest}) {
         if (table->size() == 1) continue;
         printLine("");
         printTable(*table);
@@ -106,6 +112,12 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
                                           {"parent", orNull(branch.parent)},
                                           {"first_step", branch.firstStep},
                                           {"label", branch.label}});
+        }
+        object["requests"] = Json::array();
+        for (const Request& request : trace.requests()) {
+            Json fields = Json::parse(codec::encodeInline(request));
+            fields.update({{"id", request.id}, {"step", request.step}});
+            object["requests"].push_back(std::move(fields));
         }
         if (record) object["details"] = Json::parse(codec::encodeInline(*record));
         printJson(object);

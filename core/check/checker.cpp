@@ -10,6 +10,15 @@ namespace genscope {
 namespace {
 
 constexpr size_t kMaxFindingsOfRule = 100;
+constexpr size_t kMaxRemarks = 20;
+constexpr const char* kNoReference = "no reference was run; use check --model, or record --verify";
+
+void addRemarks(Verdict& verdict, std::span<const std::string> remarks) {
+    for (const std::string& remark : remarks) {
+        if (verdict.remarks.size() < kMaxRemarks && std::ranges::count(verdict.remarks, remark) == 0)
+            verdict.remarks.push_back(remark);
+    }
+}
 
 bool explains(const Finding& cause, const Finding& effect) {
     const auto& causes = findRule(effect.rule)->causes;
@@ -79,6 +88,8 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
         if (Outcome outcome = rule.check(evidence)) isNews = note(rule, std::move(*outcome), *step) || isNews;
     }
     ledger_.end();
+    addRemarks(found_, step->remarks);
+    standIns_ += step->isStandIn ? 1 : 0;
     lastStepOf_[step->model] = step->step;
     ++stepsSeen_;
     return isNews;
@@ -87,7 +98,7 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
 void Checker::catchUp(const TraceReader& trace, int64_t end, const Progress& progress) {
     while (stepsSeen_ < end) {
         report(progress, static_cast<double>(stepsSeen_), static_cast<double>(end));
-        const auto step = trace.record(stepsSeen_);
+        const auto step = trace.recordOrStandIn(stepsSeen_);
         add(step, trace.model(step->model),
             trace.session().holdsSequence ? segmentsBefore(trace, stepsSeen_) : std::vector<Segment>());
     }
@@ -95,14 +106,21 @@ void Checker::catchUp(const TraceReader& trace, int64_t end, const Progress& pro
 
 Verdict Checker::verdict() const {
     Verdict all = found_;
-    all.unchecked["reference-mismatch"] = "no reference was run; use check --model, or record --verify";
+    all.unchecked["reference-mismatch"] = kNoReference;
     return ordered(std::move(all));
 }
 
 Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const {
-    if (gaps.empty()) return verdict();
+    // With no step left to judge, the damage is the answer.
+    if (standIns_ > 0 && standIns_ == stepsSeen_) trace.record(0);
     Verdict all = found_;
-    judgeReference(trace, gaps, all);
+    all.complete = standIns_ > 0 ? false : trace.isComplete();
+    addRemarks(all, trace.ending().remarks);
+    if (gaps.empty()) {
+        all.unchecked["reference-mismatch"] = kNoReference;
+    } else {
+        judgeReference(trace, gaps, all);
+    }
     return ordered(std::move(all));
 }
 
@@ -115,7 +133,7 @@ Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<Ref
     }
     Checker checker;
     checker.catchUp(trace, std::ssize(trace.steps()), progress);
-    return checker.verdict(trace, gaps ? *gaps : trace.attachments<ReferenceGap>());
+    return checker.verdict(trace, gaps ? *gaps : referenceGaps(trace));
 }
 
 bool hasError(const Verdict& verdict, std::span<const std::string> allowed) {

@@ -30,6 +30,7 @@ private:
     std::map<int64_t, int64_t> lastStepOf_;                   // by model
     std::map<std::pair<const Rule*, int64_t>, size_t> open_;  // the latest finding of each rule and model
     int64_t stepsSeen_ = 0;
+    int64_t standIns_ = 0;
 };
 
 /// All the rules over a whole trace, with the reference figures that it holds unless others are given.

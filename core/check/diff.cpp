@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "core/check/reference_gaps.h"
+#include "core/check/distances.h"
 #include "core/check/sequence_tree.h"
 
 namespace genscope {
@@ -26,8 +26,8 @@ std::vector<Point> pointsOf(const TraceReader& trace, const Progress& progress) 
     std::vector<Point> points;
     for (const StepOutline& step : trace.steps()) {
         report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
-        const std::vector<int64_t> places = tree.add(trace.record(step.step));
-        for (int64_t index = 0; index < step.fed; ++index) {
+        const std::vector<int64_t> places = tree.add(trace.recordOrStandIn(step.step));
+        for (int64_t index = 0; index < step.fed && !places.empty(); ++index) {
             for (int64_t row = 0; row < step.rows; ++row) {
                 const int64_t node = places[row * step.fed + index];
                 if (node == SequenceTree::kNone) continue;
@@ -81,8 +81,8 @@ struct Side {
     int64_t place() const { return point.row * step.fed + point.index; }
     int64_t id() const { return step.idAt(point.row, point.index); }
     const RowRecord* prediction() const {
-        const bool predicts = !step.rowRecords.empty() && step.rowRecords[point.row].choiceIndex == point.index;
-        return predicts ? &step.rowRecords[point.row] : nullptr;
+        const RowRecord* outcome = step.outcomeOf(step.sequenceAt(point.row, point.index));
+        return outcome != nullptr && outcome->choiceIndex == point.index ? outcome : nullptr;
     }
 };
 
@@ -159,7 +159,8 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
         const auto recordOfB = b.record(twin->step);
         const Side inA{*recordOfA, point};
         const Side inB{*recordOfB, *twin};
-        std::vector<float> distances = layerDistances(inA.step, inA.place(), inB.step, inB.place());
+        std::vector<float> distances =
+            layerDistances(outputsAt(inA.step, inA.place()), outputsAt(inB.step, inB.place()));
         if (!comparison.first) comparison.first = judge(inA, inB, distances, comparison.tolerance);
         if (!otherChoice) otherChoice = judgeChoice(inA, inB);
         comparison.positions.push_back(

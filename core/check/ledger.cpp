@@ -5,10 +5,16 @@
 namespace genscope {
 namespace {
 
-constexpr size_t kCachesFollowed = 16;
+/// In positions, of about 100 bytes each.
+constexpr int64_t kMostWeight = int64_t{1} << 20;
+constexpr size_t kFewestKept = 16;
 
 /// An image's patches have a position on each axis, and no one number stands for them.
 std::optional<int64_t> plainPosition(const StepRecord& step, int64_t row, int64_t index) {
+    if (!step.appliedPositions.values.empty()) {
+        const int64_t applied = step.appliedPositions.values[row * step.fed + index];
+        return applied < 0 ? std::nullopt : std::optional(applied);
+    }
     if (step.positions.shape.empty() || step.positions.shape.back() != step.fed) return std::nullopt;
     const auto position = step.positionAt(row, index);
     for (int64_t axis = 1; position && axis < step.positionAxes(); ++axis) {
@@ -28,12 +34,12 @@ Entry entryOf(const StepRecord& step, int64_t row, int64_t index) {
     return entry;
 }
 
-bool countsUp(const HeldRow& row, int64_t from) {
-    for (int64_t slot = std::max(from, row.first) + 1; slot < row.end(); ++slot) {
-        const auto& before = row.at(slot - 1).position;
-        if (before && !row.at(slot - 1).isPadding() && row.at(slot).position != *before + 1) return false;
-    }
-    return true;
+void addPredictions(const RowRecord* outcome, const SequenceRecord& sequence, std::span<Entry> fed) {
+    if (outcome == nullptr || !outcome->choiceIndex || outcome->top.ids.empty()) return;
+    int64_t offset = *outcome->choiceIndex - sequence.begin;
+    fed[offset].likeliest = outcome->top.ids[0];
+    for (auto id = outcome->likeliest.rbegin(); id != outcome->likeliest.rend() && offset > 0; ++id)
+        fed[--offset].likeliest = *id;
 }
 
 }  // namespace
@@ -48,7 +54,7 @@ std::string Entry::describe() const {
     return origin == Origin::Embedding && id == kNoToken ? "embedding row " + std::to_string(segmentRow) : "a token";
 }
 
-std::optional<int64_t> HeldRow::realBefore(int64_t slot) const {
+std::optional<int64_t> History::realBefore(int64_t slot) const {
     int64_t found = slot - 1;
     if (knows(found) && at(found).isPadding()) {
         found = std::ranges::upper_bound(padding, found, {}, &Range::end)->begin - 1;
@@ -56,12 +62,12 @@ std::optional<int64_t> HeldRow::realBefore(int64_t slot) const {
     return found < 0 ? std::nullopt : std::optional(found);
 }
 
-void HeldRow::push(const Entry& entry) {
+void History::push(const Entry& entry) {
     if (entry.isPadding()) extend(padding, end());
     entries.push_back(entry);
 }
 
-void HeldRow::crop(int64_t length) {
+void History::crop(int64_t length) {
     if (length == end()) return;
     if (!knows(length)) {
         *this = {.first = length};
@@ -71,44 +77,56 @@ void HeldRow::crop(int64_t length) {
     padding = intersect(padding, Runs{{0, length}});
 }
 
-void Ledger::openAccount() {
-    const std::pair key(step_->model, step_->cache);
-    const auto known = std::ranges::find(accounts_, key, &Account::modelAndCache);
-    if (known != accounts_.end()) {
-        accounts_.splice(accounts_.begin(), accounts_, known);
-    } else {
-        accounts_.push_front({key});
-        if (accounts_.size() > kCachesFollowed) accounts_.pop_back();
-    }
-    current_ = &accounts_.front();
-    const StepRecord* last = previous();
-    if (!step_->cache || step_->past == 0 || (last != nullptr && step_->past > last->past + last->fed)) {
-        *current_ = {key};
-    }
-}
-
-void Ledger::alignRows() {
-    std::vector<HeldRow>& rows = current_->rows;
-    bool moved = step_->rows != std::ssize(rows);
-    for (int64_t row = 0; row < step_->rows; ++row) moved = moved || step_->parentOf(row) != row;
-    if (moved) {
-        std::vector<HeldRow> taken(step_->rows);
-        for (int64_t row = 0; row < step_->rows; ++row) {
-            if (step_->parentOf(row) < std::ssize(rows)) taken[row] = rows[step_->parentOf(row)];
+Digest totalState(const StepRecord& step, int64_t row, std::vector<Digest> StateRecord::* moment) {
+    std::uint64_t sum = 0;
+    for (const LayerRecord& layer : step.layers) {
+        for (const ShardRecord& shard : layer.shards) {
+            if (shard.state && row < std::ssize((*shard.state).*moment))
+                sum += static_cast<std::uint64_t>(((*shard.state).*moment)[row]);
         }
-        rows = std::move(taken);
     }
-    for (HeldRow& row : rows) {
-        // What is kept of a speculation tree is gathered from all over it, so its slots are no longer known.
-        if (row.end() > step_->past && previous() != nullptr && !countsUp(row, previous()->past)) row = {};
-        row.crop(step_->past);
-    }
+    return Digest{sum};
 }
 
-void Ledger::extendSequence(const Segment& segment) {
-    sequence_.resize(std::max(std::ssize(sequence_), segment.row + 1));
+/// A sequence that simply goes on takes its account along, since a copy would cost as much as the context.
+Ledger::Account Ledger::sourceOf(const SequenceRecord& sequence, bool mayTake) {
+    const Key key(step_->model, sequence.parent.value_or(sequence.id));
+    if (sequence.past == 0) return {};
+    // A later part of a row can branch off an earlier one.
+    for (size_t index = sequence.begin > 0 ? current_.size() : 0; index-- > 0;) {
+        if (current_[index]->key == key && sequences_[index].end() >= sequence.past)
+            return {key, current_[index]->held};
+    }
+    const auto found = byKey_.find(key);
+    if (found == byKey_.end() || found->second->held.end() < sequence.past) return {};
+    return mayTake && !sequence.parent ? std::move(*found->second) : Account(*found->second);
+}
+
+void Ledger::open(const SequenceRecord& sequence, Account account) {
+    account.key = {step_->model, sequence.id};
+    FedSequence fed{sequence, std::ssize(sequences_)};
+    if (account.lastStep) {
+        fed.lastStep = account.lastStep.get();
+        fed.before = &account.lastStep->sequences[account.lastIndex];
+    }
+    History& held = account.held;
+    if (held.end() > sequence.past && !held.entries.empty()) fed.dropped = held.entries.back();
+    held.crop(sequence.past);
+    for (int64_t offset = 0; offset < sequence.fed; ++offset) {
+        Entry entry = entryOf(*step_, sequence.row, sequence.begin + offset);
+        entry.followsChoice = offset == 0 && fed.lastStep != nullptr && fed.lastStep->choseAny();
+        entry.serial = serial_++;
+        held.push(entry);
+    }
+    current_.push_back(std::make_unique<Account>(std::move(account)));
+    fed.held = &current_.back()->held;
+    sequences_.push_back(std::move(fed));
+}
+
+void Ledger::extendInput(const Segment& segment) {
+    input_.resize(std::max(std::ssize(input_), segment.row + 1));
     for (int64_t index = 0; index < segment.length(); ++index) {
-        sequence_[segment.row].push_back(
+        input_[segment.row].push_back(
             segment.kind == Segment::Kind::Embeddings
                 ? Entry{.origin = Origin::Embedding, .segment = segmentCount_, .segmentRow = index}
                 : Entry{.origin = Origin::Prompt, .id = segment.ids[index]});
@@ -116,39 +134,67 @@ void Ledger::extendSequence(const Segment& segment) {
     ++segmentCount_;
 }
 
-void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segment> sequenceSegments) {
+void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segment> inputSegments) {
     step_ = std::move(step);
-    for (const Segment& segment : sequenceSegments) extendSequence(segment);
-    openAccount();
-    alignRows();
-    const bool choiceDue = previous() != nullptr && previous()->choseAny();
-    for (int64_t row = 0; row < step_->rows; ++row) {
-        for (int64_t index = 0; index < step_->fed; ++index) {
-            Entry entry = entryOf(*step_, row, index);
-            entry.followsChoice = choiceDue && index == 0;
-            entry.serial = serial_++;
-            current_->rows[row].push(entry);
-        }
+    current_.clear();
+    sequences_.clear();
+    if (step_->isStandIn) {
+        // What it fed, chose and moved is not known, so nothing can be held against the steps before it.
+        accounts_.clear();
+        byKey_.clear();
+        recent_.clear();
+        input_.clear();
+        weight_ = 0;
+        hasLostInput_ = true;
+        return;
     }
+    for (const Segment& segment : hasLostInput_ ? std::span<const Segment>() : inputSegments) extendInput(segment);
+    if (step_->fed == 0) return;
+    std::map<int64_t, int64_t> heirs;
+    for (const SequenceRecord& sequence : step_->sequences) ++heirs[sequence.parent.value_or(sequence.id)];
+    for (const SequenceRecord& sequence : step_->sequences) open(sequence, sourceOf(sequence, heirs[sequence.id] == 1));
+}
+
+void Ledger::close(const FedSequence& sequence, Account& account) {
+    const auto fed = std::span(account.held.entries).last(sequence.fed);
+    addPredictions(step_->outcomeOf(sequence), sequence, fed);
+    fed.back().state = totalState(*step_, sequence.row, &StateRecord::after);
+    account.lastStep = step_;
+    account.lastIndex = sequence.index;
+    if (sequence.row >= std::ssize(input_)) return;
+    std::vector<Entry>& input = input_[sequence.row];
+    account.taken += std::ranges::count_if(fed, &Entry::isContent);
+    // Whatever went wrong in this step, the next is judged by itself.
+    account.taken = step_->choseAny() ? std::ssize(input) : std::min(account.taken, std::ssize(input));
+    if (const int64_t chosen = step_->chosenFor(sequence); chosen != kNoToken)
+        input.push_back({.origin = Origin::Generated, .id = chosen});
+}
+
+void Ledger::keep(Account account) {
+    const auto forget = [&](std::list<Account>::iterator old) {
+        weight_ -= old->weight;
+        byKey_.erase(old->key);
+        accounts_.erase(old);
+    };
+    if (const auto old = byKey_.find(account.key); old != byKey_.end()) forget(old->second);
+    // It also keeps its last step's record alive.
+    constexpr int64_t kWeightOfLayer = 8;
+    const int64_t fed = account.lastStep ? account.lastStep->sequences[account.lastIndex].fed : 0;
+    account.weight = std::ssize(account.held.entries) + (std::ssize(step_->layers) + 1) * (kWeightOfLayer + fed / 4);
+    weight_ += account.weight;
+    accounts_.push_front(std::move(account));
+    byKey_[accounts_.front().key] = accounts_.begin();
+    while (weight_ > kMostWeight && accounts_.size() > std::max(kFewestKept, sequences_.size()))
+        forget(std::prev(accounts_.end()));
 }
 
 void Ledger::end() {
-    if (step_->failed) {
-        for (HeldRow& row : current_->rows) row.crop(step_->past);
-        return;
+    for (const FedSequence& sequence : sequences_) {
+        Account& account = *current_[sequence.index];
+        step_->failed ? account.held.crop(sequence.past) : close(sequence, account);
+        keep(std::move(account));
     }
-    current_->taken.resize(sequence_.size());
-    for (int64_t row = 0; row < std::min(step_->rows, std::ssize(sequence_)); ++row) {
-        const auto fed = std::span(current_->rows[row].entries).last(step_->fed);
-        current_->taken[row] += std::ranges::count_if(fed, &Entry::isContent);
-        // Whatever went wrong in this step, the next is judged by itself.
-        const int64_t length = std::ssize(sequence_[row]);
-        current_->taken[row] = step_->choseAny() ? length : std::min(current_->taken[row], length);
-        if (step_->chosen[row] != kNoToken) {
-            sequence_[row].push_back({.origin = Origin::Generated, .id = step_->chosen[row]});
-        }
-    }
-    current_->last = step_;
+    if (step_->failed || step_->fed == 0) return;
     auto& recent = recent_[step_->model];
     recent = {step_, recent[0]};
 }
@@ -158,8 +204,8 @@ const StepRecord* Ledger::recent(size_t age) const {
     return found == recent_.end() ? nullptr : found->second.at(age).get();
 }
 
-std::span<const Entry> Ledger::sequence(int64_t row) const {
-    return row < std::ssize(sequence_) ? std::span(sequence_[row]) : std::span<const Entry>();
+std::span<const Entry> Ledger::input(int64_t row) const {
+    return row < std::ssize(input_) ? std::span(input_[row]) : std::span<const Entry>();
 }
 
 }  // namespace genscope

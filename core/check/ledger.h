@@ -8,16 +8,18 @@
 
 namespace genscope {
 
-/// One position of a row, as it was fed.
+/// One position of a sequence, as it was fed.
 struct Entry {
     Origin origin = Origin::Unknown;
     bool followsChoice = false;  // it was fed where a chosen token was due
     int64_t id = kNoToken;
     Digest digest{};
-    std::optional<int64_t> position;
+    std::optional<int64_t> position;  // the one that was applied
     std::optional<int64_t> segment;
     int64_t segmentRow = 0;
-    int64_t serial = -1;  // counts everything fed in the trace
+    int64_t serial = -1;           // counts everything fed in the trace
+    int64_t likeliest = kNoToken;  // the token that the model expected next, if that was recorded
+    Digest state{};                // of all the recurrent layers together, if a step ended here
 
     bool isPadding() const { return origin == Origin::Padding; }
     bool isContent() const { return origin != Origin::Padding && origin != Origin::Filler; }
@@ -27,8 +29,8 @@ struct Entry {
     std::string describe() const;
 };
 
-/// What one row of a cache holds. Slots below `first` were filled where the trace did not see it.
-struct HeldRow {
+/// What has been fed to one sequence. Slots below `first` were filled where the trace did not see it.
+struct History {
     int64_t first = 0;
     std::vector<Entry> entries;
     Runs padding;
@@ -42,42 +44,66 @@ struct HeldRow {
     void crop(int64_t length);
 };
 
-/// Follows what each cache holds, from the steps alone. It grows with the context, and not with the steps.
+/// A sequence of the current step, with what led up to it.
+struct FedSequence : SequenceRecord {
+    int64_t index = 0;                       // among the step's sequences
+    const History* held = nullptr;           // its past, and then what the step feeds
+    const StepRecord* lastStep = nullptr;    // the latest that fed what it goes on from, which may since be cut back
+    const SequenceRecord* before = nullptr;  // within `lastStep`
+    std::optional<Entry> dropped;            // the last position of `before`, if it was cut back
+
+    const Entry& at(int64_t offset) const { return held->at(past + offset); }
+    /// Whether it starts just where `before` ended.
+    bool goesOn() const { return before != nullptr && before->end() == past; }
+};
+
+/// The sum of a row's states over all layers, before or after a step.
+Digest totalState(const StepRecord& step, int64_t row, std::vector<Digest> StateRecord::* moment);
+
+/// Follows every sequence from the steps alone, whatever kind of cache holds it. Those that have not been fed for
+/// longest are forgotten once there are too many.
 class Ledger {
 public:
-    /// Until `end`, the accessors describe this step. Segments count only if they are the whole sequence.
-    void begin(std::shared_ptr<const StepRecord> step, std::span<const Segment> sequenceSegments);
+    /// Until `end`, the accessors describe this step. Segments count only if they are all of the input.
+    void begin(std::shared_ptr<const StepRecord> step, std::span<const Segment> inputSegments);
     void end();
 
-    /// The cache's past, and then what the step feeds.
-    const std::vector<HeldRow>& rows() const { return current_->rows; }
-    /// The last step that finished on this cache, if the cache is as that step left it or was only cropped.
-    const StepRecord* previous() const { return current_->last.get(); }
-    /// The last steps of this model that finished, on any cache. `age` is 0 or 1.
+    const std::vector<FedSequence>& sequences() const { return sequences_; }
+    /// The last steps of this model that finished, on any sequence. `age` is 0 or 1.
     const StepRecord* recent(size_t age) const;
 
-    bool knowsSequence() const { return !sequence_.empty(); }
+    bool knowsInput() const { return !input_.empty(); }
     /// All that the loop was given or chose for a row, and how much of that the cache had taken before this step.
-    std::span<const Entry> sequence(int64_t row) const;
-    int64_t taken(int64_t row) const { return row < std::ssize(current_->taken) ? current_->taken[row] : 0; }
+    std::span<const Entry> input(int64_t row) const;
+    int64_t taken(const FedSequence& sequence) const { return current_[sequence.index]->taken; }
 
 private:
+    using Key = std::pair<int64_t, int64_t>;  // model and sequence
+
     struct Account {
-        std::pair<int64_t, std::optional<int64_t>> modelAndCache;
-        std::vector<HeldRow> rows;
-        std::vector<int64_t> taken;
-        std::shared_ptr<const StepRecord> last;
+        Key key;
+        History held;
+        int64_t taken = 0;
+        std::shared_ptr<const StepRecord> lastStep;
+        size_t lastIndex = 0;
+        int64_t weight = 0;
     };
 
-    void openAccount();
-    void alignRows();
-    void extendSequence(const Segment& segment);
+    Account sourceOf(const SequenceRecord& sequence, bool mayTake);
+    void open(const SequenceRecord& sequence, Account account);
+    void close(const FedSequence& sequence, Account& account);
+    void keep(Account account);
+    void extendInput(const Segment& segment);
 
     std::list<Account> accounts_;  // the latest first
-    Account* current_ = nullptr;
+    std::map<Key, std::list<Account>::iterator> byKey_;
+    int64_t weight_ = 0;
     std::shared_ptr<const StepRecord> step_;
+    std::vector<std::unique_ptr<Account>> current_;
+    std::vector<FedSequence> sequences_;
     std::map<int64_t, std::array<std::shared_ptr<const StepRecord>, 2>> recent_;
-    std::vector<std::vector<Entry>> sequence_;
+    std::vector<std::vector<Entry>> input_;
+    bool hasLostInput_ = false;
     int64_t segmentCount_ = 0;
     int64_t serial_ = 0;
 };

@@ -1,14 +1,43 @@
 #include "core/check/reference_gaps.h"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
 #include <fmt/format.h>
+
+#include "core/base/strings.h"
+#include "core/check/distances.h"
+#include "core/check/visibility.h"
 
 namespace genscope {
 namespace {
 
 constexpr const char* kRule = "reference-mismatch";
+
+ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
+    ReferenceGap gap{.step = step.step, .row = output.row, .withoutHooks = output.withoutHooks};
+    if (!Range{0, step.rows}.contains(output.row) || output.indices.empty() || output.indices.back().end > step.fed) {
+        gap.problem = "a reference does not fit its step";
+        return gap;
+    }
+    int64_t offset = 0;
+    for (const Range run : output.indices) {
+        for (int64_t index = run.begin; index < run.end && !output.layers.empty(); ++index, ++offset)
+            widen(gap, layerDistances(outputsAt(step, output.row * step.fed + index), outputsAt(output, offset)),
+                  index);
+    }
+    gap.windows.resize(gap.layers.size());
+    for (size_t line = 0; line < output.layers.size() && output.layers[line] < std::ssize(gap.windows); ++line)
+        gap.windows[output.layers[line]] = output.windows[line];
+    for (const int64_t index : gap.index)
+        gap.places.push_back(output.past + countIn(intersect(output.indices, Runs{{0, index}})));
+    const int64_t last = output.indices.back().end - 1;
+    if (gap.index.empty()) gap.index = {last};
+    const RowRecord* outcome = step.outcomeOf(step.sequenceAt(output.row, last));
+    if (outcome != nullptr && !output.logits.empty()) gap.logits = logitDistance(outcome->top.logits, output.logits);
+    if (gap.layers.empty() && !gap.logits) gap.problem = "neither a layer's output nor the logits could be read";
+    return gap;
+}
 
 struct Excess {
     const ReferenceGap* gap;
@@ -25,109 +54,186 @@ std::optional<Excess> firstExcess(const ReferenceGap& gap, const ModelInfo& mode
     return std::nullopt;
 }
 
-std::string describe(const Excess& excess, const StepOutline& step, const ModelInfo& model) {
-    const ReferenceGap& gap = *excess.gap;
-    std::string where = excess.layer ? fmt::format("layer {}", *excess.layer) : "the logits";
-    if (excess.layer && *excess.layer < std::ssize(gap.index) &&
-        Range{0, step.fed}.contains(gap.index[*excess.layer])) {
-        where += fmt::format(", slot {}", step.past + gap.index[*excess.layer]);
-    }
-    if (step.rows > 1) where += fmt::format(" of row {}", gap.row);
-    const char* cause = !excess.layer    ? "Every layer agrees, so look at the final norm, the head and any scaling"
-                        : step.past == 0 ? "No cache is involved yet, so look at this layer's code, weights and inputs"
-                                         : "Earlier layers agree, so look at how this layer uses its cache or state";
-    return fmt::format(
-        "Step {} parts from a cache-free forward pass over the same sequence at {}: it is off by {:.2g}%, where "
-        "{} rounding explains {:.2g}%. {}.",
-        gap.step, where, 100 * std::min(excess.distance, 0.99F), model.dtype, 100 * toleranceOf(model.dtype), cause);
-}
-
-}  // namespace
-
-float toleranceOf(const std::string& dtype) {
-    // Measured; docs/rules/reference-mismatch.md says how.
-    return dtype == "bfloat16" ? 0.2F : dtype == "float16" ? 0.03F : 0.001F;
-}
-
-std::vector<float> layerDistances(const StepRecord& a, int64_t placeInA, const StepRecord& b, int64_t placeInB) {
-    constexpr int64_t kProjections = LayerRecord::kProjections;
-    std::vector<float> distances;
-    // Rounding errors stay in the residual stream, even where a later layer takes most of its length out again.
-    double longest = 1e-30;
-    for (size_t layer = 0; layer < std::min(a.layers.size(), b.layers.size()); ++layer) {
-        const LayerRecord& x = a.layers[layer];
-        const LayerRecord& y = b.layers[layer];
-        if (x.layer != y.layer || x.layer != std::ssize(distances)) break;
-        if (x.norm.values.empty() || y.norm.values.empty() || x.projection.values.empty() ||
-            y.projection.values.empty())
-            break;
-        const double xNorm = x.norm.values[placeInA];
-        const double yNorm = y.norm.values[placeInB];
-        if (!std::isfinite(xNorm) || !std::isfinite(yNorm)) {
-            distances.push_back(std::isfinite(xNorm) == std::isfinite(yNorm) ? 0 : HUGE_VALF);
-            continue;
-        }
-        double squares = 0;
-        for (int64_t k = 0; k < kProjections; ++k) {
-            squares += std::pow(
-                x.projection.values[placeInA * kProjections + k] - y.projection.values[placeInB * kProjections + k], 2);
-        }
-        longest = std::max({longest, xNorm, yNorm});
-        distances.push_back(
-            static_cast<float>(std::max(std::sqrt(squares / kProjections), std::abs(xNorm - yNorm)) / longest));
-    }
-    return distances;
-}
-
-float logitDistance(std::span<const float> a, std::span<const float> b) {
-    float largest = 1;
-    float difference = 0;
-    for (size_t index = 0; index < std::min(a.size(), b.size()); ++index) {
-        if (std::isfinite(a[index]) != std::isfinite(b[index])) return HUGE_VALF;
-        if (!std::isfinite(a[index])) continue;
-        largest = std::max({largest, std::abs(a[index]), std::abs(b[index])});
-        difference = std::max(difference, std::abs(a[index] - b[index]));
-    }
-    return difference / largest;
-}
-
-bool routingCanFlip(const ModelInfo& model, const std::string& dtype, int64_t layer) {
-    if (dtype != "bfloat16" && dtype != "float16") return false;
+/// Whether rounding can change which experts a token goes to, at this layer or before it.
+bool routingCanFlip(const ModelInfo& model, int64_t layer) {
+    if (model.dtype != "bfloat16" && model.dtype != "float16") return false;
     const auto layers = std::span(model.layers).first(std::min(layer + 1, std::ssize(model.layers)));
     return std::ranges::any_of(
         layers, [](const LayerInfo& info) { return std::ranges::count(info.blocks, "moe", &BlockInfo::kind) > 0; });
 }
 
+/// An excess in its step.
+struct Site {
+    const Excess& excess;
+    const StepRecord& step;
+    const ModelInfo& model;
+
+    int64_t row() const { return std::clamp<int64_t>(excess.gap->row, 0, step.rows - 1); }
+    int64_t index() const {
+        const std::vector<int64_t>& worst = excess.gap->index;
+        const auto layer = static_cast<size_t>(excess.layer.value_or(0));
+        return layer < worst.size() && Range{0, step.fed}.contains(worst[layer]) ? worst[layer] : step.fed - 1;
+    }
+    const SequenceRecord& sequence() const { return step.sequenceAt(row(), index()); }
+    int64_t sequenceIndex() const { return &sequence() - step.sequences.data(); }
+    const MaskRecord* mask() const {
+        const LayerRecord* layer = excess.layer ? step.findLayer(*excess.layer) : nullptr;
+        const MaskRecord* mask = layer != nullptr && layer->mask ? &step.masks[*layer->mask] : nullptr;
+        return mask != nullptr && mask->kind != kRecurrent && mask->fits(step) ? mask : nullptr;
+    }
+    /// The window that the layer applied in the reference pass.
+    std::optional<int64_t> windowOf(int64_t layer) const {
+        const std::vector<int64_t>& windows = excess.gap->windows;
+        return layer < std::ssize(windows) && windows[layer] > 0 ? std::optional(windows[layer]) : std::nullopt;
+    }
+    const KeyRead* read() const { return mask() == nullptr ? nullptr : mask()->findRead(sequenceIndex()); }
+};
+
+/// Rows that have moved further than this are as far from themselves as from one another.
+constexpr double kMostQuantised = 0.6;
+
+/// Why the step need not agree with a cache-free pass, or nothing.
+const char* excuseFor(const Site& site) {
+    if (site.sequence().guessed) return "some steps differ, but it could not be seen what they go on from";
+    for (LayerMask& taken : attentionMasks(site.step, site.model)) {
+        if (taken.mayHaveWindow) taken.window = site.windowOf(taken.layer);
+        const KeyRead* read = taken.mask->findRead(site.sequenceIndex());
+        if (read == nullptr || taken.layer > site.excess.layer.value_or(taken.layer)) continue;
+        // One key short of a window is a mistake, and no budget.
+        const Runs evicted = evictedKeys(taken, site.sequence(), site.sequenceIndex());
+        const bool fillsWindow = taken.window && site.sequence().end() >= *taken.window;
+        if (countIn(evicted) > (fillsWindow ? 1 : 0))
+            return "keys were evicted from the cache, so later steps rightly differ from a cache-free pass";
+        if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
+            return "a cache holds keys that the trace did not see written";
+        if (read->drift > toleranceOf(site.model.dtype) / 4 && read->drift < kMostQuantised)
+            return "the cache rounds its keys and values, as a quantised one does, so later steps rightly differ";
+    }
+    return nullptr;
+}
+
+std::string causeOf(const Site& site) {
+    if (!site.excess.layer) return "Every layer agrees, so look at the final norm, the head and any scaling";
+    const KeyRead* read = site.read();
+    if (read != nullptr && read->drift >= kMostQuantised) {
+        return fmt::format(
+            "Its cache gave back other keys and values for slots {} than were put in. Look at how they "
+            "are stored, reshaped and read, unless they are edited on purpose",
+            formatRuns(read->altered));
+    }
+    if (read != nullptr && !read->rotated.empty() && read->drift == 0) {
+        return fmt::format(
+            "The cached keys of slots {} have changed since they were written, and their values have "
+            "not. They are probably stored before their rotation, or rotated again at each step. "
+            "Rotate each key once, before it is cached",
+            formatRuns(read->rotated));
+    }
+    const int64_t layer = *site.excess.layer;
+    const std::vector<int64_t>& places = site.excess.gap->places;
+    const MaskRecord* mask = site.mask();
+    if (mask != nullptr && layer < std::ssize(places) &&
+        (mask->kind == kFullAttention || mask->kind == kSlidingAttention)) {
+        const int64_t due = std::min(places[layer] + 1, site.windowOf(layer).value_or(places[layer] + 1));
+        const int64_t seen = countIn(mask->slotsSeen(site.row(), site.index()));
+        const char* cause =
+            seen > due ? "The layer's window is not applied in the cached step, or is wider there. Hide the older keys "
+                         "in it too"
+            : read != nullptr && !read->lost.empty()
+                ? "The cache drops its oldest key too early, while that is still inside the window. Keep a whole window"
+                : "The step's mask hides keys that it should see. Build it from the query's place in the whole "
+                  "sequence";
+        if (seen < due || (seen > due && site.windowOf(layer)))
+            return fmt::format("Its query sees {}, and in that pass {}. {}", countOf(seen, "key"), due, cause);
+    }
+    return site.sequence().past == 0 ? "No cache is involved yet, so look at this layer's code, weights and inputs"
+                                     : "Earlier layers agree, so look at how this layer uses its cache or state";
+}
+
+Finding findingAt(const Site& site, int64_t lastStep) {
+    const Excess& excess = site.excess;
+    const std::string& dtype = site.model.dtype;
+    const int64_t slot = site.sequence().past + site.index() - site.sequence().begin;
+    std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
+    if (site.step.rows > 1) where += fmt::format(" of row {}", site.row());
+    const bool mayBeEdited = site.read() != nullptr && site.read()->drift >= kMostQuantised;
+    return {.rule = kRule,
+            .severity = mayBeEdited ? kWarning : kError,
+            .step = site.step.step,
+            .lastStep = lastStep,
+            .layer = excess.layer,
+            .row = site.row(),
+            .message = fmt::format("Step {} parts from a cache-free forward pass over the same sequence at {}: it is "
+                                   "off by {:.2g}%, where {} rounding explains {:.2g}%. {}.",
+                                   site.step.step, where, 100 * std::min(excess.distance, 0.99F), dtype,
+                                   100 * toleranceOf(dtype), causeOf(site)),
+            .source = site.step.source};
+}
+
+void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
+    std::set<int64_t> reached;
+    for (const ReferenceGap& gap : gaps) reached.insert(gap.step);
+    const auto count = std::ranges::count_if(trace.steps(), [&](const StepOutline& step) {
+        const auto hasContent = [](const std::string& row) { return row.find_first_not_of("_.") != std::string::npos; };
+        return !step.failed && std::ranges::any_of(step.origins, hasContent) && !reached.contains(step.step);
+    });
+    if (count > 0) verdict.unchecked.try_emplace(kRule, "the reference was never run for " + countOf(count, "step"));
+}
+
+}  // namespace
+
+std::vector<ReferenceGap> referenceGaps(const TraceReader& trace) {
+    constexpr int64_t kStepsAtOnce = 256;
+    std::vector<ReferenceGap> gaps = trace.attachments<ReferenceGap>();
+    for (int64_t begin = 0; begin < std::ssize(trace.steps()); begin += kStepsAtOnce) {
+        for (const ReferenceOutput& output : trace.attachments<ReferenceOutput>({begin, begin + kStepsAtOnce})) {
+            if (output.step < std::ssize(trace.steps()))
+                gaps.push_back(measure(*trace.recordOrStandIn(output.step), output));
+        }
+    }
+    std::ranges::stable_sort(gaps, {}, &ReferenceGap::step);
+    return gaps;
+}
+
 void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
     std::vector<Excess> excesses;
     int64_t judgedSinceFirst = 0;
+    bool hooksMatter = false;
     for (const ReferenceGap& gap : gaps) {
         if (!gap.problem.empty()) verdict.unchecked.try_emplace(kRule, gap.problem);
         if (!gap.problem.empty() || gap.step >= std::ssize(trace.steps())) continue;
-        if (const auto excess = firstExcess(gap, trace.model(trace.steps()[gap.step].model)))
+        const ModelInfo& model = trace.model(trace.steps()[gap.step].model);
+        if (const auto excess = firstExcess(gap, model)) {
+            const auto step = trace.recordOrStandIn(gap.step);
+            if (step->fed == 0) continue;
+            const Site site{*excess, *step, model};
+            // Hooks that leave a sequence's first step as it would be without them are taken only to watch.
+            hooksMatter = hooksMatter || (gap.withoutHooks && site.sequence().past == 0);
+            const char* excuse = hooksMatter && gap.withoutHooks
+                                     ? "the model has hooks that seem to change its result, and the reference does "
+                                       "not fire them; give record() a reference= that does"
+                                     : excuseFor(site);
+            if (excuse != nullptr) {
+                verdict.unchecked.try_emplace(kRule, excuse);
+                continue;
+            }
             excesses.push_back(*excess);
+        }
         judgedSinceFirst += excesses.empty() ? 0 : 1;
     }
+    noteStepsWithoutGap(trace, gaps, verdict);
     // A near tie between two experts throws one token off. A bug throws off most of those that follow it.
     constexpr int64_t kFewestToTell = 4;
     const bool persists = std::ssize(excesses) >= kFewestToTell && 4 * std::ssize(excesses) > 3 * judgedSinceFirst;
     for (const Excess& excess : excesses) {
-        const StepOutline& step = trace.steps()[excess.gap->step];
-        const ModelInfo& model = trace.model(step.model);
-        if (!persists && routingCanFlip(model, model.dtype, excess.layer.value_or(std::ssize(model.layers)))) {
+        const ModelInfo& model = trace.model(trace.steps()[excess.gap->step].model);
+        if (!persists && routingCanFlip(model, excess.layer.value_or(std::ssize(model.layers)))) {
             verdict.unchecked.try_emplace(kRule,
                                           "a few steps differ after a layer of experts, as a near tie in "
                                           "routing would make them; run in float32 to be sure");
             continue;
         }
-        verdict.findings.push_back({.rule = kRule,
-                                    .severity = kError,
-                                    .step = step.step,
-                                    .lastStep = excesses.back().gap->step,
-                                    .layer = excess.layer,
-                                    .row = excess.gap->row,
-                                    .message = describe(excess, step, model),
-                                    .source = trace.record(step.step)->source});
+        verdict.findings.push_back(
+            findingAt({excess, *trace.record(excess.gap->step), model}, excesses.back().gap->step));
         return;
     }
 }

@@ -4,18 +4,8 @@
 
 namespace genscope {
 
-/// The relative distance between two runs of a model that rounding in this dtype can explain.
-float toleranceOf(const std::string& dtype);
-
-/// For each layer that both records reached, how far apart two positions' outputs are, relative to their length.
-/// Positions are given as row × fed + index.
-std::vector<float> layerDistances(const StepRecord& a, int64_t placeInA, const StepRecord& b, int64_t placeInB);
-
-/// The largest difference, relative to the largest of the logits.
-float logitDistance(std::span<const float> a, std::span<const float> b);
-
-/// Whether rounding can change which experts a token goes to, at this layer or before it.
-bool routingCanFlip(const ModelInfo& model, const std::string& dtype, int64_t layer);
+/// How far each step is from the reference passes that the trace holds.
+std::vector<ReferenceGap> referenceGaps(const TraceReader& trace);
 
 /// The `reference-mismatch` rule.
 void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict);

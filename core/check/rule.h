@@ -11,10 +11,19 @@ struct Evidence {
     const ModelInfo& model;
     const Ledger& ledger;
 
-    const HeldRow& row(int64_t index) const { return ledger.rows()[index]; }
-    const Entry& fed(int64_t index, int64_t place) const { return row(index).at(step.past + place); }
+    const std::vector<FedSequence>& sequences() const { return ledger.sequences(); }
+    /// By its place in the step's tensors.
+    const Entry& fed(int64_t row, int64_t index) const {
+        const FedSequence& sequence = sequences()[&step.sequenceAt(row, index) - step.sequences.data()];
+        return sequence.at(index - sequence.begin);
+    }
     /// " of row 2" in a batch, and nothing otherwise.
-    std::string ofRow(int64_t index) const { return step.rows > 1 ? " of row " + std::to_string(index) : ""; }
+    std::string ofRow(int64_t row) const { return step.rows > 1 ? " of row " + std::to_string(row) : ""; }
+    /// The same, but " of sequence 7" where a row holds several.
+    std::string of(const SequenceRecord& sequence) const {
+        return std::ssize(step.sequences) > step.rows ? " of sequence " + std::to_string(sequence.id)
+                                                      : ofRow(sequence.row);
+    }
     bool failedIn(int64_t layer) const { return step.error && step.error->layer == layer; }
 };
 
@@ -34,6 +43,18 @@ using Outcome = std::optional<Observation>;
 
 inline Outcome unchecked(std::string why) {
     return Observation{.message = std::move(why), .isUnchecked = true};
+}
+
+/// The first finding among the step's sequences, or else the last reason that one could not be judged.
+template <typename Judge>
+Outcome firstAmong(const Evidence& seen, Judge judge) {
+    Outcome doubt;
+    for (const FedSequence& sequence : seen.sequences()) {
+        Outcome outcome = judge(sequence);
+        if (outcome && !outcome->isUnchecked) return outcome;
+        if (outcome) doubt = std::move(outcome);
+    }
+    return doubt;
 }
 
 /// The view that shows a finding best.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/check/visibility.h"
-
 namespace genscope {
 namespace {
 
@@ -35,8 +33,9 @@ int64_t SequenceTree::childOf(int64_t parent, const Entry& entry, int64_t model)
     return known->second;
 }
 
-void SequenceTree::placeIntended(const StepRecord& step, int64_t row, std::span<int64_t> places) {
-    const auto sequence = ledger_.sequence(row);
+void SequenceTree::placeIntended(const StepRecord& step, const FedSequence& fedSequence, std::span<int64_t> places) {
+    const int64_t row = fedSequence.row;
+    const auto sequence = ledger_.input(row);
     intended_.resize(std::max(std::ssize(intended_), row + 1));
     std::vector<int64_t>& path = intended_[row];
     while (path.size() < sequence.size()) {
@@ -44,24 +43,23 @@ void SequenceTree::placeIntended(const StepRecord& step, int64_t row, std::span<
         path.push_back(isBroken ? kNone
                                 : childOf(path.empty() ? kNone : path.back(), sequence[path.size()], step.model));
     }
-    const auto fed = std::span(ledger_.rows()[row].entries).last(step.fed);
-    const int64_t reached = ledger_.taken(row) + std::ranges::count_if(fed, &Entry::isContent);
+    const auto fed = std::span(fedSequence.held->entries).last(fedSequence.fed);
+    const int64_t reached = ledger_.taken(fedSequence) + std::ranges::count_if(fed, &Entry::isContent);
     int64_t position = step.choseAny() ? std::ssize(path) : std::min(reached, std::ssize(path));
-    for (int64_t index = step.fed - 1; index >= 0 && position > 0; --index) {
+    for (int64_t index = fedSequence.fed - 1; index >= 0 && position > 0; --index) {
         if (fed[index].isContent()) places[index] = path[--position];
     }
 }
 
-void SequenceTree::placeAsFed(const StepRecord& step, int64_t row, std::span<int64_t> places) {
-    const HeldRow& held = ledger_.rows()[row];
-    const std::vector<LayerMask> masks = attentionMasks(step, trace_.model(step.model));
+void SequenceTree::placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places) {
+    const History& held = *sequence.held;
     const bool isPlain = step.seesAhead.empty() && step.ids.shape.size() != 3;
-    for (int64_t index = 0; index < step.fed; ++index) {
-        const Entry& entry = held.at(step.past + index);
+    for (int64_t index = 0; index < sequence.fed; ++index) {
+        const Entry& entry = sequence.at(index);
         bySerial_.resize(std::max(std::ssize(bySerial_), entry.serial + 1), kNone);
         const bool isPatch = step.positionAxes() > 1 && !entry.position;
         if (!isPlain || !entry.isContent() || isPatch) continue;
-        const auto before = predecessorOf(held, step, masks, row, index);
+        const auto before = held.realBefore(sequence.past + index);
         const int64_t parent = before && held.knows(*before) ? bySerial_[held.at(*before).serial] : kNone;
         if (!before || parent != kNone) places[index] = bySerial_[entry.serial] = childOf(parent, entry, step.model);
     }
@@ -74,13 +72,9 @@ std::vector<int64_t> SequenceTree::add(const std::shared_ptr<const StepRecord>& 
     }
     ledger_.begin(step, appended);
     std::vector<int64_t> places(step->rows * step->fed, kNone);
-    for (int64_t row = 0; row < step->rows; ++row) {
-        const auto ofRow = std::span(places).subspan(row * step->fed, step->fed);
-        if (ledger_.knowsSequence()) {
-            placeIntended(*step, row, ofRow);
-        } else {
-            placeAsFed(*step, row, ofRow);
-        }
+    for (const FedSequence& sequence : ledger_.sequences()) {
+        const auto own = std::span(places).subspan(sequence.row * step->fed + sequence.begin, sequence.fed);
+        ledger_.knowsInput() ? placeIntended(*step, sequence, own) : placeAsFed(*step, sequence, own);
     }
     ledger_.end();
     return places;

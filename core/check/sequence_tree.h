@@ -34,8 +34,8 @@ public:
 
 private:
     int64_t childOf(int64_t parent, const Entry& entry, int64_t model);
-    void placeIntended(const StepRecord& step, int64_t row, std::span<int64_t> places);
-    void placeAsFed(const StepRecord& step, int64_t row, std::span<int64_t> places);
+    void placeIntended(const StepRecord& step, const FedSequence& fedSequence, std::span<int64_t> places);
+    void placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places);
 
     const TraceReader& trace_;
     std::vector<PlacedSegment> segments_;

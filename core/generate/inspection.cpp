@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/check/visibility.h"
 #include "core/device/ops.h"
 #include "core/generate/sampler.h"
 #include "core/model/blocks/recurrence.h"

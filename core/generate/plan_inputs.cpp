@@ -64,6 +64,10 @@ void recordPlan(const StepPlan& plan, const Sequence& sequence, StepRecord& reco
     record.origins.resize(plan.rows);
     record.chosen.assign(plan.rows, kNoToken);
     record.ids.shape = {plan.rows, plan.fed};
+    for (int64_t row = 0; row < plan.rows; ++row) {
+        record.sequences.push_back(
+            {.id = row, .request = sequence.lastSegmentOf(row), .row = row, .fed = plan.fed, .past = plan.past});
+    }
     for (int64_t place = 0; place < std::ssize(plan.items); ++place) {
         const Item& item = plan.items[place];
         record.origins[place / plan.fed] += static_cast<char>(item.origin);

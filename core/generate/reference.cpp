@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/check/reference_gaps.h"
+#include "core/check/distances.h"
 #include "core/check/sequence_tree.h"
 #include "core/device/ops.h"
 #include "core/generate/loop.h"
@@ -60,21 +60,16 @@ void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, in
         gap.problem = "the reference pass failed: " + run.record.error->message;
         return;
     }
-    const std::vector<float> distances = layerDistances(step, use.row * step.fed + use.index, run.record, position);
-    gap.layers.resize(distances.size());
-    gap.index.resize(distances.size());
-    for (size_t layer = 0; layer < distances.size(); ++layer) {
-        if (distances[layer] < gap.layers[layer]) continue;
-        gap.layers[layer] = distances[layer];
-        gap.index[layer] = use.index;
-    }
-    if (step.rowRecords.empty() || step.rowRecords[use.row].choiceIndex != use.index) return;
-    const TopK& top = step.rowRecords[use.row].top;
+    widen(gap, layerDistances(outputsAt(step, use.row * step.fed + use.index), outputsAt(run.record, position)),
+          use.index);
+    const RowRecord* outcome = step.outcomeOf(step.sequenceAt(use.row, use.index));
+    if (outcome == nullptr || outcome->choiceIndex != use.index) return;
+    const TopK& top = outcome->top;
     const std::vector<float> logits = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
     std::vector<float> due;
     due.reserve(top.ids.size());
     for (const int64_t id : top.ids) due.push_back(Range{0, std::ssize(logits)}.contains(id) ? logits[id] : HUGE_VALF);
-    gap.logits = logitDistance(top.logits, due);
+    gap.logits = std::max(gap.logits.value_or(0), logitDistance(top.logits, due));
 }
 
 }  // namespace
@@ -92,7 +87,7 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
     };
     for (const StepOutline& step : trace.steps()) {
         report(progress, 0, 1);
-        const std::vector<int64_t> places = tree.add(trace.record(step.step));
+        const std::vector<int64_t> places = tree.add(trace.recordOrStandIn(step.step));
         uses.resize(tree.nodes().size());
         for (int64_t place = 0; place < std::ssize(places) && !step.failed; ++place) {
             const Use use{step.step, place / step.fed, place % step.fed};

@@ -31,6 +31,12 @@ std::vector<int64_t> Sequence::padding() const {
     return counts;
 }
 
+int64_t Sequence::lastSegmentOf(int64_t row) const {
+    int64_t index = segmentCount() - 1;
+    while (index >= 0 && segment(index).row != row) --index;
+    return index;
+}
+
 std::span<const float> Sequence::embeddingOf(const Item& item) const {
     const FloatArray& rows = segment(item.segment).embeddings;
     return std::span(rows.values).subspan(item.segmentRow * rows.shape[1], rows.shape[1]);

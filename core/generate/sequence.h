@@ -36,6 +36,8 @@ public:
 
     int64_t segmentCount() const { return std::ssize(segments_); }
     const Segment& segment(int64_t index) const { return *segments_[index]; }
+    /// Its number is also that of the request which the row is answering.
+    int64_t lastSegmentOf(int64_t row) const;
     std::span<const float> embeddingOf(const Item& item) const;
 
 private:

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/generate/requests.h"
 #include "core/trace/copy.h"
 
 namespace genscope {
@@ -76,7 +77,8 @@ void Session::write(StepRecord& record, const std::string& label) {
         std::vector<int64_t> likely;
         for (const RowRecord& row : record.rowRecords)
             likely.insert(likely.end(), row.top.ids.begin(), row.top.ids.end());
-        writer_->write(record, lastSegments_, piecesOf({record.ids.values, record.chosen, likely}, model()));
+        writer_->write(record, lastSegments_, piecesOf({record.ids.values, record.chosen, likely}, model()),
+                       newRequests(loop_, record, segmentsWritten_));
     }
     lengths_[branch_] = record.step + 1;
     if (!record.failed) rebuiltHere_.clear();

@@ -49,8 +49,8 @@ std::string describeSetUp(const TraceReader& trace) {
     return text;
 }
 
-std::string describeFindings(const Verdict& verdict) {
-    std::string text = verdict.findings.empty() ? "No rule found anything.\n" : "";
+std::string describeFindings(const Verdict& verdict, int64_t steps) {
+    std::string text = verdict.findings.empty() ? plainMarkdown(describeNoFindings(verdict, steps)) + "\n" : "";
     for (const Finding& finding : std::span(verdict.findings).first(std::min(kMostFindings, verdict.findings.size()))) {
         text += fmt::format("{}- **{}** {}, {}: {}{}\n", finding.follows.empty() ? "" : "  ",
                             plainMarkdown(finding.severity), codeSpan(finding.rule), describePlace(finding),
@@ -59,10 +59,10 @@ std::string describeFindings(const Verdict& verdict) {
     }
     if (verdict.findings.size() > kMostFindings)
         text += fmt::format("- and {} more\n", verdict.findings.size() - kMostFindings);
-    if (verdict.unchecked.empty()) return text;
-    std::vector<std::string> rules;
-    for (const auto& entry : verdict.unchecked) rules.push_back(codeSpan(entry.first));
-    return text + fmt::format("\nNot checked: {}.\n", fmt::join(rules, ", "));
+    const std::vector<std::string> gaps = describeUnjudged(verdict);
+    if (!gaps.empty()) text += "\n";
+    for (const std::string& gap : gaps) text += fmt::format("- {}\n", plainMarkdown(shortened(gap)));
+    return text;
 }
 
 std::string describeInput(const TraceReader& trace) {
@@ -153,12 +153,13 @@ std::string markdownReport(const TraceReader& trace, const Verdict& verdict, con
     const auto error = std::ranges::find_if(findings, &Finding::isError);
     const Finding* first = error != findings.end() ? &*error : findings.empty() ? nullptr : findings.data();
     std::string text = first == nullptr
-                           ? "## genscope report: no findings\n\n"
+                           ? "## genscope report: nothing wrong in what was checked\n\n"
                            : fmt::format("## genscope report: {} at step {}\n\n", codeSpan(first->rule), first->step);
-    text += describeSetUp(trace) + "\n### Findings\n\n" + describeFindings(verdict) + "\n" + describeInput(trace);
+    text += describeSetUp(trace) + "\n### Findings\n\n" + describeFindings(verdict, std::ssize(trace.steps())) + "\n" +
+            describeInput(trace);
     const int64_t centre = std::min(first != nullptr ? first->step : 0, std::ssize(trace.steps()) - 1);
     text += "### Steps\n\n" + describeSteps(trace, centre);
-    if (const auto record = trace.record(centre); !record->fault.empty()) {
+    if (const auto record = trace.recordOrStandIn(centre); !record->fault.empty()) {
         text += fmt::format("\nThe fault {} was switched on.\n", codeSpan(record->fault));
     }
     text += "\n### To reproduce\n\n" + describeCommands(trace, traceName);

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/base/strings.h"
 #include "core/trace/writer.h"
 
 namespace genscope {
@@ -72,7 +73,15 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
     kept.fault = step.fault;
     for (const std::string& edit : step.edits) kept.edits.push_back(edit.starts_with("choose") ? "choose" : edit);
     kept.restarted = step.restarted;
+    for (SequenceRecord sequence : step.sequences) {
+        sequence.outcome.reset();
+        kept.sequences.push_back(std::move(sequence));
+    }
+    kept.appliedPositions = step.appliedPositions;
     kept.masks = step.masks;
+    for (MaskRecord& mask : kept.masks) {
+        for (KeyRead& read : mask.reads) read.drift = 0;
+    }
     kept.transfers = step.transfers;
     for (const InputRecord& input : step.inputs) {
         kept.inputs.push_back({input.path, input.shape, input.dtype, input.device, input.bytes});
@@ -113,9 +122,12 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
     }
     for (const StepOutline& step : trace.steps()) {
         report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
-        writer.write(redactedStep(*trace.record(step.step), trace.session()));
+        writer.write(redactedStep(*trace.recordOrStandIn(step.step), trace.session()));
     }
-    Verdict stored;
+    Verdict stored{.complete = verdict.complete};
+    if (!verdict.remarks.empty())
+        stored.remarks = {fmt::format("{} on what could not be read, left out by redaction",
+                                      countOf(std::ssize(verdict.remarks), "remark"))};
     for (const Finding& finding : verdict.findings) stored.findings.push_back(redactedFinding(finding, trace));
     for (const auto& entry : verdict.unchecked) stored.unchecked[entry.first] = "it could not judge before redaction";
     writer.attach(StepOutline{}, stored);

@@ -45,6 +45,8 @@ struct Verdict {
 
     std::vector<Finding> findings;                 // earliest step first, and its root cause first
     std::map<std::string, std::string> unchecked;  // why each of these rules could not judge
+    std::vector<std::string> remarks;              // what the writer could not see, and the reader could not read
+    std::optional<bool> complete;                  // whether the trace was closed in order, if that is known
 
     bool operator==(const Verdict&) const = default;
 };
@@ -60,7 +62,30 @@ struct ReferenceGap {
     std::optional<float> logits;
     std::string problem;  // why there are no figures
 
+    // These come from a ReferenceOutput, and are not stored.
+    std::vector<int64_t> windows;  // by layer
+    std::vector<int64_t> places;   // by layer, where `index` lies in the sequence, padding aside
+    bool withoutHooks = false;
+
     bool operator==(const ReferenceGap&) const = default;
+};
+
+/// What a cache-free pass of a recorded model gave at the first positions that a step fed to one sequence.
+struct ReferenceOutput {
+    static constexpr const char* kKind = "reference_output";
+
+    int64_t step = 0;
+    int64_t row = 0;
+    Runs indices;  // in the row
+    std::vector<int64_t> layers;
+    FloatArray projection;         // [layers, indices, kProjections]
+    FloatArray norm;               // [layers, indices]
+    int64_t past = 0;              // the positions before them in the pass
+    std::vector<int64_t> windows;  // for each of the layers, the keys that the pass's last query saw, if not all
+    std::vector<float> logits;     // of the sequence's top tokens
+    bool withoutHooks = false;     // the model has hooks of the program's own, which the pass did not fire
+
+    bool operator==(const ReferenceOutput&) const = default;
 };
 
 /// A full tensor, recomputed for one step.

@@ -253,6 +253,7 @@ std::string encodeInline(const Record& record) {
 }
 
 template std::string encodeInline(const ModelInfo&);
+template std::string encodeInline(const Request&);
 template std::string encodeInline(const StepRecord&);
 
 template <typename Record>
@@ -267,11 +268,14 @@ Record decode(std::string_view json, std::string_view floatBytes) {
     template __VA_ARGS__ decode(std::string_view, std::string_view)
 
 GENSCOPE_CODEC_FOR(SessionInfo);
+GENSCOPE_CODEC_FOR(Ending);
+GENSCOPE_CODEC_FOR(Request);
 GENSCOPE_CODEC_FOR(ModelInfo);
 GENSCOPE_CODEC_FOR(Segment);
 GENSCOPE_CODEC_FOR(StepRecord);
 GENSCOPE_CODEC_FOR(Verdict);
 GENSCOPE_CODEC_FOR(ReferenceGap);
+GENSCOPE_CODEC_FOR(ReferenceOutput);
 GENSCOPE_CODEC_FOR(PinnedTensor);
 GENSCOPE_CODEC_FOR(IntArray);
 GENSCOPE_CODEC_FOR(std::vector<int64_t>);

@@ -16,7 +16,7 @@ struct Encoded {
     std::vector<float> floats;
 };
 
-/// For SessionInfo, ModelInfo, Segment, StepRecord, the attachments, IntArray, and vectors of integers and of strings.
+/// For the records that have a row of their own, IntArray, and vectors of integers and of strings.
 template <typename Record>
 Encoded encode(const Record& record);
 

@@ -19,6 +19,9 @@ std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, co
         if (branch.id != 0) writer.addBranch(branch);
         const TraceReader trace(source, branch.id);
         lengths[branch.id] = std::ssize(trace.steps());
+        for (const Request& request : trace.requests()) {
+            if (request.step >= branch.firstStep) writer.addRequest(branch.id, request);
+        }
         for (const StepOutline& step : trace.steps()) {
             if (step.branch != branch.id) continue;
             report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));

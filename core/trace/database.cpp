@@ -154,7 +154,7 @@ Database::Database(Path path, Mode mode) : path_(std::move(path)), connection_(n
     connection_.reset(connection);
     if (status != SQLITE_OK) fail(connection, path_);
     sqlite3_busy_timeout(connection, kBusyMilliseconds);
-    if (reading) distrust();
+    if (mode != Mode::Create) distrust();
 }
 
 /// Nothing in the file's schema gets to run: no views, triggers or virtual tables.

@@ -15,7 +15,7 @@ struct sqlite3_stmt;
 namespace genscope {
 
 inline constexpr int64_t kTraceApplicationId = 0x47535452;
-inline constexpr int64_t kTraceFormatVersion = 1;
+inline constexpr int64_t kTraceFormatVersion = 2;
 
 struct Blob {
     std::string_view bytes;
@@ -55,7 +55,8 @@ private:
 /// A connection to one SQLite file.
 class Database {
 public:
-    enum class Mode { Create, ReadUntrusted };
+    /// `Amend` is for adding to a copy of a file that may be a stranger's.
+    enum class Mode { Create, ReadUntrusted, Amend };
 
     Database(Path path, Mode mode);
 

@@ -86,6 +86,25 @@ std::string describePlace(const Finding& finding) {
     return finding.layer ? fmt::format("{}, layer {}", place, *finding.layer) : place;
 }
 
+std::string describeNoFindings(const Verdict& verdict, int64_t steps) {
+    return describeUnjudged(verdict).empty()
+               ? fmt::format("No findings in {}.", countOf(steps, "step"))
+               : fmt::format("Nothing is wrong in what was checked of {}, but not all was checked.",
+                             countOf(steps, "step"));
+}
+
+std::vector<std::string> describeUnjudged(const Verdict& verdict) {
+    std::vector<std::string> lines;
+    if (verdict.complete == false) {
+        lines.emplace_back(
+            "incomplete: steps may be missing. The trace is damaged or was copied without its -wal file, or its "
+            "program is still running, was killed or ran out of disk");
+    }
+    for (const auto& [rule, why] : verdict.unchecked) lines.push_back(fmt::format("not checked [{}] {}", rule, why));
+    for (const std::string& remark : verdict.remarks) lines.push_back("remark: " + remark);
+    return lines;
+}
+
 std::string describeOptions(const SessionInfo& session) {
     std::string flags = fmt::format("--dtype {} --devices {} --cache {}", session.load.dtype,
                                     fmt::join(session.load.devices, ","), session.run.cache);

@@ -35,6 +35,12 @@ std::string describeBranch(const Branch& branch);
 /// "steps 1–9, layer 2"
 std::string describePlace(const Finding& finding);
 
+/// For a verdict without findings. It says "No findings" only if all was judged.
+std::string describeNoFindings(const Verdict& verdict, int64_t steps);
+
+/// A line for each thing that the verdict could not judge, with the reason.
+std::vector<std::string> describeUnjudged(const Verdict& verdict);
+
 /// As the flags of `genscope-cli run`.
 std::string describeOptions(const SessionInfo& session);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/trace/attachments.h"
+#include "core/trace/request.h"
 #include "core/trace/session_info.h"
 #include "core/trace/step_record.h"
 
@@ -48,6 +49,11 @@ void of(SessionInfo& value, Visit&& field) {
 }
 
 template <typename Visit>
+void of(Ending& value, Visit&& field) {
+    field("remarks", value.remarks);
+}
+
+template <typename Visit>
 void of(DeviceInfo& value, Visit&& field) {
     field("name", value.name);
     field("description", value.description);
@@ -74,6 +80,7 @@ void of(LayerInfo& value, Visit&& field) {
     field("window", value.window);
     field("blocks", value.blocks);
     field("weights", value.weights);
+    field("may_have_window", value.mayHaveWindow);
 }
 
 template <typename Visit>
@@ -108,6 +115,33 @@ void of(Segment& value, Visit&& field) {
 }
 
 template <typename Visit>
+void of(Prompt& value, Visit&& field) {
+    field("ids", value.ids);
+    field("digests", value.digests);
+    field("padding", value.padding);
+}
+
+template <typename Visit>
+void of(RequestAttachment& value, Visit&& field) {
+    field("name", value.name);
+    field("shape", value.shape);
+    field("digest", value.digest);
+}
+
+template <typename Visit>
+void of(Request& value, Visit&& field) {
+    field("inferred", value.inferred);
+    field("source", value.source);
+    field("prompts", value.prompts);
+    field("attachments", value.attachments);
+    field("given", value.given);
+    field("settings", value.settings);
+    field("eos_ids", value.eosIds);
+    field("max_new_tokens", value.maxNewTokens);
+    field("returned", value.returned);
+}
+
+template <typename Visit>
 void of(TopK& value, Visit&& field) {
     field("ids", value.ids);
     field("logits", value.logits);
@@ -122,6 +156,21 @@ void of(RowRecord& value, Visit&& field) {
     field("top", value.top);
     field("processed", value.processed);
     field("stop", value.stop);
+    field("likeliest", value.likeliest);
+}
+
+template <typename Visit>
+void of(SequenceRecord& value, Visit&& field) {
+    field("id", value.id);
+    field("parent", value.parent);
+    field("request", value.request);
+    field("row", value.row);
+    field("begin", value.begin);
+    field("fed", value.fed);
+    field("past", value.past);
+    field("guessed", value.guessed);
+    field("overwrites", value.overwrites);
+    field("outcome", value.outcome);
 }
 
 template <typename Visit>
@@ -136,6 +185,25 @@ void of(FedEmbedding& value, Visit&& field) {
 }
 
 template <typename Visit>
+void of(StrayKeys& value, Visit&& field) {
+    field("kind", value.kind);
+    field("query", value.query);
+    field("places", value.places);
+    field("step", value.step);
+}
+
+template <typename Visit>
+void of(KeyRead& value, Visit&& field) {
+    field("sequence", value.sequence);
+    field("written", value.written);
+    field("lost", value.lost);
+    field("rotated", value.rotated);
+    field("altered", value.altered);
+    field("drift", value.drift);
+    field("strays", value.strays);
+}
+
+template <typename Visit>
 void of(MaskRecord& value, Visit&& field) {
     field("kind", value.kind);
     field("rows", value.rows);
@@ -144,6 +212,7 @@ void of(MaskRecord& value, Visit&& field) {
     field("first_key", value.firstKey);
     field("runs", value.runs);
     field("implied", value.implied);
+    field("reads", value.reads);
 }
 
 template <typename Visit>
@@ -232,6 +301,8 @@ void of(StepRecord& value, Visit&& field) {
     field("remarks", value.remarks);
     field("sampling", value.sampling);
     field("rows", value.rowRecords);
+    field("sequences", value.sequences);
+    field("applied_positions", value.appliedPositions);
     field("embeddings", value.embeddings);
     field("masks", value.masks);
     field("inputs", value.inputs);
@@ -257,6 +328,8 @@ template <typename Visit>
 void of(Verdict& value, Visit&& field) {
     field("findings", value.findings);
     field("unchecked", value.unchecked);
+    field("remarks", value.remarks);
+    field("complete", value.complete);
 }
 
 template <typename Visit>
@@ -267,6 +340,20 @@ void of(ReferenceGap& value, Visit&& field) {
     field("layers", value.layers);
     field("logits", value.logits);
     field("problem", value.problem);
+}
+
+template <typename Visit>
+void of(ReferenceOutput& value, Visit&& field) {
+    field("step", value.step);
+    field("row", value.row);
+    field("indices", value.indices);
+    field("layers", value.layers);
+    field("projection", value.projection);
+    field("norm", value.norm);
+    field("past", value.past);
+    field("windows", value.windows);
+    field("logits", value.logits);
+    field("without_hooks", value.withoutHooks);
 }
 
 template <typename Visit>

@@ -12,6 +12,7 @@
 #include "core/base/strings.h"
 #include "core/trace/codec.h"
 #include "core/trace/outline_codec.h"
+#include "core/trace/upgrade.h"
 #include "core/trace/validate.h"
 
 namespace genscope {
@@ -39,8 +40,9 @@ auto guarded(const Path& path, Read read) {
     }
 }
 
-std::shared_ptr<const StepRecord> loadRecord(const Database& database, const StepOutline& outline,
-                                             const ModelInfo& model) {
+std::shared_ptr<const StepRecord> loadRecord(const Database& database, int64_t version, const SessionInfo& session,
+                                             const ModelInfo& model, const StepOutline& outline,
+                                             const StepOutline* before) {
     return guarded(database.path(), [&] {
         Query row =
             database.query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
@@ -49,8 +51,19 @@ std::shared_ptr<const StepRecord> loadRecord(const Database& database, const Ste
         auto record = std::make_shared<StepRecord>(codec::decode<StepRecord>(row.bytes(0), row.bytes(1)));
         static_cast<StepOutline&>(*record) = outline;
         validate(*record, model);
+        if (version == 1) upgrade::addSequences(*record, before, session);
+        validateSequences(*record);
         return record;
     });
+}
+
+StepOutline emptyOutline(int64_t branch, int64_t step) {
+    return {.branch = branch, .step = step, .rows = 1, .origins = {""}, .chosen = {kNoToken}};
+}
+
+/// Messages start with the name of a file.
+std::string withoutFile(std::string_view message, const Path& file) {
+    return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
 }
 
 /// Every step's outline is held, so this is the limit of a trace's size.
@@ -76,10 +89,11 @@ const Database& TraceReader::database() const {
 
 void TraceReader::readHeader() {
     Query version = database().query("PRAGMA user_version");
-    if (version.next() && version.integer(0) != kTraceFormatVersion) {
-        throw InputError(path(), fmt::format("the trace has format version {}, and this genscope reads version {}; "
+    version_ = version.next() ? version.integer(0) : 0;
+    if (!Range{1, kTraceFormatVersion + 1}.contains(version_)) {
+        throw InputError(path(), fmt::format("the trace has format version {}, and this genscope reads 1 to {}; "
                                              "use a newer genscope",
-                                             version.integer(0), kTraceFormatVersion));
+                                             version_, kTraceFormatVersion));
     }
     Query session = database().query("SELECT info FROM session");
     if (!session.next()) throw std::runtime_error("it has no session");
@@ -112,7 +126,8 @@ void TraceReader::readBranches() {
 }
 
 void TraceReader::readModels() {
-    const int64_t known = models_.empty() ? -1 : models_.rbegin()->first;
+    // A recorder describes its model again once it has seen it run.
+    const int64_t known = steps_.empty() ? -1 : models_.rbegin()->first;
     for (Query rows = database().query("SELECT id, info FROM models WHERE id > ?", known); rows.next();) {
         auto info = codec::decode<ModelInfo>(rows.bytes(1));
         validate(info);
@@ -128,8 +143,14 @@ const ModelInfo& TraceReader::model(int64_t id) const {
 bool TraceReader::refresh() {
     const size_t known = steps_.size();
     guarded(path(), [&] {
+        // The ending first, so that no step can come after it unseen.
+        if (version_ > 1 && !ending_) {
+            Query ending = database().query("SELECT info FROM ending");
+            if (ending.next()) ending_ = codec::decode<Ending>(ending.bytes(0));
+        }
         readBranches();
         for (const Stretch& stretch : lineage_) readSteps(stretch);
+        if (!damage_.empty() && damage_.size() == steps_.size()) requireReadable(0);
     });
     return steps_.size() > known;
 }
@@ -145,42 +166,85 @@ void TraceReader::readSteps(const Stretch& stretch) {
         "FROM steps WHERE branch = ? AND step >= ? AND step < ? ORDER BY step",
         stretch.branch, std::max<int64_t>(stretch.steps.begin, std::ssize(steps_)), stretch.steps.end);
     while (rows.next()) {
-        StepOutline outline{
-            .branch = stretch.branch,
-            .step = rows.integer(0),
-            .model = rows.integer(1),
-            .cache = rows.optionalInteger(2),
-            .rows = rows.integer(3),
-            .past = rows.integer(4),
-            .fed = rows.integer(5),
-            .failed = rows.integer(6) != 0,
-            .seconds = rows.real(7),
-        };
-        outline.origins = codec::decodeLetters(rows.bytes(8));
-        outline.ids = codec::decodeIntegers(rows.bytes(9));
-        outline.positions = codec::decodeIntegers(rows.bytes(10));
-        outline.slots = codec::decodeList(rows.bytes(11));
-        outline.chosen = codec::decodeList(rows.bytes(12));
-        if (outline.step != std::ssize(steps_))
-            throw std::runtime_error(fmt::format("it lacks step {}", steps_.size()));
-        if (!models_.contains(outline.model)) readModels();
-        model(outline.model);
-        validate(outline);
-        steps_.push_back(std::move(outline));
+        if (steps_.empty()) readModels();
+        if (rows.integer(0) > std::ssize(steps_)) requireMemoryFor(path(), rows.real(0));
+        while (std::ssize(steps_) < rows.integer(0))
+            addDamaged(stretch.branch, fmt::format("it lacks step {}", steps_.size()));
+        if (rows.integer(0) != std::ssize(steps_)) throw std::runtime_error("two steps have one number");
+        try {
+            steps_.push_back(readOutline(rows, stretch.branch));
+        } catch (const std::bad_alloc&) {
+            throw;
+        } catch (const std::exception& error) {
+            addDamaged(stretch.branch, jsonCause(error));
+        }
     }
 }
 
-std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
+StepOutline TraceReader::readOutline(const Query& row, int64_t branch) {
+    StepOutline outline{
+        .branch = branch,
+        .step = row.integer(0),
+        .model = row.integer(1),
+        .cache = row.optionalInteger(2),
+        .rows = row.integer(3),
+        .past = row.integer(4),
+        .fed = row.integer(5),
+        .failed = row.integer(6) != 0,
+        .seconds = row.real(7),
+    };
+    outline.origins = codec::decodeLetters(row.bytes(8));
+    outline.ids = codec::decodeIntegers(row.bytes(9));
+    outline.positions = codec::decodeIntegers(row.bytes(10));
+    outline.slots = codec::decodeList(row.bytes(11));
+    outline.chosen = codec::decodeList(row.bytes(12));
+    if (!models_.contains(outline.model)) readModels();
+    if (!models_.contains(outline.model)) throw std::runtime_error(fmt::format("it lacks model {}", outline.model));
+    validate(outline);
+    return outline;
+}
+
+void TraceReader::addDamaged(int64_t branch, const std::string& cause) {
+    damage_[std::ssize(steps_)] = cause;
+    steps_.push_back(emptyOutline(branch, std::ssize(steps_)));
+}
+
+void TraceReader::requireReadable(int64_t step) const {
     if (!Range{0, std::ssize(steps_)}.contains(step)) {
         throw InputError(path(), steps_.empty() ? "the trace has no steps"
                                                 : fmt::format("no step {}; the last is {}", step, steps_.size() - 1));
     }
-    if (const auto kept = records_.find(step); kept != records_.end()) return kept->second;
-    return keep(loadRecord(database(), steps_[step], model(steps_[step].model)));
+    if (damage_.contains(step)) throw InputError(path(), "the trace is damaged: " + damage_.at(step));
 }
 
-std::shared_ptr<const StepRecord> readRecord(const Path& path, const StepOutline& outline, const ModelInfo& model) {
-    return loadRecord(Database(requireTrace(path), Database::Mode::ReadUntrusted), outline, model);
+std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
+    requireReadable(step);
+    if (const auto kept = records_.find(step); kept != records_.end()) return kept->second;
+    return keep(loadRecord(database(), version_, session_, model(steps_[step].model), steps_[step],
+                           step > 0 ? &steps_[step - 1] : nullptr));
+}
+
+std::shared_ptr<const StepRecord> TraceReader::recordOrStandIn(int64_t step) const try {
+    return record(step);
+} catch (const InputError& error) {
+    if (!Range{0, std::ssize(steps_)}.contains(step)) throw;
+    auto standIn = std::make_shared<StepRecord>(StepRecord{emptyOutline(steps_[step].branch, step)});
+    standIn->isStandIn = true;
+    standIn->sequences.emplace_back();
+    standIn->remarks = {fmt::format("step {} was left out, as {}", step, withoutFile(error.what(), path()))};
+    return standIn;
+}
+
+StepAddress TraceReader::addressOf(int64_t step) const {
+    requireReadable(step);
+    return {path_,        version_,
+            session_,     model(steps_[step].model),
+            steps_[step], step > 0 ? std::optional(steps_[step - 1]) : std::nullopt};
+}
+
+std::shared_ptr<const StepRecord> readRecord(const StepAddress& address) {
+    return loadRecord(Database(requireTrace(address.path), Database::Mode::ReadUntrusted), address.version,
+                      address.session, address.model, address.outline, address.before ? &*address.before : nullptr);
 }
 
 std::shared_ptr<const StepRecord> TraceReader::keep(std::shared_ptr<const StepRecord> loaded) const {
@@ -216,7 +280,29 @@ std::vector<Attachment> TraceReader::attachments(Range steps) const {
 
 template std::vector<Verdict> TraceReader::attachments(Range) const;
 template std::vector<ReferenceGap> TraceReader::attachments(Range) const;
+template std::vector<ReferenceOutput> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
+
+std::vector<Request> TraceReader::requests() const {
+    std::map<int64_t, Request> found;
+    for (int64_t step = 0; version_ == 1 && step < std::ssize(steps_); ++step)
+        upgrade::addRequests(*recordOrStandIn(step), found);
+    for (const Stretch& stretch : version_ == 1 ? std::vector<Stretch>() : lineage_) {
+        Query rows = database().query("SELECT id, step, info FROM requests WHERE branch = ? AND step >= ? AND step < ?",
+                                      stretch.branch, stretch.steps.begin, stretch.steps.end);
+        guarded(path(), [&] {
+            while (rows.next()) {
+                Request& request = found[rows.integer(0)] = codec::decode<Request>(rows.bytes(2));
+                request.id = rows.integer(0);
+                request.step = rows.integer(1);
+            }
+        });
+    }
+    std::vector<Request> ordered;
+    ordered.reserve(found.size());
+    for (auto& entry : found) ordered.push_back(std::move(entry.second));
+    return ordered;
+}
 
 TokenPieces TraceReader::pieces(int64_t model) const {
     TokenPieces all;
@@ -254,12 +340,12 @@ void TraceReader::exportTo(const Path& target) const {
     const auto failBecause = [&](const std::string& cause) {
         throw InputError(target, "the trace was not exported: " + cause);
     };
-    // Causes start with the name of a file, and the user asked about neither the source nor the partial copy.
-    const auto withoutFile = [](std::string_view message, const Path& file) {
-        return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
-    };
     try {
         database().query("VACUUM INTO ?", copy.partial().string()).next();
+        if (isComplete().value_or(false)) {
+            Database(copy.partial(), Database::Mode::Amend)
+                .execute("INSERT INTO ending SELECT '{}' WHERE NOT EXISTS (SELECT * FROM ending)");
+        }
     } catch (const InputError& error) {
         const bool created = isPresent(copy.partial());
         failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");

@@ -7,7 +7,7 @@
 
 #include "core/trace/attachments.h"
 #include "core/trace/database.h"
-#include "core/trace/step_record.h"
+#include "core/trace/request.h"
 
 namespace genscope {
 
@@ -16,6 +16,16 @@ inline constexpr Range kAllSteps{0, int64_t{1} << 62};
 struct PlacedSegment {
     int64_t step = 0;  // it was appended just before this one
     Segment segment;
+};
+
+/// All that it takes to read one step's record, so that a large one can be read on another thread.
+struct StepAddress {
+    Path path;
+    int64_t version = 0;
+    SessionInfo session;
+    ModelInfo model;
+    StepOutline outline;
+    std::optional<StepOutline> before;
 };
 
 /// One branch of a .gstrace, opened read-only and on its guard. Outlines are held, and full records loaded on demand.
@@ -37,15 +47,25 @@ public:
     const std::map<int64_t, ModelInfo>& models() const { return models_; }
     const std::vector<Branch>& branches() const { return branches_; }
 
+    /// Whether the writer closed it in order, as of the last refresh. Format 1 does not say.
+    std::optional<bool> isComplete() const { return version_ == 1 ? std::nullopt : std::optional(ending_.has_value()); }
+    Ending ending() const { return ending_.value_or(Ending()); }
+    /// For the trace of this program's own session, which is whole between any two steps.
+    void takeAsComplete() { ending_ = ending(); }
+
     /// Indexed by step number.
     const std::vector<StepOutline>& steps() const { return steps_; }
     std::shared_ptr<const StepRecord> record(int64_t step) const;
+    /// For whoever reads them all. A damaged step gives one that feeds nothing, with the cause as its remark.
+    std::shared_ptr<const StepRecord> recordOrStandIn(int64_t step) const;
+    StepAddress addressOf(int64_t step) const;
     /// Nothing unless it was read lately, so this never waits for the disk.
     std::shared_ptr<const StepRecord> recordIfKept(int64_t step) const;
     /// Takes in one of its records that `readRecord` has read.
     std::shared_ptr<const StepRecord> keep(std::shared_ptr<const StepRecord> loaded) const;
     /// Those that were appended just before these steps.
     std::vector<PlacedSegment> segments(Range steps = kAllSteps) const;
+    std::vector<Request> requests() const;
     /// For the types in attachments.h.
     template <typename Attachment>
     std::vector<Attachment> attachments(Range steps = kAllSteps) const;
@@ -71,9 +91,15 @@ private:
     void readBranches();
     void readModels();
     void readSteps(const Stretch& stretch);
+    StepOutline readOutline(const Query& row, int64_t branch);
+    void addDamaged(int64_t branch, const std::string& cause);
+    void requireReadable(int64_t step) const;
 
     Path path_;
     int64_t branch_;
+    int64_t version_ = 0;
+    std::optional<Ending> ending_;
+    std::map<int64_t, std::string> damage_;  // why the outlines of these steps could not be read
     mutable std::unique_ptr<Database> database_;
     SessionInfo session_;
     std::map<int64_t, ModelInfo> models_;
@@ -84,7 +110,7 @@ private:
     mutable std::map<std::pair<int64_t, int64_t>, std::string> pieces_;
 };
 
-/// Through a connection of its own, so that a large step can be read on another thread.
-std::shared_ptr<const StepRecord> readRecord(const Path& path, const StepOutline& outline, const ModelInfo& model);
+/// Through a connection of its own.
+std::shared_ptr<const StepRecord> readRecord(const StepAddress& address);
 
 }  // namespace genscope

@@ -37,6 +37,40 @@ bool StepOutline::choseAny() const {
     return std::ranges::any_of(chosen, [](int64_t token) { return token != kNoToken; });
 }
 
+Runs MaskRecord::slotsSeen(int64_t row, int64_t query) const {
+    Runs slots = runsOf(rows == 1 ? 0 : row, query);
+    for (Range& run : slots) run = {run.begin + firstKey, run.end + firstKey};
+    return slots;
+}
+
+bool MaskRecord::fits(const StepOutline& step) const {
+    if (rows != step.rows && rows != 1) return false;
+    if (kind == kRecurrent) return queries == 1 && keys == step.fed;
+    return queries == step.fed && firstKey + keys >= step.past + step.fed;
+}
+
+const KeyRead* MaskRecord::findRead(int64_t sequence) const {
+    const auto found = std::ranges::lower_bound(reads, sequence, {}, &KeyRead::sequence);
+    return found != reads.end() && found->sequence == sequence ? &*found : nullptr;
+}
+
+const SequenceRecord& StepRecord::sequenceAt(int64_t row, int64_t index) const {
+    const auto placeOf = [](const SequenceRecord& sequence) { return std::pair(sequence.row, sequence.begin); };
+    const auto after = std::ranges::upper_bound(sequences, std::pair(row, index), {}, placeOf);
+    return after == sequences.begin() ? *after : *std::prev(after);
+}
+
+const RowRecord* StepRecord::outcomeOf(const SequenceRecord& sequence) const {
+    if (sequence.outcome) return &*sequence.outcome;
+    if (rowRecords.empty()) return nullptr;
+    const RowRecord& outcome = rowRecords[sequence.row];
+    return outcome.choiceIndex && sequence.covers(*outcome.choiceIndex) ? &outcome : nullptr;
+}
+
+int64_t StepRecord::chosenFor(const SequenceRecord& sequence) const {
+    return sequence.begin + sequence.fed == fed ? chosen[sequence.row] : kNoToken;
+}
+
 const FedEmbedding* StepRecord::findEmbedding(int64_t row, int64_t index) const {
     const auto placeOf = [](const FedEmbedding& embedding) { return std::pair(embedding.row, embedding.index); };
     const auto found = std::ranges::lower_bound(embeddings, std::pair(row, index), {}, placeOf);

@@ -1,6 +1,6 @@
 -- The .gstrace format, for every writer. docs/trace-format.md describes the JSON columns.
 PRAGMA application_id = 1196643410; -- "GSTR"
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;
 
 -- One row: who wrote the trace, with which libraries and options.
 CREATE TABLE session (
@@ -39,6 +39,15 @@ CREATE TABLE segments (
 );
 CREATE INDEX segments_by_step ON segments (branch, step);
 
+-- What a caller asked for, from the step that first served it. Its row is replaced when it returns.
+CREATE TABLE requests (
+    branch INTEGER NOT NULL REFERENCES branches,
+    id INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    info TEXT NOT NULL,
+    PRIMARY KEY (branch, id)
+);
+
 -- One small row a forward call: all that a timeline needs. The TEXT columns hold JSON arrays.
 CREATE TABLE steps (
     id INTEGER PRIMARY KEY,
@@ -75,3 +84,8 @@ CREATE TABLE attachments (
     floats BLOB NOT NULL
 );
 CREATE INDEX attachments_by_step ON attachments (step_id);
+
+-- One row, which a writer adds last. A trace without it was cut short, or is still being written.
+CREATE TABLE ending (
+    info TEXT NOT NULL
+);

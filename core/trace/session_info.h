@@ -63,6 +63,13 @@ struct SessionInfo {
     bool operator==(const SessionInfo&) const = default;
 };
 
+/// What a writer adds when it closes a trace in order.
+struct Ending {
+    std::vector<std::string> remarks;  // those that belong to no step
+
+    bool operator==(const Ending&) const = default;
+};
+
 struct DeviceInfo {
     std::string name;
     std::string description;
@@ -94,6 +101,7 @@ struct LayerInfo {
     std::optional<int64_t> window;
     std::vector<BlockInfo> blocks;
     std::vector<Holding> weights;
+    bool mayHaveWindow = false;  // nothing says whether it is meant to see all of its past
 
     bool operator==(const LayerInfo&) const = default;
 };

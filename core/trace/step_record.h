@@ -70,9 +70,28 @@ struct RowRecord {
     std::optional<int64_t> choiceIndex;  // the fed position whose logits these are
     TopK top;
     TopK processed;
-    std::string stop;  // "eos", "length" or empty
+    std::string stop;                // "eos", "length" or empty
+    std::vector<int64_t> likeliest;  // the best token after each of the positions just before `choiceIndex`
 
     bool operator==(const RowRecord&) const = default;
+};
+
+/// The part of a row that continues one sequence. Its slots count that sequence's positions, wherever they are stored.
+struct SequenceRecord {
+    int64_t id = 0;
+    std::optional<int64_t> parent;  // the sequence whose first `past` positions it starts with, if not itself
+    std::optional<int64_t> request;
+    int64_t row = 0;
+    int64_t begin = 0;  // in the row
+    int64_t fed = 0;
+    int64_t past = 0;
+    bool guessed = false;              // nothing that it computed showed what it continues
+    bool overwrites = false;           // the caller sent it to slots that held later positions
+    std::optional<RowRecord> outcome;  // if its row's is another sequence's
+
+    int64_t end() const { return past + fed; }
+    bool covers(int64_t index) const { return Range{begin, begin + fed}.contains(index); }
+    bool operator==(const SequenceRecord&) const = default;
 };
 
 struct FedEmbedding {
@@ -87,6 +106,35 @@ struct FedEmbedding {
     bool operator==(const FedEmbedding&) const = default;
 };
 
+/// The kinds of key that a query can see though they are not its sequence's.
+inline constexpr const char* kUnwritten = "unwritten";
+inline constexpr const char* kForeign = "foreign";
+inline constexpr const char* kRepeated = "repeated";
+inline constexpr const char* kUnknownKey = "unknown";
+
+/// Those of one kind, as the first query that saw any did.
+struct StrayKeys {
+    std::string kind;
+    int64_t query = 0;            // counted from the sequence's first in this step
+    Runs places;                  // among the keys that attention was handed
+    std::optional<int64_t> step;  // that wrote the first of them
+
+    bool operator==(const StrayKeys&) const = default;
+};
+
+/// How the keys that attention was handed differ from what one sequence has written.
+struct KeyRead {
+    int64_t sequence = 0;  // an index into StepRecord::sequences
+    Runs written;          // where its new keys lay among them
+    Runs lost;             // its slots that were not among them
+    Runs rotated;          // its slots with the same value and another key
+    Runs altered;          // its slots with another value
+    double drift = 0;      // how far those moved, over how far its rows lie from one another
+    std::vector<StrayKeys> strays;
+
+    bool operator==(const KeyRead&) const = default;
+};
+
 /// Key 0 of the mask stands for slot `firstKey`. `runs` has an entry for each row and query.
 struct MaskRecord {
     std::string kind;
@@ -95,9 +143,15 @@ struct MaskRecord {
     int64_t keys = 0;
     int64_t firstKey = 0;
     std::vector<std::vector<Range>> runs;
-    std::string implied;  // if attention was given no mask: how it aligned the queries instead
+    std::string implied;         // if attention was given no mask: how it aligned the queries instead
+    std::vector<KeyRead> reads;  // for the sequences whose keys were not simply all there, in order
 
     const std::vector<Range>& runsOf(int64_t row, int64_t query) const { return runs[row * queries + query]; }
+    /// In the slots of the query's own sequence.
+    Runs slotsSeen(int64_t row, int64_t query) const;
+    /// Whether it has a line for each query of each row, and a column for each slot up to the last one fed.
+    bool fits(const StepOutline& step) const;
+    const KeyRead* findRead(int64_t sequence) const;
     bool operator==(const MaskRecord&) const = default;
 };
 
@@ -196,14 +250,21 @@ struct StepRecord : StepOutline {
     std::vector<std::string> remarks;
     std::optional<Sampling> sampling;
     std::vector<RowRecord> rowRecords;
-    std::vector<FedEmbedding> embeddings;  // in order of row and index
+    std::vector<SequenceRecord> sequences;  // they tile the rows, in order
+    IntArray appliedPositions;              // [rows, fed], if they were not those given; -1 where not known
+    std::vector<FedEmbedding> embeddings;   // in order of row and index
     std::vector<MaskRecord> masks;
     std::vector<InputRecord> inputs;
     std::vector<TransferRecord> transfers;
     std::vector<LayerRecord> layers;  // those that the step reached
     std::optional<StepError> error;
+    bool isStandIn = false;  // for a step that could not be read; never stored
 
-    int64_t parentOf(int64_t row) const { return rowRecords.empty() ? row : rowRecords[row].parent.value_or(row); }
+    /// The one that holds that place of the row.
+    const SequenceRecord& sequenceAt(int64_t row, int64_t index) const;
+    /// Nothing unless logits were recorded at one of its positions.
+    const RowRecord* outcomeOf(const SequenceRecord& sequence) const;
+    int64_t chosenFor(const SequenceRecord& sequence) const;
     const FedEmbedding* findEmbedding(int64_t row, int64_t index) const;
     const LayerRecord* findLayer(int64_t layer) const;
     bool operator==(const StepRecord&) const = default;

@@ -38,6 +38,28 @@ void validateMask(const MaskRecord& mask) {
     }
 }
 
+void validateSlots(const Runs& runs) {
+    validateRuns(runs, kLengths);
+    require(ascends(runs), "a run of slots is");
+}
+
+void validateOutcome(const RowRecord& row, const StepOutline& step) {
+    require(!row.choiceIndex || Range{0, step.fed}.contains(*row.choiceIndex), "the place of a choice is");
+    require(!row.parent || Range{0, kRowCounts.end - 1}.contains(*row.parent), "a row's parent is");
+    for (const TopK* top : {&row.top, &row.processed}) {
+        require(top->logits.size() == top->ids.size() && top->probabilities.size() == top->ids.size(), "a top-k is");
+    }
+}
+
+void validateRead(const KeyRead& read, const StepRecord& record) {
+    require(Range{0, std::ssize(record.sequences)}.contains(read.sequence), "a read's sequence is");
+    for (const Runs* runs : {&read.written, &read.lost, &read.rotated, &read.altered}) validateSlots(*runs);
+    for (const StrayKeys& keys : read.strays) {
+        require(Range{0, record.sequences[read.sequence].fed}.contains(keys.query), "a read's query is");
+        validateSlots(keys.places);
+    }
+}
+
 void validateShard(const ShardRecord& shard, const StepRecord& record) {
     for (const int64_t input : shard.inputs)
         require(Range{0, std::ssize(record.inputs)}.contains(input), "an input is");
@@ -83,6 +105,19 @@ void validate(const ReferenceGap& gap) {
     require(kLengths.contains(gap.step) && gap.layers.size() <= kMaxLayers, "a reference's step is");
 }
 
+void validate(const ReferenceOutput& output) {
+    validateSlots(output.indices);
+    const Shape shape{std::ssize(output.layers), countIn(output.indices)};
+    require(kLengths.contains(output.step) && kLengths.contains(output.past) &&
+                std::ranges::all_of(output.windows, [](int64_t window) { return kLengths.contains(window); }) &&
+                std::ranges::is_sorted(output.layers) &&
+                std::ranges::all_of(output.layers, [](int64_t layer) { return Range{0, kMaxLayers}.contains(layer); }),
+            "a reference's layer is");
+    require(output.layers.empty() || (output.norm.shape == shape && output.windows.size() == output.layers.size() &&
+                                      output.projection.shape == Shape{shape[0], shape[1], LayerRecord::kProjections}),
+            "a reference's size is");
+}
+
 void validate(const PinnedTensor& tensor) {
     const Shape& shape = tensor.values.shape;
     require(shape.size() == 2 && shape[0] > 0 && shape[1] > 0 && tensor.origin.size() == 2 &&
@@ -108,14 +143,7 @@ void validate(const StepRecord& record, const ModelInfo& model) {
     const Range rows{0, record.rows};
     const Range layers{0, std::ssize(model.layers)};
     require(record.rowRecords.empty() || std::ssize(record.rowRecords) == record.rows, "the row count is");
-    for (const RowRecord& row : record.rowRecords) {
-        require(!row.choiceIndex || Range{0, record.fed}.contains(*row.choiceIndex), "the place of a choice is");
-        require(!row.parent || kRowCounts.contains(*row.parent + 1), "a row's parent is");
-        for (const TopK* top : {&row.top, &row.processed}) {
-            require(top->logits.size() == top->ids.size() && top->probabilities.size() == top->ids.size(),
-                    "a top-k is");
-        }
-    }
+    for (const RowRecord& row : record.rowRecords) validateOutcome(row, record);
     for (const FedEmbedding& fed : record.embeddings) {
         require(rows.contains(fed.row) && Range{0, record.fed}.contains(fed.index), "an embedding's place is");
     }
@@ -138,6 +166,30 @@ void validate(const StepRecord& record, const ModelInfo& model) {
         for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
     }
     require(!record.error || !record.error->layer || layers.contains(*record.error->layer), "the failed layer is");
+}
+
+void validateSequences(const StepRecord& record) {
+    int64_t row = 0;
+    int64_t index = 0;
+    for (const SequenceRecord& sequence : record.sequences) {
+        require(sequence.row == row && sequence.begin == index && kLengths.contains(sequence.past) &&
+                    Range{std::min<int64_t>(record.fed, 1), record.fed - index + 1}.contains(sequence.fed),
+                "a sequence's place is");
+        if (sequence.outcome) {
+            validateOutcome(*sequence.outcome, record);
+            require(sequence.covers(sequence.outcome->choiceIndex.value_or(-1)), "the place of a choice is");
+        }
+        index += sequence.fed;
+        if (index == record.fed) std::tie(row, index) = std::pair(row + 1, 0);
+    }
+    require(row == record.rows && index == 0, "the count of sequences is");
+    for (const MaskRecord& mask : record.masks) {
+        for (const KeyRead& read : mask.reads) validateRead(read, record);
+        require(std::ranges::is_sorted(mask.reads, {}, &KeyRead::sequence), "a read's sequence is");
+    }
+    const IntArray& applied = record.appliedPositions;
+    require(applied.shape.empty() || applied.shape == Shape{record.rows, record.fed}, "the positions applied are");
+    for (const int64_t position : applied.values) require(kSigned.contains(position), "a position is");
 }
 
 }  // namespace genscope

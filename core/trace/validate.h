@@ -11,8 +11,11 @@ void validate(const ModelInfo& model);
 void validate(const Segment& segment);
 void validate(const Verdict& verdict);
 void validate(const ReferenceGap& gap);
+void validate(const ReferenceOutput& output);
 void validate(const PinnedTensor& tensor);
 void validate(const StepOutline& outline);
 void validate(const StepRecord& record, const ModelInfo& model);
+/// Apart from the rest of a record, which a format 1 step must pass before it can be given any.
+void validateSequences(const StepRecord& record);
 
 }  // namespace genscope

@@ -66,6 +66,7 @@ TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const Mod
 TraceWriter::~TraceWriter() {
     constexpr int kAttempts = 10;
     try {
+        if (!lacksStep_ && std::uncaught_exceptions() == 0) database_.execute("INSERT INTO ending VALUES ('{}')");
         database_.executeScript("PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)");
         for (int attempt = 0; attempt < kAttempts && !leaveWalMode(database_); ++attempt) {
             std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -91,6 +92,11 @@ void TraceWriter::addTokens(int64_t model, const TokenPieces& tokens) {
     }
 }
 
+void TraceWriter::addRequest(int64_t branch, const Request& request) {
+    database_.execute("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?)", branch, request.id, request.step,
+                      codec::encode(request).json);
+}
+
 template <typename Attachment>
 void TraceWriter::attach(const StepOutline& step, const Attachment& attachment) {
     const codec::Encoded encoded = codec::encode(attachment);
@@ -102,8 +108,11 @@ template void TraceWriter::attach(const StepOutline&, const Verdict&);
 template void TraceWriter::attach(const StepOutline&, const ReferenceGap&);
 template void TraceWriter::attach(const StepOutline&, const PinnedTensor&);
 
-void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens) {
+void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens,
+                        std::span<const Request> requests) {
+    lacksStep_ = true;
     inTransaction(database_, [&] {
+        for (const Request& request : requests) addRequest(record.branch, request);
         for (const Segment& segment : segments) {
             const codec::Encoded encoded = codec::encode(segment);
             database_.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", record.branch, record.step,
@@ -112,6 +121,7 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
         addTokens(record.model, tokens);
         insertStep(record);
     });
+    lacksStep_ = false;
     for (const auto& token : tokens) tokensWritten_.emplace(record.model, token.first);
     emptyLogIfDue(record.failed);
 }

@@ -7,7 +7,7 @@
 
 #include "core/trace/attachments.h"
 #include "core/trace/database.h"
-#include "core/trace/step_record.h"
+#include "core/trace/request.h"
 
 namespace genscope {
 
@@ -16,6 +16,7 @@ class TraceWriter {
 public:
     /// Replaces an older trace at `path`, and no other kind of file.
     TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model);
+    /// Marks the trace as closed in order, unless an exception is under way or the last step could not be written.
     ~TraceWriter();
     TraceWriter(const TraceWriter&) = delete;
     TraceWriter& operator=(const TraceWriter&) = delete;
@@ -23,13 +24,15 @@ public:
     void addBranch(const Branch& branch);
     void addModel(int64_t id, const ModelInfo& model);
     void addTokens(int64_t model, const TokenPieces& tokens);
+    void addRequest(int64_t branch, const Request& request);
 
     /// For the types in attachments.h. The step must have been written.
     template <typename Attachment>
     void attach(const StepOutline& step, const Attachment& attachment);
 
-    /// One transaction: the step, the segments appended since the step before, and the tokens that either mentions.
-    void write(const StepRecord& record, std::span<const Segment> segments = {}, const TokenPieces& tokens = {});
+    /// One transaction: the step, the segments and requests since the step before, and the tokens that they mention.
+    void write(const StepRecord& record, std::span<const Segment> segments = {}, const TokenPieces& tokens = {},
+               std::span<const Request> requests = {});
 
 private:
     void insertStep(const StepRecord& record);
@@ -38,6 +41,7 @@ private:
     Database database_;
     std::set<std::pair<int64_t, int64_t>> tokensWritten_;  // by model and id
     std::chrono::steady_clock::time_point logEmptied_;
+    bool lacksStep_ = false;
 };
 
 }  // namespace genscope

@@ -58,6 +58,7 @@ StepRecord stepOf(const ModelInfo& model, int64_t number, int64_t past, int64_t 
         step.slots.push_back(slot);
     }
     step.positions.values = step.slots;
+    step.sequences = {{.fed = fed, .past = past}};
     step.inputs = {{"hidden_states", {1, fed, 3136}, "float32", "cpu:0"}};
     for (int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
         const bool attends = model.layers[layer].mask == kFullAttention;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/check/visibility.h"
 #include "ui/charts/chart.h"
 
 namespace genscope::ui {
@@ -27,18 +26,19 @@ const MaskRecord* maskOf(const StepRecord& step, const std::string& kind, const 
 }
 
 /// A recurrent mask has one line a step, and an attention mask one for each query.
-Range linesOf(const StepRecord& step, const MaskRecord& mask) {
+Range linesOf(const StepRecord& step, const MaskRecord& mask, int64_t row) {
+    const int64_t past = step.sequenceAt(row, 0).past;
     return mask.kind == kRecurrent ? Range{step.step, step.step + std::min<int64_t>(mask.queries, 1)}
-                                   : Range{step.past, step.past + mask.queries};
+                                   : Range{past, past + mask.queries};
 }
 
 void addMask(Chart& chart, const StepRecord& step, const MaskRecord& mask, int64_t row, const Runs& padding,
              bool faded) {
-    const Range lines = linesOf(step, mask);
+    const Range lines = linesOf(step, mask, row);
     const Range keys{mask.firstKey, mask.firstKey + mask.keys};
     chart.blocks.push_back({keys, lines, Ink::Hidden, faded});
     for (const Range run : intersect(padding, Runs{keys})) chart.blocks.push_back({run, lines, Ink::Padding, faded});
-    if (const Range beyond{step.past + step.fed, keys.end}; beyond.size() > 0) {
+    if (const Range beyond{step.sequenceAt(row, 0).past + step.fed, keys.end}; beyond.size() > 0) {
         chart.blocks.push_back({beyond, lines, Ink::Unwritten, faded});
     }
     for (int64_t query = 0; query < lines.size(); ++query) {
@@ -47,20 +47,27 @@ void addMask(Chart& chart, const StepRecord& step, const MaskRecord& mask, int64
                 {{run.begin + mask.firstKey, run.end + mask.firstKey}, only(lines.begin + query), Ink::Visible, faded});
         }
     }
+    for (const KeyRead& read : mask.reads) {
+        const SequenceRecord& sequence = step.sequences[read.sequence];
+        for (const StrayKeys& strays : sequence.row == row ? read.strays : std::vector<StrayKeys>()) {
+            for (const Range run : strays.kind == kUnknownKey ? Runs() : strays.places)
+                chart.blocks.push_back({run, only(lines.begin + sequence.begin + strays.query), Ink::Wrong, faded});
+        }
+    }
 }
 
 void addExpected(Chart& chart, const Moment& moment, const MaskRecord& mask) {
-    const Range lines = linesOf(*moment.record, mask);
+    const Range lines = linesOf(*moment.record, mask, moment.row);
     for (const Finding* finding : moment.findingsFor(RuleView::Masks)) {
         for (const Mark& mark : finding->marks) {
             const int64_t line = mark.slot.value_or(lines.begin);
             if (mark.step != moment.step() || mark.row != moment.row || mark.mask != mask.kind) continue;
             if (mark.slots.empty() && mark.expected.empty() && lines.contains(line)) {
-                for (const Range run : seenSlots(mask, moment.row, line - lines.begin))
+                for (const Range run : mask.slotsSeen(moment.row, line - lines.begin))
                     chart.blocks.push_back({run, only(line), Ink::Wrong});
             }
             if (mark.slots.empty() || !lines.contains(line)) continue;
-            const Runs seen = seenSlots(mask, moment.row, line - lines.begin);
+            const Runs seen = mask.slotsSeen(moment.row, line - lines.begin);
             for (const Range run : unite(subtract(seen, mark.slots), subtract(mark.slots, seen))) {
                 chart.blocks.push_back({run, only(line), Ink::Wrong});
             }
@@ -81,8 +88,8 @@ std::string noteOn(const MaskRecord& mask, const Moment& moment) {
 Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& padding) {
     const bool recurs = current.kind == kRecurrent;
     Chart chart{.note = noteOn(current, moment)};
-    const Range own = linesOf(*moment.record, current);
-    const int64_t end = moment.record->past + moment.record->fed;
+    const Range own = linesOf(*moment.record, current, moment.row);
+    const int64_t end = moment.record->sequenceAt(moment.row, 0).past + moment.record->fed;
     std::vector<std::shared_ptr<const StepRecord>> shown;
     Range lines = own;
     Range keys{current.firstKey, current.firstKey + current.keys};
@@ -90,10 +97,11 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
     for (auto step = history.rbegin(); step != history.rend(); ++step) {
         const MaskRecord* mask = maskOf(**step, current.kind, moment);
         const bool isEarlier = *step != moment.record;
-        if (mask == nullptr || (isEarlier && linesOf(**step, *mask).end > lines.begin)) continue;
+        if (mask == nullptr || (isEarlier && linesOf(**step, *mask, moment.row).end > lines.begin)) continue;
         addMask(chart, **step, *mask, moment.row, padding, isEarlier);
-        lines.begin = linesOf(**step, *mask).begin;
-        if (own.end - linesOf(**step, *mask).end < kQueriesShown) keys.begin = std::min(keys.begin, mask->firstKey);
+        lines.begin = linesOf(**step, *mask, moment.row).begin;
+        if (own.end - linesOf(**step, *mask, moment.row).end < kQueriesShown)
+            keys.begin = std::min(keys.begin, mask->firstKey);
         shown.push_back(*step);
     }
     addExpected(chart, moment, current);
@@ -105,17 +113,18 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
     chart.spotAt = [=, kind = current.kind](int64_t key, int64_t line) -> Spot {
         for (const auto& step : shown) {
             const MaskRecord& mask = *maskOf(*step, kind, moment);
-            if (key < 0 || !linesOf(*step, mask).contains(line)) continue;
-            const Runs seen = seenSlots(mask, moment.row, line - linesOf(*step, mask).begin);
-            const char* about = holds(padding, key)             ? ", which is padding"
-                                : key < mask.firstKey           ? ", which has left the cache"
-                                : key >= step->past + step->fed ? ", which is unwritten"
-                                                                : "";
+            if (key < 0 || !linesOf(*step, mask, moment.row).contains(line)) continue;
+            const Runs seen = mask.slotsSeen(moment.row, line - linesOf(*step, mask, moment.row).begin);
+            const int64_t past = step->sequenceAt(moment.row, 0).past;
+            const char* about = holds(padding, key)       ? ", which is padding"
+                                : key < mask.firstKey     ? ", which has left the cache"
+                                : key >= past + step->fed ? ", which is unwritten"
+                                                          : "";
             const std::string text =
                 recurs ? fmt::format("step {}: slot {}{} {} the state", step->step, key, about,
                                      holds(seen, key) ? "enters" : "does not enter")
                        : fmt::format("step {}: query {}, {}, {} key {}{}\nIt sees {}", step->step, line,
-                                     moment.describeFedAt(*step, line - step->past),
+                                     moment.describeFedAt(*step, line - past),
                                      holds(seen, key) ? "sees" : "does not see", key, about, formatRuns(seen));
             return {.text = text, .step = step->step, .slot = key};
         }
@@ -138,7 +147,7 @@ std::vector<Chart> maskCharts(const Moment& moment) {
     std::vector<std::string> kinds;
     for (const MaskRecord& mask : moment.record->masks) {
         // Without padding a recurrent mask says nothing, so it yields its room.
-        const bool tells = mask.kind != kRecurrent || !attends || isPadded || !fitsStep(mask, *moment.record);
+        const bool tells = mask.kind != kRecurrent || !attends || isPadded || !mask.fits(*moment.record);
         if (tells && std::ranges::count(kinds, mask.kind) == 0 && kinds.size() < 4) kinds.push_back(mask.kind);
     }
     std::ranges::sort(kinds);

@@ -2,6 +2,7 @@
 
 #include <QApplication>
 #include <QClipboard>
+#include <QLabel>
 #include <QStyledItemDelegate>
 
 #include "core/trace/describe.h"
@@ -10,6 +11,8 @@
 
 namespace genscope::ui {
 namespace {
+
+constexpr int kMostUnjudged = 3;
 
 enum Column : std::uint8_t { Where, Message };
 
@@ -33,15 +36,21 @@ QString allClear(const Moment& moment) {
     if (!moment.trace || moment.trace->steps().empty())
         return QObject::tr(
             "The rules check each step as it runs. To see them at work, pick a fault in the toolbar, or a lesson.");
-    return QObject::tr("No rule has found anything in %1.")
-        .arg(shown(countOf(std::ssize(moment.trace->steps()), "step")));
+    return shown(describeNoFindings(*moment.verdict, std::ssize(moment.trace->steps())));
 }
 
 }  // namespace
 
-FindingsPanel::FindingsPanel(Document& document) : Panel(document), table_(new Table({{}, {}}, Message)) {
+FindingsPanel::FindingsPanel(Document& document)
+    : Panel(document), table_(new Table({{}, {}}, Message)), unjudged_(new QLabel) {
     column().setContentsMargins(0, 0, 0, 0);
-    column().addWidget(table_);
+    column().addWidget(table_, 1);
+    column().addWidget(unjudged_);
+    unjudged_->setObjectName("unjudged");
+    unjudged_->setTextFormat(Qt::PlainText);
+    unjudged_->setWordWrap(true);
+    unjudged_->setMargin(4);
+    unjudged_->setForegroundRole(QPalette::PlaceholderText);
     table_->setHeaderHidden(true);
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
@@ -66,10 +75,12 @@ FindingsPanel::FindingsPanel(Document& document) : Panel(document), table_(new T
 
 void FindingsPanel::present(const Moment& moment) {
     table_->setWhyEmpty(allClear(moment));
-    QStringList unchecked;
-    for (const auto& [rule, why] : moment.verdict->unchecked)
-        unchecked << tr("Not checked: %1, as %2").arg(shown(rule), shown(why));
-    table_->setToolTip(unchecked.isEmpty() ? QString() : toolTipOf(unchecked.join('\n')));
+    QStringList lines;
+    for (const std::string& line : describeUnjudged(*moment.verdict)) lines << shown(line);
+    unjudged_->setText(lines.mid(0, kMostUnjudged).join('\n') +
+                       (lines.size() > kMostUnjudged ? tr("\nand %1 more").arg(lines.size() - kMostUnjudged) : ""));
+    unjudged_->setToolTip(lines.isEmpty() ? QString() : toolTipOf(lines.join('\n')));
+    unjudged_->setVisible(!lines.isEmpty() && moment.trace && !moment.trace->steps().empty());
 
     const std::vector<Finding>& findings = moment.verdict->findings;
     const auto isSame = [](const Finding& a, const Finding& b) {

@@ -2,6 +2,8 @@
 
 #include "ui/panels/panel.h"
 
+class QLabel;
+
 namespace genscope::ui {
 
 class Table;
@@ -18,6 +20,7 @@ protected:
 
 private:
     Table* table_;
+    QLabel* unjudged_;
     std::vector<Finding> listed_;
 };
 

@@ -2,8 +2,10 @@
 
 #include <QElapsedTimer>
 
+#include "core/base/log.h"
 #include "core/base/mapped_file.h"
 #include "core/check/checker.h"
+#include "core/check/reference_gaps.h"
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
@@ -12,6 +14,7 @@ namespace genscope::ui {
 struct Document::Judge {
     Path path;
     int64_t branch = 0;
+    bool isOurs = false;  // the live session's, which is not closed because it can go on
     std::optional<TraceReader> trace;
     Checker checker;
 
@@ -20,6 +23,7 @@ struct Document::Judge {
         constexpr int kMillisecondsPerSlice = 250;
         if (!trace) trace.emplace(path, branch);
         if (trace->session().redacted) return {checkTrace(*trace), true};
+        if (isOurs) trace->takeAsComplete();
         trace->refresh();
         QElapsedTimer timer;
         timer.start();
@@ -28,7 +32,7 @@ struct Document::Judge {
             checker.catchUp(*trace, checker.stepsSeen() + 1, progress);
         }
         const bool done = checker.stepsSeen() == count;
-        Verdict verdict = done ? checker.verdict(*trace, trace->attachments<ReferenceGap>()) : checker.verdict();
+        Verdict verdict = done ? checker.verdict(*trace, referenceGaps(*trace)) : checker.verdict();
         trace->disconnect();
         return {std::move(verdict), done};
     }
@@ -62,7 +66,7 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     unreadable_.clear();
     trace_ = std::move(trace);
     verdict_ = std::make_shared<Verdict>();
-    judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch()});
+    judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch(), !followed});
     checker_.cancel();
     judge();
     followed_ = followed && isPresent(Path(trace_->path()).concat("-wal"));
@@ -123,14 +127,15 @@ std::shared_ptr<const StepRecord> Document::recordOrFetch(int64_t step) {
     if (outline.rows * outline.fed * (std::ssize(model.layers) + 10) <= kMostAtOnce) return trace_->record(step);
     auto kept = trace_->recordIfKept(step);
     if (kept || fetcher_.isBusy() || !unreadable_.insert(step).second) return kept;
-    fetcher_.start({},
-                   [=, this, path = trace_->path(), trace = std::weak_ptr(trace_)](const Progress&) -> Worker::Sequel {
-                       return [=, this, record = readRecord(path, outline, model)] {
-                           if (trace.lock() != trace_) return;
-                           unreadable_.erase(step);
-                           trace_->keep(record);
-                       };
-                   });
+    fetcher_.start(
+        {},
+        [=, this, address = trace_->addressOf(step), trace = std::weak_ptr(trace_)](const Progress&) -> Worker::Sequel {
+            return [=, this, record = readRecord(address)] {
+                if (trace.lock() != trace_) return;
+                unreadable_.erase(step);
+                trace_->keep(record);
+            };
+        });
     return nullptr;
 }
 
@@ -141,7 +146,11 @@ bool Document::loadHistory() {
     const int64_t step = selection_.step();
     for (int64_t earlier = step - 1; earlier >= 0 && earlier > step - kHistorySteps; --earlier) {
         if (timer.elapsed() >= kMillisecondsPerSlice) return false;
-        recordOrFetch(earlier);
+        try {
+            recordOrFetch(earlier);
+        } catch (const InputError& error) {
+            log::debug(error.what());  // the verdict names it, and the step on view does not need it
+        }
     }
     return true;
 }

@@ -102,17 +102,20 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
         std::error_code ignored;
         if (std::filesystem::equivalent(source, target, ignored))
             throw InputError(target, "it is the trace on view; choose another name");
-        debugger_.worker().start(
-            tr("Exporting"), [=, this, branch = debugger_.place().branch](const Progress& progress) -> Worker::Sequel {
-                const TraceReader trace(source, branch);
-                isReport ? writeReport(trace, checkTrace(trace, {}, progress), target, options, progress)
-                         : trace.exportTo(target);
-                return [=, this] {
-                    if (!redact && target.extension() != ".md") debugger_.markSaved();
-                    Q_EMIT announced(tr("Exported to %1.").arg(shown(target.string())));
-                    if (done) done();
-                };
-            });
+        debugger_.worker().start(tr("Exporting"),
+                                 [=, this, branch = debugger_.place().branch,
+                                  isLive = debugger_.isLive()](const Progress& progress) -> Worker::Sequel {
+                                     TraceReader trace(source, branch);
+                                     if (isLive) trace.takeAsComplete();
+                                     isReport ? writeReport(trace, checkTrace(trace, {}, progress), target, options,
+                                                            progress)
+                                              : trace.exportTo(target);
+                                     return [=, this] {
+                                         if (!redact && target.extension() != ".md") debugger_.markSaved();
+                                         Q_EMIT announced(tr("Exported to %1.").arg(shown(target.string())));
+                                         if (done) done();
+                                     };
+                                 });
     });
 }
 

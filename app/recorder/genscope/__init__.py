@@ -1,7 +1,10 @@
-"""Records what a PyTorch language model is given at each step, as a trace that genscope checks and shows."""
+"""Records what a PyTorch language model computes at each step, as a trace that genscope checks and shows.
 
-from .recorder import record
-from .session import VERSION as __version__
-from .session import InputError
+Importing this package does not import torch, which reads the environment that a script may yet set.
+"""
+
+from .api import record
+from .errors import InputError
+from .process import VERSION as __version__
 
 __all__ = ["InputError", "__version__", "record"]

@@ -1,13 +1,11 @@
-"""python -m genscope record [--verify] -o TRACE SCRIPT [ARGS...]"""
+"""python -m genscope record [--verify] -o TRACE (SCRIPT | -m MODULE) [ARGS...]"""
 
 import argparse
-import os
-import runpy
 import sys
-from pathlib import Path
 
-from .recorder import Recorder
-from .session import VERSION, InputError
+from .errors import InputError, warn
+from .launch import Program
+from .process import VERSION
 
 
 def parse() -> argparse.Namespace:
@@ -17,34 +15,27 @@ def parse() -> argparse.Namespace:
     record = commands.add_parser("record", help="run a script unchanged, and record every decoder that it calls")
     record.add_argument("-o", "--output", required=True, metavar="TRACE", help="the .gstrace to write")
     record.add_argument("--verify", action="store_true", help="compare each step with a cache-free forward pass")
-    record.add_argument("script", metavar="SCRIPT")
-    record.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER)
-    return parser.parse_args()
+    record.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    record.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    # argparse hands whatever follows a -- to the positional argument.
+    options.words = (options.module or []) + options.script
+    if options.words[:1] == ["--"]:
+        del options.words[0]
+    if not options.words:
+        record.error("give a script, or -m and a module")
+    return options
 
 
-def main() -> int:
+def main() -> None:
     options = parse()
     try:
-        if not Path(options.script).is_file():
-            raise InputError(options.script, "no such script")
-        sys.argv = [options.script, *options.arguments]
-        recorder = Recorder(options.output, verify=options.verify)
+        program = Program(options.words, options.module is not None, options.output, options.verify)
     except InputError as error:
-        print(f"genscope: {error}", file=sys.stderr)
-        return 2
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(options.script))
-    with recorder:
-        recorder.watch_new_models()
-        try:
-            runpy.run_path(options.script, run_name="__main__")
-        except SystemExit as leaving:
-            if not leaving.code:
-                recorder.wait_for_threads()
-            raise
-        recorder.wait_for_threads()
-    return 0
+        warn(str(error))
+        sys.exit(2)
+    program.run()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

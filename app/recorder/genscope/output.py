@@ -1,99 +1,79 @@
 """The trace of one recording, shared by its threads."""
 
-import itertools
+import ctypes
 import os
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import session
-from .model_info import Model
-from .tokens import TokenPieces
-from .writer import NO_TOKEN, Info, StepRecord, TraceWriter, clear
-
-
-def tokens_of(record: StepRecord) -> list[int]:
-    tops = (outcome.get(name) for outcome in record.details.get("rows", ()) for name in ("top", "processed"))
-    lists = (record.chosen, *record.ids, *(top["ids"] for top in tops if top))
-    return [token for token in itertools.chain(*lists) if isinstance(token, int)]
+from . import process
+from .errors import describe_error, is_interrupt, warn
+from .records.attachments import Attachment, Request
+from .records.session import ModelRecord
+from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
+from .records.writer import TraceWriter, clear
 
 
 class Output:
     """The file is made once there is a model to describe. If it cannot be written, the program goes on without it."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = session.path_of_rank(Path(path).absolute())
+    def __init__(self, path: str | os.PathLike[str], command: list[str] | None = None) -> None:
+        self._rank = process.rank()
+        self.path = process.path_of_rank(Path(path).absolute(), self._rank)
         clear(self.path)
-        self._command, self._rank = list(sys.argv), session.rank()
+        self._command = list(sys.argv if command is None else command)
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._writer: TraceWriter | None = None
-        self._pieces: list[TokenPieces] = []  # for each model
-        self._last_model = 0
         self._is_closed = False
-        self._notes: set[str] = set()
-        self._untold: list[str] = []
+        self._notes: list[str] = []
 
     def is_open(self) -> bool:
         return not self._is_closed and os.getpid() == self._process  # a forked child must keep off the file
 
-    def steps(self) -> int:
-        return 0 if self._writer is None else self._writer.steps
-
-    def _write(self, work: Callable[[], object]) -> None:
+    def _write(self, work: Callable[[TraceWriter], object]) -> None:
         if not self.is_open():
             return
         with self._lock:
             try:
+                if self._writer is None:
+                    clear(self.path)  # of what an interrupted start left
+                    self._writer = TraceWriter(self.path, process.session_record(self._command, self._rank))
+                    # A forked child that freed its copy of the connection would fold and delete the parent's log.
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._writer.connection))
                 if self.is_open():
-                    work()
-            except (sqlite3.Error, OSError) as error:
-                session.warn(f"{self.path}: {error}; the trace ends here, and the program goes on")
+                    work(self._writer)
+            except (sqlite3.Error, OSError, ValueError) as error:
+                if is_interrupt(error):
+                    raise
+                warn(f"{self.path}: {error}; the trace ends here, and the program goes on")
                 self._finish()
 
-    def _open(self, first_model: Info) -> TraceWriter:
-        if self._writer is None:
-            self._writer = TraceWriter(self.path, session.session_info(self._command, self._rank), first_model)
-            self._pieces.append(TokenPieces(first_model.get("path", "")))
-        return self._writer
-
-    def _number_of(self, model: Model) -> int:
-        if model.number is None:
-            number = len(self._pieces)
-            if self._writer is None:
-                self._open(model.info)
-            else:
-                self._writer.add_model(number, model.info)
-                self._pieces.append(TokenPieces(model.info["path"]))
-            model.number = number
-        return model.number
-
-    def add_model(self, model: Model) -> None:
-        self._write(lambda: self._number_of(model))
+    def add_model(self, model: ModelRecord) -> None:
+        self._write(lambda writer: writer.add_model(model))
 
     def add_note(self, note: str) -> None:
-        """For a failure that belongs to no step. It is told once, and kept with the next step."""
+        """For a failure that belongs to no step. It is told once, and kept in the trace's ending."""
         if note not in self._notes:
-            self._notes.add(note)
-            self._untold.append(note)
-            session.warn(note)
+            self._notes.append(note)
+            warn(note)
 
-    def add_step(self, model: Model | None, record: StepRecord) -> None:
-        def work() -> None:
-            record.details["remarks"], self._untold = [*self._untold, *record.details.get("remarks", ())], []
-            record.model = self._last_model = self._last_model if model is None else self._number_of(model)
-            self._open({"name": "no model"}).add_step(record, self._pieces[record.model].take(tokens_of(record)))
-
-        self._write(work)
+    def add_step(self, model: ModelRecord | None, record: StepRecord) -> None:
+        self._write(lambda writer: writer.add_step(model, record))
 
     def add_exception(self, error: BaseException) -> None:
-        details = {"error": {"message": session.describe_error(error)}, "source": session.raising_line(error)}
-        self.add_step(None, StepRecord(0, rows=1, fed=0, origins=[""], chosen=[NO_TOKEN], details=details))
+        record = StepRecord(rows=1, fed=0, origins=[""], chosen=[NO_TOKEN])
+        record.details.sequences = [SequenceRecord(id=0, row=0, begin=0, fed=0, past=0)]
+        record.details.error, record.details.source = StepError(describe_error(error)), process.raising_line(error)
+        self.add_step(None, record)
 
-    def add_references(self, gaps: list[Info]) -> None:
-        self._write(lambda: self._open({}).add_references(gaps))
+    def update_request(self, request: Request) -> None:
+        self._write(lambda writer: writer.update_request(request))
+
+    def attach(self, attachments: Sequence[Attachment]) -> None:
+        self._write(lambda writer: writer.attach(attachments))
 
     def _finish(self) -> None:
         self._is_closed = True
@@ -101,9 +81,13 @@ class Output:
             self._writer.close()
 
     def close(self) -> None:
-        def work() -> None:
-            if self._open({"name": "no model"}).steps == 0:
-                session.warn(f"{self.path}: no decoder was called, so the trace has no steps")
+        def end(writer: TraceWriter) -> None:
+            if writer.steps == 0:
+                warn(
+                    f"{self.path}: no call of a decoder was seen, so the trace has no steps. If there was one, name "
+                    "its layers: genscope.record(model, path, layers=...)"
+                )
+            writer.end(self._notes)
             self._finish()
 
-        self._write(work)
+        self._write(end)

@@ -1,115 +1,133 @@
-"""A recording from start to end: which modules are tapped, and how all is put back."""
+"""A recording from start to end: which modules are watched, and how all is put back."""
 
 import contextlib
-import gc
-import os
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
 import torch
 from torch import nn
 
-from . import anatomy
+from .adapters import library_of
+from .errors import InputError, Remarks
+from .imports import AfterImport
+from .observe import anatomy
 from .output import Output
-from .remarks import Remarks
-from .session import InputError, hide_own_frames
-from .taps import Taps
+from .process import hide_own_frames
+from .reference.passes import Reference
 from .tracer import Tracer
 
 
+@dataclass
+class Decoder:
+    root: nn.Module  # the model that it is a part of
+    stack: nn.Module
+    layers: anatomy.Named | None = None  # if they were named
+
+
+def decoders_in(root: nn.Module) -> list[Decoder]:
+    parts = [part for _, part in anatomy.parts_of(root)]
+    generates = any(hasattr(type(part), "generate") for part in parts)
+    found = [
+        Decoder(root, part) for part in parts if anatomy.is_stack(part) and library_of(part).is_decoder(part, generates)
+    ]
+    if not found:
+        cause = "it has no decoder: no module takes tokens and runs causal layers. If one does, name them with layers="
+        raise InputError(type(root).__name__, cause)
+    return found
+
+
+def decoders_of(model: Any, layers: Iterable[nn.Module] | None, reference: Reference | None) -> list[Decoder]:
+    roots = model if isinstance(model, list | tuple) and model else [model]
+    for root in roots:
+        if not isinstance(root, nn.Module):
+            raise InputError(type(root).__name__, "not a torch.nn.Module; for a pipeline, give its .model")
+    if reference is not None and not callable(reference):
+        raise InputError("reference", "not a function from ids to logits")
+    if (layers is not None or reference is not None) and len(roots) > 1:
+        raise InputError(
+            "layers" if layers is not None else "reference", "a hint is for one model, and several were given"
+        )
+    if layers is None:
+        return [decoder for root in roots for decoder in decoders_in(root)]
+    listed = (
+        list(layers.values() if isinstance(layers, nn.ModuleDict | dict) else layers)
+        if isinstance(layers, Iterable)
+        else []
+    )
+    if not listed or not all(isinstance(layer, nn.Module) for layer in listed):
+        raise InputError("layers", "expected the model's layers: a list of modules, in the order in which they run")
+    parts = anatomy.parts_of(roots[0])
+    # The innermost module that names its tokens and holds them all, or else the model itself.
+    holders = [part for _, part in parts if anatomy.names_its_tokens(part) and set(listed) <= set(part.modules())]
+    stack = holders[-1] if holders else roots[0]
+    names = {id(part): name for name, part in anatomy.parts_of(stack)}
+    return [Decoder(roots[0], stack, [(names.get(id(layer), str(index)), layer) for index, layer in enumerate(listed)])]
+
+
 class Recorder:
-    def __init__(self, path: str | os.PathLike[str], verify: bool) -> None:
-        self.output = Output(path)
-        self._taps = Taps()
-        self.tracer = Tracer(self.output, self._taps, verify)
+    def __init__(self, output: Output, verify: bool, reference: Reference | None = None) -> None:
+        self._output, self._tracer = output, Tracer(output, verify, reference)
         self._undo = contextlib.ExitStack()
+        # A compiled graph runs no Python between its layers, so there would be nothing to see.
+        self._undo.callback(AfterImport("torch._dynamo", self._keep_eager).cancel)
+
+    def _keep_eager(self) -> None:
+        with Remarks():
+            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
 
     def __enter__(self) -> "Recorder":
-        self._undo.callback(self.output.close)
-        self._undo.callback(self._taps.remove)
-        # A compiled graph runs no Python between its layers, so there would be nothing to see.
-        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        with self._undo:
+        try:
             hide_own_frames(trace)
-            self.tracer.close(None if isinstance(error, SystemExit | GeneratorExit) else error)
+            if error is not None and not isinstance(error, SystemExit | GeneratorExit):
+                self.meet_error(error)
+        finally:
+            self.close(verifies=not isinstance(error, KeyboardInterrupt))
 
-    def watch(self, module: nn.Module, part: nn.Module | None = None) -> None:
-        if hasattr(type(module), "generate") or anatomy.takes_tokens(module, part):
-            self.tracer.tap(module)
+    def meet_error(self, error: BaseException) -> None:
+        self._tracer.meet_error(error)
 
-    def watch_models(self, decoders: list[tuple[nn.Module, list[nn.Module]]]) -> None:
-        """Each model comes with the decoder stacks in it."""
-        for root, _ in decoders:
-            for module in root.modules():
-                self.watch(module)
+    def close(self, verifies: bool) -> None:
+        with self._undo:
+            self._undo.callback(self._output.close)
+            self._tracer.close(verifies)
+
+    def _consider(self, module: nn.Module, part: nn.Module | None = None) -> None:
+        if not self._tracer.watches(module) and (
+            hasattr(type(module), "generate") or anatomy.takes_tokens(module, part)
+        ):
+            self._tracer.watch(module)
+
+    def watch(self, decoders: list[Decoder]) -> None:
+        for root in {id(each.root): each.root for each in decoders}.values():
+            for _, module in anatomy.parts_of(root):
+                self._consider(module)
+        for decoder in decoders:
+            self._tracer.watch(decoder.stack)
         # A lone model is described now, so that the window can follow the trace from its start.
-        (root, stacks), *others = decoders
         with Remarks():  # a failure recurs at the first call, and is reported there
-            if len(stacks) == 1 and not others and (found := self.tracer.model_of(stacks[0], root)) is not None:
-                self.output.add_model(found[0])
+            if len(decoders) == 1 and (model := self._tracer.model_of(decoder.stack, decoder.root, decoder.layers)):
+                self._output.add_model(model.record)
 
     def watch_new_models(self) -> None:
         """Those that are built, copied or unpickled from now on."""
-        steps_at_collection = 0
 
         def on_registration(module: nn.Module, name: str, part: nn.Module | None) -> None:
-            nonlocal steps_at_collection
-            if part is None or "forward" in vars(module):
-                return
-            self.watch(module, part)
-            # Taps make cycles, so a model that the program has dropped would keep its memory from the next one.
-            if "forward" in vars(module) and steps_at_collection != self.output.steps():
-                steps_at_collection = self.output.steps()
-                gc.collect()
+            with Remarks():  # a module that is half built may not answer yet, and is asked again with its next part
+                if part is not None:
+                    self._consider(module, part)
 
         restore = nn.Module.__setstate__
 
         def on_restoration(module: nn.Module, state: Any) -> None:
             restore(module, state)
-            self.watch(module)
+            with Remarks():
+                self._consider(module)
 
         self._undo.callback(nn.modules.module.register_module_module_registration_hook(on_registration).remove)
         nn.Module.__setstate__ = on_restoration  # type: ignore[method-assign]
         self._undo.callback(setattr, nn.Module, "__setstate__", restore)
-
-    @staticmethod
-    def wait_for_threads() -> None:
-        """Python waits for them too before it exits, and they may still be generating."""
-        for thread in threading.enumerate():
-            # An idle pool's workers are told to stop only when Python exits.
-            work = getattr(thread, "_target", None) or thread
-            is_pooled = str(getattr(work, "__module__", "")).startswith("concurrent.")
-            if not thread.daemon and not is_pooled and thread is not threading.current_thread():
-                thread.join()
-
-
-def decoders_in(root: nn.Module) -> list[nn.Module]:
-    if not isinstance(root, nn.Module):
-        raise InputError(type(root).__name__, "not a torch.nn.Module; for a pipeline, give its .model")
-    generates = any(hasattr(type(part), "generate") for part in root.modules())
-    found = [part for part in root.modules() if anatomy.is_stack(part) and anatomy.is_decoder(part, generates)]
-    if not found:
-        raise InputError(type(root).__name__, "it has no decoder: no module takes tokens and runs causal layers")
-    return found
-
-
-@contextlib.contextmanager
-def record(
-    model: nn.Module | list[nn.Module] | tuple[nn.Module, ...], path: str | os.PathLike[str], *, verify: bool = False
-) -> Iterator[None]:
-    """Records each call of the decoders in `model`, or in a list of models, to the trace at `path`.
-
-    With `verify`, each step is also compared with a cache-free forward pass of the same model.
-    Raises InputError at once if there is no decoder, or the trace cannot be written.
-    """
-    roots: Any = model if isinstance(model, list | tuple) and model else [model]
-    decoders = [(root, decoders_in(root)) for root in roots]
-    with Recorder(path, verify) as recorder:
-        recorder.watch_models(decoders)
-        del model, roots, decoders  # the block may want to free them
-        yield

@@ -1,29 +1,32 @@
 """Follows the calls that pass through the taps, and hands each finished step to the output."""
 
-import functools
 import itertools
 import threading
-import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from . import anatomy
-from .assembly import add_logits, assemble, rank_logits
-from .generation import Generation
-from .inputs import Call, embeddings_among, ids_among
-from .lineage import Lineage
-from .model_info import Model
+from .adapters import library_of
+from .adapters.transformers.generation import GenerateTaps, Generation
+from .errors import Remarks, describe_error
+from .observe import anatomy
+from .observe.assembly import Assembly, Context
+from .observe.identity import ByIdentity
+from .observe.inputs import Call
+from .observe.kernels import Kernels
+from .observe.logits import Predictions, logits_in
+from .observe.model import Model
+from .observe.requests import Caller, add_requests
+from .observe.step import Step
+from .observe.taps import Arguments, Proceed, Taps
 from .output import Output
-from .remarks import Remarks
-from .sdpa import SdpaWatch
-from .session import calling_line, describe_error
-from .step import Step
-from .taps import Arguments, Proceed, Taps
-from .verify import Claim, Verifier, logits_in
-from .writer import StepRecord
+from .process import calling_line
+from .records.attachments import Request
+from .reference.claims import Claim
+from .reference.passes import RUNNING, Reference
+from .reference.verifier import Verifier
 
 
 @dataclass(eq=False)
@@ -31,234 +34,289 @@ class Finished:
     """A step that waits for its logits and its choice before it is written."""
 
     step: Step
-    record: StepRecord
-    claims: list[Claim]
+    assembly: Assembly
+    module: nn.Module  # the outermost that was given the same tokens, and gave the logits
+    predictions: Predictions = field(default_factory=Predictions)
+    claims: list[Claim] = field(default_factory=list)
+    has_logits: bool = False
 
 
 class ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.step: Step | None = None
-        self.calls: list[Call] = []
-        self.generations: list[Generation] = []
-        self.finished: list[Finished] = []
-        self.reruns: list[Step] | None = None  # set while the verifier runs the model
+    """Each is put back by a plain assignment in a `finally`, which no signal can come between."""
+
+    step: Step | None = None
+    calls: tuple[Call, ...] = ()
+    callers: tuple[Caller, ...] = ()
+    finished: tuple[Finished, ...] = ()
 
 
 class Tracer:
-    def __init__(self, output: Output, taps: Taps, verify: bool) -> None:
-        self._output, self._taps = output, taps
-        self._verifier = Verifier(self._rerun, output.add_references) if verify else None
+    def __init__(self, output: Output, verify: bool, reference: Reference | None) -> None:
+        self._output, self._taps, self._kernels = output, Taps(), Kernels()
+        self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
         self._thread = ThreadState()
-        self._sdpa = SdpaWatch(self._meet_sdpa)
-        self._mixers = {kind: functools.partial(self._around_mixer, kind) for kind in ("attention", "recurrent")}
-        self._stacks: weakref.WeakKeyDictionary[nn.Module, tuple[Model, Lineage] | None] = weakref.WeakKeyDictionary()
-        self._caches, self._requests = itertools.count(), itertools.count()
+        self._generate_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
+        self._watched: ByIdentity[bool] = ByIdentity()
+        self._models: ByIdentity[Model | bool] = ByIdentity()
+        self._steps, self._caches, self._requests = itertools.count(), itertools.count(), itertools.count()
         self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
 
-    def tap(self, module: nn.Module) -> None:
+    def watch(self, module: nn.Module) -> None:
         """For a module that takes tokens or generates. Whether it is a decoder stack shows when it is called."""
+        self._watched[module] = True
         self._taps.add(module, "forward", self._around_forward)
-        if hasattr(type(module), "generate"):
-            self._taps.add(module, "generate", self._around_generate)
-            self._taps.add(module, "_get_logits_processor", self._around_processors)
-            self._taps.add(module, "_get_stopping_criteria", self._around_criteria)
-            self._taps.add(module, "prepare_inputs_for_generation", self._around_preparation)
+        self._generate_taps.add(self._taps, module, self._around_generate)
+        for name in library_of(module).methods_of(module)[1:]:
+            self._taps.add(module, name, self._around_method)
 
-    def model_of(self, module: nn.Module, owner: nn.Module) -> tuple[Model, Lineage] | None:
-        """None unless the module is a decoder stack."""
-        if module in self._stacks and ((known := self._stacks[module]) is None or known[0].is_current()):
-            return known
-        if not anatomy.is_stack(module) or not anatomy.is_decoder(module, hasattr(type(owner), "generate")):
-            self._stacks[module] = None
+    def watches(self, module: nn.Module) -> bool:
+        return module in self._watched
+
+    def model_of(self, module: nn.Module, owner: nn.Module, layers: anatomy.Named | None = None) -> Model | None:
+        """None unless the module is a decoder stack, as it is taken to be if its `layers` are given."""
+        known = self._models.get(module)
+        if known is False or (isinstance(known, Model) and known.is_current()):
+            return known or None
+        library = library_of(module)
+        if isinstance(known, Model) and known.has_named_layers:
+            layers = [(info.name, layer) for info, layer in zip(known.info.layers, known.layers, strict=False)]
+        if not layers and not (
+            anatomy.is_stack(module) and library.is_decoder(module, hasattr(type(owner), "generate"))
+        ):
+            self._models[module] = False
             return None
-        model = Model(module, owner)
-        for layer in model.layers.children():
-            for kind, _, mixer in anatomy.mixers(layer):
-                if kind in self._mixers:
-                    self._taps.add(mixer, "forward", self._mixers[kind])
-            self._taps.add(layer, "forward", self._around_layer)
-        for name, part in anatomy.outside_layers(module, model.layers):
-            if anatomy.is_rotary(part) or anatomy.is_position_table(name, part):
-                self._taps.add(part, "forward", self._around_positions)
-        self._stacks[module] = found = model, Lineage(self._caches)
-        return found
+        self._models[module] = model = Model(module, owner, layers or anatomy.find_layers(module), library)
+        model.has_named_layers = bool(layers)
+        self._kernels.search(
+            [] if library.is_regular else [part for _, part in anatomy.parts_of(module)] + model.layers
+        )
+        for layer in {type(each): each for each in model.layers}.values():
+            for name in library.methods_of(layer):
+                self._taps.add(layer, name, self._around_layer)
+        return model
 
-    def _is_off(self) -> bool:
+    def _tap_parts(self, step: Step) -> None:
+        """At each step, since the program may have given a layer another `forward` or another kernel."""
+        model, taps = step.model, self._taps
+        taps.add_to_each(model.layers, self._around_layer)
+        taps.add_to_each([part() for part in model.encoders], self._around_positions)
+        if model.library.is_regular:
+            taps.add_to_each([part() for kind, part in model.mixers if kind == "recurrent"], self._around_recurrence)
+        if model.library.declares_masks(step.calls[-1].module):
+            taps.add_to_each([part() for kind, part in model.mixers if kind == "attention"], self._around_attention)
+
+    def _is_off(self, module: nn.Module) -> bool:
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        return is_traced or not self._output.is_open()
+        return is_traced or RUNNING.is_in_pass or module not in self._watched or not self._output.is_open()
+
+    def _around_method(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        """A hand-written model may decode through a method of another name. It is a step if it runs the layers itself."""
+        if self._is_off(module) or (call := Call(module, arguments, is_forward=False)).ids is None:
+            return proceed()
+        return (
+            proceed()
+            if self._thread.step is not None and self._thread.step.calls[-1].is_forward
+            else self._around_call(call, proceed)
+        )
 
     def _around_forward(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        if self._is_off():
+        calls = self._thread.calls
+        # A subclass's `forward` calls its base's, and an object's own may call its class's.
+        if self._is_off(module) or (calls and calls[-1].module is module):
             return proceed()
-        thread, call, remarks = self._thread, Call(module, arguments), Remarks()
-        calls, step, found = [*thread.calls, call], None, None
+        return self._around_call(Call(module, arguments), proceed)
+
+    def _around_call(self, call: Call, proceed: Proceed) -> Any:
+        thread, remarks, step = self._thread, Remarks(), None
+        outer = thread.calls
         with remarks:
-            if not thread.calls:
+            if not outer:
                 call.take_digests()
         with remarks:
-            owners = (each.module for each in calls if hasattr(type(each.module), "generate"))
-            found = self.model_of(module, next(owners, calls[0].module))
-            if found is not None and (ids_among(arguments) is not None or embeddings_among(arguments) is not None):
-                if thread.reruns is None and not any(each.is_choosing for each in thread.generations):
-                    self.flush()
-                step = Step(found[0], calls)
+            step = self._begin((*outer, call))
         for note in remarks.notes:
-            self._output.add_note(f"a call of {type(module).__name__} is missing: {note}")
-        thread.calls.append(call)
+            self._output.add_note(f"a call of {type(call.module).__name__} is missing: {note}")
         try:
-            result = proceed() if step is None or found is None else self._run(step, found[1], proceed)
-            if len(call.steps) == 1:
-                self._meet_result(call, call.steps[0], result)
+            thread.calls = (*outer, call) if call.is_forward else outer
+            result = proceed() if step is None else self._run(step, proceed)
+            for finished in thread.finished:
+                if call.steps == 1 and call in finished.step.calls and not finished.has_logits:
+                    with finished.step.remarks:
+                        self._meet_result(call, finished, result)
             return result
         finally:
-            thread.calls.pop()
-            if not thread.calls and thread.reruns is None:
+            thread.calls = outer
+            if not outer:
                 self._leave_model()
 
-    def _run(self, step: Step, lineage: Lineage, proceed: Proceed) -> Any:
-        thread = self._thread
-        outer, thread.step = thread.step, step
+    def _begin(self, calls: tuple[Call, ...]) -> Step | None:
+        call = calls[-1]
+        if len(calls) == 1:
+            self._taps.add_to_each(
+                [each for each in call.module.children() if each in self._watched], self._around_forward
+            )
+        if call.ids is None and call.embeddings is None:
+            return None
+        owners = [each.module for each in calls if hasattr(type(each.module), "generate")]
+        model = self.model_of(call.module, owners[0] if owners else calls[0].module)
+        if model is None:
+            return None
+        if not any(each.is_choosing for each in self._thread.callers):
+            self.flush()
+        step = Step(model, calls, self._tap_cache)
+        self._tap_parts(step)
+        return step
+
+    def _tap_cache(self, cache: Any) -> None:
+        self._taps.add_to_class(type(cache), "update", self._around_update)
+
+    def _run(self, step: Step, proceed: Proceed) -> Any:
+        thread, first_calls = self._thread, None
+        with step.remarks:
+            first_calls = None if self._verifier is None else self._verifier.before_step(step)
+        outer = thread.step
         try:
             try:
-                with self._sdpa:
-                    result = proceed()
+                thread.step = step
+                self._kernels.enter()
+                result = proceed()
             finally:
                 thread.step = outer
-                step.end()
+                if outer is None:
+                    self._kernels.leave()
         except BaseException as error:
-            self._finish(step, lineage, error)
+            self._finish(step, None, error)
             raise
-        self._finish(step, lineage, None)
+        self._finish(step, first_calls, None)
         return result
 
-    def _finish(self, step: Step, lineage: Lineage, error: BaseException | None) -> None:
-        thread = self._thread
-        if thread.reruns is not None:
-            thread.reruns.append(step)
+    def _finish(self, step: Step, first_calls: Any, error: BaseException | None) -> None:
+        if not step.visits and not step.calls[-1].is_forward:
             return
-        generation = thread.generations[-1] if thread.generations else None
-        generation = None if generation is None or generation.is_choosing else generation
-        entry = thread.generations[0].call if thread.generations else step.calls[0]
-        record, descent = assemble(step, lineage, error, entry, generation.padding_mask if generation else None)
-        finished = Finished(step, record, [])
+        thread = self._thread
+        caller = thread.callers[-1] if thread.callers and not thread.callers[-1].is_choosing else None
+        entry = thread.callers[0].call if thread.callers else step.calls[0]
+        request, padding_mask = (caller.request.id, caller.padding_mask) if caller else (None, None)
+        step.end()
+        assembly = Assembly(
+            step, Context(next(self._steps), request, entry.embeddings is not None, padding_mask, self._caches), error
+        )
+        finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
         with step.remarks:
-            record.details["source"] = generation.source if generation else calling_line()
-            if generation is not None and record.fed:
-                generation.adopt(record, step.remarks)
-            if self._verifier is not None and error is None:
-                finished.claims = self._verifier.claims_of(step, record, descent)
+            record.details.source = caller.request.source if caller else calling_line()
+            add_requests(record, assembly.spans, caller, self._requests)
+            if caller is not None and record.fed:
+                caller.adopt(record, finished.predictions, step.remarks)
+            if self._verifier is not None and first_calls is not None:
+                finished.claims = self._verifier.after_step(step, assembly, first_calls, caller)
         if error is not None:
             self._last_error = id(error), describe_error(error)
-        thread.finished.append(finished)
         for call in step.calls:
-            call.steps.append(weakref.ref(finished))
+            call.steps += 1
+        thread.finished += (finished,)
 
-    def _meet_result(self, call: Call, latest: weakref.ref[Finished], result: Any) -> None:
-        finished = latest()
-        if finished is None or not finished.record.fed or "top" in finished.record.logits:
+    def _meet_result(self, call: Call, finished: Finished, result: Any) -> None:
+        step, record = finished.step, finished.assembly.record
+        generates = hasattr(type(call.module), "generate")
+        logits = logits_in(result, record.rows, *step.model.table.shape, generates) if record.fed else None
+        if logits is None or (logits.shape[1] > record.fed and not generates):
             return
-        step, record = finished.step, finished.record
-        with step.remarks:
-            logits = logits_in(result, call.module, step.model)
-            if logits is None or len(logits) != record.rows:
-                return
-            if logits.shape[1] > record.fed and not hasattr(type(call.module), "generate"):
-                return  # `generate` chooses from the last position, however many there are
-            add_logits(record, logits, call.arguments.get("logits_to_keep"))
-            given = ids_among(call.arguments), embeddings_among(call.arguments)
-            if given[0] is step.ids and given[1] is step.embeddings:
-                for claim in finished.claims:
-                    claim.module = call.module
+        # `generate` chooses from the last position, however many there are.
+        finished.predictions.take(record, logits[:, -record.fed :], call.arguments.get("logits_to_keep"))
+        finished.has_logits = True
+        if call.ids is step.ids and call.embeddings is step.embeddings:
+            finished.module = call.module
 
     def _leave_model(self) -> None:
         thread = self._thread
         for finished in thread.finished:
             with finished.step.remarks:
                 finished.step.inputs.take_digests_after()
-        if not thread.generations:
-            starts = any(finished.record.past == 0 for finished in thread.finished)
+        if not thread.callers:
+            starts = any(span.past == 0 for finished in thread.finished for span in finished.assembly.spans[:1])
             self.flush()
-            if self._verifier is not None:
-                self._verifier.settle_if(starts)
+            self._settle(starts)
+
+    def _settle(self, is_due: bool) -> None:
+        remarks = Remarks()
+        with remarks:
+            if self._verifier is not None and (is_due or self._verifier.is_due()) and self._output.is_open():
+                self._verifier.settle()
+        for note in remarks.notes:
+            self._output.add_note(f"some steps were not verified: {note}")
 
     def flush(self) -> None:
         thread = self._thread
-        waiting, thread.finished = thread.finished, []
-        for finished in waiting:
-            with finished.step.remarks:
-                finished.step.inputs.take_digests_after()
-            with finished.step.remarks:
-                rank_logits(finished.record)
-            self._output.add_step(finished.step.model, finished.record)
-            if self._verifier is not None:
-                self._verifier.wait(finished.claims)
+        while thread.finished:
+            finished, thread.finished = thread.finished[0], thread.finished[1:]
+            step, assembly, record = finished.step, finished.assembly, finished.assembly.record
+            with step.remarks:
+                step.inputs.take_digests_after()
+                finished.predictions.rank(record)
+                assembly.conclude(finished.has_logits)
+            with step.remarks:
+                if self._verifier is not None and finished.claims:
+                    self._verifier.wait(step, finished.module, finished.claims)
+            self._output.add_step(step.model.record, record)
 
-    def close(self, error: BaseException | None) -> None:
+    def meet_error(self, error: BaseException) -> None:
         self.flush()
-        if error is not None and (id(error), describe_error(error)) != self._last_error:
+        if (id(error), describe_error(error)) != self._last_error:
             self._output.add_exception(error)
-        if self._verifier is not None and not isinstance(error, KeyboardInterrupt) and self._output.is_open():
-            self._verifier.settle_all()
 
-    def _rerun(self, call: Proceed) -> tuple[Any, dict[int, Tensor]]:
-        steps: list[Step] = []
-        self._thread.reruns = steps
+    def close(self, verifies: bool) -> None:
         try:
-            return call(), steps[-1].summaries()
+            self.flush()
+            if verifies:
+                self._settle(True)
         finally:
-            self._thread.reruns = None
+            self._taps.remove()
+            self._kernels.leave(everyone=True)
 
     def _around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         step = self._thread.step
         return proceed() if step is None else step.around_layer(layer, arguments, proceed)
 
-    def _around_mixer(self, kind: str, mixer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+    def _around_attention(self, mixer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         step = self._thread.step
-        return proceed() if step is None else step.around_mixer(kind, mixer, arguments, proceed)
+        return proceed() if step is None else step.around_attention(mixer, arguments, proceed)
+
+    def _around_recurrence(self, mixer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        step = self._thread.step
+        return proceed() if step is None else step.around_recurrence(mixer, arguments, proceed)
+
+    def _around_update(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        step = self._thread.step
+        return proceed() if step is None else step.around_update(cache, arguments, proceed)
 
     def _around_positions(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        if (step := self._thread.step) is not None:
+        step = self._thread.step
+        if step is not None and step.positions is None and any(part() is module for part in step.model.encoders):
             with step.remarks:
                 step.meet_positions(arguments.get("position_ids", arguments.get("input")))
         return proceed()
 
-    def _meet_sdpa(self, given: Arguments) -> None:
-        if (step := self._thread.step) is not None:
-            with step.remarks:
-                step.meet_sdpa(given["query"], given["key"], given.get("attn_mask"), bool(given.get("is_causal")))
-
     def _around_generate(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        if self._is_off():
+        if self._is_off(module):
             return proceed()
-        thread = self._thread
-        generation = Generation(Call(module, arguments), str(next(self._requests)), calling_line(), self.flush)
-        thread.generations.append(generation)
+        thread, verifier = self._thread, self._verifier
+        outer = thread.callers
+        caller = Generation(Call(module, arguments), Request(next(self._requests), calling_line()), self.flush)
+        running = verifier.running if verifier else set()
         try:
+            thread.callers = (*outer, caller)
+            running.add(caller.request.id)
             result = proceed()
-            generation.finish(result)
+            caller.finish(result)
             return result
         finally:
-            thread.generations.pop()
-            if not thread.generations:
+            thread.callers = outer
+            running.discard(caller.request.id)
+            if not outer:
                 self.flush()
-                if self._verifier is not None and not thread.calls:
-                    self._verifier.settle_if(True)
-
-    def _around_processors(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        processors = proceed()
-        for generation in self._thread.generations[-1:]:
-            with generation.remarks:
-                generation.meet_processors(arguments["generation_config"], processors)
-        return processors
-
-    def _around_criteria(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        criteria = proceed()
-        for generation in self._thread.generations[-1:]:
-            with generation.remarks:
-                generation.meet_criteria(criteria)
-        return criteria
-
-    def _around_preparation(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        for generation in self._thread.generations[-1:]:
-            generation.padding_mask = arguments.get("attention_mask")
-        return proceed()
+            self._output.update_request(caller.request)
+            with Remarks():
+                if verifier is not None and caller.has_beams:
+                    verifier.meet_returned(caller)
+            if not outer and not thread.calls:
+                self._settle(True)

@@ -10,18 +10,18 @@ namespace {
 
 /// Whether `step` feeds, from an empty cache, just one token that `before` found likely.
 bool continuesAlone(const StepRecord& step, const StepRecord& before) {
-    if (step.past != 0 || step.fed != 1 || step.rows != before.rows || before.rowRecords.empty()) return false;
-    for (int64_t row = 0; row < step.rows; ++row) {
-        if (std::ranges::count(before.rowRecords[row].top.ids, step.idAt(row, 0)) == 0) return false;
-    }
-    return true;
+    if (step.fed != 1 || step.rows != before.rows || before.rowRecords.empty()) return false;
+    return std::ranges::all_of(step.sequences, [&](const SequenceRecord& sequence) {
+        const auto& likely = before.rowRecords[sequence.row].top.ids;
+        return sequence.past == 0 && !sequence.guessed && std::ranges::count(likely, step.idAt(sequence.row, 0)) > 0;
+    });
 }
 
 Observation lost(const StepRecord& step, const StepRecord& before, const char* sign) {
-    const int64_t held = before.past + before.fed;
+    const int64_t held = before.sequences[0].end();
     return {
         .message = fmt::format("Step {} started from an empty cache, though {} step {}, which left {}. The cache was "
-                               "probably not passed on. Hand each call the cache that the last one returned.",
+                               "probably never set up, or not passed on. Keep one cache for the whole sequence.",
                                step.step, sign, before.step, countOf(held, "position")),
         .marks = {{.slots = {{held, held + step.fed}}, .expected = fmt::format("slot {}", held), .seen = "slot 0"}},
         .since = step.step};
@@ -30,21 +30,58 @@ Observation lost(const StepRecord& step, const StepRecord& before, const char* s
 Outcome cacheWasLost(const Evidence& seen) {
     const StepRecord& step = seen.step;
     const StepRecord* before = seen.ledger.recent(0);
-    if (step.past != 0 || before == nullptr || before->fed == 0 || seen.ledger.knowsSequence()) return {};
+    const FedSequence& first = seen.sequences()[0];
+    if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput()) return {};
     const auto last = before->positionAt(0, before->fed - 1);
     if (last && seen.fed(0, 0).isContent() && seen.fed(0, 0).position == *last + 1) {
         return lost(step, *before, "its positions go on from");
     }
     if (!continuesAlone(step, *before)) return {};
-    const RowRecord& outcome = before->rowRecords[0];
-    const bool sameRequest = !step.rowRecords.empty() && step.rowRecords[0].request == outcome.request;
-    if (before->chosen[0] == step.idAt(0, 0) && outcome.stop.empty() && sameRequest) {
+    const bool sameRequest = first.request == before->sequences[0].request;
+    if (before->chosen[0] == step.idAt(0, 0) && before->rowRecords[0].stop.empty() && sameRequest) {
         return lost(step, *before, "it feeds only the token chosen at");
     }
     // Once could be a new request of one token.
     const StepRecord* earlier = seen.ledger.recent(1);
     if (earlier == nullptr || !continuesAlone(*before, *earlier)) return {};
     return lost(*before, *earlier, "it feeds only a token predicted by");
+}
+
+/// Going back is right after a rejected draft. Then what is fed was predicted where the step goes back to, and not by
+/// the very position that it replaces.
+Outcome overwrote(const Evidence& seen, const FedSequence& sequence) {
+    constexpr float kLikelyEnough = 0.05F;
+    const StepRecord& step = seen.step;
+    if (!sequence.overwrites || !sequence.dropped || !sequence.dropped->isContent() || sequence.fed != 1) return {};
+    if (sequence.lastStep == nullptr || sequence.lastStep->step + 1 != step.step) return {};
+    const RowRecord* outcome = sequence.lastStep->outcomeOf(*sequence.before);
+    const int64_t id = sequence.at(0).id;
+    if (outcome == nullptr || id == sequence.dropped->id) return {};
+    const auto rank = std::ranges::find(outcome->top.ids, id) - outcome->top.ids.begin();
+    if (rank == std::ssize(outcome->top.ids) || (rank > 0 && outcome->top.probabilities[rank] < kLikelyEnough))
+        return {};
+    const int64_t due = sequence.before->end();
+    const int64_t expected =
+        sequence.held->knows(sequence.past - 1) ? sequence.held->at(sequence.past - 1).likeliest : kNoToken;
+    if (expected == id || (expected == kNoToken && due > sequence.past + 1 && rank > 0)) return {};
+    const bool isSure = rank == 0 && due == sequence.past + 1;
+    const char* cause =
+        sequence.before->fed == 1 && sequence.before->past == sequence.past
+            ? "The loop probably never advances its position. Add 1 to it after each step"
+            : "The position that the loop passes is probably too low. Pass the number of tokens fed so far";
+    return Observation{
+        .message = fmt::format("Step {} overwrote slot {}{}, where slot {} was next: it feeds a token that step {} "
+                               "predicted, in place of the last {} that led to it. {}.{}",
+                               step.step, sequence.past, seen.of(sequence), due, sequence.lastStep->step,
+                               due == sequence.past + 1 ? "position" : countOf(due - sequence.past, "position"), cause,
+                               isSure ? "" : " If it goes back on purpose, ignore this."),
+        .row = sequence.row,
+        .marks = {{.row = sequence.row,
+                   .slot = sequence.past,
+                   .slots = {{due, due + 1}},
+                   .expected = fmt::format("slot {}", due),
+                   .seen = fmt::format("slot {}", sequence.past)}},
+        .isWarning = !isSure};
 }
 
 Outcome grewWrongly(const StepRecord& step, int64_t layer, const KvRecord& kv) {
@@ -78,6 +115,8 @@ Outcome grewWrongly(const StepRecord& step, int64_t layer, const KvRecord& kv) {
 
 Outcome cacheGrowth(const Evidence& seen) {
     if (Outcome outcome = cacheWasLost(seen)) return outcome;
+    if (Outcome outcome = firstAmong(seen, [&](const FedSequence& each) { return overwrote(seen, each); }))
+        return outcome;
     for (const LayerRecord& layer : seen.step.layers) {
         for (const ShardRecord& shard : layer.shards) {
             if (!shard.kv || shard.kv->kind == "none" || seen.failedIn(layer.layer)) continue;

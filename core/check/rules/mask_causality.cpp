@@ -2,24 +2,40 @@
 
 #include <fmt/format.h>
 
+#include "core/base/strings.h"
 #include "core/check/rule.h"
 #include "core/check/visibility.h"
 
 namespace genscope::rules {
 namespace {
 
+/// One sequence's attention in one kind of layer.
+struct Attention {
+    const Evidence& evidence;
+    const LayerMask& taken;
+    const FedSequence& sequence;
+    KeyRead read;
+
+    bool sees(const char* kind) const { return std::ranges::count(read.strays, kind, &StrayKeys::kind) > 0; }
+};
+
 struct Query {
     int64_t slot;
     Runs seen;  // padding and unknown slots aside
     Runs due;
+
+    Runs missing() const { return subtract(due, seen); }
+    Runs extra() const { return subtract(seen, due); }
 };
 
-Query queryOf(const Evidence& seen, const LayerMask& taken, int64_t row, int64_t index) {
-    const HeldRow& held = seen.row(row);
-    const int64_t slot = seen.step.past + index;
+Query queryOf(const Attention& attention, int64_t offset) {
+    const auto& [evidence, taken, sequence, read] = attention;
+    const History& held = *sequence.held;
+    const int64_t slot = sequence.past + offset;
     const int64_t oldest = std::max(held.first, taken.window ? slot - *taken.window + 1 : 0);
-    const int64_t end = seen.step.seesAhead.empty() ? taken.mask->firstKey + taken.mask->keys : slot + 1;
-    const Runs visible = intersect(seenSlots(*taken.mask, row, index), Runs{{held.first, end}});
+    const int64_t end = evidence.step.seesAhead.empty() ? taken.mask->firstKey + taken.mask->keys : slot + 1;
+    const Runs visible =
+        intersect(taken.mask->slotsSeen(sequence.row, sequence.begin + offset), Runs{{held.first, end}});
     Query query{slot, subtract(visible, held.padding), subtract(Runs{{oldest, slot + 1}}, held.padding)};
     const std::string& kind = taken.mask->kind;
     // Chunked and sparse layers see a part of the past that only they know.
@@ -27,78 +43,155 @@ Query queryOf(const Evidence& seen, const LayerMask& taken, int64_t row, int64_t
     return query;
 }
 
-/// Packed sequences and speculation trees: the query sees one key for each position from a start up to its own.
-bool followsPositions(const Query& query, const HeldRow& held, const LayerMask& taken) {
-    if (query.seen.empty() || query.seen.back().end != query.slot + 1) return false;
-    const int64_t root = query.seen.front().begin;
-    const auto& first = held.at(root).position;
-    const auto& own = held.at(query.slot).position;
-    if (!first || !own || *own - *first + 1 != countIn(query.seen)) return false;
-    if (taken.window && countIn(query.seen) > *taken.window) return false;
-    const auto before = held.realBefore(root);
-    const bool fillsWindow = taken.window && countIn(query.seen) == *taken.window;
-    return *first == 0 || root == query.due.front().begin || !before || !held.knows(*before) || fillsWindow;
+/// A cache that means to hold a whole window, and falls just short of it.
+bool rollsEarly(const Attention& attention, const Query& query) {
+    const Runs missing = query.missing();
+    return attention.taken.window && !missing.empty() && holds(attention.read.lost, missing[0].begin) &&
+           missing[0].begin == query.due[0].begin && missing.back().end <= attention.sequence.past &&
+           (attention.sees(kUnwritten) || (countIn(missing) == 1 && countIn(query.due) == *attention.taken.window));
 }
 
-std::string diagnose(const Query& query, const StepRecord& step, const LayerMask& taken) {
-    const Runs extra = subtract(query.seen, query.due);
+/// Why the keys that a query misses may be missed on purpose, or nothing.
+const char* excuseFor(const Attention& attention, const Query& query) {
+    constexpr int64_t kMostSinks = 4;
+    const Runs missing = query.missing();
+    if (!query.extra().empty() || holds(missing, query.slot) || rollsEarly(attention, query)) return nullptr;
+    if (subtract(missing, attention.read.lost).empty() && missing.back().end <= attention.sequence.past)
+        return "keys were evicted from the cache, which may be meant; the rest were judged";
+    const bool isWindow = missing.size() == 1 && missing[0].begin <= query.due[0].begin + kMostSinks &&
+                          missing[0].end < query.slot &&
+                          (missing[0].begin == query.due[0].begin || countIn(query.seen) > kMostSinks);
+    if (attention.taken.mayHaveWindow && isWindow)
+        return "a layer hides its older keys, and the model does not say how wide its window is meant to be";
+    return nullptr;
+}
+
+std::string diagnose(const Attention& attention, const Query& query) {
+    const auto& [evidence, taken, sequence, read] = attention;
+    const Runs extra = query.extra();
+    const int64_t window = taken.window.value_or(0);
     if (!extra.empty() && extra.back().end > query.slot + 1) {
         return "It sees its future. The mask probably lacks its causal part, or has its sense inverted. Hide every "
                "later key. If this is a prefix LM on purpose, allow this rule";
     }
     if (!extra.empty()) {
         return fmt::format(
-            "The window is {} keys, the query's own included, so the comparison that builds it is "
-            "probably off by {}. Keep a key only if query - key < window",
-            taken.window.value_or(0), countIn(extra));
+            "It sees {} beyond the window of {}, which counts the query's own. The window is probably "
+            "not applied at this step, or off by {}. Keep a key only if query - key < window",
+            countOf(countIn(extra), "key"), window, countIn(extra));
     }
-    const int64_t topLeftEnd = taken.mask->firstKey + query.slot - step.past + 1;
-    if (step.past > 0 && step.fed > 1 && (query.seen.empty() || query.seen.back().end == topLeftEnd)) {
-        return "The causal triangle is aligned to the top left, as if the cache were empty, which is what is_causal "
+    if (rollsEarly(attention, query)) {
+        return fmt::format(
+            "The cache has dropped slot {}, which is still inside the window of {}. It probably rolls "
+            "too early. Drop a key only once the sequence is longer than the window",
+            formatRuns(query.missing()), window);
+    }
+    if (holds(read.lost, query.slot)) {
+        return "Its own key is not among those that attention was handed. The cache is probably read before it is "
+               "written, or cut one short. Store the new keys first, and read up to the last of them";
+    }
+    const int64_t topLeftEnd = taken.mask->firstKey + query.slot - sequence.past + 1;
+    if (sequence.past > 0 && (query.seen.empty() ? sequence.fed > 1 : query.seen.back().end == topLeftEnd)) {
+        return "The causal triangle is aligned to the top left, as if the cache were empty, which is also what "
+               "is_causal "
                "does when there are more keys than queries. Shift it by the cache's length";
     }
     return "Part of its past is hidden. The mask was probably built for a shorter sequence, or marks real tokens as "
            "padding. Let it see every real key in its window. If keys are hidden on purpose, allow this rule";
 }
 
-Outcome judge(const Evidence& seen, const LayerMask& taken, int64_t row) {
-    const StepRecord& step = seen.step;
+std::string describeStrays(const Attention& attention, const StrayKeys& strays) {
+    const std::string slots = (countIn(strays.places) == 1 ? "slot " : "slots ") + formatRuns(strays.places);
+    if (strays.kind == kUnwritten) {
+        return fmt::format("{} of the cache, where nothing was written. {}", slots,
+                           attention.taken.mask->implied.empty()
+                               ? "The mask and the place of the write probably disagree. Write each key next to the "
+                                 "last, and hide the rest of the buffer"
+                               : "It was given no mask, so it attends to all that it is handed. Mask the unwritten "
+                                 "slots, or hand it only those that are filled");
+    }
+    if (strays.kind == kRepeated) {
+        return fmt::format(
+            "some of its keys twice, the second time in {} of the cache. They were probably appended "
+            "twice. Store each position once",
+            slots);
+    }
+    return fmt::format(
+        "{} of the cache, which {} wrote for another sequence. Stale or shared slots are probably not "
+        "masked. Let each sequence see only the slots that it has written",
+        slots, strays.step ? fmt::format("step {}", *strays.step) : "this step");
+}
+
+Outcome judgeStrays(const Attention& attention) {
+    const auto& [evidence, taken, sequence, read] = attention;
+    for (const StrayKeys& strays : read.strays) {
+        if (strays.kind == kUnknownKey) continue;
+        const int64_t slot = sequence.past + strays.query;
+        return Observation{
+            .message = fmt::format("At step {}, the query at slot {}{} in layer {} sees {}.", evidence.step.step, slot,
+                                   evidence.of(sequence), taken.layer, describeStrays(attention, strays)),
+            .layer = taken.layer,
+            .row = sequence.row,
+            .marks = {{.row = sequence.row,
+                       .slot = slot,
+                       .mask = taken.mask->kind,
+                       .slots = queryOf(attention, strays.query).due}}};
+    }
+    if (attention.sees(kUnknownKey)) return unchecked("attention saw keys that no recorded step wrote");
+    return {};
+}
+
+Outcome judge(const Attention& attention) {
+    const auto& [evidence, taken, sequence, read] = attention;
     Outcome outcome;
-    for (int64_t index = 0; index < step.fed; ++index) {
-        if (!seen.fed(row, index).isContent()) continue;
-        const Query query = queryOf(seen, taken, row, index);
-        if (query.seen == query.due || followsPositions(query, seen.row(row), taken)) continue;
+    Outcome doubt;
+    for (int64_t offset = 0; offset < sequence.fed; ++offset) {
+        if (!sequence.at(offset).isContent()) continue;
+        const Query query = queryOf(attention, offset);
+        if (query.seen == query.due) continue;
+        if (const char* excuse = excuseFor(attention, query)) {
+            doubt = unchecked(excuse);
+            continue;
+        }
         if (!outcome) {
-            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees {} in layer {}, where it "
+            const char* count = countIn(query.seen) == 1 ? "only slot " : query.seen.empty() ? "" : "slots ";
+            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees {}{} in layer {}, where it "
                                               "should see {}. {}.",
-                                              step.step, query.slot, seen.ofRow(row),
-                                              (countIn(query.seen) == 1 ? "only slot "
-                                               : query.seen.empty()     ? ""
-                                                                        : "slots ") +
-                                                  formatRuns(query.seen),
-                                              taken.layer, formatRuns(query.due), diagnose(query, step, taken)),
+                                              evidence.step.step, query.slot, evidence.of(sequence), count,
+                                              formatRuns(query.seen), taken.layer, formatRuns(query.due),
+                                              diagnose(attention, query)),
                        .layer = taken.layer,
-                       .row = row};
+                       .row = sequence.row};
         }
         if (outcome->marks.size() == kMaxMarks) break;
-        outcome->marks.push_back({.row = row, .slot = query.slot, .mask = taken.mask->kind, .slots = query.due});
+        outcome->marks.push_back(
+            {.row = sequence.row, .slot = query.slot, .mask = taken.mask->kind, .slots = query.due});
     }
-    return outcome;
+    if (outcome) return outcome;
+    Outcome strays = judgeStrays(attention);
+    return strays ? strays : doubt;
 }
 
 }  // namespace
 
 Outcome maskCausality(const Evidence& seen) {
+    Outcome doubt;
     for (const LayerMask& taken : attentionMasks(seen.step, seen.model)) {
-        for (int64_t row = 0; row < seen.step.rows; ++row) {
-            if (Outcome outcome = judge(seen, taken, row)) return outcome;
-        }
+        Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) {
+            const KeyRead* read = taken.mask->findRead(sequence.index);
+            return judge({seen, taken, sequence, read == nullptr ? KeyRead() : *read});
+        });
+        if (outcome && !outcome->isUnchecked) return outcome;
+        if (outcome) doubt = outcome;
     }
     const bool unread = std::ranges::any_of(seen.step.layers, [&](const LayerRecord& layer) {
         const std::string& kind = seen.model.layers[layer.layer].mask;
         return !layer.mask && !kind.empty() && kind != kRecurrent && !seen.failedIn(layer.layer);
     });
-    return unread ? unchecked("the mask of an attention layer could not be read") : Outcome();
+    if (unread) return unchecked("the mask of an attention layer could not be read");
+    if (!doubt && !seen.step.seesAhead.empty())
+        return unchecked("queries may see later keys, as " + seen.step.seesAhead);
+    return doubt;
 }
 
 }  // namespace genscope::rules

@@ -9,69 +9,74 @@
 namespace genscope::rules {
 namespace {
 
-bool predictsFromPadding(const StepRecord& step, int64_t row) {
-    if (step.rowRecords.empty()) return false;
-    const auto& index = step.rowRecords[row].choiceIndex;
-    return index && step.originAt(row, *index) == Origin::Padding;
+/// The slot, if the logits that were recorded are those of padding.
+std::optional<int64_t> predictedFromPadding(const StepRecord& step, const SequenceRecord& sequence) {
+    const RowRecord* outcome = step.outcomeOf(sequence);
+    const auto index = outcome == nullptr ? std::nullopt : outcome->choiceIndex;
+    if (!index || step.originAt(sequence.row, *index) != Origin::Padding) return std::nullopt;
+    return sequence.past + *index - sequence.begin;
 }
 
-Observation chosenFromPadding(const Evidence& seen, const StepRecord& step, int64_t row) {
-    const int64_t slot = step.past + step.rowRecords[row].choiceIndex.value();
+Observation chosenFromPadding(const Evidence& seen, int64_t step, int64_t row, int64_t slot) {
     return {.message = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding. The "
                                    "batch is probably padded on the right. Pad on the left: padding_side='left'.",
-                                   step.step, seen.ofRow(row), slot),
+                                   step, seen.ofRow(row), slot),
             .row = row,
             .marks = {{.row = row, .slot = slot, .expected = "a real token", .seen = "padding"}},
-            .since = step.step};
+            .since = step};
 }
 
-Outcome choice(const Evidence& seen, int64_t row) {
+Outcome choice(const Evidence& seen, const FedSequence& sequence) {
     const StepRecord& step = seen.step;
-    if (step.chosen[row] != kNoToken && predictsFromPadding(step, row)) return chosenFromPadding(seen, step, row);
+    if (const auto slot = predictedFromPadding(step, sequence); slot && step.chosenFor(sequence) != kNoToken)
+        return chosenFromPadding(seen, step.step, sequence.row, *slot);
     // A hand-written loop shows its choice only by what it feeds next.
-    const StepRecord* before = seen.ledger.previous();
-    const int64_t parent = step.parentOf(row);
-    if (before == nullptr || parent >= before->rows || before->choseAny() || step.fed != 1) return {};
-    if (!predictsFromPadding(*before, parent) || !seen.fed(row, 0).isContent()) return {};
-    const bool hadContent = before->origins[parent].find_first_not_of('_') != std::string::npos;
-    const auto& top = before->rowRecords[parent].top.ids;
-    if (!hadContent || top.empty() || top[0] != seen.fed(row, 0).id) return {};
-    return chosenFromPadding(seen, *before, parent);
+    if (!sequence.goesOn() || sequence.lastStep->choseAny() || sequence.fed != 1) return {};
+    const StepRecord& last = *sequence.lastStep;
+    const int64_t parent = sequence.before->row;
+    const auto slot = predictedFromPadding(last, *sequence.before);
+    if (!slot || !sequence.at(0).isContent()) return {};
+    const bool hadContent = last.origins[parent].find_first_not_of('_') != std::string::npos;
+    if (!hadContent || !sequence.held->knows(*slot) || sequence.held->at(*slot).likeliest != sequence.at(0).id)
+        return {};
+    return chosenFromPadding(seen, last.step, parent, *slot);
 }
 
-Outcome attention(const Evidence& seen, const LayerMask& taken, int64_t row) {
+Outcome attention(const Evidence& seen, const LayerMask& taken, const FedSequence& sequence) {
+    const int64_t row = sequence.row;
     const StepRecord& step = seen.step;
     Outcome outcome;
-    for (int64_t index = 0; index < step.fed; ++index) {
-        if (!seen.fed(row, index).isContent()) continue;
-        const Runs visible = seenSlots(*taken.mask, row, index);
-        const Runs pads = intersect(visible, seen.row(row).padding);
+    for (int64_t index = 0; index < sequence.fed; ++index) {
+        if (!sequence.at(index).isContent()) continue;
+        const Runs visible = taken.mask->slotsSeen(row, sequence.begin + index);
+        const Runs pads = intersect(visible, sequence.held->padding);
         // A query that misses its own key has a misplaced mask, which is for mask-causality to say.
-        if (pads.empty() || !holds(visible, step.past + index)) continue;
+        if (pads.empty() || !holds(visible, sequence.past + index)) continue;
         if (!outcome) {
-            outcome = {
-                .message = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "
-                                       "padding. The padding mask was probably dropped, or rebuilt as all "
-                                       "ones. Pass it at every step, extended by what is fed.",
-                                       step.step, step.past + index, seen.ofRow(row), formatRuns(pads), taken.layer),
-                .layer = taken.layer,
-                .row = row};
+            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "
+                                              "padding. The padding mask was probably dropped, or rebuilt as all "
+                                              "ones. Pass it at every step, extended by what is fed.",
+                                              step.step, sequence.past + index, seen.of(sequence), formatRuns(pads),
+                                              taken.layer),
+                       .layer = taken.layer,
+                       .row = row};
         }
         if (outcome->marks.size() == kMaxMarks) break;
         outcome->marks.push_back(
-            {.row = row, .slot = step.past + index, .mask = taken.mask->kind, .slots = subtract(visible, pads)});
+            {.row = row, .slot = sequence.past + index, .mask = taken.mask->kind, .slots = subtract(visible, pads)});
     }
     return outcome;
 }
 
-Outcome recurrence(const Evidence& seen, int64_t row) {
+Outcome recurrence(const Evidence& seen, const FedSequence& sequence) {
+    const int64_t row = sequence.row;
     const StepRecord& step = seen.step;
-    const Runs fed{{step.past, step.past + step.fed}};
+    const Runs fed{{sequence.past, sequence.past + step.fed}};
     // Padding after the last real position can harm nothing that is read.
     const auto lastReal = step.origins[row].find_last_not_of('_');
-    const bool leads = !seen.row(row).realBefore(step.past);
+    const bool leads = !sequence.held->realBefore(sequence.past);
     const int64_t end = lastReal != std::string::npos ? static_cast<int64_t>(lastReal) : leads ? step.fed : 0;
-    const int64_t pads = countIn(intersect(Runs{{step.past, step.past + end}}, seen.row(row).padding));
+    const int64_t pads = countIn(intersect(Runs{{sequence.past, sequence.past + end}}, sequence.held->padding));
     for (const LayerRecord& layer : step.layers) {
         for (const ShardRecord& shard : layer.shards) {
             const auto& state = shard.state;
@@ -82,10 +87,10 @@ Outcome recurrence(const Evidence& seen, int64_t row) {
                                        "padding mask probably reaches only the attention layers. Hand it to the "
                                        "recurrent ones too.",
                                        step.step, countOf(pads - state->padding[row], "padding position"),
-                                       seen.ofRow(row), layer.layer),
+                                       seen.of(sequence), layer.layer),
                 .layer = layer.layer,
                 .row = row,
-                .marks = {{.row = row, .mask = kRecurrent, .slots = subtract(fed, seen.row(row).padding)}}};
+                .marks = {{.row = row, .mask = kRecurrent, .slots = subtract(fed, sequence.held->padding)}}};
         }
     }
     return {};
@@ -95,15 +100,14 @@ Outcome recurrence(const Evidence& seen, int64_t row) {
 
 Outcome maskPadding(const Evidence& seen) {
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
-    for (int64_t row = 0; row < seen.step.rows; ++row) {
-        if (seen.row(row).padding.empty()) continue;
-        if (Outcome outcome = choice(seen, row)) return outcome;
+    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+        if (sequence.held->padding.empty()) return {};
+        if (Outcome outcome = choice(seen, sequence)) return outcome;
         for (const LayerMask& taken : masks) {
-            if (Outcome outcome = attention(seen, taken, row)) return outcome;
+            if (Outcome outcome = attention(seen, taken, sequence)) return outcome;
         }
-        if (Outcome outcome = recurrence(seen, row)) return outcome;
-    }
-    return {};
+        return sequence.fed == seen.step.fed ? recurrence(seen, sequence) : Outcome();
+    });
 }
 
 }  // namespace genscope::rules

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "core/check/rule.h"
-#include "core/check/visibility.h"
 
 namespace genscope::rules {
 namespace {
@@ -39,7 +38,7 @@ Outcome maskShape(const Evidence& seen) {
             due[2] = *kv->capacity;
         }
         // Some kernels cut a wider mask to size, and others throw.
-        if (fitsStep(mask, step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
+        if (mask.fits(step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
         const Shape given{mask.rows, mask.queries, mask.keys};
         return Observation{
             .message = fmt::format("At step {}, layer {} got a mask of rows × queries × keys {}, where {} covers the "

@@ -1,18 +1,48 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
+#include "core/base/strings.h"
 #include "core/check/rule.h"
 #include "core/check/visibility.h"
 
 namespace genscope::rules {
 namespace {
 
-const char* likelyCause(const Evidence& seen, int64_t row, int64_t slot, int64_t position, int64_t expected) {
-    if (!seen.row(row).padding.empty() && position == slot) {
+std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence,
+                        int64_t offset, int64_t position, int64_t expected) {
+    const int64_t slot = sequence.past + offset;
+    if (seen.step.positionAt(sequence.row, sequence.begin + offset) == expected) {
+        return "The step was told the right position, but the model applied this one. Its table of positions or "
+               "rotations is probably cut from the wrong place. Index it with the positions given";
+    }
+    if (!sequence.held->padding.empty() && position == slot) {
         return "The positions count the padding too. Derive them from the mask: mask.cumsum(-1) - 1";
     }
-    if (position == 0 && slot > seen.step.past) {
+    if (position == 0 && offset > 0) {
         return "If these are packed sequences, the mask does not keep them apart. Give each its own block of the mask, "
                "or run without a cache";
+    }
+    for (const LayerMask& taken : masks) {
+        const KeyRead* read = taken.mask->findRead(sequence.index);
+        if (read == nullptr) continue;
+        if (const int64_t lost = countIn(read->lost); lost > 0 && position == slot - lost) {
+            return fmt::format(
+                "That is the length of the cache after {} evicted. Count the positions fed so far, and "
+                "not those kept",
+                countOf(lost, "key") + (lost == 1 ? " was" : " were"));
+        }
+        const auto gap = std::ranges::find(read->strays, kUnwritten, &StrayKeys::kind);
+        if (gap != read->strays.end() && position > expected && countIn(gap->places) == position - expected) {
+            return fmt::format(
+                "It also skipped slot {} of the cache, and attends to that though it was never written. "
+                "Pass the number of tokens fed before this step",
+                formatRuns(gap->places));
+        }
+    }
+    if (position == 0) {
+        return "The positions probably start from 0 at each call, whatever the cache holds. Count them on from the "
+               "cache's length";
     }
     return position < expected
                ? "The loop probably does not advance its positions. Count them on from the cache's length"
@@ -21,43 +51,49 @@ const char* likelyCause(const Evidence& seen, int64_t row, int64_t slot, int64_t
 }
 
 /// Nothing where any position would do, or it cannot be known.
-std::optional<int64_t> duePosition(const Evidence& seen, std::span<const LayerMask> masks, int64_t row, int64_t index) {
-    const HeldRow& held = seen.row(row);
-    const auto before = predecessorOf(held, seen.step, masks, row, index);
+std::optional<int64_t> duePosition(const Evidence& seen, const History& held, int64_t slot) {
+    const auto before = held.realBefore(slot);
     if (!before) return seen.model.positions == "learned" ? std::optional<int64_t>(0) : std::nullopt;
     if (!held.knows(*before) || !held.at(*before).position) return std::nullopt;
     return *held.at(*before).position + 1;
 }
 
+Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence) {
+    if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
+    const bool movesKeys = std::ranges::any_of(masks, [&](const LayerMask& taken) {
+        const KeyRead* read = taken.mask->findRead(sequence.index);
+        return read != nullptr && !read->lost.empty() && !read->rotated.empty();
+    });
+    if (movesKeys) return unchecked("the cache turns its keys to new positions as it evicts others");
+    Outcome outcome;
+    for (int64_t offset = 0; offset < sequence.fed; ++offset) {
+        const Entry& entry = sequence.at(offset);
+        const int64_t slot = sequence.past + offset;
+        if (!entry.isContent() || !entry.position) continue;
+        const auto due = duePosition(seen, *sequence.held, slot);
+        if (!due || due == entry.position) continue;
+        if (!outcome) {
+            outcome = {.message = fmt::format("Step {} gave slot {}{} position {}, where {} was due. {}.",
+                                              seen.step.step, slot, seen.of(sequence), *entry.position, *due,
+                                              likelyCause(seen, masks, sequence, offset, *entry.position, *due)),
+                       .row = sequence.row};
+        }
+        if (outcome->marks.size() == kMaxMarks) break;
+        outcome->marks.push_back({.row = sequence.row,
+                                  .slot = slot,
+                                  .expected = fmt::format("position {}", *due),
+                                  .seen = std::to_string(*entry.position)});
+    }
+    return outcome;
+}
+
 }  // namespace
 
 Outcome positionContinuity(const Evidence& seen) {
-    const StepRecord& step = seen.step;
     if (seen.model.positions == "none") return {};
-    if (step.positions.shape.empty()) return unchecked("the model's positions could not be read");
-    const std::vector<LayerMask> masks = attentionMasks(step, seen.model);
-    Outcome outcome;
-    for (int64_t row = 0; row < step.rows; ++row) {
-        for (int64_t index = 0; index < step.fed; ++index) {
-            const Entry& entry = seen.fed(row, index);
-            if (!entry.isContent() || !entry.position) continue;
-            const auto due = duePosition(seen, masks, row, index);
-            if (!due || due == entry.position) continue;
-            const int64_t slot = step.past + index;
-            if (!outcome) {
-                outcome = {.message = fmt::format("Step {} gave slot {}{} position {}, where {} was due. {}.",
-                                                  step.step, slot, seen.ofRow(row), *entry.position, *due,
-                                                  likelyCause(seen, row, slot, *entry.position, *due)),
-                           .row = row};
-            }
-            if (outcome->marks.size() == kMaxMarks) return outcome;
-            outcome->marks.push_back({.row = row,
-                                      .slot = slot,
-                                      .expected = fmt::format("position {}", *due),
-                                      .seen = std::to_string(*entry.position)});
-        }
-    }
-    return outcome;
+    if (seen.step.positions.shape.empty()) return unchecked("the model's positions could not be read");
+    const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
+    return firstAmong(seen, [&](const FedSequence& sequence) { return judge(seen, masks, sequence); });
 }
 
 }  // namespace genscope::rules

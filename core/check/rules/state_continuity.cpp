@@ -12,8 +12,10 @@ const StateRecord* stateIn(const StepRecord* step, int64_t layer, size_t shard) 
     return &*found->shards[shard].state;
 }
 
-Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, const StateRecord* left, int64_t row) {
+Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, const StateRecord* left,
+              const FedSequence& sequence) {
     const StepRecord& step = seen.step;
+    const int64_t row = sequence.row;
     const Digest before = state.before[row];
     const auto observe = [&](const std::string& problem, std::string expected, std::string found) {
         return Observation{.message = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem),
@@ -21,20 +23,23 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
                            .row = row,
                            .marks = {{.row = row, .expected = std::move(expected), .seen = std::move(found)}}};
     };
-    if (step.past == 0) {
+    if (sequence.past == 0) {
         if (before == Digest{}) return {};
         return observe(fmt::format("a used state{}, though the sequence is new. It is probably left from another "
                                    "request. Zero it, or make a new cache",
                                    seen.ofRow(row)),
                        "a start from zero", "a used state");
     }
-    if (left == nullptr || step.parentOf(row) >= std::ssize(left->after)) {
+    if (left == nullptr || sequence.before->row >= std::ssize(left->after)) {
         return unchecked("a state was made before the trace saw it");
     }
-    const StepRecord& previous = *seen.ledger.previous();
+    const StepRecord& previous = *sequence.lastStep;
     const std::vector<Digest>& due = state.rebuilt.size() == left->after.size() ? state.rebuilt : left->after;
-    const bool survived = before == due[step.parentOf(row)];
-    if (const int64_t cropped = previous.past + previous.fed - step.past; cropped > 0) {
+    const bool survived = before == due[sequence.before->row];
+    if (const int64_t cropped = sequence.before->end() - sequence.past; cropped > 0) {
+        const History& held = *sequence.held;
+        const Digest then = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).state : Digest{};
+        if (then != Digest{} && then == totalState(step, row, &StateRecord::before)) return {};
         if (!survived) return unchecked("a state was rolled back to a point that the trace did not see");
         return observe(fmt::format("a state{} that still holds the {} cropped from the cache. A recurrent state cannot "
                                    "be cropped. Keep a copy from before the draft, and replay what was accepted",
@@ -48,7 +53,7 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
             fmt::format("zero{}, and not from the state in which step {} left it, so it has forgotten {}. The "
                         "code probably takes a step of several tokens for the start of a sequence. Pass the "
                         "cached state to the scan as its initial one",
-                        seen.ofRow(row), previous.step, countOf(step.past, "position")),
+                        seen.ofRow(row), previous.step, countOf(sequence.past, "position")),
             expected, "zero");
     }
     return observe(
@@ -70,12 +75,12 @@ Outcome stateContinuity(const Evidence& seen) {
                 if (recurs && seen.step.cache && !seen.step.failed) doubt = unchecked("a state could not be read");
                 continue;
             }
-            const StateRecord* left = stateIn(seen.ledger.previous(), layer.layer, shard);
-            for (int64_t row = 0; row < seen.step.rows; ++row) {
-                Outcome outcome = judge(seen, layer.layer, *state, left, row);
-                if (outcome && !outcome->isUnchecked) return outcome;
-                if (outcome) doubt = outcome;
-            }
+            Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) {
+                if (sequence.fed != seen.step.fed) return unchecked("a row with one state holds several sequences");
+                return judge(seen, layer.layer, *state, stateIn(sequence.lastStep, layer.layer, shard), sequence);
+            });
+            if (outcome && !outcome->isUnchecked) return outcome;
+            if (outcome) doubt = outcome;
         }
     }
     return doubt;

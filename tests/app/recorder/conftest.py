@@ -22,6 +22,7 @@ class Trace:
         self.session = json.loads(self.query("SELECT info FROM session")[0]["info"])
         self.models = [json.loads(row["info"]) for row in self.query("SELECT info FROM models ORDER BY id")]
         self.segments = [self.decode(row) for row in self.query("SELECT * FROM segments ORDER BY id")]
+        self.requests = [json.loads(row["info"]) for row in self.query("SELECT info FROM requests ORDER BY id")]
         self.references = [self.decode(row) for row in self.query("SELECT * FROM attachments")]
 
     def query(self, sql):
@@ -43,13 +44,21 @@ class Trace:
     def column(self, name):
         return [step.get(name) for step in self.steps]
 
-    def findings(self, *options):
+    def verdict(self, *options):
         verdict = self._cli("check", self.path, *options, status=None)
         assert isinstance(verdict, dict), verdict
-        return [(finding["rule"], finding["step"]) for finding in verdict["findings"]]
+        return verdict
+
+    def findings(self, *options):
+        return [(finding["rule"], finding["step"]) for finding in self.verdict(*options)["findings"]]
+
+    def doubts(self):
+        """All that the verdict says it could not judge."""
+        verdict = self.verdict()
+        return [*verdict["unchecked_because"].values(), *verdict["remarks"]]
 
     def is_verified(self):
-        judged = {gap["step"] for gap in self.references if "layers" in gap}
+        judged = {gap["step"] for gap in self.references if "indices" in gap}
         return judged == set(range(len(self.steps))) and not any("problem" in gap for gap in self.references)
 
 
@@ -84,9 +93,9 @@ def read(cli):
 def record(path, read):
     """Runs `program(model)` under the recorder, and gives its trace, with what it returned or threw."""
 
-    def record(model, program, verify=False, throws=()):
+    def record(model, program, verify=False, throws=(), **hints):
         try:
-            with genscope.record(model, path, verify=verify):
+            with genscope.record(model, path, verify=verify, **hints):
                 result = program(model)
         except throws as error:
             result = error

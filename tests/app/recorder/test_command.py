@@ -9,6 +9,7 @@ import sys
 import handwritten
 import torch
 
+from genscope.output import Output
 from genscope.recorder import Recorder
 
 SCRIPT = handwritten.__file__
@@ -57,7 +58,7 @@ def test_each_rank_writes_a_file_of_one_group(path, read):
 
 
 def test_every_decoder_that_is_built_or_copied_is_found(path, read, load):
-    with Recorder(path, verify=False) as recorder:
+    with Recorder(Output(path), verify=False) as recorder:
         recorder.watch_new_models()
         model = load("llama")
         for each in (model, copy.deepcopy(model)):

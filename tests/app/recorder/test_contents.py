@@ -9,7 +9,10 @@ import torch
 from programs import NEW, PROMPT, cache_name, feed, generate, loop, padded_batch
 from tokenizers import Tokenizer
 
-from genscope import masks, tensors, tokens
+from genscope.adapters.transformers import tokens
+from genscope.adapters.transformers.masks import flash_mask
+from genscope.observe import logits as ranking
+from genscope.observe import masks, tensors
 
 
 def test_summaries_follow_the_formats_formulas(build, monkeypatch):
@@ -26,19 +29,20 @@ def test_summaries_follow_the_formats_formulas(build, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_runs_give_the_mask_back(seed):
+def test_runs_give_the_mask_back(seed, monkeypatch):
+    monkeypatch.setattr(masks, "MOST_CELLS", 40)
     visible = torch.rand(2, 5, 9, generator=torch.Generator().manual_seed(seed)) < 0.6
     again = torch.zeros(10, 9, dtype=torch.bool)
-    for query, runs in enumerate(masks.sight_of(visible).runs):
+    for query, runs in enumerate(masks.read_mask(visible[:, None], 5).runs):
         for begin, end in runs:
             again[query, begin:end] = True
     assert torch.equal(again.view(2, 5, 9), visible)
 
 
 def test_flash_attention_is_taken_to_align_to_the_bottom_right():
-    padded = masks.flash_sight({"attention_mask": torch.tensor([[0, 1, 1, 1, 1]])}, 2, 5, 4, True)
+    padded = flash_mask({"attention_mask": torch.tensor([[0, 1, 1, 1, 1]])}, 2, 5, 4, True)
     assert padded.runs == [[[1, 4]], [[1, 5]]]
-    packed = masks.flash_sight({"position_ids": torch.tensor([[0, 1, 0, 1]])}, 4, 4, None, True)
+    packed = flash_mask({"position_ids": torch.tensor([[0, 1, 0, 1]])}, 4, 4, None, True)
     assert packed.runs == [[[0, 1]], [[0, 2]], [[2, 3]], [[2, 4]]]
 
 
@@ -171,8 +175,8 @@ def test_the_top_tokens_are_those_of_topk(width):
     logits[3, 3:] = -torch.inf
     logits[4, width // 2] = torch.nan
     for given in (logits, logits.T.contiguous().T):
-        values, ids = tensors.largest(given)
-        due = given.topk(min(tensors.TOP_K, width)).values
+        values, ids = ranking.largest(given)
+        due = given.topk(min(ranking.TOP_K, width)).values
         for found in (values, given.gather(1, ids)):
             torch.testing.assert_close(found, due, rtol=0, atol=0, equal_nan=True)
         assert all(len(set(row)) == len(row) for row in ids.tolist())

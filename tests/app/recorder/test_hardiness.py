@@ -15,7 +15,9 @@ import transformers
 from programs import PROMPT, generate, loop
 
 import genscope
-from genscope import caches, writer
+from genscope.adapters.transformers import caches
+from genscope.output import Output
+from genscope.records import writer
 from genscope.recorder import Recorder
 
 
@@ -51,7 +53,7 @@ def test_bad_ids_fail_as_they_would_have(load, record, ids):
 
 
 def test_what_cannot_be_read_is_a_remark(load, record, monkeypatch):
-    monkeypatch.setattr(caches.CacheView, "describe", lambda *_: 1 / 0)
+    monkeypatch.setattr(caches.Cache, "describe", lambda *_: 1 / 0)
     model = load("llama")
     trace = record(model, generate)
     assert torch.equal(trace.result, generate(model))
@@ -99,10 +101,10 @@ def test_a_copy_runs_its_own_weights(record, duplicate):
     assert len(trace.steps) == 3
 
 
-def test_a_dropped_cache_is_freed_at_once_and_a_model_before_the_next_is_built(load, path):
+def test_a_dropped_cache_or_model_is_freed_at_once(load, path):
     gc.disable()
     try:
-        with Recorder(path, verify=True) as recorder:
+        with Recorder(Output(path), verify=True) as recorder:
             recorder.watch_new_models()
             out = load("llama").generate(PROMPT, max_new_tokens=2, return_dict_in_generate=True)
             cache = weakref.ref(out.past_key_values)
@@ -112,7 +114,6 @@ def test_a_dropped_cache_is_freed_at_once_and_a_model_before_the_next_is_built(l
             weight = weakref.ref(model.lm_head.weight)
             generate(model)
             del model
-            handwritten.Decoder()
             assert weight() is None
     finally:
         gc.enable()

@@ -1,0 +1,1 @@
+"""transformers, from 4.44 on."""

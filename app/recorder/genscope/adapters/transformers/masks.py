@@ -1,0 +1,81 @@
+"""What an attention module does with its mask, for kernels that cannot be watched: flash, flex and fused ones."""
+
+import bisect
+import functools
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...observe.masks import (
+    MaskReader,
+    VisibleKeys,
+    from_bottom_right,
+    read_flex,
+    read_in_slices,
+    read_mask,
+    runs_in,
+    within,
+    without_mask,
+)
+from ...observe.taps import Arguments
+
+MASK_NAMES = ("attention_mask", "attn_mask", "causal_mask", "mask")
+
+
+def flash_mask(arguments: Arguments, fed: int, keys: int, window: int | None, is_causal: bool) -> VisibleKeys:
+    """It takes a padding mask at most, and finds packed sequences from their positions."""
+    padding, positions, starts = (arguments.get(name) for name in ("attention_mask", "position_ids", "cu_seq_lens_q"))
+    reach = -1 if window is None else window - 1
+    visible = from_bottom_right(fed, keys, reach, 0 if is_causal else reach)
+    if isinstance(padding, Tensor):
+        real = runs_in(padding[:, -keys:].bool().cpu().numpy())
+        visible.runs = [[part for run in line for part in within(runs, *run)] for runs in real for line in visible.runs]
+        visible.rows = len(real)
+    elif keys == fed and (isinstance(starts, Tensor) or (isinstance(positions, Tensor) and positions.numel() == fed)):
+        flat = arguments["position_ids"].flatten() if starts is None else starts
+        edges = sorted({0, fed, *((flat == flat.min()).nonzero().flatten() if starts is None else starts).tolist()})
+        ends = [bisect.bisect(edges, query) for query in range(fed)]
+        visible.runs = [within(runs, edges[end - 1], edges[end]) for runs, end in zip(visible.runs, ends, strict=True)]
+    return visible
+
+
+def with_triangle(mask: Tensor | None, triangle: Tensor, fed: int, keys: int) -> VisibleKeys:
+    def read(begin: int, end: int) -> Tensor:
+        return triangle[:, 0, max(keys - fed, 0) + begin : max(keys - fed, 0) + end, :keys].bool()
+
+    own = read_in_slices(1, fed, keys, 1, read)
+    if mask is None:
+        return VisibleKeys(1, fed, keys, own.runs, "no mask; the layer used its own triangle")
+    given = read_mask(mask[..., :keys], fed)
+    given.runs = [
+        [part for run in own.runs[place % fed] for part in within(runs, *run)] for place, runs in enumerate(given.runs)
+    ]
+    return given
+
+
+def declared_mask(
+    masks: MaskReader, module: nn.Module, arguments: Arguments, fed: int, keys: int, window: int | None
+) -> VisibleKeys | None:
+    """None where what it did with its mask cannot be known."""
+    mask: Any = next((arguments[name] for name in MASK_NAMES if arguments.get(name) is not None), None)
+    implementation = str(getattr(getattr(module, "config", None), "_attn_implementation", ""))
+    triangle = module._buffers.get("bias")  # older models keep their causal mask to themselves
+    if triangle is not None and (triangle.dim() != 4 or triangle.shape[-1] < keys):
+        triangle = None
+    once = functools.partial(masks.once, (id(mask), keys, window, triangle is None), mask)
+    if "flash" in implementation and (mask is None or mask.dim() == 2):
+        if "cu_seq_lens_k" in arguments and not torch.equal(arguments["cu_seq_lens_k"], arguments["cu_seq_lens_q"]):
+            return None  # a paged cache, whose keys the module does not show
+        return once(lambda: flash_mask(arguments, fed, keys, window, vars(module).get("is_causal", True)))
+    if hasattr(mask, "mask_mod"):
+        return once(lambda: read_flex(mask.mask_mod, None, mask.shape[0], *mask.shape[2:], mask.kv_indices.device))
+    is_added = hasattr(sys.modules.get(type(module).__module__), "eager_attention_forward")
+    # Where a mask is not known to be added, True may mean seen or hidden.
+    is_clear = isinstance(mask, Tensor) and mask.dim() == 4 and (is_added or mask.is_floating_point())
+    if triangle is not None and (mask is None or (is_clear and mask.shape[2] in (1, fed) and mask.shape[3] >= keys)):
+        return once(lambda: with_triangle(mask, triangle, fed, keys))
+    if mask is None and is_added and implementation == "eager":
+        return once(lambda: without_mask(fed, keys, is_causal=False))
+    return once(lambda: read_mask(mask, fed, is_added)) if is_clear and (mask.shape[2] > 1 or fed == 1) else None

@@ -1,0 +1,37 @@
+"""genscope.record"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@contextlib.contextmanager
+def record(
+    model: nn.Module | list[nn.Module] | tuple[nn.Module, ...],
+    path: str | os.PathLike[str],
+    *,
+    verify: bool = False,
+    layers: Iterable[nn.Module] | None = None,
+    reference: Callable[[Tensor], Tensor] | None = None,
+) -> Iterator[None]:
+    """Records each call of the decoders in `model`, or in a list of models, to the trace at `path`.
+
+    With `verify`, each step is also compared with a cache-free forward pass of the same model.
+    Two hints serve a model that cannot be found out: `layers` are its layers, in the order in which they run, and
+    `reference` gives the logits [1, length, vocabulary] of ids [1, length] without a cache. It implies `verify`.
+    Raises InputError at once if there is no decoder, or the trace cannot be written.
+    """
+    from .output import Output
+    from .recorder import Recorder, decoders_of
+
+    decoders = decoders_of(model, layers, reference)
+    with Recorder(Output(path), verify or reference is not None, reference) as recorder:
+        recorder.watch(decoders)
+        del model, layers, decoders  # the block may want to free them
+        yield

@@ -1,0 +1,121 @@
+"""What one layer's attention was handed, wherever and however it is computed."""
+
+import threading
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import Remarks
+from ..records.attachments import Runs
+from .masks import MaskReader, VisibleKeys
+from .tensors import local
+
+# Of the first head's key and value. A key's first channels are those that turn fastest with its position.
+CHANNELS = 4
+
+
+def sample_of(key: Tensor, value: Tensor) -> Tensor:
+    """[batch, keys, 2 × CHANNELS], from [batch, heads, keys, width]."""
+    key, value = local(key), local(value)
+    batch, _, keys, width = key.shape
+    if min(width, value.shape[3]) < CHANNELS:
+        key, value = (nn.functional.pad(each[:, :1], (0, CHANNELS)) for each in (key, value))
+    if value.shape[::2] != (batch, keys):
+        raise ValueError("attention was handed other values than keys")
+    shape, by_key, by_value = (batch, keys, CHANNELS), key.stride(), value.stride()
+    parts = key.as_strided(shape, by_key[:1] + by_key[2:]), value.as_strided(shape, by_value[:1] + by_value[2:])
+    return torch.cat(parts, 2)
+
+
+@dataclass(slots=True)
+class Attended:
+    """One call of attention, or several that together cover a step."""
+
+    batch: int
+    queries: int
+    visible: VisibleKeys
+    samples: Tensor | None = None
+    query: Tensor | None = None  # [batch, queries, width] of the first head, if it was asked for
+    value_width: int = 0
+
+
+def join(calls: list[Attended], rows: int, fed: int) -> Attended | None:
+    """Lays the keys of calls for single sequences side by side, as if each row had been one call with a block mask."""
+    by_row: list[list[Tensor]] = [[] for _ in range(rows)]
+    runs: list[Runs] = []
+    for call in calls:
+        if call.samples is None or call.visible.queries != call.queries:
+            return None
+        for entry in range(call.batch):
+            held: list[Tensor] | None = None
+            for query in range(call.queries):
+                if held is not by_row[len(runs) // fed]:
+                    held = by_row[len(runs) // fed]
+                    first = sum(map(len, held))
+                    held.append(call.samples[entry % len(call.samples)])
+                runs.append([[first + begin, first + end] for begin, end in call.visible.of(entry, query)])
+    samples = nn.utils.rnn.pad_sequence([torch.cat(held) for held in by_row], batch_first=True)
+    queries = [call.query.flatten(0, 1) for call in calls if call.query is not None]
+    query_rows = torch.cat(queries).view(rows, fed, -1) if len(queries) == len(calls) else None
+    visible = VisibleKeys(rows, fed, samples.shape[1], runs, calls[0].visible.implied)
+    return Attended(rows, fed, visible, samples, query_rows, calls[0].value_width)
+
+
+class LayerAttention:
+    """Gathers a layer's calls of attention until they cover the step. Later ones are other heads, or cross-attention."""
+
+    __slots__ = (
+        "calls",
+        "fed",
+        "is_open",
+        "masks",
+        "missing",
+        "remarks",
+        "rows",
+        "stored",
+        "wants_query",
+        "was_patched",
+    )
+
+    def __init__(self, rows: int, fed: int, masks: MaskReader, remarks: Remarks, wants_query: bool) -> None:
+        self.rows, self.fed, self.masks, self.remarks, self.wants_query = rows, fed, masks, remarks, wants_query
+        self.calls: list[Attended] = []
+        self.missing = rows * fed
+        self.is_open = True
+        self.was_patched = False  # it was seen without a mode
+        self.stored: tuple[Tensor, Tensor] | None = None  # what a cache that can be read gave back
+
+    def canonical(self, tensor: Tensor, queries: int, batch: int) -> Tensor:
+        """[batch, heads, length, width], given the first size of the query."""
+        if tensor.dim() >= 4:
+            return tensor if tensor.dim() == 4 else tensor.flatten(1, -3)
+        rows = self.rows if tensor.dim() == 3 and queries == self.fed and batch % self.rows == 0 else 1
+        return tensor.reshape(rows, -1, *tensor.shape[-2:])
+
+    def add(self, query: Tensor, key: Tensor, value: Tensor, visible: VisibleKeys) -> None:
+        """The tensors are [batch, heads, length, width]."""
+        batch, _, queries, _ = query.shape
+        if not 0 < batch * queries <= self.missing:
+            return
+        self.missing -= batch * queries
+        self.is_open = self.missing > 0
+        call = Attended(batch, queries, visible, value_width=value.shape[3])
+        self.calls.append(call)
+        if self.wants_query:
+            call.query = local(query)[:, 0].clone()
+        if visible.keys == key.shape[2] == value.shape[2] and len(key) == len(value) and not key.is_meta:
+            call.samples = sample_of(key, value)
+
+    def whole(self) -> Attended | None:
+        if self.missing:
+            return None
+        first = self.calls[0]
+        return first if (first.batch, first.queries) == (self.rows, self.fed) else join(self.calls, self.rows, self.fed)
+
+
+class Watched(threading.local):
+    attention: LayerAttention | None = None
+
+
+WATCHED = Watched()  # the attention that this thread is in, if it is being recorded

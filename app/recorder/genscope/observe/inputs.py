@@ -1,0 +1,126 @@
+"""The tensors that reach a model and its layers."""
+
+import functools
+import re
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..records.steps import InputRecord
+from .anatomy import EMBEDDING_NAMES, ID_NAMES
+from .taps import Arguments
+from .tensors import device_name, digest, dtype_name, local, tensors_in
+
+
+@functools.cache
+def is_cache_name(name: str) -> bool:
+    named = re.search(r"cache|past|mems|memory|(^|_)kvs?($|_)|(^|_)(?<!hidden_)states?$|inference_params", name)
+    return named is not None and re.search("position|len|use_|mask", name) is None
+
+
+def cache_among(arguments: Arguments) -> Any:
+    for name, value in arguments.items():
+        if value is not None and is_cache_name(name) and not isinstance(value, int | str):
+            return value
+    return None
+
+
+def tensors_among(arguments: Arguments) -> list[tuple[str, Tensor]]:
+    """Caches aside, which are meant to change."""
+    found = []
+    for name, value in arguments.items():
+        if value is None or is_cache_name(name):
+            continue
+        if isinstance(value, Tensor):
+            found.append((name, value))
+        elif not isinstance(value, int):
+            found.extend(tensors_in(value, name))
+    return found
+
+
+def tokens_among(arguments: Arguments) -> tuple[str | None, str | None]:
+    """The names of the ids and of the embeddings."""
+    ids = next(iter([name for name in ID_NAMES if isinstance(arguments.get(name), Tensor)]), None)
+    rows = next(iter([name for name in EMBEDDING_NAMES if isinstance(arguments.get(name), Tensor)]), None)
+    if ids == "input_ids" or rows is not None:
+        return ids if ids in ("input_ids", "inputs") else None, rows
+    name = ids or next(iter(arguments), "")
+    given = arguments.get(name)
+    if not isinstance(given, Tensor) or given.dtype == torch.bool:
+        return None, None
+    if given.is_floating_point():
+        return None, name if given.dim() == 3 else None
+    return name if given.dim() <= 3 else None, None
+
+
+def hidden_among(arguments: Arguments) -> Tensor | None:
+    for value in arguments.values():
+        if isinstance(value, Tensor) and value.is_floating_point():
+            return value
+    return None
+
+
+@dataclass(eq=False)
+class Call:
+    """A call in progress of a decoder stack, or of a module around one."""
+
+    module: nn.Module
+    arguments: Arguments
+    is_forward: bool = True
+    digests: list[tuple[str, Tensor, str | None]] = field(default_factory=list)  # only the outermost call takes them
+    steps: int = 0  # that it has made
+
+    def __post_init__(self) -> None:
+        self.names = tokens_among(self.arguments)
+        self.ids: Tensor | None = self.arguments.get(self.names[0] or "")
+        self.embeddings: Tensor | None = self.arguments.get(self.names[1] or "")
+
+    def take_digests(self) -> None:
+        self.digests = [(path, tensor, digest(tensor)) for path, tensor in tensors_among(self.arguments)]
+
+
+class Inputs:
+    """A step's `inputs`, with each tensor listed once."""
+
+    def __init__(self) -> None:
+        self.records: list[InputRecord] = []
+        self._indices: dict[int, tuple[weakref.ref[Tensor], int]] = {}
+        self._watched: list[tuple[InputRecord, Tensor]] = []
+
+    def index_of(self, path: str, tensor: Tensor) -> int:
+        known = self._indices.get(id(tensor))
+        if known is not None and known[0]() is tensor:
+            return known[1]
+        index = len(self.records)
+        self._indices[id(tensor)] = weakref.ref(tensor), index
+        held = local(tensor)
+        self.records.append(
+            InputRecord(
+                path, held.shape, dtype_name(held.dtype), device_name(held.device), held.numel() * held.element_size()
+            )
+        )
+        return index
+
+    def add_callers(self, stack: Call, outermost: Call) -> None:
+        for path, tensor in tensors_among(stack.arguments):
+            self.index_of(path, tensor)
+        for path, tensor, before in outermost.digests:
+            # A wrapper may have made a longer mask of its caller's, which must not be taken for the stack's.
+            record = self.records[self.index_of("outer_" + path if path == "attention_mask" else path, tensor)]
+            record.before = before
+            self._watched.append((record, tensor))
+        outermost.digests = []
+
+    def add_layers(self, arguments: Arguments) -> list[int]:
+        return [
+            self.index_of("padding_mask" if path == "attention_mask" and tensor.dim() == 2 else path, tensor)
+            for path, tensor in tensors_among(arguments)
+        ]
+
+    def take_digests_after(self) -> None:
+        watched, self._watched = self._watched, []
+        for record, tensor in watched:
+            record.after = digest(tensor)

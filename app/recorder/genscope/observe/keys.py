@@ -1,0 +1,124 @@
+"""Tells keys apart by what they hold: which are a step's own, and which slot of a sequence each of the others is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .attention import CHANNELS
+from .masks import VisibleKeys
+from .projections import direction_error
+from .tensors import Floats, Integers
+
+ABSENT = -1
+# Rows that have moved further than this, over how far they lie from one another, are other rows.
+MOST_DRIFT = 0.6
+MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
+
+
+def same(ours: Floats, theirs: Floats) -> NDArray[np.bool_]:
+    """Of each row, bit for bit, so that a NaN equals itself."""
+    equal: NDArray[np.bool_] = (ours.view(np.uint32) == theirs.view(np.uint32)).all(-1)
+    return equal
+
+
+def all_same(ours: Floats, theirs: Floats) -> bool:
+    return ours.shape == theirs.shape and bool((ours.view(np.uint64) == theirs.view(np.uint64)).all())
+
+
+def hashes_of(rows: Floats) -> NDArray[np.uint64]:
+    words = rows.view(np.uint64) * MIXERS[: rows.shape[-1] // 2]
+    hashes: NDArray[np.uint64] = (words ^ words >> np.uint64(29)).sum(-1, np.uint64)
+    return hashes
+
+
+def drift_between(found: Floats, written: Floats, among: Floats) -> float:
+    """How far the rows that differ have moved, over how far those of `among` lie from one another."""
+    with np.errstate(all="ignore"):
+        moves = np.square(found.astype(np.float64) - written).sum(-1)
+        moves = moves[np.isfinite(moves) & (moves > 0)]
+        rows = among[np.isfinite(among).all(-1)].astype(np.float64)
+    if not len(moves):
+        return 0.0
+    spread = rows.var(0).sum() if len(rows) > 2 else np.square(rows).sum() / 4
+    return float(np.sqrt(moves.mean() / spread)) if spread > 0 else 1.0
+
+
+@dataclass(eq=False)
+class KeyGroup:
+    """Layers whose attention was handed as many keys, under the same mask."""
+
+    layers: list[int]
+    visible: VisibleKeys
+    samples: Floats  # [layers, rows, keys, 2 × CHANNELS]
+    own: list[Integers] = field(default_factory=list)  # for each row, where each position fed lies among the keys
+    rounding: float = 0  # how far their values are from what the projection gave
+
+    def deepest(self, row: int) -> Floats:
+        """Its keys depend most on what came before them."""
+        keys: Floats = self.samples[-1, row]
+        return keys
+
+
+def likely_places(group: KeyGroup, row: int, told: list[int]) -> list[Integers]:
+    """Where a step's own keys usually lie. Only what they hold can confirm it."""
+    visible, fed, keys = group.visible, group.visible.queries, group.visible.keys
+    last = visible.of(row, fed - 1)
+    ends = dict.fromkeys((last[-1][1] if last else keys, keys))
+    places = [np.arange(end - fed, end) for end in ends if end >= fed]
+    if len(told) == fed and min(told) >= 0 and max(told) < keys:
+        places.insert(0, np.array(told))
+    return places
+
+
+def last_seen(group: KeyGroup, row: int) -> list[Integers]:
+    """Each query's last key, as in a flattened batch, if no two queries share one."""
+    lines = [group.visible.of(row, query) for query in range(group.visible.queries)]
+    places = [runs[-1][1] - 1 for runs in lines if runs]
+    return [np.array(places)] if len(set(places)) == len(lines) else []
+
+
+def find_own(
+    group: KeyGroup,
+    row: int,
+    told: list[int],
+    probe: tuple[int, Floats] | None,
+    earlier: Floats | None,
+    is_known: Callable[[Floats], bool],
+) -> Integers | None:
+    """`probe` is a line of the group with its projected values, and `earlier` the last step's keys in this place."""
+    keys, fed = group.deepest(row), group.visible.queries
+    places = likely_places(group, row, told)
+    if probe is not None:
+        values, projected = group.samples[probe[0], row, :, CHANNELS:], probe[1][row]
+        for each in places:
+            if all_same(values[each], projected):
+                return each
+    places = [*last_seen(group, row), *places] if fed > 1 else places
+    if probe is not None:
+        for each in places[:1]:
+            if all_same(values[each], projected):
+                return each
+        by_value = dict(zip(hashes_of(values).tolist(), range(len(values)), strict=True))
+        found = np.array([by_value.get(each, ABSENT) for each in hashes_of(projected).tolist()])
+        if found[-1] != ABSENT or (found != ABSENT).sum() * 2 >= fed:
+            return found
+    if len(keys) == fed and probe is None:
+        return np.arange(fed)
+    if (
+        earlier is not None
+        and earlier.shape == keys.shape
+        and len(changed := np.flatnonzero(~same(keys, earlier))) == fed
+    ):
+        places.insert(0, changed)
+    if len(filled := np.flatnonzero(keys.any(1))) >= fed:
+        places.append(np.arange(filled[-1] + 1 - fed, filled[-1] + 1))
+    new = [each for each in places if keys[each[-1]].any() and not is_known(keys[each[-1]])]
+    if probe is None:
+        return next(iter(new or places), None)
+    errors = [direction_error(values[each], projected) for each in new or places]
+    if not errors or (not new and min(errors) > MOST_DRIFT / 4):
+        return np.full(fed, ABSENT)
+    group.rounding = max(group.rounding, min(errors))
+    return (new or places)[errors.index(min(errors))]

@@ -1,0 +1,92 @@
+"""What an adapter can tell of the models of one library. The defaults are for a model that belongs to none."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from torch import nn
+
+from ..records.session import FULL, LayerInfo, ModelInfo
+from ..records.steps import KvRecord
+from . import anatomy
+from .inputs import Call
+from .masks import MaskReader, VisibleKeys
+from .states import State
+from .taps import Arguments
+
+
+class CacheView(Protocol):
+    """A cache whose layout is known."""
+
+    cache: Any
+
+    def past(self) -> int: ...
+
+    def counts_layers(self) -> bool:
+        """Whether each layer has a length of its own."""
+
+    def length(self, index: int, is_written: bool) -> int: ...
+
+    def describe(self, index: int, record: KvRecord) -> None: ...
+
+    def has_state(self, index: int) -> bool:
+        """False if the layer will start from nothing, whatever the tensors hold."""
+
+    def state(self, index: int, rows: int) -> State: ...
+
+
+class Library:
+    # Its models are called through `forward` alone, and have no cache unless they are given one.
+    is_regular = False
+    # What a cache-free pass makes for itself, or has no need of.
+    replayed = re.compile(r"pos|mask|freq|rope|^cos|^sin|^labels$|^targets?$")
+
+    def is_decoder(self, stack: nn.Module, generates: bool) -> bool:
+        return True
+
+    def describe(self, info: ModelInfo, stack: nn.Module, owner: nn.Module) -> None:
+        """Adds what the configuration says."""
+
+    def describe_attention(self, info: LayerInfo, stack: nn.Module, index: int, layer: nn.Module) -> None:
+        """A number called a window may count the query's own key or not, and hold for some layers only: none is read."""
+        spaces = [vars(part) for part in layer.modules()] + [getattr(getattr(stack, "config", None), "__dict__", {})]
+        names = [name for space in spaces for name, value in space.items() if isinstance(value, int) and value]
+        is_sparse = any(re.search("chunk|sparse|dilat|index_topk", name) for name in names)
+        info.mask, info.may_have_window = "sparse_attention" if is_sparse else FULL, True
+
+    def token_pieces(self, info: ModelInfo) -> Callable[[Iterable[int]], dict[int, bytes]]:
+        return lambda tokens: {}
+
+    def methods_of(self, module: nn.Module) -> list[str]:
+        return ["forward"] if self.is_regular else anatomy.entry_points(module)
+
+    def needs_mode(self, stack: nn.Module) -> bool | None:
+        """Whether its attention is written out as products. None if that has to be found out."""
+        return None
+
+    def declares_masks(self, stack: nn.Module) -> bool:
+        """Whether `declared_mask` may be needed, for attention that cannot be seen as it is computed."""
+        return False
+
+    def declared_mask(
+        self, reader: MaskReader, mixer: nn.Module, arguments: Arguments, fed: int, keys: int, window: int | None
+    ) -> VisibleKeys | None:
+        return None
+
+    def view_cache(self, arguments: Arguments) -> CacheView | None:
+        return None
+
+    def reason_to_see_ahead(self, calls: tuple[Call, ...]) -> str:
+        """Empty unless the model is built to let some queries see later keys."""
+        return ""
+
+    def settings_of(self, stack: nn.Module) -> tuple[Any, ...]:
+        """Those that change what the model computes, and that are kept outside its modules."""
+        return ()
+
+    def prepare_reference(self, parts: list[nn.Module]) -> dict[int, Any]:
+        """What to put in place of some objects, by their id, in the copy of a model that runs the reference."""
+        return {}
+
+    def reference_arguments(self, module: nn.Module) -> Arguments:
+        return {}

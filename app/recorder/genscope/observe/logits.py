@@ -1,0 +1,103 @@
+"""What a model predicts."""
+
+import functools
+import math
+from array import array
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..records.steps import Outcome, StepRecord, TopTokens
+from .tensors import local
+
+TOP_K = 10
+BLOCK = 128
+LOOK_BACK = 16  # a rejected draft goes back about so far at most
+
+
+@functools.lru_cache(maxsize=4)
+def ids_by_block(width: int) -> Tensor:
+    return torch.arange(width, device="cpu")
+
+
+def largest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`topk` walks a row value by value, so it gets only the blocks with the largest maxima, and what is left over."""
+    rows, width = logits.shape
+    whole = width // BLOCK * BLOCK
+    if whole <= TOP_K * BLOCK or not logits.is_cpu:
+        return logits.topk(min(TOP_K, width))
+    blocks = logits[:, :whole].view(rows, -1, BLOCK).amax(2).topk(TOP_K, sorted=False).indices
+    ids = ids_by_block(width)
+    candidates = torch.cat([ids[:whole].view(-1, BLOCK)[blocks].flatten(1), ids[whole:].expand(rows, -1)], 1)
+    values, places = logits.gather(1, candidates).topk(TOP_K)
+    return values, candidates.gather(1, places)
+
+
+def top_k(logits: Tensor) -> list[TopTokens]:
+    """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
+    logits = local(logits).float()
+    values, ids = largest(logits)
+    tops = []
+    chances = logits.softmax(1).gather(1, ids)
+    for tokens, scores, row in zip(ids.tolist(), values.tolist(), chances.tolist(), strict=True):
+        kept = max(len(scores) - scores.count(-math.inf), 1)
+        tops.append(TopTokens(tokens[:kept], array("f", scores[:kept]), array("f", row[:kept])))
+    return tops
+
+
+def logits_in(output: Any, rows: int, vocabulary: int, width: int, generates: bool) -> Tensor | None:
+    """[rows, positions, vocabulary], if that is what a module returned."""
+    logits = output.get("logits") if isinstance(output, dict) else getattr(output, "logits", None)
+    is_named = logits is not None and generates
+    if logits is None:
+        items = output if isinstance(output, tuple | list) else [output]
+        logits = next((each for each in items if isinstance(each, Tensor) and each.dim() > 0), None)
+    if not isinstance(logits, Tensor) or logits.dim() > 3 or not logits.is_floating_point() or not logits.numel():
+        return None
+    if not (is_named or logits.shape[-1] == vocabulary != width):
+        return None
+    logits = local(logits)
+    if logits.dim() < 3 and logits.numel() % (rows * logits.shape[-1]) == 0:
+        logits = logits.reshape(rows, -1, logits.shape[-1])
+    return logits if logits.dim() == 3 and len(logits) == rows else None
+
+
+class Predictions:
+    """A step's logits, which wait for the processed ones: ranking both at once takes little longer than either."""
+
+    def __init__(self) -> None:
+        self.raw: Tensor | None = None  # [rows, vocabulary]
+        self.processed: Tensor | None = None
+
+    def take(self, record: StepRecord, logits: Tensor, kept: Any) -> None:
+        """`logits` are of the last positions, unless `kept` lists others."""
+        listed = [index % record.fed for index in kept.tolist()] if isinstance(kept, Tensor) and kept.dim() == 1 else []
+        indices = listed if len(listed) == logits.shape[1] else range(record.fed - logits.shape[1], record.fed)
+        self.raw = logits[:, -1].clone()
+        is_flat = len(record.details.sequences) > record.rows
+        earlier = logits[:, -1 - LOOK_BACK : -1].argmax(2).tolist() if len(indices) > 1 and not listed else None
+        for row, outcome in enumerate(record.details.rows):
+            outcome.choice_index, outcome.likeliest = indices[-1], earlier[row] if earlier and not is_flat else None
+        for sequence in record.details.sequences if is_flat else ():
+            last = sequence.begin + sequence.fed - 1
+            if last != indices[-1] and last in indices:
+                sequence.outcome = Outcome(
+                    choice_index=last, top=top_k(logits[sequence.row, indices.index(last), None])[0]
+                )
+
+    def rank(self, record: StepRecord) -> None:
+        raw, processed, self.raw, self.processed = self.raw, self.processed, None, None
+        if raw is not None and processed is raw:
+            before = after = top_k(raw)
+        elif (
+            raw is not None and processed is not None and (raw.shape, raw.device) == (processed.shape, processed.device)
+        ):
+            both = top_k(torch.cat([raw, processed]))
+            before, after = both[: len(raw)], both[len(raw) :]
+        else:
+            before, after = ([] if each is None else top_k(each) for each in (raw, processed))
+        for outcome, top in zip(record.details.rows, before, strict=False):
+            outcome.top = top
+        for outcome, top in zip(record.details.rows, after, strict=False):
+            outcome.processed = top

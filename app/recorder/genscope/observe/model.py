@@ -1,0 +1,170 @@
+"""A decoder stack: how the trace describes it, and what has been learned of how to watch it."""
+
+import re
+import weakref
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..records.session import RECURRENT, BlockInfo, Device, Holding, LayerInfo, ModelInfo, ModelRecord
+from . import anatomy
+from .embeddings import TokenTable
+from .history import History
+from .library import Library
+from .probes import Probes
+from .tensors import byte_count, device_name, dtype_name
+
+
+def home(module: nn.Module) -> str | None:
+    """Where its weights are. None for offloaded ones, which wait on the meta device and run wherever their input is."""
+    weight = next(module.parameters(), None)
+    return None if weight is None or weight.is_meta else device_name(weight.device)
+
+
+def arithmetic(layers: list[nn.Module]) -> tuple[torch.dtype, str]:
+    """The type that the layers compute in, and the kind of device."""
+    for layer in layers:
+        for weight in layer.parameters():
+            if weight.is_floating_point() and weight.element_size() > 1:
+                kind = weight.device.type
+                casts = torch.amp.autocast_mode.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+                return torch.get_autocast_dtype(kind) if casts else weight.dtype, kind
+    return torch.float32, "cpu"
+
+
+def holdings(module: nn.Module | None) -> list[Holding]:
+    held: Counter[str] = Counter()
+    for weight in () if module is None else module.parameters():
+        held[device_name(weight.device)] += byte_count(weight)
+    return [Holding(device, size) for device, size in held.items()]
+
+
+def position_kind(parts: anatomy.Named, outside: anatomy.Named) -> str:
+    """Empty where it is not certain."""
+    if any(anatomy.is_rotary(part) for _, part in parts):
+        return "rotary"
+    for name, part in outside:
+        if anatomy.is_position_table(name, part):
+            plain = type(part) is nn.Embedding and part.padding_idx is None
+            return "learned" if plain or "Learned" in type(part).__name__ else ""
+    return ""
+
+
+class Model:
+    """It holds the modules weakly. A stack that is converted, moved or pruned becomes another model."""
+
+    def __init__(self, stack: nn.Module, owner: nn.Module, named: anatomy.Named, library: Library) -> None:
+        layers = [layer for _, layer in named]
+        self.stack, self.library = weakref.ref(stack), library
+        self._layers = [weakref.ref(layer) for layer in layers]
+        parts, outside = anatomy.parts_of(stack), anatomy.outside_layers(stack, layers)
+        self._holders = [
+            weakref.ref(part) for _, part in (parts[0], *outside) if any(layers[0] is each for each in part.children())
+        ]
+        self._build = self._current_build()
+        self.table = TokenTable(anatomy.token_table(stack, outside))
+        self.homes = [home(layer) for layer in layers]
+        self.indices: dict[int, list[int]] = {}
+        for index, layer in enumerate(layers):
+            self.indices.setdefault(id(layer), []).append(index)
+        mixers = [anatomy.mixers(layer) for layer in layers]
+        self.kinds = [{kind for kind, _, _ in each} for each in mixers]
+        self.mixers = [(kind, weakref.ref(module)) for each in mixers for kind, _, module in each]
+        self.encoders = [
+            weakref.ref(part)
+            for name, part in outside
+            if anatomy.is_rotary(part) or anatomy.is_position_table(name, part)
+        ]
+        # These take another path, which rounds differently, under a mode or with a hook.
+        self.is_delicate = any(isinstance(part, nn.MultiheadAttention) for layer in layers for part in layer.modules())
+
+        self.needs_mode: dict[tuple[int, bool], bool] = {}  # by layer, and by whether one position is fed
+        self.attending: set[int] = set()  # the layers that have been seen to
+        self.has_named_layers = False  # by the user
+        self.adds_positions = False  # it has been seen to run more positions than it was given
+        self.leaves_outputs_alone = False
+        self.history = History(len(layers))
+
+        prefix = next((name for name, part in anatomy.parts_of(owner) if part is stack), "")
+        self.info = info = ModelInfo(
+            type(owner).__name__, type(owner).__name__, dtype=dtype_name(arithmetic(layers)[0])
+        )
+        info.layers = [
+            self._layer_info(index, f"{prefix}.{name}".lstrip("."), mixers[index])
+            for index, (name, _) in enumerate(named)
+        ]
+        info.vocabulary, info.width = self.table.shape
+        info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
+        info.parameters = sum(weight.numel() for weight in owner.parameters())
+        info.embedding_weights = holdings(self.table.module())
+        info.head_weights = holdings(self.head_of(owner))
+        held = [*info.embedding_weights, *info.head_weights, *(each for layer in info.layers for each in layer.weights)]
+        names = sorted({each.device for each in held})
+        info.devices = [
+            Device(name, torch.cuda.get_device_name(name) if name.startswith("cuda") else "") for name in names
+        ]
+        library.describe(info, stack, owner)
+        self.record = ModelRecord(info, library.token_pieces(info))
+        self.probes = Probes(layers, info, self.is_delicate)
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        return [layer for reference in self._layers if (layer := reference()) is not None]
+
+    @property
+    def has_only_states(self) -> bool:
+        return {layer.mask for layer in self.info.layers} - {""} == {RECURRENT}
+
+    def head_of(self, owner: nn.Module) -> nn.Module | None:
+        outside = anatomy.outside_layers(owner, self.layers)
+        heads = [
+            part
+            for _, part in outside
+            if getattr(part, "out_features", None) == self.table.shape[0] != self.table.shape[1]
+        ]
+        return heads[-1] if heads else None
+
+    def _layer_info(self, index: int, name: str, mixers: list[tuple[str, str, nn.Module]]) -> LayerInfo:
+        layer = self.layers[index]
+        info = LayerInfo(name, holdings(layer))
+        for kind, part, module in mixers:
+            if kind == "recurrent":
+                family = re.search("mamba2?", type(module).__name__.lower())
+                info.blocks.append(BlockInfo(family[0] if family else kind, part))
+                info.mask = info.mask or RECURRENT
+            elif kind == "attention":
+                self._describe_attention(info, index, part)
+        for part, module in layer.named_children():
+            if any("experts" in key for key, _ in module.named_modules()):
+                info.blocks.append(BlockInfo("moe", part))
+            elif re.search("MLP|FeedForward|FFN", type(module).__name__):
+                info.blocks.append(BlockInfo("mlp", part))
+        return info
+
+    def _describe_attention(self, info: LayerInfo, index: int, part: str) -> None:
+        stack = self.stack()
+        assert stack is not None
+        info.blocks.append(BlockInfo("attention", part))
+        self.library.describe_attention(info, stack, index, self.layers[index])
+
+    def learn(self, index: int, attends: bool) -> None:
+        """What a layer was seen to do counts for more than its names."""
+        info = self.info.layers[index]
+        if attends and info.mask in ("", RECURRENT):
+            self._describe_attention(info, index, "")
+        elif not attends and info.mask != RECURRENT and not (info.mask and self.library.is_regular):
+            info.mask, info.may_have_window = RECURRENT, None
+            info.blocks = [BlockInfo("recurrent", ""), *(block for block in info.blocks if block.kind != "attention")]
+        else:
+            return
+        self.record.is_written = False
+
+    def _current_build(self) -> tuple[Any, ...]:
+        layers, holders = self.layers, [each() for each in self._holders]
+        held = [tuple(map(id, holder._modules.values())) for holder in holders if holder is not None]
+        return len(layers), held, arithmetic(layers), layers and home(layers[0])
+
+    def is_current(self) -> bool:
+        return self._current_build() == self._build

@@ -1,0 +1,113 @@
+"""What a step fed at each position: a token, an embedding row or padding."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..records.steps import NO_TOKEN, FedEmbedding, StepRecord
+from .keys import ABSENT, KeyGroup
+from .masks import holds
+from .step import Step
+from .tensors import digest_sums, format_digests, local
+
+Padding = NDArray[np.bool_]  # [rows, fed]
+
+
+def padding_by_attention(record: StepRecord, group: KeyGroup) -> Padding:
+    """It is what no query sees, or a run of one token at the start that no later query does."""
+    padding = np.zeros((record.rows, record.fed), bool)
+    sees_own = False
+    for row, places in enumerate(group.own):
+        own = places.tolist()
+        lines = [group.visible.of(row, query) for query in range(record.fed)]
+        blind = [query for query, runs in enumerate(lines) if not holds(runs, own[query])]
+        sees_own = sees_own or len(blind) < record.fed
+        if blind:
+            edges = np.zeros(group.visible.keys + 1, np.int64)
+            np.add.at(edges, [begin for runs in lines for begin, _ in runs], 1)
+            np.add.at(edges, [end for runs in lines for _, end in runs], -1)
+            padding[row] = (edges.cumsum()[places] == 0) & (places != ABSENT)
+            # A query that sees the key before its own, and not its own, has a mask that is off by one.
+            if len(blind) == record.fed and any(lines):
+                padding[row] = False
+        ids = record.ids[row] if record.ids else []
+        run = next((index for index, token in enumerate(ids) if token != ids[0]), 0)
+        for first in range(run, 0, -1):
+            is_start = lines[first] == [[own[first], own[first] + 1]] and own[first] == own[0] + first
+            if is_start and (record.rows > 1 or first > 1):
+                padding[row, :first] = True
+                break
+    # A step that sees nothing of itself has a wrong mask, and is not all padding.
+    return padding & sees_own
+
+
+def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d: Tensor | None) -> Padding | None:
+    given = step.arguments.get("attention_mask")
+    end = record.past + record.fed
+    masks: list[Tensor] = []
+    if isinstance(given, Tensor) and given.dim() == 2 and not step.model.adds_positions:
+        if len(given) == record.rows and given.shape[1] >= end:
+            masks = [given[:, record.past : end]]
+        elif len(given) == record.rows and given.shape[1] >= record.fed and step.model.has_only_states:
+            masks = [given[:, -record.fed :]]
+        elif step.model.library.is_regular:
+            return None
+    elif given is not None:
+        outer = (*(call.arguments.get("attention_mask") for call in step.calls), before_4d)
+        masks = [
+            mask[:, record.past :] for mask in outer if isinstance(mask, Tensor) and mask.shape == (record.rows, end)
+        ]
+    elif step.model.library.is_regular:
+        return None
+    # Elsewhere a mask of that name may be added to the scores, or mark what is hidden.
+    if masks and (step.model.library.is_regular or not (masks[0].is_floating_point() or masks[0].dtype == torch.bool)):
+        padding: Padding = np.array(masks[0].tolist()).reshape(record.rows, record.fed) == 0
+        return padding
+    return None if group is None or record.fed == 1 else padding_by_attention(record, group)
+
+
+def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed: bool) -> None:
+    rows = local(embeddings).reshape(record.rows * record.fed, -1)
+    given = [call.ids for call in reversed(step.calls) if call.ids is not None]
+    likely = next((ids.flatten() for ids in given if ids.shape == (record.rows, record.fed)), None)
+    tokens = step.model.table.identify(rows, likely)
+    record.ids = [tokens[row * record.fed : (row + 1) * record.fed] for row in range(record.rows)]
+    rows = rows.to("cpu", torch.float32)
+    values, norms = rows.numpy(), torch.linalg.vector_norm(rows, dim=1).numpy()
+    record.details.embeddings = []
+    for place, key in enumerate(format_digests(digest_sums(rows))):
+        record.details.embeddings.append(FedEmbedding(*divmod(place, record.fed), key, norms[place], computed))
+        if tokens[place] == NO_TOKEN:
+            record.new_embeddings[key] = values[place].tobytes()
+
+
+def add_tokens(step: Step, record: StepRecord, given_embeddings: bool) -> None:
+    ids = step.ids
+    if step.is_reshaped:
+        if ids is not None and ids.dim() == 2 and ids.shape[1] == record.fed and len(ids) % record.rows == 0:
+            record.ids = ids.reshape(record.rows, -1, record.fed).transpose(1, 2).tolist()  # a row for each codebook
+        elif ids is not None and ids.dim() == 3 and ids.shape[::2] == (record.rows, record.fed):
+            record.ids = ids.transpose(1, 2).tolist()
+        else:
+            step.model.adds_positions = True
+            step.remarks.add("the model ran other positions than it was given, so what each holds is not known")
+    elif step.embeddings is not None:
+        add_embeddings(step, record, step.embeddings, computed=not given_embeddings)
+    elif ids is not None and ids.dim() <= 3 and ids.numel():
+        record.ids = (ids if ids.dim() == 3 else ids.reshape(record.rows, record.fed)).long().tolist()
+    if step.model.adds_positions:
+        for each in step.inputs.records:
+            each.path = "outer_attention_mask" if each.path == "attention_mask" else each.path
+
+
+def add_origins(record: StepRecord, padding: Padding | None) -> None:
+    letters: list[list[str]] = [[] for _ in range(record.rows)]
+    for sequence in record.details.sequences:
+        letters[sequence.row] += ["?" if sequence.past or not record.ids else "p"] * sequence.fed
+    for fed in record.details.embeddings or ():
+        if record.ids[fed.row][fed.index] == NO_TOKEN or not (fed.computed or record.past):
+            letters[fed.row][fed.index] = "e"
+    for row, index in () if padding is None else np.argwhere(padding).tolist():
+        letters[row][index] = "_"
+    record.origins = ["".join(row) for row in letters]

@@ -1,0 +1,58 @@
+"""The summaries of the layers' outputs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import Remarks
+from .tensors import Floats, by_position, first_tensor, local, summarize
+
+BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
+
+
+class LayerOutputs:
+    def __init__(self, remarks: Remarks, may_borrow: bool = False) -> None:
+        """`may_borrow` once a step has shown that no layer changes the output of the one before it in place."""
+        self._remarks, self._may_borrow = remarks, may_borrow
+        self._kept: dict[int, Tensor | Floats] = {}
+        self._originals: list[tuple[int, Tensor, int]] = []  # each with its layer and its version then
+        self.are_left_alone: bool | None = None
+
+    def add(self, index: int, output: Any, rows: int, fed: int) -> None:
+        hidden = output if isinstance(output, Tensor) else first_tensor(output)
+        hidden = None if hidden is None else by_position(local(hidden), rows, fed)
+        if hidden is None:
+            self._remarks.add("a layer's output is not one vector for each position fed")
+        elif hidden.is_meta:
+            self._remarks.add("a layer's output is on the meta device, and has no values")
+        elif hidden.numel() >= BATCHED_BELOW:
+            self._kept[index] = summarize(hidden)
+        elif fed == 1 and not hidden.is_inference():
+            self._kept[index] = hidden if self._may_borrow else hidden.clone()
+            self._originals.append((index, hidden, hidden._version))
+        else:
+            self._kept[index] = hidden.clone()
+
+    def _check_originals(self) -> None:
+        intact = []
+        for index, original, version in self._originals:
+            kept = self._kept[index]
+            intact.append(
+                original._version == version if kept is original else torch.equal(original, torch.as_tensor(kept))
+            )
+            if kept is original and not intact[-1]:
+                del self._kept[index]
+                self._remarks.add("a layer's output was changed in place before it was read")
+        self.are_left_alone, self._originals = all(intact) if intact else None, []
+
+    def summaries(self) -> tuple[list[int], Floats]:
+        """The layers whose output could be read, in order, and their summaries [layers, rows, fed, 6]."""
+        self._check_originals()
+        layers = sorted(self._kept)
+        kept, self._kept = [self._kept[index] for index in layers], {}
+        tensors = [each for each in kept if isinstance(each, Tensor)]
+        if len(tensors) == len(kept) and len({(each.device, each.shape) for each in tensors}) == 1:
+            return layers, summarize(torch.stack(tensors))
+        return layers, np.array([summarize(each) if isinstance(each, Tensor) else each for each in kept], np.float32)

@@ -1,0 +1,127 @@
+"""The outputs of a layer's projections, which say what this step's own queries and values are."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..errors import Remarks
+from .attention import CHANNELS, WATCHED, LayerAttention
+from .tensors import Floats, local, on_host
+
+LEARNED_FROM = 8  # positions
+MOST_TRIES = 8
+MOST_KEPT = 1 << 22  # values of a whole output, while it is not known which of them count
+LEAST_COSINE = 0.98
+
+Outputs = dict[tuple[int, int], Floats]  # [positions, width], by a part's number in its layer and a layout
+
+
+def laid_out(output: Any, layout: int, rows: int, fed: int) -> Tensor | None:
+    """[rows, fed, width], if it can be read in that one of three layouts."""
+    if not isinstance(output, Tensor) or not output.is_floating_point() or output.dim() < 2 or output.is_meta:
+        return None
+    shape = output.shape
+    if layout == 0 and ((len(shape) > 2 and shape[:2] == (rows, fed)) or shape[0] == rows * fed):
+        return local(output).reshape(rows, fed, -1)
+    if layout == 1 and len(shape) == 4 and shape[::2] == (rows, fed):
+        return local(output)[:, 0]
+    if layout == 2 and len(shape) == 3 and shape[:2] == (fed, rows):
+        return local(output).transpose(0, 1)
+    return None
+
+
+@dataclass
+class Source:
+    """Where in a layer some channels of the first head come from."""
+
+    part: int
+    layout: int
+    channels: slice
+
+
+class Probe:
+    """Until it has a source, it keeps every part's output, to find one among them."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self.parts = [weakref.ref(part) for part in layer.modules() if part is not layer]
+        self.source: Source | None = None
+        self.tries = 0
+
+    def is_useful(self) -> bool:
+        return self.source is not None or self.tries < MOST_TRIES
+
+
+class Capture:
+    """Hooks a probe's parts for one visit of its layer."""
+
+    def __init__(self, probe: Probe, attention: LayerAttention, remarks: Remarks) -> None:
+        self.probe, self._source, self._attention, self._remarks = probe, probe.source, attention, remarks
+        self._channels: Tensor | None = None
+        self._outputs: dict[tuple[int, int], Tensor] = {}
+        self._hooked: dict[int, tuple[int, nn.Module]] = {}
+
+    def start(self) -> None:
+        for number in range(len(self.probe.parts)) if self._source is None else [self._source.part]:
+            if (part := self.probe.parts[number]()) is not None:
+                self._hooked[id(part)] = number, part
+                part._forward_hooks[-id(self)] = self._keep
+
+    def stop(self) -> None:
+        for _, part in self._hooked.values():
+            part._forward_hooks.pop(-id(self), None)
+        self._hooked = {}
+
+    def _keep(self, part: nn.Module, arguments: Any, output: Any) -> None:
+        attention, source = self._attention, self._source
+        if WATCHED.attention is not attention or attention.calls or id(part) not in self._hooked:
+            return  # another thread's call, or one after attention
+        with self._remarks:
+            for layout in range(3) if source is None else [source.layout]:
+                found = laid_out(output, layout, attention.rows, attention.fed)
+                if found is not None and source is None:
+                    self._outputs[self._hooked[id(part)][0], layout] = (
+                        found.clone() if found.numel() <= MOST_KEPT else found[:1, -LEARNED_FROM:].clone()
+                    )
+                elif found is not None and source is not None:
+                    self._channels = found[..., source.channels].clone()
+
+    def channels(self) -> Tensor | None:
+        """[rows, fed, channels] of the probe's source, even one that has only just been found."""
+        source = self.probe.source
+        if self._source is not None or source is None:
+            return self._channels
+        output = self._outputs.get((source.part, source.layout))
+        is_whole = output is not None and output.shape[:2] == (self._attention.rows, self._attention.fed)
+        return output[..., source.channels] if output is not None and is_whole else None
+
+    def outputs(self) -> Outputs:
+        """Those that ran last come first: a wrapper's or a norm's is nearer to what attention gets."""
+        return {key: on_host(output[0, -LEARNED_FROM:]) for key, output in reversed(self._outputs.items())}
+
+
+def direction_error(ours: Floats, theirs: Floats) -> float:
+    """The sine of the angle between two sets of rows, each of which may have been scaled."""
+    first, second = ours.astype(np.float64), theirs.astype(np.float64)
+    lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
+    usable = np.isfinite(lengths) & (lengths > 0)
+    cosines = (first[usable] * second[usable]).sum(-1) / lengths[usable]
+    return float(np.sqrt(max(1 - max(float(cosines.mean()), 0) ** 2, 0))) if len(cosines) else 1.0
+
+
+def find_values(outputs: Outputs, values: Floats, width: int, end: int) -> Source | None:
+    """`values` are [keys, CHANNELS], and those of the last positions fed probably lie just before `end`."""
+    near: tuple[float, Source] | None = None
+    for (part, layout), output in outputs.items():
+        count = min(len(output), end)
+        for offset in range(0, output.shape[1] - CHANNELS + 1, max(width, CHANNELS)):
+            source = Source(part, layout, slice(offset, offset + CHANNELS))
+            rows = output[:, source.channels]
+            if rows[-1].any() and (values[values[:, 0] == rows[-1, 0]] == rows[-1]).all(1).any():
+                return source
+            # A cache that quantises, or a norm with no module, leaves only the direction.
+            if count >= CHANNELS and (error := direction_error(rows[-count:], values[end - count : end])) < 1:
+                near = min(near or (error, source), (error, source), key=lambda each: each[0])
+    return near[1] if near is not None and 1 - near[0] ** 2 > LEAST_COSINE**2 else None

@@ -1,0 +1,62 @@
+"""What was asked: by a call that an adapter knows, or else as far as the steps show."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import Remarks
+from ..records.attachments import Prompt, Request
+from ..records.steps import NO_TOKEN, SequenceRecord, StepRecord
+from .inputs import Call
+from .logits import Predictions
+from .masks import runs_of
+from .sequences import Span
+
+
+class Caller:
+    """A call in progress, such as one of `generate`, that makes steps in order to answer a request."""
+
+    def __init__(self, call: Call, request: Request) -> None:
+        self.call, self.request = call, request
+        self.remarks = Remarks()
+        self.padding_mask: Tensor | None = None  # as it was before a 4D mask was made of it
+        self.is_choosing = False  # a processor may run the model too, as guidance does
+        self.has_beams = False
+
+    def adopt(self, record: StepRecord, predictions: Predictions, remarks: Remarks) -> None:
+        """Adds what it knows to a step that it made."""
+
+    def finish(self, result: Any) -> None:
+        """It has returned."""
+
+
+def prompt_of(record: StepRecord, sequence: SequenceRecord) -> Prompt:
+    places = range(sequence.begin, sequence.begin + sequence.fed)
+    tokens = record.ids[sequence.row][places.start : places.stop] if record.ids else [NO_TOKEN] * sequence.fed
+    prompt = Prompt([token if isinstance(token, int) else token[0] for token in tokens])
+    origins = record.origins[sequence.row][places.start : places.stop]
+    prompt.padding = runs_of([index for index, origin in enumerate(origins) if origin == "_"]) or None
+    if record.details.embeddings:
+        rows = record.details.embeddings[sequence.row * record.fed :][places.start : places.stop]
+        prompt.digests = [each.digest for each, token in zip(rows, prompt.ids, strict=False) if token == NO_TOKEN]
+    return prompt
+
+
+def add_requests(record: StepRecord, spans: list[Span], caller: Caller | None, numbers: Iterator[int]) -> None:
+    """Without a caller, each sequence that starts is taken for a request, and its first step for the prompt."""
+    if caller is not None and caller.request.step is None:
+        record.requests.append(caller.request)
+    for span, fields in zip(spans, record.details.sequences, strict=False):
+        sequence = span.sequence
+        assert sequence is not None
+        if caller is not None:
+            sequence.request = caller.request.id
+        elif span.earlier is not None and span.earlier.sequence is not None:
+            sequence.request = span.earlier.sequence.request
+        elif sequence.request is None:
+            sequence.request = next(numbers)
+            record.requests.append(
+                Request(sequence.request, record.details.source or "", True, [prompt_of(record, fields)])
+            )
+        fields.request = sequence.request

@@ -1,0 +1,149 @@
+"""The recurrent state that goes into a layer, and the one that comes out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..records.steps import StateRecord
+from .anatomy import attributes_of, items_of, parts_of
+from .inputs import is_cache_name
+from .taps import Arguments
+from .tensors import byte_count, digest_sums, dtype_name, format_digests, local, on_host
+
+MOST_BANDS = 64
+MOST_DEPTH = 4
+MOST_VALUES = 1 << 26
+
+
+def sums_of(parts: list[Tensor], rows: int) -> Tensor:
+    total = torch.zeros(rows, dtype=torch.int64, device="cpu")
+    for part in parts:
+        total += digest_sums(part.reshape(rows, -1)).cpu()
+    return total
+
+
+def head_norms(state: Tensor) -> Tensor:
+    """[rows, heads]. Where there are channels and no heads, they are summed up in bands."""
+    heads = state.shape[1]
+    if state.dim() < 4:
+        heads = max(bands for bands in range(1, MOST_BANDS + 1) if heads % bands == 0)
+    norms: Tensor = torch.linalg.vector_norm(state.reshape(len(state), heads, -1), dim=2)
+    return norms
+
+
+@dataclass
+class State:
+    recurrent: list[Tensor]
+    convolution: list[Tensor]
+
+    def digests(self, rows: int) -> list[str]:
+        return format_digests(sums_of([*self.recurrent, *self.convolution], rows))
+
+    def main(self) -> Tensor | None:
+        return next(iter(self.recurrent or self.convolution), None)
+
+    def describe(self, record: StateRecord, before: Tensor | None, rows: int) -> None:
+        after = self.main()
+        if after is None:
+            record.before = None
+            return
+        record.after, record.dtype, record.shape = self.digests(rows), dtype_name(after.dtype), after.shape
+        record.conv_shape = self.convolution[0].shape if self.convolution else None
+        record.bytes = sum(map(byte_count, (*self.recurrent, *self.convolution)))
+        if len(after) == rows:
+            change = after.float() if before is None or before.shape != after.shape else after.float() - before.float()
+            record.norm, record.change = on_host(head_norms(after.float())), on_host(head_norms(change))
+
+
+def reach(value: Any, path: str, rows: int, found: dict[str, Tensor], depth: int = 0) -> None:
+    """The tensors in it that could be a state."""
+    if isinstance(value, Tensor):
+        is_batched = value.dim() > 1 and (rows in (1, len(value)) or value.shape[:2] == (1, rows))
+        if is_batched and value.is_floating_point() and 0 < value.numel() <= MOST_VALUES and not value.is_meta:
+            found[path] = value
+    elif depth < MOST_DEPTH and not isinstance(value, nn.Module | type) and not callable(value):
+        held = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+        for key, item in items_of(held):
+            reach(item, f"{path}.{key}", rows, found, depth + 1)
+
+
+@dataclass
+class Found:
+    """What a layer could reach as it started."""
+
+    tensors: dict[str, Tensor]
+    written: list[Tensor] = field(default_factory=list)
+    before: list[Tensor] = field(default_factory=list)  # the digests of what those replaced
+    is_inside: bool = False  # it is kept in the model, so nobody handed it to this step
+
+
+class StateFinder:
+    """For a cache that nothing is known of, a layer's state is whatever it changes or hands back, besides its output."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._sums: dict[int, tuple[Tensor, Tensor, int | None]] = {}  # digests and version, as the step first met them
+        self._claimed: set[int] = set()  # a tensor that several layers write to counts as the first one's
+
+    def _reachable(self, layer: nn.Module, arguments: Arguments, hidden: Tensor | None) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for name, value in arguments.items():
+            if value is not hidden:
+                reach(value, name, self._rows, found)
+        for name, part in parts_of(layer):
+            for key, value in attributes_of(part).items():
+                if key != "config":
+                    reach(value, f".{name}.{key}", self._rows, found)
+        return found
+
+    def _sum_of(self, tensor: Tensor) -> Tensor:
+        return sums_of([local(tensor)], self._rows)
+
+    def enter(self, layer: nn.Module, arguments: Arguments, hidden: Tensor | None) -> Found:
+        tensors = self._reachable(layer, arguments, hidden)
+        for tensor in tensors.values():
+            if id(tensor) not in self._sums:
+                self._sums[id(tensor)] = (
+                    tensor,
+                    self._sum_of(tensor),
+                    None if tensor.is_inference() else tensor._version,
+                )
+        return Found(tensors)
+
+    def leave(self, found: Found, layer: nn.Module, arguments: Arguments, hidden: Tensor | None, output: Any) -> None:
+        for path, tensor in self._reachable(layer, arguments, hidden).items():
+            old = found.tensors.get(path)
+            if id(tensor) not in self._claimed and (old is not tensor or self._has_changed(tensor)):
+                self._claim(found, tensor, old)
+                found.is_inside |= path.startswith(".")
+        if found.written or not isinstance(output, tuple | list):
+            return
+        returned: dict[str, Tensor] = {}
+        reach(output[1:], "", self._rows, returned)
+        given = [
+            tensor for path, tensor in found.tensors.items() if is_cache_name(path.partition(".")[0]) or path[0] == "h"
+        ]
+        for path, tensor in returned.items():
+            is_residual = path.count(".") == 1 and tensor.shape == getattr(output[0], "shape", None)
+            if not is_residual and id(tensor) not in self._claimed:
+                old = next((each for each in given if each.shape == tensor.shape), None)
+                given = [each for each in given if each is not old]
+                self._claim(found, tensor, old)
+
+    def _has_changed(self, tensor: Tensor) -> bool:
+        _, sums, version = self._sums[id(tensor)]
+        return not torch.equal(sums, self._sum_of(tensor)) if version is None else tensor._version != version
+
+    def _claim(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
+        self._claimed.add(id(tensor))
+        found.written.append(tensor)
+        if old is not None:
+            found.before.append(self._sums[id(old)][1])
+
+    def describe(self, found: Found, record: StateRecord) -> None:
+        """Once the step has ended, since a later layer may write to the same tensor."""
+        record.before = format_digests(sum(found.before, torch.zeros(self._rows, dtype=torch.int64, device="cpu")))
+        parts = sorted(map(local, found.written), key=lambda part: -part.numel())
+        State(parts, []).describe(record, None, self._rows)

@@ -1,0 +1,301 @@
+"""Watches one call of a decoder stack."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import Remarks
+from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
+from .attention import WATCHED, Attended, LayerAttention, sample_of
+from .inputs import Call, Inputs, cache_among, hidden_among
+from .library import CacheView
+from .masks import MaskReader, VisibleKeys, runs_in
+from .model import Model
+from .outputs import LayerOutputs
+from .positions import start_among
+from .products import ProductMode, under
+from .projections import Capture
+from .states import Found, StateFinder
+from .taps import Arguments, Proceed
+from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
+
+FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep until the step ends
+
+
+@dataclass(slots=True)
+class LayerVisit:
+    index: int
+    shard: ShardRecord
+    arguments: Arguments | None  # until they are read
+    attention: LayerAttention | None = None
+    attended: Attended | None = None
+    entering: VisibleKeys | None = None  # the positions that enter its state
+    found: Found | None = None
+    cache_index: int = 0
+    key_count: int | None = None  # of those that the cache gave back
+    values: Capture | None = None
+    query: Capture | None = None
+
+
+class Step:
+    """Between two layers the processor's caches are cold, so whatever can wait is left for `end`."""
+
+    def __init__(self, model: Model, calls: tuple[Call, ...], tap_cache: Callable[[Any], None]) -> None:
+        """`calls` has the outermost first, and the stack's last."""
+        self.model, self.calls, self._tap_cache = model, calls, tap_cache
+        self.arguments, self.ids, self.embeddings = calls[-1].arguments, calls[-1].ids, calls[-1].embeddings
+        if self.embeddings is not None:
+            shape = self.embeddings.shape[:-1]
+        else:
+            assert self.ids is not None
+            shape = self.ids.shape
+        self.rows, self.fed = (1, 1, *shape)[-2:] if len(shape) < 2 else shape[:2]
+        self._given_fed = self.fed
+        self.is_reshaped = False  # the layers ran other positions than the stack was given
+        self._has_streams = False
+        self.remarks = Remarks()
+        self.inputs = Inputs()
+        self.masks = MaskReader()
+        self.outputs = LayerOutputs(self.remarks, model.leaves_outputs_alone)
+        self.visits: dict[int, LayerVisit] = {}
+        self.visit: LayerVisit | None = None  # the layer that is running, or that threw
+        self.transfers: list[Transfer] = []
+        self.positions: Tensor | None = None
+        self.cache_positions: Tensor | None = None
+        self.first_hidden: Tensor | None = None
+        self.start: int | None = None  # as the caller says
+        self.cache: Any = None
+        self.view: CacheView | None = None
+        self.past = 0  # as the view says
+        self.lacks_state = True
+        self._finder: StateFinder | None = None
+        self._last_device = ""
+        self._needs_mode = model.library.needs_mode(calls[-1].module)
+        with self.remarks:
+            self.inputs.add_callers(calls[-1], calls[0])
+        with self.remarks:
+            self.start = None if model.library.is_regular else start_among(self.arguments)
+            self._meet_cache(self.arguments)
+        self.started = time.perf_counter()
+
+    def _meet_cache(self, arguments: Arguments) -> None:
+        if self.cache_positions is None and isinstance(arguments.get("cache_position"), Tensor):
+            self.cache_positions = arguments["cache_position"].clone()
+        if self.view is None and (view := self.model.library.view_cache(arguments)) is not None:
+            self.cache, self.past, self.view = view.cache, view.past(), view
+            self._tap_cache(view.cache)
+        elif self.cache is None and arguments is self.arguments:
+            self.cache = cache_among(arguments)
+
+    def end(self) -> None:
+        for visit in self.visits.values():
+            with self.remarks:
+                self._read_arguments(visit)
+                if visit.attention is not None and visit.attended is None:
+                    visit.attended = visit.attention.whole()
+                if visit.shard.kv is not None and self.view is not None:
+                    self.view.describe(visit.cache_index, visit.shard.kv)
+                if visit.found is not None and visit.found.written and self._finder is not None:
+                    visit.shard.state = visit.shard.state or StateRecord(self.fed)
+                    self._finder.describe(visit.found, visit.shard.state)
+        self._finder = None
+
+    def meet_positions(self, positions: Any) -> None:
+        if self.positions is None and isinstance(positions, Tensor) and not positions.is_floating_point():
+            self.positions = positions.clone()
+
+    def around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        indices = self.model.indices.get(id(layer))
+        if indices is None or self.visit is not None or (hidden := hidden_among(arguments)) is None:
+            return proceed()
+        waiting = [each for each in indices if each not in self.visits]
+        if not waiting:
+            self.remarks.add("a layer ran more than once in one call, and only its first run is recorded")
+            return proceed()
+        visit = LayerVisit(waiting[0], ShardRecord(), arguments)
+        with self.remarks:
+            self._enter_layer(visit, layer, arguments, hidden)
+        self.visits[visit.index] = self.visit = visit
+        output = proceed() if visit.attention is None else self._attend(visit, visit.attention, proceed)
+        self.visit = None
+        with self.remarks:
+            self.outputs.add(visit.index, output, self.rows, self.fed)
+            if visit.found is not None and self._finder is not None:
+                attends = visit.attention is not None and visit.attention.calls
+                if not attends:
+                    self._finder.leave(visit.found, layer, arguments, hidden, output)
+        return output
+
+    def _enter_layer(self, visit: LayerVisit, layer: nn.Module, arguments: Arguments, hidden: Tensor) -> None:
+        model, index = self.model, visit.index
+        if not self.visits:
+            self._meet_layout(hidden)
+        if self.rows * self.fed > FEW_POSITIONS:
+            self._read_arguments(visit)
+        if self.positions is None:
+            self.meet_positions(arguments.get("position_ids"))
+        if self.view is None or not self.visits:
+            self._meet_cache(arguments)
+        kinds, is_regular = model.kinds[index], model.library.is_regular
+        if "attention" in kinds or not kinds or (not is_regular and kinds != {"cross"}):
+            query, values = model.probes.of_query.get(index), model.probes.of_values.get(index)
+            wants_query = query is not None and query.is_useful()
+            visit.attention = LayerAttention(self.rows, self.fed, self.masks, self.remarks, wants_query)
+            if query is not None and wants_query:
+                visit.query = Capture(query, visit.attention, self.remarks)
+            if values is not None and values.is_useful():
+                visit.values = Capture(values, visit.attention, self.remarks)
+        if self.view is None and ("recurrent" in kinds if is_regular else index not in model.attending):
+            self._finder = self._finder or StateFinder(self.rows)
+            visit.found = self._finder.enter(layer, arguments, hidden)
+
+    def _meet_layout(self, hidden: Tensor) -> None:
+        if self.ids is not None and self.ids.dim() == 1 and self.fed > 1 and hidden.shape[:2] == (self.fed, 1):
+            self.rows, self.fed = self.fed, 1  # one token for each row
+        elif hidden.dim() == 3 and by_position(hidden, self.rows, self.fed) is None:
+            # One token with too many learned positions is broadcast over them, which is a mistake.
+            positions = self.arguments.get("position_ids")
+            if not (self.fed == 1 and isinstance(positions, Tensor) and positions.shape[-1:] == hidden.shape[1:2]):
+                self.rows, self.fed = hidden.shape[:2]
+                self.is_reshaped = True
+        if self.positions is None and not self.model.library.is_regular and self.model.probes.wants_hidden():
+            self.first_hidden = local(hidden).clone()
+
+    def _attend(self, visit: LayerVisit, attention: LayerAttention, proceed: Proceed) -> Any:
+        model, route = self.model, (visit.index, self.fed == 1)
+        needs_mode = not model.is_delicate and model.needs_mode.get(route, self._needs_mode) is not False
+        outer = WATCHED.attention
+        try:
+            WATCHED.attention = attention
+            for capture in (visit.values, visit.query):
+                if capture is not None:
+                    capture.start()
+            output = under(ProductMode(), proceed) if needs_mode else proceed()
+        finally:
+            WATCHED.attention = outer
+            attention.stored = None
+            for capture in (visit.values, visit.query):
+                if capture is not None:
+                    capture.stop()
+        if attention.calls:
+            model.attending.add(visit.index)
+            model.needs_mode[route] = not attention.was_patched
+        elif visit.index in model.attending or "attention" in model.kinds[visit.index]:
+            model.needs_mode[route] = visit.attended is None
+        elif self.fed == 1:
+            model.needs_mode[route] = False
+        return output
+
+    def _read_arguments(self, visit: LayerVisit) -> None:
+        arguments, visit.arguments = visit.arguments, None
+        if arguments is None or (hidden := hidden_among(arguments)) is None:
+            return
+        device = device_name(hidden.device)
+        visit.shard.device = self.model.homes[visit.index] or device
+        visit.shard.inputs = self.inputs.add_layers(arguments)
+        if self._last_device not in ("", device):
+            self.transfers.append(Transfer("hidden_states", self._last_device, device, byte_count(hidden), visit.index))
+        self._last_device = device
+
+    def around_attention(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        """For a kernel that cannot be watched, the library says what the module does with its arguments."""
+        visit = self.visit
+        if visit is None or (attention := visit.attention) is None or not attention.is_open:
+            return proceed()
+        try:
+            return proceed()
+        finally:
+            with self.remarks:
+                if not attention.calls and not self._has_streams:
+                    self._declare(visit, attention, module, arguments)
+
+    def _declare(self, visit: LayerVisit, attention: LayerAttention, module: nn.Module, arguments: Arguments) -> None:
+        attention.is_open, stored = False, attention.stored
+        window, keys = self.model.info.layers[visit.index].window, visit.key_count or self.past + self.fed
+        visible = self.model.library.declared_mask(self.masks, module, arguments, self.fed, keys, window)
+        if visible is not None:
+            visit.attended = Attended(self.rows, self.fed, visible)
+            if stored is not None and len(stored[0]) == self.rows and visible.keys == keys and not stored[0].is_meta:
+                visit.attended.samples, visit.attended.value_width = sample_of(*stored), stored[1].shape[3]
+
+    def around_recurrence(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        visit = self.visit
+        if visit is None or visit.shard.state is not None:
+            return proceed()
+        index = vars(module).get("layer_idx")
+        index = index if isinstance(index, int) else visit.index
+        visit.shard.state = state = StateRecord(self.fed)
+        before = None
+        with self.remarks:
+            self._meet_cache(arguments)
+            self._read_padding(visit, state, arguments)
+            before = self._read_state(state, index)
+        try:
+            return proceed()
+        finally:
+            with self.remarks:
+                if self.view is not None:
+                    self.view.state(index, self.rows).describe(state, before, self.rows)
+
+    def _read_padding(self, visit: LayerVisit, state: StateRecord, arguments: Arguments) -> None:
+        mask = next((value for name, value in arguments.items() if "mask" in name and isinstance(value, Tensor)), None)
+        if mask is None:
+            state.padding = [0] * self.rows
+        elif mask.dim() == 2 and len(mask) == self.rows:
+            real = (mask[:, -self.fed :] != 0).cpu().numpy()
+            state.padding, visit.entering = (
+                (~real).sum(1).tolist(),
+                VisibleKeys(self.rows, 1, real.shape[1], runs_in(real)),
+            )
+
+    def _read_state(self, state: StateRecord, index: int) -> Tensor | None:
+        if self.view is None:
+            return None
+        state.before = [ZERO_DIGEST] * self.rows
+        starts = self.cache_positions is not None and not self.cache_positions.flatten()[0]
+        if starts or not self.view.has_state(index):
+            return None
+        self.lacks_state = False
+        held = self.view.state(index, self.rows)
+        state.before = held.digests(self.rows)
+        return None if (main := held.main()) is None else main.clone()
+
+    def around_update(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """A layer hands its keys and values to a cache that can be read."""
+        visit, view = self.visit, self.view
+        if (
+            visit is None
+            or view is None
+            or cache is not view.cache
+            or visit.shard.kv is not None
+            or visit.attention is None
+        ):
+            return proceed()
+        with self.remarks:
+            keys, values = [value for value in arguments.values() if isinstance(value, Tensor)][:2]
+            visit.cache_index = arguments.get("layer_idx", visit.index)
+            if self.is_reshaped and keys.shape[-2] == self._given_fed != self.fed:
+                self.fed, self.is_reshaped = self._given_fed, False  # the rest are streams of queries, never cached
+                self._has_streams, visit.attention.is_open = True, False
+            length = view.length(visit.cache_index, False) if view.counts_layers() else self.past
+            visit.shard.kv = KvRecord(
+                "dynamic", dtype_name(keys.dtype), by_head(keys.shape), by_head(values.shape), length, length
+            )
+        output = proceed()
+        with self.remarks:
+            if visit.shard.kv is not None:
+                visit.shard.kv.length_after = (
+                    view.length(visit.cache_index, True) if view.counts_layers() else self.past + self.fed
+                )
+            if isinstance(output[0], Tensor) and output[0].dim() == output[1].dim() == 4:
+                visit.key_count, visit.attention.stored = output[0].shape[2], (output[0], output[1])
+        return output
+
+
+def by_head(shape: torch.Size) -> tuple[int, ...]:
+    """[rows, fed, heads, width], from [rows, heads, fed, width]."""
+    return (shape[0], shape[2], shape[1], shape[3]) if len(shape) == 4 else ()

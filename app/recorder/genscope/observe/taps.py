@@ -1,0 +1,157 @@
+"""Observes methods.
+
+A module hook would miss a direct call of `forward`. A tap on the object itself would go along with its copies and
+keep it alive, so taps sit on classes, and the observer decides whether an object is one that it watches.
+"""
+
+import copy
+import functools
+import inspect
+import operator
+import weakref
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from ..errors import attempt
+
+Arguments = dict[str, Any]
+Proceed = Callable[[], Any]
+Observer = Callable[[Any, Arguments, Proceed], Any]
+
+
+def positional_names(method: Callable[..., Any]) -> list[str]:
+    signature = attempt(lambda: inspect.signature(method))
+    parameters = signature.parameters.values() if signature else ()
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def by_name(names: list[str], args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    arguments = dict(zip(names, args, strict=False))
+    if len(args) > len(names):
+        arguments.update({f"args[{index}]": args[index] for index in range(len(names), len(args))})
+    arguments.update(kwargs)
+    return arguments
+
+
+class Tap:
+    """Stands in for a callable. The observer gets the arguments by name, and must call `proceed` exactly once."""
+
+    __slots__ = ("__weakref__", "__wrapped__", "names", "observer")
+
+    def __init__(self, replaced: Any, observer: Observer, names: list[str]) -> None:
+        self.__wrapped__, self.names = replaced, names
+        self.observer: Observer | None = observer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle gets what was there before."""
+        return operator.itemgetter(0), ((self.__wrapped__,),)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.__reduce__()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+
+class ClassTap(Tap):
+    __slots__ = ()
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        return self.__wrapped__.__get__(owner, kind) if owner is None else MethodType(self, owner)
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        proceed = functools.partial(self.__wrapped__, owner, *args, **kwargs)
+        return proceed() if self.observer is None else self.observer(owner, by_name(self.names, args, kwargs), proceed)
+
+
+class ObjectTap(Tap):
+    """For an object that already has a method of its own, which hides its class's."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any, replaced: Any, observer: Observer) -> None:
+        super().__init__(replaced, observer, positional_names(replaced))
+        self.owner = weakref.ref(owner)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        proceed, owner = functools.partial(self.__wrapped__, *args, **kwargs), self.owner()
+        if self.observer is None or owner is None:
+            return proceed()
+        return self.observer(owner, by_name(self.names, args, kwargs), proceed)
+
+
+def is_observed(method: Any, observer: Observer) -> bool:
+    method = method.__func__ if type(method) is MethodType else method
+    while isinstance(method, Tap):
+        if method.observer == observer:
+            return True
+        method = method.__wrapped__
+    return False
+
+
+def without_taps(method: Any, only_removed: bool = False) -> Any:
+    while isinstance(method, Tap) and not (only_removed and method.observer is not None):
+        method = method.__wrapped__
+    return method
+
+
+class Taps:
+    """The taps of one recording."""
+
+    def __init__(self) -> None:
+        self._on_classes: list[tuple[type, str, Tap]] = []
+        self._on_objects: list[tuple[weakref.ref[Any], str, weakref.ref[Tap]]] = []
+
+    def add_to_class(self, kind: type, name: str, observer: Observer) -> None:
+        for base in kind.__mro__:
+            if (present := base.__dict__.get(name)) is None:
+                continue
+            function = without_taps(present)
+            # nn.Module's own `forward` is a placeholder that every container inherits.
+            if type(function) is FunctionType and base.__name__ != "Module" and not is_observed(present, observer):
+                tap = ClassTap(present, observer, positional_names(MethodType(function, kind)))
+                self._on_classes.append((base, name, tap))
+                setattr(base, name, tap)
+            return
+
+    def add(self, owner: Any, name: str, observer: Observer) -> None:
+        self.add_to_class(type(owner), name, observer)
+        own = vars(owner)
+        if not callable(own.get(name)):
+            return
+        # A wrapper that moves the inputs keeps the real method under another name, and that sees them as they arrive.
+        for key, value in own.items():
+            inner = without_taps(value)
+            if key != name and type(inner) is MethodType and inner.__self__ is owner and inner.__name__ == name:
+                name = key
+                break
+        if not is_observed(own[name], observer):
+            tap = ObjectTap(owner, own[name], observer)
+            self._on_objects.append((weakref.ref(owner), name, weakref.ref(tap)))
+            own[name] = tap
+
+    def add_to_each(self, modules: list[Any], observer: Observer) -> None:
+        """To their `forward`. It is quick where all are tapped already."""
+        for kind in set(map(type, modules)):
+            self.add_to_class(kind, "forward", observer)
+        for module in modules:
+            if module is not None and "forward" in vars(module):
+                self.add(module, "forward", observer)
+
+    def remove(self) -> None:
+        """One that the program has since wrapped stays where it is, and does nothing."""
+        for kind, name, tap in self._on_classes:
+            tap.observer = None
+            if isinstance(vars(kind).get(name), Tap):
+                setattr(kind, name, without_taps(vars(kind)[name], only_removed=True))
+        for reference, name, kept in self._on_objects:
+            owner, held = reference(), kept()
+            if held is not None:
+                held.observer = None
+            if owner is not None and isinstance(vars(owner).get(name), Tap):
+                vars(owner)[name] = without_taps(vars(owner)[name], only_removed=True)
+        self._on_classes, self._on_objects = [], []

@@ -1,0 +1,73 @@
+"""What a trace holds beside its steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+Runs = list[list[int]]
+
+
+class Floats(Protocol):
+    """An array of float32, which the writer turns into a float field."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+    def tobytes(self) -> bytes: ...
+
+
+@dataclass
+class Prompt:
+    ids: list[int]
+    digests: list[str] | None = None
+    padding: Runs | None = None
+
+
+@dataclass
+class RequestAttachment:
+    name: str
+    shape: Sequence[int]
+    digest: str | None
+
+
+@dataclass(eq=False)
+class Request:
+    id: int
+    source: str
+    inferred: bool = False
+    prompts: list[Prompt] = field(default_factory=list)
+    attachments: list[RequestAttachment] | None = None
+    given: dict[str, str] | None = None
+    settings: dict[str, str] | None = None
+    eos_ids: list[int] | None = None
+    max_new_tokens: int | None = None
+    returned: list[list[int]] | None = None
+    step: int | None = None  # the first that served it, once that is written
+
+
+@dataclass
+class ReferenceProblem:
+    KIND: ClassVar[str] = "reference"
+
+    step: int
+    row: int
+    problem: str
+
+
+@dataclass
+class ReferenceOutput:
+    KIND: ClassVar[str] = "reference_output"
+
+    step: int
+    row: int
+    indices: Runs
+    layers: list[int]
+    projection: Floats  # [layers, indices, 4]
+    norm: Floats  # [layers, indices]
+    past: int
+    windows: list[int]
+    logits: Floats | None
+    without_hooks: bool
+
+
+Attachment = ReferenceProblem | ReferenceOutput

@@ -1,0 +1,80 @@
+"""What a trace says once: who wrote it, and its models."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+FULL, SLIDING, RECURRENT = "full_attention", "sliding_attention", "linear_attention"
+
+
+@dataclass
+class SessionRecord:
+    writer: str
+    versions: dict[str, str]
+    command: str
+    rank: int | None
+    group: str | None
+    holds_sequence: bool = False
+
+
+@dataclass
+class Ending:
+    remarks: list[str]
+
+
+@dataclass
+class Device:
+    name: str
+    description: str
+
+
+@dataclass
+class Holding:
+    device: str
+    bytes: int
+
+
+@dataclass
+class BlockInfo:
+    kind: str
+    name: str
+    sizes: dict[str, int] | None = None
+
+
+@dataclass
+class LayerInfo:
+    name: str
+    weights: list[Holding]
+    mask: str = ""
+    window: int | None = None
+    may_have_window: bool | None = None
+    blocks: list[BlockInfo] = field(default_factory=list)
+
+
+@dataclass
+class ModelInfo:
+    name: str
+    family: str = ""
+    path: str = ""
+    dtype: str = ""
+    positions: str = ""
+    position_axes: int = 1
+    width: int = 0
+    vocabulary: int = 0
+    context: int | None = None
+    parameters: int = 0
+    embedding_norm: float = 0
+    eos_ids: list[int] = field(default_factory=list)
+    devices: list[Device] = field(default_factory=list)
+    embedding_weights: list[Holding] = field(default_factory=list)
+    head_weights: list[Holding] = field(default_factory=list)
+    layers: list[LayerInfo] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class ModelRecord:
+    """A row of `models`, with the source of its rows of `tokens`."""
+
+    info: ModelInfo
+    pieces_of: Callable[[Iterable[int]], dict[int, bytes]] = lambda tokens: {}
+    number: int | None = None  # given when it is first written
+    is_written: bool = False  # as `info` now stands

@@ -1,0 +1,198 @@
+"""Writes a .gstrace."""
+
+import contextlib
+import itertools
+import json
+import sqlite3
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, is_interrupt, warn
+from .attachments import Attachment, Request
+from .session import Ending, ModelInfo, ModelRecord, SessionRecord
+from .steps import PlacedFloats, StepRecord, Transfer
+
+CHECKPOINT_SECONDS = 0.5
+INTERRUPTED = "a step was interrupted while it was written, and may be missing"
+
+
+@dataclass
+class Segment:
+    row: int
+    embeddings: PlacedFloats
+    kind: str = "embeddings"
+
+
+def encode(record: object, placed: bytes = b"") -> tuple[str, bytes]:
+    """`placed` are floats that the record already points into."""
+    floats = bytearray(placed)
+
+    def fields_of(value: Any) -> dict[str, Any]:
+        if type(value) is Transfer:
+            return {name.rstrip("_"): each for name, each in vars(value).items()}
+        if not hasattr(value, "tobytes"):
+            return {name: each for name, each in vars(value).items() if each is not None}
+        at = len(floats) // 4
+        floats.extend(value.tobytes())
+        return {"at": at, "shape": [len(value)] if isinstance(value, array) else value.shape}
+
+    text = json.dumps(record, default=fields_of, separators=(",", ":"), ensure_ascii=False, check_circular=False)
+    return text.encode(errors="replace").decode(), bytes(floats)  # a file's name may not be valid Unicode
+
+
+def clear(path: Path) -> None:
+    """Makes way for a trace, and fails now if one could not be written there later."""
+    try:
+        if path.exists():
+            if not path.is_file():
+                raise InputError(path, "not a regular file")
+            with path.open("rb") as file:
+                header = file.read(72)
+            if header and header[68:] != b"GSTR":
+                raise InputError(path, "it exists and is not a trace, so it is left alone; choose another name")
+        for suffix in ("", "-wal", "-shm", "-journal"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        path.touch()
+        path.unlink()
+    except OSError as error:
+        if is_interrupt(error):
+            raise
+        raise InputError(path, f"cannot be written: {error.strerror}") from None
+
+
+def tokens_of(record: StepRecord) -> list[int]:
+    outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
+    tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
+    return [token for token in itertools.chain(record.chosen, *record.ids, *tops) if isinstance(token, int)]
+
+
+class TraceWriter:
+    """The program's exceptions can land anywhere in here, so after one the file says what was written."""
+
+    def __init__(self, path: Path, session: SessionRecord) -> None:
+        self.path = path
+        self.steps = 0
+        self._segments = 0
+        self._models: list[ModelRecord] = []
+        self._last_model = 0
+        self._stored: dict[str, tuple[int, int]] = {}  # each embedding row's segment and place in it, by digest
+        self._is_writing = False
+        self._remarks: list[str] = []
+        self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        schema = (Path(__file__).parents[1] / "schema.sql").read_text(encoding="utf-8")
+        self.connection.executescript(f"PRAGMA synchronous = OFF; BEGIN; {schema}")
+        self._insert("session", encode(session)[0])
+        self._insert("branches", 0, None, 0, "main")
+        self._insert("models", 0, encode(ModelInfo("no model"))[0])
+        self.connection.commit()
+        self.connection.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps")
+        self._next_checkpoint = 0.0
+
+    def _insert(self, table: str, *values: Any) -> None:
+        self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(values))})", values)
+
+    def _recover(self) -> None:
+        self.connection.rollback()
+        counts = "SELECT (SELECT count(*) FROM steps), (SELECT count(*) FROM segments)"
+        self.steps, self._segments = self.connection.execute(counts).fetchone()
+        self._stored = {key: place for key, place in self._stored.items() if place[0] < self._segments}
+        for model in self._models:
+            model.is_written = False
+        self._remarks = [INTERRUPTED]
+
+    def _transact(self, work: Callable[[], object]) -> None:
+        if self._is_writing:
+            self._recover()
+        self._is_writing = True
+        self.connection.execute("BEGIN")
+        work()
+        self.connection.commit()
+        self._is_writing = False
+
+    def _put_model(self, model: ModelRecord) -> int:
+        if model not in self._models:
+            self._models.append(model)
+        model.number = self._models.index(model)
+        if not model.is_written:
+            self._insert("models", model.number, encode(model.info)[0])
+            model.is_written = True
+        return model.number
+
+    def add_model(self, model: ModelRecord) -> None:
+        self._transact(lambda: self._put_model(model))
+
+    def _put_embeddings(self, record: StepRecord) -> None:
+        for row, fed in itertools.groupby(record.details.embeddings or (), lambda each: each.row):
+            fresh: list[bytes] = []
+            for each in fed:
+                if each.digest not in self._stored and each.digest in record.new_embeddings:
+                    self._stored[each.digest] = (self._segments, len(fresh))
+                    fresh.append(record.new_embeddings[each.digest])
+                each.segment, each.segment_row = self._stored.get(each.digest, (None, None))
+            if fresh:
+                segment = Segment(row, PlacedFloats(0, (len(fresh), len(fresh[0]) // 4)))
+                self._insert("segments", None, 0, self.steps, *encode(segment, b"".join(fresh)))
+                self._segments += 1
+
+    def _put_step(self, model: ModelRecord | None, record: StepRecord) -> None:
+        if model is not None:
+            self._last_model = self._put_model(model)
+            for token, piece in model.pieces_of(tokens_of(record)).items():
+                self._insert("tokens", self._last_model, token, piece)
+        self._put_embeddings(record)
+        for request in record.requests:
+            request.step = self.steps
+            self._put_request(request)
+        lists = (record.origins, record.ids, record.positions, record.slots, record.chosen)
+        sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
+        outline = (self._last_model, record.cache, *sizes, *map(json.dumps, lists))
+        self._insert("steps", self.steps + 1, 0, self.steps, *outline)
+        self._insert("details", self.steps + 1, *encode(record.details, record.floats))
+        self.steps += 1
+
+    def add_step(self, model: ModelRecord | None, record: StepRecord) -> None:
+        """Without a model, the step is put down to that of the last one."""
+        self._transact(lambda: self._put_step(model, record))
+        record.number = self.steps - 1
+        # Keeps the file itself nearly whole, for whoever copies it without its log.
+        if record.details.error is not None or time.monotonic() >= self._next_checkpoint:
+            self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+            with contextlib.suppress(sqlite3.Error):  # the steps are safe in the log
+                self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _put_request(self, request: Request) -> None:
+        self._insert("requests", 0, request.id, request.step, encode(request)[0])
+
+    def update_request(self, request: Request) -> None:
+        if request.step is not None:
+            self._transact(lambda: self._put_request(request))
+
+    def attach(self, attachments: Sequence[Attachment]) -> None:
+        def put() -> None:
+            for each in attachments:
+                self._insert("attachments", None, each.step + 1, each.KIND, *encode(each))
+
+        self._transact(put)
+
+    def end(self, remarks: list[str]) -> None:
+        self._transact(lambda: self._insert("ending", encode(Ending([*remarks, *self._remarks]))[0]))
+
+    def close(self) -> None:
+        """Makes the trace one whole file. That cannot be done while a reader is connected."""
+        try:
+            self.connection.rollback()
+            self.connection.executescript(
+                "PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)"
+            )
+            for _ in range(10):
+                with contextlib.suppress(sqlite3.OperationalError):
+                    if self.connection.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",):
+                        break
+                time.sleep(0.01)
+        except sqlite3.Error as error:
+            warn(f"{self.path}: {error}; keep its -wal file beside it")
+        self.connection.close()

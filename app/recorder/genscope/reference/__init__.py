@@ -1,0 +1,1 @@
+"""The cache-free pass. It stores what it computes, and the checker judges that."""

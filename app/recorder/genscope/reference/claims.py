@@ -1,0 +1,97 @@
+"""What recorded steps computed, on a tree of the sequences that they fed, until a pass has answered for them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..observe.masks import runs_of
+from ..observe.tensors import Floats
+from ..records.attachments import Attachment, ReferenceOutput, ReferenceProblem
+from ..records.steps import SequenceRecord, StepRecord
+from .passes import Pass, Subject
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One position. Sequences that begin alike share theirs."""
+
+    parent: "Node | None"
+    token: Any  # an id, one for each codebook, or the digest of an embedding row
+    embedding: Tensor | None
+    depth: int
+
+    def path(self) -> list["Node"]:
+        nodes: list[Node] = []
+        node: Node | None = self
+        while node is not None:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+
+def looks_same(ours: Floats, theirs: Floats, scale: Floats, dtype: str) -> bool:
+    """The one loose trigger, which only chooses the passes to run. It is stricter than any tolerance of the checker's."""
+    rounding = torch.finfo(getattr(torch, dtype)).eps ** 0.5 / 2
+    with np.errstate(all="ignore"):
+        return not bool((np.abs(ours - theirs) > rounding * scale).any())
+
+
+@dataclass(eq=False)
+class Claim:
+    """What one step computed for one sequence."""
+
+    record: StepRecord
+    sequence: SequenceRecord
+    indices: list[int]  # in the row, padding aside
+    nodes: list[Node]  # for each of those
+    layers: list[int]
+    summaries: Floats  # [layers, indices, 6]
+    subject: Subject | None = None
+    problem: str = ""
+    is_beam: bool = False
+
+    def count_on(self, path: list[Node]) -> int:
+        """How many of its positions lie on that path."""
+        count = max(min(len(self.nodes), len(path) - self.nodes[0].depth), 0)
+        while count and path[self.nodes[count - 1].depth] is not self.nodes[count - 1]:
+            count -= 1
+        return count
+
+    def wanted(self) -> dict[int, list[int]]:
+        """Its top tokens, by their position."""
+        outcome = self.record.outcome_of(self.sequence)
+        if outcome is None or outcome.top is None or outcome.choice_index != self.indices[-1]:
+            return {}
+        return {self.nodes[-1].depth: outcome.top.ids}
+
+    def _beside(self, done: Pass, count: int) -> tuple[list[int], Floats, Floats]:
+        layers = [layer for layer in self.layers if layer in done.layers]
+        first = self.nodes[0].depth
+        theirs = done.summaries[:, first : first + count][[done.layers.index(layer) for layer in layers]]
+        return layers, self.summaries[[self.layers.index(layer) for layer in layers], :count], theirs
+
+    def looks_right(self, done: Pass, count: int, logits: Floats | None) -> bool:
+        assert self.subject is not None
+        dtype, (layers, ours, theirs) = self.subject.model.info.dtype, self._beside(done, count)
+        if layers:
+            return looks_same(ours[..., :5], theirs[..., :5], ours[..., 4:5], dtype)
+        outcome = self.record.outcome_of(self.sequence)
+        if logits is None or outcome is None or outcome.top is None:
+            return True
+        return looks_same(np.array(outcome.top.logits), logits, np.abs(logits).max(keepdims=True), dtype)
+
+    def answered(self, done: Pass, count: int, logits: Floats | None) -> Attachment:
+        assert self.subject is not None
+        assert self.record.number is not None
+        layers, _, theirs = self._beside(done, count)
+        indices, windows = runs_of(self.indices[:count]), [done.windows.get(layer, 0) for layer in layers]
+        figures = theirs[..., :4], theirs[..., 4], self.nodes[0].depth, windows, logits
+        has_hooks = self.subject.left_out_hooks and self.subject.reference is None
+        return ReferenceOutput(self.record.number, self.sequence.row, indices, layers, *figures, has_hooks)
+
+    def declined(self, problem: str) -> Attachment:
+        assert self.record.number is not None
+        return ReferenceProblem(self.record.number, self.sequence.row, problem)

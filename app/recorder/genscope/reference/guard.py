@@ -1,0 +1,60 @@
+"""Keeps a reference pass from touching what the program can see: its tensors and its random numbers."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..observe.kernels import SDPA_NAMES
+from ..observe.tensors import local
+from .shadow import Declined
+
+IN_PLACE_OPERATORS = frozenset(
+    {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__", "__iand__"}
+)
+DRAWS_INSIDE = frozenset({"gumbel_softmax"})
+
+
+@functools.cache
+def draws(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None) if name.isidentifier() and not name.startswith("__") else None
+    overloads = [getattr(packet, each) for each in packet.overloads()] if hasattr(packet, "overloads") else []
+    # Recurrent and attention kernels draw only for their dropout, which is off outside training.
+    is_tagged = any(torch.Tag.nondeterministic_seeded in each.tags for each in overloads)
+    return name in DRAWS_INSIDE or (
+        is_tagged and not any(word in name for word in ("attention", "lstm", "gru", "rnn", "rrelu"))
+    )
+
+
+def address_of(tensor: Tensor) -> int:
+    tensor = local(tensor)
+    return (
+        tensor.untyped_storage().data_ptr()
+        if type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+        else 0
+    )
+
+
+class Guard(TorchFunctionMode):
+    """Dropout is left out, and any other draw ends the pass. Rewinding the generator would change other threads' draws."""
+
+    def __init__(self, shared: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._shared = set(map(address_of, shared)) - {0}
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if "dropout" in name:
+            return args[0] if args else kwargs["input"]
+        if name == "scaled_dot_product_attention":
+            return func(**dict(zip(SDPA_NAMES, args, strict=False)) | kwargs | {"dropout_p": 0.0})
+        if draws(name):
+            raise Declined("the model draws random numbers, and a second pass would change those that the program gets")
+        is_in_place = name in IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+        target = args[0] if is_in_place and args else kwargs.get("out")
+        if isinstance(target, Tensor) and address_of(target) in self._shared:
+            raise Declined("a second pass would write to one of the model's own tensors")
+        return func(*args, **kwargs)

@@ -1,0 +1,227 @@
+"""Runs one cache-free pass."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import Remarks, describe_error, is_interrupt
+from ..observe import anatomy
+from ..observe.attention import WATCHED, LayerAttention
+from ..observe.kernels import Kernels
+from ..observe.logits import logits_in
+from ..observe.masks import MaskReader
+from ..observe.model import Model, arithmetic
+from ..observe.outputs import LayerOutputs
+from ..observe.products import ProductMode, under
+from ..observe.tensors import Floats, on_host
+from .arguments import FirstCall, call_with
+from .guard import Guard
+from .shadow import Changes, Declined, Shadow, attributes, frozen, shadow_of
+
+MOST_LOGITS = 1 << 24  # of one pass, which the head computes for only so many of the positions
+QUERIES_KEPT = 64
+
+Reference = Callable[[Tensor], Tensor]
+
+
+class Running(threading.local):
+    is_in_pass = False
+
+
+RUNNING = Running()  # no recording takes the calls of a pass for steps
+
+
+@dataclass
+class Pass:
+    layers: list[int] = field(default_factory=list)
+    summaries: Floats = field(default_factory=lambda: np.zeros((0, 0, 6), np.float32))  # [layers, positions, 6]
+    windows: dict[int, int] = field(default_factory=dict)  # by layer
+    queries: Floats | None = None  # of the first attention, at the first positions
+    logits: dict[int, Floats] = field(default_factory=dict)  # of the tokens asked for, by position
+    sees_ahead: bool = False
+
+
+class Subject:
+    """A model as it stood at some step: enough to run it again, though the program has changed or dropped it since."""
+
+    def __init__(self, model: Model, module: nn.Module, changes: Changes, first: FirstCall, kernels: Kernels) -> None:
+        """`module` is the stack, or the module around it that gave the logits."""
+        stack = model.stack()
+        assert stack is not None
+        self.model, self._changes, self.first, self._kernels = model, changes, first, kernels
+        parts = [part for _, part in anatomy.parts_of(module)]
+        self._shadow = shadow = shadow_of(module, model.library.prepare_reference(parts))
+        self.left_out_hooks = shadow.left_out_hooks
+        self._stack, self._layers = shadow.copies[id(stack)], [shadow.copies[id(layer)] for layer in model.layers]
+        self._table, self._head = (
+            shadow.copies.get(id(each)) for each in (model.table.module(), model.head_of(module))
+        )
+        shadow.copies = {}
+        self._weights = [weight for part in parts for weight in part._parameters.values() if weight is not None]
+        self._versions = self._current_versions()
+        self._form: tuple[bool, int] | None = None
+        self.reference: Reference | None = None
+
+    def _current_versions(self) -> list[Any]:
+        present = [each for each in self._weights if not each.is_meta]  # offloaded ones are made anew at each call
+        return [(each.dtype, each.device, 0 if each.is_inference() else each._version) for each in present]
+
+    def is_intact(self) -> bool:
+        return self._current_versions() == self._versions
+
+    @property
+    def device(self) -> torch.device:
+        weight = next((self._table or self._stack).parameters(), None)
+        return torch.device("cpu") if weight is None or weight.is_meta else weight.device
+
+    def embed(self, ids: Tensor) -> Tensor:
+        if self._table is None:
+            raise Declined("the model has no table of embeddings, so one pass cannot mix tokens and embedding rows")
+        rows: Tensor = self._undisturbed(lambda: self._table(ids), [])
+        return rows
+
+    def run(self, given: Tensor, wanted: dict[int, list[int]]) -> Pass:
+        """`given` is one row of ids or embeddings, and `wanted` the tokens whose logits count, by position."""
+        if self.reference is not None:
+            if given.is_floating_point():
+                raise Declined("the reference that was given takes ids, and the sequence holds embedding rows")
+            output = self._undisturbed(functools.partial(self.reference, given), [])
+            logits = getattr(output, "logits", output)
+            return Pass(logits=gather(logits.reshape(-1, logits.shape[-1]), given.shape[1], wanted))
+        # A model's own cache may need its positions, and as many rows as it was made for.
+        forms = [(is_whole, rows) for is_whole in (False, True) for rows in dict.fromkeys((1, self.first.rows))]
+        forms = [self._form] if self._form else forms[:1] if self.model.library.is_regular else forms
+        failure: Exception = Declined()
+        for form in forms:
+            try:
+                done = self._run_as(given.repeat(form[1], *[1] * (given.dim() - 1)), form[0], wanted)
+            except Exception as error:
+                if is_interrupt(error):
+                    raise
+                failure = Declined(
+                    str(error) if isinstance(error, Declined) else f"the pass failed: {describe_error(error)}"
+                )
+                continue
+            if not done.sees_ahead or form == forms[-1]:
+                self._form = form
+                return done
+        hint = "" if self.model.library.is_regular else "; give record() a reference="
+        raise Declined(f"{failure}{hint}")
+
+    def _run_as(self, given: Tensor, is_whole: bool, wanted: dict[int, list[int]]) -> Pass:
+        model, (rows, length) = self.model, given.shape[:2]
+        shadow = shadow_of(self._shadow.root, {})
+        stack = Shadow(shadow.copies[id(self._stack)], {})
+        initial = self._changes.initial
+        held = [
+            value
+            for place, value in attributes(stack.root).items()
+            if isinstance(value, Tensor) and place not in initial
+        ]
+        stack.put({place: frozen(value, thaws=True) for place, value in initial.items()})
+        watch = Watch(model, rows, length)
+        for layer in {id(each): shadow.copies[id(each)] for each in self._layers}.values():
+            indices = [index for index, each in enumerate(self._layers) if shadow.copies[id(each)] is layer]
+            vars(layer)["forward"] = functools.partial(watch.around_layer, indices, layer.forward)
+        places = sorted(wanted) or [length - 1]
+        stride = -(-len(places) * rows * model.info.vocabulary // MOST_LOGITS) or 1
+        places, was_cut = places[::-stride][::-1], []
+
+        def cut(head: nn.Module, arguments: tuple[Any, ...]) -> Any:
+            if not arguments or arguments[0].dim() != 3 or arguments[0].shape[:2] != (rows, length):
+                return None
+            was_cut.append(True)
+            return arguments[0][:, places], *arguments[1:]
+
+        if self._head is not None:
+            shadow.copies[id(self._head)]._forward_pre_hooks[-1] = cut
+        arguments = self.first.arguments_for(shadow.root, model.library, given, is_whole)
+        try:
+            self._kernels.enter()
+            output = self._undisturbed(lambda: call_with(shadow.root, arguments), [*self._weights, *held])
+        finally:
+            self._kernels.leave()
+            for each in self._layers:
+                vars(shadow.copies[id(each)]).pop("forward", None)  # a cycle, which would keep the copied caches
+        done = watch.result()
+        logits = logits_in(output, rows, *model.table.shape, hasattr(type(shadow.root), "generate"))
+        if logits is not None and was_cut and logits.shape[1] == len(places):
+            done.logits = {
+                place: on_host(line[wanted[place]])
+                for place, line in zip(places, logits[0], strict=True)
+                if place in wanted
+            }
+        elif logits is not None and not was_cut:
+            done.logits = gather(logits[0], length, wanted)
+        return done
+
+    def _undisturbed(self, work: Callable[[], Any], shared: list[Tensor]) -> Any:
+        weight, kind = arithmetic(self._layers)
+        dtype = getattr(torch, self.model.info.dtype)
+        casting = contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32)
+        guard, had_gradients, attention = Guard(shared), torch.is_grad_enabled(), WATCHED.attention
+        try:
+            RUNNING.is_in_pass, WATCHED.attention = True, None
+            torch._C._set_grad_enabled(False)
+            with casting:
+                return under(guard, work)
+        finally:
+            RUNNING.is_in_pass, WATCHED.attention = False, attention
+            torch._C._set_grad_enabled(had_gradients)
+
+
+def gather(logits: Tensor, length: int, wanted: dict[int, list[int]]) -> dict[int, Floats]:
+    """`logits` are those of the last positions."""
+    return {
+        place: on_host(logits[place - length, ids]) for place, ids in wanted.items() if length - place <= len(logits)
+    }
+
+
+class Watch:
+    """Reads the layers of one pass."""
+
+    def __init__(self, model: Model, rows: int, length: int) -> None:
+        self._model, self._rows, self._length = model, rows, length
+        self._remarks, self._masks, self._pass = Remarks(), MaskReader(), Pass()
+        self._outputs = LayerOutputs(self._remarks)
+
+    def around_layer(self, waiting: list[int], forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        proceed = functools.partial(forward, *args, **kwargs)
+        if not waiting:
+            return proceed()
+        model, index = self._model, waiting.pop(0)
+        attention = LayerAttention(self._rows, self._length, self._masks, self._remarks, self._pass.queries is None)
+        attention.is_open = index in model.attending and (
+            attention.wants_query or bool(model.info.layers[index].may_have_window)
+        )
+        is_patched = model.library.is_regular and not model.needs_mode.get((index, False), True)
+        needs_mode = attention.is_open and not model.is_delicate and not is_patched
+        try:
+            WATCHED.attention = attention
+            output = under(ProductMode(), proceed) if needs_mode else proceed()
+        finally:
+            WATCHED.attention = None
+        with self._remarks:
+            self._outputs.add(index, output, self._rows, self._length)
+            if (attended := attention.whole()) is not None and attended.visible.queries == self._length:
+                first, last = (
+                    sum(end - begin for begin, end in attended.visible.of(0, query)) for query in (0, self._length - 1)
+                )
+                self._pass.windows[index] = last if last < self._length else 0
+                self._pass.sees_ahead |= first > 1
+                if attended.query is not None:
+                    self._pass.queries = on_host(attended.query[0, :QUERIES_KEPT]).copy()
+        return output
+
+    def result(self) -> Pass:
+        self._pass.layers, summaries = self._outputs.summaries()
+        if self._pass.layers:
+            self._pass.summaries = summaries[:, 0]
+        return self._pass

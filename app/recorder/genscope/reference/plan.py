@@ -1,0 +1,138 @@
+"""Chooses the passes that answer for a model's claims, within a budget of positions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..observe.tensors import Floats
+from ..records.attachments import Attachment
+from .claims import Claim, Node, looks_same
+from .passes import Pass, Subject
+from .shadow import Declined
+
+TIMES_THE_PROGRAM = 5
+PROBED_TOKENS = 4
+OVER_BUDGET = f"some sequences were not run again, to stay within {TIMES_THE_PROGRAM} times the program's own positions"
+NOT_RETURNED = "only the beams that were returned were run again; the other rules judge the rest"
+
+
+@dataclass
+class Budget:
+    fed: int = 0  # by the program
+    spent: int = 0
+
+    def allows(self, positions: int) -> bool:
+        return self.spent + positions <= TIMES_THE_PROGRAM * self.fed
+
+
+class Answer:
+    """One pass over a path, beside the claims that lie on it."""
+
+    def __init__(self, plan: "Plan", path: list[Node], claims: list[Claim]) -> None:
+        self.counts = {claim: count for claim in claims if (count := claim.count_on(path))}
+        self._wanted: dict[int, list[int]] = {}
+        for claim, count in self.counts.items():
+            for place, ids in claim.wanted().items() if count == len(claim.nodes) else ():
+                self._wanted[place] = list(dict.fromkeys(self._wanted.get(place, []) + ids))
+        self.done = plan.run(path, self._wanted)
+
+    def _logits(self, claim: Claim) -> Floats | None:
+        for place, ids in claim.wanted().items():
+            if self.counts[claim] == len(claim.nodes) and place in self.done.logits:
+                return self.done.logits[place][[self._wanted[place].index(token) for token in ids]]
+        return None
+
+    def looks_right(self, claim: Claim) -> bool:
+        return claim.looks_right(self.done, self.counts[claim], self._logits(claim))
+
+    def attachment(self, claim: Claim) -> Attachment:
+        return claim.answered(self.done, self.counts[claim], self._logits(claim))
+
+
+class Plan:
+    def __init__(self, subject: Subject, budget: Budget) -> None:
+        self._subject, self._budget = subject, budget
+        self._mixes_well = False
+
+    def run(self, path: list[Node], wanted: dict[int, list[int]]) -> Pass:
+        device = self._subject.device
+        tokens = [node.token for node in path if node.embedding is None]
+        given = torch.tensor([tokens], dtype=torch.int64, device=device)
+        if len(tokens) < len(path):
+            own = iter(self._embed(given)[0] if tokens else ())
+            given = torch.stack([next(own) if node.embedding is None else node.embedding.to(device) for node in path])[
+                None
+            ]
+        self._budget.spent += len(path)
+        return self._subject.run(given, wanted)
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        """Some models scale their tokens' embeddings, and not those that they are given."""
+        rows = self._subject.embed(ids)
+        if not self._mixes_well:
+            by_id, by_row = (self._subject.run(each[:, :PROBED_TOKENS].clone(), {}).summaries for each in (ids, rows))
+            self._budget.spent += 2 * by_id.shape[1]
+            if not looks_same(by_id, by_row, by_id[..., 4:5], self._subject.model.info.dtype):
+                raise Declined("the model treats a token and its embedding differently, so one pass cannot mix them")
+            self._mixes_well = True
+        return rows
+
+    def answer(self, claims: list[Claim], returned: set[Node]) -> Iterator[Attachment]:
+        """The longest sequences go first, since a pass over one answers for all the steps that lead up to it."""
+        waiting = dict.fromkeys(claims)
+        partly: dict[Claim, tuple[int, Attachment]] = {}
+        for leaf in sorted(claims, key=lambda claim: -claim.nodes[-1].depth):
+            end = leaf.nodes[-1]
+            if leaf not in waiting or (leaf.is_beam and end not in returned) or not self._budget.allows(end.depth + 1):
+                continue
+            answer = Answer(self, end.path(), list(waiting))
+            whole = [claim for claim, count in answer.counts.items() if count == len(claim.nodes)]
+            yield from self._confirm(answer, whole, end)
+            for claim in whole:
+                del waiting[claim]
+            for claim, count in answer.counts.items():
+                if claim in waiting and count > partly.get(claim, (0, None))[0] and answer.looks_right(claim):
+                    partly[claim] = count, answer.attachment(claim)
+        for claim in waiting:
+            if claim in partly:
+                yield partly[claim][1]
+            yield claim.declined(NOT_RETURNED if claim.is_beam and claim.nodes[-1] not in returned else OVER_BUDGET)
+
+    def _confirm(self, long: Answer, claims: list[Claim], end: Node) -> Iterator[Attachment]:
+        """Where RoPE depends on the length, only a pass as long as a step's own sequence can speak against it."""
+        doubtful = sorted(
+            (each for each in claims if each.nodes[-1] is not end and not long.looks_right(each)),
+            key=lambda each: each.nodes[-1].depth,
+        )
+        yield from (long.attachment(claim) for claim in set(claims) - set(doubtful))
+        groups, is_first = [doubtful] if doubtful else [], True
+        while groups:
+            group = groups.pop()
+            # The first try is cheap. After it, halving finds the first step that is wrong.
+            middle = 0 if is_first else len(group) // 2
+            last = group[middle].nodes[-1]
+            if not self._budget.allows(last.depth + 1):
+                yield from (claim.declined(OVER_BUDGET) for claim in group)
+                continue
+            exact = Answer(self, last.path(), group[: middle + 1])
+            if is_first and not self._depends_on_length(long, exact, group[0]):
+                yield from map(long.attachment, group)
+                return
+            is_first = False
+            settled = [each for each in group[: middle + 1] if each.nodes[-1] is last or exact.looks_right(each)]
+            yield from map(exact.attachment, settled)
+            rest = [group[middle + 1 :], [each for each in group[:middle] if each not in settled]]
+            groups += filter(None, rest)
+
+    def _depends_on_length(self, long: Answer, exact: Answer, claim: Claim) -> bool:
+        """Later tokens can reach the first attention's queries only through the encoding of their positions."""
+        ours, theirs = long.done.queries, exact.done.queries
+        if ours is None or theirs is None:
+            return self._subject.model.info.positions == "rotary" and exact.looks_right(claim)
+        ours = ours[: len(theirs)]
+        scale = np.abs(theirs).max(1, keepdims=True)
+        is_same = looks_same(ours, theirs, scale, self._subject.model.info.dtype)
+        return not is_same or (len(theirs) == 1 and exact.looks_right(claim))

@@ -1,0 +1,250 @@
+"""Gathers what steps computed, and has it answered by cache-free passes between the program's calls."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from ..errors import describe_error, is_interrupt
+from ..observe import anatomy
+from ..observe.assembly import Assembly
+from ..observe.identity import ByIdentity
+from ..observe.inputs import Call, tensors_among
+from ..observe.kernels import Kernels
+from ..observe.requests import Caller
+from ..observe.rotation import UNKNOWN
+from ..observe.step import Step
+from ..observe.tensors import local
+from ..records.attachments import Attachment
+from .arguments import FirstCall
+from .claims import Claim, Node
+from .passes import Reference, Subject
+from .plan import Budget, Plan
+from .shadow import Changes, Declined
+
+MOST_WAITING = 1024
+UNSEEN = "a cache was filled or changed where the trace did not see it"
+CHANGED = "the model's weights, adapters or hooks changed before it could be run again"
+
+
+@dataclass
+class Fed:
+    """What a slot of a sequence stands for: the last real position up to it, or why that cannot be run again."""
+
+    node: Node | None
+    condition: object
+    problem: str = ""
+
+
+@dataclass
+class Watched:
+    """One model."""
+
+    changes: Changes = field(default_factory=Changes)
+    settings: tuple[Any, ...] = ()
+    condition: object = field(default_factory=object)  # another once the program has changed the model
+    first_calls: dict[int, FirstCall] = field(default_factory=dict)  # by the id of the stack, or of a module around it
+    subjects: dict[int, Subject] = field(default_factory=dict)  # likewise
+
+
+def is_rate(module: nn.Module, name: str) -> bool:
+    return name == "p" if isinstance(module, nn.Dropout) else "drop" in name or "jitter" in name
+
+
+def problem_of(step: Step, assembly: Assembly) -> str:
+    call, record = step.calls[-1], assembly.record
+    names = {path.partition(".")[0].partition("[")[0] for path, _ in tensors_among(step.arguments)} - set(call.names)
+    if extras := [name for name in names if not step.model.library.replayed.search(name) and call.is_forward]:
+        is_state = any(visit.found is not None and visit.found.written for visit in step.visits.values())
+        if step.model.library.is_regular or not is_state:
+            return f"the model was also given {min(extras)}, which the sequence does not hold"
+    if step.is_reshaped or not record.ids:
+        return "the model ran other positions than it was given"
+    if record.details.sees_ahead:
+        return "queries see later keys, so a longer sequence would change them"
+    training = [part for part in call.module.modules() if part.training]
+    if any(
+        isinstance(rate, float) and rate > 0 and is_rate(part, name)
+        for part in training
+        for name, rate in vars(part).items()
+    ):
+        return "the model is in training mode, and its dropout is random"
+    return ""
+
+
+def settings_of(step: Step) -> tuple[Any, ...]:
+    stack = step.calls[-1].module
+    parts = [part for _, part in anatomy.parts_of(stack)]
+    weights = [each for part in parts for each in part._parameters.values() if each is not None and not each.is_meta]
+    versions = [(id(each), 0 if each.is_inference() else each._version) for each in weights]
+    hooks = [number for part in parts for number in (*part._forward_hooks, *part._forward_pre_hooks) if number >= 0]
+    return versions, hooks, step.model.library.settings_of(stack)
+
+
+class Verifier:
+    """Steps wait here, so that one pass over the longest sequence answers for all that lead up to it."""
+
+    def __init__(
+        self, store: Callable[[Sequence[Attachment]], None], kernels: Kernels, reference: Reference | None
+    ) -> None:
+        self._store, self._kernels, self._reference = store, kernels, reference
+        self._watched: ByIdentity[Watched] = ByIdentity()
+        self._waiting: list[Claim] = []
+        self._nodes: dict[tuple[Node | None, Any], Node] = {}
+        self._returned: set[Node] = set()
+        self._budget = Budget()
+        self._lock = threading.RLock()
+        self.running: set[int] = set()  # the requests that have not returned
+
+    def _watch(self, step: Step) -> Watched:
+        if (watched := self._watched.get(step.model)) is None:
+            self._watched[step.model] = watched = Watched()
+        return watched
+
+    def before_step(self, step: Step) -> list[tuple[Call, FirstCall]]:
+        """Gives the calls as they stand, in case this step turns out to start a sequence."""
+        library = step.model.library
+        with self._lock:
+            watched, settings = self._watch(step), settings_of(step)
+            if (
+                watched.changes.before_step(step.calls[-1].module, not library.is_regular)
+                or settings != watched.settings
+            ):
+                watched.settings, watched.condition, watched.subjects = settings, object(), {}
+        is_needed = library.is_regular or step.fed > 1 or not watched.first_calls
+        return [(call, FirstCall.of(call, library, step.rows, step.fed)) for call in step.calls if is_needed]
+
+    def after_step(
+        self, step: Step, assembly: Assembly, calls: list[tuple[Call, FirstCall]], caller: Caller | None
+    ) -> list[Claim]:
+        with self._lock:
+            watched = self._watch(step)
+            watched.changes.after_step(step.calls[-1].module)
+            watched.settings = settings_of(step)  # a first call may rescale weights, or add a library's hooks
+        if step.model.library.is_regular or all(span.past == 0 for span in assembly.spans):
+            watched.first_calls = {id(call.module): first for call, first in calls} or watched.first_calls
+        self._budget.fed += step.rows * step.fed
+        problem = problem_of(step, assembly) if self._reference is None else ""
+        claims = [
+            self._claim(step, assembly, index, watched.condition, problem) for index in range(len(assembly.spans))
+        ]
+        for claim in claims:
+            claim.is_beam = caller is not None and caller.has_beams
+        return [claim for claim in claims if claim.indices]
+
+    def _claim(self, step: Step, assembly: Assembly, index: int, condition: object, problem: str) -> Claim:
+        record, span = assembly.record, assembly.spans[index]
+        assert span.sequence is not None
+        inputs: list[Fed] = span.sequence.inputs
+        if span.earlier is not None and span.earlier.sequence is not None:
+            inputs[:] = span.earlier.sequence.inputs[: span.past]
+        if len(inputs) != span.past:
+            inputs[:] = [Fed(None, condition, UNSEEN)] * span.past
+        last = inputs[-1] if inputs else Fed(None, condition)
+        problem = last.problem or problem or ("" if last.condition is condition else CHANGED)
+        rows = (
+            None
+            if step.embeddings is None or problem
+            else local(step.embeddings).reshape(step.rows, step.fed, -1)[span.row].clone()
+        )
+        has_axes = bool(record.positions) and step.model.info.position_axes > 1
+        if has_axes and (span.sequence.marks[span.past : span.sequence.length, 0] == UNKNOWN).any():
+            problem = problem or "an image's positions cannot be made again from the sequence"
+        last, indices, nodes = Fed(last.node, condition, problem), [], []
+        for place in range(span.begin, span.begin + span.fed):
+            origin = record.origins[span.row][place]
+            if origin != "_" and not problem:
+                token = record.ids[span.row][place]
+                if rows is not None and record.details.embeddings:
+                    token = record.details.embeddings[span.row * record.fed + place].digest
+                last = Fed(self._child(last.node, token, None if rows is None else rows[place]), condition)
+            if origin not in "_.":
+                indices.append(place)
+                nodes += [] if last.node is None or problem else [last.node]
+            inputs.append(last)
+        summaries = assembly.summaries[:, span.row, indices] if assembly.layers else assembly.summaries
+        return Claim(
+            record, record.details.sequences[index], indices, nodes, assembly.layers, summaries, problem=problem
+        )
+
+    def _child(self, parent: Node | None, token: Any, embedding: Any) -> Node:
+        token = tuple(token) if isinstance(token, list) else token
+        if (node := self._nodes.get((parent, token))) is None:
+            self._nodes[parent, token] = node = Node(
+                parent, token, embedding, 0 if parent is None else parent.depth + 1
+            )
+        return node
+
+    def wait(self, step: Step, module: nn.Module, claims: list[Claim]) -> None:
+        """`module` is the one to call again: the stack, or the module around it that gave the logits."""
+        watched = self._watch(step)
+        first = watched.first_calls.get(id(module))
+        subject = watched.subjects.get(id(module))
+        if first is not None and subject is None and not all(claim.problem for claim in claims):
+            watched.subjects[id(module)] = subject = Subject(step.model, module, watched.changes, first, self._kernels)
+            subject.reference = self._reference
+        for claim in claims:
+            claim.subject, claim.problem = subject, claim.problem or ("" if subject else UNSEEN)
+        with self._lock:
+            self._waiting += claims
+
+    def meet_returned(self, caller: Caller) -> None:
+        """Follows each returned beam down from the end of its prompt."""
+        claims = [
+            each for each in self._waiting if each.is_beam and each.nodes and each.sequence.request == caller.request.id
+        ]
+        prompts = {each.nodes[-1] for each in claims if "g" not in each.record.origins[each.sequence.row]}
+        self._returned |= prompts
+        for tokens in caller.request.returned or ():
+            paths = [[node] for node in prompts]
+            for path in paths:
+                for token in tokens:
+                    if (node := self._nodes.get((path[-1], token))) is None:
+                        break
+                    path.append(node)
+            self._returned.update(max(paths, key=len, default=()))
+
+    def is_due(self) -> bool:
+        """A pass costs the whole length, so steps wait until they are half of it."""
+        latest = self._waiting[-1].nodes if self._waiting else []
+        return len(self._waiting) >= max(
+            MOST_WAITING, latest[-1].depth // 2 * self._waiting[-1].record.rows if latest else 0
+        )
+
+    def settle(self) -> None:
+        with self._lock:
+            # Another thread's steps may not be written yet, nor its beams returned.
+            is_ready = [
+                each.record.number is not None and (not each.is_beam or each.sequence.request not in self.running)
+                for each in self._waiting
+            ]
+            claims = [each for each, ready in zip(self._waiting, is_ready, strict=True) if ready]
+            self._waiting = [
+                each for each, ready in zip(self._waiting, is_ready, strict=True) if not ready and each.is_beam
+            ]
+            returned = set(self._returned)
+            if not self._waiting and not self.running:
+                self._nodes, self._returned = {}, set()
+        found = [claim.declined(claim.problem) for claim in claims if claim.problem]
+        for subject in dict.fromkeys(claim.subject for claim in claims if not claim.problem):
+            assert subject is not None
+            found += self._answer(
+                subject, [each for each in claims if each.subject is subject and not each.problem], returned
+            )
+            if (watched := self._watched.get(subject.model)) is not None:
+                watched.subjects = {}  # they hold the weights, which the program may want to free
+        if found:
+            self._store(sorted(found, key=lambda each: (each.step, each.row)))
+
+    def _answer(self, subject: Subject, claims: list[Claim], returned: set[Node]) -> list[Attachment]:
+        try:
+            if not subject.is_intact():
+                raise Declined(CHANGED)
+            return list(Plan(subject, self._budget).answer(claims, returned))
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            problem = str(error) if isinstance(error, Declined) else f"the pass failed: {describe_error(error)}"
+            return [claim.declined(problem) for claim in claims]

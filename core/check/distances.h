@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/trace/attachments.h"
+#include "core/trace/step_record.h"
+
+/// How far one computation of a position is from another. docs/trace-format.md has the formulas.
+namespace genscope {
+
+/// The relative distance between two runs of a model that rounding in this dtype can explain.
+float toleranceOf(const std::string& dtype);
+
+/// One layer's output at one position.
+struct LayerOutput {
+    int64_t layer;
+    std::span<const float> projection;
+    float norm;
+};
+
+/// Of the layers that could be read. A place is row × fed + index.
+std::vector<LayerOutput> outputsAt(const StepRecord& step, int64_t place);
+std::vector<LayerOutput> outputsAt(const ReferenceOutput& output, int64_t offset);
+
+/// By layer, relative to the outputs' length, up to the last that both have. It is 0 for one that either lacks.
+std::vector<float> layerDistances(std::span<const LayerOutput> a, std::span<const LayerOutput> b);
+
+/// The largest difference, relative to the largest of the logits.
+float logitDistance(std::span<const float> a, std::span<const float> b);
+
+/// Takes in the distances of one more position of the gap's row.
+void widen(ReferenceGap& gap, std::span<const float> distances, int64_t index);
+
+}  // namespace genscope

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/trace/step_record.h"
+
+namespace genscope {
+
+/// One row of a request's prompt, padding included.
+struct Prompt {
+    std::vector<int64_t> ids;     // kNoToken for an embedding row
+    std::vector<Digest> digests;  // of those embedding rows, in order
+    Runs padding;
+
+    bool operator==(const Prompt&) const = default;
+};
+
+/// Something that came with a prompt: an image, audio, an encoder's input, an adapter or a soft prompt.
+struct RequestAttachment {
+    std::string name;  // of the argument that held it
+    Shape shape;
+    std::optional<Digest> digest;
+
+    bool operator==(const RequestAttachment&) const = default;
+};
+
+/// What a caller asked for. docs/trace-format.md describes every field.
+struct Request {
+    int64_t id = 0;
+    int64_t step = 0;       // the first that served it
+    bool inferred = false;  // from the steps, since there was no call such as `generate`
+    std::string source;
+    std::vector<Prompt> prompts;
+    std::vector<RequestAttachment> attachments;
+    std::map<std::string, std::string> given;
+    std::map<std::string, std::string> settings;
+    std::vector<int64_t> eosIds;
+    std::optional<int64_t> maxNewTokens;
+    std::vector<std::vector<int64_t>> returned;
+
+    bool operator==(const Request&) const = default;
+};
+
+}  // namespace genscope
