@@ -15,7 +15,8 @@ namespace {
 constexpr const char* kRule = "reference-mismatch";
 
 ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
-    ReferenceGap gap{.step = step.step, .row = output.row, .withoutHooks = output.withoutHooks};
+    ReferenceGap gap{
+        .step = step.step, .row = output.row, .withoutHooks = output.withoutHooks, .madeMask = output.madeMask};
     if (!Range{0, step.rows}.contains(output.row) || output.indices.empty() || output.indices.back().end > step.fed) {
         gap.problem = "a reference does not fit its step";
         return gap;
@@ -26,7 +27,7 @@ ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
             widen(gap, layerDistances(outputsAt(step, output.row * step.fed + index), outputsAt(output, offset)),
                   index);
     }
-    gap.windows.resize(gap.layers.size());
+    gap.windows.resize(gap.layers.size(), -1);
     for (size_t line = 0; line < output.layers.size() && output.layers[line] < std::ssize(gap.windows); ++line)
         gap.windows[output.layers[line]] = output.windows[line];
     for (const int64_t index : gap.index)
@@ -92,13 +93,30 @@ struct Site {
 /// Rows that have moved further than this are as far from themselves as from one another.
 constexpr double kMostQuantised = 0.6;
 
+bool isRounded(const KeyRead& read, const ModelInfo& model) {
+    return read.drift > toleranceOf(model.dtype) / 4 && read.drift < kMostQuantised;
+}
+
+/// Values that are not quite their projection's are the model's own doing, and not its cache's, if a step that starts a
+/// sequence has them and agrees with the reference.
+bool showsOwnDrift(const StepRecord& step, const ModelInfo& model) {
+    return std::ranges::any_of(step.masks, [&](const MaskRecord& mask) {
+        return std::ranges::any_of(mask.reads, [&](const KeyRead& read) { return isRounded(read, model); });
+    });
+}
+
 /// Why the step need not agree with a cache-free pass, or nothing.
-const char* excuseFor(const Site& site) {
+const char* excuseFor(const Site& site, bool driftsAnyway) {
     if (site.sequence().guessed) return "some steps differ, but it could not be seen what they go on from";
     for (LayerMask& taken : attentionMasks(site.step, site.model)) {
         if (taken.mayHaveWindow) taken.window = site.windowOf(taken.layer);
         const KeyRead* read = taken.mask->findRead(site.sequenceIndex());
-        if (read == nullptr || taken.layer > site.excess.layer.value_or(taken.layer)) continue;
+        if (taken.layer > site.excess.layer.value_or(taken.layer)) continue;
+        const std::vector<int64_t>& places = site.excess.gap->places;
+        if (site.excess.gap->madeMask && taken.layer < std::ssize(places) &&
+            countIn(taken.mask->slotsSeen(site.row(), site.index())) <= places[taken.layer])
+            return "the caller's mask hides keys, and the reference cannot make it for a whole sequence";
+        if (read == nullptr) continue;
         // One key short of a window is a mistake, and no budget.
         const Runs evicted = evictedKeys(taken, site.sequence(), site.sequenceIndex());
         const bool fillsWindow = taken.window && site.sequence().end() >= *taken.window;
@@ -106,13 +124,14 @@ const char* excuseFor(const Site& site) {
             return "keys were evicted from the cache, so later steps rightly differ from a cache-free pass";
         if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
             return "a cache holds keys that the trace did not see written";
-        if (read->drift > toleranceOf(site.model.dtype) / 4 && read->drift < kMostQuantised)
+        if (isRounded(*read, site.model) && !(driftsAnyway && read->altered.empty()))
             return "the cache rounds its keys and values, as a quantised one does, so later steps rightly differ";
     }
     return nullptr;
 }
 
 std::string causeOf(const Site& site) {
+    if (site.excess.gap->layers.empty()) return "No layer's output could be compared, so where it begins is not known";
     if (!site.excess.layer) return "Every layer agrees, so look at the final norm, the head and any scaling";
     const KeyRead* read = site.read();
     if (read != nullptr && read->drift >= kMostQuantised) {
@@ -131,13 +150,15 @@ std::string causeOf(const Site& site) {
     const int64_t layer = *site.excess.layer;
     const std::vector<int64_t>& places = site.excess.gap->places;
     const MaskRecord* mask = site.mask();
-    if (mask != nullptr && layer < std::ssize(places) &&
+    if (mask != nullptr && layer < std::ssize(places) && site.excess.gap->windows[layer] >= 0 &&
         (mask->kind == kFullAttention || mask->kind == kSlidingAttention)) {
         const int64_t due = std::min(places[layer] + 1, site.windowOf(layer).value_or(places[layer] + 1));
         const int64_t seen = countIn(mask->slotsSeen(site.row(), site.index()));
         const char* cause =
             seen > due ? "The layer's window is not applied in the cached step, or is wider there. Hide the older keys "
                          "in it too"
+            : read != nullptr && !read->lost.empty() && !site.windowOf(layer)
+                ? "The cache keeps only a window, which the layer does not apply without it. Mask the same window there"
             : read != nullptr && !read->lost.empty()
                 ? "The cache drops its oldest key too early, while that is still inside the window. Keep a whole window"
                 : "The step's mask hides keys that it should see. Build it from the query's place in the whole "
@@ -198,6 +219,7 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
     std::vector<Excess> excesses;
     int64_t judgedSinceFirst = 0;
     bool hooksMatter = false;
+    std::set<int64_t> driftAnyway;  // models
     for (const ReferenceGap& gap : gaps) {
         if (!gap.problem.empty()) verdict.unchecked.try_emplace(kRule, gap.problem);
         if (!gap.problem.empty() || gap.step >= std::ssize(trace.steps())) continue;
@@ -211,12 +233,15 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
             const char* excuse = hooksMatter && gap.withoutHooks
                                      ? "the model has hooks that seem to change its result, and the reference does "
                                        "not fire them; give record() a reference= that does"
-                                     : excuseFor(site);
+                                     : excuseFor(site, driftAnyway.contains(step->model));
             if (excuse != nullptr) {
                 verdict.unchecked.try_emplace(kRule, excuse);
                 continue;
             }
             excesses.push_back(*excess);
+        } else if (const StepOutline& step = trace.steps()[gap.step];
+                   step.past == 0 && showsOwnDrift(*trace.recordOrStandIn(gap.step), model)) {
+            driftAnyway.insert(step.model);
         }
         judgedSinceFirst += excesses.empty() ? 0 : 1;
     }

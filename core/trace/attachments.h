@@ -66,6 +66,7 @@ struct ReferenceGap {
     std::vector<int64_t> windows;  // by layer
     std::vector<int64_t> places;   // by layer, where `index` lies in the sequence, padding aside
     bool withoutHooks = false;
+    bool madeMask = false;
 
     bool operator==(const ReferenceGap&) const = default;
 };
@@ -78,12 +79,14 @@ struct ReferenceOutput {
     int64_t row = 0;
     Runs indices;  // in the row
     std::vector<int64_t> layers;
-    FloatArray projection;         // [layers, indices, kProjections]
-    FloatArray norm;               // [layers, indices]
-    int64_t past = 0;              // the positions before them in the pass
-    std::vector<int64_t> windows;  // for each of the layers, the keys that the pass's last query saw, if not all
-    std::vector<float> logits;     // of the sequence's top tokens
-    bool withoutHooks = false;     // the model has hooks of the program's own, which the pass did not fire
+    FloatArray projection;  // [layers, indices, kProjections]
+    FloatArray norm;        // [layers, indices]
+    int64_t past = 0;       // the positions before them in the pass
+    std::vector<int64_t>
+        windows;  // for each of the layers, the keys that the pass's last query saw: 0 for all, -1 if not known
+    std::vector<float> logits;  // of the sequence's top tokens
+    bool withoutHooks = false;  // the model has hooks of the program's own, which the pass did not fire
+    bool madeMask = false;      // the model takes its mask from its caller, and the pass gave it a plain causal one
 
     bool operator==(const ReferenceOutput&) const = default;
 };

@@ -354,6 +354,7 @@ void of(ReferenceOutput& value, Visit&& field) {
     field("windows", value.windows);
     field("logits", value.logits);
     field("without_hooks", value.withoutHooks);
+    field("made_mask", value.madeMask);
 }
 
 template <typename Visit>

@@ -109,7 +109,8 @@ void validate(const ReferenceOutput& output) {
     validateSlots(output.indices);
     const Shape shape{std::ssize(output.layers), countIn(output.indices)};
     require(kLengths.contains(output.step) && kLengths.contains(output.past) &&
-                std::ranges::all_of(output.windows, [](int64_t window) { return kLengths.contains(window); }) &&
+                std::ranges::all_of(output.windows,
+                                    [](int64_t window) { return window == -1 || kLengths.contains(window); }) &&
                 std::ranges::is_sorted(output.layers) &&
                 std::ranges::all_of(output.layers, [](int64_t layer) { return Range{0, kMaxLayers}.contains(layer); }),
             "a reference's layer is");

@@ -1,11 +1,10 @@
-"""What recording adds to a decode step of `generate`. usage: recorder_cost.py [MODEL] [--threads N]
+"""What recording adds to `generate`. usage: recorder_cost.py [--model NAME --dtype TYPE --prompt N] [--rounds N]
 
-Runs with and without the recorder take turns, and are short so that a pair meets the machine in the same state. Each
-step is timed from one token to the next.
+Runs with and without the recorder take turns, so that a pair meets the machine in the same state. Each is timed whole:
+the prefill, the decode steps, and starting and closing the recording.
 """
 
 import argparse
-import itertools
 import statistics
 import tempfile
 import time
@@ -17,51 +16,49 @@ from transformers import AutoModelForCausalLM
 
 import genscope
 
-
-class Clock:
-    """A streamer, which `generate` calls once for the prompt and once for each token."""
-
-    def __init__(self, now):
-        self.now, self.times = now, []
-
-    def put(self, _):
-        self.times.append(self.now())
-
-    def end(self):
-        pass
+CASES = [
+    ("openai-community/gpt2", "float32", 32),
+    ("openai-community/gpt2", "float32", 960),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "bfloat16", 32),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "bfloat16", 4000),
+]
 
 
-def step_times(model, tokens, now):
-    clock = Clock(now)
-    prompt = torch.arange(100, 132)[None]
-    model.generate(prompt, max_new_tokens=tokens, min_new_tokens=tokens, do_sample=False, streamer=clock)
-    return [after - before for before, after in itertools.pairwise(clock.times[1:])]
+def seconds_of(model, prompt, tokens, trace):
+    started = time.perf_counter()
+    with genscope.record(model, trace) if trace else nullcontext():
+        options = dict(max_new_tokens=tokens, min_new_tokens=tokens, do_sample=False, pad_token_id=0)
+        model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
+    return time.perf_counter() - started
+
+
+def measure(name, dtype, length, options):
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
+    prompt = torch.randint(100, 20000, (1, length), generator=torch.Generator().manual_seed(0))
+    with tempfile.TemporaryDirectory() as folder:
+        traces = [None, Path(folder) / "run.gstrace"]
+        for trace in traces:
+            seconds_of(model, prompt[:, :32], 4, trace)
+        rounds = [
+            {trace: seconds_of(model, prompt, options.tokens, trace) for trace in traces[:: 1 if turn % 2 else -1]}
+            for turn in range(options.rounds)
+        ]
+    plain = statistics.median(each[None] for each in rounds)
+    low, middle, high = statistics.quantiles([each[traces[1]] / each[None] - 1 for each in rounds])
+    print(f"{name} {dtype}, {length} + {options.tokens} tokens: {plain:.2f} s, and {middle:.1%} more recorded", end="")
+    print(f" (half of {len(rounds)} pairs from {low:.1%} to {high:.1%})", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="openai-community/gpt2")
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--tokens", type=int, default=12)
-    parser.add_argument("--rounds", type=int, default=150)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
+    parser.add_argument("--model")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--prompt", type=int, default=32)
+    parser.add_argument("--tokens", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    now = time.process_time if options.cpu_time else time.perf_counter
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-    step_times(model, 4, now)
-
-    times = {False: [], True: []}
-    with tempfile.TemporaryDirectory() as folder:
-        for turn in range(options.rounds):
-            for is_recorded in (False, True) if turn % 2 else (True, False):
-                with genscope.record(model, Path(folder) / "run.gstrace") if is_recorded else nullcontext():
-                    times[is_recorded].append(statistics.median(step_times(model, options.tokens, now)))
-    costs = [recorded / plain - 1 for plain, recorded in zip(times[False], times[True], strict=True)]
-    plain, recorded = (1000 * statistics.median(times[each]) for each in (False, True))
-    print(f"{options.model}, {options.threads} threads: {plain:.1f} ms a step, and {recorded:.1f} ms recorded")
-    low, middle, high = statistics.quantiles(costs)
-    print(f"cost: {middle:.1%}, the median of {len(costs)} rounds; half of them are from {low:.1%} to {high:.1%}")
+    for case in [(options.model, options.dtype, options.prompt)] if options.model else CASES:
+        measure(*case, options)
 
 
 if __name__ == "__main__":

@@ -155,7 +155,9 @@ class Tracer:
             self._taps.add_to_each(
                 [each for each in call.module.children() if each in self._watched], self._around_forward
             )
-        if call.ids is None and call.embeddings is None:
+        running = self._thread.step
+        is_inside = running is not None and (running.visit is not None or running.calls[-1].is_forward)
+        if (call.ids is None and call.embeddings is None) or is_inside:
             return None
         owners = [each.module for each in calls if hasattr(type(each.module), "generate")]
         model = self.model_of(call.module, owners[0] if owners else calls[0].module)
@@ -224,7 +226,7 @@ class Tracer:
         # `generate` chooses from the last position, however many there are.
         finished.predictions.take(record, logits[:, -record.fed :], call.arguments.get("logits_to_keep"))
         finished.has_logits = True
-        if call.ids is step.ids and call.embeddings is step.embeddings:
+        if call.ids is step.calls[-1].ids and call.embeddings is step.embeddings:
             finished.module = call.module
 
     def _leave_model(self) -> None:

@@ -69,7 +69,7 @@ Verdict checkWithoutNames(const TraceReader& trace) {
         record->fault.clear();
         checker.add(record, trace.model(), segmentsBefore(trace, step.step));
     }
-    return checker.verdict();
+    return checker.verdict(trace, {});
 }
 
 }  // namespace

@@ -60,11 +60,32 @@ private Q_SLOTS:
         QVERIFY(!reproduce(trace, loadModel("", trace.session().load)).first);
     }
 
+    /// Its beams, packed row and tree of drafts were rectangles, which the reader turns into sequences.
+    void aRecordingOfFormat1GetsItsSequences() {
+        const Path path = Path(GENSCOPE_TEST_SOURCES) / "core/trace/samples/version-1-recorded.gstrace";
+        const std::string before = bytesOf(path);
+        const TraceReader trace(path);
+        const auto partsOf = [&](int64_t step) {
+            std::vector<std::pair<int64_t, int64_t>> parts;
+            for (const SequenceRecord& each : trace.record(step)->sequences) parts.emplace_back(each.past, each.fed);
+            return parts;
+        };
+        using Parts = std::vector<std::pair<int64_t, int64_t>>;
+        QCOMPARE(partsOf(1), (Parts{{5, 1}, {5, 1}}));
+        QCOMPARE(partsOf(4), (Parts{{0, 2}, {0, 3}}));
+        QCOMPARE(partsOf(6), (Parts{{5, 2}, {6, 1}}));
+        QCOMPARE(trace.record(6)->masks[0].slotsSeen(0, 2), (Runs{{0, 7}}));
+        QCOMPARE(trace.requests().at(0).prompts.at(0).ids, (std::vector<int64_t>{5, 17, 4, 8, 23}));
+        const Verdict verdict = checkTrace(trace);
+        QCOMPARE(summaryOf(verdict), "position-continuity@9 reference-mismatch@9<position-continuity");
+        QCOMPARE(verdict.complete, std::nullopt);
+        QCOMPARE(bytesOf(path), before);
+    }
+
     void damageIsRefusedByName_data() {
         QTest::addColumn<QString>("sql");
         QTest::addColumn<QString>("says");
-        QTest::newRow("later version") << "PRAGMA user_version = 2" << "format version 2";
-        QTest::newRow("gap") << "DELETE FROM steps WHERE step = 2" << "lacks step 2";
+        QTest::newRow("later version") << "PRAGMA user_version = 3" << "format version 3";
         QTest::newRow("too long") << "UPDATE steps SET step = 1e15 WHERE step = 2" << "too many for the";
         QTest::newRow("size") << "UPDATE steps SET fed = 1000000000" << "out of range";
         QTest::newRow("floats") << "UPDATE details SET floats = x'00'" << "outside its blob";
@@ -80,6 +101,60 @@ private Q_SLOTS:
         QVERIFY_HOLDS(refusal, "changed.gstrace");
         QVERIFY_HOLDS(refusal, says);
         remove(copy);
+    }
+
+    void oneDamagedStepCostsNoOther_data() {
+        QTest::addColumn<QString>("sql");
+        QTest::addColumn<QString>("says");
+        QTest::newRow("gap") << "DELETE FROM steps WHERE step = 2" << "lacks step 2";
+        QTest::newRow("outline") << "UPDATE steps SET origins = '[]' WHERE step = 2" << "out of range";
+        QTest::newRow("details") << "UPDATE details SET info = '{' WHERE id = 3" << "damaged";
+        QTest::newRow("sequences") << "UPDATE details SET info = json_set(info, '$.sequences[0].fed', 9) WHERE id = 3"
+                                   << "a sequence's place";
+    }
+
+    void oneDamagedStepCostsNoOther() {
+        QFETCH(const QString, sql);
+        QFETCH(const QString, says);
+        const Path copy = changedCopy(qPrintable(sql));
+        const TraceReader trace(copy);
+        QVERIFY_HOLDS(refusalOf([&] { trace.record(2); }), says);
+        QCOMPARE(trace.record(3)->past, 5);
+        const Verdict verdict = checkTrace(trace);
+        QCOMPARE(summaryOf(verdict), "");
+        QCOMPARE(verdict.complete, false);
+        QVERIFY_HOLDS(verdict.remarks.at(0).c_str(), "step 2 was left out");
+        QVERIFY_HOLDS(describeNoFindings(verdict, 6).c_str(), "not all was checked");
+        remove(copy);
+    }
+
+    void onlyATraceThatWasClosedIsComplete() {
+        const Path copy = folder_.path() / "open.gstrace";
+        const Path closed = folder_.path() / "closed.gstrace";
+        const Run run("gpt2", {{.ids = {5}}}, {.maxNewTokens = 2});
+        TraceReader trace = run.trace();
+        trace.exportTo(copy);
+        QCOMPARE(checkTrace(TraceReader(copy)).complete, false);
+        trace.takeAsComplete();
+        trace.exportTo(copy);
+        QCOMPARE(checkTrace(TraceReader(copy)).complete, true);
+        TraceWriter(closed, trace.session(), trace.model()).write(*trace.record(0));
+        QCOMPARE(TraceReader(closed).isComplete(), true);
+    }
+
+    void eachInputToARowIsARequestOfItsBranch() {
+        Run run("llama", {{.ids = {5, 6}}}, {.maxNewTokens = 2, .ignoreEos = true});
+        const std::vector<int64_t> reply = chosenByRow(run.trace().steps())[0];
+        run.session.loop().append({{.ids = {7}}});
+        QCOMPARE(run.session.step().record.sequences[0].request, 1);
+        run.session.goTo({0, 0});
+        QCOMPARE(run.session.step().record.sequences[0].request, 0);
+        const std::vector<Request> requests = run.trace().requests();
+        QCOMPARE(requests.size(), 2);
+        QCOMPARE(requests[1].step, 2);
+        QCOMPARE(requests[1].prompts[0].ids, (std::vector<int64_t>{5, 6, reply[0], reply[1], 7}));
+        QCOMPARE(requests[1].maxNewTokens, 2);
+        QCOMPARE(TraceReader(run.path, 1).requests().size(), 1);
     }
 
     void anExportReplacesNothingButATrace() {

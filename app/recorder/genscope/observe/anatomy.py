@@ -97,6 +97,15 @@ def is_block(module: nn.Module) -> bool:
     return bool(module._modules) or isinstance(module, nn.RNNBase | nn.RNNCellBase) or is_attention(module)
 
 
+def members_of(name: str, layer: nn.Module) -> Named:
+    """A layer that is only a container is never called, so the blocks in it stand for it."""
+    if not isinstance(layer, nn.ModuleList | nn.ModuleDict) or type(layer).forward is not nn.Module.forward:
+        return [(name, layer)]
+    blocks = [(f"{name}.{key}", each) for key, each in layer.named_children() if is_block(each)]
+    blocks = [(key, each) for key, each in blocks if not isinstance(each, nn.ModuleList | nn.ModuleDict)]
+    return [(key, each) for key, each in blocks if mixers(each)] or blocks
+
+
 def listed_rows(module: nn.Module, prefix: str = "") -> Iterator[Named]:
     """Each list of blocks in it, whether torch's or a plain one."""
     plain: dict[str, Named] = {}
@@ -106,7 +115,8 @@ def listed_rows(module: nn.Module, prefix: str = "") -> Iterator[Named]:
         if "." in key:
             plain.setdefault(key.partition(".")[0], []).append((name, child))
         elif isinstance(child, nn.ModuleList | nn.Sequential) and items and all(is_block(each) for _, each in items):
-            yield items
+            if row := [member for item in items for member in members_of(*item)]:
+                yield row
         else:
             yield from listed_rows(child, f"{name}.")
     yield from (row for row in plain.values() if all(is_block(each) for _, each in row))
@@ -133,27 +143,26 @@ def find_layers(module: nn.Module) -> Named:
         return sum(weight.numel() for _, layer in row for weight in layer.parameters())
 
     listed = max(listed_rows(module), key=lambda row: (row[0][0] == "layers.0", size_of(row)), default=[])
-    loose = max(loose_rows(module), key=size_of, default=[])
+    loose = max(loose_rows(module) if holds_table(module) else (), key=size_of, default=[])
     # A list may be only the heads or the experts of one of the blocks.
     is_inner = bool(listed) and len(loose) > 1 and any(listed[0][0].startswith(f"{name}.") for name, _ in loose)
     is_alike = len({type(each) for _, each in loose}) == 1
     return loose if not listed or (is_inner and is_alike) else listed
 
 
+def runs_layers(module: nn.Module) -> bool:
+    layers = find_layers(module) if takes_tokens(module) else []
+    # A layer with a table of relative positions has it inside what looks like its own layers.
+    outside = outside_layers(module, [layer for _, layer in layers])
+    return bool(layers) and (names_its_tokens(module) or token_table(module, outside) is not None)
+
+
 def is_stack(module: nn.Module) -> bool:
     """Whether it is the innermost module that takes tokens and runs a row of layers."""
-    if not takes_tokens(module) or not find_layers(module):
+    if not runs_layers(module):
         return False
-    is_named = names_its_tokens(module)
-    for _, part in parts_of(module)[1:]:
-        # A layer may take the ids too, or hold a table of relative positions, but it holds no row of layers.
-        if names_its_tokens(part) if is_named else takes_tokens(part):
-            inner = find_layers(part)
-            if inner and (
-                len(inner) > 1 or "." in inner[0][0] or token_table(part, outside_layers(part, [inner[0][1]]))
-            ):
-                return False
-    return True
+    counts = names_its_tokens if names_its_tokens(module) else takes_tokens
+    return not any(counts(part) and runs_layers(part) for _, part in parts_of(module)[1:])
 
 
 def is_recurrent(module: nn.Module) -> bool:

@@ -112,10 +112,12 @@ class Assembly:
                     masks.append(attended.visible)
                     alike.append([])
                 alike[masks.index(attended.visible)].append(visit)
-        self.record.slots = told = self._told_slots()
+        self.record.slots = self._told_slots()
         for visits in alike:
             group = self._group_of(visits)
-            probe = self._probe_of(visits)
+            probe, count = self._probe_of(visits), visits[-1].key_count or 0
+            # A layer may attend to further keys of its own making, after those that its cache gave back.
+            told = list(range(count - step.fed, count)) if 0 < count < group.visible.keys else self.record.slots
             earlier, is_known = (
                 history.last_keys.get(group.layers[-1]),
                 functools.partial(history.holds, group.layers[-1]),
@@ -205,6 +207,8 @@ class Assembly:
         likely = given if record.positions else np.tile(record.past + np.arange(record.fed), (record.rows, 1))
         applied = self._applied_positions(likely)
         if applied is None:
+            if self._model.has_only_states and not record.positions and not self._model.info.positions:
+                self._model.info.positions, self._model.record.is_written = "none", False
             return
         if not record.positions:
             self._positions = applied
@@ -378,7 +382,7 @@ class Assembly:
             return
         if not step.visits:
             step.remarks.add("none of the model's layers was seen to run; name them with record(..., layers=...)")
-        elif not self._model.library.is_regular and any(not infos[index].mask for index in step.visits):
+        elif not self._model.library.is_regular and any(not infos[index].mask and not self._model.is_pointwise[index] for index in step.visits):
             step.remarks.add(
                 "some layers showed neither attention nor a state, so how they mix positions is not judged"
             )

@@ -108,7 +108,7 @@ class LayerAttention:
             call.samples = sample_of(key, value)
 
     def whole(self) -> Attended | None:
-        if self.missing:
+        if self.missing or not self.calls:
             return None
         first = self.calls[0]
         return first if (first.batch, first.queries) == (self.rows, self.fed) else join(self.calls, self.rows, self.fed)

@@ -3,6 +3,7 @@
 import functools
 import re
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from .tensors import device_name, digest, dtype_name, local, tensors_in
 
 @functools.cache
 def is_cache_name(name: str) -> bool:
-    named = re.search(r"cache|past|mems|memory|(^|_)kvs?($|_)|(^|_)(?<!hidden_)states?$|inference_params", name)
+    named = re.search(r"cache|past|^prev|mems|memory|(^|_)kvs?($|_)|(^|_)(?<!hidden_)states?$|inference_params", name)
     return named is not None and re.search("position|len|use_|mask", name) is None
 
 
@@ -104,14 +105,15 @@ class Inputs:
         )
         return index
 
-    def add_callers(self, stack: Call, outermost: Call) -> None:
+    def add_callers(self, stack: Call, outermost: Call, is_input: Callable[[str, Tensor], bool]) -> None:
         for path, tensor in tensors_among(stack.arguments):
             self.index_of(path, tensor)
         for path, tensor, before in outermost.digests:
             # A wrapper may have made a longer mask of its caller's, which must not be taken for the stack's.
             record = self.records[self.index_of("outer_" + path if path == "attention_mask" else path, tensor)]
-            record.before = before
-            self._watched.append((record, tensor))
+            if is_input(path, tensor):
+                record.before = before
+                self._watched.append((record, tensor))
         outermost.digests = []
 
     def add_layers(self, arguments: Arguments) -> list[int]:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..records.session import FULL, LayerInfo, ModelInfo
 from ..records.steps import KvRecord
 from . import anatomy
 from .inputs import Call
 from .masks import MaskReader, VisibleKeys
+from .positions import TENSOR_NAMES
 from .states import State
 from .taps import Arguments
 
@@ -38,8 +39,17 @@ class CacheView(Protocol):
 class Library:
     # Its models are called through `forward` alone, and have no cache unless they are given one.
     is_regular = False
-    # What a cache-free pass makes for itself, or has no need of.
-    replayed = re.compile(r"pos|mask|freq|rope|^cos|^sin|^labels$|^targets?$")
+
+    def is_input(self, path: str, tensor: Tensor) -> bool:
+        """Whether a step should leave it as it is. Anything else that is passed in may be a cache by another name."""
+        names = (*anatomy.ID_NAMES, *anatomy.EMBEDDING_NAMES, *TENSOR_NAMES)
+        return path in names or path.endswith("mask")
+
+    def is_content(self, path: str, tensor: Tensor, rows: int, fed: int) -> bool:
+        """Whether it says something of the sequence that the tokens do not, so that a pass without it would differ."""
+        if re.search(r"pos|mask|freq|rope|^cos|^sin|^labels$|^targets?$|index|indices|slot|table|[.[]", path):
+            return False
+        return tensor.dim() > 2 if tensor.is_floating_point() else tensor.shape == (rows, fed)
 
     def is_decoder(self, stack: nn.Module, generates: bool) -> bool:
         return True

@@ -16,6 +16,8 @@ from .library import Library
 from .probes import Probes
 from .tensors import byte_count, device_name, dtype_name
 
+POINTWISE = "MLP|FeedForward|FFN"
+
 
 def home(module: nn.Module) -> str | None:
     """Where its weights are. None for offloaded ones, which wait on the meta device and run wherever their input is."""
@@ -70,6 +72,7 @@ class Model:
         for index, layer in enumerate(layers):
             self.indices.setdefault(id(layer), []).append(index)
         mixers = [anatomy.mixers(layer) for layer in layers]
+        self.is_pointwise = [bool(re.search(POINTWISE + "|Sequential", type(layer).__name__)) for layer in layers]
         self.kinds = [{kind for kind, _, _ in each} for each in mixers]
         self.mixers = [(kind, weakref.ref(module)) for each in mixers for kind, _, module in each]
         self.encoders = [
@@ -83,6 +86,7 @@ class Model:
         self.needs_mode: dict[tuple[int, bool], bool] = {}  # by layer, and by whether one position is fed
         self.attending: set[int] = set()  # the layers that have been seen to
         self.has_named_layers = False  # by the user
+        self.cache_shows_states = False  # through its view, so that they need not be searched for
         self.adds_positions = False  # it has been seen to run more positions than it was given
         self.leaves_outputs_alone = False
         self.history = History(len(layers))
@@ -139,7 +143,7 @@ class Model:
         for part, module in layer.named_children():
             if any("experts" in key for key, _ in module.named_modules()):
                 info.blocks.append(BlockInfo("moe", part))
-            elif re.search("MLP|FeedForward|FFN", type(module).__name__):
+            elif re.search(POINTWISE, type(module).__name__):
                 info.blocks.append(BlockInfo("mlp", part))
         return info
 

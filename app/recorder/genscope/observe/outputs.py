@@ -52,6 +52,8 @@ class LayerOutputs:
         self._check_originals()
         layers = sorted(self._kept)
         kept, self._kept = [self._kept[index] for index in layers], {}
+        if not kept:
+            return [], np.zeros((0, 0, 0, 6), np.float32)
         tensors = [each for each in kept if isinstance(each, Tensor)]
         if len(tensors) == len(kept) and len({(each.device, each.shape) for each in tensors}) == 1:
             return layers, summarize(torch.stack(tensors))

@@ -24,12 +24,13 @@ class Probes:
             self.of_query[attending[0]] = Probe(layers[attending[0]])
         self._learner = RotationLearner()
         self._rotation: Rotation | None = None
+        self._may_add_positions = info.positions in ("", "learned")
         self.table_misses = 0  # steps in a row whose positions were in no table
         self.have_differed = False  # the positions applied from those given
 
     def wants_hidden(self) -> bool:
         """Whether the first layer's input may show the positions, as rows of a table that were added to it."""
-        return self._rotation is None and self.table_misses < 2
+        return self._may_add_positions and self._rotation is None and self.table_misses < 2
 
     def watch_values(self, index: int, layer: nn.Module) -> None:
         if index not in self.of_values and not self._is_delicate:

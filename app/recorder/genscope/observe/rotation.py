@@ -61,7 +61,8 @@ class Rotation:
         for pairing in pairings(query.shape[1]):
             turns = pairing.turns(projected, query)
             scales = np.abs(turns)
-            if not scales.min() > (1 - MOST_ERROR) * scales.max():
+            # A norm after the rotation scales each position as a whole.
+            if not (scales.min(1) > (1 - MOST_ERROR) * scales.max(1)).all():
                 continue
             steps = np.angle(turns[1:] / turns[:-1]).astype(np.float64)
             frequencies = steps.mean(0)
@@ -137,9 +138,9 @@ class RotationLearner:
 
     def learn(self, outputs: Outputs, query: Floats) -> tuple[Source, Rotation] | None:
         if self._query is not None and len(query) < FEWEST_POSITIONS:
-            outputs = {
-                key: np.concatenate([self._outputs[key], each]) for key, each in outputs.items() if key in self._outputs
-            }
+            known = {key: each for key, each in self._outputs.items() if key in outputs}
+            alike = {key: each for key, each in known.items() if each.shape[1] == outputs[key].shape[1]}
+            outputs = {key: np.concatenate([each, outputs[key]]) for key, each in alike.items()}
             query = np.concatenate([self._query, query])
         self._outputs = {key: each[-LEARNED_FROM:] for key, each in outputs.items()}
         self._query = query = query[-LEARNED_FROM:]
@@ -150,7 +151,6 @@ class RotationLearner:
                 projected = output[:, offset : offset + width]
                 if projected.shape != query.shape or offset % width:
                     continue
-                ratios = np.linalg.norm(query, axis=1) / (np.linalg.norm(projected, axis=1) + 1e-30)
-                if ratios.min() > 0.7 * ratios.max() and (rotation := Rotation.fit(projected, query)) is not None:
+                if (rotation := Rotation.fit(projected, query)) is not None:
                     return Source(part, layout, slice(offset, offset + width)), rotation
         return None

@@ -74,18 +74,18 @@ class Found:
     """What a layer could reach as it started."""
 
     tensors: dict[str, Tensor]
+    marks: dict[str, Any]  # for each of those, something that differs once it has been written to
     written: list[Tensor] = field(default_factory=list)
     before: list[Tensor] = field(default_factory=list)  # the digests of what those replaced
     is_inside: bool = False  # it is kept in the model, so nobody handed it to this step
 
 
 class StateFinder:
-    """For a cache that nothing is known of, a layer's state is whatever it changes or hands back, besides its output."""
+    """For a cache that nothing is known of, a layer's state is what it changes or hands back besides its output."""
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
-        self._sums: dict[int, tuple[Tensor, Tensor, int | None]] = {}  # digests and version, as the step first met them
-        self._claimed: set[int] = set()  # a tensor that several layers write to counts as the first one's
+        self._sums: dict[int, tuple[Tensor, Tensor]] = {}  # each tensor's digests when the step first met it
 
     def _reachable(self, layer: nn.Module, arguments: Arguments, hidden: Tensor | None) -> dict[str, Tensor]:
         found: dict[str, Tensor] = {}
@@ -98,24 +98,20 @@ class StateFinder:
                     reach(value, f".{name}.{key}", self._rows, found)
         return found
 
-    def _sum_of(self, tensor: Tensor) -> Tensor:
-        return sums_of([local(tensor)], self._rows)
+    def _mark_of(self, tensor: Tensor) -> Any:
+        return sums_of([tensor], self._rows).tolist() if tensor.is_inference() else tensor._version
 
     def enter(self, layer: nn.Module, arguments: Arguments, hidden: Tensor | None) -> Found:
         tensors = self._reachable(layer, arguments, hidden)
         for tensor in tensors.values():
             if id(tensor) not in self._sums:
-                self._sums[id(tensor)] = (
-                    tensor,
-                    self._sum_of(tensor),
-                    None if tensor.is_inference() else tensor._version,
-                )
-        return Found(tensors)
+                self._sums[id(tensor)] = tensor, sums_of([local(tensor)], self._rows)
+        return Found(tensors, {path: self._mark_of(tensor) for path, tensor in tensors.items()})
 
     def leave(self, found: Found, layer: nn.Module, arguments: Arguments, hidden: Tensor | None, output: Any) -> None:
         for path, tensor in self._reachable(layer, arguments, hidden).items():
             old = found.tensors.get(path)
-            if id(tensor) not in self._claimed and (old is not tensor or self._has_changed(tensor)):
+            if old is not tensor or self._mark_of(tensor) != found.marks[path]:
                 self._claim(found, tensor, old)
                 found.is_inside |= path.startswith(".")
         if found.written or not isinstance(output, tuple | list):
@@ -127,17 +123,12 @@ class StateFinder:
         ]
         for path, tensor in returned.items():
             is_residual = path.count(".") == 1 and tensor.shape == getattr(output[0], "shape", None)
-            if not is_residual and id(tensor) not in self._claimed:
+            if not is_residual:
                 old = next((each for each in given if each.shape == tensor.shape), None)
                 given = [each for each in given if each is not old]
                 self._claim(found, tensor, old)
 
-    def _has_changed(self, tensor: Tensor) -> bool:
-        _, sums, version = self._sums[id(tensor)]
-        return not torch.equal(sums, self._sum_of(tensor)) if version is None else tensor._version != version
-
     def _claim(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
-        self._claimed.add(id(tensor))
         found.written.append(tensor)
         if old is not None:
             found.before.append(self._sums[id(old)][1])

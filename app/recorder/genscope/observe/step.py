@@ -19,7 +19,7 @@ from .outputs import LayerOutputs
 from .positions import start_among
 from .products import ProductMode, under
 from .projections import Capture
-from .states import Found, StateFinder
+from .states import Found, StateFinder, reach
 from .taps import Arguments, Proceed
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
 
@@ -54,6 +54,8 @@ class Step:
             assert self.ids is not None
             shape = self.ids.shape
         self.rows, self.fed = (1, 1, *shape)[-2:] if len(shape) < 2 else shape[:2]
+        if self._holds_one_token_a_row(shape):
+            self.rows, self.fed = self.fed, 1
         self._given_fed = self.fed
         self.is_reshaped = False  # the layers ran other positions than the stack was given
         self._has_streams = False
@@ -76,11 +78,20 @@ class Step:
         self._last_device = ""
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         with self.remarks:
-            self.inputs.add_callers(calls[-1], calls[0])
+            self.inputs.add_callers(calls[-1], calls[0], model.library.is_input)
         with self.remarks:
             self.start = None if model.library.is_regular else start_among(self.arguments)
             self._meet_cache(self.arguments)
         self.started = time.perf_counter()
+
+    def _holds_one_token_a_row(self, shape: torch.Size) -> bool:
+        """Flat ids are one row, unless a recurrent model steps a batch with them."""
+        attends = self.model.attending or any("attention" in kinds for kinds in self.model.kinds)
+        if len(shape) != 1 or attends:
+            return False
+        states: dict[str, Tensor] = {}
+        reach(self.arguments, "", shape[0], states)
+        return bool(states) or not self.calls[-1].is_forward
 
     def _meet_cache(self, arguments: Arguments) -> None:
         if self.cache_positions is None and isinstance(arguments.get("cache_position"), Tensor):
@@ -126,7 +137,9 @@ class Step:
             self.outputs.add(visit.index, output, self.rows, self.fed)
             if visit.found is not None and self._finder is not None:
                 attends = visit.attention is not None and visit.attention.calls
-                if not attends:
+                if visit.shard.state is not None and visit.shard.state.after:
+                    self.model.cache_shows_states, visit.found = True, None
+                elif not attends:
                     self._finder.leave(visit.found, layer, arguments, hidden, output)
         return output
 
@@ -149,20 +162,29 @@ class Step:
                 visit.query = Capture(query, visit.attention, self.remarks)
             if values is not None and values.is_useful():
                 visit.values = Capture(values, visit.attention, self.remarks)
-        if self.view is None and ("recurrent" in kinds if is_regular else index not in model.attending):
+        is_unread = self.view is None or not model.cache_shows_states
+        if is_unread and ("recurrent" in kinds if is_regular else index not in model.attending):
             self._finder = self._finder or StateFinder(self.rows)
             visit.found = self._finder.enter(layer, arguments, hidden)
+
+    def _keeps_last_token(self, hidden: Tensor) -> bool:
+        """Some models are given the whole sequence at every step, and leave out what their cache holds."""
+        is_cut = self.fed > 1 and hidden.dim() == 3 and hidden.shape[:2] == (self.rows, 1) != (self.fed, self.rows)
+        return is_cut and self.ids is not None and self.ids.dim() == 2 and not self.model.library.is_regular
 
     def _meet_layout(self, hidden: Tensor) -> None:
         if self.ids is not None and self.ids.dim() == 1 and self.fed > 1 and hidden.shape[:2] == (self.fed, 1):
             self.rows, self.fed = self.fed, 1  # one token for each row
+        elif self._keeps_last_token(hidden):
+            assert self.ids is not None
+            self.ids, self.fed = self.ids[:, -1:], 1
         elif hidden.dim() == 3 and by_position(hidden, self.rows, self.fed) is None:
             # One token with too many learned positions is broadcast over them, which is a mistake.
             positions = self.arguments.get("position_ids")
             if not (self.fed == 1 and isinstance(positions, Tensor) and positions.shape[-1:] == hidden.shape[1:2]):
                 self.rows, self.fed = hidden.shape[:2]
                 self.is_reshaped = True
-        if self.positions is None and not self.model.library.is_regular and self.model.probes.wants_hidden():
+        if self.positions is None and self.model.probes.wants_hidden():
             self.first_hidden = local(hidden).clone()
 
     def _attend(self, visit: LayerVisit, attention: LayerAttention, proceed: Proceed) -> Any:

@@ -24,7 +24,7 @@ Integers = NDArray[np.int64]
 
 def on_host(tensor: Tensor) -> Floats:
     """It may share the tensor's memory."""
-    values: Floats = local(tensor).to("cpu", torch.float32).numpy()
+    values: Floats = local(tensor).to("cpu", torch.float32).contiguous().numpy()
     return values
 
 

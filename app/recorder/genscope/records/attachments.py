@@ -68,6 +68,7 @@ class ReferenceOutput:
     windows: list[int]
     logits: Floats | None
     without_hooks: bool
+    made_mask: bool
 
 
 Attachment = ReferenceProblem | ReferenceOutput

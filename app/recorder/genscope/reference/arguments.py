@@ -48,6 +48,9 @@ class FirstCall:
         names = call.names if call.is_forward else (next(iter(anatomy.parameters(call.module)), None), None)
         return FirstCall(names, given, rows, fed, call.ids.dim() if call.ids is not None and call.is_forward else 2)
 
+    def has_mask(self) -> bool:
+        return any("mask" in name and isinstance(value, Tensor) for name, value in self.arguments.items())
+
     def _stretched(self, name: str, value: Any, length: int, rows: int) -> Any:
         if type(value) is int and value == self.fed and re.search("len|max|end|count", name):
             return length
@@ -60,10 +63,14 @@ class FirstCall:
                 if len(value) == self.rows and (value.dim() != 2 or len(made) == 1)
                 else made
             )
-        if "pos" in name and not value.is_floating_point() and value.dim() and value.shape[-1] == self.fed:
-            return torch.arange(length, dtype=value.dtype, device=value.device).expand(
-                *[rows] * (value.dim() > 1), length
-            )
+        if not value.is_floating_point() and value.dim() and value.numel():
+            counts_up = value.shape[-1] == self.fed and bool((value == torch.arange(self.fed, device=value.device)).all())
+            if (counts_up and self.fed > 1) or ("pos" in name and "out" not in name and value.shape[-1] == self.fed):
+                places = torch.arange(length, dtype=value.dtype, device=value.device)
+                return places.expand(*[rows] * (value.dim() > 1), length)
+            # The last position, or the length.
+            if value.shape[-1] != self.fed and int(value.min()) == int(value.max()) in (self.fed - 1, self.fed) and re.search("pos|len|last", name):
+                return value + length - self.fed
         if value.shape[-1:] == (self.fed,) or (self.fed > 1 and self.fed in value.shape):
             raise Declined(f"the model was also given {name}, which cannot be made for a longer sequence")
         return frozen(value, thaws=True)

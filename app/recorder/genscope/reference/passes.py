@@ -198,9 +198,7 @@ class Watch:
             return proceed()
         model, index = self._model, waiting.pop(0)
         attention = LayerAttention(self._rows, self._length, self._masks, self._remarks, self._pass.queries is None)
-        attention.is_open = index in model.attending and (
-            attention.wants_query or bool(model.info.layers[index].may_have_window)
-        )
+        attention.is_open = index in model.attending
         is_patched = model.library.is_regular and not model.needs_mode.get((index, False), True)
         needs_mode = attention.is_open and not model.is_delicate and not is_patched
         try:

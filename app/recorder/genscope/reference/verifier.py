@@ -55,11 +55,11 @@ def is_rate(module: nn.Module, name: str) -> bool:
 
 def problem_of(step: Step, assembly: Assembly) -> str:
     call, record = step.calls[-1], assembly.record
-    names = {path.partition(".")[0].partition("[")[0] for path, _ in tensors_among(step.arguments)} - set(call.names)
-    if extras := [name for name in names if not step.model.library.replayed.search(name) and call.is_forward]:
-        is_state = any(visit.found is not None and visit.found.written for visit in step.visits.values())
-        if step.model.library.is_regular or not is_state:
-            return f"the model was also given {min(extras)}, which the sequence does not hold"
+    given = [(path, each) for path, each in tensors_among(step.arguments) if path not in call.names]
+    extras = [path for path, each in given if step.model.library.is_content(path, each, step.rows, step.fed)]
+    has_state = any(visit.found is not None and visit.found.written for visit in step.visits.values())
+    if extras and (step.model.library.is_regular or not has_state):
+        return f"the model was also given {min(extras)}, which the sequence does not hold"
     if step.is_reshaped or not record.ids:
         return "the model ran other positions than it was given"
     if record.details.sees_ahead:

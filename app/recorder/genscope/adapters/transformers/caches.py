@@ -23,6 +23,8 @@ def view_of(arguments: Arguments) -> "Cache | None":
         if cache is not None and is_cache_name(name):
             cache = getattr(cache, "self_attention_cache", cache)
             own = getattr(cache, "__dict__", {})
+            if "num_blocks" in own:
+                continue  # a pool of pages, which has no one length
             if "key_cache" in own or "ssm_states" in own:
                 return ListCache(cache, arguments.get("cache_position"))
             if "layers" in own:

@@ -26,6 +26,8 @@ def bidirectional_setting(config: Any) -> str:
     for name in ("use_bidirectional_attention", "prefix_lm"):
         if getattr(config, name, None):
             return name
+    if getattr(config, "attn_type", None) == "bi":
+        return "attn_type"
     return "is_causal" if getattr(config, "is_causal", None) is False else ""
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ...observe import anatomy
 from ...observe.inputs import Call
@@ -16,10 +16,21 @@ from ...records.session import LayerInfo, ModelInfo
 from . import caches, config, masks
 from .tokens import TokenPieces
 
+# What a cache-free pass makes for itself, or has no need of.
+REPLAYED = re.compile(
+    r"(attention_mask|position_ids|cache_position|labels|logits_to_keep|num_items_in_batch"
+    r"|cu_seq_lens_[qk]|(write|read)_index|logits_indices|block_table|logits_processor_args)\b"
+)
+
 
 def implementation_of(stack: nn.Module) -> str:
     """Continuous batching marks the name of the one that it wraps."""
     return str(stack.config._attn_implementation).removeprefix("paged|").removesuffix("_paged")  # type: ignore[union-attr]
+
+
+def has_config(module: nn.Module) -> bool:
+    settings = vars(module).get("config")
+    return hasattr(settings, "model_type") and hasattr(settings, "_attn_implementation")
 
 
 def is_stock(module: nn.Module) -> bool:
@@ -28,17 +39,20 @@ def is_stock(module: nn.Module) -> bool:
 
 class Transformers(Library):
     is_regular = True
-    replayed = re.compile(
-        r"^(attention_mask|position_ids|cache_position|labels|logits_to_keep|num_items_in_batch"
-        r"|cu_seq_lens_[qk]|(write|read)_index|logits_indices|block_table|logits_processor_args)$"
-    )
 
     @staticmethod
     def has(module: nn.Module) -> bool:
-        settings = vars(module).get("config")
-        return hasattr(settings, "model_type") and hasattr(settings, "_attn_implementation")
+        return is_stock(module) or has_config(module)
+
+    def is_input(self, path: str, tensor: Tensor) -> bool:
+        return True
+
+    def is_content(self, path: str, tensor: Tensor, rows: int, fed: int) -> bool:
+        return REPLAYED.match(path) is None
 
     def is_decoder(self, stack: nn.Module, generates: bool) -> bool:
+        if not has_config(stack) or (is_stock(stack) and not anatomy.names_its_tokens(stack)):
+            return False
         if config.bidirectional_setting(stack.config):
             return True
         flags = [vars(part).get(name) for part in stack.modules() for name in ("is_causal", "is_decoder")]
@@ -93,7 +107,7 @@ class Transformers(Library):
     def prepare_reference(self, parts: list[nn.Module]) -> dict[int, Any]:
         """Drafting by early exit and continuous batching both change the configuration for a while."""
         copies = {}
-        for part in filter(self.has, parts):
+        for part in filter(has_config, parts):
             if id(part.config) not in copies:
                 copies[id(part.config)] = kept = copy.copy(part.config)
                 if (name := implementation_of(part)) != str(kept._attn_implementation):  # type: ignore[union-attr]
