@@ -58,7 +58,7 @@ class Tracer:
         self._generate_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
-        self._steps, self._caches, self._requests = itertools.count(), itertools.count(), itertools.count()
+        self._caches, self._requests = itertools.count(), itertools.count()
         self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
 
     def watch(self, module: nn.Module) -> None:
@@ -102,7 +102,7 @@ class Tracer:
         taps.add_to_each([part() for part in model.encoders], self._around_positions)
         if model.library.is_regular:
             taps.add_to_each([part() for kind, part in model.mixers if kind == "recurrent"], self._around_recurrence)
-        if model.library.declares_masks(step.calls[-1].module):
+        if step.declares_masks:
             taps.add_to_each([part() for kind, part in model.mixers if kind == "attention"], self._around_attention)
 
     def _is_off(self, module: nn.Module) -> bool:
@@ -169,8 +169,12 @@ class Tracer:
         self._tap_parts(step)
         return step
 
+    def _wants_updates(self) -> bool:
+        step = self._thread.step
+        return step is not None and step.routine is None
+
     def _tap_cache(self, cache: Any) -> None:
-        self._taps.add_to_class(type(cache), "update", self._around_update)
+        self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, first_calls = self._thread, None
@@ -200,9 +204,7 @@ class Tracer:
         entry = thread.callers[0].call if thread.callers else step.calls[0]
         request, padding_mask = (caller.request.id, caller.padding_mask) if caller else (None, None)
         step.end()
-        assembly = Assembly(
-            step, Context(next(self._steps), request, entry.embeddings is not None, padding_mask, self._caches), error
-        )
+        assembly = Assembly(step, Context(request, entry.embeddings is not None, padding_mask, self._caches), error)
         finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
         with step.remarks:
             record.details.source = caller.request.source if caller else calling_line()
@@ -260,6 +262,7 @@ class Tracer:
                 if self._verifier is not None and finished.claims:
                     self._verifier.wait(step, finished.module, finished.claims)
             self._output.add_step(step.model.record, record)
+            assembly.note_number()
 
     def meet_error(self, error: BaseException) -> None:
         self.flush()

@@ -36,7 +36,7 @@ class Trace:
 
         def resolve(field):
             if set(field) != {"at", "shape"}:
-                return field
+                return {name: value for name, value in field.items() if value is not None}
             return floats[field["at"] :][: int(np.prod(field["shape"]))].reshape(field["shape"])
 
         return json.loads(row["info"], object_hook=resolve)

@@ -16,7 +16,7 @@ ID_NAMES = ("input_ids", "idx", "in_idx", "ids", "token_ids", "tokens", "x", "in
 EMBEDDING_NAMES = ("inputs_embeds", "input_embeds")
 POSITION_TABLE = re.compile(r"wpe|(^|_)pos(itions?|itional)?(_|$)")
 CROSS_ATTENTION = re.compile(r"cross|encoder_attn|encdec", re.IGNORECASE)
-RECURRENT_PARTS = ("A_log", "slope_rate", "time_decay", "rg_lru", "L_cache", "mlstm_backend", "dt_proj_weight")
+RECURRENT_PARTS = {"A_log", "slope_rate", "time_decay", "rg_lru", "L_cache", "mlstm_backend", "dt_proj_weight"}
 TORCHS_OWN = frozenset(vars(nn.Module())) - {"training"}
 
 Named = list[tuple[str, nn.Module]]
@@ -29,15 +29,15 @@ def parameters_of(method: Any) -> dict[str, inspect.Parameter]:
 
 
 def parameters(module: nn.Module) -> dict[str, inspect.Parameter]:
-    method = inspect.getattr_static(type(module), "forward", None)
-    return parameters_of(without_taps(method))
+    return parameters_of(without_taps(getattr(type(module), "forward", None)))
 
 
 def children_of(module: nn.Module) -> Named:
     """With those that are kept in a plain list or dict, which torch does not know of."""
     found: Named = [(name, child) for name, child in module._modules.items() if child is not None]
-    for name, held in vars(module).items():
-        if name not in TORCHS_OWN and type(held) in (list, tuple, dict) and held:
+    own = vars(module)
+    for name in sorted(own.keys() - TORCHS_OWN):
+        if type(held := own[name]) in (list, tuple, dict):
             found += [(f"{name}.{key}", each) for key, each in items_of(held) if isinstance(each, nn.Module)]
     return found
 
@@ -88,7 +88,7 @@ def entry_points(module: nn.Module) -> list[str]:
 
 def takes_tokens(module: nn.Module, part: nn.Module | None = None) -> bool:
     """A hand-written model may call its ids anything, and is then known by the embedding table in it, or in `part`."""
-    if is_table(module) or isinstance(module, nn.ModuleDict | nn.ModuleList):
+    if (part is None and not module._modules) or is_table(module) or isinstance(module, nn.ModuleDict | nn.ModuleList):
         return False
     return names_its_tokens(module) or holds_table(module if part is None else part)
 
@@ -142,7 +142,11 @@ def find_layers(module: nn.Module) -> Named:
     def size_of(row: Named) -> int:
         return sum(weight.numel() for _, layer in row for weight in layer.parameters())
 
-    listed = max(listed_rows(module), key=lambda row: (row[0][0] == "layers.0", size_of(row)), default=[])
+    rows = list(listed_rows(module))
+    rows = [row for row in rows if row[0][0] == "layers.0"] or rows
+    listed = rows[0] if len(rows) == 1 else max(rows, key=size_of, default=[])
+    if listed and listed[0][0].count(".") == 1:
+        return listed
     loose = max(loose_rows(module) if holds_table(module) else (), key=size_of, default=[])
     # A list may be only the heads or the experts of one of the blocks.
     is_inner = bool(listed) and len(loose) > 1 and any(listed[0][0].startswith(f"{name}.") for name, _ in loose)
@@ -159,16 +163,24 @@ def runs_layers(module: nn.Module) -> bool:
 
 def is_stack(module: nn.Module) -> bool:
     """Whether it is the innermost module that takes tokens and runs a row of layers."""
-    if not runs_layers(module):
-        return False
     counts = names_its_tokens if names_its_tokens(module) else takes_tokens
-    return not any(counts(part) and runs_layers(part) for _, part in parts_of(module)[1:])
+    return (
+        takes_tokens(module)
+        and not any(counts(part) and runs_layers(part) for part in holders_in(module))
+        and runs_layers(module)
+    )
+
+
+def holders_in(module: nn.Module) -> Iterator[nn.Module]:
+    """Its parts that have parts, outermost first."""
+    return (part for part in module.modules() if part._modules and part is not module)
 
 
 def is_recurrent(module: nn.Module) -> bool:
     if isinstance(module, nn.RNNBase | nn.RNNCellBase):
         return True
-    return bool(module._modules) and any(hasattr(module, name) for name in RECURRENT_PARTS)
+    held = (vars(module), module._parameters, module._buffers, module._modules) if module._modules else ()
+    return not all(map(RECURRENT_PARTS.isdisjoint, held))
 
 
 def is_attention(module: nn.Module) -> bool:

@@ -1,7 +1,9 @@
 """What one layer's attention was handed, wherever and however it is computed."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +11,11 @@ from torch import Tensor, nn
 from ..errors import Remarks
 from ..records.attachments import Runs
 from .masks import MaskReader, VisibleKeys
-from .tensors import local
+from .tensors import Floats, local, on_host
 
 # Of the first head's key and value. A key's first channels are those that turn fastest with its position.
 CHANNELS = 4
+MOST_STACKED = 1 << 15
 
 
 def sample_of(key: Tensor, value: Tensor) -> Tensor:
@@ -28,6 +31,16 @@ def sample_of(key: Tensor, value: Tensor) -> Tensor:
     return torch.cat(parts, 2)
 
 
+def samples_of(pairs: list[tuple[Tensor, Tensor]]) -> Floats:
+    """[layers, batch, keys, 2 x CHANNELS], from each layer's keys and values. Few operations count for more than few bytes."""
+    key, value = pairs[0]
+    sizes = {(each.shape, each.dtype, each.device) for pair in pairs for each in pair}
+    if len(sizes) > 1 or key.numel() > MOST_STACKED or key.shape[3] < CHANNELS:
+        return on_host(torch.stack([sample_of(*pair).cpu() for pair in pairs]))
+    both = torch.stack([each for pair in pairs for each in pair])[:, :, 0, :, :CHANNELS]
+    return on_host(both.unflatten(0, (-1, 2)).permute(0, 2, 3, 1, 4).flatten(3))
+
+
 @dataclass(slots=True)
 class Attended:
     """One call of attention, or several that together cover a step."""
@@ -38,6 +51,7 @@ class Attended:
     samples: Tensor | None = None
     query: Tensor | None = None  # [batch, queries, width] of the first head, if it was asked for
     value_width: int = 0
+    unsampled: tuple[Tensor, Tensor] | None = None  # the keys and values, in place of `samples`
 
 
 def join(calls: list[Attended], rows: int, fed: int) -> Attended | None:
@@ -114,7 +128,12 @@ class LayerAttention:
         return first if (first.batch, first.queries) == (self.rows, self.fed) else join(self.calls, self.rows, self.fed)
 
 
+# A call of a kernel, to be read later: its reader, the names of its arguments, and those arguments.
+Noted = tuple[Callable[[LayerAttention, dict[str, Any]], None], list[str], tuple[Any, ...], dict[str, Any]]
+
+
 class Watched(threading.local):
+    noted: list[Noted] | None = None
     attention: LayerAttention | None = None
 
 

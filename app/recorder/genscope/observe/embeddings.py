@@ -10,7 +10,7 @@ from ..records.steps import NO_TOKEN
 from .tensors import digest_sums, local
 
 KEY_COLUMNS = 16
-NORM_SAMPLE = 4096
+NORM_SAMPLE = 1024
 
 
 class TokenTable:

@@ -102,5 +102,5 @@ class History:
         for other in reversed(self.sequences[:RECENT]):
             if other is not reader:
                 _, ours, theirs = np.intersect1d(hashes, hashes_of(other.keys(layer)), return_indices=True)
-                steps[ours] = other.marks[theirs, 1]
+                steps[ours] = np.maximum(other.marks[theirs, 1], 0)
         return steps

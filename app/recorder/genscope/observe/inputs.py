@@ -1,6 +1,7 @@
 """The tensors that reach a model and its layers."""
 
 import functools
+import operator
 import re
 import weakref
 from collections.abc import Callable
@@ -90,6 +91,8 @@ class Inputs:
         self.records: list[InputRecord] = []
         self._indices: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         self._watched: list[tuple[InputRecord, Tensor]] = []
+        self._last_others: list[Any] = []
+        self._last_indices: list[int] = []
 
     def index_of(self, path: str, tensor: Tensor) -> int:
         known = self._indices.get(id(tensor))
@@ -117,6 +120,18 @@ class Inputs:
         outermost.digests = []
 
     def add_layers(self, arguments: Arguments) -> list[int]:
+        """Most layers get the same objects as the one before, but for their first."""
+        (name, first), *others = arguments.items()
+        if not isinstance(first, Tensor):
+            return self._add_each(arguments)
+        own = self.index_of(name, first)
+        if len(others) != len(self._last_others) or not all(
+            map(operator.is_, [value for _, value in others], self._last_others)
+        ):
+            self._last_others, self._last_indices = [value for _, value in others], self._add_each(dict(others))
+        return [own, *self._last_indices]
+
+    def _add_each(self, arguments: Arguments) -> list[int]:
         return [
             self.index_of("padding_mask" if path == "attention_mask" and tensor.dim() == 2 else path, tensor)
             for path, tensor in tensors_among(arguments)

@@ -106,6 +106,8 @@ def watched(kernel: Any, read: Reader) -> Callable[..., Any]:
     @functools.wraps(kernel)
     def call(*args: Any, **kwargs: Any) -> Any:
         attention = WATCHED.attention
+        if attention is None and (noted := WATCHED.noted) is not None:
+            noted.append((read, names, args, kwargs))
         if attention is None or not attention.is_open:
             return kernel(*args, **kwargs)
         attention.was_patched = True

@@ -14,6 +14,7 @@ from .embeddings import TokenTable
 from .history import History
 from .library import Library
 from .probes import Probes
+from .routine import Routine
 from .tensors import byte_count, device_name, dtype_name
 
 POINTWISE = "MLP|FeedForward|FFN"
@@ -61,7 +62,8 @@ class Model:
         layers = [layer for _, layer in named]
         self.stack, self.library = weakref.ref(stack), library
         self._layers = [weakref.ref(layer) for layer in layers]
-        parts, outside = anatomy.parts_of(stack), anatomy.outside_layers(stack, layers)
+        outside = anatomy.outside_layers(stack, layers)
+        parts = [("", stack), *outside, *layers[0].named_modules(), *layers[-1].named_modules()]
         self._holders = [
             weakref.ref(part) for _, part in (parts[0], *outside) if any(layers[0] is each for each in part.children())
         ]
@@ -87,11 +89,12 @@ class Model:
         self.attending: set[int] = set()  # the layers that have been seen to
         self.has_named_layers = False  # by the user
         self.cache_shows_states = False  # through its view, so that they need not be searched for
+        self.routine: Routine | None = None
         self.adds_positions = False  # it has been seen to run more positions than it was given
         self.leaves_outputs_alone = False
         self.history = History(len(layers))
 
-        prefix = next((name for name, part in anatomy.parts_of(owner) if part is stack), "")
+        prefix = next((name for name, part in anatomy.parts_of(owner, seen=set(self.indices)) if part is stack), "")
         self.info = info = ModelInfo(
             type(owner).__name__, type(owner).__name__, dtype=dtype_name(arithmetic(layers)[0])
         )
@@ -101,7 +104,7 @@ class Model:
         ]
         info.vocabulary, info.width = self.table.shape
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
-        info.parameters = sum(weight.numel() for weight in owner.parameters())
+        info.parameters = sum([weight.numel() for weight in owner.parameters()])
         info.embedding_weights = holdings(self.table.module())
         info.head_weights = holdings(self.head_of(owner))
         held = [*info.embedding_weights, *info.head_weights, *(each for layer in info.layers for each in layer.weights)]
@@ -131,7 +134,8 @@ class Model:
         return heads[-1] if heads else None
 
     def _layer_info(self, index: int, name: str, mixers: list[tuple[str, str, nn.Module]]) -> LayerInfo:
-        layer = self.layers[index]
+        layer = self._layers[index]()
+        assert layer is not None
         info = LayerInfo(name, holdings(layer))
         for kind, part, module in mixers:
             if kind == "recurrent":
@@ -141,7 +145,9 @@ class Model:
             elif kind == "attention":
                 self._describe_attention(info, index, part)
         for part, module in layer.named_children():
-            if any("experts" in key for key, _ in module.named_modules()):
+            if any("experts" in key for key in module._modules) or any(
+                "experts" in key for each in module.children() for key in each._modules
+            ):
                 info.blocks.append(BlockInfo("moe", part))
             elif re.search(POINTWISE, type(module).__name__):
                 info.blocks.append(BlockInfo("mlp", part))
@@ -149,9 +155,11 @@ class Model:
 
     def _describe_attention(self, info: LayerInfo, index: int, part: str) -> None:
         stack = self.stack()
+        layer = self._layers[index]()
         assert stack is not None
+        assert layer is not None
         info.blocks.append(BlockInfo("attention", part))
-        self.library.describe_attention(info, stack, index, self.layers[index])
+        self.library.describe_attention(info, stack, index, layer)
 
     def learn(self, index: int, attends: bool) -> None:
         """What a layer was seen to do counts for more than its names."""

@@ -1,5 +1,6 @@
 """The position by which a query was really turned: the angle between its projection and what attention got."""
 
+import cmath
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -103,8 +104,27 @@ class Rotation:
             best if errors[best] < MOST_ERROR and np.abs(others - best).max() <= 2 * MOST_ERROR / SLOWEST else UNKNOWN
         )
 
+    def _is_next(self, projected: list[float], query: list[float], position: int) -> bool:
+        """For one position that adds little to the fit, Python is quicker than NumPy."""
+        pairs = zip(
+            *self._pairing.before.tolist(), *self._pairing.after.tolist(), self._frequencies.tolist(), strict=True
+        )
+        return 0 <= position <= 2 * self._fitted and all(
+            abs(
+                cmath.phase(
+                    complex(query[c], query[d])
+                    * complex(projected[a], -projected[b])
+                    * cmath.rect(1, -position * frequency)
+                )
+            )
+            < MOST_ERROR
+            for a, b, c, d, frequency in pairs
+        )
+
     def positions(self, projected: Floats, query: Floats, likely: Integers) -> Integers:
         """Of one row, [fed, width]. A likely position stands wherever it fits, and UNKNOWN where none does."""
+        if len(likely) == 1 and self._is_next(projected[0].tolist(), query[0].tolist(), int(likely[0])):
+            return likely
         angles = np.angle(self._pairing.turns(projected, query)).astype(np.float64)
         found, index = np.full(len(angles), UNKNOWN), 0
         likely = likely.copy()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,31 +18,16 @@ from .outputs import LayerOutputs
 from .positions import start_among
 from .products import ProductMode, under
 from .projections import Capture
-from .states import Found, StateFinder, reach
+from .routine import Routine
+from .states import StateFinder, reach
 from .taps import Arguments, Proceed
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
+from .visit import LayerVisit
 
 FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep until the step ends
 
 
-@dataclass(slots=True)
-class LayerVisit:
-    index: int
-    shard: ShardRecord
-    arguments: Arguments | None  # until they are read
-    attention: LayerAttention | None = None
-    attended: Attended | None = None
-    entering: VisibleKeys | None = None  # the positions that enter its state
-    found: Found | None = None
-    cache_index: int = 0
-    key_count: int | None = None  # of those that the cache gave back
-    values: Capture | None = None
-    query: Capture | None = None
-
-
 class Step:
-    """Between two layers the processor's caches are cold, so whatever can wait is left for `end`."""
-
     def __init__(self, model: Model, calls: tuple[Call, ...], tap_cache: Callable[[Any], None]) -> None:
         """`calls` has the outermost first, and the stack's last."""
         self.model, self.calls, self._tap_cache = model, calls, tap_cache
@@ -76,12 +60,23 @@ class Step:
         self.lacks_state = True
         self._finder: StateFinder | None = None
         self._last_device = ""
+        self.routine: Routine | None = None
         self._needs_mode = model.library.needs_mode(calls[-1].module)
+        self.declares_masks = model.library.declares_masks(calls[-1].module)
         with self.remarks:
             self.inputs.add_callers(calls[-1], calls[0], model.library.is_input)
         with self.remarks:
             self.start = None if model.library.is_regular else start_among(self.arguments)
             self._meet_cache(self.arguments)
+            routine, model.routine = model.routine, None
+            is_plain = self._needs_mode is False and not self.declares_masks
+            if (
+                is_plain
+                and self.view is not None
+                and routine is not None
+                and routine.begin(self.view, self.rows, self.fed)
+            ):
+                self.routine = routine
         self.started = time.perf_counter()
 
     def _holds_one_token_a_row(self, shape: torch.Size) -> bool:
@@ -106,6 +101,8 @@ class Step:
         for visit in self.visits.values():
             with self.remarks:
                 self._read_arguments(visit)
+                if self.routine is not None and self.view is not None:
+                    self.routine.read(visit, self.view, self.masks, self.remarks)
                 if visit.attention is not None and visit.attended is None:
                     visit.attended = visit.attention.whole()
                 if visit.shard.kv is not None and self.view is not None:
@@ -114,13 +111,21 @@ class Step:
                     visit.shard.state = visit.shard.state or StateRecord(self.fed)
                     self._finder.describe(visit.found, visit.shard.state)
         self._finder = None
+        with self.remarks:
+            if self.fed == 1 and self.view is not None and self.visit is None and self.view.counts_layers():
+                model = self.model
+                model.routine = Routine.after(
+                    self.visits.values(), self.cache, self.rows, model.info.width, model.kinds
+                )
 
     def meet_positions(self, positions: Any) -> None:
         if self.positions is None and isinstance(positions, Tensor) and not positions.is_floating_point():
             self.positions = positions.clone()
 
     def around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        indices = self.model.indices.get(id(layer))
+        indices, routine = self.model.indices.get(id(layer)), self.routine
+        if routine is not None and indices and indices[0] in routine.waiting and indices[0] not in self.visits:
+            return self._around_routine_layer(indices[0], arguments, proceed)
         if indices is None or self.visit is not None or (hidden := hidden_among(arguments)) is None:
             return proceed()
         waiting = [each for each in indices if each not in self.visits]
@@ -141,6 +146,18 @@ class Step:
                     self.model.cache_shows_states, visit.found = True, None
                 elif not attends:
                     self._finder.leave(visit.found, layer, arguments, hidden, output)
+        return output
+
+    def _around_routine_layer(self, index: int, arguments: Arguments, proceed: Proceed) -> Any:
+        self.visits[index] = self.visit = visit = LayerVisit(index, ShardRecord(), arguments, [])
+        try:
+            WATCHED.noted = visit.noted
+            output = proceed()
+        finally:
+            WATCHED.noted = None
+        self.visit = None
+        with self.remarks:
+            self.outputs.add(index, output, self.rows, self.fed)
         return output
 
     def _enter_layer(self, visit: LayerVisit, layer: nn.Module, arguments: Arguments, hidden: Tensor) -> None:

@@ -27,6 +27,8 @@ def positional_names(method: Callable[..., Any]) -> list[str]:
 
 
 def by_name(names: list[str], args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    if len(args) == 1 and names:
+        return {names[0]: args[0], **kwargs}
     arguments = dict(zip(names, args, strict=False))
     if len(args) > len(names):
         arguments.update({f"args[{index}]": args[index] for index in range(len(names), len(args))})
@@ -58,10 +60,18 @@ class Tap:
 
 
 class ClassTap(Tap):
-    __slots__ = ()
+    __slots__ = ("is_wanted",)
+
+    def __init__(
+        self, replaced: Any, observer: Observer, names: list[str], is_wanted: Callable[[], bool] | None
+    ) -> None:
+        super().__init__(replaced, observer, names)
+        self.is_wanted = is_wanted
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
-        return self.__wrapped__.__get__(owner, kind) if owner is None else MethodType(self, owner)
+        if owner is None or (self.is_wanted is not None and not self.is_wanted()):
+            return self.__wrapped__.__get__(owner, kind)
+        return MethodType(self, owner)
 
     def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         proceed = functools.partial(self.__wrapped__, owner, *args, **kwargs)
@@ -106,14 +116,16 @@ class Taps:
         self._on_classes: list[tuple[type, str, Tap]] = []
         self._on_objects: list[tuple[weakref.ref[Any], str, weakref.ref[Tap]]] = []
 
-    def add_to_class(self, kind: type, name: str, observer: Observer) -> None:
+    def add_to_class(
+        self, kind: type, name: str, observer: Observer, is_wanted: Callable[[], bool] | None = None
+    ) -> None:
         for base in kind.__mro__:
             if (present := base.__dict__.get(name)) is None:
                 continue
             function = without_taps(present)
             # nn.Module's own `forward` is a placeholder that every container inherits.
             if type(function) is FunctionType and base.__name__ != "Module" and not is_observed(present, observer):
-                tap = ClassTap(present, observer, positional_names(MethodType(function, kind)))
+                tap = ClassTap(present, observer, positional_names(MethodType(function, kind)), is_wanted)
                 self._on_classes.append((base, name, tap))
                 setattr(base, name, tap)
             return

@@ -16,6 +16,7 @@ LOW_BITS = 0xFFFFFFFF
 ZERO_DIGEST = "0" * 16
 MOST_NESTING = 6
 FEW = 512  # up to here, Python sums a decode step's ids and masks faster than torch starts its operations
+FEW_VALUES = 1 << 15
 PIECE = 1 << 20  # values summed at once, which bounds the scratch memory
 
 Floats = NDArray[np.float32]
@@ -120,12 +121,25 @@ def digest(tensor: Tensor) -> str | None:
     return format_digests(digest_sums(tensor.reshape(1, -1)))[0]
 
 
+def summarize_few(vectors: Floats) -> Floats:
+    """NumPy starts its operations sooner than torch."""
+    values, summary = vectors.astype(np.float64), np.zeros((*vectors.shape[:-1], 6), np.float32)
+    with np.errstate(all="ignore"):
+        summary[..., :4] = values @ signs(values.shape[-1], torch.device("cpu")).numpy()
+        summary[..., 4] = np.sqrt(np.einsum("...i,...i", values, values))
+    if not np.isfinite(summary[..., 4]).all():
+        summary[..., 5] = (~np.isfinite(values)).sum(-1)
+    return summary
+
+
 def summarize(vectors: Tensor) -> Floats:
     """[..., width] to [..., 6] on the host: four projections, the norm, and the count of values that are not finite."""
     width = vectors.shape[-1]
     if vectors.numel() > max(PIECE, width):
         pieces = vectors.reshape(-1, width).split(max(PIECE // width, 1))
         return np.concatenate([summarize(piece) for piece in pieces]).reshape(*vectors.shape[:-1], 6)
+    if vectors.is_cpu and vectors.numel() <= FEW_VALUES:
+        return summarize_few(on_host(vectors))
     # Double precision is left alone by autocast and TF32.
     values = (vectors.cpu() if vectors.is_mps else vectors).double()
     norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True)

@@ -5,7 +5,6 @@ import itertools
 import json
 import sqlite3
 import time
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import Any
 
 from ..errors import InputError, is_interrupt, warn
 from .attachments import Attachment, Request
+from .encoding import encode, encode_details
 from .session import Ending, ModelInfo, ModelRecord, SessionRecord
-from .steps import PlacedFloats, StepRecord, Transfer
+from .steps import PlacedFloats, StepRecord
 
 CHECKPOINT_SECONDS = 0.5
 INTERRUPTED = "a step was interrupted while it was written, and may be missing"
@@ -25,23 +25,6 @@ class Segment:
     row: int
     embeddings: PlacedFloats
     kind: str = "embeddings"
-
-
-def encode(record: object, placed: bytes = b"") -> tuple[str, bytes]:
-    """`placed` are floats that the record already points into."""
-    floats = bytearray(placed)
-
-    def fields_of(value: Any) -> dict[str, Any]:
-        if type(value) is Transfer:
-            return {name.rstrip("_"): each for name, each in vars(value).items()}
-        if not hasattr(value, "tobytes"):
-            return {name: each for name, each in vars(value).items() if each is not None}
-        at = len(floats) // 4
-        floats.extend(value.tobytes())
-        return {"at": at, "shape": [len(value)] if isinstance(value, array) else value.shape}
-
-    text = json.dumps(record, default=fields_of, separators=(",", ":"), ensure_ascii=False, check_circular=False)
-    return text.encode(errors="replace").decode(), bytes(floats)  # a file's name may not be valid Unicode
 
 
 def clear(path: Path) -> None:
@@ -151,7 +134,7 @@ class TraceWriter:
         sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
         outline = (self._last_model, record.cache, *sizes, *map(json.dumps, lists))
         self._insert("steps", self.steps + 1, 0, self.steps, *outline)
-        self._insert("details", self.steps + 1, *encode(record.details, record.floats))
+        self._insert("details", self.steps + 1, *encode_details(record))
         self.steps += 1
 
     def add_step(self, model: ModelRecord | None, record: StepRecord) -> None:

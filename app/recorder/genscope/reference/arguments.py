@@ -64,12 +64,18 @@ class FirstCall:
                 else made
             )
         if not value.is_floating_point() and value.dim() and value.numel():
-            counts_up = value.shape[-1] == self.fed and bool((value == torch.arange(self.fed, device=value.device)).all())
+            counts_up = value.shape[-1] == self.fed and bool(
+                (value == torch.arange(self.fed, device=value.device)).all()
+            )
             if (counts_up and self.fed > 1) or ("pos" in name and "out" not in name and value.shape[-1] == self.fed):
                 places = torch.arange(length, dtype=value.dtype, device=value.device)
                 return places.expand(*[rows] * (value.dim() > 1), length)
             # The last position, or the length.
-            if value.shape[-1] != self.fed and int(value.min()) == int(value.max()) in (self.fed - 1, self.fed) and re.search("pos|len|last", name):
+            if (
+                value.shape[-1] != self.fed
+                and int(value.min()) == int(value.max()) in (self.fed - 1, self.fed)
+                and re.search("pos|len|last", name)
+            ):
                 return value + length - self.fed
         if value.shape[-1:] == (self.fed,) or (self.fed > 1 and self.fed in value.shape):
             raise Declined(f"the model was also given {name}, which cannot be made for a longer sequence")

@@ -90,7 +90,9 @@ class Claim:
         indices, windows = runs_of(self.indices[:count]), [done.windows.get(layer, -1) for layer in layers]
         figures = theirs[..., :4], theirs[..., 4], self.nodes[0].depth, windows, logits
         has_hooks = self.subject.left_out_hooks and self.subject.reference is None
-        return ReferenceOutput(self.record.number, self.sequence.row, indices, layers, *figures, has_hooks, self.subject.first.has_mask())
+        return ReferenceOutput(
+            self.record.number, self.sequence.row, indices, layers, *figures, has_hooks, self.subject.first.has_mask()
+        )
 
     def declined(self, problem: str) -> Attachment:
         assert self.record.number is not None

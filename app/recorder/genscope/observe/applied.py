@@ -1,0 +1,84 @@
+"""Sets the positions that a step applied beside those that it was given."""
+
+from typing import Any
+
+import numpy as np
+
+from ..records.steps import StepRecord
+from . import anatomy
+from .origins import Padding
+from .positions import plain_positions, position_tables, positions_among, rows_added
+from .rotation import UNKNOWN
+from .step import Step
+from .tensors import Integers, by_position
+
+
+def told_slots(step: Step) -> list[int]:
+    """Where the caller said to write."""
+    if step.model.library.is_regular:
+        # A recurrent model's are only a flag.
+        given = None if step.cache_positions is None or step.model.has_only_states else step.cache_positions
+        return [] if given is None else given.flatten().tolist()
+    if step.start is not None:
+        return list(range(step.start, step.start + step.fed))
+    slots: Any = step.arguments.get("input_pos")
+    return slots.flatten().tolist() if hasattr(slots, "numel") and slots.numel() == step.fed else []
+
+
+def given_positions(step: Step, has_failed: bool) -> list[Any]:
+    model = step.model
+    if not step.is_reshaped:
+        step.meet_positions(positions_among(step.arguments))
+    given = step.positions
+    if given is not None and 1 <= given.dim() <= 3 and given.numel():
+        # A hand-written model may take one number for the start, or a whole table.
+        must_fit = (model.library.is_regular or has_failed) and model.info.positions != "none" and not step.is_reshaped
+        if given.shape[-1] == step.fed or must_fit:
+            return given.tolist()
+    is_named = "start_pos" in step.arguments or "input_pos" in step.arguments
+    return list(range(step.start, step.start + step.fed)) if step.start is not None and is_named else []
+
+
+def applied_positions(step: Step, likely: Integers) -> Integers | None:
+    """By the rotation of a query, or by the row of a table that was added to the embedding."""
+    model, probes = step.model, step.model.probes
+    for index in probes.of_query:
+        visit = step.visits.get(index)
+        if visit is not None and visit.query is not None and visit.attended is not None:
+            found = probes.positions(visit.query, visit.attended, likely)
+            if found is not None:
+                return found
+    hidden = None if step.first_hidden is None else by_position(step.first_hidden, step.rows, step.fed)
+    if hidden is None or step.ids is None or step.ids.numel() != step.rows * step.fed:
+        return None
+    embedded, stack = model.table.rows_of(step.ids.reshape(step.rows, step.fed)), step.calls[-1].module
+    if embedded is None or embedded.shape != hidden.shape:
+        return None
+    tables = position_tables(stack, anatomy.outside_layers(stack, model.layers), model.table)
+    found = rows_added(tables, embedded, hidden)
+    probes.table_misses = 0 if found is not None else probes.table_misses + 1
+    return found
+
+
+def add_positions(step: Step, record: StepRecord, padding: Padding | None) -> Integers:
+    """Gives [rows, fed]: the position that counts for each place, or UNKNOWN."""
+    model, probes = step.model, step.model.probes
+    record.positions = given_positions(step, record.details.error is not None)
+    given = plain_positions(record.positions, record.rows, record.fed)
+    likely = given if record.positions else np.tile(record.past + np.arange(record.fed), (record.rows, 1))
+    applied = applied_positions(step, likely)
+    if applied is None:
+        if model.has_only_states and not record.positions and not model.info.positions:
+            model.info.positions, model.record.is_written = "none", False
+        return given
+    if record.positions:
+        differs = (applied != given) & (applied != UNKNOWN) & (given != UNKNOWN)
+        probes.have_differed |= bool((differs if padding is None else differs & ~padding).any())
+        if not probes.have_differed:
+            return given
+    else:
+        record.positions = np.maximum(applied, 0).tolist()
+        if (applied != UNKNOWN).all():
+            return applied
+    record.details.applied_positions = applied.tolist()
+    return applied

@@ -1,0 +1,81 @@
+"""Sorts a step's attention layers into those that read alike, and finds the step's own keys in each."""
+
+import functools
+
+import numpy as np
+import torch
+
+from ..records.session import FULL
+from .attention import CHANNELS, Attended, samples_of
+from .keys import KeyGroup, find_own
+from .masks import VisibleKeys
+from .step import Step
+from .tensors import Floats, on_host
+from .visit import LayerVisit
+
+
+def is_readable(attended: Attended, rows: int, fed: int) -> bool:
+    has_keys = attended.unsampled is not None or (attended.samples is not None and len(attended.samples) == rows)
+    return has_keys and attended.visible.queries == fed and attended.visible.rows in (1, rows)
+
+
+def samples_in(calls: list[Attended], rows: int) -> Floats:
+    samples = np.empty((len(calls), rows, calls[0].visible.keys, 2 * CHANNELS), np.float32)
+    taken = {line: call.samples for line, call in enumerate(calls) if call.samples is not None}
+    waiting = {line: call.unsampled for line, call in enumerate(calls) if call.unsampled is not None}
+    if taken:
+        is_spread = len({each.device for each in taken.values()}) > 1
+        samples[list(taken)] = on_host(torch.stack([each.cpu() if is_spread else each for each in taken.values()]))
+    if waiting:
+        samples[list(waiting)] = samples_of(list(waiting.values()))
+    for call in calls:
+        call.unsampled = None
+    return samples
+
+
+def projected_values(step: Step, visits: list[LayerVisit]) -> tuple[int, Floats] | None:
+    """Of the deepest of these layers that is probed, with its place among them. A group without one gets one."""
+    probes = step.model.probes
+    for line, visit in reversed(list(enumerate(visits))):
+        if visit.values is not None and visit.attended is not None:
+            values = probes.values(visit.values, visit.attended)
+            if values is not None:
+                return line, values
+    if visits[-1].index not in probes.of_values and visits[-1].attention is not None:
+        probes.watch_values(visits[-1].index, step.model.layers[visits[-1].index])
+    return None
+
+
+def group_of(step: Step, visits: list[LayerVisit], told: list[int]) -> KeyGroup | None:
+    calls, history = [visit.attended for visit in visits if visit.attended is not None], step.model.history
+    group = KeyGroup([visit.index for visit in visits], calls[0].visible, samples_in(calls, step.rows))
+    probe, count, deepest = projected_values(step, visits), visits[-1].key_count or 0, group.layers[-1]
+    if 0 < count < group.visible.keys:  # it attends to keys of its own making, after those that its cache gave back
+        told = list(range(count - step.fed, count))
+    last = history.last_keys.get(deepest)
+    history.last_keys[deepest] = group.samples[-1].copy()
+    for row in range(step.rows):
+        earlier = last[row] if last is not None and len(last) == step.rows else None
+        own = find_own(group, row, told, probe, earlier, functools.partial(history.holds, deepest))
+        if own is None:
+            return None
+        group.own.append(own)
+    return group
+
+
+def key_groups(step: Step, told: list[int]) -> list[KeyGroup]:
+    """The one that sees furthest comes first. `told` are the slots that the caller said to write."""
+    masks: list[VisibleKeys] = []
+    alike: list[list[LayerVisit]] = []
+    for visit in step.visits.values():
+        if (attended := visit.attended) is not None and is_readable(attended, step.rows, step.fed):
+            if attended.visible not in masks:
+                masks.append(attended.visible)
+                alike.append([])
+            alike[masks.index(attended.visible)].append(visit)
+
+    def reach(group: KeyGroup) -> tuple[bool, int, int]:
+        seen = sum(end - begin for begin, end in group.visible.of(0, step.fed - 1))
+        return step.model.info.layers[group.layers[-1]].mask == FULL, seen, group.layers[-1]
+
+    return sorted(filter(None, [group_of(step, visits, told) for visits in alike]), key=reach, reverse=True)

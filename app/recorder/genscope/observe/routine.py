@@ -1,0 +1,74 @@
+"""A decode step that follows another on the same cache, as nearly every step does, is read when it has ended.
+
+Between two layers the processor's caches are cold, and the same work takes three times as long.
+"""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import Remarks
+from ..records.steps import KvRecord
+from .attention import Attended, LayerAttention
+from .kernels import read_sdpa
+from .library import CacheView
+from .masks import MaskReader
+from .taps import by_name
+from .visit import LayerVisit
+
+MOST_HELD = 1 << 19  # values of a layer's keys that may wait until the step ends
+
+
+class Routine:
+    """How the last decode step went."""
+
+    def __init__(self, cache: Any, rows: int) -> None:
+        self._cache, self._rows = weakref.ref(cache), rows
+        self._updates: dict[int, tuple[int, KvRecord]] = {}  # by layer: its entry in the cache, and what it stored
+        self._lengths: dict[int, int] = {}
+        self._last: tuple[Any, Attended] | None = None
+        self.waiting: set[int] = set()  # the layers whose calls are only noted
+
+    @staticmethod
+    def after(
+        visits: Iterable[LayerVisit], cache: Any, rows: int, width: int, kinds: list[set[str]]
+    ) -> "Routine | None":
+        routine = Routine(cache, rows)
+        for visit in visits:
+            index, kv, attended = visit.index, visit.shard.kv, visit.attended
+            if kv is None:
+                continue
+            if attended is None or visit.key_count not in (None, attended.visible.keys):
+                return None
+            routine._updates[index] = visit.cache_index, kv
+            is_plain = index > 0 and kinds[index] == {"attention"} and visit.values is None and visit.query is None
+            if is_plain and rows * attended.visible.keys * width <= MOST_HELD:
+                routine.waiting.add(index)
+        return routine
+
+    def begin(self, view: CacheView, rows: int, fed: int) -> bool:
+        """Whether the step is another like it."""
+        if fed != 1 or rows != self._rows or self._cache() is not view.cache:
+            return False
+        self._lengths = {index: view.length(entry, False) for index, (entry, _) in self._updates.items()}
+        return True
+
+    def read(self, visit: LayerVisit, view: CacheView, masks: MaskReader, remarks: Remarks) -> None:
+        if visit.index in self._updates:
+            visit.cache_index, last = self._updates[visit.index]
+            lengths = self._lengths[visit.index], view.length(visit.cache_index, True)
+            visit.shard.kv = KvRecord("dynamic", last.dtype, last.k_proj, last.v_proj, *lengths)
+        noted, visit.noted = visit.noted, None
+        if not noted:
+            return
+        read, names, args, kwargs = noted[0]
+        is_plain = read is read_sdpa and len(args) == 3
+        form = is_plain and (id(kwargs.get("attn_mask")), kwargs.get("is_causal"), args[1].shape, args[2].shape)
+        if self._last is not None and form == self._last[0]:
+            visit.attended = Attended(self._rows, 1, self._last[1].visible, unsampled=args[1:])
+            return
+        attention = LayerAttention(self._rows, 1, masks, remarks, wants_query=False)
+        read(attention, by_name(names, args, kwargs))
+        visit.attended = attended = attention.whole()
+        if is_plain and attended is not None and attended.samples is not None and args[1].dim() == 4:
+            self._last = form, attended
