@@ -18,6 +18,7 @@ from .observe.inputs import Call
 from .observe.kernels import Kernels
 from .observe.logits import Predictions, logits_in
 from .observe.model import Model
+from .observe.modes import remove_stale_modes
 from .observe.requests import Caller, add_requests
 from .observe.step import Step
 from .observe.taps import Arguments, Proceed, Taps
@@ -222,7 +223,7 @@ class Tracer:
     def _meet_result(self, call: Call, finished: Finished, result: Any) -> None:
         step, record = finished.step, finished.assembly.record
         generates = hasattr(type(call.module), "generate")
-        logits = logits_in(result, record.rows, *step.model.table.shape, generates) if record.fed else None
+        logits = logits_in(result, record.rows, step.model, generates) if record.fed else None
         if logits is None or (logits.shape[1] > record.fed and not generates):
             return
         # `generate` chooses from the last position, however many there are.
@@ -276,6 +277,10 @@ class Tracer:
                 self._settle(True)
         finally:
             self._taps.remove()
+            remove_stale_modes()
+            for model in self._models.values():
+                if isinstance(model, Model):
+                    model.probes.remove_hooks()
             self._kernels.leave(everyone=True)
 
     def _around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:

@@ -40,6 +40,7 @@ def test_an_exception_is_raised_and_recorded(path, read):
 def test_a_killed_program_leaves_every_finished_step(path, cli):
     assert run("-o", path, SCRIPT, "kill").returncode == -signal.SIGKILL
     assert [step["past"] for step in cli("show", path)["steps"]] == [0, 5, 6]
+    assert cli("check", path)["complete"] is False
 
 
 def test_a_missing_script_is_bad_input(path):

@@ -58,7 +58,7 @@ def test_what_cannot_be_read_is_a_remark(load, record, monkeypatch):
     trace = record(model, generate)
     assert torch.equal(trace.result, generate(model))
     assert trace.findings() == []
-    assert "ZeroDivisionError" in trace.steps[0]["remarks"][0]
+    assert "ZeroDivisionError" in trace.verdict()["remarks"][0]
 
 
 def test_a_full_disk_ends_the_trace_and_not_the_program(load, record, monkeypatch, capsys):
@@ -73,6 +73,7 @@ def test_a_full_disk_ends_the_trace_and_not_the_program(load, record, monkeypatc
     trace = record(load("llama"), generate, verify=True)
     assert trace.result.shape == (1, 14)
     assert len(trace.query("SELECT * FROM steps")) == 2
+    assert trace.verdict()["complete"] is False
     assert "disk is full" in capsys.readouterr().err
 
 

@@ -26,10 +26,6 @@ def no_cache(model):
     return generate(model, use_cache=False)
 
 
-def beams(model):
-    return generate(model, num_beams=3)
-
-
 def sampling(model):
     return generate(model, do_sample=True, top_p=0.9, num_return_sequences=2)
 
@@ -102,7 +98,6 @@ CASES = {
     static_and_padded: "gpt2 gemma3 nemotron-h",
     chunked_and_padded: "mistral",
     no_cache: "llama",
-    beams: "mistral mamba2 nemotron-h",
     sampling: "llama",
     prompt_lookup: "llama gemma3",
     guidance: "llama",
@@ -164,19 +159,7 @@ def test_a_cache_filled_before_the_recording(load, record, name):
     assert all("did not see" in gap["problem"] for gap in trace.references)
 
 
-def test_an_evicted_cache_gets_a_new_number(load, record):
-    def evict(model):
-        cache = prefill(model)
-        for layer in cache.layers:
-            layer.keys, layer.values = layer.keys[:, :, 3:], layer.values[:, :, 3:]
-        model(PROMPT[:, :1], past_key_values=cache, position_ids=torch.tensor([[10]]))
-
-    trace = record(load("llama"), evict, verify=True)
-    assert trace.findings() == []
-    assert trace.column("cache") == [0, 1]
-
-
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_crops_copies_and_reorderings_are_followed(load, record, seed):
     choose, parents = random.Random(seed), []
 

@@ -68,12 +68,15 @@ def add_positions(step: Step, record: StepRecord, padding: Padding | None) -> In
     likely = given if record.positions else np.tile(record.past + np.arange(record.fed), (record.rows, 1))
     applied = applied_positions(step, likely)
     if applied is None:
-        if model.has_only_states and not record.positions and not model.info.positions:
+        attends = any("attention" in kinds for kinds in model.kinds)
+        if model.has_only_states and not attends and not record.positions and not model.info.positions:
             model.info.positions, model.record.is_written = "none", False
         return given
     if record.positions:
-        differs = (applied != given) & (applied != UNKNOWN) & (given != UNKNOWN)
-        probes.have_differed |= bool((differs if padding is None else differs & ~padding).any())
+        counts = (given != UNKNOWN) if padding is None else (given != UNKNOWN) & ~padding
+        # A row of which some positions fit nowhere is turned in a way that was not learned.
+        is_read = ~((applied == UNKNOWN) & counts).any(1, keepdims=True)
+        probes.have_differed |= bool(((applied != given) & counts & is_read).any())
         if not probes.have_differed:
             return given
     else:

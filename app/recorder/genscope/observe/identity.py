@@ -20,6 +20,9 @@ class ByIdentity(Generic[T]):
         entry = self._entries.get(id(key))
         return None if entry is None else entry[1]
 
+    def values(self) -> list[T]:
+        return [value for _, value in list(self._entries.values())]
+
     def __setitem__(self, key: object, value: T) -> None:
         """Does nothing for a list, a tuple or another key that takes no weak reference."""
         if type(key).__weakrefoffset__:

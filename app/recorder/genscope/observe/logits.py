@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from ..records.steps import Outcome, StepRecord, TopTokens
+from .model import Model
 from .tensors import local
 
 TOP_K = 10
+MOST_PADDING = 1024
 BLOCK = 128
 LOOK_BACK = 16  # a rejected draft goes back about so far at most
 
@@ -46,7 +48,7 @@ def top_k(logits: Tensor) -> list[TopTokens]:
     return tops
 
 
-def logits_in(output: Any, rows: int, vocabulary: int, width: int, generates: bool) -> Tensor | None:
+def logits_in(output: Any, rows: int, model: Model, generates: bool) -> Tensor | None:
     """[rows, positions, vocabulary], if that is what a module returned."""
     logits = output.get("logits") if isinstance(output, dict) else getattr(output, "logits", None)
     is_named = logits is not None and generates
@@ -55,7 +57,12 @@ def logits_in(output: Any, rows: int, vocabulary: int, width: int, generates: bo
         logits = next((each for each in items if isinstance(each, Tensor) and each.dim() > 0), None)
     if not isinstance(logits, Tensor) or logits.dim() > 3 or not logits.is_floating_point() or not logits.numel():
         return None
-    if not (is_named or logits.shape[-1] == vocabulary != width):
+    vocabulary, width = model.table.shape
+    # A table may have been padded to a round size, or a head.
+    is_vocabulary = (
+        abs(logits.shape[-1] - vocabulary) < min(MOST_PADDING, vocabulary // 2) and logits.shape[-1] != width
+    )
+    if not (is_named or is_vocabulary or (model.has_named_layers and not vocabulary)):
         return None
     logits = local(logits)
     if logits.dim() < 3 and logits.numel() % (rows * logits.shape[-1]) == 0:

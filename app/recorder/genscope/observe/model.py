@@ -90,6 +90,7 @@ class Model:
         self.has_named_layers = False  # by the user
         self.cache_shows_states = False  # through its view, so that they need not be searched for
         self.routine: Routine | None = None
+        self.unfollowed: set[int] = set()
         self.adds_positions = False  # it has been seen to run more positions than it was given
         self.leaves_outputs_alone = False
         self.history = History(len(layers))
@@ -172,6 +173,13 @@ class Model:
         else:
             return
         self.record.is_written = False
+
+    def give_up_on(self, index: int) -> None:
+        """What looked like a layer's state has changed its size."""
+        if index not in self.unfollowed:
+            self.unfollowed.add(index)
+            self.info.layers[index].mask, self.info.layers[index].blocks, self.record.is_written = "", [], False
+            self.info.positions = "" if self.info.positions == "none" else self.info.positions
 
     def _current_build(self) -> tuple[Any, ...]:
         layers, holders = self.layers, [each() for each in self._holders]

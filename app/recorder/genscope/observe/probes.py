@@ -28,6 +28,10 @@ class Probes:
         self.table_misses = 0  # steps in a row whose positions were in no table
         self.have_differed = False  # the positions applied from those given
 
+    def remove_hooks(self) -> None:
+        for probe in (*self.of_values.values(), *self.of_query.values()):
+            probe.remove_hooks()
+
     def wants_hidden(self) -> bool:
         """Whether the first layer's input may show the positions, as rows of a table that were added to it."""
         return self._may_add_positions and self._rotation is None and self.table_misses < 2

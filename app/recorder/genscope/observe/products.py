@@ -1,17 +1,15 @@
 """Finds attention that is written out as a product, a softmax and another product, and kernels that no patch reached."""
 
 import string
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from .attention import WATCHED, LayerAttention
 from .kernels import SDPA_NAMES, read_flex_call, read_sdpa
 from .masks import VisibleKeys, read_mask
+from .modes import Mode
 from .taps import by_name
 from .tensors import local
 
@@ -113,7 +111,7 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
     )
 
 
-class ProductMode(TorchFunctionMode):
+class ProductMode(Mode):
     """It sees every call of torch, which is slow, so it is on only inside layers that need it."""
 
     def __init__(self) -> None:
@@ -123,7 +121,7 @@ class ProductMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs, attention = kwargs or {}, WATCHED.attention
-        if attention is not None and attention.is_open:
+        if self.is_on and attention is not None and attention.is_open:
             name = getattr(func, "__name__", "")
             if name in PRODUCTS or name in KERNELS or name == "softmax":
                 with attention.remarks:
@@ -155,12 +153,3 @@ class ProductMode(TorchFunctionMode):
             values = value.arranged(product.result[0] if scores.has_batch else "", keys, widths[-1])[:, None]
             key, values = (each[:: max(len(each) // len(scores.query), 1)] for each in (scores.key, values))
             attention.add(scores.query, key, values, scores.visible)
-
-
-def under(mode: TorchFunctionMode, proceed: Callable[[], Any]) -> Any:
-    """As `with mode`, whose `__exit__` is Python, where a signal's exception could leave the mode on for good."""
-    try:
-        torch._C._push_on_torch_function_stack(mode)
-        return proceed()
-    finally:
-        torch._C._pop_torch_function_stack()

@@ -39,6 +39,7 @@ class Source:
 
     part: int
     layout: int
+    width: int  # of the whole output
     channels: slice
 
 
@@ -49,6 +50,13 @@ class Probe:
         self.parts = [weakref.ref(part) for part in layer.modules() if part is not layer]
         self.source: Source | None = None
         self.tries = 0
+
+    def remove_hooks(self) -> None:
+        """Those that an interrupt left behind."""
+        for part in [part for each in self.parts if (part := each()) is not None]:
+            for number, hook in list(part._forward_hooks.items()):
+                if isinstance(capture := getattr(hook, "__self__", None), Capture) and capture.probe is self:
+                    del part._forward_hooks[number]
 
     def is_useful(self) -> bool:
         return self.source is not None or self.tries < MOST_TRIES
@@ -85,7 +93,7 @@ class Capture:
                     self._outputs[self._hooked[id(part)][0], layout] = (
                         found.clone() if found.numel() <= MOST_KEPT else found[:1, -LEARNED_FROM:].clone()
                     )
-                elif found is not None and source is not None:
+                elif found is not None and source is not None and found.shape[2] == source.width:
                     self._channels = found[..., source.channels].clone()
 
     def channels(self) -> Tensor | None:
@@ -117,7 +125,7 @@ def find_values(outputs: Outputs, values: Floats, width: int, end: int) -> Sourc
     for (part, layout), output in outputs.items():
         count = min(len(output), end)
         for offset in range(0, output.shape[1] - CHANNELS + 1, max(width, CHANNELS)):
-            source = Source(part, layout, slice(offset, offset + CHANNELS))
+            source = Source(part, layout, output.shape[1], slice(offset, offset + CHANNELS))
             rows = output[:, source.channels]
             if rows[-1].any() and (values[values[:, 0] == rows[-1, 0]] == rows[-1]).all(1).any():
                 return source

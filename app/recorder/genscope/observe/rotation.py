@@ -16,6 +16,7 @@ FASTEST = 8  # pairs that are followed
 MOST_ERROR = 0.05  # in radians; bfloat16 leaves about 0.01
 SLOWEST = 0.02  # a pair that turns less than this for each position cannot tell neighbours apart
 FEWEST_POSITIONS = 3
+LEAST_EVIDENCE = 12
 REACH = 4  # frequencies fitted up to a position hold up to so many times it
 MOST_JUMPS = 64
 UNKNOWN = -1
@@ -60,6 +61,10 @@ class Rotation:
     def fit(projected: Floats, query: Floats) -> "Rotation | None":
         """From [positions, width] of consecutive positions."""
         for pairing in pairings(query.shape[1]):
+            count, pairs = len(query), pairing.before.shape[1]
+            # Each length that is kept, and each angle that repeats, is one thing that chance would have to get right.
+            if pairs < 2 or count * (pairs - 1) + (count - 2) * pairs < LEAST_EVIDENCE:
+                continue
             turns = pairing.turns(projected, query)
             scales = np.abs(turns)
             # A norm after the rotation scales each position as a whole.
@@ -157,7 +162,7 @@ class RotationLearner:
         self._query: Floats | None = None
 
     def learn(self, outputs: Outputs, query: Floats) -> tuple[Source, Rotation] | None:
-        if self._query is not None and len(query) < FEWEST_POSITIONS:
+        if self._query is not None and len(query) < LEARNED_FROM:
             known = {key: each for key, each in self._outputs.items() if key in outputs}
             alike = {key: each for key, each in known.items() if each.shape[1] == outputs[key].shape[1]}
             outputs = {key: np.concatenate([each, outputs[key]]) for key, each in alike.items()}
@@ -172,5 +177,5 @@ class RotationLearner:
                 if projected.shape != query.shape or offset % width:
                     continue
                 if (rotation := Rotation.fit(projected, query)) is not None:
-                    return Source(part, layout, slice(offset, offset + width)), rotation
+                    return Source(part, layout, output.shape[1], slice(offset, offset + width)), rotation
         return None

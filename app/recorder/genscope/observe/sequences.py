@@ -92,7 +92,10 @@ class Row:
             return Span(self._row, past=held or 0)
         for sequence in self._candidates:
             if sequence.states == states:
-                return Span(self._row, past=sequence.length, parent=sequence)
+                # A caller that names another length may be going back in a buffer that only looks like a state.
+                return Span(
+                    self._row, past=sequence.length, parent=sequence, guessed=held not in (None, sequence.length)
+                )
         for sequence in self._history.sequences:
             if len(slots := np.flatnonzero(sequence.marks[: sequence.length, 2] == hash(states))):
                 return Span(self._row, past=int(slots[-1]) + 1, parent=sequence)

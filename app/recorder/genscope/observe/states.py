@@ -1,5 +1,6 @@
 """The recurrent state that goes into a layer, and the one that comes out."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +9,10 @@ from torch import Tensor, nn
 
 from ..records.steps import StateRecord
 from .anatomy import attributes_of, items_of, parts_of
-from .inputs import is_cache_name
 from .taps import Arguments
 from .tensors import byte_count, digest_sums, dtype_name, format_digests, local, on_host
 
+NO_STATE = re.compile(r"\w*(mask|resid|pos|freq|cos|sin)")
 MOST_BANDS = 64
 MOST_DEPTH = 4
 MOST_VALUES = 1 << 26
@@ -77,6 +78,7 @@ class Found:
     marks: dict[str, Any]  # for each of those, something that differs once it has been written to
     written: list[Tensor] = field(default_factory=list)
     before: list[Tensor] = field(default_factory=list)  # the digests of what those replaced
+    grows: bool = False  # so it is no state, but the keys of an attention that was not seen
     is_inside: bool = False  # it is kept in the model, so nobody handed it to this step
 
 
@@ -118,19 +120,18 @@ class StateFinder:
             return
         returned: dict[str, Tensor] = {}
         reach(output[1:], "", self._rows, returned)
-        given = [
-            tensor for path, tensor in found.tensors.items() if is_cache_name(path.partition(".")[0]) or path[0] == "h"
-        ]
+        given = [tensor for path, tensor in found.tensors.items() if path[0] != "." and not NO_STATE.match(path)]
         for path, tensor in returned.items():
             is_residual = path.count(".") == 1 and tensor.shape == getattr(output[0], "shape", None)
             if not is_residual:
-                old = next((each for each in given if each.shape == tensor.shape), None)
+                old = next((each for each in given if each.shape == tensor.shape), next(iter(given), None))
                 given = [each for each in given if each is not old]
                 self._claim(found, tensor, old)
 
     def _claim(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
         found.written.append(tensor)
         if old is not None:
+            found.grows |= old.shape != tensor.shape
             found.before.append(self._sums[id(old)][1])
 
     def describe(self, found: Found, record: StateRecord) -> None:

@@ -16,7 +16,7 @@ from .masks import MaskReader, VisibleKeys, runs_in
 from .model import Model
 from .outputs import LayerOutputs
 from .positions import start_among
-from .products import ProductMode, under
+from .products import ProductMode
 from .projections import Capture
 from .routine import Routine
 from .states import StateFinder, reach
@@ -107,7 +107,10 @@ class Step:
                     visit.attended = visit.attention.whole()
                 if visit.shard.kv is not None and self.view is not None:
                     self.view.describe(visit.cache_index, visit.shard.kv)
-                if visit.found is not None and visit.found.written and self._finder is not None:
+                if visit.found is not None and visit.found.grows and not self.model.library.is_regular:
+                    self.model.give_up_on(visit.index)
+                is_followed = visit.index not in self.model.unfollowed
+                if visit.found is not None and visit.found.written and self._finder is not None and is_followed:
                     visit.shard.state = visit.shard.state or StateRecord(self.fed)
                     self._finder.describe(visit.found, visit.shard.state)
         self._finder = None
@@ -213,7 +216,7 @@ class Step:
             for capture in (visit.values, visit.query):
                 if capture is not None:
                     capture.start()
-            output = under(ProductMode(), proceed) if needs_mode else proceed()
+            output = ProductMode().around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = outer
             attention.stored = None

@@ -45,6 +45,11 @@ class Tap:
         self.__wrapped__, self.names = replaced, names
         self.observer: Observer | None = observer
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that `inspect`, and TorchScript through it, find the source of what it stands for."""
+        return self.__wrapped__.__class__
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 

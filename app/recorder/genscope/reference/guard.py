@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
+from ..errors import attempt
 from ..observe.kernels import SDPA_NAMES
+from ..observe.modes import Mode
 from ..observe.tensors import local
 from .shadow import Declined
 
@@ -30,15 +31,11 @@ def draws(name: str) -> bool:
 
 
 def address_of(tensor: Tensor) -> int:
-    tensor = local(tensor)
-    return (
-        tensor.untyped_storage().data_ptr()
-        if type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-        else 0
-    )
+    """0 for one that has no memory of its own."""
+    return attempt(lambda: local(tensor).untyped_storage().data_ptr()) or 0
 
 
-class Guard(TorchFunctionMode):
+class Guard(Mode):
     """Dropout is left out, and any other draw ends the pass. Rewinding the generator would change other threads' draws."""
 
     def __init__(self, shared: Iterable[Tensor]) -> None:
@@ -46,7 +43,9 @@ class Guard(TorchFunctionMode):
         self._shared = set(map(address_of, shared)) - {0}
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        name, kwargs = getattr(func, "__name__", "") if self.is_on else "", kwargs or {}
+        if not name or name == "__get__":
+            return func(*args, **kwargs)
         if "dropout" in name:
             return args[0] if args else kwargs["input"]
         if name == "scaled_dot_product_attention":

@@ -19,7 +19,7 @@ from ..observe.logits import logits_in
 from ..observe.masks import MaskReader
 from ..observe.model import Model, arithmetic
 from ..observe.outputs import LayerOutputs
-from ..observe.products import ProductMode, under
+from ..observe.products import ProductMode
 from ..observe.tensors import Floats, on_host
 from .arguments import FirstCall, call_with
 from .guard import Guard
@@ -109,7 +109,7 @@ class Subject:
                     str(error) if isinstance(error, Declined) else f"the pass failed: {describe_error(error)}"
                 )
                 continue
-            if not done.sees_ahead or form == forms[-1]:
+            if (done.layers and not done.sees_ahead) or form == forms[-1]:
                 self._form = form
                 return done
         hint = "" if self.model.library.is_regular else "; give record() a reference="
@@ -151,7 +151,7 @@ class Subject:
             for each in self._layers:
                 vars(shadow.copies[id(each)]).pop("forward", None)  # a cycle, which would keep the copied caches
         done = watch.result()
-        logits = logits_in(output, rows, *model.table.shape, hasattr(type(shadow.root), "generate"))
+        logits = logits_in(output, rows, model, hasattr(type(shadow.root), "generate"))
         if logits is not None and was_cut and logits.shape[1] == len(places):
             done.logits = {
                 place: on_host(line[wanted[place]])
@@ -171,7 +171,7 @@ class Subject:
             RUNNING.is_in_pass, WATCHED.attention = True, None
             torch._C._set_grad_enabled(False)
             with casting:
-                return under(guard, work)
+                return guard.around(work)
         finally:
             RUNNING.is_in_pass, WATCHED.attention = False, attention
             torch._C._set_grad_enabled(had_gradients)
@@ -203,7 +203,7 @@ class Watch:
         needs_mode = attention.is_open and not model.is_delicate and not is_patched
         try:
             WATCHED.attention = attention
-            output = under(ProductMode(), proceed) if needs_mode else proceed()
+            output = ProductMode().around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = None
         with self._remarks:

@@ -1,0 +1,170 @@
+"""A recorded script behaves as it does under `python`."""
+
+import copy
+import itertools
+import signal
+import subprocess
+import sys
+import textwrap
+
+import handwritten
+import pytest
+import torch
+from programs import generate
+from zoo import Form, Net, decode
+
+import genscope
+
+PRELUDE = "import torch, handwritten\ntorch.set_grad_enabled(False)\nrun = lambda: handwritten.decode(handwritten.Decoder())\n"
+SCRIPTS = {
+    "main": """
+        import os, sys
+        print(sorted(globals()), __name__, __file__, __spec__, __package__, sys.argv, sys.path[0], "torch" in sys.modules)
+        os.environ["OMP_NUM_THREADS"] = "1"
+        PRELUDE
+        os.chdir("/")
+        print(run().argmax(), torch.get_num_threads(), sys.modules["__main__"].run is run)
+        """,
+    "exit handlers and threads": """
+        import atexit, threading
+        PRELUDE
+        atexit.register(lambda: print("at exit", run().argmax()))
+        threading.Thread(target=lambda: (threading.main_thread().join(), print("late", run().argmax()))).start()
+        raise SystemExit("gone")
+        """,
+    "traceback": """
+        PRELUDE
+        model = handwritten.Decoder()
+        model.blocks[1].mlp = None
+        model(torch.tensor([[1]]))
+        """,
+    "Ctrl-C": """
+        PRELUDE
+        run()
+        raise KeyboardInterrupt
+        """,
+    "fork": """
+        import os, sys
+        PRELUDE
+        torch.set_num_threads(1)
+        run()
+        if not os.fork():
+            sys.exit(run() is None)
+        print(os.wait()[1], run().argmax())
+        """,
+    "TorchScript": """
+        PRELUDE
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.words = torch.nn.Embedding(9, 4)
+                self.body = torch.nn.ModuleList([torch.nn.Sequential(torch.nn.Linear(4, 4))])
+            def forward(self, idx):
+                return torch.relu(self.body[0](self.words(idx)))
+        torch.manual_seed(0)
+        net, ids = Net(), torch.tensor([[1, 2]])
+        print(net(ids), torch.jit.script(net)(ids), torch.jit.trace(net, ids)(ids), torch.fx.symbolic_trace(net)(ids))
+        print(torch.export.export(net, (ids,)).module()(ids))
+        """,
+}
+
+
+def outcome(folder, *words):
+    environment = {"PYTHONPATH": str(handwritten.__file__.rpartition("/")[0]), "PYTHONWARNINGS": "ignore"}
+    done = subprocess.run(
+        [sys.executable, *words], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("name", "words"), [*((name, ["script.py"]) for name in SCRIPTS), ("main", ["-m", "script"])])
+def test_the_same_output_errors_and_exit(tmp_path, path, cli, name, words):
+    (tmp_path / "script.py").write_text(
+        textwrap.dedent(SCRIPTS[name]).replace("PRELUDE", PRELUDE).replace("__spec__", "__spec__ and __spec__.name")
+    )
+    words = [*words, "-o", "--", "x"]
+    assert outcome(tmp_path, "-m", "genscope", "record", "--verify", "-o", path, *words) == outcome(tmp_path, *words)
+    shown = cli("show", path)
+    assert shown["complete"]
+    assert shown["steps"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_an_exception_from_a_signal_arrives_and_costs_at_most_its_step(path, read, error):
+    def handler(*_):
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        raise error("from the handler")
+
+    def interrupt_at(call):
+        """Generators are left out: Python itself ignores what is raised as one is finalised."""
+        calls = itertools.count()
+
+        def count(frame, event, argument):
+            if event == "call" and not frame.f_code.co_flags & 0x20 and next(calls) == call:
+                sys.setprofile(None)
+                raised.append(call)
+                signal.signal(signal.SIGUSR1, handler)
+                signal.raise_signal(signal.SIGUSR1)
+
+        sys.setprofile(count)
+
+    model, raised, caught = handwritten.Decoder(), [], []
+    due = handwritten.decode(model)
+    with genscope.record(model, path, verify=True):
+        handwritten.decode(model)
+        for call in itertools.count(0, 11):
+            try:
+                interrupt_at(call)
+                model(torch.tensor([[3, 4]]))
+                sys.setprofile(None)
+                break
+            except error:
+                caught.append(call)
+        assert torch.equal(handwritten.decode(model), due)
+    assert len(caught) > 50
+    assert caught == raised
+    assert not torch._C._len_torch_function_stack()
+    assert not any(part._forward_hooks for part in model.modules())
+    trace = read(path)
+    assert {rule for rule, _ in trace.findings()} <= {"step-failed"}
+    assert trace.column("past")[-3:] == [0, 5, 6]
+    assert {each["step"] for each in trace.references if "indices" in each} >= set(trace.column("step")[-3:])
+
+
+def test_a_shallow_copy_runs_its_own_parts(load, record):
+    def program(model):
+        twin = copy.copy(model)
+        twin._modules = twin._modules | {"lm_head": torch.nn.Linear(model.config.hidden_size, 5)}
+        return twin(torch.tensor([[3]])).logits.shape
+
+    assert record(load("llama"), program).result == (1, 1, 5)
+
+
+def test_the_reference_leaves_a_model_s_own_cache_and_counters_alone(record):
+    model, twin = Net(Form("ring")), Net(Form("ring"))
+    assert record(model, decode, verify=True).is_verified()
+    decode(twin)
+    assert all(map(torch.equal, model.buffers(), twin.buffers()))
+
+
+@pytest.mark.parametrize("steers", [False, True])
+def test_the_program_s_hooks_fire_only_for_its_own_calls(load, record, steers):
+    model, calls = load("llama"), []
+    model.model.layers[0].mlp.register_forward_hook(lambda *given: calls.append(1) or given[2] + steers)
+    trace = record(model, generate, verify=True)
+    assert len(calls) == 4
+    assert trace.findings() == []
+    assert ["hooks" in doubt for doubt in trace.doubts()] == [True] * steers
+
+
+def test_the_reference_draws_no_random_number(record):
+    class Noisy(handwritten.Decoder):
+        def forward(self, idx, cache=None):
+            torch.rand(1)
+            return super().forward(idx, cache)
+
+    handwritten.decode(Noisy())
+    due = torch.get_rng_state()
+    trace = record(Noisy(), handwritten.decode, verify=True)
+    assert torch.equal(torch.get_rng_state(), due)
+    assert "random" in trace.doubts()[0]
