@@ -64,4 +64,4 @@ def tiny_model(family, **changes):
     if size > MOST_PARAMETERS:
         raise ValueError(f"the config does not shrink: {size} parameters")
     torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(tiny_config(family, **changes), dtype=torch.float32).eval()
+    return AutoModelForCausalLM.from_config(tiny_config(family, **changes)).float().eval()

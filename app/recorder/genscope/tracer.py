@@ -11,6 +11,7 @@ from torch import nn
 from .adapters import library_of
 from .adapters.transformers.generation import GenerateTaps, Generation
 from .errors import Remarks, describe_error
+from .heap import Heap
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
 from .observe.identity import ByIdentity
@@ -55,7 +56,7 @@ class Tracer:
     def __init__(self, output: Output, verify: bool, reference: Reference | None) -> None:
         self._output, self._taps, self._kernels = output, Taps(), Kernels()
         self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
-        self._thread = ThreadState()
+        self._thread, self._heap = ThreadState(), Heap()
         self._generate_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
@@ -264,6 +265,7 @@ class Tracer:
                     self._verifier.wait(step, finished.module, finished.claims)
             self._output.add_step(step.model.record, record)
             assembly.note_number()
+            self._heap.after_step(record.rows * record.past)
 
     def meet_error(self, error: BaseException) -> None:
         self.flush()
