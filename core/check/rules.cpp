@@ -33,7 +33,7 @@ const std::vector<Rule>& allRules() {
          {"input-continuity", "position-count", "cache-overflow", "frozen-shape", "cache-growth"}, maskShape},
         {"mask-padding", "padding is seen by no real query, enters no state, and no token is chosen from it", Masks,
          {"input-continuity", "mask-shape"}, maskPadding},
-        {"position-continuity", "a row's positions go on from its last one", Cache,
+        {"position-continuity", "a sequence's positions go on from its last one", Cache,
          {"input-continuity", "position-count", "cache-growth", "mask-padding", "input-mutated"}, positionContinuity},
         {"mask-causality", "a query sees all of its past within its window, and none of its future", Masks,
          {"input-continuity", "position-count", "cache-growth", "mask-shape", "mask-padding", "position-continuity"},

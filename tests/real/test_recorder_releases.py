@@ -1,4 +1,4 @@
-"""The recorder on published weights, on transformers 4.57.1, and with other libraries. These download."""
+"""The recorder on published weights, on older transformers, and with other libraries. These download."""
 
 import json
 import os
@@ -76,11 +76,19 @@ def test_the_caches_of_transformers_4_57():
     assert "unchecked" not in report
 
 
-def test_peft_and_accelerate(tmp_path):
-    libraries = tmp_path / "libraries"
-    pip("install", "--no-compile", "--target", libraries, "peft==0.22.0", "accelerate==1.16.0", "psutil==7.2.2")
-    tests = ROOT / "tests" / "app" / "recorder" / "with_peft_and_accelerate.py"
-    run(sys.executable, "-m", "pytest", "-q", tests, PYTHONPATH=str(libraries))
+def test_the_caches_of_transformers_4_44(tmp_path):
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", tmp_path, "transformers==4.44.0")
+    families = ["gpt2", "llama", "mistral", "bloom", "gpt_neox", "mamba"]
+    report = run(sys.executable, ROOT / "tests" / "sweep" / "sweep.py", *families, PYTHONPATH=str(tmp_path))
+    assert f"4.44.0, {len(families)} architectures" in report
+    assert "unchecked" not in report
+
+
+def test_with_other_libraries(tmp_path):
+    libraries = ["peft==0.22.0", "accelerate==1.16.0", "psutil==7.2.2", "hqq==0.2.8.post1", "einops==0.8.2"]
+    pip("install", "--no-compile", "--target", tmp_path, *libraries, "termcolor==3.4.0")
+    tests = (ROOT / "tests" / "app" / "recorder").glob("with_*.py")
+    run(sys.executable, "-m", "pytest", "-q", *tests, PYTHONPATH=str(tmp_path))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

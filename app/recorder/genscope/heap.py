@@ -6,7 +6,7 @@ TRIMMED_EVERY = 1 << 20  # positions held, summed over the steps
 
 
 class Heap:
-    """A growing cache frees a block at each step that is too small for the next one. glibc joins such blocks up, but not
+    """A growing cache frees a block at each step that is too small for the next one. glibc joins such blocks, but not
     across something that is kept, so without this a long beam search would hold gigabytes that nothing uses."""
 
     def __init__(self) -> None:

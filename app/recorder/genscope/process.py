@@ -14,7 +14,7 @@ from .records.session import SessionRecord
 VERSION = "0.1.0"
 
 VERSIONED = ("torch", "transformers", "accelerate", "peft")
-LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy"})
+LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading"})
 
 
 def rank() -> int | None:

@@ -28,7 +28,7 @@ from .process import calling_line
 from .records.attachments import Request
 from .reference.claims import Claim
 from .reference.passes import RUNNING, Reference
-from .reference.verifier import Verifier
+from .reference.verifier import Outset, Verifier
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ class Tracer:
         return is_traced or RUNNING.is_in_pass or module not in self._watched or not self._output.is_open()
 
     def _around_method(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        """A hand-written model may decode through a method of another name. It is a step if it runs the layers itself."""
+        """A hand-written model may decode through another method. Its call is a step if it runs the layers itself."""
         if self._is_off(module) or (call := Call(module, arguments, is_forward=False)).ids is None:
             return proceed()
         return (
@@ -179,9 +179,9 @@ class Tracer:
         self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
-        thread, first_calls = self._thread, None
+        thread, outset = self._thread, None
         with step.remarks:
-            first_calls = None if self._verifier is None else self._verifier.before_step(step)
+            outset = None if self._verifier is None else self._verifier.before_step(step)
         outer = thread.step
         try:
             try:
@@ -195,10 +195,10 @@ class Tracer:
         except BaseException as error:
             self._finish(step, None, error)
             raise
-        self._finish(step, first_calls, None)
+        self._finish(step, outset, None)
         return result
 
-    def _finish(self, step: Step, first_calls: Any, error: BaseException | None) -> None:
+    def _finish(self, step: Step, outset: Outset | None, error: BaseException | None) -> None:
         if not step.visits and not step.calls[-1].is_forward:
             return
         thread = self._thread
@@ -213,8 +213,8 @@ class Tracer:
             add_requests(record, assembly.spans, caller, self._requests)
             if caller is not None and record.fed:
                 caller.adopt(record, finished.predictions, step.remarks)
-            if self._verifier is not None and first_calls is not None:
-                finished.claims = self._verifier.after_step(step, assembly, first_calls, caller)
+            if self._verifier is not None and outset is not None:
+                finished.claims = self._verifier.after_step(step, assembly, outset, caller)
         if error is not None:
             self._last_error = id(error), describe_error(error)
         for call in step.calls:
@@ -262,9 +262,11 @@ class Tracer:
                 assembly.conclude(finished.has_logits)
             with step.remarks:
                 if self._verifier is not None and finished.claims:
-                    self._verifier.wait(step, finished.module, finished.claims)
+                    self._verifier.add_subject(step, finished.module, finished.claims)
             self._output.add_step(step.model.record, record)
             assembly.note_number()
+            if self._verifier is not None:
+                self._verifier.wait(finished.claims)
             self._heap.after_step(record.rows * record.past)
 
     def meet_error(self, error: BaseException) -> None:

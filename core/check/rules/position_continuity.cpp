@@ -84,7 +84,10 @@ Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedS
                                   .expected = fmt::format("position {}", *due),
                                   .seen = std::to_string(*entry.position)});
     }
-    return outcome;
+    const bool isUnread = !seen.step.appliedPositions.values.empty() &&
+                          std::ranges::any_of(std::span(sequence.held->entries).last(sequence.fed),
+                                              [](const Entry& entry) { return entry.isContent() && !entry.position; });
+    return outcome || !isUnread ? outcome : unchecked("some of the positions that were applied could not be read");
 }
 
 }  // namespace

@@ -17,8 +17,8 @@ from programs import PROMPT, generate, loop
 import genscope
 from genscope.adapters.transformers import caches
 from genscope.output import Output
-from genscope.records import writer
 from genscope.recorder import Recorder
+from genscope.records import writer
 
 
 def test_an_exception_in_a_layer_is_the_last_step(load, record):

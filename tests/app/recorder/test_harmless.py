@@ -15,11 +15,15 @@ from zoo import Form, Net, decode
 
 import genscope
 
-PRELUDE = "import torch, handwritten\ntorch.set_grad_enabled(False)\nrun = lambda: handwritten.decode(handwritten.Decoder())\n"
+PRELUDE = """import torch, handwritten
+torch.set_grad_enabled(False)
+run = lambda: handwritten.decode(handwritten.Decoder())
+"""
 SCRIPTS = {
     "main": """
         import os, sys
-        print(sorted(globals()), __name__, __file__, __spec__, __package__, sys.argv, sys.path[0], "torch" in sys.modules)
+        print(sorted(globals()), __name__, __file__, __spec__, __package__)
+        print(sys.argv, sys.path[0], "torch" in sys.modules, "numpy" in sys.modules)
         os.environ["OMP_NUM_THREADS"] = "1"
         PRELUDE
         os.chdir("/")

@@ -1,4 +1,4 @@
-"""A hand-written decoder in many forms, whose parts have no telling names, and the mistakes that can be made with it."""
+"""A hand-written decoder in many forms, whose parts have no telling names, and mistakes to make with it."""
 
 import math
 from dataclasses import dataclass

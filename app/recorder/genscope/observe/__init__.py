@@ -1,1 +1,1 @@
-"""What is true of any PyTorch decoder. Names are hints that make it cheap to watch; what it computes is the evidence."""
+"""What is true of any PyTorch decoder. Names only make it cheap to watch; what it computes is the evidence."""

@@ -56,6 +56,8 @@ def applied_positions(step: Step, likely: Integers) -> Integers | None:
         return None
     tables = position_tables(stack, anatomy.outside_layers(stack, model.layers), model.table)
     found = rows_added(tables, embedded, hidden)
+    if found is not None and model.info.positions == "learned":
+        model.info.positions, model.record.is_written = "", False  # its first rows may be kept for other uses
     probes.table_misses = 0 if found is not None else probes.table_misses + 1
     return found
 
@@ -67,6 +69,9 @@ def add_positions(step: Step, record: StepRecord, padding: Padding | None) -> In
     given = plain_positions(record.positions, record.rows, record.fed)
     likely = given if record.positions else np.tile(record.past + np.arange(record.fed), (record.rows, 1))
     applied = applied_positions(step, likely)
+    were_read, probes.were_read = probes.were_read, applied is not None
+    if applied is None and probes.have_differed:
+        applied = np.full_like(given, UNKNOWN)
     if applied is None:
         attends = any("attention" in kinds for kinds in model.kinds)
         if model.has_only_states and not attends and not record.positions and not model.info.positions:
@@ -76,7 +81,10 @@ def add_positions(step: Step, record: StepRecord, padding: Padding | None) -> In
         counts = (given != UNKNOWN) if padding is None else (given != UNKNOWN) & ~padding
         # A row of which some positions fit nowhere is turned in a way that was not learned.
         is_read = ~((applied == UNKNOWN) & counts).any(1, keepdims=True)
-        probes.have_differed |= bool(((applied != given) & counts & is_read).any())
+        if not probes.have_differed and ((applied != given) & counts & is_read).any():
+            probes.have_differed = True
+            # The model may have added an offset all along, to positions that were only known as given.
+            applied = applied if were_read else np.where(np.arange(record.fed) == 0, UNKNOWN, applied)
         if not probes.have_differed:
             return given
     else:

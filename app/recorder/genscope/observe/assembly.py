@@ -216,6 +216,6 @@ class Assembly:
 
     def note_number(self) -> None:
         """Once the step has been written: a finding on a key names the step that wrote it."""
-        for span in self.spans if self.record.number is not None else ():
-            if span.sequence is not None:
+        for span in self.spans:
+            if span.sequence is not None and self.record.number is not None:
                 span.sequence.marks[span.past : span.past + span.fed, 1] = self.record.number

@@ -15,7 +15,7 @@ from .tensors import Floats, local, on_host
 
 # Of the first head's key and value. A key's first channels are those that turn fastest with its position.
 CHANNELS = 4
-MOST_STACKED = 1 << 15
+MOST_STACKED = 1 << 15  # up to here, copying whole keys in one operation is quicker than slicing each
 
 
 def sample_of(key: Tensor, value: Tensor) -> Tensor:
@@ -32,8 +32,8 @@ def sample_of(key: Tensor, value: Tensor) -> Tensor:
 
 
 def samples_of(pairs: list[tuple[Tensor, Tensor]]) -> Floats:
-    """[layers, batch, keys, 2 x CHANNELS], from each layer's keys and values. Few operations count for more than few bytes."""
-    key, value = pairs[0]
+    """[layers, batch, keys, 2 x CHANNELS], from each layer's keys and values."""
+    key = pairs[0][0]
     sizes = {(each.shape, each.dtype, each.device) for pair in pairs for each in pair}
     if len(sizes) > 1 or key.numel() > MOST_STACKED or key.shape[3] < CHANNELS:
         return on_host(torch.stack([sample_of(*pair).cpu() for pair in pairs]))
@@ -77,7 +77,7 @@ def join(calls: list[Attended], rows: int, fed: int) -> Attended | None:
 
 
 class LayerAttention:
-    """Gathers a layer's calls of attention until they cover the step. Later ones are other heads, or cross-attention."""
+    """Gathers a layer's calls of attention until they cover the step. Later ones are other heads, or an encoder's."""
 
     __slots__ = (
         "calls",

@@ -80,7 +80,8 @@ class History:
     def keep(self, fed: list[Sequence]) -> None:
         if fed != self.last_step:
             fresh = set(fed)
-            kept, size = [], 0
+            kept: list[Sequence] = []
+            size = 0
             for sequence in (*fed, *(each for each in self.sequences if each not in fresh)):
                 size += sequence.rows.nbytes
                 is_needed = len(kept) < max(2 * len(fed), FEWEST_SEQUENCES)
@@ -96,11 +97,11 @@ class History:
     def holds(self, layer: int, key: Floats) -> bool:
         return any(same(each.keys(layer), key).any() for each in self.sequences[:FEWEST_SEQUENCES])
 
-    def writers_of(self, layer: int, keys: Floats, reader: Sequence) -> Integers:
-        """The step that wrote each of the keys for another sequence, or UNKNOWN."""
-        steps, hashes = np.full(len(keys), UNKNOWN), hashes_of(keys)
+    def writers_of(self, layer: int, keys: Floats, reader: Sequence) -> tuple[Integers, Integers]:
+        """The step that wrote each of the keys for another sequence, and its slot there. Or UNKNOWN."""
+        steps, slots, hashes = np.full(len(keys), UNKNOWN), np.full(len(keys), UNKNOWN), hashes_of(keys)
         for other in reversed(self.sequences[:RECENT]):
             if other is not reader:
                 _, ours, theirs = np.intersect1d(hashes, hashes_of(other.keys(layer)), return_indices=True)
-                steps[ours] = np.maximum(other.marks[theirs, 1], 0)
-        return steps
+                steps[ours], slots[ours] = np.maximum(other.marks[theirs, 1], 0), theirs
+        return steps, slots

@@ -14,6 +14,7 @@ from .tensors import Floats, Integers
 ABSENT = -1
 # Rows that have moved further than this, over how far they lie from one another, are other rows.
 MOST_DRIFT = 0.6
+ROUNDING = 0.03  # as much as bfloat16 leaves in a deep layer
 MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
 
 
@@ -31,6 +32,15 @@ def hashes_of(rows: Floats) -> NDArray[np.uint64]:
     words = rows.view(np.uint64) * MIXERS[: rows.shape[-1] // 2]
     hashes: NDArray[np.uint64] = (words ^ words >> np.uint64(29)).sum(-1, np.uint64)
     return hashes
+
+
+def are_close(ours: Floats, theirs: Floats) -> NDArray[np.bool_]:
+    """Of each row: whether the two could be one computation, rounded differently."""
+    with np.errstate(all="ignore"):
+        close: NDArray[np.bool_] = np.abs(ours - theirs).max(-1, initial=0) <= ROUNDING * np.abs(theirs).max(
+            -1, initial=0
+        )
+    return close
 
 
 def drift_between(found: Floats, written: Floats, among: Floats) -> float:

@@ -58,7 +58,7 @@ class Library:
         """Adds what the configuration says."""
 
     def describe_attention(self, info: LayerInfo, stack: nn.Module, index: int, layer: nn.Module) -> None:
-        """A number called a window may count the query's own key or not, and hold for some layers only: none is read."""
+        """A number called a window may count the query's own key or not, or hold for some layers: none is read."""
         spaces = [vars(part) for part in layer.modules()] + [getattr(getattr(stack, "config", None), "__dict__", {})]
         names = [name for space in spaces for name, value in space.items() if isinstance(value, int) and value]
         is_sparse = any(re.search("chunk|sparse|dilat|index_topk", name) for name in names)

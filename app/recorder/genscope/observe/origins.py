@@ -58,6 +58,8 @@ def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d
         masks = [
             mask[:, record.past :] for mask in outer if isinstance(mask, Tensor) and mask.shape == (record.rows, end)
         ]
+    elif isinstance(before_4d, Tensor) and before_4d.shape == (record.rows, end):
+        masks = [before_4d[:, record.past :]]  # the request's, which never reached the model
     elif step.model.library.is_regular:
         return None
     # Elsewhere a mask of that name may be added to the scores, or mark what is hidden.

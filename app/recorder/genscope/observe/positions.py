@@ -51,8 +51,9 @@ def position_tables(stack: nn.Module, outside: Named, tokens: TokenTable) -> lis
     tables = []
     for part in (stack, *(part for _, part in outside if not isinstance(part, nn.Linear))):
         for value in (*part._parameters.values(), *part._buffers.values(), *vars(part).values()):
-            is_table = isinstance(value, Tensor) and value.is_floating_point() and value.squeeze().dim() == 2
-            if is_table and value.shape[-1] == tokens.shape[1] and not any(value is each for each in held):
+            if not isinstance(value, Tensor) or not value.is_floating_point() or value.squeeze().dim() != 2:
+                continue
+            if value.shape[-1] == tokens.shape[1] and not any(value is each for each in held):
                 held.append(value)
                 tables.append(local(value).squeeze())
     return tables
@@ -61,7 +62,7 @@ def position_tables(stack: nn.Module, outside: Named, tokens: TokenTable) -> lis
 def rows_added(tables: list[Tensor], embedded: Tensor, hidden: Tensor) -> Integers | None:
     """The row of a table that makes up the difference between a token's embedding and the first layer's input.
 
-    The tensors are [rows, fed, width]. Of a long step, only the last positions are looked up.
+    The tensors are [rows, fed, width]. Of a long step, only the last positions are looked up, and the rest are unknown.
     """
     found = np.full(hidden.shape[:2], UNKNOWN)
     rounding = 4 * torch.finfo(hidden.dtype).eps

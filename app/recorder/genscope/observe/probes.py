@@ -26,6 +26,7 @@ class Probes:
         self._rotation: Rotation | None = None
         self._may_add_positions = info.positions in ("", "learned")
         self.table_misses = 0  # steps in a row whose positions were in no table
+        self.were_read = False  # the positions that the last step applied
         self.have_differed = False  # the positions applied from those given
 
     def remove_hooks(self) -> None:

@@ -1,4 +1,4 @@
-"""Finds attention that is written out as a product, a softmax and another product, and kernels that no patch reached."""
+"""Finds attention written out as a product, a softmax and another product, and kernels that no patch reached."""
 
 import string
 from dataclasses import dataclass
@@ -87,8 +87,13 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
     keys = product.result[-1]
     query, key = (product.left, product.right) if keys in product.right.letters else (product.right, product.left)
     own = [letter for letter in product.result if letter in query.letters and letter not in key.letters]
-    # A sink is one more column.
-    if not own or keys in query.letters or not 0 <= scores.shape[-1] - key.size(keys) <= 1:
+    # A sink is one more column. An outer product, such as that of positions and frequencies, is no attention.
+    if (
+        not own
+        or key.size(product.summed()) == 1
+        or keys in query.letters
+        or not 0 <= scores.shape[-1] - key.size(keys) <= 1
+    ):
         return None
     queries = max(own, key=lambda each: (query.size(each) == attention.fed, each not in HEAD_LETTERS, own.index(each)))
     batch = product.result[0] if product.result[0] in query.letters and product.result[0] != queries else ""

@@ -9,12 +9,13 @@ from ..records.attachments import Runs
 from ..records.steps import FOREIGN, REPEATED, UNKNOWN, UNWRITTEN, KeyRead, MaskRecord, StrayKeys
 from .attention import CHANNELS
 from .history import PADDING, History, Sequence
-from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, drift_between, hashes_of, same
+from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, are_close, drift_between, hashes_of, same
 from .masks import runs_in, runs_of, within
 from .sequences import Span, mask_of
 from .tensors import Floats, Integers
 
 CODES = {UNWRITTEN: -2, FOREIGN: -3, REPEATED: -4, UNKNOWN: -5}  # in place of a slot
+HIDDEN = -6
 LEAST_ROUNDING = 1e-5
 MOST_PAIRS = 1 << 22
 
@@ -119,24 +120,20 @@ class SpanReader:
 
     def _locate(self, layer: int, keys: Floats) -> tuple[Integers, Placement]:
         rows, own = self._sequence.rows[layer, : self._end], self._own
-        slots = np.full(len(keys), ABSENT)
-        aligned = np.arange(max(-self._shift, 0), min(self._end - self._shift, len(keys)))
-        aligned = aligned[same(keys[aligned], rows[aligned + self._shift]) & (aligned + self._shift < self._span.past)]
-        slots[aligned] = aligned + self._shift
+        seen = mask_of([run for _, runs in self._queries for run in runs], len(keys))
+        # Those that it sees come first: in a flattened batch, the others may be another sequence's twins of them.
+        slots = np.where(seen, ABSENT, HIDDEN)
         slots[own[own != ABSENT]] = self._span.past + np.flatnonzero(own != ABSENT)
+        self._match_equal(slots, keys, rows)
         slots[(slots == ABSENT) & ~keys.any(1)] = CODES[UNWRITTEN]
-        self._match(slots, keys, rows)
         exact = slots.copy()
         self._match(slots, keys[:, CHANNELS:], rows[:, CHANNELS:])
-        read = KeyRead(self._index, runs_of(own.tolist()), rotated=runs_of(sorted(slots[slots != exact].tolist())))
-        seen = mask_of([run for _, runs in self._queries for run in runs], len(keys))
-        others = np.flatnonzero((slots == ABSENT) & seen)
-        writers = np.full(len(keys), ABSENT)
-        if len(others):
-            writers[others] = self._history.writers_of(layer, keys[others], self._sequence)
-            slots[others[np.isin(hashes_of(keys[others]), hashes_of(rows))]] = CODES[REPEATED]
-            is_foreign = (writers[others] >= 0) | np.isin(others, self._group.own[self._span.row])
-            slots[others[is_foreign & (slots[others] == ABSENT)]] = CODES[FOREIGN]
+        turned = np.flatnonzero(slots != exact)
+        turned = turned[~are_close(keys[turned], rows[slots[turned]])]
+        read = KeyRead(self._index, runs_of(own.tolist()), rotated=runs_of(sorted(slots[turned].tolist())))
+        writers = self._match_others(layer, slots, keys, rows)
+        slots[slots == HIDDEN] = ABSENT
+        self._match_equal(slots, keys, rows)
         self._match_near(slots, keys, rows, seen, read)
         slots[slots == ABSENT] = CODES[UNKNOWN]
         read.lost = runs_of(self._free(slots).tolist())
@@ -148,6 +145,29 @@ class SpanReader:
         ]
         return slots, Placement(read, pieces=pieces)
 
+    def _match_equal(self, slots: Integers, keys: Floats, rows: Floats) -> None:
+        places = np.flatnonzero(slots == ABSENT)
+        places = places[np.isin(places + self._shift, self._free(slots))]
+        places = places[same(keys[places], rows[places + self._shift])]
+        slots[places] = places + self._shift
+        self._match(slots, keys, rows)
+
+    def _match_others(self, layer: int, slots: Integers, keys: Floats, rows: Floats) -> Integers:
+        """Marks the keys that are seen twice, or are another sequence's. Gives the step that wrote each of those."""
+        writers, others = np.full(len(keys), ABSENT), np.flatnonzero(slots == ABSENT)
+        if not len(others):
+            return writers
+        writers[others], theirs = self._history.writers_of(layer, keys[others], self._sequence)
+        # Two sequences that begin alike may share what either computed.
+        is_shared = np.isin(theirs, self._free(slots))
+        is_shared[is_shared] = are_close(keys[others[is_shared]], rows[theirs[is_shared]])
+        is_foreign = (theirs >= 0) | np.isin(others, self._group.own[self._span.row])
+        is_repeated = np.isin(hashes_of(keys[others]), hashes_of(rows))
+        slots[others] = np.select(
+            [is_repeated, is_shared, is_foreign], [CODES[REPEATED], theirs, CODES[FOREIGN]], ABSENT
+        )
+        return writers
+
     def _free(self, slots: Integers) -> Integers:
         is_free = np.ones(self._end, bool)
         is_free[slots[slots >= 0]] = False
@@ -156,6 +176,9 @@ class SpanReader:
     def _match(self, slots: Integers, keys: Floats, rows: Floats) -> None:
         """Equal rows take their slots one each, the latest first."""
         places, free = np.flatnonzero(slots == ABSENT), self._free(slots)
+        if not len(places) or not len(free):
+            return
+        places = places[np.isin(hashes_of(keys[places]), hashes_of(rows[free]))]
         by_hash: dict[int, list[int]] = {}
         for slot, each in zip(free.tolist(), hashes_of(rows[free]).tolist(), strict=True):
             by_hash.setdefault(each, []).append(slot)

@@ -162,7 +162,7 @@ class RotationLearner:
         self._query: Floats | None = None
 
     def learn(self, outputs: Outputs, query: Floats) -> tuple[Source, Rotation] | None:
-        if self._query is not None and len(query) < LEARNED_FROM:
+        if self._query is not None and len(query) < LEARNED_FROM and query.shape[1] == self._query.shape[1]:
             known = {key: each for key, each in self._outputs.items() if key in outputs}
             alike = {key: each for key, each in known.items() if each.shape[1] == outputs[key].shape[1]}
             outputs = {key: np.concatenate([each, outputs[key]]) for key, each in alike.items()}

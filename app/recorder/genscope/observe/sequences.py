@@ -1,5 +1,6 @@
 """Works out which sequences a step's rows hold, and what each goes on from, by the keys and states that it read."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,11 +115,11 @@ class Row:
         real = [index for index, position in enumerate(positions) if position != PADDING]
         spans = [self._source(group, real[0] if real else 0, next((place for place in own if place != ABSENT), ABSENT))]
         index_at = dict(zip(own, range(len(own)), strict=True)) if len(real) > 1 else {}
-        for before, index in zip(real, real[1:], strict=False):
+        for before, index in itertools.pairwise(real):
             runs = group.visible.of(self._row, index)
             if own[before] == ABSENT or holds(runs, own[before]) or not holds(runs, own[index]):
                 continue
-            # It does not see the position before it. That is another sequence if its position agrees, or else a mistake.
+            # Not seeing the position before it starts a sequence if its position agrees, and else is a mistake.
             position, others = positions[index], within(runs, 0, own[index])
             nearest = index_at.get(others[-1][1] - 1) if others else None
             is_apart = position == UNKNOWN or own[index] != own[index - 1] + 1
@@ -151,7 +152,7 @@ class Row:
                     is_next = holds(runs, place - 1) or sequence.length == place
                     if is_all and is_next and all_same(keys[place - count : place], sequence.keys(layer)[-count:]):
                         return Span(self._row, past=sequence.length, parent=sequence)
-        held = keys.any(1)
+        held = np.asarray(keys.any(1))
         held[own[own != ABSENT]] = False
         seen = held & mask_of(runs, len(keys))
         place = len(keys) if place == ABSENT else place
@@ -168,7 +169,7 @@ class Row:
             if position > 0 and span.parent is not None and span.parent.position_before(span.past) + 1 == position:
                 return span
         if found:
-            return self._furthest(found[:2] if len(before) else found, keys, layer, seen)
+            return self._furthest(found[:2] if len(before) else found, keys, layer, seen, position)
         return self._by_nearness(keys, layer, held, place) or self._unseen(held, seen, place)
 
     def _is_padding(self, layer: int, key: Floats) -> bool:
@@ -178,7 +179,7 @@ class Row:
         )
 
     def _by_anchor(self, keys: Floats, layer: int, seen: NDArray[np.bool_], anchor: int) -> Span | None:
-        """Of the sequences that wrote this key, the one that wrote most of the others. A key may have been turned since."""
+        """Of the sequences that wrote this key, the one that wrote most of the others. It may have turned since."""
         values, twins = keys[:, CHANNELS:], []
         for sequence in dict.fromkeys(self._candidates):
             rows = sequence.keys(layer)
@@ -194,16 +195,22 @@ class Row:
         def rank(twin: tuple[Sequence, int]) -> tuple[int, int]:
             return int(np.isin(hashes, hashes_of(twin[0].keys(layer)[:, CHANNELS:])).sum()), self._agreement(twin[0])
 
-        sequence, slot = max(twins, key=rank) if len(twins) > 1 else next(iter(twins), (None, 0))
-        return None if sequence is None else Span(self._row, past=slot + 1, parent=sequence)
+        if not twins:
+            return None
+        sequence, slot = max(twins, key=rank) if len(twins) > 1 else twins[0]
+        return Span(self._row, past=slot + 1, parent=sequence)
 
-    def _furthest(self, found: list[Span], keys: Floats, layer: int, seen: NDArray[np.bool_]) -> Span:
-        """With no position to go by, it continues from the latest key of its sequence that it sees or lies next to."""
+    def _furthest(self, found: list[Span], keys: Floats, layer: int, seen: NDArray[np.bool_], position: int) -> Span:
+        """Where its position follows from no neighbour, it goes on from the latest key that it sees or lies next to."""
         span = max((each for each in found if each.parent is found[0].parent), key=lambda each: each.past)
         assert span.parent is not None
         written, hashes = hashes_of(span.parent.keys(layer)), hashes_of(keys[seen])
         later = np.flatnonzero(np.isin(written[span.past :], np.setdiff1d(hashes, written[: span.past])))
         span.past += int(later[-1]) + 1 if len(later) else 0
+        # A cache that picks its keys may drop the latest. One that keeps an unbroken run of them was cut back.
+        kept = np.flatnonzero(np.isin(written, hashes))
+        if np.any(np.diff(kept) > 1) and span.parent.position_before(span.parent.length) + 1 == position > 0:
+            span.past = span.parent.length
         return span
 
     def _by_nearness(self, keys: Floats, layer: int, held: NDArray[np.bool_], place: int) -> Span | None:

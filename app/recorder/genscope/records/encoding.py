@@ -43,8 +43,9 @@ def encode_layer(layer: LayerRecord, caches: Repeats) -> str:
         return encode(layer)[0]
     rows, fed = norm.shape
     return (
-        f'{{"layer":{layer.layer},"mask":{"null" if layer.mask is None else layer.mask},"non_finite":{layer.non_finite},'
-        f'"projection":{{"at":{projection.at},"shape":[{rows},{fed},4]}},"norm":{{"at":{norm.at},"shape":[{rows},{fed}]}},'
+        f'{{"layer":{layer.layer},"mask":{"null" if layer.mask is None else layer.mask},'
+        f'"projection":{{"at":{projection.at},"shape":[{rows},{fed},4]}},'
+        f'"norm":{{"at":{norm.at},"shape":[{rows},{fed}]}},"non_finite":{layer.non_finite},'
         f'"shards":[{{"device":"{shard.device}","inputs":{shard.inputs},"kv":{caches(shard.kv)}}}]}}'
     )
 

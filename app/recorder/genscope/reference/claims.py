@@ -33,7 +33,7 @@ class Node:
 
 
 def looks_same(ours: Floats, theirs: Floats, scale: Floats, dtype: str) -> bool:
-    """The one loose trigger, which only chooses the passes to run. It is stricter than any tolerance of the checker's."""
+    """The one loose trigger, which only chooses the passes to run. It is stricter than the checker."""
     rounding = torch.finfo(getattr(torch, dtype)).eps ** 0.5 / 2
     with np.errstate(all="ignore"):
         return not bool((np.abs(ours - theirs) > rounding * scale).any())

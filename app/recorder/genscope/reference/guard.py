@@ -21,7 +21,7 @@ DRAWS_INSIDE = frozenset({"gumbel_softmax"})
 
 @functools.cache
 def draws(name: str) -> bool:
-    packet = getattr(torch.ops.aten, name, None) if name.isidentifier() and not name.startswith("__") else None
+    packet: Any = getattr(torch.ops.aten, name, None) if name.isidentifier() and not name.startswith("__") else None
     overloads = [getattr(packet, each) for each in packet.overloads()] if hasattr(packet, "overloads") else []
     # Recurrent and attention kernels draw only for their dropout, which is off outside training.
     is_tagged = any(torch.Tag.nondeterministic_seeded in each.tags for each in overloads)
@@ -36,7 +36,7 @@ def address_of(tensor: Tensor) -> int:
 
 
 class Guard(Mode):
-    """Dropout is left out, and any other draw ends the pass. Rewinding the generator would change other threads' draws."""
+    """Dropout is left out, and any other draw ends the pass. Rewinding would change other threads' draws."""
 
     def __init__(self, shared: Iterable[Tensor]) -> None:
         super().__init__()

@@ -51,13 +51,21 @@ class Pass:
 class Subject:
     """A model as it stood at some step: enough to run it again, though the program has changed or dropped it since."""
 
-    def __init__(self, model: Model, module: nn.Module, changes: Changes, first: FirstCall, kernels: Kernels) -> None:
+    def __init__(
+        self,
+        model: Model,
+        module: nn.Module,
+        replacements: dict[int, Any],
+        changes: Changes,
+        first: FirstCall,
+        kernels: Kernels,
+    ) -> None:
         """`module` is the stack, or the module around it that gave the logits."""
         stack = model.stack()
         assert stack is not None
         self.model, self._changes, self.first, self._kernels = model, changes, first, kernels
         parts = [part for _, part in anatomy.parts_of(module)]
-        self._shadow = shadow = shadow_of(module, model.library.prepare_reference(parts))
+        self._shadow = shadow = shadow_of(module, replacements)
         self.left_out_hooks = shadow.left_out_hooks
         self._stack, self._layers = shadow.copies[id(stack)], [shadow.copies[id(layer)] for layer in model.layers]
         self._table, self._head = (
@@ -82,9 +90,9 @@ class Subject:
         return torch.device("cpu") if weight is None or weight.is_meta else weight.device
 
     def embed(self, ids: Tensor) -> Tensor:
-        if self._table is None:
+        if (table := self._table) is None:
             raise Declined("the model has no table of embeddings, so one pass cannot mix tokens and embedding rows")
-        rows: Tensor = self._undisturbed(lambda: self._table(ids), [])
+        rows: Tensor = self._undisturbed(lambda: table(ids), [])
         return rows
 
     def run(self, given: Tensor, wanted: dict[int, list[int]]) -> Pass:
@@ -119,7 +127,7 @@ class Subject:
         model, (rows, length) = self.model, given.shape[:2]
         shadow = shadow_of(self._shadow.root, {})
         stack = Shadow(shadow.copies[id(self._stack)], {})
-        initial = self._changes.initial
+        initial = dict(self._changes.initial)
         held = [
             value
             for place, value in attributes(stack.root).items()

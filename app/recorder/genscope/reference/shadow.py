@@ -49,7 +49,7 @@ def frozen(value: Any, thaws: bool = False, depth: int = 0) -> Any:
         return type(value)(frozen(each, thaws, depth + 1) for each in value)
     if type(value) is dict and len(value) <= MOST_ITEMS:
         return {key: frozen(each, thaws, depth + 1) for key, each in value.items()}
-    if is_plain_object(value) and type(value).__new__ is object.__new__:
+    if is_plain_object(value) and not any("__new__" in vars(base) for base in type(value).__mro__[:-1]):
         made = object.__new__(type(value))
         vars(made).update({key: frozen(each, thaws, depth + 1) for key, each in vars(value).items()})
         return made
@@ -150,41 +150,45 @@ def shadow_of(root: nn.Module, replacements: dict[int, Any]) -> Shadow:
     return shadow
 
 
+@dataclass
+class Snapshot:
+    """A model's attributes before one step."""
+
+    values: dict[Place, Any]
+    copies: dict[Place, Any]
+    was_set: bool  # by the program since the last step, among those that steps leave alone
+
+
 class Changes:
-    """Learns which of a model's attributes its steps change, and what each held before any did: its cache, if inside."""
+    """Learns which attributes a model's steps change, such as a cache inside it, and what each held before any did."""
 
     def __init__(self) -> None:
         self.initial: dict[Place, Any] = {}
         self._settled: dict[Place, Any] = {}  # the others, as the last step left them
-        self._before: dict[Place, Any] = {}
-        self._frozen: dict[Place, Any] | None = None
         self._steps_to_compare = 0
 
-    def before_step(self, stack: nn.Module, is_thorough: bool) -> bool:
-        """Whether the program has set any of the others since the last step."""
-        self._before = now = attributes(stack)
-        others = {place: value for place, value in now.items() if place not in self.initial}
+    def before_step(self, stack: nn.Module, is_thorough: bool) -> Snapshot:
+        values = attributes(stack)
+        others = {place: value for place, value in values.items() if place not in self.initial}
         was_set = others.keys() != self._settled.keys() or not all(
             value is self._settled[place] or (isinstance(value, int | float | str) and value == self._settled[place])
             for place, value in others.items()
         )
         self._settled = others
         # A change in place shows only against a copy. A prefill and one decode step make all the kinds that there are.
-        self._steps_to_compare = 2 if was_set else self._steps_to_compare
-        if self._steps_to_compare and is_thorough:
-            self._steps_to_compare -= 1
-            self._frozen = {place: frozen(value) for place, value in others.items() if place[1] != "config"}
-        return was_set
+        self._steps_to_compare = 2 if was_set else self._steps_to_compare - 1
+        is_compared = is_thorough and self._steps_to_compare > 0
+        copies = {place: frozen(value) for place, value in others.items() if is_compared and place[1] != "config"}
+        return Snapshot(values, copies, was_set)
 
-    def after_step(self, stack: nn.Module) -> None:
-        (before, self._before), (kept, self._frozen) = (self._before, {}), (self._frozen or {}, None)
+    def after_step(self, stack: nn.Module, before: Snapshot) -> None:
         for place, value in attributes(stack).items():
-            then = kept.get(place, before.get(place, MISSING))
-            if place not in self.initial and not is_as_frozen(value, then) and not callable(value):
+            then = before.copies.get(place, before.values.get(place, MISSING))
+            if place in self.initial:
+                self._follow_size(place, before.values.get(place), value)
+            elif not is_as_frozen(value, then) and not callable(value):
                 self.initial[place] = then
                 self._settled.pop(place, None)
-            elif place in self.initial:
-                self._follow_size(place, before.get(place), value)
             else:
                 self._settled[place] = value
 

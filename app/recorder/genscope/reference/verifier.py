@@ -11,7 +11,7 @@ from ..errors import describe_error, is_interrupt
 from ..observe import anatomy
 from ..observe.assembly import Assembly
 from ..observe.identity import ByIdentity
-from ..observe.inputs import Call, tensors_among
+from ..observe.inputs import tensors_among
 from ..observe.kernels import Kernels
 from ..observe.requests import Caller
 from ..observe.rotation import UNKNOWN
@@ -22,7 +22,7 @@ from .arguments import FirstCall
 from .claims import Claim, Node
 from .passes import Reference, Subject
 from .plan import Budget, Plan
-from .shadow import Changes, Declined
+from .shadow import Changes, Declined, Snapshot
 
 MOST_WAITING = 1024
 UNSEEN = "a cache was filled or changed where the trace did not see it"
@@ -45,8 +45,17 @@ class Watched:
     changes: Changes = field(default_factory=Changes)
     settings: tuple[Any, ...] = ()
     condition: object = field(default_factory=object)  # another once the program has changed the model
+    replacements: dict[int, Any] = field(default_factory=dict)  # for its copies, as of that change
     first_calls: dict[int, FirstCall] = field(default_factory=dict)  # by the id of the stack, or of a module around it
     subjects: dict[int, Subject] = field(default_factory=dict)  # likewise
+
+
+@dataclass
+class Outset:
+    """How things stood before a step."""
+
+    snapshot: Snapshot
+    calls: dict[int, FirstCall]  # in case it turns out to start a sequence
 
 
 def is_rate(module: nn.Module, name: str) -> bool:
@@ -103,28 +112,25 @@ class Verifier:
             self._watched[step.model] = watched = Watched()
         return watched
 
-    def before_step(self, step: Step) -> list[tuple[Call, FirstCall]]:
-        """Gives the calls as they stand, in case this step turns out to start a sequence."""
+    def before_step(self, step: Step) -> Outset:
         library = step.model.library
         with self._lock:
             watched, settings = self._watch(step), settings_of(step)
-            if (
-                watched.changes.before_step(step.calls[-1].module, not library.is_regular)
-                or settings != watched.settings
-            ):
+            snapshot = watched.changes.before_step(step.calls[-1].module, not library.is_regular)
+            if snapshot.was_set or settings != watched.settings:
                 watched.settings, watched.condition, watched.subjects = settings, object(), {}
+                watched.replacements = library.prepare_reference(list(step.calls[0].module.modules()))
         is_needed = library.is_regular or step.fed > 1 or not watched.first_calls
-        return [(call, FirstCall.of(call, library, step.rows, step.fed)) for call in step.calls if is_needed]
+        calls = {id(call.module): FirstCall.of(call, library, step.rows, step.fed) for call in step.calls if is_needed}
+        return Outset(snapshot, calls)
 
-    def after_step(
-        self, step: Step, assembly: Assembly, calls: list[tuple[Call, FirstCall]], caller: Caller | None
-    ) -> list[Claim]:
+    def after_step(self, step: Step, assembly: Assembly, outset: Outset, caller: Caller | None) -> list[Claim]:
         with self._lock:
             watched = self._watch(step)
-            watched.changes.after_step(step.calls[-1].module)
+            watched.changes.after_step(step.calls[-1].module, outset.snapshot)
             watched.settings = settings_of(step)  # a first call may rescale weights, or add a library's hooks
         if step.model.library.is_regular or all(span.past == 0 for span in assembly.spans):
-            watched.first_calls = {id(call.module): first for call, first in calls} or watched.first_calls
+            watched.first_calls = watched.first_calls | outset.calls
         self._budget.fed += step.rows * step.fed
         problem = problem_of(step, assembly) if self._reference is None else ""
         claims = [
@@ -177,18 +183,25 @@ class Verifier:
             )
         return node
 
-    def wait(self, step: Step, module: nn.Module, claims: list[Claim]) -> None:
+    def add_subject(self, step: Step, module: nn.Module, claims: list[Claim]) -> None:
         """`module` is the one to call again: the stack, or the module around it that gave the logits."""
         watched = self._watch(step)
         first = watched.first_calls.get(id(module))
         subject = watched.subjects.get(id(module))
         if first is not None and subject is None and not all(claim.problem for claim in claims):
-            watched.subjects[id(module)] = subject = Subject(step.model, module, watched.changes, first, self._kernels)
+            watched.subjects[id(module)] = subject = Subject(
+                step.model, module, watched.replacements, watched.changes, first, self._kernels
+            )
             subject.reference = self._reference
         for claim in claims:
             claim.subject, claim.problem = subject, claim.problem or ("" if subject else UNSEEN)
+
+    def wait(self, claims: list[Claim]) -> None:
+        """Once their step has been written."""
         with self._lock:
-            self._waiting += claims
+            self._waiting += [
+                claim for claim in claims if claim.record.number is not None and (claim.subject or claim.problem)
+            ]
 
     def meet_returned(self, caller: Caller) -> None:
         """Follows each returned beam down from the end of its prompt."""
@@ -204,7 +217,7 @@ class Verifier:
                     if (node := self._nodes.get((path[-1], token))) is None:
                         break
                     path.append(node)
-            self._returned.update(max(paths, key=len, default=()))
+            self._returned.update(*sorted(paths, key=len)[-1:])
 
     def is_due(self) -> bool:
         """A pass costs the whole length, so steps wait until they are half of it."""
@@ -215,15 +228,9 @@ class Verifier:
 
     def settle(self) -> None:
         with self._lock:
-            # Another thread's steps may not be written yet, nor its beams returned.
-            is_ready = [
-                each.record.number is not None and (not each.is_beam or each.sequence.request not in self.running)
-                for each in self._waiting
-            ]
-            claims = [each for each, ready in zip(self._waiting, is_ready, strict=True) if ready]
-            self._waiting = [
-                each for each, ready in zip(self._waiting, is_ready, strict=True) if not ready and each.is_beam
-            ]
+            # Another thread's beams may not have been returned yet.
+            later = {each for each in self._waiting if each.is_beam and each.sequence.request in self.running}
+            claims, self._waiting = [each for each in self._waiting if each not in later], list(later)
             returned = set(self._returned)
             if not self._waiting and not self.running:
                 self._nodes, self._returned = {}, set()

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ...errors import attempt
 from ...observe import anatomy
@@ -83,4 +83,5 @@ def describe(info: ModelInfo, stack: nn.Module, owner: nn.Module) -> None:
         info.positions = "rotary"
     elif not info.positions:
         names = [name for name, _ in (*stack.named_modules(), *stack.named_buffers(), *stack.named_parameters())]
+        names += [name for name, value in vars(stack).items() if isinstance(value, Tensor)]
         info.positions = "" if any(re.search(r"pos(?!t)|rope|rotary|freq|wpe", name) for name in names) else "none"

@@ -40,10 +40,14 @@ def settings_of(config: Any) -> dict[str, str]:
     return {name: str(value) for name, value in given if name[0] != "_" and name != "transformers_version"}
 
 
+def has_encoder(module: nn.Module) -> bool:
+    return bool(getattr(getattr(module, "config", None), "is_encoder_decoder", False))
+
+
 def prompts_of(call: Call) -> list[Prompt]:
     """An encoder's input is an attachment, and no part of the decoder's prompt."""
     mask, ids, rows = call.arguments.get("attention_mask"), call.ids, call.embeddings
-    if getattr(getattr(call.module, "config", None), "is_encoder_decoder", False):
+    if has_encoder(call.module):
         mask, ids, rows = None, call.arguments.get("decoder_input_ids"), None
     if rows is not None and "inputs_embeds" in call.arguments:
         prompts = [Prompt([NO_TOKEN] * len(row), format_digests(digest_sums(row))) for row in local(rows)]
@@ -72,7 +76,7 @@ class Generation(Caller):
     def _read_request(self) -> None:
         arguments, request = self.call.arguments, self.request
         request.prompts = prompts_of(self.call)
-        is_encoded = getattr(getattr(self.call.module, "config", None), "is_encoder_decoder", False)
+        is_encoded = has_encoder(self.call.module)
         others = [(path, each) for path, each in tensors_among(arguments) if is_encoded or path not in PROMPT_NAMES]
         request.attachments = [RequestAttachment(path, each.shape, digest(each)) for path, each in others]
         given = arguments.get("generation_config")
@@ -181,7 +185,7 @@ class Generation(Caller):
             return
         with self.remarks:
             # The prompt comes back too, unless it was embeddings. An encoder-decoder's is at least its start token.
-            is_encoded = getattr(getattr(self.call.module, "config", None), "is_encoder_decoder", False)
+            is_encoded = has_encoder(self.call.module)
             given = self.call.arguments.get("decoder_input_ids") if is_encoded else self.call.ids
             self.request.returned = sequences[:, int(is_encoded) if given is None else given.shape[-1] :].tolist()
             # Some modes do not show each choice.
@@ -221,6 +225,6 @@ class GenerateTaps:
         return criteria
 
     def _around_preparation(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        if (generation := self._innermost()) is not None:
+        if (generation := self._innermost()) is not None and not has_encoder(module):
             generation.padding_mask = arguments.get("attention_mask")
         return proceed()

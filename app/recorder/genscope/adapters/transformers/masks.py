@@ -70,7 +70,8 @@ def declared_mask(
             return None  # a paged cache, whose keys the module does not show
         return once(lambda: flash_mask(arguments, fed, keys, window, vars(module).get("is_causal", True)))
     if hasattr(mask, "mask_mod"):
-        return once(lambda: read_flex(mask.mask_mod, None, mask.shape[0], *mask.shape[2:], mask.kv_indices.device))
+        rows, _, queries, width = mask.shape
+        return once(lambda: read_flex(mask.mask_mod, None, rows, queries, width, mask.kv_indices.device))
     is_added = hasattr(sys.modules.get(type(module).__module__), "eager_attention_forward")
     # Where a mask is not known to be added, True may mean seen or hidden.
     is_clear = isinstance(mask, Tensor) and mask.dim() == 4 and (is_added or mask.is_floating_point())
