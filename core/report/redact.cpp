@@ -78,6 +78,7 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
         kept.sequences.push_back(std::move(sequence));
     }
     kept.appliedPositions = step.appliedPositions;
+    kept.keyPositions = step.keyPositions;
     kept.masks = step.masks;
     for (MaskRecord& mask : kept.masks) {
         for (KeyRead& read : mask.reads) read.drift = 0;

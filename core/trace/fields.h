@@ -303,6 +303,7 @@ void of(StepRecord& value, Visit&& field) {
     field("rows", value.rowRecords);
     field("sequences", value.sequences);
     field("applied_positions", value.appliedPositions);
+    field("key_positions", value.keyPositions);
     field("embeddings", value.embeddings);
     field("masks", value.masks);
     field("inputs", value.inputs);

@@ -252,6 +252,7 @@ struct StepRecord : StepOutline {
     std::vector<RowRecord> rowRecords;
     std::vector<SequenceRecord> sequences;  // they tile the rows, in order
     IntArray appliedPositions;              // [rows, fed], if they were not those given; -1 where not known
+    IntArray keyPositions;                  // [rows, fed], if the keys were turned by others than their queries
     std::vector<FedEmbedding> embeddings;   // in order of row and index
     std::vector<MaskRecord> masks;
     std::vector<InputRecord> inputs;

@@ -188,9 +188,11 @@ void validateSequences(const StepRecord& record) {
         for (const KeyRead& read : mask.reads) validateRead(read, record);
         require(std::ranges::is_sorted(mask.reads, {}, &KeyRead::sequence), "a read's sequence is");
     }
-    const IntArray& applied = record.appliedPositions;
-    require(applied.shape.empty() || applied.shape == Shape{record.rows, record.fed}, "the positions applied are");
-    for (const int64_t position : applied.values) require(kSigned.contains(position), "a position is");
+    for (const IntArray* applied : {&record.appliedPositions, &record.keyPositions}) {
+        require(applied->shape.empty() || applied->shape == Shape{record.rows, record.fed},
+                "the positions applied are");
+        for (const int64_t position : applied->values) require(kSigned.contains(position), "a position is");
+    }
 }
 
 }  // namespace genscope

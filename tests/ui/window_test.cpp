@@ -1,4 +1,5 @@
 #include <QMessageBox>
+#include <QPlainTextEdit>
 #include <QPushButton>
 #include <QTreeWidget>
 
@@ -234,6 +235,17 @@ private Q_SLOTS:
         user.pick("fault", "none");
         user.press(Qt::Key_F10, 2);
         QCOMPARE(user.tokens(), "Once upon a time, Mia went[ to]");
+    }
+
+    void whatWasNotJudgedStandsUnderTheFindings() {
+        Driver user;
+        const Path trace = user.folder.path() / "recorded.gstrace";
+        std::filesystem::copy_file(Path(GENSCOPE_TEST_SOURCES) / "core/trace/samples/version-2-recorded.gstrace",
+                                   trace);
+        user.drop({trace});
+        QVERIFY_HOLDS(user.tableText("findings"), "position-continuity");
+        QVERIFY(user.in<QPlainTextEdit>("findings")->isVisible());
+        QVERIFY_HOLDS(user.in<QPlainTextEdit>("findings")->toPlainText(), "not checked [mask-causality]");
     }
 
     void exportWritesAReportWithPictures() {

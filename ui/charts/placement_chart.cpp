@@ -54,10 +54,12 @@ public:
             const std::string about = device.simulated && device.description.find("simulated") == std::string::npos
                                           ? "simulated"
                                           : device.description;
-            chart.captions.push_back(
-                {-1.5, top,
-                 fmt::format("{} ({}): {} of weights, {} of cache", device.name, about,
-                             formatBytes(bytes_[{device.name, Weights}]), formatBytes(bytes_[{device.name, Caches}]))});
+            std::string caption = about.empty() ? device.name : fmt::format("{} ({})", device.name, about);
+            caption += fmt::format(": {} of weights", formatBytes(bytes_[{device.name, Weights}]));
+            // A cache that was seen only through attention has no known size.
+            if (const int64_t cached = bytes_[{device.name, Caches}]; cached > 0)
+                caption += fmt::format(", {} of cache", formatBytes(cached));
+            chart.captions.push_back({-1.5, top, caption});
             chart.y.names.insert({{top + Weights, "weights"}, {top + Caches, "cache"}, {top + Inputs, "inputs"}});
         }
         chart.y.all = chart.y.shown = {0, std::ssize(devices_) * LinesPerLane};

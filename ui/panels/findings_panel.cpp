@@ -2,7 +2,7 @@
 
 #include <QApplication>
 #include <QClipboard>
-#include <QLabel>
+#include <QPlainTextEdit>
 #include <QStyledItemDelegate>
 
 #include "core/trace/describe.h"
@@ -12,7 +12,7 @@
 namespace genscope::ui {
 namespace {
 
-constexpr int kMostUnjudged = 3;
+constexpr int kUnjudgedLines = 2;
 
 enum Column : std::uint8_t { Where, Message };
 
@@ -42,15 +42,16 @@ QString allClear(const Moment& moment) {
 }  // namespace
 
 FindingsPanel::FindingsPanel(Document& document)
-    : Panel(document), table_(new Table({{}, {}}, Message)), unjudged_(new QLabel) {
+    : Panel(document), table_(new Table({{}, {}}, Message)), unjudged_(new QPlainTextEdit) {
     column().setContentsMargins(0, 0, 0, 0);
     column().addWidget(table_, 1);
     column().addWidget(unjudged_);
     unjudged_->setObjectName("unjudged");
-    unjudged_->setTextFormat(Qt::PlainText);
-    unjudged_->setWordWrap(true);
-    unjudged_->setMargin(4);
-    unjudged_->setForegroundRole(QPalette::PlaceholderText);
+    unjudged_->setReadOnly(true);
+    unjudged_->setFrameShape(QFrame::NoFrame);
+    unjudged_->viewport()->setAutoFillBackground(false);
+    unjudged_->document()->setDocumentMargin(2);
+    unjudged_->setFixedHeight((kUnjudgedLines * fontMetrics().lineSpacing()) + 6);
     table_->setHeaderHidden(true);
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
@@ -77,8 +78,8 @@ void FindingsPanel::present(const Moment& moment) {
     table_->setWhyEmpty(allClear(moment));
     QStringList lines;
     for (const std::string& line : describeUnjudged(*moment.verdict)) lines << shown(line);
-    unjudged_->setText(lines.mid(0, kMostUnjudged).join('\n') +
-                       (lines.size() > kMostUnjudged ? tr("\nand %1 more").arg(lines.size() - kMostUnjudged) : ""));
+    // Setting the same text again would scroll it back to the top.
+    if (const QString text = lines.join('\n'); text != unjudged_->toPlainText()) unjudged_->setPlainText(text);
     unjudged_->setToolTip(lines.isEmpty() ? QString() : toolTipOf(lines.join('\n')));
     unjudged_->setVisible(!lines.isEmpty() && moment.trace && !moment.trace->steps().empty());
 

@@ -2,7 +2,7 @@
 
 #include "ui/panels/panel.h"
 
-class QLabel;
+class QPlainTextEdit;
 
 namespace genscope::ui {
 
@@ -20,7 +20,7 @@ protected:
 
 private:
     Table* table_;
-    QLabel* unjudged_;
+    QPlainTextEdit* unjudged_;
     std::vector<Finding> listed_;
 };
 

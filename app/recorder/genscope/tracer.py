@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .adapters import library_of
-from .adapters.transformers.generation import GenerateTaps, Generation
+from .adapters import GenerateTaps, Generation, library_of
 from .errors import Remarks, describe_error
 from .heap import Heap
 from .observe import anatomy
@@ -57,7 +56,8 @@ class Tracer:
         self._output, self._taps, self._kernels = output, Taps(), Kernels()
         self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
         self._thread, self._heap = ThreadState(), Heap()
-        self._generate_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
+        self._request_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
+        self._settling = threading.RLock()
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
         self._caches, self._requests = itertools.count(), itertools.count()
@@ -67,7 +67,7 @@ class Tracer:
         """For a module that takes tokens or generates. Whether it is a decoder stack shows when it is called."""
         self._watched[module] = True
         self._taps.add(module, "forward", self._around_forward)
-        self._generate_taps.add(self._taps, module, self._around_generate)
+        self._request_taps.add(self._taps, module, self._around_request)
         for name in library_of(module).methods_of(module)[1:]:
             self._taps.add(module, name, self._around_method)
 
@@ -206,7 +206,9 @@ class Tracer:
         entry = thread.callers[0].call if thread.callers else step.calls[0]
         request, padding_mask = (caller.request.id, caller.padding_mask) if caller else (None, None)
         step.end()
-        assembly = Assembly(step, Context(request, entry.embeddings is not None, padding_mask, self._caches), error)
+        context = Context(request, entry.embeddings is not None, padding_mask, self._caches)
+        with step.model.lock:
+            assembly = Assembly(step, context, error)
         finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
         with step.remarks:
             record.details.source = caller.request.source if caller else calling_line()
@@ -244,10 +246,12 @@ class Tracer:
             self._settle(starts)
 
     def _settle(self, is_due: bool) -> None:
+        if self._verifier is None or not (is_due or self._verifier.is_due()) or not self._output.is_open():
+            return
         remarks = Remarks()
-        with remarks:
-            if self._verifier is not None and (is_due or self._verifier.is_due()) and self._output.is_open():
-                self._verifier.settle()
+        # The last waits for a daemon thread's, which Python would otherwise end inside torch, and abort.
+        with remarks, self._settling:
+            self._verifier.settle()
         for note in remarks.notes:
             self._output.add_note(f"some steps were not verified: {note}")
 
@@ -310,7 +314,7 @@ class Tracer:
                 step.meet_positions(arguments.get("position_ids", arguments.get("input")))
         return proceed()
 
-    def _around_generate(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+    def _around_request(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         if self._is_off(module):
             return proceed()
         thread, verifier = self._thread, self._verifier

@@ -58,6 +58,27 @@ std::optional<int64_t> duePosition(const Evidence& seen, const History& held, in
     return *held.at(*before).position + 1;
 }
 
+Outcome judgeKeys(const Evidence& seen, const FedSequence& sequence) {
+    const StepRecord& step = seen.step;
+    for (int64_t offset = 0; offset < sequence.fed && !step.keyPositions.values.empty(); ++offset) {
+        const Entry& entry = sequence.at(offset);
+        const int64_t position = step.keyPositions.values[sequence.row * step.fed + sequence.begin + offset];
+        if (!entry.isContent() || entry.position.value_or(position) == position) continue;
+        const int64_t slot = sequence.past + offset;
+        return Observation{.message = fmt::format(
+                               "Step {} rotated the key of slot {}{} as position {}, where {} was due, as its query "
+                               "has it. The offset probably reaches only the query's rotation. Rotate both by the "
+                               "same positions.",
+                               step.step, slot, seen.of(sequence), position, *entry.position),
+                           .row = sequence.row,
+                           .marks = {{.row = sequence.row,
+                                      .slot = slot,
+                                      .expected = fmt::format("position {}", *entry.position),
+                                      .seen = std::to_string(position)}}};
+    }
+    return {};
+}
+
 Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence) {
     if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
     const bool movesKeys = std::ranges::any_of(masks, [&](const LayerMask& taken) {
@@ -84,6 +105,7 @@ Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedS
                                   .expected = fmt::format("position {}", *due),
                                   .seen = std::to_string(*entry.position)});
     }
+    if (!outcome) outcome = judgeKeys(seen, sequence);
     const bool isUnread = !seen.step.appliedPositions.values.empty() &&
                           std::ranges::any_of(std::span(sequence.held->entries).last(sequence.fed),
                                               [](const Entry& entry) { return entry.isContent() && !entry.position; });

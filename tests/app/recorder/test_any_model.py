@@ -21,7 +21,8 @@ POSITIONS = ["halves", "pairs", "table"]
 def forms():
     """Each kind of cache with each kernel, and the rest drawn."""
     draw = random.Random(0)
-    pairs = [(cache, kernel) for cache in CACHES for kernel in KERNELS] + [("tuple", "flash"), ("sliced", "flash")]
+    pairs = [(cache, kernel) for cache in CACHES for kernel in KERNELS]
+    pairs += [("tuple", "flash"), ("sliced", "flash"), ("tuple", "flash_varlen"), ("sliced", "flash_paged")]
     return [Form(cache, kernel, draw.choice(LAYERS), draw.choice(POSITIONS)) for cache, kernel in pairs]
 
 
@@ -48,6 +49,7 @@ def test_a_right_model_is_followed_verified_and_unchanged(record, form):
     [
         ("buffer", "halves", "rotation from 0", "position-continuity", "position 0, where 6 was due"),
         ("tuple", "pairs", "rotation from 0", "position-continuity", "told the right position"),
+        ("buffer", "pairs", "keys from 0", "position-continuity", "key of slot 6 as position 0, where 6"),
         ("tuple", "table", "rotation from 0", "position-continuity", "position 0, where 6 was due"),
         ("sliced", "pairs", "one too far", "position-continuity", "skipped slot 6"),
         ("buffer", "halves", "one too low", "cache-growth", "overwrote slot 5, where slot 6 was next"),
@@ -73,10 +75,9 @@ def test_stale_keys_are_put_down_to_the_step_that_wrote_them(record):
         model.form.mistake = "no mask"
         decode(model, PROMPT.flip(1), steps=2)
 
-    model = Net(Form("sliced"))
-    model.form.cache = "buffer"
+    model = Net(Form("buffer"))
     for part in model.parts():
-        part.store = part.store.normal_()
+        part.store.normal_()  # as torch.empty may leave it
     first = record(model, program).verdict()["findings"][0]
     assert first["step"] == 2
     assert "slots 7–11 of the cache, which step 0 wrote for another sequence" in first["message"]
@@ -98,7 +99,7 @@ def test_a_state_is_found_by_what_changes(record, is_inside, is_wrong):
         logits, states = model(PROMPT)
         for step in range(1, 5):
             if is_wrong and step == 3:
-                states[1] = model.cells[1].memory = torch.zeros(1, 16)
+                states[1] = torch.zeros(1, 16)
                 model.cells[1].memory = states[1] if is_inside else None
             logits, states = model(logits[:, -1:].argmax(-1), states)
 

@@ -56,6 +56,10 @@ SCRIPTS = {
             sys.exit(run() is None)
         print(os.wait()[1], run().argmax())
         """,
+    "compiled": """
+        PRELUDE
+        handwritten.decode(torch.compile(handwritten.Decoder(), backend="eager", fullgraph=True), steps=1)
+        """,
     "TorchScript": """
         PRELUDE
         class Net(torch.nn.Module):

@@ -43,6 +43,18 @@ def flash_attn_func(q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, wi
     return (weights[..., None] * v[:, None]).sum(2) / weights.sum(2)[..., None]
 
 
+def flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, causal=False):
+    pieces = [x.tensor_split(ends[1:-1]) for x, ends in ((q, cu_seqlens_q), (k, cu_seqlens_k), (v, cu_seqlens_k))]
+    return torch.cat(
+        [flash_attn_func(*(x[None] for x in each), causal=causal)[0] for each in zip(*pieces, strict=True)]
+    )
+
+
+def flash_attn_with_kvcache(q, k_cache, v_cache, cache_seqlens=None, block_table=None, causal=False):
+    k, v = (x[block_table].flatten(1, 2)[:, :cache_seqlens] for x in (k_cache, v_cache))
+    return flash_attn_func(q, k, v, causal=causal)
+
+
 def attend(kernel, q, k, v, seen):
     if kernel == "sdpa":
         return nn.functional.scaled_dot_product_attention(q, k, v, seen)
@@ -54,6 +66,15 @@ def attend(kernel, q, k, v, seen):
         return flex_attention(q, k, v, lambda score, row, head, i, j: torch.where(seen[i, j], score, -torch.inf))
     if kernel == "flash":
         return flash_attn_func(*(x.transpose(1, 2) for x in (q, k, v)), causal=True).transpose(1, 2)
+    if kernel == "flash_varlen":
+        ends = [torch.arange(len(x) + 1) * x.shape[2] for x in (q, k)]
+        mixed = flash_attn_varlen_func(*(x.transpose(1, 2).flatten(0, 1) for x in (q, k, v)), *ends, causal=True)
+        return mixed.unflatten(0, (len(q), -1)).transpose(1, 2)
+    if kernel == "flash_paged":
+        pool = [nn.functional.pad(x, (0, 0, 0, ROOM - x.shape[2])).transpose(1, 2) for x in (k, v)]
+        pool = [x.reshape(-1, 4, HEADS, WIDTH).flip(0) for x in pool]
+        table = torch.arange(len(pool[0])).flip(0).view(len(q), -1)
+        return flash_attn_with_kvcache(q.transpose(1, 2), *pool, k.shape[2], table, True).transpose(1, 2)
     if kernel == "einsum":
         q, k, v = (x.transpose(1, 2) for x in (q, k, v))
         scores = torch.einsum("b i h d, b j h d -> b i h j", q, k) / math.sqrt(WIDTH)
@@ -81,6 +102,7 @@ class Part(nn.Module):
         form, start, end = self.form, int(places[0]), int(places[-1]) + 1
         applied = places - start if form.mistake == "rotation from 0" else places
         q, (k, v) = turned(self.heads(self.a(x))[0], applied, form.positions), self.heads(self.b(x))
+        applied = places - start if form.mistake == "keys from 0" else applied
         both, keys = torch.stack([turned(k, applied, form.positions), v]), torch.arange(end)
         if form.cache in ("buffer", "sliced", "int8"):
             if form.cache == "int8":

@@ -82,6 +82,22 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(path), before);
     }
 
+    void formatVersion2StillOpensWhole() {
+        const Path samples = Path(GENSCOPE_TEST_SOURCES) / "core/trace/samples";
+        const TraceReader trace(samples / "version-2.gstrace");
+        QCOMPARE(trace.isComplete(), true);
+        QCOMPARE(trace.requests().size(), 2);
+        QCOMPARE(trace.requests()[0].prompts[0].digests, std::vector{trace.record(0)->embeddings[0].digest});
+        QCOMPARE(summaryOf(checkTrace(trace)), "device-mismatch@3 step-failed@3<device-mismatch");
+        QVERIFY(!compareTraces(trace, TraceReader(samples / "version-1.gstrace")).first);
+
+        const TraceReader recorded(samples / "version-2-recorded.gstrace");
+        QCOMPARE(recorded.record(1)->sequences[0].past, 6);
+        QCOMPARE(recorded.record(1)->masks[0].reads.at(0).written, (Runs{{3, 4}}));
+        QCOMPARE(recorded.attachments<ReferenceOutput>().size(), 7);
+        QVERIFY(summaryOf(checkTrace(recorded)).startsWith("position-continuity@1"));
+    }
+
     void damageIsRefusedByName_data() {
         QTest::addColumn<QString>("sql");
         QTest::addColumn<QString>("says");

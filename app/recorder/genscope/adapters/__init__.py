@@ -3,7 +3,10 @@
 from torch import nn
 
 from ..observe.library import Library
+from .transformers.generation import GenerateTaps, Generation
 from .transformers.library import Transformers
+
+__all__ = ["GenerateTaps", "Generation", "library_of"]
 
 PLAIN, TRANSFORMERS = Library(), Transformers()
 

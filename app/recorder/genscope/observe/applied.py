@@ -6,11 +6,12 @@ import numpy as np
 
 from ..records.steps import StepRecord
 from . import anatomy
+from .keys import KeyGroup
 from .origins import Padding
 from .positions import plain_positions, position_tables, positions_among, rows_added
 from .rotation import UNKNOWN
 from .step import Step
-from .tensors import Integers, by_position
+from .tensors import Integers, by_position, on_host
 
 
 def told_slots(step: Step) -> list[int]:
@@ -60,6 +61,19 @@ def applied_positions(step: Step, likely: Integers) -> Integers | None:
         model.info.positions, model.record.is_written = "", False  # its first rows may be kept for other uses
     probes.table_misses = 0 if found is not None else probes.table_misses + 1
     return found
+
+
+def add_key_positions(step: Step, record: StepRecord, groups: list[KeyGroup], of_queries: Integers) -> None:
+    for index in step.model.probes.of_key:
+        visit, group = step.visits.get(index), next((each for each in groups if index in each.layers), None)
+        if visit is None or visit.key is None or visit.attended is None or visit.attended.key is None or group is None:
+            continue
+        own = np.stack(group.own)
+        if own.min() >= 0:
+            keys = np.take_along_axis(on_host(visit.attended.key), own[..., None], 1)
+            found = step.model.probes.key_positions(visit.key, keys, of_queries)
+            if found is not None and found.min() >= 0 and ((found != of_queries) & (of_queries >= 0)).any():
+                record.details.key_positions = found.tolist()
 
 
 def add_positions(step: Step, record: StepRecord, padding: Padding | None) -> Integers:

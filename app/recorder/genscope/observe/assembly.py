@@ -10,7 +10,7 @@ from torch import Tensor
 from ..errors import describe_error
 from ..records.steps import NO_TOKEN, MaskRecord, Outcome, SequenceRecord, StepError, StepRecord
 from . import reads
-from .applied import add_positions, told_slots
+from .applied import add_key_positions, add_positions, told_slots
 from .groups import key_groups
 from .history import PADDING, Sequence, States
 from .keys import KeyGroup
@@ -81,6 +81,7 @@ class Assembly:
 
     def _add_positions(self) -> None:
         self._positions = add_positions(self._step, self.record, self._padding)
+        add_key_positions(self._step, self.record, self._groups, self._positions)
 
     def _states(self, are_new: bool) -> list[States]:
         """For each row."""

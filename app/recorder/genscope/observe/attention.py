@@ -51,6 +51,7 @@ class Attended:
     samples: Tensor | None = None
     query: Tensor | None = None  # [batch, queries, width] of the first head, if it was asked for
     value_width: int = 0
+    key: Tensor | None = None  # [batch, keys, width], likewise
     unsampled: tuple[Tensor, Tensor] | None = None  # the keys and values, in place of `samples`
 
 
@@ -88,6 +89,7 @@ class LayerAttention:
         "remarks",
         "rows",
         "stored",
+        "wants_key",
         "wants_query",
         "was_patched",
     )
@@ -96,7 +98,7 @@ class LayerAttention:
         self.rows, self.fed, self.masks, self.remarks, self.wants_query = rows, fed, masks, remarks, wants_query
         self.calls: list[Attended] = []
         self.missing = rows * fed
-        self.is_open = True
+        self.is_open, self.wants_key = True, False
         self.was_patched = False  # it was seen without a mode
         self.stored: tuple[Tensor, Tensor] | None = None  # what a cache that can be read gave back
 
@@ -118,6 +120,7 @@ class LayerAttention:
         self.calls.append(call)
         if self.wants_query:
             call.query = local(query)[:, 0].clone()
+            call.key = local(key)[:, 0].clone() if self.wants_key else None
         if visible.keys == key.shape[2] == value.shape[2] and len(key) == len(value) and not key.is_meta:
             call.samples = sample_of(key, value)
 

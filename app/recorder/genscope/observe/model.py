@@ -1,6 +1,7 @@
 """A decoder stack: how the trace describes it, and what has been learned of how to watch it."""
 
 import re
+import threading
 import weakref
 from collections import Counter
 from typing import Any
@@ -93,6 +94,7 @@ class Model:
         self.unfollowed: set[int] = set()
         self.adds_positions = False  # it has been seen to run more positions than it was given
         self.leaves_outputs_alone = False
+        self.lock = threading.RLock()  # over the history, which threads share
         self.history = History(len(layers))
 
         prefix = next((name for name, part in anatomy.parts_of(owner, seen=set(self.indices)) if part is stack), "")
@@ -115,7 +117,7 @@ class Model:
         ]
         library.describe(info, stack, owner)
         self.record = ModelRecord(info, library.token_pieces(info))
-        self.probes = Probes(layers, info, self.is_delicate)
+        self.probes = Probes(layers, info, self.is_delicate, watches_keys=not library.is_regular)
 
     @property
     def layers(self) -> list[nn.Module]:

@@ -11,7 +11,7 @@ from .tensors import Floats, Integers, on_host
 
 
 class Probes:
-    def __init__(self, layers: list[nn.Module], info: ModelInfo, is_delicate: bool) -> None:
+    def __init__(self, layers: list[nn.Module], info: ModelInfo, is_delicate: bool, watches_keys: bool) -> None:
         attending = [index for index, layer in enumerate(info.layers) if layer.mask not in ("", RECURRENT)]
         attending = attending or [index for index, layer in enumerate(info.layers) if not layer.mask]
         self._is_delicate = is_delicate
@@ -22,6 +22,7 @@ class Probes:
             self.watch_values(index, layers[index])
         if attending and not is_delicate and info.positions in ("", "rotary") and info.position_axes == 1:
             self.of_query[attending[0]] = Probe(layers[attending[0]])
+        self.of_key = {index: Probe(layers[index]) for index in self.of_query if watches_keys}
         self._learner = RotationLearner()
         self._rotation: Rotation | None = None
         self._may_add_positions = info.positions in ("", "learned")
@@ -30,7 +31,7 @@ class Probes:
         self.have_differed = False  # the positions applied from those given
 
     def remove_hooks(self) -> None:
-        for probe in (*self.of_values.values(), *self.of_query.values()):
+        for probe in (*self.of_values.values(), *self.of_query.values(), *self.of_key.values()):
             probe.remove_hooks()
 
     def wants_hidden(self) -> bool:
@@ -68,3 +69,17 @@ class Probes:
         projected = on_host(channels)
         found = np.stack([self._rotation.positions(*row) for row in zip(projected, query, likely, strict=True)])
         return None if (found == UNKNOWN).all() and not self.have_differed else found
+
+    def key_positions(self, capture: Capture, keys: Floats, of_queries: Integers) -> Integers | None:
+        """The same for the step's own keys, [rows, fed, width], which should be turned as their queries are."""
+        if self._rotation is None:
+            return None
+        if capture.probe.source is None:
+            capture.probe.tries += 1
+            last = slice(-LEARNED_FROM, None)
+            capture.probe.source = self._rotation.find_keys(capture.outputs(), keys[0, last], of_queries[0, last])
+        if (channels := capture.channels()) is None:
+            return None
+        return np.stack(
+            [self._rotation.positions(*row) for row in zip(on_host(channels), keys, of_queries, strict=True)]
+        )

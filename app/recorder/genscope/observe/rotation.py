@@ -79,6 +79,19 @@ class Rotation:
                 )
         return None
 
+    def find_keys(self, outputs: Outputs, keys: Floats, positions: Integers) -> Source | None:
+        """The projection that these turns of it would make into `keys`, [positions, width]."""
+        count, width = keys.shape
+        if positions.min() < 0 or positions.max() == 0 or count * len(self._frequencies) < LEAST_EVIDENCE // 3:
+            return None
+        for (part, layout), output in outputs.items():
+            if len(output) == count and output.shape[1] % width == 0:
+                turns = self._pairing.turns(output.reshape(count, -1, width), keys[:, None])
+                errors = np.abs(self._errors(np.angle(turns), positions[:, None])).max((0, 2))
+                for head in np.flatnonzero(errors < MOST_ERROR)[:1].tolist():
+                    return Source(part, layout, output.shape[1], slice(head * width, (head + 1) * width))
+        return None
+
     def _errors(self, angles: Angles, positions: Integers) -> Angles:
         return wrapped(angles - positions[..., None] * self._frequencies)
 

@@ -180,6 +180,8 @@ class Step:
             visit.attention = LayerAttention(self.rows, self.fed, self.masks, self.remarks, wants_query)
             if query is not None and wants_query:
                 visit.query = Capture(query, visit.attention, self.remarks)
+            if (key := model.probes.of_key.get(index)) is not None and wants_query and key.is_useful():
+                visit.key, visit.attention.wants_key = Capture(key, visit.attention, self.remarks), True
             if values is not None and values.is_useful():
                 visit.values = Capture(values, visit.attention, self.remarks)
         is_unread = self.view is None or not model.cache_shows_states
@@ -213,14 +215,14 @@ class Step:
         outer = WATCHED.attention
         try:
             WATCHED.attention = attention
-            for capture in (visit.values, visit.query):
+            for capture in (visit.values, visit.query, visit.key):
                 if capture is not None:
                     capture.start()
             output = ProductMode().around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = outer
             attention.stored = None
-            for capture in (visit.values, visit.query):
+            for capture in (visit.values, visit.query, visit.key):
                 if capture is not None:
                     capture.stop()
         if attention.calls:

@@ -24,3 +24,4 @@ class LayerVisit:
     key_count: int | None = None  # of those that the cache gave back
     values: Capture | None = None
     query: Capture | None = None
+    key: Capture | None = None

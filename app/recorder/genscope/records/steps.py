@@ -180,6 +180,7 @@ class StepDetails:
     remarks: list[str] = field(default_factory=list)
     embeddings: list[FedEmbedding] | None = None
     applied_positions: list[list[int]] | None = None
+    key_positions: list[list[int]] | None = None
     source: str | None = None
     settings: dict[str, str] | None = None
     sees_ahead: str | None = None

@@ -176,12 +176,13 @@ class Changes:
         )
         self._settled = others
         # A change in place shows only against a copy. A prefill and one decode step make all the kinds that there are.
-        self._steps_to_compare = 2 if was_set else self._steps_to_compare - 1
+        self._steps_to_compare = 2 if was_set else self._steps_to_compare
         is_compared = is_thorough and self._steps_to_compare > 0
         copies = {place: frozen(value) for place, value in others.items() if is_compared and place[1] != "config"}
         return Snapshot(values, copies, was_set)
 
     def after_step(self, stack: nn.Module, before: Snapshot) -> None:
+        self._steps_to_compare -= 1
         for place, value in attributes(stack).items():
             then = before.copies.get(place, before.values.get(place, MISSING))
             if place in self.initial:
