@@ -246,6 +246,7 @@ private Q_SLOTS:
         QVERIFY_HOLDS(user.tableText("findings"), "position-continuity");
         QVERIFY(user.in<QPlainTextEdit>("findings")->isVisible());
         QVERIFY_HOLDS(user.in<QPlainTextEdit>("findings")->toPlainText(), "not checked [mask-causality]");
+        QVERIFY2(!user.tokens().contains("[#33]"), qPrintable(user.tokens()));
     }
 
     void exportWritesAReportWithPictures() {
