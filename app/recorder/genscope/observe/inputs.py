@@ -91,6 +91,8 @@ class Inputs:
         self.records: list[InputRecord] = []
         self._indices: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         self._watched: list[tuple[InputRecord, Tensor]] = []
+        self._last_form: tuple[Any, ...] = ()
+        self._last_first = 0
         self._last_others: list[Any] = []
         self._last_indices: list[int] = []
 
@@ -120,16 +122,18 @@ class Inputs:
         outermost.digests = []
 
     def add_layers(self, arguments: Arguments) -> list[int]:
-        """Most layers get the same objects as the one before, but for their first."""
+        """Most layers get the same objects as the one before, but for their first, whose record is the same."""
         (name, first), *others = arguments.items()
         if not isinstance(first, Tensor):
             return self._add_each(arguments)
-        own = self.index_of(name, first)
+        form = name, type(first), first.shape, first.dtype, first.device
+        if form != self._last_form or type(first) is not Tensor:
+            self._last_form, self._last_first = form, self.index_of(name, first)
         if len(others) != len(self._last_others) or not all(
             map(operator.is_, [value for _, value in others], self._last_others)
         ):
             self._last_others, self._last_indices = [value for _, value in others], self._add_each(dict(others))
-        return [own, *self._last_indices]
+        return [self._last_first, *self._last_indices]
 
     def _add_each(self, arguments: Arguments) -> list[int]:
         return [

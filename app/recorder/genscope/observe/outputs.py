@@ -18,9 +18,15 @@ class LayerOutputs:
         self._remarks, self._may_borrow = remarks, may_borrow
         self._kept: dict[int, Tensor | Floats] = {}
         self._originals: list[tuple[int, Tensor, int]] = []  # each with its layer and its version then
+        self._borrowed_shape: torch.Size | None = None
         self.are_left_alone: bool | None = None
 
     def add(self, index: int, output: Any, rows: int, fed: int) -> None:
+        is_plain = self._may_borrow and type(output) is Tensor and output.shape == self._borrowed_shape
+        if is_plain and not output.is_meta and not output.requires_grad and not output.is_inference():
+            self._kept[index] = output
+            self._originals.append((index, output, output._version))
+            return
         hidden = output if isinstance(output, Tensor) else first_tensor(output)
         hidden = None if hidden is None else by_position(local(hidden), rows, fed)
         if hidden is None:
@@ -32,6 +38,7 @@ class LayerOutputs:
         elif fed == 1 and not hidden.is_inference():
             self._kept[index] = hidden if self._may_borrow else hidden.clone()
             self._originals.append((index, hidden, hidden._version))
+            self._borrowed_shape = hidden.shape
         else:
             self._kept[index] = hidden.clone()
 

@@ -28,12 +28,13 @@ class Repeats:
     """Encodes records without floats, most of which equal the one before."""
 
     def __init__(self) -> None:
-        self._last: object = None
+        self._last: dict[str, Any] | None = None
         self._text = "null"
 
     def __call__(self, record: object) -> str:
-        if record != self._last:
-            self._last, self._text = record, encode(record)[0]
+        fields = None if record is None else vars(record)
+        if fields != self._last:
+            self._last, self._text = fields, encode(record)[0]
         return self._text
 
 
