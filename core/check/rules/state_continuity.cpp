@@ -50,8 +50,8 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
     const std::string expected = fmt::format("the state of step {}", previous.step);
     if (before == Digest{}) {
         return observe(
-            fmt::format("zero{}, and not from the state in which step {} left it, so it has forgotten {}. {}",
-                        seen.ofRow(row), previous.step, countOf(sequence.past, "position"),
+            fmt::format("zero, and not from the state{} that step {} left, so it has forgotten {}. {}", seen.ofRow(row),
+                        previous.step, countOf(sequence.past, "position"),
                         step.fed > 1
                             ? "The code probably takes a step of several tokens for the start of a sequence. "
                               "Pass the cached state to the scan as its initial one"

@@ -109,6 +109,28 @@ def test_a_state_is_found_by_what_changes(record, is_inside, is_wrong):
     assert trace.doubts() == []
 
 
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_one_part_of_a_state_may_start_as_none(record, monkeypatch, is_wrong):
+    def forward(cell, x, state, is_inside):
+        h, window = state
+        window = torch.cat([window[:, 1:], x], 1)
+        h = (cell.gate(window.mean(1)) + (0 if h is None else h)).tanh()
+        return x + h[:, None], (h, window)
+
+    def program(model):
+        token, states = PROMPT[:, :1], [(None, torch.zeros(1, 3, 16))] * 2
+        for step in range(5):
+            if is_wrong and step == 3:
+                states[1] = None, torch.zeros(1, 3, 16)
+            logits, states = model(token, states)
+            token = logits.argmax(-1)
+
+    monkeypatch.setattr(zoo.Recurrent.Cell, "forward", forward)
+    trace = record(zoo.Recurrent(), program)
+    assert trace.column("past") == [0, 1, 2, 3, 4]
+    assert trace.findings() == [("state-continuity", 3)] * is_wrong
+
+
 def test_what_cannot_be_seen_is_said_and_not_guessed(record):
     trace = record(Net(Form("tuple", "by_hand")), decode, verify=True)
     assert trace.findings() == []

@@ -121,12 +121,13 @@ class StateFinder:
         returned: dict[str, Tensor] = {}
         reach(output[1:], "", self._rows, returned)
         given = [tensor for path, tensor in found.tensors.items() if path[0] != "." and not NO_STATE.match(path)]
-        for path, tensor in returned.items():
-            is_residual = path.count(".") == 1 and tensor.shape == getattr(output[0], "shape", None)
-            if not is_residual:
-                old = next((each for each in given if each.shape == tensor.shape), next(iter(given), None))
-                given = [each for each in given if each is not old]
-                self._claim(found, tensor, old)
+        residual = getattr(output[0], "shape", None)
+        parts = [tensor for path, tensor in returned.items() if path.count(".") > 1 or tensor.shape != residual]
+        # Those that keep their shape choose first, since another part may have been given as None.
+        for tensor in sorted(parts, key=lambda part: all(each.shape != part.shape for each in given)):
+            old = next((each for each in given if each.shape == tensor.shape), next(iter(given), None))
+            given = [each for each in given if each is not old]
+            self._claim(found, tensor, old)
 
     def _claim(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
         found.written.append(tensor)
