@@ -40,8 +40,8 @@ void TokenFlow::addRow(const StepOutline& step, int64_t row) {
     for (int64_t index = kept; index < step.fed; ++index) {
         const Origin origin = step.originAt(row, index);
         open.bySlot.push_back(chips.size());
-        chips.push_back({step.step, past + index, step.idAt(row, index),
-                         origin == Origin::Embedding ? embeddings++ : 0, origin});
+        chips.push_back(
+            {step.step, past + index, step.idAt(row, index), origin == Origin::Embedding ? embeddings++ : 0, origin});
     }
     if (step.chosen[row] != kNoToken) {
         chips.push_back({step.step, past + step.fed, step.chosen[row], 0, Origin::Generated, Chip::Fate::Next});
