@@ -21,6 +21,12 @@ private:
     size_t causeAt_;
 };
 
+/// A checkpoint that is sound, and asks for something that genscope's engine does not have.
+class Unsupported : public InputError {
+public:
+    using InputError::InputError;
+};
+
 /// Thrown by a progress callback to abandon the work that it reports on.
 class Cancelled : public std::runtime_error {
 public:

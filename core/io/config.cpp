@@ -143,9 +143,9 @@ void Config::reject(const std::string& key, const std::string& problem) const {
 }
 
 void Config::refuse(const std::string& key, const std::string& supported) const {
-    throw InputError(file_, fmt::format("{}, which genscope cannot run{}. To debug this model, record it from Python "
-                                        "into a trace: see \"Other models\" in docs/models.md",
-                                        describe(key), supported.empty() ? "" : " (it runs " + supported + ")"));
+    throw Unsupported(file_, fmt::format("{}, which genscope cannot run{}. To debug this model, record it from Python "
+                                         "into a trace: see \"Other models\" in docs/models.md",
+                                         describe(key), supported.empty() ? "" : " (it runs " + supported + ")"));
 }
 
 }  // namespace genscope

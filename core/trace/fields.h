@@ -15,6 +15,7 @@ void of(Sampling& value, Visit&& field) {
     field("top_k", value.topK);
     field("top_p", value.topP);
     field("seed", value.seed);
+    field("repetition_penalty", value.repetitionPenalty);
 }
 
 template <typename Visit>
@@ -152,6 +153,7 @@ void of(Segment& value, Visit&& field) {
     field("source", value.source);
     field("ids", value.ids);
     field("embeddings", value.embeddings);
+    field("role", value.role);
 }
 
 template <typename Visit>

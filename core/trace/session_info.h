@@ -22,6 +22,7 @@ struct Sampling {
     std::optional<int64_t> topK;
     std::optional<double> topP;
     int64_t seed = 0;
+    std::optional<double> repetitionPenalty;  // applies to greedy decoding too
 
     bool isGreedy() const { return temperature == 0.0 || (!temperature && !topK && !topP); }
     bool operator==(const Sampling&) const = default;
@@ -189,6 +190,7 @@ struct Segment {
     std::string source;  // the file that the embeddings came from
     std::vector<int64_t> ids;
     FloatArray embeddings;  // [length, width]
+    std::string role;       // of the chat turn that it is a part of, if it is
 
     int64_t length() const;
     bool operator==(const Segment&) const = default;
