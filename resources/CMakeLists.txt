@@ -3,3 +3,7 @@ file(GLOB demo_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} demo
 foreach(name IN LISTS demo_files)
     configure_file(${name} ${PROJECT_BINARY_DIR}/share/genscope/${name} COPYONLY)
 endforeach()
+
+# They run the recorder from there too, so a Python need not have installed it. The build's is a link to the source.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope/python)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/app/recorder/genscope ${PROJECT_BINARY_DIR}/share/genscope/python/genscope SYMBOLIC)

@@ -139,7 +139,8 @@ Message answerTo(const Message& question, Server& server, const Channel& channel
     } catch (const std::bad_alloc&) {
         return {{{"is", "no_memory"}}};
     } catch (const InputError& error) {
-        return {{{"is", "refusal"}, {"subject", error.subject()}, {"cause", error.cause()}}};
+        const char* kind = dynamic_cast<const Unsupported*>(&error) != nullptr ? "unsupported" : "refusal";
+        return {{{"is", kind}, {"subject", error.subject()}, {"cause", error.cause()}}};
     } catch (const std::exception& error) {
         return {{{"is", "error"}, {"text", error.what()}}};
     }

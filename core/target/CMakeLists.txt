@@ -1,1 +1,2 @@
-genscope_library(target SOURCES channel.cpp child.cpp engine.cpp resume.cpp runner.cpp tampering.cpp PUBLIC genscope::check)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+genscope_library(target SOURCES ${sources} PUBLIC genscope::check)

@@ -19,27 +19,37 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// A child that takes longer than this to stop when it is asked to is killed.
-constexpr std::chrono::seconds kPatience{30};
 constexpr int kMillisecondsBetweenLooks = 40;
 
 }  // namespace
 
-Child::Child(const Path& program, const std::vector<std::string>& arguments) : name_(program.filename()) {
+Child::Child(const Launch& launch)
+    : name_(launch.program.filename()), patience_(launch.patience), leadsGroup_(launch.console != nullptr) {
+    const Path& program = launch.program;
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
         throw std::system_error(errno, std::generic_category(), name_);
     channel_.emplace(ends[0]);
     const Channel theirs(ends[1]);
     std::vector<std::string> words{program};
-    words.insert(words.end(), arguments.begin(), arguments.end());
+    words.insert(words.end(), launch.arguments.begin(), launch.arguments.end());
     std::vector<char*> pointers(words.size() + 1);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    if (launch.console) {
+        posix_spawn_file_actions_adddup2(&actions, launch.console->input(), STDIN_FILENO);
+        posix_spawn_file_actions_adddup2(&actions, launch.console->output(), STDERR_FILENO);
+        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    }
+    if (launch.console || launch.printsToError)
+        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], kChannelDescriptor);
-    const int code = posix_spawn(&process_, program.c_str(), &actions, nullptr, pointers.data(), environ);
+    const int code = posix_spawn(&process_, program.c_str(), &actions, &attributes, pointers.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
     if (code != 0) throw InputError(program, std::string("it cannot be started: ") + std::strerror(code));
 }
 
@@ -47,17 +57,21 @@ Child::~Child() {
     if (isAlive_) reap();
 }
 
+void Child::kill() const {
+    ::kill(leadsGroup_ ? -process_ : process_, SIGKILL);
+}
+
 int Child::reap() {
     channel_->close();
     int status = 0;
-    for (const auto last = Clock::now() + kPatience; waitpid(process_, &status, WNOHANG) == 0;) {
-        if (Clock::now() > last) kill(process_, SIGKILL);
+    for (const auto last = Clock::now() + patience_; waitpid(process_, &status, WNOHANG) == 0;) {
+        if (Clock::now() > last) kill();
         std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
     return status;
 }
 
-void Child::mourn() {
+void Child::throwDeath() {
     if (isAlive_) {
         constexpr int kCannotLoad = 127;
         const int status = reap();
@@ -75,19 +89,21 @@ void Child::mourn() {
 
 Message Child::ask(const Message& question, const Progress& progress) {
     const std::scoped_lock lock(turn_);
-    if (!isAlive_ || !channel_->send(question)) mourn();
+    if (!isAlive_ || !channel_->send(question)) throwDeath();
     double share = 0;
     std::optional<Clock::time_point> cancelled;
     while (true) {
         if (channel_->isReady(kMillisecondsBetweenLooks)) {
             std::optional<Message> message = channel_->receive();
-            if (!message) mourn();
+            if (!message) throwDeath();
             const Json& fields = message->fields;
             const std::string kind = fields.at("is");
             if (kind == "answer") return std::move(*message);
             if (kind == "cancelled") throw Cancelled();
             if (kind == "no_memory") throw std::bad_alloc();
             if (kind == "refusal") throw InputError(fields.at("subject").get<std::string>(), fields.at("cause"));
+            if (kind == "unsupported") throw Unsupported(fields.at("subject").get<std::string>(), fields.at("cause"));
+            if (kind == "untrusted") throw Untrusted(fields.at("subject").get<std::string>(), fields.at("cause"));
             if (kind == "error") throw std::runtime_error(fields.at("text").get<std::string>());
             if (kind == "log") log::relay(fields.at("text").get<std::string>());
             share = fields.value("share", share);
@@ -98,7 +114,7 @@ Message Child::ask(const Message& question, const Progress& progress) {
             cancelled = Clock::now();
             channel_->send({{{"do", "cancel"}}});
         }
-        if (cancelled && Clock::now() > *cancelled + kPatience) kill(process_, SIGKILL);
+        if (cancelled && Clock::now() > *cancelled + patience_) kill();
     }
 }
 

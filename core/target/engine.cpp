@@ -1,124 +1,24 @@
 #include "core/target/engine.h"
 
-#include <cstdlib>
-#include <sstream>
-
-#include <unistd.h>
-
-#include "core/target/child.h"
+#include "core/target/child_target.h"
+#include "core/target/programs.h"
 
 namespace genscope {
-namespace {
-
-Message order(const char* what, Place place = {}) {
-    return {{{"do", what}, {"branch", place.branch}, {"step", place.step}}};
-}
-
-class EngineTarget final : public Target {
-public:
-    EngineTarget(const std::string& model, const LoadOptions& options, bool standIns, const Progress& progress)
-        : child_(findEngine(), {"serve"}) {
-        Message question = order("load");
-        question.fields.update({{"model", question.put(model)},
-                                {"options", question.putRecord(options)},
-                                {"stand_ins", standIns},
-                                {"version", GENSCOPE_VERSION}});
-        const Message answer = child_.ask(question, progress);
-        const Json& fields = answer.fields;
-        info_ = {answer.recordAt<ModelInfo>(fields.at("model")), answer.recordAt<LoadOptions>(fields.at("options")),
-                 fields.at("has_tokenizer"), fields.at("gpus")};
-        info_.model.path = answer.bytesAt(fields.at("path"));
-    }
-
-    const TargetInfo& info() const override { return info_; }
-    bool isAlive() const override { return child_.isAlive(); }
-
-    void begin(const Path& trace, const RunOptions& options, const Path& earlier, const Progress& progress) override {
-        Message question = order("begin");
-        question.fields.update({{"trace", question.put(trace)},
-                                {"options", question.putRecord(options)},
-                                {"earlier", question.put(earlier)}});
-        child_.ask(question, progress);
-    }
-
-    void end(const Path& trace) override {
-        Message question = order("end");
-        question.fields["trace"] = question.put(trace);
-        child_.ask(question);
-    }
-
-    void prepare(Place from, const RunOptions& options, const std::vector<Segment>& inputs,
-                 const Progress& progress) override {
-        Message question = order("prepare", from);
-        question.fields.update({{"options", question.putRecord(options)}, {"inputs", question.putRecords(inputs)}});
-        child_.ask(question, progress);
-    }
-
-    Stepped step(const Tampering& tampering, const std::string& label, const Progress& progress) override {
-        const Json answer =
-            child_
-                .ask({{{"do", "step"}, {"fault", tampering.fault}, {"edits", tampering.edits}, {"label", label}}},
-                     progress)
-                .fields;
-        return {{answer.at("branch"), answer.at("step")}, answer.at("end")};
-    }
-
-    std::vector<PinnedTensor> inspect(Place place, Focus focus, const Progress& progress) override {
-        Message question = order("inspect", place);
-        question.fields.update({{"row", focus.row}, {"layer", focus.layer}, {"head", focus.head}});
-        const Message answer = child_.ask(question, progress);
-        return answer.recordsAt<PinnedTensor>(answer.fields.at("tensors"));
-    }
-
-    void pin(Place place, const PinnedTensor& tensor) override {
-        Message question = order("pin", place);
-        question.fields["tensor"] = question.putRecord(tensor);
-        child_.ask(question);
-    }
-
-    std::vector<TopK> nearestTokens(const FloatArray& rows, int64_t count, const Progress& progress) override {
-        Message question = order("nearest");
-        question.fields.update({{"rows", question.putRecord(rows)}, {"count", count}});
-        const Message answer = child_.ask(question, progress);
-        return answer.recordsAt<TopK>(answer.fields.at("tokens"));
-    }
-
-    FloatArray embed(const std::string& text) override {
-        const Message answer = child_.ask({{{"do", "embed"}, {"text", text}}});
-        return answer.recordAt<FloatArray>(answer.fields.at("rows"));
-    }
-
-    TokenPieces pieces(const std::vector<int64_t>& ids) override {
-        const Message answer = child_.ask({{{"do", "pieces"}, {"ids", ids}}});
-        TokenPieces found;
-        for (const Json& pair : answer.fields.at("pieces")) found[pair.at(0)] = answer.bytesAt(pair.at(1));
-        return found;
-    }
-
-private:
-    Child child_;
-    TargetInfo info_;
-};
-
-}  // namespace
 
 Path findEngine() {
     constexpr const char* kName = "genscope-engine";
-    const char* path = std::getenv("PATH");
-    std::istringstream others(path != nullptr ? path : "");
-    std::string folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-    do {
-        if (Path(folder).is_absolute() && access((Path(folder) / kName).c_str(), X_OK) == 0)
-            return Path(folder) / kName;
-    } while (std::getline(others, folder, ':'));
-    throw InputError(kName,
-                     "running a model needs this program, which is neither beside this one nor on the PATH. It comes "
-                     "with the .deb and the tarball, and packaging/setup.sh builds it. Traces open without it");
+    if (isProgram(ownFolder() / kName)) return ownFolder() / kName;
+    if (Path found = findOnPath(kName); !found.empty()) return found;
+    throw Unsupported(kName,
+                      "running a model needs this program, which is neither beside this one nor on the PATH. It comes "
+                      "with the .deb and the tarball, and packaging/setup.sh builds it. Traces open without it");
 }
 
 std::shared_ptr<Target> startEngine(const std::string& model, const LoadOptions& options, bool standIns,
                                     const Progress& progress) {
-    return std::make_shared<EngineTarget>(model, options, standIns, progress);
+    Message question{{{"stand_ins", standIns}}};
+    question.fields.update({{"model", question.put(model)}, {"options", question.putRecord(options)}});
+    return startTarget({findEngine(), {"serve"}}, std::move(question), progress);
 }
 
 }  // namespace genscope

@@ -85,6 +85,7 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
                 return fmt::format("Step {} failed. The cache is as it was before it.", place_.step);
             case Stepped::End::Eos: return "The model ended the sequence. Step goes on past it.";
             case Stepped::End::Limit: return "The limit of new tokens is reached. Run goes on.";
+            case Stepped::End::Exit: return step.news;
             case Stepped::End::None: break;
         }
         if (request.once) return "";

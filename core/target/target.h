@@ -28,15 +28,21 @@ struct TargetInfo {
     ModelInfo model;
     LoadOptions load;
     bool hasTokenizer = false;
-    int64_t gpus = 0;  // counted only if the model is on one, since counting starts CUDA
+    int64_t gpus = 0;        // counted only if the model is on one, since counting starts CUDA
+    Path python;             // that runs it; empty for the engine
+    bool isProgram = false;  // branch 0 is a program's own run, whose models only its trace describes
 };
 
 /// The step itself is in the trace.
 struct Stepped {
-    enum class End : std::uint8_t { None, Failed, Eos, Limit };
+    /// With `Exit`, a program has ended in place of taking a step, and `place` is its last.
+    enum class End : std::uint8_t { None, Failed, Eos, Limit, Exit };
 
     Place place;
     End end = End::None;
+    std::string news;       // of that end, if the target words it itself
+    bool isJudged = false;  // a reference pass or a request's answer has reached the trace since the last step
+    int status = 0;         // that the program exited with
 };
 
 /// Whatever takes steps when it is told to. Any thread may call it, and a call waits for the one before it. Each throws
@@ -60,6 +66,10 @@ public:
 
     /// The numbers of a step that the trace does not keep.
     virtual std::vector<PinnedTensor> inspect(Place place, Focus focus, const Progress& progress) = 0;
+    /// [rows, vocabulary], of the step that was taken last. Only a Python keeps them.
+    virtual FloatArray logits() = 0;
+    /// What each of the step's inputs holds, as text. Only a Python keeps them, and only for its latest step.
+    virtual std::vector<std::string> inputValues(Place place) = 0;
     virtual void pin(Place place, const PinnedTensor& tensor) = 0;
 
     /// The tokens whose embeddings point most nearly the way that each of `rows` does, best first, with their cosines.

@@ -43,6 +43,10 @@ public:
     void addEmbeddings(const std::string& fileAndKey);
     void showBranch(int64_t branch);
 
+    /// The one that the user has named, for scripts, other families and chat templates. If it is empty, one is found.
+    const std::string& python() const { return python_; }
+    void setPython(std::string python) { python_ = std::move(python); }
+
     const LoadOptions& loadOptions() const { return load_; }
     const RunOptions& runOptions() const { return run_; }
     /// A change of placement, dtype or kind of cache starts over. Any other counts from the next step.
@@ -83,6 +87,7 @@ private:
     Document document_;
     InputList inputs_;
     Stepper stepper_{*this};
+    std::string python_;
     LoadOptions load_;
     RunOptions run_;
     bool optionsAreBorrowed_ = false;  // from a trace or a lesson

@@ -111,7 +111,9 @@ void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
                 return !pausing_;
             };
             try {
-                const std::string news = live.advance(request, progress, stepped);
+                Advance ready = request;
+                if (beforeStep_) beforeStep_(ready, live, progress);
+                const std::string news = live.advance(std::move(ready), progress, stepped);
                 showLatest();
                 return [this, news] { Q_EMIT debugger_.announced(shown(news)); };
             } catch (...) {

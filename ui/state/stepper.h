@@ -9,6 +9,7 @@
 namespace genscope::ui {
 
 class Debugger;
+class LiveSession;
 
 /// Step, Run and their kin, with the fault and the breakpoints that are in force.
 class Stepper {
@@ -33,6 +34,10 @@ public:
     void stepEdited(const std::string& edit);
     /// Starts a branch on which the selected step chooses this token.
     void chooseInstead(int64_t token);
+    /// Is handed each request on the worker's thread before it is run, and may turn its inputs into those to feed.
+    using Hook = std::function<void(Advance&, LiveSession&, const Progress&)>;
+    void setBeforeStep(Hook hook) { beforeStep_ = std::move(hook); }
+
     void pause() { pausing_ = true; }
 
     bool isRunning() const { return running_; }
@@ -44,6 +49,7 @@ private:
     std::string branchLabel() const;
 
     Debugger& debugger_;
+    Hook beforeStep_;
     std::string fault_;
     Breakpoints breakpoints_;
     bool nextStepDiffers_ = false;

@@ -14,6 +14,7 @@ class InputError(ValueError):
 
     def __init__(self, subject: object, cause: str) -> None:
         super().__init__(f"{subject}: {cause}")
+        self.subject, self.cause = str(subject), cause
 
 
 def is_interrupt(error: BaseException) -> bool:

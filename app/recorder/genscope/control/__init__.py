@@ -1,0 +1,1 @@
+"""The Python side of a target: what genscope and genscope-cli run in a child process, and drive."""

@@ -1,0 +1,123 @@
+"""The messages between a child and whoever drives it. docs/architecture.md describes them."""
+
+import json
+import os
+import select
+import socket
+import struct
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError, describe_error
+from ..records.encoding import encode
+
+DESCRIPTOR = 3
+SIZE = struct.Struct("=Q")
+
+
+class Cancelled(BaseException):
+    """The question in hand has been given up. No `except Exception` of a library's stops it."""
+
+
+class Untrusted(InputError):
+    """A checkpoint needs its own code to be run, and the user has not agreed to that."""
+
+
+@dataclass
+class Message:
+    """JSON, whose fields hold the numbers of blobs for what need not be text."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    blobs: list[bytes] = field(default_factory=list)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def put(self, blob: bytes) -> int:
+        self.blobs.append(blob)
+        return len(self.blobs) - 1
+
+    def put_record(self, record: object) -> list[int]:
+        """In the form that it has in a trace."""
+        text, floats = encode(record)
+        return [self.put(text.encode()), self.put(floats)]
+
+    def put_records(self, records: Iterable[object]) -> list[list[int]]:
+        return [self.put_record(each) for each in records]
+
+    def path(self, name: str) -> str:
+        return os.fsdecode(self.blobs[self[name]])
+
+    def record_at(self, pair: list[int]) -> tuple[Any, bytes]:
+        """Its JSON, in which empty fields are absent, and the floats that it points into."""
+        return json.loads(self.blobs[pair[0]]), self.blobs[pair[1]]
+
+
+Handler = Callable[[Message, Message], None]  # takes a question, and fills in the answer
+
+
+class Channel:
+    def __init__(self) -> None:
+        # A copy, which the program's own children do not inherit.
+        self._socket = socket.socket(fileno=os.dup(DESCRIPTOR))
+        os.close(DESCRIPTOR)
+        os.register_at_fork(after_in_child=self._socket.close)
+
+    def _read(self, count: int) -> bytes:
+        parts = []
+        while count:
+            if not (part := self._socket.recv(min(count, 1 << 20))):
+                raise EOFError
+            parts.append(part)
+            count -= len(part)
+        return b"".join(parts)
+
+    def _read_size(self) -> int:
+        return int(SIZE.unpack(self._read(SIZE.size))[0])
+
+    def receive(self) -> Message | None:
+        """None once the other end is gone."""
+        try:
+            count = self._read_size()
+            text, *blobs = (self._read(self._read_size()) for _ in range(count + 1))
+        except (EOFError, OSError):
+            return None
+        return Message(json.loads(text), blobs)
+
+    def send(self, message: Message) -> None:
+        text = json.dumps(message.fields, ensure_ascii=False).encode(errors="replace")
+        parts = [SIZE.pack(len(part)) + part for part in (text, *message.blobs)]
+        try:
+            self._socket.sendall(b"".join([SIZE.pack(len(message.blobs)), *parts]), socket.MSG_NOSIGNAL)
+        except OSError:
+            return  # the next `receive` says so
+
+    def report(self, share: float | None = None) -> None:
+        """For a long job. All that can come during one is a cancellation, or the channel's end."""
+        if select.select([self._socket], [], [], 0)[0]:
+            raise Cancelled
+        if share is not None:
+            self.send(Message({"is": "progress", "share": share}))
+
+    def answer_all(self, handlers: Mapping[str, Handler]) -> None:
+        """Until the channel closes."""
+        while (question := self.receive()) is not None:
+            if question["do"] != "cancel":
+                self.send(answer_to(question, handlers))
+
+
+def answer_to(question: Message, handlers: Mapping[str, Handler]) -> Message:
+    answer = Message({"is": "answer"})
+    try:
+        handlers[question["do"]](question, answer)
+    except Cancelled:
+        return Message({"is": "cancelled"})
+    except MemoryError:
+        return Message({"is": "no_memory"})
+    except InputError as error:
+        kind = "untrusted" if isinstance(error, Untrusted) else "refusal"
+        return Message({"is": kind, "subject": error.subject, "cause": error.cause})
+    except Exception as error:
+        return Message({"is": "error", "text": describe_error(error)})
+    return answer

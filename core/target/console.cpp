@@ -1,0 +1,52 @@
+#include "core/target/console.h"
+
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+namespace genscope {
+
+Console::Console() {
+    // The input is a socket, since writing to a pipe that nobody reads raises a signal.
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input_.data()) != 0 || pipe2(output_.data(), O_CLOEXEC) != 0)
+        throw std::system_error(errno, std::generic_category(), "the program's streams");
+    reader_ = std::jthread([this](const std::stop_token& stop) { gather(stop); });
+}
+
+Console::~Console() {
+    reader_ = {};
+    for (const int descriptor : {input_[0], input_[1], output_[0], output_[1]}) close(descriptor);
+}
+
+void Console::gather(const std::stop_token& stop) {
+    constexpr size_t kMostKept = size_t{1} << 18;
+    constexpr int kMillisecondsBetweenLooks = 20;
+    std::string buffer(size_t{1} << 16, '\0');
+    while (!stop.stop_requested()) {
+        pollfd waiting{output_[0], POLLIN, 0};
+        if (poll(&waiting, 1, kMillisecondsBetweenLooks) <= 0) continue;
+        const ssize_t count = read(output_[0], buffer.data(), buffer.size());
+        const std::scoped_lock lock(lock_);
+        printed_.append(buffer, 0, std::max<ssize_t>(count, 0));
+        if (printed_.size() > kMostKept) printed_.erase(0, printed_.size() - kMostKept / 2);
+    }
+}
+
+std::string Console::takeOutput() {
+    const std::scoped_lock lock(lock_);
+    return std::exchange(printed_, {});
+}
+
+bool Console::type(std::string_view text) const {
+    return send(input_[0], text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT) == std::ssize(text);
+}
+
+void Console::endInput() const {
+    shutdown(input_[0], SHUT_WR);
+}
+
+}  // namespace genscope
