@@ -249,17 +249,17 @@ void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap>
 
 }  // namespace
 
-std::vector<ReferenceGap> referenceGaps(const TraceReader& trace) {
+std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first) {
     constexpr int64_t kStepsAtOnce = 256;
-    std::vector<ReferenceGap> gaps = trace.attachments<ReferenceGap>();
-    for (int64_t begin = 0; begin < std::ssize(trace.steps()); begin += kStepsAtOnce) {
+    std::vector<ReferenceGap> gaps = trace.attachments<ReferenceGap>({first, kAllSteps.end});
+    for (int64_t begin = first; begin < std::ssize(trace.steps()); begin += kStepsAtOnce) {
         for (const ReferenceOutput& output : trace.attachments<ReferenceOutput>({begin, begin + kStepsAtOnce})) {
             if (output.step < std::ssize(trace.steps()))
                 gaps.push_back(measure(*trace.recordOrStandIn(output.step), output));
         }
     }
     std::ranges::stable_sort(gaps, {}, &ReferenceGap::step);
-    for (Rounding& rounding : trace.attachments<Rounding>()) {
+    for (Rounding& rounding : trace.attachments<Rounding>({first, kAllSteps.end})) {
         auto gap = std::ranges::lower_bound(gaps, rounding.step, {}, &ReferenceGap::step);
         while (gap != gaps.end() && gap->rounding) ++gap;
         if (gap != gaps.end()) gap->rounding = std::move(rounding);

@@ -19,6 +19,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+/// A child that takes longer than this to give up a question is killed.
+constexpr std::chrono::seconds kPatience{30};
 constexpr int kMillisecondsBetweenLooks = 40;
 
 }  // namespace
@@ -111,10 +113,15 @@ Message Child::ask(const Message& question, const Progress& progress) {
         try {
             if (progress && !cancelled) progress(share);
         } catch (const Cancelled&) {
+            // One that is loading has nothing to lose, and may be deep in a library.
+            if (question.fields.at("do") == "load") {
+                kill();
+                throw;
+            }
             cancelled = Clock::now();
             channel_->send({{{"do", "cancel"}}});
         }
-        if (cancelled && Clock::now() > *cancelled + patience_) kill();
+        if (cancelled && Clock::now() > *cancelled + kPatience) kill();
     }
 }
 

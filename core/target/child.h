@@ -18,7 +18,7 @@ struct Launch {
     std::vector<std::string> arguments;
     bool printsToError = false;         // its standard output goes to standard error
     std::shared_ptr<Console> console;   // takes all three of its streams, and makes it the leader of a process group
-    std::chrono::seconds patience{30};  // it is killed if it takes longer to stop when it is asked to
+    std::chrono::seconds patience{30};  // it is killed if it takes longer to end once its channel closes
 };
 
 /// A checkpoint comes with code that must be run to load it, and the user has not agreed to that.

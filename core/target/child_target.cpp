@@ -45,11 +45,13 @@ public:
     }
 
     Stepped step(const Tampering& tampering, const std::string& label, const Progress& progress) override {
-        const Json answer =
-            child_
-                .ask({{{"do", "step"}, {"fault", tampering.fault}, {"edits", tampering.edits}, {"label", label}}},
-                     progress)
-                .fields;
+        Message question{{{"do", "step"}, {"fault", tampering.fault}, {"edits", tampering.edits}, {"label", label}}};
+        Json& read = question.fields["read"] = Json::array();
+        for (const std::string& text : tampering.edits) {
+            const Edit edit(text);
+            read.push_back(Json::array({edit.kind().name, edit.values()}));
+        }
+        const Json answer = child_.ask(question, progress).fields;
         return {{answer.at("branch"), answer.at("step")},
                 answer.at("end"),
                 answer.value("news", ""),

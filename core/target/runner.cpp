@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/check/checker.h"
+#include "core/check/reference_gaps.h"
 
 namespace genscope {
 namespace {
@@ -25,15 +26,36 @@ public:
     Lookout(const Path& path, const Advance& request, std::map<int64_t, std::string>& recentText,
             const Progress& progress)
         : breakpoints_(request.breakpoints), recentText_(recentText), trace_(path, request.from.branch) {
-        if (breakpoints_.onFinding) checker_.catchUp(trace_, request.from.step + 1, progress);
+        if (!breakpoints_.onFinding) return;
+        checker_.catchUp(trace_, request.from.step + 1, progress);
+        if (request.from.step + 1 == std::ssize(trace_.steps())) gatherGaps();
+        known_ = checker_.verdict(trace_, gaps_).findings;
+    }
+
+    /// The first finding that is new since the last look, if that is a breakpoint. The other looks follow this one.
+    std::optional<Finding> findingAt(const Stepped& stepped) {
+        if (stepped.place.branch != trace_.branch()) {
+            trace_ = TraceReader(trace_.path(), stepped.place.branch);
+            std::erase_if(gaps_, [&](const ReferenceGap& gap) { return gap.step >= stepped.place.step; });
+        }
+        trace_.refresh();
+        if (!breakpoints_.onFinding) return {};
+        if (stepped.isJudged) gatherGaps();
+        if (!checker_.catchUp(trace_, stepped.place.step + 1) && !stepped.isJudged) return {};
+        const std::vector<Finding> earlier = std::exchange(known_, checker_.verdict(trace_, gaps_).findings);
+        // A reference comes late, and what it adds to a known cause is no news.
+        for (const Finding& finding : known_) {
+            const auto isSame = [&](const Finding& old) {
+                return old.rule == finding.rule && old.step == finding.step;
+            };
+            if (std::ranges::none_of(earlier, isSame) && (finding.follows.empty() || !stepped.isJudged)) return finding;
+        }
+        return {};
     }
 
     std::string hitAt(Place place) {
-        if (place.branch != trace_.branch()) trace_ = TraceReader(trace_.path(), place.branch);
-        trace_.refresh();
         const auto step = trace_.record(place.step);
         const std::string chosen = hitByChoice(*step);
-        if (breakpoints_.onFinding && checker_.catchUp(trace_, place.step + 1)) return "a rule fired";
         if (breakpoints_.onNonFinite &&
             std::ranges::any_of(step->layers, [](const auto& layer) { return layer.nonFinite > 0; }))
             return "a NaN or an infinity appeared";
@@ -42,6 +64,10 @@ public:
     }
 
 private:
+    void gatherGaps() {
+        std::ranges::move(referenceGaps(trace_, gaps_.empty() ? 0 : gaps_.back().step + 1), std::back_inserter(gaps_));
+    }
+
     std::string hitByChoice(const StepRecord& step) {
         std::string hit;
         for (int64_t row = 0; row < step.rows; ++row) {
@@ -62,11 +88,14 @@ private:
     std::map<int64_t, std::string>& recentText_;
     TraceReader trace_;
     Checker checker_;
+    std::vector<ReferenceGap> gaps_;
+    std::vector<Finding> known_;
 };
 
 }  // namespace
 
 std::string Runner::advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped) {
+    finding_.reset();
     if (request.from != place_) recentText_.clear();
     // A single step stops anyway, but its token may begin the text that a later run looks for.
     if (request.once) request.breakpoints = {.text = request.breakpoints.text};
@@ -78,17 +107,23 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
         place_ = step.place;
         request.tampering.edits.clear();
         request.label.clear();
-        const std::string hit = lookout ? lookout->hitAt(place_) : "";
+        if (lookout) finding_ = lookout->findingAt(step);
+        const std::string hit = lookout && step.end != Stepped::End::Exit ? lookout->hitAt(place_) : "";
         const bool goesOn = stepped(place_);
+        if (!step.news.empty()) return step.news;
         switch (step.end) {
             case Stepped::End::Failed:
                 return fmt::format("Step {} failed. The cache is as it was before it.", place_.step);
             case Stepped::End::Eos: return "The model ended the sequence. Step goes on past it.";
             case Stepped::End::Limit: return "The limit of new tokens is reached. Run goes on.";
-            case Stepped::End::Exit: return step.news;
+            case Stepped::End::Exit:
             case Stepped::End::None: break;
         }
         if (request.once) return "";
+        if (finding_) {
+            return fmt::format("Stopped at step {}: a rule fired{}.", place_.step,
+                               finding_->step == place_.step ? "" : fmt::format(" for step {}", finding_->step));
+        }
         if (!hit.empty()) return fmt::format("Stopped at step {}: {}.", place_.step, hit);
         if (!goesOn) return "Paused.";
         report(progress, 0, 1);

@@ -36,11 +36,14 @@ public:
     std::string advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped);
     /// Of the latest step.
     Place place() const { return place_; }
+    /// The one that the last run stopped for. A reference can put it at an earlier step than the latest.
+    const std::optional<Finding>& finding() const { return finding_; }
 
 private:
     Target& target_;
     Path trace_;
     Place place_;
+    std::optional<Finding> finding_;
     std::map<int64_t, std::string> recentText_;  // by row
 };
 

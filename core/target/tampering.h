@@ -41,6 +41,7 @@ public:
 
     const Kind& kind() const { return *kind_; }
     const std::string& word(const std::string& name) const { return values_.at(name); }
+    const std::map<std::string, std::string>& values() const { return values_; }
     int64_t number(const std::string& name) const;
     /// One of `count`; a negative value counts from the end.
     int64_t index(const std::string& name, int64_t count) const;

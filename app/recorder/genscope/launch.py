@@ -21,6 +21,7 @@ from .output import Output
 from .process import hide_own_frames
 
 if TYPE_CHECKING:
+    from .observe.follower import Follower
     from .recorder import Recorder
 
 
@@ -44,43 +45,51 @@ def source_of(script: Path) -> str | None:
 
 
 class Program:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, output: type[Output] = Output) -> None:
         self._options, self._words, self._is_module = options, options.words, options.is_module
         self._recorder: Recorder | None = None
-        self._was_interrupted = self._has_failed = False
+        self._was_interrupted = False
+        self.status = 0  # that it exits with
         name = self._words[0]
         if not self._is_module and not os.path.exists(name):
             raise InputError(name, "no such script")
-        self._output = Output(
+        self.output = output(
             options.trace or f"{name if self._is_module else Path(name).absolute().stem}.gstrace",
             command=["-m", *self._words] if self._is_module else self._words,
             script=None if self._is_module else attempt(lambda: source_of(Path(name))),
         )
+
+    def make_follower(self) -> "Follower | None":
+        return None
 
     def _start(self) -> None:
         remarks = Remarks()
         with remarks:
             from .recorder import Recorder
 
-            self._recorder = Recorder(self._output, self._options.verify)
+            self._recorder = Recorder(self.output, self._options.verify, follower=self.make_follower())
             self._recorder.watch_new_models()
         for note in remarks.notes:
             warn(f"the recorder could not start, and the program goes on without it: {note}")
 
     def _finish(self) -> None:
         if self._recorder is None:
-            self._output.close()
+            self.output.close()
         else:
             self._recorder.close(verifies=not self._was_interrupted)
-        output, options = self._output, self._options
+        if self.output.is_ours():
+            self.conclude()
+
+    def conclude(self) -> None:
+        output, options = self.output, self._options
         # The first rank judges them all.
-        if not output.is_ours() or output.rank:
+        if output.rank:
             return
         if self._was_interrupted:
             warn(f"the trace so far is {output.path}")
             return
-        status = tell_verdict(output.path, output.rank is not None, options.required) if output.has_steps() else 2
-        if status and not self._has_failed and (options.check or options.required):
+        status = tell_verdict(output.path, output.rank is not None, options.required) if output.step_count() else 2
+        if status and not self.status and (options.check or options.required):
             exit_in_the_end(status)
 
     def run(self) -> None:
@@ -90,10 +99,10 @@ class Program:
         try:
             self._execute()
         except SystemExit as leaving:
-            self._has_failed = leaving.code not in (None, 0)
+            self.status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
             raise
         except BaseException as error:
-            self._has_failed = True
+            self.status = 1
             self._was_interrupted = isinstance(error, KeyboardInterrupt)
             if self._recorder is not None:
                 self._recorder.meet_error(error)

@@ -7,16 +7,34 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from . import process
 from .errors import is_interrupt, warn
 from .records.attachments import Attachment, Request
 from .records.session import ModelRecord
 from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
-from .records.writer import TraceWriter, clear
+from .records.writer import OwnStep, TraceWriter, clear
 
 
-class Output:
+class Sink:
+    """Takes what a recording gives, and keeps none of it."""
+
+    def is_open(self) -> bool:
+        return True
+
+    def add_model(self, model: ModelRecord) -> None: ...
+    def add_note(self, note: str) -> None: ...
+    def add_step(self, model: ModelRecord | None, record: StepRecord) -> None: ...
+    def add_exception(
+        self, error: StepError, source: str, model: ModelRecord | None, request: Request | None
+    ) -> None: ...
+    def update_request(self, request: Request) -> None: ...
+    def attach(self, attachments: Sequence[Attachment]) -> None: ...
+    def close(self) -> None: ...
+
+
+class Output(Sink):
     """The file is made once there is a model to describe. If it cannot be written, the program goes on without it."""
 
     def __init__(
@@ -36,6 +54,8 @@ class Output:
         self._writer: TraceWriter | None = None
         self._is_closed = False
         self._notes: list[str] = []
+        self._is_early = False  # it was opened before the program had imported its libraries
+        self.judgements = 0  # the times that a reference's figures or a request's answer were written
 
     def is_ours(self) -> bool:
         """A forked child must keep off the file."""
@@ -44,8 +64,16 @@ class Output:
     def is_open(self) -> bool:
         return not self._is_closed and self.is_ours()
 
-    def has_steps(self) -> bool:
-        return self._writer is not None and self._writer.steps > 0
+    def step_count(self) -> int:
+        return 0 if self._writer is None else self._writer.steps
+
+    def segment_count(self) -> int:
+        return 0 if self._writer is None else self._writer.segments
+
+    def open(self) -> None:
+        """Makes the file at once, for a reader that follows it."""
+        self._write(lambda writer: None)
+        self._is_early = True
 
     def _write(self, work: Callable[[TraceWriter], object]) -> None:
         if not self.is_open():
@@ -68,16 +96,20 @@ class Output:
                 self._finish()
 
     def add_model(self, model: ModelRecord) -> None:
+        if self._is_early:
+            session, self._is_early = process.session_record(self._command, self._script, self.rank), False
+            self._write(lambda writer: writer.replace_session(session))
         self._write(lambda writer: writer.add_model(model))
 
-    def add_note(self, note: str) -> None:
+    def add_note(self, note: str, is_told: bool = True) -> None:
         """For a failure that belongs to no step. It is told once, and kept in the trace's ending."""
         if note not in self._notes:
             self._notes.append(note)
-            warn(note)
+            if is_told:
+                warn(note)
 
-    def add_step(self, model: ModelRecord | None, record: StepRecord) -> None:
-        self._write(lambda writer: writer.add_step(model, record))
+    def add_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None = None) -> None:
+        self._write(lambda writer: writer.add_step(model, record, own))
 
     def add_exception(self, error: StepError, source: str, model: ModelRecord | None, request: Request | None) -> None:
         """For one outside the decoder, in the service of `request` if that is known."""
@@ -91,9 +123,14 @@ class Output:
 
     def update_request(self, request: Request) -> None:
         self._write(lambda writer: writer.update_request(request))
+        self.judgements += 1
 
     def attach(self, attachments: Sequence[Attachment]) -> None:
         self._write(lambda writer: writer.attach(attachments))
+        self.judgements += 1
+
+    def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:
+        self._write(lambda writer: writer.pin(model, place, info, floats))
 
     def _finish(self) -> None:
         self._is_closed = True

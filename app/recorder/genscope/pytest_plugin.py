@@ -87,10 +87,10 @@ class Plugin:
                     recording.callback(AfterImport("torch", start).cancel)
                     yield
             except Exception:
-                if output.has_steps() and (told := self._errors_in(output.path, item)):
+                if output.step_count() and (told := self._errors_in(output.path, item)):
                     item.add_report_section("call", "genscope", told)
                 raise
-            if output.has_steps() and (told := self._errors_in(output.path, item)):
+            if output.step_count() and (told := self._errors_in(output.path, item)):
                 pytest.fail(told, pytrace=False)
 
     def _errors_in(self, trace: Path, item: pytest.Item) -> str:

@@ -13,7 +13,9 @@ from .adapters import library_of
 from .errors import InputError, Remarks
 from .imports import AfterImport
 from .observe import anatomy
-from .output import Output
+from .observe.follower import Follower
+from .observe.model import Model
+from .output import Sink
 from .process import hide_own_frames
 from .reference.passes import Reference
 from .tracer import Tracer
@@ -71,8 +73,10 @@ def may_decode(module: nn.Module, part: nn.Module | None) -> bool:
 
 
 class Recorder:
-    def __init__(self, output: Output, verify: bool, reference: Reference | None = None) -> None:
-        self._output, self._tracer = output, Tracer(output, verify, reference)
+    def __init__(
+        self, output: Sink, verify: bool, reference: Reference | None = None, follower: Follower | None = None
+    ) -> None:
+        self._output, self._tracer = output, Tracer(output, verify, reference, follower)
         self._undo = contextlib.ExitStack()
         # A compiled graph runs no Python between its layers, so there would be nothing to see.
         self._undo.callback(AfterImport("torch._dynamo", self._keep_eager).cancel)
@@ -104,7 +108,8 @@ class Recorder:
         if not self._tracer.watches(module) and may_decode(module, part):
             self._tracer.watch(module)
 
-    def watch(self, decoders: list[Decoder]) -> None:
+    def watch(self, decoders: list[Decoder]) -> Model | None:
+        """Gives the model, if there is only one."""
         for root in {id(each.root): each.root for each in decoders}.values():
             for _, module in anatomy.parts_of(root):
                 self._consider(module)
@@ -114,6 +119,8 @@ class Recorder:
         with Remarks():  # a failure recurs at the first call, and is reported there
             if len(decoders) == 1 and (model := self._tracer.model_of(decoder.stack, decoder.root, decoder.layers)):
                 self._output.add_model(model.record)
+                return model
+        return None
 
     def watch_new_models(self, earlier: Iterable[nn.Module] = ()) -> None:
         """Those that are built, copied or unpickled from now on, and any among the `earlier` modules."""

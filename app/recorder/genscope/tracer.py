@@ -20,8 +20,10 @@ from .observe.assembly import Assembly, Context
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.failure import error_of
+from .observe.follower import Follower
 from .observe.identity import ByIdentity
 from .observe.inputs import Call
+from .observe.kept import copy_on_host
 from .observe.kernels import Kernels
 from .observe.logits import Predictions, logits_in
 from .observe.model import Model
@@ -30,7 +32,7 @@ from .observe.requests import Caller, add_requests, request_of
 from .observe.scatters import Scatters
 from .observe.step import Step
 from .observe.taps import Arguments, Observer, Proceed, Taps
-from .output import Output
+from .output import Sink
 from .process import calling_line, raising_line
 from .records.attachments import Request
 from .records.session import ModelRecord
@@ -48,7 +50,11 @@ class Finished:
     module: nn.Module  # the outermost that was given the same tokens, and gave the logits
     predictions: Predictions = field(default_factory=Predictions)
     claims: list[Claim] = field(default_factory=list)
-    has_logits: bool = False
+    head: nn.Module | None = None  # the innermost that gave logits
+
+    @property
+    def has_logits(self) -> bool:
+        return self.head is not None
 
 
 class ThreadState(threading.local):
@@ -61,8 +67,8 @@ class ThreadState(threading.local):
 
 
 class Tracer:
-    def __init__(self, output: Output, verify: bool, reference: Reference | None) -> None:
-        self._output, self._taps, self._kernels = output, Taps(), Kernels()
+    def __init__(self, output: Sink, verify: bool, reference: Reference | None, follower: Follower | None) -> None:
+        self._output, self._follower, self._taps, self._kernels = output, follower, Taps(), Kernels()
         self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
         self._thread, self._heap = ThreadState(), Heap()
         self._request_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
@@ -96,6 +102,8 @@ class Tracer:
     def watch(self, module: nn.Module) -> None:
         """For a module that takes tokens or generates. Whether it is a decoder stack shows when it is called."""
         self._watched[module] = True
+        if self._follower is not None:
+            self._follower.meet_model()
         self._taps.add(module, "forward", self._around_forward)
         self._request_taps.add(self._taps, module, self._around_request)
         for name in library_of(module).methods_of(module)[1:]:
@@ -210,7 +218,8 @@ class Tracer:
             return None
         if not any(each.is_choosing for each in self._thread.callers):
             self.flush()
-        step = Step(model, calls, self._tap_cache, reads_parts=self._verifier is not None)
+        kept = None if self._follower is None else self._follower.before_step(model, calls)
+        step = Step(model, calls, self._tap_cache, self._verifier is not None, kept)
         self._tap_parts(step)
         return step
 
@@ -277,7 +286,9 @@ class Tracer:
             return
         # `generate` chooses from the last position, however many there are.
         finished.predictions.take(record, logits[:, -record.fed :], call.arguments.get("logits_to_keep"))
-        finished.has_logits = True
+        finished.head = call.module
+        if step.kept is not None:
+            step.kept.logits = copy_on_host(logits[:, -1])
         if call.ids is step.calls[-1].ids and call.embeddings is step.embeddings:
             finished.module = call.module
 
@@ -291,13 +302,13 @@ class Tracer:
             self.flush()
             self._settle(starts)
 
-    def _settle(self, is_due: bool) -> None:
+    def _settle(self, is_due: bool, is_extra: bool = False) -> None:
         if self._verifier is None or not (is_due or self._verifier.is_due()) or not self._output.is_open():
             return
         remarks = Remarks()
         # The last waits for a daemon thread's, which Python would otherwise end inside torch, and abort.
         with remarks, self._settling:
-            self._verifier.settle()
+            self._verifier.settle(is_extra)
         for note in remarks.notes:
             self._output.add_note(f"some steps were not verified: {note}")
 
@@ -318,6 +329,8 @@ class Tracer:
             if self._verifier is not None:
                 self._verifier.wait(finished.claims)
             self._heap.after_step(record.rows * record.past)
+            if self._follower is not None:
+                self._follower.after_step(step, record, finished.head, lambda: self._settle(True, is_extra=True))
 
     def _note_failure(self, error: Exception, call: Call, caller: Caller | None) -> None:
         """It is written only if it ends the program, which may have expected it."""

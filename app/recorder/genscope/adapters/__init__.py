@@ -2,14 +2,28 @@
 
 from torch import nn
 
+from ..observe.driver import Driver, Parts, Unwatched
 from ..observe.library import Library
+from ..observe.model import Model
+from .transformers import loading
+from .transformers.driver import TransformersDriver
 from .transformers.generation import GenerateTaps, Generation
 from .transformers.library import Transformers
+from .transformers.loading import Encode
 
-__all__ = ["GenerateTaps", "Generation", "library_of"]
+__all__ = ["Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "library_of"]
 
 PLAIN, TRANSFORMERS = Library(), Transformers()
 
 
 def library_of(module: nn.Module) -> Library:
     return TRANSFORMERS if TRANSFORMERS.has(module) else PLAIN
+
+
+def driver_for(parts: Parts, model: Model, unwatched: Unwatched) -> Driver | None:
+    """None for a model of no library."""
+    return TransformersDriver(parts, model.has_only_states, unwatched) if model.library is TRANSFORMERS else None
+
+
+def encoder_for(model: Model) -> Encode | None:
+    return loading.encoder_for(model.info)

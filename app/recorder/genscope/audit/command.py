@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..adapters.transformers.loading import model_class
 from ..api import record
 from ..checker import find_checker, verdict_of
 from ..errors import InputError, describe_error
@@ -44,11 +45,8 @@ def from_checkpoint(name: str, is_tiny: bool, trusts: bool) -> Any:
     )
     if is_tiny or has_no_weights:
         return tiny_model(text_config(config))
-    kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-    if type(config) not in kind._model_mapping and hasattr(config, "vision_config") and not trusts:
-        kind = transformers.AutoModelForImageTextToText
     # In float32, rounding hides the least.
-    return kind.from_pretrained(name, trust_remote_code=trusts).float()
+    return model_class(config, trusts).from_pretrained(name, trust_remote_code=trusts).float()
 
 
 def load(name: str, is_tiny: bool, trusts: bool) -> Any:

@@ -1,5 +1,6 @@
 """The messages between a child and whoever drives it. docs/architecture.md describes them."""
 
+import enum
 import json
 import os
 import select
@@ -14,6 +15,14 @@ from ..records.encoding import encode
 
 DESCRIPTOR = 3
 SIZE = struct.Struct("=Q")
+# Those that a target answers about the trace that it has begun.
+QUESTIONS = ("prepare", "step", "logits", "inspect", "values", "pin", "nearest", "embed", "pieces")
+
+
+class End(enum.IntEnum):
+    """Of a step, as core/target/target.h has them."""
+
+    NONE, FAILED, EOS, LIMIT, EXIT = range(5)
 
 
 class Cancelled(BaseException):

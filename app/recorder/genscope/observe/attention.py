@@ -85,6 +85,7 @@ class LayerAttention:
         "calls",
         "fed",
         "is_open",
+        "keep",
         "masks",
         "missing",
         "parts",
@@ -102,6 +103,7 @@ class LayerAttention:
         self.missing = rows * fed
         self.is_open, self.wants_key = True, False
         self.parts: PartReader | None = None
+        self.keep: Callable[[Tensor, Tensor, VisibleKeys, dict[str, Any]], None] | None = None
         self.was_patched = False  # it was seen without a mode
         self.stored: tuple[Tensor, Tensor] | None = None  # what a cache that can be read gave back
 
@@ -112,8 +114,8 @@ class LayerAttention:
         rows = self.rows if tensor.dim() == 3 and queries == self.fed and batch % self.rows == 0 else 1
         return tensor.reshape(rows, -1, *tensor.shape[-2:])
 
-    def add(self, query: Tensor, key: Tensor, value: Tensor, visible: VisibleKeys) -> None:
-        """The tensors are [batch, heads, length, width]."""
+    def add(self, query: Tensor, key: Tensor, value: Tensor, visible: VisibleKeys, given: dict[str, Any]) -> None:
+        """The tensors are [batch, heads, length, width]. `given` are a kernel's arguments, or else the `scores`."""
         batch, _, queries, _ = query.shape
         if not 0 < batch * queries <= self.missing:
             return
@@ -128,6 +130,8 @@ class LayerAttention:
             call.key = local(key)[:, 0].clone() if self.wants_key else None
         if visible.keys == key.shape[2] == value.shape[2] and len(key) == len(value) and not key.is_meta:
             call.samples = sample_of(key, value)
+        if self.keep is not None:
+            self.keep(query, key, visible, given)
 
     def whole(self) -> Attended | None:
         if self.missing or not self.calls:

@@ -95,6 +95,7 @@ class Inputs:
         self._last_first = 0
         self._last_others: list[Any] = []
         self._last_indices: list[int] = []
+        self.keep: Callable[[int, Tensor], None] | None = None
 
     def index_of(self, path: str, tensor: Tensor) -> int:
         known = self._indices.get(id(tensor))
@@ -106,6 +107,8 @@ class Inputs:
         self.records.append(
             InputRecord(path, held.shape, dtype_name(held.dtype), device_name(held.device), byte_count(held))
         )
+        if self.keep is not None:
+            self.keep(index, held)
         return index
 
     def add_callers(self, stack: Call, outermost: Call, is_input: Callable[[str, Tensor], bool]) -> None:

@@ -28,7 +28,7 @@ def read_sdpa(attention: LayerAttention, given: Arguments) -> None:
     stored = attention.stored
     if stored is not None and is_causal and mask is None and stored[0].shape[2] > key.shape[2]:
         key, value = stored  # those that were cut off before the call were there, and were not seen
-    attention.add(query, key, value, attention.masks.of_sdpa(mask, query.shape[2], key.shape[2], is_causal))
+    attention.add(query, key, value, attention.masks.of_sdpa(mask, query.shape[2], key.shape[2], is_causal), given)
 
 
 def read_flex_call(attention: LayerAttention, given: Arguments) -> None:
@@ -36,9 +36,8 @@ def read_flex_call(attention: LayerAttention, given: Arguments) -> None:
     mask_mod = None if blocks is None else blocks[-1] if isinstance(blocks, tuple) else blocks.mask_mod
     score_mod, sizes = given.get("score_mod"), (len(query), query.shape[2], key.shape[2])
     read = functools.partial(read_flex, mask_mod, score_mod, *sizes, query.device)
-    attention.add(
-        query, key, value, attention.masks.once((id(mask_mod), id(score_mod), sizes), (mask_mod, score_mod), read)
-    )
+    visible = attention.masks.once((id(mask_mod), id(score_mod), sizes), (mask_mod, score_mod), read)
+    attention.add(query, key, value, visible, given)
 
 
 def add_flash(
@@ -49,7 +48,7 @@ def add_flash(
     visible = from_bottom_right(query.shape[1], key.shape[1], left, 0 if given.get("causal") else right)
     if first:
         visible.runs = [within(runs, first, visible.keys) for runs in visible.runs]
-    attention.add(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), visible)
+    attention.add(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), visible, given)
 
 
 def pages_of(cache: Tensor, blocks: Tensor, length: int) -> Tensor:

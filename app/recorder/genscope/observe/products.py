@@ -81,6 +81,7 @@ class Scores:
     key: Tensor
     visible: VisibleKeys
     has_batch: bool
+    lines: Tensor | None  # [batch, heads, queries, keys], with the column of any sink, if they are to be kept
 
 
 def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Scores | None:
@@ -103,16 +104,17 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
         entries, heads = rows, entries // rows
     is_folded = attention.fed == 1 and count > 1 and entries == attention.rows  # the heads stand where queries do
     axis = product.result.index(queries) if scores.dim() == len(product.result) else -2
-    lines = local(scores).movedim(axis, -2)[..., : key.size(keys)]
+    lines = local(scores).movedim(axis, -2)
     if not is_folded and lines.shape[-2] != count:
         return None
-    lines = lines.reshape(entries, -1, 1 if is_folded else count, key.size(keys))
+    lines = lines.reshape(entries, -1, 1 if is_folded else count, lines.shape[-1])
     width = product.summed()
     return Scores(
         query.arranged(batch, queries, width)[::heads, None, : lines.shape[2]],
         key.arranged(batch, keys, width)[:, None],
-        read_mask(lines, lines.shape[2]),
+        read_mask(lines[..., : key.size(keys)], lines.shape[2]),
         bool(batch),
+        None if attention.keep is None else lines,
     )
 
 
@@ -157,4 +159,4 @@ class ProductMode(Mode):
         if widths and value.size(keys) == scores.visible.keys:
             values = value.arranged(product.result[0] if scores.has_batch else "", keys, widths[-1])[:, None]
             key, values = (each[:: max(len(each) // len(scores.query), 1)] for each in (scores.key, values))
-            attention.add(scores.query, key, values, scores.visible)
+            attention.add(scores.query, key, values, scores.visible, {"scores": scores.lines})

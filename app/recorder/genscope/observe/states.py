@@ -135,8 +135,9 @@ class StateFinder:
             found.grows |= old.shape != tensor.shape
             found.before.append(self._sums[id(old)][1])
 
-    def describe(self, found: Found, record: StateRecord) -> None:
+    def describe(self, found: Found, record: StateRecord) -> State:
         """Once the step has ended, since a later layer may write to the same tensor."""
         record.before = format_digests(sum(found.before, torch.zeros(self._rows, dtype=torch.int64, device="cpu")))
-        parts = sorted(map(local, found.written), key=lambda part: -part.numel())
-        State(parts, []).describe(record, None, self._rows)
+        state = State(sorted(map(local, found.written), key=lambda part: -part.numel()), [])
+        state.describe(record, None, self._rows)
+        return state

@@ -14,6 +14,7 @@ from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
 from .attention import WATCHED, Attended, LayerAttention, sample_of
 from .cross import CrossVisit, source_among
 from .inputs import Call, Inputs, cache_among, hidden_among
+from .kept import Kept
 from .library import CacheView
 from .masks import MaskReader, VisibleKeys, runs_in
 from .media import kind_of
@@ -34,7 +35,12 @@ FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep
 
 class Step:
     def __init__(
-        self, model: Model, calls: tuple[Call, ...], tap_cache: Callable[[Any], None], reads_parts: bool
+        self,
+        model: Model,
+        calls: tuple[Call, ...],
+        tap_cache: Callable[[Any], None],
+        reads_parts: bool,
+        kept: Kept | None = None,
     ) -> None:
         """`calls` has the outermost first, and the stack's last."""
         self.model, self.calls, self._tap_cache = model, calls, tap_cache
@@ -51,7 +57,8 @@ class Step:
         self.is_reshaped = False  # the layers ran other positions than the stack was given
         self._has_streams = False
         self.remarks = Remarks()
-        self.inputs = Inputs()
+        self.inputs, self.kept = Inputs(), kept
+        self.inputs.keep = None if kept is None else kept.add_input
         self.masks = MaskReader()
         self.outputs = LayerOutputs(self.remarks, model.leaves_outputs_alone)
         self.visits: dict[int, LayerVisit] = {}
@@ -86,7 +93,7 @@ class Step:
             self.start = None if model.library.is_regular else start_among(self.arguments)
             self._meet_cache(self.arguments)
             routine, model.routine = model.routine, None
-            is_plain = self._needs_mode is False and not self.declares_masks and not reads_parts
+            is_plain = self._needs_mode is False and not self.declares_masks and not reads_parts and kept is None
             if (
                 is_plain
                 and self.view is not None
@@ -132,7 +139,9 @@ class Step:
                 is_followed = visit.index not in self.model.unfollowed
                 if visit.found is not None and visit.found.written and self._finder is not None and is_followed:
                     visit.shard.state = visit.shard.state or StateRecord(self.fed)
-                    self._finder.describe(visit.found, visit.shard.state)
+                    state = self._finder.describe(visit.found, visit.shard.state)
+                    if self.kept is not None:
+                        self.kept.add_state(visit.index, state)
         self._finder = None
         with self.remarks:
             if self.fed == 1 and self.view is not None and self.visit is None and self.view.counts_layers():
@@ -165,6 +174,8 @@ class Step:
         self.visit = None
         with self.remarks:
             self.outputs.add(visit.index, output, self.rows, self.fed)
+            if self.kept is not None:
+                self.kept.add_output(visit.index, output)
             if visit.found is not None and self._finder is not None:
                 attends = visit.attention is not None and visit.attention.calls
                 if visit.shard.state is not None and visit.shard.state.after:
@@ -190,6 +201,8 @@ class Step:
         if not self.visits:
             self._meet_layout(hidden)
             self.parts = PartReader(self.rows, self.fed) if self._reads_parts else None
+            if self.kept is not None:
+                self.kept.rows, self.kept.fed = self.rows, self.fed
         if self.rows * self.fed > FEW_POSITIONS:
             self._read_arguments(visit)
         if self.positions is None:
@@ -202,6 +215,7 @@ class Step:
             wants_query = query is not None and query.is_useful()
             visit.attention = LayerAttention(self.rows, self.fed, self.masks, self.remarks, wants_query)
             visit.attention.parts = self.parts
+            visit.attention.keep = None if self.kept is None else functools.partial(self.kept.add_attention, index)
             if query is not None and wants_query:
                 visit.query = Capture(query, visit.attention, self.remarks)
             if (key := model.probes.of_key.get(index)) is not None and wants_query and key.is_useful():
@@ -329,6 +343,8 @@ class Step:
                     held.describe(state, before, self.rows)
                     if self.parts is not None:
                         self.parts.add_state(held.convolution, held.recurrent)
+                    if self.kept is not None:
+                        self.kept.add_state(visit.index, held)
 
     def _read_padding(self, visit: LayerVisit, state: StateRecord, arguments: Arguments) -> None:
         mask = next((value for name, value in arguments.items() if "mask" in name and isinstance(value, Tensor)), None)

@@ -110,4 +110,16 @@ class Diagnosis:
     values: Floats | None = None
 
 
+@dataclass
+class PinnedTensor:
+    KIND: ClassVar[str] = "tensor"
+    name: str
+    row: int
+    layer: int
+    head: int
+    values: Floats  # two axes
+    origin: list[int] = field(default_factory=lambda: [0, 0])
+    tokens: list[int] | None = None
+
+
 Attachment = ReferenceProblem | ReferenceOutput | Rounding | Diagnosis

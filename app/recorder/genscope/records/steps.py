@@ -189,6 +189,7 @@ class StateRecord:
     change: Floats | None = None
     bytes: int = 0
     dropped: bool | None = None
+    rebuilt: list[str] | None = None
 
 
 @dataclass
@@ -262,6 +263,7 @@ class StepDetails:
     applied_positions: list[list[int]] | None = None
     key_positions: list[list[int]] | None = None
     source: str | None = None
+    edits: list[str] | None = None
     settings: dict[str, str] | None = None
     sees_ahead: str | None = None
     attachments: list[RequestAttachment] | None = None

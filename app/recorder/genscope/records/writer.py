@@ -6,12 +6,12 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, is_interrupt, warn
-from .attachments import Attachment, Request
+from .attachments import Attachment, PinnedTensor, Request
 from .encoding import encode, encode_details
 from .session import Ending, ModelInfo, ModelRecord, SessionRecord
 from .steps import PlacedFloats, StepRecord
@@ -25,6 +25,18 @@ class Segment:
     row: int
     embeddings: PlacedFloats
     kind: str = "embeddings"
+
+
+@dataclass
+class OwnStep:
+    """Where a step of genscope's own loop goes. A program's steps follow one another on branch 0."""
+
+    branch: int
+    step: int
+    parent: int | None  # if it starts its branch
+    label: str
+    segments: list[tuple[str, bytes]] = field(default_factory=list)
+    repeats: int | None = None  # the branch whose segments at this step it takes
 
 
 def clear(path: Path) -> None:
@@ -60,7 +72,7 @@ class TraceWriter:
     def __init__(self, path: Path, session: SessionRecord) -> None:
         self.path = path
         self.steps = 0
-        self._segments = 0
+        self.segments = 0
         self._models: list[ModelRecord] = []
         self._last_model = 0
         self._stored: dict[str, tuple[int, int]] = {}  # each embedding row's segment and place in it, by digest
@@ -76,14 +88,20 @@ class TraceWriter:
         self.connection.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps")
         self._next_checkpoint = 0.0
 
-    def _insert(self, table: str, *values: Any) -> None:
-        self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(values))})", values)
+    def _insert(self, table: str, *values: Any) -> int | None:
+        marks = ",".join("?" * len(values))
+        return self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", values).lastrowid
+
+    def replace_session(self, session: SessionRecord) -> None:
+        self._transact(lambda: self.connection.execute("UPDATE session SET info = ?", encode(session)[:1]))
 
     def _recover(self) -> None:
         self.connection.rollback()
-        counts = "SELECT (SELECT count(*) FROM steps), (SELECT count(*) FROM segments)"
-        self.steps, self._segments = self.connection.execute(counts).fetchone()
-        self._stored = {key: place for key, place in self._stored.items() if place[0] < self._segments}
+        counts = (
+            "SELECT (SELECT count(*) FROM steps WHERE branch = 0), (SELECT count(*) FROM segments WHERE branch = 0)"
+        )
+        self.steps, self.segments = self.connection.execute(counts).fetchone()
+        self._stored = {key: place for key, place in self._stored.items() if place[0] < self.segments}
         for model in self._models:
             model.is_written = False
         self._remarks = [INTERRUPTED]
@@ -114,45 +132,52 @@ class TraceWriter:
             fresh: list[bytes] = []
             for each in fed:
                 if each.digest not in self._stored and each.digest in record.new_embeddings:
-                    self._stored[each.digest] = (self._segments, len(fresh))
+                    self._stored[each.digest] = (self.segments, len(fresh))
                     fresh.append(record.new_embeddings[each.digest])
                 each.segment, each.segment_row = self._stored.get(each.digest, (None, None))
             if fresh:
                 segment = Segment(row, PlacedFloats(0, (len(fresh), len(fresh[0]) // 4)))
                 self._insert("segments", None, 0, self.steps, *encode(segment, b"".join(fresh)))
-                self._segments += 1
+                self.segments += 1
 
     def _put_pieces(self, model: ModelRecord, tokens: Iterable[int]) -> None:
         for token, piece in model.pieces_of(tokens).items():
             self._insert("tokens", model.number, token, piece)
 
-    def _put_step(self, model: ModelRecord | None, record: StepRecord) -> None:
+    def _put_own(self, own: OwnStep) -> None:
+        if own.parent is not None:
+            self._insert("branches", own.branch, own.parent, own.step, own.label)
+        query = "SELECT info, floats FROM segments WHERE branch = ? AND step = ? ORDER BY id"
+        for segment in own.segments or self.connection.execute(query, (own.repeats, own.step)).fetchall():
+            self._insert("segments", None, own.branch, own.step, *segment)
+
+    def _put_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None) -> None:
         if model is not None:
             self._last_model = self._put_model(model)
             self._put_pieces(model, tokens_of(record))
-        self._put_embeddings(record)
+        branch, step = (0, self.steps) if own is None else (own.branch, own.step)
+        self._put_embeddings(record) if own is None else self._put_own(own)
         for request in record.requests:
-            request.step = self.steps
-            self._put_request(request)
+            request.step = step
+            self._put_request(request, branch)
         lists = (record.origins, record.ids, record.positions, record.slots, record.chosen)
         sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
         outline = (self._last_model, record.cache, *sizes, *map(json.dumps, lists))
-        self._insert("steps", self.steps + 1, 0, self.steps, *outline)
-        self._insert("details", self.steps + 1, *encode_details(record))
-        self.steps += 1
+        self._insert("details", self._insert("steps", None, branch, step, *outline), *encode_details(record))
+        self.steps += branch == 0
 
-    def add_step(self, model: ModelRecord | None, record: StepRecord) -> None:
+    def add_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None = None) -> None:
         """Without a model, the step is put down to that of the last one."""
-        self._transact(lambda: self._put_step(model, record))
-        record.number = self.steps - 1
+        self._transact(lambda: self._put_step(model, record, own))
+        record.number = self.steps - 1 if own is None else own.step
         # Keeps the file itself nearly whole, for whoever copies it without its log.
         if record.details.error is not None or time.monotonic() >= self._next_checkpoint:
             self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
             with contextlib.suppress(sqlite3.Error):  # the steps are safe in the log
                 self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
-    def _put_request(self, request: Request) -> None:
-        self._insert("requests", 0, request.id, request.step, encode(request)[0])
+    def _put_request(self, request: Request, branch: int = 0) -> None:
+        self._insert("requests", branch, request.id, request.step, encode(request)[0])
 
     def update_request(self, request: Request) -> None:
         def put() -> None:
@@ -163,10 +188,21 @@ class TraceWriter:
         if request.step is not None:
             self._transact(put)
 
+    def _put_attachment(self, place: tuple[int, int], kind: str, info: str, floats: bytes) -> None:
+        statement = "INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?"
+        self.connection.execute(statement, (kind, info, floats, *place))
+
     def attach(self, attachments: Sequence[Attachment]) -> None:
         def put() -> None:
             for each in attachments:
-                self._insert("attachments", None, each.step + 1, each.KIND, *encode(each))
+                self._put_attachment((0, each.step), each.KIND, *encode(each))
+
+        self._transact(put)
+
+    def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:
+        def put() -> None:
+            self._put_pieces(model, info.get("tokens", ()))
+            self._put_attachment(place, PinnedTensor.KIND, json.dumps(info), floats)
 
         self._transact(put)
 

@@ -146,7 +146,9 @@ class Verifier:
             MOST_WAITING, latest[-1].depth // 2 * self._waiting[-1].record.rows if latest else 0
         )
 
-    def settle(self) -> None:
+    def settle(self, is_extra: bool = False) -> None:
+        """An extra one is asked for by a debugger, which pays for it in time: it takes nothing from the budget."""
+        spent = self._budget.spent
         with self._lock:
             # Another thread's beams may not have been returned yet.
             later = {each for each in self._waiting if each.is_beam and each.sequence.request in self.running}
@@ -163,6 +165,7 @@ class Verifier:
             )
             if (watched := self._watched.get(subject.model)) is not None:
                 watched.subjects = {}  # they hold the weights, which the program may want to free
+        self._budget.spent = spent if is_extra else self._budget.spent
         if found:
             self._store(sorted(found, key=lambda each: (each.step, each.row)))
 

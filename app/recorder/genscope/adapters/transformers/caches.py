@@ -42,7 +42,7 @@ class Cache:
     def _entry(self, index: int) -> Any:
         return item(self._fields["layers"], index)
 
-    def _tensors(self, index: int) -> tuple[Any, Any]:
+    def tensors(self, index: int) -> tuple[Any, Any]:
         entry = self._entry(index)
         return getattr(entry, "keys", None), getattr(entry, "values", None)
 
@@ -73,7 +73,7 @@ class Cache:
             record.kind = "ring"
         elif capacity is not None:
             record.kind, record.capacity = "static", capacity
-        keys, values = self._tensors(index)
+        keys, values = self.tensors(index)
         if isinstance(keys, Tensor) and keys.dim() == 4 and isinstance(values, Tensor):
             record.dtype, record.shape, record.bytes = (
                 dtype_name(keys.dtype),
@@ -113,7 +113,7 @@ class ListCache(Cache):
     def _entry(self, index: int) -> Any:
         return None
 
-    def _tensors(self, index: int) -> tuple[Any, Any]:
+    def tensors(self, index: int) -> tuple[Any, Any]:
         return item(self._fields.get("key_cache"), index), item(self._fields.get("value_cache"), index)
 
     def _count(self) -> int:
@@ -122,7 +122,7 @@ class ListCache(Cache):
     def length(self, index: int, is_written: bool) -> int:
         if self._slots is not None:
             return int(self._slots[0]) + (len(self._slots) if is_written else 0)
-        keys = self._tensors(index)[0]
+        keys = self.tensors(index)[0]
         if self._capacity or "_quantized_key_cache" in self._fields:
             # These count for all their layers at once, which holds only between steps.
             return int(self.cache.get_seq_length()) if index < self._count() else 0
@@ -134,6 +134,6 @@ class ListCache(Cache):
         )
 
     def _layout(self, index: int) -> tuple[bool, int | None]:
-        keys = self._tensors(index)[0]
+        keys = self.tensors(index)[0]
         slides = "Sliding" in type(self.cache).__name__ or bool(item(self._fields.get("is_sliding"), index))
         return slides or (bool(self._capacity) and keys is not None and keys.shape[2] != self._capacity), self._capacity

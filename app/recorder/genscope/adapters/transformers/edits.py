@@ -1,0 +1,110 @@
+"""What If, for its models: each edit changes a call's arguments or its cache."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import attempt
+from ...observe import anatomy
+from ...observe.driver import Feed, Parts
+from ...observe.taps import Arguments
+from ...records.edits import Edit
+from . import caches
+from .library import implementation_of
+
+
+@dataclass
+class Scene:
+    parts: Parts
+    feed: Feed
+    arguments: Arguments
+    undo: contextlib.ExitStack  # is closed after the call
+
+
+def change_position(edit: Edit, scene: Scene) -> None:
+    if (positions := scene.arguments.get("position_ids")) is None:
+        raise edit.refusal("this model is given no positions")
+    place = edit.index("row", len(positions)), edit.index("index", positions.shape[1])
+    if edit.kind == "repeat-position" and positions[place] == 0:
+        raise edit.refusal("no position comes before the first")
+    positions[place] += edit.number("by") if edit.kind == "shift-position" else -1
+
+
+def change_key(edit: Edit, scene: Scene) -> None:
+    """In the mask as each attention gets it, which is the one form that all families share."""
+    (rows, fed), end, slot = scene.feed.ids.shape, scene.feed.mask.shape[1], edit.number("slot")
+    row, index, shows = edit.index("row", rows), edit.index("index", fed), edit.kind == "reveal-key"
+    found = [part for layer in scene.parts.layers for kind, _, part in anatomy.mixers(layer) if kind == "attention"]
+    mixers = [part for part in dict.fromkeys(found) if "attention_mask" in anatomy.parameters(part)]
+    if not mixers or not 0 <= slot < end:
+        raise edit.refusal(f"no attention mask of this step has a key at slot {slot}")
+    if (name := implementation_of(scene.parts.stack)) not in ("sdpa", "eager"):
+        raise edit.refusal(f"{name} takes no mask that could say this. Load the model with sdpa or eager attention")
+
+    def change(mixer: nn.Module, args: tuple[Any, ...], kwargs: Arguments) -> tuple[tuple[Any, ...], Arguments]:
+        place = list(anatomy.parameters(mixer)).index("attention_mask")
+        mask = args[place] if place < len(args) else kwargs.get("attention_mask")
+        if mask is None:
+            weight = next(mixer.parameters())
+            is_later = torch.ones(fed, end, dtype=torch.bool, device=weight.device).triu(end - fed + 1)
+            mask = is_later.to(weight.dtype) * torch.finfo(weight.dtype).min
+        mask = mask.expand(rows, -1 if mask.dim() == 4 else 1, fed, -1).clone()
+        # A sliding layer is handed only the latest keys.
+        if (key := slot - max(end - mask.shape[3], 0)) >= 0:
+            mask[row, :, index, key] = (
+                shows if mask.dtype == torch.bool else 0 if shows else torch.finfo(mask.dtype).min
+            )
+        if place < len(args):
+            return (*args[:place], mask, *args[place + 1 :]), kwargs
+        return args, kwargs | {"attention_mask": mask}
+
+    for mixer in mixers:
+        scene.undo.enter_context(mixer.register_forward_pre_hook(change, with_kwargs=True))
+
+
+def zero_state(edit: Edit, scene: Scene) -> None:
+    rows, view = len(scene.feed.ids), caches.view_of(scene.arguments)
+    layer = edit.index("layer", len(scene.parts.layers))
+    state = view.state(layer, rows).main() if view is not None and scene.feed.past else None
+    if state is None:
+        raise edit.refusal("that layer holds no recurrent state yet")
+    state[edit.index("row", rows), edit.index("head", state.shape[1])] = 0
+
+
+def zero_slot(edit: Edit, scene: Scene) -> None:
+    view, slot, past = caches.view_of(scene.arguments), edit.number("slot"), scene.feed.past
+    held = view.tensors(edit.index("layer", len(scene.parts.layers))) if view is not None else ()
+    stores = [each for each in held if isinstance(each, Tensor) and each.dim() == 4]
+    if not stores or not max(past - stores[0].shape[2], 0) <= slot < past:
+        raise edit.refusal("that layer's cache holds no key at that slot")
+    for each in stores:
+        each[edit.index("row", len(each)), :, slot - max(past - each.shape[2], 0)] = 0
+
+
+def leave_input(edit: Edit, scene: Scene) -> None:
+    names = [name for name, value in scene.arguments.items() if isinstance(value, Tensor)]
+    if (name := edit.values["input"].partition(".")[0]) not in names:
+        raise edit.refusal(f"the inputs are {', '.join(names)}")
+    moved = attempt(lambda: scene.arguments[name].to(edit.values["device"]))
+    if moved is None or moved.device == scene.arguments[name].device:
+        raise edit.refusal("PyTorch has no such other device here. Only genscope's engine simulates further CPUs")
+    scene.arguments[name] = moved
+
+
+EDITS: dict[str, Callable[[Edit, Scene], None]] = {
+    "shift-position": change_position,
+    "repeat-position": change_position,
+    "hide-key": change_key,
+    "reveal-key": change_key,
+    "zero-state": zero_state,
+    "zero-slot": zero_slot,
+    "leave-input": leave_input,
+}
+
+
+def apply(edit: Edit, scene: Scene) -> None:
+    EDITS[edit.kind](edit, scene)

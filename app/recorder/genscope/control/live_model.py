@@ -1,0 +1,114 @@
+"""A model that genscope can run itself: a program's, through a copy that shares its weights, or one that it loaded."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..adapters import Encode, driver_for, encoder_for
+from ..errors import InputError, attempt
+from ..observe.driver import Driver, Feed, Parts
+from ..observe.layers import sees_ahead
+from ..observe.model import Model, arithmetic
+from ..reference.arguments import FirstCall
+from ..reference.guard import Guard
+from ..reference.passes import RUNNING
+from ..reference.shadow import Changes, Shadow, attributes, frozen, shadow_of
+from .plain_driver import PlainDriver
+from .watcher import Taken, Watcher
+
+
+class LiveModel:
+    """A program's, which it holds weakly."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.info = model, model.info
+        self.head: Callable[[], nn.Module | None] = type(None)  # the module that gives the logits
+        self.first: FirstCall | None = None
+        self.changes = Changes()
+        self._shared: list[Tensor] | None = None
+        self._watcher: Watcher | None = None
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(self.info.name, cause)
+
+    @functools.cached_property
+    def parts(self) -> Parts:
+        head, stack = self.head(), self.model.stack()
+        if stack is None:
+            raise self.refusal("the program has freed this model")
+        if head is None:
+            raise self.refusal("no call of it has returned logits yet")
+        shadow = shadow_of(head, self.model.library.prepare_reference(list(head.modules())))
+        copies, initial = shadow.copies, self.changes.initial
+        held = [
+            value for place, value in attributes(stack).items() if isinstance(value, Tensor) and place not in initial
+        ]
+        self._shared = [*head.parameters(), *held]
+        Shadow(copies[id(stack)], {}).put({place: frozen(value, thaws=True) for place, value in initial.items()})
+        layers = [copies[id(layer)] for layer in self.model.layers]
+        return Parts(shadow.root, copies[id(stack)], layers, copies.get(id(self.model.table.module())))
+
+    @functools.cached_property
+    def driver(self) -> Driver:
+        if (driver := driver_for(self.parts, self.model, self.unwatched)) is not None:
+            return driver
+        if self.first is None:
+            raise self.refusal("no call was seen to start a sequence, so genscope does not know how to call it")
+        plain = PlainDriver(self.parts, self.model.library, self.first, self.changes)
+        trial = Feed(torch.arange(3)[None], {}, torch.ones(1, 3))
+        for plain.is_whole in (False, True):
+            taken = attempt(lambda: self._take(lambda: plain.call(trial), None))
+            if taken is not None and taken.record.details.error is None and not sees_ahead(taken.record):
+                return plain
+        raise self.refusal("genscope found no way to call it on a whole sequence, without the program's cache")
+
+    @functools.cached_property
+    def encode(self) -> Encode | None:
+        return encoder_for(self.model)
+
+    def _undisturbed(self, work: Callable[[], Any]) -> Any:
+        """In the program's arithmetic, and without its random numbers."""
+        weight, kind = arithmetic(self.parts.layers)
+        dtype = getattr(torch, self.info.dtype)
+        with torch.no_grad(), contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype):
+            return work() if self._shared is None else Guard(self._shared).around(work)
+
+    def unwatched(self, work: Callable[[], Any]) -> Any:
+        outer = RUNNING.is_in_pass
+        try:
+            RUNNING.is_in_pass = True
+            return self._undisturbed(work)
+        finally:
+            RUNNING.is_in_pass = outer
+
+    def _take(self, call: Callable[[], Any], after_layer: Callable[[int], None] | None) -> Taken:
+        self._watcher = self._watcher or Watcher(self.parts.root, self.parts.stack)
+        return self._watcher.take(self.info.name, lambda: self._undisturbed(call), after_layer)
+
+    def take(self, feed: Feed, after_layer: Callable[[int], None]) -> Taken:
+        driver = self.driver
+        return self._take(lambda: driver.call(feed), after_layer)
+
+    def release(self) -> None:
+        """Before the program goes on, which may change its model or free it."""
+        if self._watcher is not None:
+            self._watcher.close()
+        self._watcher = self._shared = None
+        for name in ("parts", "driver"):
+            vars(self).pop(name, None)
+
+
+def loaded(root: nn.Module, stack: nn.Module, encode: Encode | None) -> LiveModel:
+    """No program has it, so it is run itself."""
+    watcher = Watcher(root, stack)
+    if (model := watcher.model) is None:
+        raise InputError(type(root).__name__, "its layers could not be found")
+    live = LiveModel(model)
+    live.head, live.encode, live._watcher = weakref.ref(root), encode, watcher
+    live.parts = Parts(root, stack, model.layers, model.table.module())
+    return live

@@ -1,0 +1,123 @@
+"""The questions that every Python target answers alike."""
+
+import math
+
+import numpy as np
+import torch
+
+from ..errors import InputError
+from ..observe.kept import Kept
+from ..observe.tensors import on_host
+from ..output import Output
+from ..records.attachments import PinnedTensor
+from ..records.edits import Edit
+from . import numbers
+from .channel import Channel, End, Message
+from .inputs import Segment, ids_of, require_tokens
+from .journal import Entry, Journal, Place
+from .live_model import LiveModel
+from .loop import Loop, Order
+from .sampling import RunOptions
+
+
+def place_of(question: Message) -> Place:
+    return Place(question["branch"], question["step"])
+
+
+class Server:
+    """For one trace."""
+
+    def __init__(self, channel: Channel, output: Output, live: LiveModel | None = None) -> None:
+        self._channel, self.output, self.journal = channel, output, Journal()
+        self.live = live  # the model that was called last
+        self.loop = Loop(output, self.journal)
+        self.order = Order(Place(0, -1), RunOptions(), [], [], "")
+        self._lens: tuple[Kept, int, PinnedTensor | None] | None = None
+
+    def _model(self) -> LiveModel:
+        entry = self.journal.find(self.order.place)
+        if (live := (entry and entry.live) or self.live) is None:
+            raise InputError("the program", "it has not called a model")
+        return live
+
+    def prepare(self, question: Message, answer: Message) -> None:
+        options = RunOptions.of(question.record_at(question["options"])[0])
+        inputs = [Segment(*question.record_at(pair)) for pair in question["inputs"]]
+        self.order = Order(place_of(question), options, inputs, [], "")
+
+    def step(self, question: Message, answer: Message, must_fork: bool = False) -> None:
+        if question["fault"]:
+            raise InputError(question["fault"], "faults are made by genscope's engine, and Python runs this model")
+        self.order.edits = [Edit(text, *read) for text, read in zip(question["edits"], question["read"], strict=True)]
+        self.order.label = question["label"]
+        entry = self.loop.step(self.order, self.live, must_fork, self._channel.report)
+        self.order = Order(entry.place, self.order.options, [], [], "")
+        is_over = all(row.has_stopped for row in entry.rows)
+        end = (
+            End.FAILED
+            if entry.has_failed
+            else End.NONE
+            if not is_over
+            else End.EOS
+            if "eos" in entry.stops
+            else End.LIMIT
+        )
+        answer.fields.update(entry.place._asdict(), end=end)
+
+    def _kept(self, entry: Entry) -> Kept:
+        if entry.kept is None and entry.is_own:
+            self.loop.repeat_for_numbers(entry, self._channel.report)
+        if entry.kept is None:
+            cause = (
+                "The program has moved on from this step, and its tensors are gone. Restart, with a breakpoint at it."
+            )
+            raise InputError(f"step {entry.place.step}", cause if entry.live else "No model ran in this step.")
+        return entry.kept
+
+    def logits(self, question: Message, answer: Message) -> None:
+        entry = self.journal.at(self.order.place)
+        logits = self._kept(entry).logits
+        unknown = np.full((max(len(entry.rows), 1), self._model().info.vocabulary), math.nan, np.float32)
+        answer.fields["logits"] = answer.put_record(unknown if logits is None else on_host(logits))
+
+    def inspect(self, question: Message, answer: Message) -> None:
+        entry, row = self.journal.at(place_of(question)), question["row"]
+        kept = self._kept(entry)
+        assert entry.live is not None
+        if self._lens is None or self._lens[:2] != (kept, row):
+            self._lens = kept, row, numbers.lens(entry.live, kept, row, self._channel.report)
+        found = numbers.layer_tensors(kept, entry.end, row, question["layer"], question["head"])
+        answer.fields["tensors"] = answer.put_records(filter(None, [*found, self._lens[2]]))
+
+    def values(self, question: Message, answer: Message) -> None:
+        entry = self.journal.at(place_of(question))
+        inputs = {} if entry.kept is None else entry.kept.inputs
+        answer.fields["values"] = [
+            numbers.text_of(*inputs[index]) if index in inputs else "" for index in range(max(inputs, default=-1) + 1)
+        ]
+
+    def pin(self, question: Message, answer: Message) -> None:
+        entry, (info, floats) = self.journal.at(place_of(question)), question.record_at(question["tensor"])
+        assert entry.live is not None
+        self.output.pin(entry.live.model.record, entry.place, info, floats)
+
+    def nearest(self, question: Message, answer: Message) -> None:
+        info, floats = question.record_at(question["rows"])
+        rows = torch.from_numpy(np.frombuffer(floats, np.float32).reshape(info["shape"]).copy())
+        found = numbers.nearest_tokens(self._model(), rows, question["count"], self._channel.report)
+        answer.fields["tokens"] = answer.put_records(found)
+
+    def embed(self, question: Message, answer: Message) -> None:
+        live, words = self._model(), question["text"].replace(",", " ").split()
+        are_ids = live.encode is None and all(word.isdecimal() for word in words)
+        if not (ids := list(map(int, words)) if are_ids else ids_of(question["text"], live, False)):
+            raise InputError("the text", "it has no tokens")
+        require_tokens(ids, live)
+        if (rows := live.model.table.rows_of(torch.tensor(ids))) is None:
+            raise live.refusal("its table of embeddings cannot be read")
+        answer.fields["rows"] = answer.put_record(on_host(rows))
+
+    def pieces(self, question: Message, answer: Message) -> None:
+        model = self._model().model
+        found = model.library.token_pieces(model.info)(question["ids"])
+        answer.fields["pieces"] = [[token, answer.put(piece)] for token, piece in found.items()]

@@ -1,0 +1,27 @@
+"""A change by hand to one step, as core/target/tampering.h has read it."""
+
+from dataclasses import dataclass
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class Edit:
+    text: str
+    kind: str
+    values: dict[str, str]
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(self.text, cause)
+
+    def number(self, name: str) -> int:
+        try:
+            return int(self.values[name])
+        except ValueError:
+            raise self.refusal(f"{name} is not a whole number") from None
+
+    def index(self, name: str, count: int) -> int:
+        """One of `count`. A negative value counts from the end."""
+        if not -count <= (value := self.number(name)) < count:
+            raise self.refusal(f"{name} is out of range: there are {count}")
+        return value % count
