@@ -7,3 +7,9 @@ endforeach()
 # They run the recorder from there too, so a Python need not have installed it. The build's is a link to the source.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope/python)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/app/recorder/genscope ${PROJECT_BINARY_DIR}/share/genscope/python/genscope SYMBOLIC)
+
+# Likewise the manual, which the window's Help shows.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/doc/genscope)
+foreach(name README.md docs)
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/doc/genscope/${name} SYMBOLIC)
+endforeach()

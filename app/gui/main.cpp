@@ -23,7 +23,7 @@ int complain(const QString& message) {
 void goToStep(Debugger& debugger, int64_t step) {
     debugger.inTurn([&debugger, step] {
         Document& document = debugger.document();
-        if (debugger.isLive() && document.stepCount() <= step) {
+        if (debugger.isLive() && !debugger.hasScriptEnded() && document.stepCount() <= step) {
             debugger.stepper().step();
             return goToStep(debugger, step);
         }
@@ -68,10 +68,12 @@ int launch(int argc, char** argv) {
 
     QCommandLineParser parser;
     parser.setApplicationDescription("Steps LLM generation one forward call at a time, and shows what each call did.");
-    parser.addPositionalArgument("FILE", "Models, embedding files and traces, as if dropped on the window.",
-                                 "[FILE...]");
-    parser.addOptions({{"step", "Select step N, running a model as far as that.", "N"},
-                       {"screenshot", "Save a picture of the window, and exit.", "OUT.png"}});
+    parser.addPositionalArgument("FILE", "Models, embedding files, traces or a script, as if dropped on the window.",
+                                 "[FILE...] | SCRIPT.py [-- ARGS...]");
+    parser.addOptions(
+        {{"step", "Select step N, running a model or a script as far as that.", "N"},
+         {"python", "The Python for a script, a chat template, or a model that the engine lacks.", "PYTHON"},
+         {"screenshot", "Save a picture of the window, and exit.", "OUT.png"}});
     parser.addHelpOption();
     parser.addVersionOption();
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
@@ -86,7 +88,15 @@ int launch(int argc, char** argv) {
     window.show();
     std::vector<std::string> files;
     for (const QString& file : parser.positionalArguments()) files.push_back(pathOf(file));
-    window.debugger().open(files);
+    window.debugger().setPython(pathOf(parser.value("python")));
+    // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
+    if (!files.empty() && isScript(files[0]) &&
+        (!parser.optionNames().isEmpty() || QApplication::arguments().contains("--"))) {
+        window.debugger().debugScript(
+            {files[0], window.debugger().python(), {files.begin() + 1, files.end()}, {}, true});
+    } else {
+        window.debugger().open(files);
+    }
     if (step) goToStep(window.debugger(), *step);
     return onlyPictures ? takeScreenshot(window, parser.value("screenshot")) : QApplication::exec();
 }

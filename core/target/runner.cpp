@@ -105,6 +105,7 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
     while (true) {
         const Stepped step = target_.step(request.tampering, request.label, progress);
         place_ = step.place;
+        hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
         request.tampering.edits.clear();
         request.label.clear();
         if (lookout) finding_ = lookout->findingAt(step);

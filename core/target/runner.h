@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "core/target/target.h"
 
 namespace genscope {
@@ -36,6 +38,8 @@ public:
     std::string advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped);
     /// Of the latest step.
     Place place() const { return place_; }
+    /// Whether the target is a program that has ended. Any thread may ask.
+    bool hasExited() const { return hasExited_; }
     /// The one that the last run stopped for. A reference can put it at an earlier step than the latest.
     const std::optional<Finding>& finding() const { return finding_; }
 
@@ -43,6 +47,7 @@ private:
     Target& target_;
     Path trace_;
     Place place_;
+    std::atomic<bool> hasExited_ = false;
     std::optional<Finding> finding_;
     std::map<int64_t, std::string> recentText_;  // by row
 };

@@ -1,47 +1,106 @@
 #include "ui/panels/inspector_panel.h"
 
+#include <QFontDatabase>
+#include <QPlainTextEdit>
+#include <QSplitter>
+
+#include "ui/state/input_sheet.h"
 #include "ui/widgets/table.h"
 #include "ui/widgets/theme.h"
 
 namespace genscope::ui {
 namespace {
 
-constexpr size_t kMostListed = 500;
+enum Column : std::uint8_t { Name, Layers, Sizes, Type, Where, Change, Values };
 
-QString changeOf(const InputRecord& input, const StepRecord* before) {
-    if (input.wasChanged()) return QObject::tr("changed by this step");
-    if (before == nullptr) return {};
-    const InputRecord* old = nullptr;
-    for (const InputRecord& other : before->inputs) {
-        if (other.path == input.path && (old == nullptr || other.device == input.device)) old = &other;
-    }
-    if (old == nullptr) return QObject::tr("new");
-    QStringList were;
-    if (old->shape != input.shape) were << shown(formatShape(old->shape));
-    if (old->dtype != input.dtype) were << shown(old->dtype);
-    if (old->device != input.device) were << QObject::tr("on %1").arg(shown(old->device));
-    if (!were.isEmpty()) return QObject::tr("was %1").arg(were.join(", "));
-    return !old->before || !input.before ? QString()
-           : old->before == input.before ? QObject::tr("same values")
-                                         : QObject::tr("other values");
+QString keyOf(const QTreeWidgetItem& item) {
+    return item.text(Name) + "\n" + item.text(Layers);
 }
 
 }  // namespace
 
-InspectorPanel::InspectorPanel(Document& document)
-    : Panel(document),
-      table_(new Table({tr("input"), tr("shape"), tr("dtype"), tr("device"), tr("since the step before")}, 4)) {
+InspectorPanel::InspectorPanel(Debugger& debugger)
+    : Panel(debugger.document()),
+      debugger_(debugger),
+      table_(new Table({tr("input"), tr("given to"), tr("shape"), tr("dtype"), tr("device"),
+                        tr("since the step before"), tr("values")},
+                       Values)),
+      whole_(new QPlainTextEdit) {
+    auto* both = new QSplitter(Qt::Vertical);
+    both->addWidget(table_);
+    both->addWidget(whole_);
     column().setContentsMargins(0, 0, 0, 0);
-    column().addWidget(table_);
-    table_->headerItem()->setToolTip(2, tr("\"runs\" is a mask that is held as runs of visible keys"));
+    column().addWidget(both);
+    whole_->setObjectName("values");
+    whole_->setReadOnly(true);
+    whole_->setFrameShape(QFrame::NoFrame);
+    whole_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
+    whole_->hide();
+    table_->header()->moveSection(Values, Type);
+    table_->header()->setSectionResizeMode(Values, QHeaderView::Interactive);
+    table_->header()->setStretchLastSection(true);
+    table_->setColumnWidth(Values, 150);
+    table_->headerItem()->setToolTip(Type, tr("\"runs\" is a mask that is held as runs of visible keys"));
+    table_->headerItem()->setToolTip(Values, tr("Click a line to see more of them"));
+    connect(table_, &QTreeWidget::currentItemChanged, this, [this](const QTreeWidgetItem* item) {
+        if (item != nullptr) chosen_ = keyOf(*item);
+        showChosen();
+    });
+    connect(
+        &debugger, &Debugger::changed, this,
+        [this] {
+            if (debugger_.runsPython() && asked_ != document().moment().record) refresh();
+        },
+        Qt::QueuedConnection);
+}
+
+void InspectorPanel::askForValues(const Moment& moment) {
+    if (moment.record == asked_) return;
+    values_.clear();
+    if (!debugger_.runsPython() || !debugger_.isIdle()) return;
+    asked_ = moment.record;
+    debugger_.withSession(tr("Reading the inputs"),
+                          [this, place = Place{moment.trace->branch(), moment.step()}](
+                              LiveSession& live, const Progress&) -> Worker::Sequel {
+                              return [this, values = live.target()->inputValues(place)] {
+                                  values_ = values;
+                                  refresh();
+                              };
+                          });
+}
+
+void InspectorPanel::showChosen() {
+    const QTreeWidgetItem* item = table_->currentItem();
+    whole_->setPlainText(item != nullptr ? item->data(Values, Qt::UserRole).toString() : QString());
+    whole_->setVisible(!whole_->document()->isEmpty());
+}
+
+void InspectorPanel::listInputs(const Moment& moment) {
+    constexpr int kLettersInLine = 200;
+    const auto before = moment.trace->recordIfKept(moment.step() - 1);
+    table_->setColumnHidden(Values, values_.empty());
+    for (const auto& [index, input, layers, change] : inputSheet(*moment.record, before.get())) {
+        const bool isOneLayer = layers.size() == 1 && layers[0].size() == 1;
+        const QString takers = layers.empty()
+                                   ? tr("the model")
+                                   : (isOneLayer ? tr("layer %1") : tr("layers %1")).arg(shown(formatRuns(layers)));
+        const QString values = index && *index < values_.size() ? shownLines(values_[*index]) : QString();
+        QTreeWidgetItem* item = table_->add(
+            {shown(input.path), takers, index ? shown(formatShape(input.shape)) : QString(), shown(input.dtype),
+             shown(input.device), shown(change), values.simplified().left(kLettersInLine)});
+        item->setData(Values, Qt::UserRole, values);
+        if (input.wasChanged()) item->setForeground(Change, theme::colourOf(Ink::Wrong));
+        if (keyOf(*item) == chosen_) table_->setCurrentItem(item);
+    }
 }
 
 void InspectorPanel::present(const Moment& moment) {
+    constexpr size_t kMostRemarks = 500;
     table_->clear();
     table_->setWhyEmpty(moment.record ? tr("No input was recorded at this step.") : shown(moment.whyNoStep));
     if (!moment.record) return;
+    askForValues(moment);
     const StepRecord& step = *moment.record;
-    const auto before = moment.trace->recordIfKept(step.step - 1);
     const auto say = [this](const QString& text, bool isWrong = false) {
         QTreeWidgetItem* item = table_->add({text});
         item->setFirstColumnSpanned(true);
@@ -51,22 +110,11 @@ void InspectorPanel::present(const Moment& moment) {
         !problem.empty())
         say(shown(problem), true);
     if (step.error) say(shown(step.error->message), true);
-    for (const InputRecord& input : std::span(step.inputs).first(std::min(step.inputs.size(), kMostListed))) {
-        QTreeWidgetItem* item = table_->add({shown(input.path), shown(formatShape(input.shape)), shown(input.dtype),
-                                             shown(input.device), changeOf(input, before.get())});
-        if (input.wasChanged()) item->setForeground(4, theme::colourOf(Ink::Wrong));
-    }
-    for (size_t index = 0; before && index < std::min(before->inputs.size(), kMostListed); ++index) {
-        const std::string& path = before->inputs[index].path;
-        const bool isFirst = std::ranges::find(before->inputs, path, &InputRecord::path) ==
-                             before->inputs.begin() + static_cast<int64_t>(index);
-        if (isFirst && std::ranges::count(step.inputs, path, &InputRecord::path) == 0)
-            table_->add({shown(path), {}, {}, {}, tr("no longer given")});
-    }
+    listInputs(moment);
     if (!step.source.empty()) say(tr("Called from %1").arg(shown(step.source)));
     if (!step.rowRecords.empty() && !step.rowRecords[moment.row].stop.empty())
         say(tr("Stopped: %1").arg(shown(step.rowRecords[moment.row].stop)));
-    for (const std::string& remark : std::span(step.remarks).first(std::min(step.remarks.size(), kMostListed)))
+    for (const std::string& remark : std::span(step.remarks).first(std::min(step.remarks.size(), kMostRemarks)))
         say(shown(remark));
     QStringList settings;
     for (const auto& [name, value] : step.settings) settings << shown(name + "=" + value);

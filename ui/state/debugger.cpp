@@ -4,6 +4,7 @@
 #include "core/check/ranks.h"
 #include "core/io/embeddings.h"
 #include "core/io/file_kind.h"
+#include "core/io/model_folder.h"
 #include "core/target/engine.h"
 #include "core/target/resume.h"
 #include "core/trace/copy.h"
@@ -28,7 +29,7 @@ Debugger::~Debugger() {
 }
 
 bool Debugger::canGoOn() const {
-    return document_.trace() != nullptr && document_.trace()->session().holdsSequence;
+    return live_ || (document_.trace() != nullptr && document_.trace()->session().holdsSequence);
 }
 
 Place Debugger::place() const {
@@ -42,8 +43,10 @@ void Debugger::meetFailure(const QString& message) {
     }
     live_.reset();
     document_.refresh();
-    Q_EMIT failed(
-        tr("%1 The steps so far are kept. Step or Run starts it again, and goes on from there.").arg(message));
+    const QString next = canGoOn() ? tr("Step or Run starts it again, and goes on from there.")
+                         : script_ ? tr("Restart runs the script again.")
+                                   : tr("Reset loads the model again.");
+    Q_EMIT failed(tr("%1 The steps so far are kept. %2").arg(message, next));
 }
 
 void Debugger::follow(Place place) {
@@ -66,6 +69,10 @@ void Debugger::open(const std::vector<std::string>& paths) {
     std::optional<std::string> trace;
     std::vector<std::string> embeddings;
     for (const std::string& path : paths) {
+        if (ui::isScript(path)) {
+            Q_EMIT scriptOffered(QFile::decodeName(path.c_str()));
+            break;
+        }
         const FileKind kind = path.empty() ? FileKind::Model : kindOfFile(path);
         if (kind == FileKind::Embeddings) embeddings.push_back(path);
         if (kind != FileKind::Embeddings) (kind == FileKind::Model ? model : trace) = path;
@@ -85,6 +92,11 @@ void Debugger::openModel(const std::string& name) {
     });
 }
 
+void Debugger::openTrusting(const std::string& name) {
+    trusted_.insert(findModelFolder(name));
+    openModel(name);
+}
+
 void Debugger::openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run) {
     stepper_.pause();
     inTurn([=, this] {
@@ -99,9 +111,15 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
     const bool loaded = started && started->isAlive();
     const QString what =
         loaded ? tr("Starting over") : tr("Loading %1").arg(name.empty() ? tr("the built-in model") : shown(name));
-    worker().start(what, [=, this](const Progress& progress) -> Worker::Sequel {
-        const auto live =
-            std::make_shared<LiveSession>(loaded ? started : startEngine(name, load, standIns, progress), run);
+    worker().start(what, [=, this, python = python_, trusted = trusted_](const Progress& progress) -> Worker::Sequel {
+        std::shared_ptr<Target> running = loaded ? started : nullptr;
+        try {
+            const bool isTrusted = !trusted.empty() && !name.empty() && trusted.contains(findModelFolder(name));
+            if (!running) running = startModel({name, load, standIns, python, isTrusted}, progress);
+        } catch (const Untrusted&) {
+            return [=, this] { Q_EMIT trustNeeded(QFile::decodeName(name.c_str())); };
+        }
+        const auto live = std::make_shared<LiveSession>(running, run);
         const auto trace = std::make_shared<TraceReader>(live->path());
         return [=, this] {
             const TargetInfo& target = live->target()->info();
@@ -112,33 +130,86 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
             run_ = run;
             document_.show(trace, -1);
             if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
+            if (!loaded && isPythonModel_) {
+                Q_EMIT announced(tr("genscope's engine lacks this model, so the transformers of %1 runs it.")
+                                     .arg(shown(target.python.string())));
+            }
             if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(target.model.path));
         };
     });
+}
+
+void Debugger::debugScript(const Script& script) {
+    stepper_.pause();
+    inTurn([this, script] {
+        const QString what = tr("Starting %1").arg(shown(script.file.filename().string()));
+        worker().start(what, [this, script](const Progress&) -> Worker::Sequel {
+            const auto console = std::make_shared<Console>();
+            const auto live = std::make_shared<LiveSession>(startProgram(script, console), RunOptions());
+            return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
+                const bool isAgain = script_ && script_->file == script.file;
+                const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
+                turns_.addNext([this] { waitForFirstStep(); });
+                replaceSession(live);
+                script_ = script;
+                console_ = console;
+                optionsAreBorrowed_ = true;
+                load_ = {};
+                run_ = isAgain ? run_ : RunOptions();
+                inputs_.reset({});
+                stepper_.setFault("");
+                if (!isAgain) stepper_.setBreakpoints({.onFinding = true});
+                document_.show(trace, -1);
+                Q_EMIT opened(QFile::decodeName(script.file.c_str()));
+                if (!earlier.empty()) Q_EMIT restarted(QFile::decodeName(earlier.c_str()));
+            };
+        });
+    });
+}
+
+void Debugger::waitForFirstStep() {
+    withSession(tr("Running the script up to its first step"),
+                [this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
+                    live.target()->prepare({}, {}, {}, progress);
+                    return [this, trace = std::make_shared<TraceReader>(live.path())] {
+                        document_.show(trace, -1);
+                        // Without a model it has ended, and a step brings word of how.
+                        if (trace->model().layers.empty()) return stepper_.step();
+                        Q_EMIT announced(
+                            tr("The script is paused before its first step. Run (F5) goes on until a rule "
+                               "fires, and Step (F10) takes one."));
+                    };
+                });
 }
 
 void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     if (hasUnsavedSteps()) Q_EMIT announced(tr("The last trace is kept under File ▸ Earlier Sessions."));
     unsaved_ = false;
     stepper_.setNextStepDiffers(false);
-    if (live) lastTarget_ = live->target();
+    script_.reset();
+    console_.reset();
+    // A Python cannot go on from a trace, so it ends with its session.
+    const bool isPython = live && !live->target()->info().python.empty();
+    isPythonModel_ = isPython && !live->target()->info().isProgram;
+    const auto freed = live ? std::exchange(lastTarget_, isPython ? nullptr : live->target()) : nullptr;
     // Closing a trace waits for the disk, and freeing a model takes a while too.
-    if (auto old = std::exchange(live_, std::move(live))) {
-        turns_.addNext([this, holder = std::make_shared<decltype(old)>(std::move(old))] {
-            worker().start(tr("Closing the last session"), [holder](const Progress&) {
-                holder->reset();
-                return Worker::Sequel();
-            });
+    auto holder = std::make_shared<std::pair<std::shared_ptr<LiveSession>, std::shared_ptr<Target>>>(
+        std::exchange(live_, std::move(live)), freed);
+    if (!holder->first && !holder->second) return;
+    turns_.addNext([this, holder] {
+        worker().start(tr("Closing the last session"), [holder](const Progress&) {
+            *holder = {};
+            return Worker::Sequel();
         });
-    }
+    });
 }
 
 void Debugger::queueFirstInputs(const TargetInfo& target) {
     const TraceReader* old = document_.trace();
     const bool isSameModel =
-        old != nullptr && old->model().path == target.model.path && old->model().name == target.model.name;
+        old != nullptr && !script_ && old->model().path == target.model.path && old->model().name == target.model.name;
     if (isSameModel && document_.stepCount() == 0) return;
-    std::vector<Segment> segments = isSameModel && canGoOn() ? segmentsBefore(*old, 0) : std::vector<Segment>();
+    std::vector<Segment> segments = isSameModel && canReset() ? segmentsBefore(*old, 0) : std::vector<Segment>();
     if (!isSameModel && !inputs_.isSample()) {
         // Typed text suits any model.
         for (const Segment& segment : inputs_.segments()) {
@@ -173,6 +244,7 @@ void Debugger::openTrace(const Path& path) {
                                    run_ = run;
                                }
                                document_.show(trace, last, true);
+                               document_.seekFirstFinding();
                                document_.setOtherRanks(ranks);
                                Q_EMIT opened(QString::fromStdString(trace->path().string()));
                            };
@@ -231,7 +303,7 @@ void Debugger::addEmbeddings(const std::string& fileAndKey) {
     stepper_.pause();
     inTurn([this, fileAndKey] {
         if (document_.trace() == nullptr) throw InputError(fileAndKey, "embeddings need a model; open one first");
-        requireRepeatable(*document_.trace());
+        if (!live_) requireRepeatable(*document_.trace());
         worker().start(
             tr("Reading %1").arg(shown(fileAndKey)),
             [this, fileAndKey, width = document_.trace()->model().width](const Progress&) -> Worker::Sequel {
@@ -273,7 +345,9 @@ void Debugger::showBranch(int64_t branch) {
 void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
     stepper_.pause();
     inTurn([=, this] {
-        if (load == load_ && run.cache == run_.cache) {
+        if (script_ && load != load_)
+            throw InputError(script_->file.filename(), "a script chooses its model's devices and arithmetic itself");
+        if (script_ || (load == load_ && run.cache == run_.cache)) {
             if (run != run_) stepper_.setNextStepDiffers(true);
             run_ = run;
         } else if (document_.trace() != nullptr) {
@@ -285,7 +359,8 @@ void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
 void Debugger::reset() {
     cancel();
     inTurn([this] {
-        if (canGoOn()) start(document_.trace()->model().path, load_, run_, target(), !live_);
+        if (script_) return debugScript(*script_);
+        if (canReset()) start(document_.trace()->model().path, load_, run_, target(), !live_);
     });
 }
 

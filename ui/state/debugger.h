@@ -3,6 +3,7 @@
 #include "ui/state/document.h"
 #include "ui/state/input_list.h"
 #include "ui/state/live_session.h"
+#include "ui/state/starting.h"
 #include "ui/state/stepper.h"
 #include "ui/state/turns.h"
 
@@ -27,8 +28,15 @@ public:
     bool isLive() const { return live_ != nullptr; }
     bool isRunning() const { return stepper_.isRunning(); }
     bool isIdle() const { return turns_.isIdle(); }
-    /// Whether steps can be added: a recording and a redacted trace can only be looked at.
+    /// Whether steps can be added: a redacted trace can only be looked at, and so can a recording once its Python is
+    /// gone.
     bool canGoOn() const;
+    bool canReset() const { return canGoOn() || script_ || isPythonModel_; }
+    bool runsPython() const { return live_ && !live_->target()->info().python.empty(); }
+    /// Whether the session is a script's, and whether that has ended. Branches can still be made then.
+    bool isScript() const { return script_.has_value(); }
+    bool hasScriptEnded() const { return script_ && (!live_ || live_->runner().hasExited()); }
+    const std::shared_ptr<Console>& console() const { return console_; }
     bool hasUnsavedSteps() const { return live_ && unsaved_; }
     void markSaved() { unsaved_ = false; }
     void markUnsaved() { unsaved_ = true; }
@@ -39,6 +47,10 @@ public:
     void openModel(const std::string& name);
     /// With options that last only until another model is opened.
     void openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run);
+    /// Runs it, so the user must have agreed.
+    void debugScript(const Script& script);
+    /// Opens a model whose own code the user has agreed to run.
+    void openTrusting(const std::string& name);
     void openTrace(const Path& path);
     void addEmbeddings(const std::string& fileAndKey);
     void showBranch(int64_t branch);
@@ -53,7 +65,7 @@ public:
     void configure(const LoadOptions& load, const RunOptions& run);
 
     void cancel() { turns_.cancel(); }
-    /// A new trace, with the first step's inputs ready to be fed again.
+    /// A new trace, with the first step's inputs ready to be fed again. A script is run again as it now is.
     void reset();
 
     /// Runs `command` on this thread once all that came before it is done.
@@ -73,6 +85,11 @@ Q_SIGNALS:
     void announced(const QString& news);
     void opened(const QString& path);
     void embeddingsAdded(const QString& file);
+    /// A script was dropped, or a checkpoint that needs its own code. Neither has been run.
+    void scriptOffered(const QString& file);
+    void trustNeeded(const QString& model);
+    /// The same script has been started again, and this is the trace of its last run.
+    void restarted(const QString& earlierTrace);
     /// A file holds several tensors that would do.
     void keyNeeded(const QString& file, const QStringList& keys);
 
@@ -80,6 +97,7 @@ private:
     void goLive();
     void start(const std::string& name, const LoadOptions& load, const RunOptions& run,
                const std::shared_ptr<Target>& started, bool standIns = false);
+    void waitForFirstStep();
     void replaceSession(std::shared_ptr<LiveSession> live);
     void queueFirstInputs(const TargetInfo& target);
     void meetFailure(const QString& message);
@@ -88,6 +106,10 @@ private:
     InputList inputs_;
     Stepper stepper_{*this};
     std::string python_;
+    std::set<std::string> trusted_;
+    std::optional<Script> script_;
+    std::shared_ptr<Console> console_;
+    bool isPythonModel_ = false;
     LoadOptions load_;
     RunOptions run_;
     bool optionsAreBorrowed_ = false;  // from a trace or a lesson

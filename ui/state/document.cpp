@@ -83,6 +83,7 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     if (trace_) trace_->disconnect();
     if (isOtherFile) otherRanks_.clear();
     unreadable_.clear();
+    hasGrown_ = false;
     trace_ = std::move(trace);
     verdict_ = std::make_shared<Verdict>();
     lineage_ = std::make_shared<Lineage>();
@@ -105,7 +106,9 @@ void Document::refresh() {
     if (!trace_) return;
     const bool wasAtEnd = selection_.step() == stepCount() - 1;
     try {
-        if (trace_->refresh() && wasAtEnd) selectStep(stepCount() - 1);
+        const bool grew = trace_->refresh();
+        hasGrown_ = hasGrown_ || grew;
+        if (grew && wasAtEnd) selection_.setStep(stepCount() - 1);
     } catch (const InputError& error) {
         follower_.stop();
         Q_EMIT failed(shown(error.what()));
@@ -124,12 +127,17 @@ void Document::judge() {
             judgeAgain_ = judgeAgain_ || !outcome.second;
             if (outcome.first != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.first);
             lineage_ = lineage;
+            if (outcome.second && std::exchange(seeksFinding_, false) && !verdict_->findings.empty()) {
+                publish();
+                select(verdict_->findings.front());
+            }
             publisher_.start(0);
         };
     });
 }
 
 void Document::selectStep(int64_t step) {
+    seeksFinding_ = false;
     selection_.setStep(std::clamp<int64_t>(step, -1, stepCount() - 1));
 }
 

@@ -31,6 +31,11 @@ public:
     /// Clamped to the steps that there are.
     void selectStep(int64_t step);
     void select(const Finding& finding);
+    /// Selects the first finding once the rules have run, unless a step has been selected by then.
+    void seekFirstFinding() { seeksFinding_ = true; }
+    /// Whether the trace is another program's and not closed, and whether steps have arrived since it was opened.
+    bool isFollowing() const { return follower_.isActive(); }
+    bool hasGrown() const { return hasGrown_; }
 
     const Moment& moment() const { return moment_; }
     /// Whether the findings and every view are up to date.
@@ -58,6 +63,8 @@ private:
     QTimer publisher_;
     QTimer follower_;
     bool followed_ = false;
+    bool hasGrown_ = false;
+    bool seeksFinding_ = false;
     std::shared_ptr<Judge> judge_;
     bool judgeAgain_ = false;
     std::set<int64_t> unreadable_;  // large steps that are damaged

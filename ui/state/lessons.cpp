@@ -52,6 +52,7 @@ const std::vector<Lesson>& allLessons() {
     static const LoadOptions mlpsOnly{.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = mlpsOnlyPlan()};
     static const std::vector<Lesson> lessons{
         {"refeed-single-embedding",
+         "A One-Row Prefix Is Fed Again and Again",
          "",
          OneRow,
          {},
@@ -60,6 +61,7 @@ const std::vector<Lesson>& allLessons() {
          "again and again, and each chosen token is struck out because it is never fed. The fixed branch feeds the "
          "last token, and tells a story of the sea."},
         {"prefill-positions-from-ids",
+         "Positions Leave Out the Embeddings",
          "",
          Prefix,
          {},
@@ -68,6 +70,7 @@ const std::vector<Lesson>& allLessons() {
          "positions, the dashed outline is the 13 slots that are due, beside the 5 that were given. The error comes "
          "later, from a mask that is built to that count."},
         {"full-positions-on-decode",
+         "One Token Is Given Every Position",
          "",
          Text,
          {},
@@ -75,6 +78,7 @@ const std::vector<Lesson>& allLessons() {
          "Step 1 feeds one token, but is given the positions of the whole sequence. Cache positions shows a full line "
          "where one cell is due. The cache is rolled back, so you can press Step now and the run goes on."},
         {"nested-mask-on-host",
+         "A Mask Is Left on the Host",
          "tiny-gemma3",
          Text,
          {},
@@ -83,6 +87,7 @@ const std::vector<Lesson>& allLessons() {
          "layer 1's mask is still in the host's lane, and the outline shows where it is due. On the fixed branch, an "
          "arrow carries it across."},
         {"cache-heads-ignore-plan",
+         "The Cache Is Sized for the Wrong Shard",
          "",
          Text,
          {.cache = "static"},
@@ -91,6 +96,7 @@ const std::vector<Lesson>& allLessons() {
          "early with half of them: point at layer 3's cache in Placement to compare the shapes. On the fixed branch, "
          "the cache takes its shape from the keys."},
         {"unsliced-restart",
+         "A Second Turn Feeds the Whole Conversation",
          "",
          SecondTurn,
          {},
@@ -99,6 +105,7 @@ const std::vector<Lesson>& allLessons() {
          "shows a long write where the outline allows four slots, and Tokens shows the story twice. Nothing throws, so "
          "only the output would tell you."},
         {"slice-wrong-axis",
+         "M-RoPE Positions Are Cut on the Wrong Axis",
          "tiny-qwen3-vl",
          Text,
          {},
@@ -107,6 +114,7 @@ const std::vector<Lesson>& allLessons() {
          "the last. Prefill survives, as nothing needs cutting. At step 1 the Inspector shows every position so far "
          "beside a single token."},
         {"inputs-mutated-in-place",
+         "A Step Changes Its Caller's Positions",
          "tiny-gpt2",
          Text,
          {},
@@ -114,6 +122,7 @@ const std::vector<Lesson>& allLessons() {
          "Each step adds one to its caller's positions, in place. The Inspector marks position_ids as changed by the "
          "step. The loop then counts on from them, so in Cache positions the numbers go up by two."},
         {"decode-shape-frozen",
+         "A Warm-Up Freezes Mamba's Shape",
          "",
          Text,
          {},
@@ -121,6 +130,7 @@ const std::vector<Lesson>& allLessons() {
          "A warm-up has fixed the SSM's metadata at one position a step. The first real prefill is longer, and fails "
          "in the first Mamba layer. In Masks, the recurrent mask covers one slot of all those fed."},
         {"positions-count-padding",
+         "Positions Count the Padding",
          "tiny-gpt2",
          Padded,
          {},
@@ -129,6 +139,7 @@ const std::vector<Lesson>& allLessons() {
          "first real token does not have position 0, which a model with learned positions relies on. Compare shows "
          "that row 0 is untouched (Alt+PgUp)."},
         {"mask-aligned-top-left",
+         "A Chunk's Mask Ignores the Cache",
          "tiny-gpt2",
          Text,
          chunked,
@@ -137,6 +148,7 @@ const std::vector<Lesson>& allLessons() {
          "empty. In Masks, the orange band is what each query should see and does not. One long prefill would hide "
          "this bug."},
         {"window-off-by-one",
+         "The Sliding Window Is One Key Too Wide",
          "tiny-gemma3",
          Text,
          {},
@@ -145,6 +157,7 @@ const std::vector<Lesson>& allLessons() {
          "diagonal just outside the dashed band. The text may still read well, so look at Compare to see the numbers "
          "part."},
         {"state-dropped-between-chunks",
+         "The SSM State Is Lost Between Chunks",
          "",
          Text,
          chunked,
@@ -153,6 +166,7 @@ const std::vector<Lesson>& allLessons() {
          "the whole norm, since nothing was carried over. The attention layers still see everything, so the damage is "
          "subtle."},
         {"padding-enters-state",
+         "Padding Enters the SSM State",
          "",
          Padded,
          {},
@@ -161,6 +175,7 @@ const std::vector<Lesson>& allLessons() {
          "pane shows the padding entering the state, where it stays for good. Compare shows that row part from the "
          "fixed branch at its first position."},
         {"embeddings-never-injected",
+         "Placeholders Are Never Replaced",
          "",
          Prefix,
          {},
@@ -169,6 +184,7 @@ const std::vector<Lesson>& allLessons() {
          "the rows that were asked for, and Tokens shows what was fed in their place. The fixed branch tells a story "
          "of space."},
         {"new-turn-taken-for-decode",
+         "A New Turn Is Taken for a Decode Step",
          "",
          SecondTurn,
          {},
@@ -177,6 +193,7 @@ const std::vector<Lesson>& allLessons() {
          "whole prompt, and Tokens shows that only its last word was fed. Cache positions has one slot where four are "
          "due."},
         {"padding-mask-only-at-prefill",
+         "The Padding Mask Is Dropped After Prefill",
          "tiny-gpt2",
          Padded,
          {},
@@ -184,6 +201,7 @@ const std::vector<Lesson>& allLessons() {
          "Row 1 is padded on the left, and only the first step is given the mask. In Masks, each later query of that "
          "row sees the padding, in orange. Its first token is right, and all the others are off."},
         {"eos-never-tested",
+         "Generation Runs Past Its End",
          "",
          Text,
          {.maxNewTokens = 120},
@@ -191,6 +209,7 @@ const std::vector<Lesson>& allLessons() {
          "The story ends, and the loop does not look at the token that it chose. Tokens shows a second story after "
          "the EOS, and Requests says that only the limit stopped it. The fixed branch stops at the EOS."},
         {"temperature-dropped",
+         "The Temperature Never Reaches the Sampler",
          "",
          Text,
          {.sampling = {.temperature = 0.2}},

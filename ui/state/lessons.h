@@ -9,6 +9,7 @@ struct Lesson {
     enum class Input : std::uint8_t { Text, OneRow, Prefix, Padded, SecondTurn };
 
     const char* fault;
+    const char* title;
     const char* model;  // under resources/lessons; empty for the demo
     Input input;
     RunOptions run;

@@ -19,6 +19,7 @@ public:
     const Path& path() const { return path_; }
     const std::shared_ptr<Target>& target() const { return target_; }
     Place place() const { return runner_.place(); }
+    const Runner& runner() const { return runner_; }
 
     /// Its trace is not worth keeping, unless it advances again.
     void markDisposable() { disposable_ = true; }

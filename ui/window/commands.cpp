@@ -14,6 +14,7 @@
 #include "ui/widgets/theme.h"
 #include "ui/window/docks.h"
 #include "ui/window/file_commands.h"
+#include "ui/window/manual.h"
 #include "ui/window/options_dialog.h"
 #include "ui/window/set_up_bar.h"
 #include "ui/window/step_dialogs.h"
@@ -48,6 +49,8 @@ void Commands::update() {
     for (const auto& [action, when] : conditions_) action->setEnabled(when());
     named("breakpoints")
         ->setIconText(debugger_.stepper().breakpoints() == Breakpoints() ? tr("Breakpoints") : tr("Breakpoints ●"));
+    named("reset")->setText(debugger_.isScript() ? tr("Res&tart") : tr("Rese&t"));
+    named("reset")->setIconText(named("reset")->text().remove('&'));
     const TraceReader* trace = debugger_.document().trace();
     if (lessonTrace_.empty() || trace->path() == lessonTrace_) return;
     lessonTrace_.clear();
@@ -64,6 +67,7 @@ void Commands::addFileMenu() {
     const Condition goesOn = [this] { return debugger_.canGoOn(); };
     const Condition hasSteps = [this] { return debugger_.document().stepCount() > 0; };
     add(menu, "open", tr("&Open…"), {QKeySequence::Open}, [this] { files_.askForAnyFile(); });
+    add(menu, "debugScript", tr("&Debug a Script…"), {Qt::CTRL | Qt::Key_P}, [this] { files_.askForScript(); });
     add(menu, "openModel", tr("Open &Model Folder…"), {Qt::CTRL | Qt::Key_M}, [this] { files_.askForModel(); });
     add(menu, "openTrace", tr("Open &Trace…"), {Qt::CTRL | Qt::Key_T}, [this] { files_.askForTrace(); });
     addList(tr("Models on This Ma&chine"), "cachedModels", &FileCommands::fillCachedModels);
@@ -74,7 +78,7 @@ void Commands::addFileMenu() {
         menu, "addEmbeddings", tr("Add &Embeddings…"), {Qt::CTRL | Qt::Key_E}, [this] { files_.askForEmbeddings(); },
         goesOn);
     const Condition isDemo = [this] {
-        return debugger_.canGoOn() && debugger_.document().trace()->model().path.empty();
+        return debugger_.canGoOn() && !debugger_.runsPython() && debugger_.document().trace()->model().path.empty();
     };
     add(
         menu, "addSea", tr("Add the Demo's \"Sea\" Prompt (1 Row)"), {},
@@ -129,7 +133,7 @@ void Commands::addRunMenu() {
         [this] { return !debugger_.isIdle(); });
     add(
         menu, "reset", tr("Rese&t"), {Qt::CTRL | Qt::Key_R}, [this] { debugger_.reset(); },
-        [this] { return debugger_.canGoOn(); });
+        [this] { return debugger_.canReset(); });
     menu->addSeparator();
     add(
         menu, "back", tr("&Back"), {Qt::SHIFT | Qt::Key_F10, Qt::ALT | Qt::Key_Left},
@@ -174,7 +178,7 @@ void Commands::addLessonsMenu() {
                                {tr("Fixed"), [this] { debugger_.showBranch(0); }, false},
                                {tr("Compare"), [this] { window_->findChild<Docks*>()->reveal("compare"); }, false}});
         };
-        add(menu, lesson.fault, lesson.fault, {}, [=, this, &lesson] {
+        add(menu, lesson.fault, lesson.title, {}, [=, this, &lesson] {
             openLesson(debugger_, lesson, explain);
         })->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
     }
@@ -212,6 +216,12 @@ void Commands::addViewMenu(Docks& docks) {
     add(menu, "arrange", tr("Reset &Layout"), {}, [&docks] { docks.arrange(); });
 
     QMenu* help = window_->menuBar()->addMenu(tr("&Help"));
+    add(help, "manual", tr("&Manual"), {Qt::Key_F1}, [this] { showManual("README.md", window_); });
+    add(help, "helpWithScripts", tr("&Debugging Your Own Program"), {},
+        [this] { showManual("docs/scripts.md", window_); });
+    add(help, "helpWithRecording", tr("&Recording a Run Elsewhere"), {},
+        [this] { showManual("docs/recorder.md", window_); });
+    help->addSeparator();
     add(help, "about", tr("&About genscope"), {}, [this] {
         QMessageBox::about(window_, tr("About genscope"),
                            tr("<b>genscope %1</b><p>A debugger for LLM generation, one forward call at a "
@@ -235,13 +245,13 @@ void Commands::addToolBar() {
         bar->addAction(action);
     };
     using enum theme::Glyph;
-    put("open", Open, tr("Open a trace, an embedding file, or any file of a model"));
+    put("open", Open, tr("Open a script, a trace, an embedding file, or any file of a model"));
     bar->addSeparator();
     put("back", Back, tr("Look at the step before"));
     put("step", Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
     put("run", Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
     put("pause", Pause, tr("Stop after this step"));
-    put("reset", Reset, tr("Start over with the same input"));
+    put("reset", Reset, tr("Start over with the same input, or run the script again as it now is"));
     bar->addSeparator();
     bar->addWidget(new SetUpBar(debugger_));
     put("options", Options, tr("Arithmetic, shards, chunks and sampling"));

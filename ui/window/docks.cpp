@@ -12,7 +12,9 @@
 #include "ui/panels/model_panel.h"
 #include "ui/panels/next_token_panel.h"
 #include "ui/panels/numbers_panel.h"
+#include "ui/panels/output_panel.h"
 #include "ui/panels/requests_panel.h"
+#include "ui/panels/source_panel.h"
 #include "ui/panels/timeline_panel.h"
 #include "ui/panels/token_strip.h"
 #include "ui/panels/workbench_panel.h"
@@ -89,11 +91,13 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         new NumbersPanel(debugger));
     add("compare", tr("Compare"), tr("Where this trace parts from another branch or trace"),
         new ComparePanel(document));
-    add("inspector", tr("Inspector"), tr("Every tensor that the step was given"), new InspectorPanel(document));
+    add("inspector", tr("Inspector"), tr("Every tensor that the step was given"), new InspectorPanel(debugger));
     auto* bench =
         add("workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"), new WorkbenchPanel(debugger));
     add("requests", tr("Requests"), tr("What each call asked for, and what came of it"), new RequestsPanel(document));
     add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
+    add("source", tr("Source"), tr("The line of the program that called for this step"), new SourcePanel(document));
+    add("output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
 
     connect(input, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
     connect(bench, &WorkbenchPanel::occupied, this, [this](bool byBlock) {
@@ -106,7 +110,20 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
         if (const Rule* rule = findRule(finding.rule)) reveal(panelFor(rule->view));
     });
+    connect(&document, &Document::momentChanged, this,
+            [this, &debugger, &document] { fitProgram(debugger, document.moment()); });
     arrange();
+}
+
+void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
+    if (std::exchange(hasOutput_, debugger.isScript()) != debugger.isScript()) {
+        dock("output")->setVisible(hasOutput_);
+        dock(hasOutput_ ? "output" : "placement")->raise();
+    }
+    const bool isProgram = !moment.trace->session().command.empty();
+    if (std::exchange(hasSource_, isProgram) == isProgram) return;
+    dock("source")->setVisible(isProgram);
+    resizeAll();
 }
 
 QDockWidget* Docks::dock(const QString& name) const {
@@ -125,6 +142,13 @@ void Docks::reveal(const QString& name, bool focus) {
         return isMain && (child->focusPolicy() & Qt::TabFocus) != 0 && child->isVisible();
     });
     if (focus && first != children.end()) (*first)->setFocus(Qt::ShortcutFocusReason);
+}
+
+void Docks::restore(const QByteArray& layout) {
+    if (!restoreState(layout, kLayoutVersion)) return arrange();
+    // These follow what is open, and not what was.
+    dock("source")->setVisible(hasSource_);
+    dock("output")->setVisible(hasOutput_);
 }
 
 void Docks::arrange() {
@@ -147,28 +171,38 @@ void Docks::arrange() {
     split("cache", "masks", Qt::Horizontal);
     split("state", "placement", Qt::Horizontal);
     split("timeline", "findings", Qt::Horizontal);
+    split("findings", "source", Qt::Horizontal);
+    dock("source")->setVisible(hasSource_);
     for (const auto& [front, behind] : {std::pair{"cache", "compare"},
                                         {"masks", "workbench"},
                                         {"state", "numbers"},
                                         {"state", "requests"},
                                         {"placement", "inspector"},
+                                        {"placement", "output"},
                                         {"findings", "log"}}) {
         tabifyDockWidget(dock(front), dock(behind));
-        dock(behind)->setVisible(behind != std::string_view("log"));
+        dock(behind)->setVisible(behind == std::string_view("output") ? hasOutput_ : behind != std::string_view("log"));
         dock(front)->raise();
     }
+    resizeAll();
+}
+
+void Docks::resizeAll() {
     const int across = std::max(width(), 1000);
     const int down = std::max(height(), 600);
     constexpr int kSide = 270;
     constexpr int kTokens = 74;
-    constexpr int kBottom = 108;
+    const int bottom = hasSource_ ? 2 * down / 7 : 108;
     const int half = (across - kSide) / 2;
-    const int view = (down - kTokens - kBottom) / 2;
+    const int view = (down - kTokens - bottom) / 2;
     resizeDocks({dock("input"), dock("tokens")}, {kSide, across - kSide}, Qt::Horizontal);
-    resizeDocks({dock("cache"), dock("masks"), dock("state"), dock("placement"), dock("timeline"), dock("findings")},
-                {half, half, half, half, 4 * half / 5, 6 * half / 5}, Qt::Horizontal);
+    resizeDocks({dock("cache"), dock("masks"), dock("state"), dock("placement")}, {half, half, half, half},
+                Qt::Horizontal);
+    resizeDocks({dock("timeline"), dock("findings"), dock("source")},
+                hasSource_ ? QList{2 * half / 5, 4 * half / 5, 4 * half / 5} : QList{4 * half / 5, 6 * half / 5, half},
+                Qt::Horizontal);
     resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
-                {kTokens, view + 12, view - 12, kBottom}, Qt::Vertical);
+                {kTokens, view + 12, view - 12, bottom}, Qt::Vertical);
     resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
 }
 

@@ -15,6 +15,9 @@ public:
 
     /// Puts every dock where it starts out.
     void arrange();
+    QByteArray savedLayout() const { return saveState(kLayoutVersion); }
+    /// Arranges them anew if that layout is not this release's.
+    void restore(const QByteArray& layout);
     /// Shows the panel of this name, and gives it the keyboard if asked.
     void reveal(const QString& name, bool focus = false);
     const QList<QDockWidget*>& all() const { return docks_; }
@@ -31,12 +34,18 @@ protected:
     bool eventFilter(QObject* panel, QEvent* event) override;
 
 private:
+    static constexpr int kLayoutVersion = 2;
+
     template <typename Widget>
     Widget* add(const QString& name, const QString& title, const QString& help, Widget* panel);
     void fitTitles();
+    void resizeAll();
+    void fitProgram(const Debugger& debugger, const Moment& moment);
     QDockWidget* dock(const QString& name) const;
 
     QList<QDockWidget*> docks_;
+    bool hasSource_ = false;
+    bool hasOutput_ = false;
 };
 
 }  // namespace genscope::ui

@@ -12,6 +12,7 @@
 #include "core/report/report.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/text.h"
+#include "ui/window/script_dialog.h"
 
 namespace genscope::ui {
 namespace {
@@ -31,6 +32,19 @@ void sayIfEmpty(QMenu* menu) {
 FileCommands::FileCommands(Debugger& debugger, QWidget* window, std::function<Pictures()> takePictures)
     : QObject(window), debugger_(debugger), window_(window), takePictures_(std::move(takePictures)) {
     connect(&debugger, &Debugger::keyNeeded, this, &FileCommands::askForKey, Qt::QueuedConnection);
+    connect(
+        &debugger, &Debugger::scriptOffered, this,
+        [this](const QString& file) {
+            const auto script = askToRunScript(pathOf(file), debugger_.python(), window_);
+            if (script) debugger_.debugScript(*script);
+        },
+        Qt::QueuedConnection);
+    connect(
+        &debugger, &Debugger::trustNeeded, this,
+        [this](const QString& model) {
+            if (askToTrust(shown(pathOf(model)), window_)) debugger_.openTrusting(pathOf(model));
+        },
+        Qt::QueuedConnection);
     saver_.setMaxThreadCount(1);
     connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
         saver_.start([path] {
@@ -54,13 +68,18 @@ void FileCommands::askForModel() {
 }
 
 void FileCommands::askForAnyFile() {
-    const QString name = ask(tr("Open a Trace, Embeddings, or Any File of a Model"), {});
+    const QString name = ask(tr("Open a Script, a Trace, Embeddings, or Any File of a Model"), {});
     if (!name.isEmpty()) debugger_.open({pathOf(name)});
 }
 
 void FileCommands::askForTrace() {
     const QString name = ask(tr("Open a Trace"), tr("Traces (*.gstrace);;"));
     if (!name.isEmpty()) debugger_.openTrace(pathOf(name));
+}
+
+void FileCommands::askForScript() {
+    const QString name = ask(tr("Debug a Script"), tr("Python scripts (*.py);;"));
+    if (!name.isEmpty()) Q_EMIT debugger_.scriptOffered(name);
 }
 
 void FileCommands::askForEmbeddings() {

@@ -19,6 +19,7 @@ public:
     void askForModel();
     void askForAnyFile();
     void askForTrace();
+    void askForScript();
     void askForEmbeddings();
     void askForKey(const QString& file, const QStringList& keys);
 

@@ -5,6 +5,7 @@
 #include <QMimeData>
 #include <QProgressBar>
 #include <QPushButton>
+#include <QScreen>
 #include <QSettings>
 #include <QStatusBar>
 #include <QToolButton>
@@ -24,8 +25,6 @@
 namespace genscope::ui {
 namespace {
 
-constexpr int kLayoutVersion = 1;
-
 std::vector<std::string> pathsIn(const QMimeData& data) {
     std::vector<std::string> paths;
     for (const QUrl& url : data.urls()) {
@@ -40,7 +39,8 @@ MainWindow::MainWindow(bool remembers)
     : remembers_(remembers),
       banner_(new Banner),
       files_(new FileCommands(debugger_, this, [this] { return docks_->pictures(); })),
-      news_(plainLabel()) {
+      news_(plainLabel()),
+      state_(plainLabel()) {
     // Left to itself, glibc keeps the large arrays that each redraw of a long trace frees.
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     setAcceptDrops(true);
@@ -60,6 +60,8 @@ MainWindow::MainWindow(bool remembers)
     connect(&debugger_, &Debugger::failed, this, &MainWindow::showError);
     connect(docks_, &Docks::failed, this, &MainWindow::showError);
     connect(&debugger_, &Debugger::changed, this, &MainWindow::showTitle);
+    connect(&debugger_, &Debugger::changed, this, &MainWindow::showState);
+    connect(&debugger_.document(), &Document::momentChanged, this, &MainWindow::showState);
     showTitle();
     if (const auto crashed = remembers_ ? sessions::takeCrashed() : std::nullopt) {
         banner_->showOffer(tr("genscope did not close properly last time. The steps of that session are kept."),
@@ -70,10 +72,14 @@ MainWindow::MainWindow(bool remembers)
         };
         banner_->showOffer(
             tr("New here? Step runs one forward call of the built-in model. Each of the Lessons shows a real kind of "
-               "bug being caught."),
-            {{tr("Run the Demo"), trigger("run")}, {tr("Show Me a Bug"), trigger("refeed-single-embedding")}});
+               "bug being caught. To find one of your own, drop its script here."),
+            {{tr("Run the Demo"), trigger("run")},
+             {tr("Show Me a Bug"), trigger("refeed-single-embedding")},
+             {tr("Debug My Script"), trigger("debugScript")}});
     }
-    resize(1366, 740);
+    // A picture or a test has no screen to fit.
+    const QSize usual(1366, 740);
+    resize(remembers_ ? usual.boundedTo(screen()->availableSize() * 0.95) : usual);
     if (remembers_) restoreGeometry(QSettings().value("geometry").toByteArray());
 }
 
@@ -98,6 +104,8 @@ void MainWindow::addStatusBar() {
         statusBar()->addPermanentWidget(widget);
         widget->hide();
     }
+    state_->setObjectName("liveState");
+    statusBar()->addPermanentWidget(state_);
     // Most jobs end before anyone could read about them.
     constexpr int kMillisecondsUnseen = 150;
     delay->setSingleShot(true);
@@ -132,7 +140,7 @@ void MainWindow::addStatusBar() {
     connect(&debugger_, &Debugger::announced, news_, announce);
     connect(files_, &FileCommands::announced, news_, announce);
     connect(&debugger_, &Debugger::opened, banner_, &Banner::dismissError);
-    news_->setText(tr("Drop a model's folder, an embedding file or a trace anywhere on the window."));
+    news_->setText(tr("Drop a script, a model's folder, an embedding file or a trace anywhere on the window."));
 }
 
 void MainWindow::showError(const QString& message) {
@@ -140,10 +148,28 @@ void MainWindow::showError(const QString& message) {
     banner_->showError(message);
 }
 
+void MainWindow::showState() {
+    const Document& document = debugger_.document();
+    const QString script = debugger_.place().branch != 0
+                               ? tr("● On a branch, which genscope runs. The script's own run is branch 0")
+                           : debugger_.hasScriptEnded() ? tr("The script has ended")
+                           : debugger_.isIdle()         ? tr("● The script is paused")
+                                                        : tr("● The script is live");
+    state_->setText(debugger_.isScript()      ? script
+                    : debugger_.isLive()      ? tr("● The model is live")
+                    : !document.isFollowing() ? QString()
+                    : document.hasGrown()     ? tr("● Live: another program is writing this trace")
+                                              : tr("○ This trace is not closed. New steps will show as they come"));
+}
+
 void MainWindow::showTitle() {
     const TraceReader* trace = debugger_.document().trace();
     QString title = trace == nullptr ? QString() : shown(trace->model().name);
     if (trace != nullptr && !debugger_.isLive()) title = shown(trace->path().filename().string()) + " (" + title + ")";
+    if (trace != nullptr && debugger_.isLive() && debugger_.isScript()) {
+        const QString script = shown(debugger_.target()->info().model.name);
+        title = trace->model().layers.empty() ? script : script + " (" + title + ")";
+    }
     setWindowTitle(title.replace("[*]", "[*][*]") + (title.isEmpty() ? "genscope[*]" : "[*] – genscope"));
     setWindowModified(debugger_.hasUnsavedSteps());
 }
@@ -155,8 +181,7 @@ bool MainWindow::isSettled() {
 void MainWindow::showEvent(QShowEvent* event) {
     QMainWindow::showEvent(event);
     if (std::exchange(arranged_, true)) return;
-    if (!remembers_ || !docks_->restoreState(QSettings().value("docks").toByteArray(), kLayoutVersion))
-        docks_->arrange();
+    docks_->restore(remembers_ ? QSettings().value("docks").toByteArray() : QByteArray());
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
@@ -190,7 +215,7 @@ void MainWindow::closeEvent(QCloseEvent* event) {
     debugger_.cancel();
     if (!remembers_) return;
     QSettings().setValue("geometry", saveGeometry());
-    QSettings().setValue("docks", docks_->saveState(kLayoutVersion));
+    QSettings().setValue("docks", docks_->savedLayout());
 }
 
 }  // namespace genscope::ui

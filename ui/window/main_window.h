@@ -35,6 +35,7 @@ private:
     void addStatusBar();
     void showError(const QString& message);
     void showTitle();
+    void showState();
     bool mayDropTrace();
 
     Debugger debugger_;
@@ -44,6 +45,7 @@ private:
     Docks* docks_ = nullptr;
     FileCommands* files_;
     QLabel* news_;
+    QLabel* state_;
 };
 
 }  // namespace genscope::ui

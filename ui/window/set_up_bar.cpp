@@ -97,7 +97,8 @@ void SetUpBar::offerPlacements() {
 }
 
 void SetUpBar::showSetUp() {
-    setEnabled(debugger_.canGoOn());
+    setEnabled(debugger_.canGoOn() && !debugger_.isScript());
+    fault_->setEnabled(!debugger_.runsPython());
     fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.stepper().fault())), 0));
     if (!debugger_.isIdle()) return;
     offerPlacements();

@@ -37,6 +37,13 @@ def arguments_of(module: nn.Module, work: Callable[[], Any]) -> Arguments:
     raise LookupError(f"{type(module).__name__} was never called")
 
 
+def first_position(parts: Parts) -> int:
+    """A table of positions that has a row for padding counts from the next one, as RoBERTa's does."""
+    outside = anatomy.outside_layers(parts.stack, parts.layers)
+    pads = [vars(part)["padding_idx"] for name, part in outside if anatomy.is_position_table(name, part)]
+    return next((pad + 1 for pad in pads if pad is not None), 0)
+
+
 class TransformersDriver:
     def __init__(self, parts: Parts, has_only_states: bool, unwatched: Unwatched) -> None:
         self._parts, self._has_only_states, self._unwatched = parts, has_only_states, unwatched
@@ -46,6 +53,7 @@ class TransformersDriver:
         self._cache: Any = None
         self._uses_cache = False
         self._given: set[str] = set(self._takes)  # the arguments that `generate` passes
+        self._first_position = first_position(parts)
 
     def start(self, rows: int, kind: str, capacity: int) -> None:
         """`generate` knows which cache a model needs in this release, so it is run up to its first call."""
@@ -113,7 +121,8 @@ class TransformersDriver:
         if not self._has_only_states or not feed.mask[:, -fed:].all():
             arguments["attention_mask"] = feed.mask[:, -fed if self._has_only_states else 0 :].to(device)
         if "position_ids" in self._given:
-            arguments["position_ids"] = (feed.mask.cumsum(1) - 1).clamp(min=0)[:, -fed:].to(device)
+            positions = (feed.mask.cumsum(1) - 1).clamp(min=0)[:, -fed:]
+            arguments["position_ids"] = (positions + self._first_position).to(device)
         if self._uses_cache:
             arguments |= {self._cache_name: self._cache, "use_cache": True}
             if "cache_position" in self._given:

@@ -1,0 +1,86 @@
+#include "ui/panels/source_panel.h"
+
+#include <QFileInfo>
+#include <QFontDatabase>
+#include <QPlainTextEdit>
+#include <QTextBlock>
+#include <QToolButton>
+
+#include "ui/widgets/text.h"
+#include "ui/widgets/theme.h"
+
+namespace genscope::ui {
+
+SourcePanel::SourcePanel(Document& document)
+    : Panel(document), place_(plainLabel()), edit_(new QToolButton), text_(new QPlainTextEdit) {
+    place_->setObjectName("sourcePlace");
+    place_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    edit_->setObjectName("openInEditor");
+    edit_->setText(tr("Open in Editor"));
+    edit_->setAutoRaise(true);
+    edit_->setToolTip(tr("Mend it, save it, and press Restart (Ctrl+R)"));
+    text_->setReadOnly(true);
+    text_->setFrameShape(QFrame::NoFrame);
+    text_->setLineWrapMode(QPlainTextEdit::NoWrap);
+    text_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
+    text_->setMinimumHeight(2 * fontMetrics().height());
+    text_->setPlaceholderText(tr("A program's step shows the line that called for it here."));
+    auto* top = new QHBoxLayout;
+    top->addWidget(place_, 1);
+    top->addWidget(edit_);
+    column().setContentsMargins(4, 0, 0, 0);
+    column().setSpacing(0);
+    column().addLayout(top);
+    column().addWidget(text_, 1);
+    connect(edit_, &QToolButton::clicked, this, [this] {
+        if (openInEditor(line_)) return;
+        Q_EMIT failed(tr("No editor could be started. Name one in GENSCOPE_EDITOR, such as: code -g {file}:{line}"));
+    });
+}
+
+void SourcePanel::load(const Moment& moment) {
+    QString whole = line_.number > 0 ? textAround(line_, moment.trace->session()) : QString();
+    if (line_.number == 0 && moment.trace && !moment.record)
+        whole = QString::fromStdString(moment.trace->session().script);
+    const bool isAlone = whole.isEmpty() && line_.number > 0;
+    QStringList lines = isAlone ? QStringList{line_.text} : whole.isEmpty() ? QStringList() : whole.split('\n');
+    const int first = isAlone ? line_.number : 1;
+    const auto digits = static_cast<int>(QString::number(first + lines.size()).size());
+    for (int index = 0; index < lines.size(); ++index)
+        lines[index] =
+            QString::number(first + index).rightJustified(digits) + "  " + shownLines(lines[index].toStdString());
+    if (const QString text = lines.join('\n'); text != text_->toPlainText()) text_->setPlainText(text);
+    text_->setTextCursor(QTextCursor(text_->document()->findBlockByNumber(std::max(line_.number - first, 0))));
+    text_->centerCursor();
+    const QString name = shown(QFileInfo(line_.file).fileName().toStdString());
+    place_->setText(line_.number == 0 ? QString()
+                    : isAlone ? tr("%1, line %2. The rest is not here as it was run.").arg(name).arg(line_.number)
+                              : tr("%1, line %2, called the model").arg(name).arg(line_.number));
+    place_->setToolTip(line_.number == 0 ? QString() : toolTipOf(line_.file));
+    edit_->setEnabled(canEdit(line_));
+}
+
+void SourcePanel::present(const Moment& moment) {
+    const std::pair wanted(moment.trace ? moment.trace->path() : Path(), moment.record ? moment.record->source : "");
+    if (std::exchange(loaded_, wanted) != wanted) {
+        line_ = sourceLineOf(wanted.second);
+        load(moment);
+    }
+    QList<QTextEdit::ExtraSelection> marks;
+    if (line_.number > 0 && moment.record) {
+        const bool isAtFault = std::ranges::any_of(
+            moment.verdict->findings, [&](const Finding& finding) { return finding.covers(moment.step()); });
+        const int block = text_->blockCount() > 1 ? line_.number - 1 : 0;
+        marks.push_back({QTextCursor(text_->document()->findBlockByNumber(block)), {}});
+        marks[0].format.setBackground(theme::faded(theme::colourOf(isAtFault ? Ink::Wrong : Ink::Generated), 0.7));
+        marks[0].format.setProperty(QTextFormat::FullWidthSelection, true);
+    }
+    text_->setExtraSelections(marks);
+}
+
+void SourcePanel::resizeEvent(QResizeEvent* event) {
+    Panel::resizeEvent(event);
+    text_->centerCursor();
+}
+
+}  // namespace genscope::ui

@@ -1,0 +1,57 @@
+#include "ui/state/source.h"
+
+#include <QDesktopServices>
+#include <QFileInfo>
+#include <QProcess>
+#include <QRegularExpression>
+#include <QStandardPaths>
+#include <QUrl>
+
+namespace genscope::ui {
+namespace {
+
+bool holds(const QString& text, const SourceLine& line) {
+    return !text.isEmpty() && text.section('\n', line.number - 1, line.number - 1).trimmed() == line.text;
+}
+
+}  // namespace
+
+SourceLine sourceLineOf(const std::string& source) {
+    static const QRegularExpression kForm(R"(^(.+?):(\d{1,9})(?:: (.*))?$)");
+    const auto match = kForm.match(QString::fromStdString(source));
+    return {match.captured(1), match.captured(2).toInt(), match.captured(3)};
+}
+
+QString textAround(const SourceLine& line, const SessionInfo& session) {
+    constexpr qint64 kMostBytes = qint64{1} << 20;
+    QString script = QString::fromStdString(session.script);
+    const bool isScript = QString::fromStdString(session.command).contains(QFileInfo(line.file).fileName());
+    if (isScript && holds(script, line)) return script;
+    QFile file(line.file);
+    if (!canEdit(line) || file.size() > kMostBytes || !file.open(QIODevice::ReadOnly | QIODevice::Text)) return {};
+    const QString text = QString::fromUtf8(file.readAll());
+    return holds(text, line) ? text : QString();
+}
+
+bool canEdit(const SourceLine& line) {
+    const QFileInfo file(line.file);
+    return file.isAbsolute() && file.isFile() && file.suffix() == "py";
+}
+
+bool openInEditor(const SourceLine& line) {
+    const QString given = qEnvironmentVariable("GENSCOPE_EDITOR");
+    const QStringList known{"code -g {file}:{line}",        "cursor -g {file}:{line}", "zed {file}:{line}",
+                            "pycharm --line {line} {file}", "subl {file}:{line}",      "kate -l {line} {file}",
+                            "gedit +{line} {file}",         "gvim +{line} {file}",     "emacs +{line} {file}"};
+    for (const QString& command : given.isEmpty() ? known : QStringList{given}) {
+        QStringList words = QProcess::splitCommand(command.contains("{file}") ? command : command + " {file}");
+        const QString program = QStandardPaths::findExecutable(words.takeFirst());
+        words.replaceInStrings("{line}", QString::number(line.number)).replaceInStrings("{file}", line.file);
+        if (!program.isEmpty()) return QProcess::startDetached(program, words);
+    }
+    // A desktop would run a file that is marked as a program.
+    return given.isEmpty() && !QFileInfo(line.file).isExecutable() &&
+           QDesktopServices::openUrl(QUrl::fromLocalFile(line.file));
+}
+
+}  // namespace genscope::ui

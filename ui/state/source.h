@@ -1,0 +1,28 @@
+#pragma once
+
+#include <QString>
+
+#include "core/trace/session_info.h"
+
+namespace genscope::ui {
+
+/// A line of a program, from the "FILE:LINE: TEXT" of a step.
+struct SourceLine {
+    QString file;
+    int number = 0;  // from 1; 0 if there is none
+    QString text;
+};
+
+SourceLine sourceLineOf(const std::string& source);
+
+/// The file as it was run, if the trace holds it, or else as it is on this machine if that line is still the same.
+/// Empty if it is neither.
+QString textAround(const SourceLine& line, const SessionInfo& session);
+
+/// Whether it is a Python file of this machine. A stranger's trace could name any file.
+bool canEdit(const SourceLine& line);
+
+/// With $GENSCOPE_EDITOR, an editor on the PATH that can go to a line, or else the desktop's own.
+bool openInEditor(const SourceLine& line);
+
+}  // namespace genscope::ui

@@ -1,0 +1,112 @@
+#include "ui/window/script_dialog.h"
+
+#include <QCheckBox>
+#include <QComboBox>
+#include <QCryptographicHash>
+#include <QDialogButtonBox>
+#include <QFormLayout>
+#include <QLineEdit>
+#include <QMessageBox>
+#include <QPushButton>
+#include <QSettings>
+
+#include <wordexp.h>
+
+#include "core/target/python.h"
+#include "ui/widgets/text.h"
+
+namespace genscope::ui {
+namespace {
+
+/// As a shell would read them, but no command is run.
+std::optional<std::vector<std::string>> wordsOf(const QString& line) {
+    wordexp_t found{};
+    if (wordexp(pathOf(line).c_str(), &found, WRDE_NOCMD) != 0) return std::nullopt;
+    std::vector<std::string> words(found.we_wordv, found.we_wordv + found.we_wordc);
+    wordfree(&found);
+    return words;
+}
+
+QComboBox* pythonBox(const Path& folder, const QString& first) {
+    auto* box = new QComboBox;
+    box->setEditable(true);
+    box->lineEdit()->setPlaceholderText(QObject::tr("the first that has torch"));
+    for (const Path& python : likelyPythons(folder)) box->addItem(QFile::decodeName(python.c_str()));
+    if (!first.isEmpty()) box->setCurrentText(first);
+    return box;
+}
+
+}  // namespace
+
+std::optional<Script> askToRunScript(const Path& file, const std::string& python, QWidget* parent) {
+    const auto tr = [](const char* text) { return QObject::tr(text); };
+    const Path whole = std::filesystem::absolute(file);
+    QSettings settings;
+    const QString usual = python.empty() ? settings.value("python").toString() : QFile::decodeName(python.c_str());
+    const QString key = "scripts/" + QCryptographicHash::hash(whole.string(), QCryptographicHash::Sha1).toHex();
+    const QVariantMap last = settings.value(key).toMap();
+
+    QDialog dialog(parent);
+    dialog.setWindowTitle(tr("Debug a Script"));
+    dialog.setMinimumWidth(560);
+    auto* interpreter = pythonBox(whole.parent_path(), python.empty() ? last.value("python", usual).toString() : usual);
+    auto* arguments = new QLineEdit(last.value("arguments").toString());
+    auto* folder = new QLineEdit(last.value("folder", QFile::decodeName(whole.parent_path().c_str())).toString());
+    auto* verifies = new QCheckBox(tr("&Verify the steps against a pass without a cache (slower, and finds more)"));
+    auto* problem = plainLabel();
+    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
+    auto* form = new QFormLayout(&dialog);
+    const auto add = [&](const QString& label, QWidget* field, const char* name) {
+        field->setObjectName(name);
+        form->addRow(label, field);
+    };
+    QLabel* name = plainLabel(shown(whole.string()));
+    QLabel* notice =
+        plainLabel(tr("The script runs unchanged, and can do whatever you can. It stops before its first "
+                      "call of a model."));
+    for (QLabel* label : {name, notice}) label->setWordWrap(true);
+    add(tr("Script:"), name, "script");
+    add(tr("&Python:"), interpreter, "python");
+    add(tr("&Arguments:"), arguments, "arguments");
+    add(tr("&Folder:"), folder, "folder");
+    add({}, verifies, "verifies");
+    for (QWidget* line : std::initializer_list<QWidget*>{notice, problem, buttons}) form->addRow(line);
+    verifies->setChecked(last.value("verifies", true).toBool());
+    buttons->button(QDialogButtonBox::Ok)->setText(tr("Run the Script"));
+    const auto check = [&] {
+        const bool isRead = wordsOf(arguments->text()).has_value();
+        problem->setText(isRead ? QString()
+                                : tr("In the arguments, close each quote, and put | & ; < > ( ) { } in quotes."));
+        buttons->button(QDialogButtonBox::Ok)->setEnabled(isRead);
+    };
+    QObject::connect(arguments, &QLineEdit::textChanged, &dialog, check);
+    QObject::connect(buttons, &QDialogButtonBox::accepted, &dialog, &QDialog::accept);
+    QObject::connect(buttons, &QDialogButtonBox::rejected, &dialog, &QDialog::reject);
+    check();
+    if (dialog.exec() != QDialog::Accepted) return std::nullopt;
+
+    settings.setValue("python", interpreter->currentText());
+    settings.setValue(key, QVariantMap{{"python", interpreter->currentText()},
+                                       {"arguments", arguments->text()},
+                                       {"folder", folder->text()},
+                                       {"verifies", verifies->isChecked()}});
+    return Script{whole, pathOf(interpreter->currentText().trimmed()),
+                  wordsOf(arguments->text()).value_or(std::vector<std::string>()), pathOf(folder->text()),
+                  verifies->isChecked()};
+}
+
+bool askToTrust(const QString& model, QWidget* parent) {
+    QMessageBox question(
+        QMessageBox::Warning, QObject::tr("Run a Checkpoint's Code"),
+        QObject::tr("%1 can be loaded only by running the Python code that comes with it. That code can "
+                    "do whatever you can, so agree only if you trust its authors.")
+            .arg(model),
+        QMessageBox::Cancel, parent);
+    question.setTextFormat(Qt::PlainText);
+    const QPushButton* agree = question.addButton(QObject::tr("Run Its Code"), QMessageBox::AcceptRole);
+    question.setDefaultButton(QMessageBox::Cancel);
+    question.exec();
+    return question.clickedButton() == agree;
+}
+
+}  // namespace genscope::ui
