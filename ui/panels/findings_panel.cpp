@@ -16,6 +16,8 @@ constexpr int kUnjudgedLines = 2;
 enum Column : std::uint8_t { Where, Message };
 
 QString allClear(const Moment& moment) {
+    if (moment.trace && moment.trace->steps().empty() && !moment.trace->session().holdsSequence)
+        return QObject::tr("The rules check each step as it runs, and what they find appears here.");
     if (!moment.trace || moment.trace->steps().empty())
         return QObject::tr(
             "The rules check each step as it runs. To see them at work, pick a fault in the toolbar, or a lesson.");

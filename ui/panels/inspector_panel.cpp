@@ -72,7 +72,8 @@ void InspectorPanel::askForValues(const Moment& moment) {
 void InspectorPanel::showChosen() {
     const QTreeWidgetItem* item = table_->currentItem();
     whole_->setPlainText(item != nullptr ? item->data(Values, Qt::UserRole).toString() : QString());
-    whole_->setVisible(!whole_->document()->isEmpty());
+    whole_->setVisible(item != nullptr &&
+                       fontMetrics().horizontalAdvance(item->text(Values)) > table_->columnWidth(Values));
 }
 
 void InspectorPanel::listInputs(const Moment& moment) {

@@ -76,6 +76,7 @@ MainWindow::MainWindow(bool remembers)
             {{tr("Run the Demo"), trigger("run")},
              {tr("Show Me a Bug"), trigger("refeed-single-embedding")},
              {tr("Debug My Script"), trigger("debugScript")}});
+        connect(&debugger_, &Debugger::opened, banner_, &Banner::dismissOffer, Qt::SingleShotConnection);
     }
     // A picture or a test has no screen to fit.
     const QSize usual(1366, 740);

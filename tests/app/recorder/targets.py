@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 
 import numpy as np
+import torch
 
 from genscope.control.channel import Message
 from genscope.control.following import Following
@@ -23,15 +24,22 @@ class NoChannel:
         pass
 
 
-def floats_in(answer, pair):
-    info, floats = answer.record_at(pair)
+def resolved(info, floats):
     values = np.frombuffer(floats, "<f4")
 
     def resolve(field):
         is_array = set(field) == {"at", "shape"}
-        return values[field["at"] :][: np.prod(field["shape"])].reshape(field["shape"]) if is_array else field
+        return values[field["at"] :][: int(np.prod(field["shape"]))].reshape(field["shape"]) if is_array else field
 
-    return json.loads(json.dumps(info), object_hook=resolve)
+    return json.loads(info, object_hook=resolve)
+
+
+def floats_in(answer, pair):
+    return resolved(*(answer.blobs[number] for number in pair))
+
+
+def findings_on(cli, path, branch):
+    return [(each["rule"], each["step"]) for each in cli("check", path, "--branch", branch, status=None)["findings"]]
 
 
 class Target:
@@ -72,10 +80,35 @@ class Target:
         answer = self.ask("inspect", branch=place[0], step=place[1], row=row, layer=layer, head=head)
         return {each["name"]: each for each in (floats_in(answer, pair) for pair in answer["tensors"])}
 
-    def column(self, name, branch):
+    def _query(self, sql, *values):
         with closing(sqlite3.connect(self.path)) as database:
-            found = database.execute(f"SELECT {name} FROM steps WHERE branch = ? ORDER BY step", (branch,))
-            return [json.loads(str(value)) for (value,) in found]
+            return database.execute(sql, values).fetchall()
+
+    def column(self, name, branch):
+        found = self._query(f"SELECT {name} FROM steps WHERE branch = ? ORDER BY step", branch)
+        return [json.loads(str(value)) for (value,) in found]
+
+    def chosen(self, branch):
+        return [tokens[0] for tokens in self.column("chosen", branch)]
+
+    def details(self, *place):
+        return resolved(
+            *self._query(
+                "SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?", *place
+            )[0]
+        )
+
+    def logits_at(self, place):
+        self.prepare(place)
+        answer = self.ask("logits")
+        return floats_in(answer, answer["logits"])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.server.live.release()
+        self.server.output.close()
 
 
 def checkpoint(model, path):
@@ -94,7 +127,8 @@ class Program(Target):
 
         def run():
             try:
-                self.result = work()
+                with torch.no_grad():
+                    self.result = work()
             finally:
                 self._gate.end(self.server.output.step_count(), 0)
 
@@ -104,6 +138,6 @@ class Program(Target):
         self._following.release()
         self._gate.wait_until(lambda: self._gate.steps > step, lambda: None, opens=True)
 
-    def close(self):
+    def __exit__(self, *error):
         self.run_to()
         self._recorder.close(verifies=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..adapters import Encode, driver_for, encoder_for
-from ..errors import InputError, attempt
+from ..errors import InputError, describe_error
 from ..observe.driver import Driver, Feed, Parts
 from ..observe.layers import sees_ahead
 from ..observe.model import Model, arithmetic
@@ -62,10 +62,15 @@ class LiveModel:
         plain = PlainDriver(self.parts, self.model.library, self.first, self.changes)
         trial = Feed(torch.arange(3)[None], {}, torch.ones(1, 3))
         for plain.is_whole in (False, True):
-            taken = attempt(lambda: self._take(lambda: plain.call(trial), None))
-            if taken is not None and taken.record.details.error is None and not sees_ahead(taken.record):
+            try:
+                record = self._take(lambda: plain.call(trial), None).record
+            except Exception as error:
+                problem = error.cause if isinstance(error, InputError) else describe_error(error)
+                continue
+            if record.details.error is None and not sees_ahead(record):
                 return plain
-        raise self.refusal("genscope found no way to call it on a whole sequence, without the program's cache")
+            problem = record.details.error.message if record.details.error else "positions see later ones"
+        raise self.refusal(f"it cannot be called on a whole sequence, without the program's cache: {problem}")
 
     @functools.cached_property
     def encode(self) -> Encode | None:

@@ -118,7 +118,7 @@ class Target:
         elif server.order.place.step < 0 and not server.order.inputs and not self._told:
             raise InputError(self._words[0], "it has fed nothing yet. Step once, and then go back")
         else:
-            server.step(question, answer, must_fork=server.order.place.branch == 0)
+            server.step(question, answer)
             self._is_programs_turn = False
 
     def _step_program(self, program: Debugged, answer: Message) -> None:

@@ -29,6 +29,7 @@ class Server:
 
     def __init__(self, channel: Channel, output: Output, live: LiveModel | None = None) -> None:
         self._channel, self.output, self.journal = channel, output, Journal()
+        self._has_program = live is None  # whose own run branch 0 is
         self.live = live  # the model that was called last
         self.loop = Loop(output, self.journal)
         self.order = Order(Place(0, -1), RunOptions(), [], [], "")
@@ -45,11 +46,12 @@ class Server:
         inputs = [Segment(*question.record_at(pair)) for pair in question["inputs"]]
         self.order = Order(place_of(question), options, inputs, [], "")
 
-    def step(self, question: Message, answer: Message, must_fork: bool = False) -> None:
+    def step(self, question: Message, answer: Message) -> None:
         if question["fault"]:
             raise InputError(question["fault"], "faults are made by genscope's engine, and Python runs this model")
         self.order.edits = [Edit(text, *read) for text, read in zip(question["edits"], question["read"], strict=True)]
         self.order.label = question["label"]
+        must_fork = self._has_program and self.order.place.branch == 0
         entry = self.loop.step(self.order, self.live, must_fork, self._channel.report)
         self.order = Order(entry.place, self.order.options, [], [], "")
         is_over = all(row.has_stopped for row in entry.rows)

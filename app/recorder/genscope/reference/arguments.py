@@ -102,6 +102,6 @@ class FirstCall:
 
 def call_with(module: nn.Module, arguments: Arguments) -> Any:
     positional = sorted((name for name in arguments if name.startswith("args[")), key=lambda name: int(name[5:-1]))
-    return module(
-        *[arguments[name] for name in positional], **{name: arguments[name] for name in arguments.keys() - positional}
-    )
+    # In the order of the signature, since tokens with no telling name are known by coming first.
+    named = [name for name in anatomy.parameters(module) | arguments if name in arguments and name not in positional]
+    return module(*[arguments[name] for name in positional], **{name: arguments[name] for name in named})

@@ -53,6 +53,7 @@ class TransformersDriver:
         self._cache: Any = None
         self._uses_cache = False
         self._given: set[str] = set(self._takes)  # the arguments that `generate` passes
+        self._first_slots: Tensor | None = None
         self._first_position = first_position(parts)
 
     def start(self, rows: int, kind: str, capacity: int) -> None:
@@ -61,14 +62,14 @@ class TransformersDriver:
         if not self._uses_cache:
             return
         root: Any = self._parts.root
-        ids = torch.ones(rows, 2, dtype=torch.int64, device=self._parts.device)
+        ids = torch.ones(rows, 1, dtype=torch.int64, device=self._parts.device)
         settings: Arguments = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
         settings |= {"cache_implementation": "static"} if kind == "static" else {}
         generate = functools.partial(
             root.generate,
             input_ids=ids,
             attention_mask=ids,
-            max_new_tokens=max(capacity - 1, 1),
+            max_new_tokens=capacity,
             **settings,
         )
         try:
@@ -77,6 +78,9 @@ class TransformersDriver:
             raise InputError(type(root).__name__, f"it cannot make a {kind} cache: {describe_error(error)}") from None
         self._cache = given.get(self._cache_name)
         self._given = {name for name, value in given.items() if value is not None}
+        # Mamba once told a prefill by a cache position as long as its convolution.
+        slots = given.get("cache_position")
+        self._first_slots = slots if slots is not None and len(slots) != ids.shape[1] else None
 
     def _first_hidden(self, **tokens: Tensor) -> Tensor | None:
         given = arguments_of(self._parts.layers[0], lambda: self._parts.root(**self._plain(), **tokens))
@@ -125,7 +129,9 @@ class TransformersDriver:
             arguments["position_ids"] = (positions + self._first_position).to(device)
         if self._uses_cache:
             arguments |= {self._cache_name: self._cache, "use_cache": True}
-            if "cache_position" in self._given:
+            if self._first_slots is not None and not feed.past:
+                arguments["cache_position"] = self._first_slots
+            elif "cache_position" in self._given:
                 arguments["cache_position"] = torch.arange(feed.past, feed.past + fed, device=device)
         return arguments
 
