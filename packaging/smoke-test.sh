@@ -13,6 +13,7 @@ for argument; do
         *) build=$(realpath "$argument") ;;
     esac
 done
+python=$(sed -n 's/^GENSCOPE_PYTHON:[A-Z]*=//p' "$build/CMakeCache.txt")
 scratch=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -36,7 +37,7 @@ try_prefix() {
     done
     ! is_on GENSCOPE_BUNDLE_TORCH || grep -qF "libtorch_cpu.so => $prefix/" <<<"$libraries" ||
         fail "genscope-engine does not use the installed LibTorch"
-    diff -r "$build/share/genscope" "$prefix/share/genscope"
+    diff -r -x __pycache__ -x py.typed "$build/share/genscope" "$prefix/share/genscope"
 
     story=$(alone "$prefix/bin/genscope-cli" run --embeds "$prefix/share/genscope/demo/sea.npy" --max-new-tokens 12 \
         --trace demo.gstrace)
@@ -49,6 +50,11 @@ try_prefix() {
         alone "$prefix/bin/genscope" --step 3 --screenshot demo.png
         [[ -s demo.png ]] || fail "the window took no screenshot"
     fi
+
+    # A Python that has no genscope of its own runs the installed package.
+    echo 'import genscope; print(genscope.__file__)' >demo.py
+    story=$(alone "$prefix/bin/genscope-cli" run demo.py --python "$python" 2>&1) || true
+    [[ $story == *"$prefix/"*share/genscope/python/genscope/__init__.py* ]] || fail "a script said: $story"
 
     # The built-in model must be the installed one, and not the build's.
     rm -r "$prefix/share/genscope"
@@ -82,7 +88,7 @@ fi
 
 if [[ $clone == yes ]]; then
     git clone --quiet "file://$root" clone
-    clone/packaging/setup.sh build --yes --python "$(sed -n 's/^GENSCOPE_PYTHON:[A-Z]*=//p' "$build/CMakeCache.txt")"
+    clone/packaging/setup.sh build --yes --python "$python"
     cmake --install clone/build --prefix "$scratch/cloned" >/dev/null
     rm -rf clone
     try_prefix "$scratch/cloned"
