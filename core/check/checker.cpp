@@ -40,7 +40,8 @@ Finding findingOf(const Rule& rule, Observation observation, const StepRecord& s
             .message = std::move(observation.message),
             .source = step.source,
             .marks = std::move(observation.marks),
-            .request = step.sequenceAt(std::min(observation.row, step.rows - 1), 0).request,
+            .request = observation.request ? observation.request
+                                           : step.sequenceAt(std::min(observation.row, step.rows - 1), 0).request,
             .quotesInput = quotes,
             .isSuspicion = observation.isSuspicion};
 }

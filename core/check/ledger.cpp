@@ -55,6 +55,18 @@ void addPredictions(const RowRecord* outcome, const SequenceRecord& sequence, st
 
 }  // namespace
 
+std::vector<Entry> entriesOf(const Prompt& prompt) {
+    std::vector<Entry> entries;
+    size_t rows = 0;
+    for (const int64_t id : prompt.ids) {
+        Entry entry{.origin = id == kNoToken ? Origin::Embedding : Origin::Prompt, .id = id};
+        if (id == kNoToken && rows < prompt.digests.size()) entry.digest = prompt.digests[rows++];
+        if (holds(prompt.padding, std::ssize(entries))) entry.origin = Origin::Padding;
+        entries.push_back(entry);
+    }
+    return entries;
+}
+
 bool Entry::sameAs(const Entry& other) const {
     if (id != kNoToken || other.id != kNoToken) return id == other.id;
     if (digest != Digest{} && other.digest != Digest{}) return digest == other.digest;
@@ -131,6 +143,16 @@ void Ledger::open(const SequenceRecord& sequence, Account account) {
     const RequestAttachment* media = findMedia(fed.asked != nullptr ? fed.asked->attachments : step_->attachments);
     History& held = account.held;
     if (held.end() > sequence.past && !held.entries.empty()) fed.dropped = held.entries.back();
+    // After a prefix hit it stands for its prompt, and the pool says whether the blocks hold that.
+    if (step_->pool && held.entries.empty() && fed.asked != nullptr && !fed.asked->prompts.empty()) {
+        for (Entry entry : entriesOf(fed.asked->prompts[0])) {
+            entry.position = held.end();
+            entry.step = step_->step;
+            entry.request = sequence.request;
+            entry.encoding = encodings_[step_->model];
+            if (held.end() < sequence.past) held.push(entry);
+        }
+    }
     held.crop(sequence.past);
     for (int64_t offset = 0; offset < sequence.fed; ++offset) {
         Entry entry = entryOf(*step_, sequence.row, sequence.begin + offset);
@@ -169,6 +191,7 @@ void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segme
         input_.clear();
         weight_ = 0;
         hasLostInput_ = true;
+        pool_.add(*step_, {});
         return;
     }
     for (const Segment& segment : hasLostInput_ ? std::span<const Segment>() : inputSegments) extendInput(segment);
@@ -177,6 +200,7 @@ void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segme
     std::map<int64_t, int64_t> heirs;
     for (const SequenceRecord& sequence : step_->sequences) ++heirs[sequence.parent.value_or(sequence.id)];
     for (const SequenceRecord& sequence : step_->sequences) open(sequence, sourceOf(sequence, heirs[sequence.id] == 1));
+    pool_.add(*step_, sequences_);
 }
 
 void Ledger::close(const FedSequence& sequence, Account& account) {

@@ -4,7 +4,7 @@
 #include <list>
 #include <memory>
 
-#include "core/trace/request.h"
+#include "core/check/pool.h"
 
 namespace genscope {
 
@@ -65,6 +65,9 @@ struct FedSequence : SequenceRecord {
     bool goesOn() const { return before != nullptr && before->end() == past; }
 };
 
+/// A prompt as the positions that it asks for.
+std::vector<Entry> entriesOf(const Prompt& prompt);
+
 /// The first image, video or audio among them that is not all zeros, as a stand-in for none is.
 const RequestAttachment* findMedia(std::span<const RequestAttachment> attachments);
 
@@ -84,6 +87,7 @@ public:
     const Request* findRequest(int64_t id) const;
 
     const std::vector<FedSequence>& sequences() const { return sequences_; }
+    const Pool& pool() const { return pool_; }
     /// The last steps of this model that finished, on any sequence. `age` is 0 or 1.
     const StepRecord* recent(size_t age) const;
 
@@ -121,6 +125,7 @@ private:
     std::map<int64_t, Digest> encodings_;  // by model
     std::vector<std::vector<Entry>> input_;
     bool hasLostInput_ = false;
+    Pool pool_;
     int64_t segmentCount_ = 0;
     int64_t serial_ = 0;
 };

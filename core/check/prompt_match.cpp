@@ -11,18 +11,6 @@ namespace {
 
 using Entries = std::span<const Entry>;
 
-std::vector<Entry> entriesOf(const Prompt& prompt) {
-    std::vector<Entry> entries;
-    size_t rows = 0;
-    for (const int64_t id : prompt.ids) {
-        Entry entry{.origin = id == kNoToken ? Origin::Embedding : Origin::Prompt, .id = id};
-        if (id == kNoToken && rows < prompt.digests.size()) entry.digest = prompt.digests[rows++];
-        if (holds(prompt.padding, std::ssize(entries))) entry.origin = Origin::Padding;
-        entries.push_back(entry);
-    }
-    return entries;
-}
-
 bool matches(const Entry& asked, const Entry& held) {
     if (asked.isPadding()) return true;
     return asked.id == kNoToken ? asked.digest == held.digest : asked.id == held.id || asked.id == held.standsFor;
@@ -184,7 +172,9 @@ std::optional<int64_t> dueParent(const FedSequence& sequence, std::span<const in
 
 const Prompt* promptOf(const Evidence& seen, const FedSequence& sequence) {
     const Request* request = sequence.asked;
-    if (request == nullptr || request->prompts.empty() || sequence.fed != seen.step.fed) return nullptr;
+    if (request == nullptr || request->prompts.empty()) return nullptr;
+    if (seen.step.pool) return request->prompts.data();
+    if (sequence.fed != seen.step.fed) return nullptr;
     // Each row is repeated for its beams or samples.
     const int64_t count = std::ssize(request->prompts);
     return seen.step.rows % count == 0 ? &request->prompts[sequence.row / (seen.step.rows / count)] : nullptr;
@@ -205,9 +195,10 @@ Outcome againstPrompt(const Evidence& seen, const FedSequence& sequence) {
     const Prompt* prompt = promptOf(seen, sequence);
     if (prompt == nullptr || prompt->ids.empty() || seen.step.ids.shape.size() != 2) return {};
     const bool isFirst = sequence.asked->step == seen.step.step;
-    const bool isChunk = sequence.goesOn() && sequence.before->request == sequence.request &&
-                         sequence.at(0).origin == Origin::Prompt && !sequence.lastStep->choseAny() &&
-                         sequence.past < prompt->past + std::ssize(prompt->ids);
+    const bool isChunk =
+        sequence.goesOn() && sequence.before->request == sequence.request &&
+        (seen.step.pool || (sequence.at(0).origin == Origin::Prompt && !sequence.lastStep->choseAny())) &&
+        sequence.past < prompt->past + std::ssize(prompt->ids);
     if (!isFirst && !isChunk) return {};
     const std::vector<Entry> asked = entriesOf(*prompt);
     const History& held = *sequence.held;

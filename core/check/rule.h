@@ -42,6 +42,7 @@ struct Evidence {
     std::string ofRow(int64_t row) const { return step.rows > 1 ? " of row " + std::to_string(row) : ""; }
     /// The same, but " of sequence 7" where a row holds several.
     std::string of(const SequenceRecord& sequence) const {
+        if (step.pool && sequence.request) return " of request " + std::to_string(*sequence.request);
         return std::ssize(step.sequences) > step.rows ? " of sequence " + std::to_string(sequence.id)
                                                       : ofRow(sequence.row);
     }
@@ -54,7 +55,8 @@ struct Observation {
     std::optional<int64_t> layer;
     int64_t row = 0;
     std::vector<Mark> marks;
-    std::optional<int64_t> since;  // an earlier step, if it took this one to be sure of it
+    std::optional<int64_t> since;    // an earlier step, if it took this one to be sure of it
+    std::optional<int64_t> request;  // if it is not that of the row's first sequence
     bool isWarning = false;
     bool isUnchecked = false;  // then the message says what is lacking
     bool isSuspicion = false;  // a warning, which a reference turns into an error or clears
@@ -73,6 +75,7 @@ Outcome firstAmong(const Evidence& seen, Judge judge) {
     Outcome doubt;
     for (const FedSequence& sequence : seen.sequences()) {
         Outcome outcome = judge(sequence);
+        if (outcome && !outcome->request) outcome->request = sequence.request;
         if (outcome && !outcome->isUnchecked) return outcome;
         if (outcome) doubt = std::move(outcome);
     }

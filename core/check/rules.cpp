@@ -9,20 +9,20 @@ namespace genscope {
 namespace rules {
 using Definition = Rule();
 Definition rankAgreement, attachmentDelivery, inputContinuity, positionCount, dtypeMismatch, deviceMismatch, cacheShape,
-    cacheOverflow, frozenShape, cacheGrowth, maskShape, maskPadding, promptForm, crossAttention, positionContinuity,
-    positionEncoding, maskCausality, stateContinuity, layerShape, inputMutated, randomness, generationSettings,
-    stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights, embeddingScale;
+    cacheOverflow, frozenShape, cacheGrowth, slotOwnership, maskShape, maskPadding, promptForm, crossAttention,
+    positionContinuity, positionEncoding, maskCausality, stateContinuity, layerShape, inputMutated, randomness,
+    generationSettings, stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights, embeddingScale;
 }  // namespace rules
 
 const std::vector<Rule>& allRules() {
     using namespace rules;
     static const std::vector<Rule> list{
-        rankAgreement(),    attachmentDelivery(), inputContinuity(), positionCount(),  dtypeMismatch(),
-        deviceMismatch(),   cacheShape(),         cacheOverflow(),   frozenShape(),    cacheGrowth(),
-        maskShape(),        maskPadding(),        promptForm(),      crossAttention(), positionContinuity(),
-        positionEncoding(), maskCausality(),      stateContinuity(), layerShape(),     inputMutated(),
-        randomness(),       generationSettings(), stopCondition(),   nonFinite(),      referenceMismatch(),
-        stepFailed(),       headWeights(),        embeddingScale()};
+        rankAgreement(),      attachmentDelivery(), inputContinuity(),    positionCount(),   dtypeMismatch(),
+        deviceMismatch(),     cacheShape(),         cacheOverflow(),      frozenShape(),     cacheGrowth(),
+        slotOwnership(),      maskShape(),          maskPadding(),        promptForm(),      crossAttention(),
+        positionContinuity(), positionEncoding(),   maskCausality(),      stateContinuity(), layerShape(),
+        inputMutated(),       randomness(),         generationSettings(), stopCondition(),   nonFinite(),
+        referenceMismatch(),  stepFailed(),         headWeights(),        embeddingScale()};
     return list;
 }
 

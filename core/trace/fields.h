@@ -185,6 +185,7 @@ void of(Request& value, Visit&& field) {
     field("max_new_tokens", value.maxNewTokens);
     field("returned", value.returned);
     field("drafts_for", value.draftsFor);
+    field("name", value.name);
 }
 
 template <typename Visit>
@@ -227,6 +228,44 @@ void of(SequenceRecord& value, Visit&& field) {
     field("guessed", value.guessed);
     field("overwrites", value.overwrites);
     field("outcome", value.outcome);
+    field("chosen", value.chosen);
+}
+
+template <typename Visit>
+void of(TableChange& value, Visit&& field) {
+    field("sequence", value.sequence);
+    field("first", value.first);
+    field("blocks", value.blocks);
+}
+
+template <typename Visit>
+void of(BlockCopy& value, Visit&& field) {
+    field("from", value.from);
+    field("to", value.to);
+}
+
+template <typename Visit>
+void of(PagedKeys& value, Visit&& field) {
+    field("layers", value.layers);
+    field("block_size", value.blockSize);
+    field("slots", value.slots);
+    field("changes", value.changes);
+    field("copies", value.copies);
+}
+
+template <typename Visit>
+void of(PagedStates& value, Visit&& field) {
+    field("layers", value.layers);
+    field("slots", value.slots);
+    field("before", value.before);
+    field("after", value.after);
+}
+
+template <typename Visit>
+void of(PoolRecord& value, Visit&& field) {
+    field("keys", value.keys);
+    field("states", value.states);
+    field("released", value.released);
 }
 
 template <typename Visit>
@@ -435,6 +474,7 @@ void of(StepRecord& value, Visit&& field) {
     field("inputs", value.inputs);
     field("transfers", value.transfers);
     field("layers", value.layers);
+    field("pool", value.pool);
     field("error", value.error);
     field("attachments", value.attachments);
     field("side_inputs", value.sideInputs);

@@ -77,6 +77,7 @@ const RowRecord* StepRecord::outcomeOf(const SequenceRecord& sequence) const {
 }
 
 int64_t StepRecord::chosenFor(const SequenceRecord& sequence) const {
+    if (sequence.chosen) return *sequence.chosen;
     return sequence.begin + sequence.fed == fed ? chosen[sequence.row] : kNoToken;
 }
 

@@ -28,10 +28,11 @@ struct Request {
     std::optional<int64_t> maxNewTokens;
     std::vector<std::vector<int64_t>> returned;
     std::optional<int64_t> draftsFor;  // the request whose assistant made this one
+    std::string name;                  // that a serving engine knows it by
 
     /// Empty if it has none of that name.
-    std::string setting(const std::string& name) const {
-        const auto found = settings.find(name);
+    std::string setting(const std::string& key) const {
+        const auto found = settings.find(key);
         return found == settings.end() ? "" : found->second;
     }
     bool hasDrafts() const { return setting("mode") == "assisted_generation"; }

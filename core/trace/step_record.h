@@ -100,6 +100,7 @@ struct SequenceRecord {
     bool guessed = false;              // nothing that it computed showed what it continues
     bool overwrites = false;           // the caller sent it to slots that held later positions
     std::optional<RowRecord> outcome;  // if its row's is another sequence's
+    std::optional<int64_t> chosen;     // likewise. Of several that were accepted, the last
 
     int64_t end() const { return past + fed; }
     bool covers(int64_t index) const { return Range{begin, begin + fed}.contains(index); }
@@ -349,6 +350,52 @@ struct StepError {
     bool operator==(const StepError&) const = default;
 };
 
+/// New entries of a sequence's block table, from place `first` on.
+struct TableChange {
+    int64_t sequence = 0;  // an index into StepRecord::sequences
+    int64_t first = 0;
+    std::vector<int64_t> blocks;
+
+    bool operator==(const TableChange&) const = default;
+};
+
+struct BlockCopy {
+    std::optional<int64_t> from;  // none if the block is cleared
+    int64_t to = 0;
+
+    bool operator==(const BlockCopy&) const = default;
+};
+
+/// The attention layers that share their block tables. Slot `s` lies in block `s / blockSize`.
+struct PagedKeys {
+    std::vector<int64_t> layers;
+    int64_t blockSize = 0;
+    std::vector<int64_t> slots;  // that each fed position was stored in; -1 for none
+    std::vector<TableChange> changes;
+    std::vector<BlockCopy> copies;  // before the step
+
+    bool operator==(const PagedKeys&) const = default;
+};
+
+/// The recurrent layers that share their slots, with an entry for each sequence.
+struct PagedStates {
+    std::vector<int64_t> layers;
+    std::vector<int64_t> slots;
+    std::vector<Digest> before;  // 0 if the step starts from nothing
+    std::vector<Digest> after;
+
+    bool operator==(const PagedStates&) const = default;
+};
+
+/// What a step of a serving engine did in its pool. Such a step has one row.
+struct PoolRecord {
+    std::vector<PagedKeys> keys;
+    std::vector<PagedStates> states;
+    std::vector<int64_t> released;  // the ids of the sequences that have ended or been preempted since the last step
+
+    bool operator==(const PoolRecord&) const = default;
+};
+
 struct StepRecord : StepOutline {
     std::string fault;
     std::vector<std::string> edits;
@@ -375,6 +422,7 @@ struct StepRecord : StepOutline {
     std::vector<InputRecord> inputs;
     std::vector<TransferRecord> transfers;
     std::vector<LayerRecord> layers;  // those that the step reached
+    std::optional<PoolRecord> pool;
     std::optional<StepError> error;
     bool isStandIn = false;  // for a step that could not be read; never stored
 

@@ -1,6 +1,7 @@
 #include "core/trace/validate.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 
 namespace genscope {
@@ -91,6 +92,37 @@ void validateShard(const ShardRecord& shard, const StepRecord& record) {
         require((shape.empty() ? state->norm.values.empty() : shape.size() == 2 && shape[0] == record.rows) &&
                     state->change.shape == shape && kByteCounts.contains(state->bytes),
                 "a state's size is");
+    }
+}
+
+void validatePool(const PoolRecord& pool, const StepRecord& record) {
+    constexpr Range kBlockSizes{1, (1 << 16) + 1};
+    const auto areNumbers = [](const std::vector<int64_t>& values, int64_t least) {
+        return std::ranges::all_of(values,
+                                   [&](int64_t value) { return Range{least, kByteCounts.end}.contains(value); });
+    };
+    const auto areLayers = [&](const std::vector<int64_t>& layers) {
+        return !layers.empty() && std::ranges::all_of(layers, [&](int64_t layer) { return record.findLayer(layer); });
+    };
+    const size_t count = record.sequences.size();
+    std::set<int64_t> ids;
+    for (const SequenceRecord& sequence : record.sequences) ids.insert(sequence.id);
+    require(record.rows == 1 && record.fed > 0 && ids.size() == count && pool.keys.size() <= kMaxLayers,
+            "the sequences of a paged step are");
+    for (const PagedKeys& keys : pool.keys) {
+        require(areLayers(keys.layers) && kBlockSizes.contains(keys.blockSize) &&
+                    std::ssize(keys.slots) == record.fed && areNumbers(keys.slots, -1),
+                "a paged cache's size is");
+        for (const TableChange& change : keys.changes) {
+            require(Range{0, std::ssize(record.sequences)}.contains(change.sequence) &&
+                        kLengths.contains(change.first) && areNumbers(change.blocks, 0),
+                    "a block table is");
+        }
+    }
+    for (const PagedStates& states : pool.states) {
+        require(areLayers(states.layers) && states.slots.size() == count && states.before.size() == count &&
+                    (record.failed || states.after.size() == count),
+                "the count of states is");
     }
 }
 
@@ -229,6 +261,7 @@ void validateSequences(const StepRecord& record) {
         if (index == record.fed) std::tie(row, index) = std::pair(row + 1, 0);
     }
     require(row == record.rows && index == 0, "the count of sequences is");
+    if (record.pool) validatePool(*record.pool, record);
     for (const MaskRecord& mask : record.masks) {
         for (const KeyRead& read : mask.reads) validateRead(read, record);
         require(std::ranges::is_sorted(mask.reads, {}, &KeyRead::sequence), "a read's sequence is");

@@ -15,6 +15,7 @@ from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING
 
 from .conclusion import exit_in_the_end, tell_verdict
+from .engines import Engines, Order
 from .errors import InputError, Remarks, attempt, warn
 from .imports import AfterImport
 from .output import Output
@@ -53,11 +54,11 @@ class Program:
         name = self._words[0]
         if not self._is_module and not os.path.exists(name):
             raise InputError(name, "no such script")
-        self.output = output(
-            options.trace or f"{name if self._is_module else Path(name).absolute().stem}.gstrace",
-            command=["-m", *self._words] if self._is_module else self._words,
-            script=None if self._is_module else attempt(lambda: source_of(Path(name))),
-        )
+        trace = Path(options.trace or f"{name if self._is_module else Path(name).absolute().stem}.gstrace").absolute()
+        command = ["-m", *self._words] if self._is_module else self._words
+        script = None if self._is_module else attempt(lambda: source_of(Path(name)))
+        self.output = output(trace, command, script)
+        self._order, self._engines = Order(str(trace), options.verify, command, script), Engines.current
 
     def make_follower(self) -> "Follower | None":
         return None
@@ -73,6 +74,8 @@ class Program:
             warn(f"the recorder could not start, and the program goes on without it: {note}")
 
     def _finish(self) -> None:
+        if self._engines is not None:
+            self._engines.close(verifies=not self._was_interrupted)
         if self._recorder is None:
             self.output.close()
         else:
@@ -88,7 +91,8 @@ class Program:
         if self._was_interrupted:
             warn(f"the trace so far is {output.path}")
             return
-        status = tell_verdict(output.path, output.rank is not None, options.required) if output.step_count() else 2
+        has_steps, is_ranked = output.step_count() or output.written_by_workers(), ".rank0" in output.path.suffixes
+        status = tell_verdict(output.path, is_ranked, options.required) if has_steps else 2
         if status and not self.status and (options.check or options.required):
             exit_in_the_end(status)
 
@@ -96,6 +100,8 @@ class Program:
         # Registered first, it runs last: after the program's threads and its own exit handlers, which may generate.
         atexit.register(self._finish)
         AfterImport("torch", self._start)
+        self._engines = Engines(self._order, self.output)
+        AfterImport("vllm", self._engines.announce)
         try:
             self._execute()
         except SystemExit as leaving:

@@ -1,10 +1,12 @@
 """The trace of one recording, shared by its threads."""
 
 import ctypes
+import itertools
 import os
 import sqlite3
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,9 @@ from .records.writer import OwnStep, TraceWriter, clear
 
 class Sink:
     """Takes what a recording gives, and keeps none of it."""
+
+    def __init__(self) -> None:
+        self.request_numbers = itertools.count()
 
     def is_open(self) -> bool:
         return True
@@ -43,10 +48,15 @@ class Output(Sink):
         command: list[str] | None = None,
         script: str | None = None,
         may_be_empty: bool = False,
+        is_workers: bool = False,
     ) -> None:
+        """A worker's, like that of the program which started it, gives way to a trace that another has begun."""
+        super().__init__()
         self.rank = process.rank()
         self.path = process.path_of_rank(Path(path).absolute(), self.rank)
-        clear(self.path)
+        if not is_workers:
+            clear(self.path)
+        self._has_claimed, self._began = False, time.time() - 1
         self._command = list(sys.argv if command is None else command)
         self._script, self._may_be_empty = script, may_be_empty
         self._process = os.getpid()
@@ -75,13 +85,27 @@ class Output(Sink):
         self._write(lambda writer: None)
         self._is_early = True
 
+    def _claim(self) -> None:
+        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that is free."""
+        first = self.path
+        for number in itertools.count(2):
+            if self._has_claimed:
+                return clear(self.path, keeps_name=True)  # of what an interrupted start left
+            try:
+                self.path.touch(exist_ok=False)
+                self._has_claimed = True
+            except FileExistsError:
+                self.path = first.with_name(f"{first.stem}.{number}{first.suffix}")
+                self._has_claimed = not Path(f"{self.path}-wal").exists()
+                warn(f"{first} is another process's, so this one writes {self.path}") if self._has_claimed else None
+
     def _write(self, work: Callable[[TraceWriter], object]) -> None:
         if not self.is_open():
             return
         with self._lock:
             try:
                 if self._writer is None:
-                    clear(self.path)  # of what an interrupted start left
+                    self._claim()
                     self._writer = TraceWriter(
                         self.path, process.session_record(self._command, self._script, self.rank)
                     )
@@ -147,4 +171,15 @@ class Output(Sink):
             writer.end(self._notes)
             self._finish()
 
+        if self._writer is None and self.is_ours() and (written := self.written_by_workers()):
+            self.path, self._is_closed = written[0], True
         self._write(end)
+
+    def written_by_workers(self) -> list[Path]:
+        """The trace of an engine that ran in another process, or of its first rank."""
+        found = [each for each in (self.path, process.path_of_rank(self.path, 0)) if each.exists()]
+        return [
+            each
+            for each in found
+            if self._writer is None and not self._has_claimed and each.stat().st_mtime >= self._began
+        ]

@@ -13,8 +13,8 @@ from .records.session import SessionRecord
 
 VERSION = "0.1.0"
 
-VERSIONED = ("torch", "transformers", "accelerate", "peft")
-LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading"})
+VERSIONED = ("torch", "transformers", "accelerate", "peft", "vllm")
+LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading", "multiprocessing"})
 
 
 def rank() -> int | None:

@@ -1,6 +1,7 @@
 """A recording from start to end: which modules are watched, and how all is put back."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import TracebackType
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .adapters import library_of
+from .adapters import is_engines, library_of
 from .errors import InputError, Remarks
 from .imports import AfterImport
 from .observe import anatomy
@@ -69,7 +70,7 @@ def decoders_of(model: Any, layers: Iterable[nn.Module] | None, reference: Refer
 
 
 def may_decode(module: nn.Module, part: nn.Module | None) -> bool:
-    return anatomy.generates(module) or anatomy.takes_tokens(module, part)
+    return not is_engines(module) and (anatomy.generates(module) or anatomy.takes_tokens(module, part))
 
 
 class Recorder:
@@ -79,11 +80,15 @@ class Recorder:
         self._output, self._tracer = output, Tracer(output, verify, reference, follower)
         self._undo = contextlib.ExitStack()
         # A compiled graph runs no Python between its layers, so there would be nothing to see.
+        self._eager = self._undo.enter_context(contextlib.ExitStack())
         self._undo.callback(AfterImport("torch._dynamo", self._keep_eager).cancel)
+        # An engine is watched from outside its graphs, and bugs that only compilation causes are to stay.
+        self._undo.callback(AfterImport("vllm", self._eager.close).cancel)
 
     def _keep_eager(self) -> None:
         with Remarks():
-            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+            if "vllm" not in sys.modules:
+                self._eager.enter_context(torch.compiler.set_stance("force_eager"))
 
     def __enter__(self) -> "Recorder":
         return self

@@ -92,7 +92,7 @@ class Tracer:
         self._settling = threading.RLock()
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
-        self._caches, self._requests = itertools.count(), itertools.count()
+        self._caches, self._requests = itertools.count(), output.request_numbers
         self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
         self._last_failure: tuple[int, ModelRecord | None, Request | None] = 0, None, None  # outside a decoder
 

@@ -31,7 +31,7 @@ Outcome cacheWasLost(const Evidence& seen) {
     const StepRecord& step = seen.step;
     const StepRecord* before = seen.ledger.recent(0);
     const FedSequence& first = seen.sequences()[0];
-    if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput()) return {};
+    if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput() || step.pool) return {};
     const auto last = before->positionAt(0, before->fed - 1);
     if (last && seen.fed(0, 0).isContent() && seen.fed(0, 0).position == *last + 1) {
         return lost(step, *before, "its positions go on from");

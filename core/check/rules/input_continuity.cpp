@@ -4,6 +4,7 @@
 
 #include "core/base/strings.h"
 #include "core/check/choices.h"
+#include "core/check/misreads.h"
 #include "core/check/prompt_match.h"
 
 namespace genscope::rules {
@@ -122,12 +123,14 @@ bool overlaps(const History& held, const SequenceRecord& fed) {
 Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
     const StepRecord& previous = *sequence.lastStep;
     const Entry& first = sequence.at(0);
-    if (refeedsAll(seen, sequence)) {
+    // An engine's chunks are held to its prompt, which may well repeat itself.
+    if (!seen.step.pool && refeedsAll(seen, sequence)) {
         return sequence.fed == 1 && first.id == kNoToken ? embeddingAgain(seen, sequence, first)
                                                          : allAgain(seen, sequence);
     }
     const int64_t chosen = previous.chosenFor(*sequence.before);
-    const bool stopped = !previous.rowRecords.empty() && !previous.rowRecords[sequence.before->row].stop.empty();
+    const bool stopped =
+        !seen.step.pool && !previous.rowRecords.empty() && !previous.rowRecords[sequence.before->row].stop.empty();
     if (chosen != kNoToken && !stopped && sequence.request == sequence.before->request && first.isContent()) {
         if (first.id == chosen) return {};
         if (first.id != kNoToken) return notWhatWasDue(seen, sequence, first, "the last sampled token");
@@ -138,7 +141,7 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
         return unchecked("the model is fed embeddings that are not those of its tokens");
     }
     const int64_t best = likeliest(sequence);
-    if (best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
+    if (seen.step.pool || best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
     if (!overlaps(*sequence.held, sequence) || !overlaps(*sequence.held, *sequence.before)) return {};
     return Observation{
         .message = fmt::format("Step {} fed the last {}{} again before the new token, though the cache already holds "
@@ -149,7 +152,8 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
 }
 
 Outcome judgeInputContinuity(const Evidence& seen) {
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    if (Outcome outcome = misread(seen, Misread::Kind::PrefixHit)) return outcome;
+    Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
         if (sequence.held->first == sequence.past && sequence.past > prefixLength(seen, sequence))
             return unchecked("a cache was filled before the trace saw it");
@@ -161,6 +165,9 @@ Outcome judgeInputContinuity(const Evidence& seen) {
         for (const auto judge : {keepsRejected, choosesElsewhere}) asked = asked ? asked : judge(seen, sequence);
         return asked ? asked : fed;
     });
+    return outcome || !seen.ledger.pool().hasUnseenKeys()
+               ? outcome
+               : unchecked("blocks were filled where the trace did not see it");
 }
 
 }  // namespace

@@ -116,6 +116,12 @@ std::string diagnose(const Attention& attention, const Query& query) {
                "is_causal "
                "does when there are more keys than queries. Shift it by the cache's length";
     }
+    if (evidence.step.pool && query.seen.size() == 1 && query.seen[0].end == query.slot + 1) {
+        return fmt::format(
+            "The kernel is given a sliding window of {}, where the configuration gives this layer {}. "
+            "Take each layer's window from its own type",
+            countIn(query.seen), taken.window ? fmt::format("one of {}", window) : "none");
+    }
     return "Part of its past is hidden. The mask was probably built for a shorter sequence, or marks real tokens as "
            "padding. Let it see every real key in its window. If keys are hidden on purpose, allow this rule";
 }

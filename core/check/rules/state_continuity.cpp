@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/check/misreads.h"
 #include "core/check/prompt_match.h"
 
 namespace genscope::rules {
@@ -84,7 +85,16 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
         expected, "another");
 }
 
+Outcome judgePaged(const Evidence& seen) {
+    if (Outcome outcome = misread(seen, Misread::Kind::State)) return outcome;
+    if (!seen.model.hasLayerTaking(kRecurrent)) return {};
+    if (seen.step.pool->states.empty()) return unchecked("a state could not be read");
+    return seen.ledger.pool().hasUnseenState() ? unchecked("a state was stored where the trace did not see it")
+                                               : Outcome();
+}
+
 Outcome judgeStateContinuity(const Evidence& seen) {
+    if (seen.step.pool) return judgePaged(seen);
     if (seen.model.hasLayerTaking(kRecurrent)) {
         if (Outcome outcome = firstAmong(seen, [&](const FedSequence& each) { return againstLoop(seen, each); }))
             return outcome;

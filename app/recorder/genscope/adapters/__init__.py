@@ -11,7 +11,7 @@ from .transformers.generation import GenerateTaps, Generation
 from .transformers.library import Transformers
 from .transformers.loading import Encode
 
-__all__ = ["Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "library_of"]
+__all__ = ["Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "is_engines", "library_of"]
 
 PLAIN, TRANSFORMERS = Library(), Transformers()
 
@@ -27,3 +27,8 @@ def driver_for(parts: Parts, model: Model, unwatched: Unwatched) -> Driver | Non
 
 def encoder_for(model: Model) -> Encode | None:
     return loading.encoder_for(model.info)
+
+
+def is_engines(module: nn.Module) -> bool:
+    """Whether a serving engine runs it, which is recorded as a whole."""
+    return any(base.__module__.startswith("vllm.") for base in type(module).__mro__)

@@ -46,6 +46,7 @@ class Request:
     max_new_tokens: int | None = None
     returned: list[list[int]] | None = None
     drafts_for: int | None = None
+    name: str | None = None
     step: int | None = None  # the first that served it, once that is written
 
 

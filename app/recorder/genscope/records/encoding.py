@@ -4,6 +4,7 @@ import json
 from array import array
 from typing import Any
 
+from .pool import BlockCopy
 from .steps import LayerRecord, StepRecord, Transfer
 
 
@@ -12,7 +13,7 @@ def encode(record: object, placed: bytes = b"") -> tuple[str, bytes]:
     floats = bytearray(placed)
 
     def fields_of(value: Any) -> dict[str, Any]:
-        if type(value) is Transfer:
+        if type(value) is Transfer or type(value) is BlockCopy:
             return {name.rstrip("_"): each for name, each in vars(value).items()}
         if not hasattr(value, "tobytes"):
             return {name: each for name, each in vars(value).items() if each is not None}

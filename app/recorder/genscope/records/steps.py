@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .attachments import Floats, Request, RequestAttachment, Runs
+from .pool import PoolRecord
 
 NO_TOKEN = -1
 UNWRITTEN, FOREIGN, REPEATED, UNKNOWN = "unwritten", "foreign", "repeated", "unknown"
@@ -63,6 +64,7 @@ class SequenceRecord:
     guessed: bool | None = None
     overwrites: bool | None = None
     outcome: Outcome | None = None
+    chosen: int | None = None
 
 
 @dataclass
@@ -273,6 +275,7 @@ class StepDetails:
     dropout: Dropout | None = None
     scatter: Scatter | None = None
     frequencies: list[Frequencies] | None = None
+    pool: PoolRecord | None = None
     error: StepError | None = None
 
 

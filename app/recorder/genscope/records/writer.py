@@ -39,7 +39,7 @@ class OwnStep:
     repeats: int | None = None  # the branch whose segments at this step it takes
 
 
-def clear(path: Path) -> None:
+def clear(path: Path, keeps_name: bool = False) -> None:
     """Makes way for a trace, and fails now if one could not be written there later."""
     try:
         if path.exists():
@@ -52,7 +52,8 @@ def clear(path: Path) -> None:
         for suffix in ("", "-wal", "-shm", "-journal"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
         path.touch()
-        path.unlink()
+        if not keeps_name:
+            path.unlink()
     except OSError as error:
         if is_interrupt(error):
             raise
@@ -63,6 +64,7 @@ def tokens_of(record: StepRecord) -> list[int]:
     outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
     tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
     asked = [prompt.ids for request in record.requests for prompt in request.prompts]
+    asked += [[each.chosen] for each in record.details.sequences if each.chosen is not None]
     return [token for token in itertools.chain(record.chosen, *record.ids, *tops, *asked) if isinstance(token, int)]
 
 

@@ -1,0 +1,1 @@
+"""vLLM: its model runner, the metadata of its kernels, and its requests."""

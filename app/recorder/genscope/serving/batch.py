@@ -1,0 +1,56 @@
+"""What an adapter tells of an engine's requests and of one step, in no engine's terms."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..observe.tensors import Floats, Integers
+from ..records.attachments import RequestAttachment
+from ..records.pool import BlockCopy, PagedStates
+from ..records.steps import StepError, TopTokens
+
+
+@dataclass
+class Asked:
+    """A request as it arrived."""
+
+    name: str
+    ids: list[int]  # NO_TOKEN where a row stands
+    rows: dict[int, Tensor] = field(default_factory=dict)  # the embeddings that were given, by position
+    media: dict[int, str] = field(default_factory=dict)  # for the rows that the model makes, a digest of their source
+    adapter: RequestAttachment | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    max_new_tokens: int | None = None
+    stop_ids: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Attention:
+    """The layers that read the same blocks through the same window."""
+
+    layers: list[int]
+    block_size: int
+    window: int | None  # that the kernel is given, with the query's own key
+    slots: list[int]  # for each position fed
+    lengths: list[int]  # for each request, the keys that the kernel is told of
+    tables: Integers  # [requests, most blocks]
+    copies: list[BlockCopy] = field(default_factory=list)
+
+
+@dataclass
+class Batch:
+    names: list[str]  # of its requests, in order
+    starts: list[int]  # of each in the row, and then the row's end
+    pasts: list[int]
+    ids: list[int]
+    positions: list[int]
+    embeddings: Tensor | None = None  # [fed, width], if the model was given those
+    attention: list[Attention] = field(default_factory=list)
+    states: list[PagedStates] = field(default_factory=list)
+    layers: list[int] = field(default_factory=list)  # whose outputs were read
+    summaries: Floats | None = None  # [layers, fed, 6]
+    tops: list[TopTokens] = field(default_factory=list)  # at each request's last position
+    chosen: list[list[int]] = field(default_factory=list)
+    seconds: float = 0
+    remarks: list[str] = field(default_factory=list)
+    error: StepError | None = None

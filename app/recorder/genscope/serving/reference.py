@@ -1,0 +1,111 @@
+"""Holds an engine's requests to cache-free passes of another implementation, which shares none of its kernels."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..adapters import library_of
+from ..errors import describe_error, is_interrupt
+from ..observe import anatomy
+from ..observe.attention import CHANNELS
+from ..observe.kernels import Kernels
+from ..observe.model import Model
+from ..recorder import decoders_in
+from ..records.attachments import Attachment
+from ..records.steps import NO_TOKEN, StepRecord
+from ..reference.arguments import FirstCall
+from ..reference.claims import Claim, Node
+from ..reference.passes import Subject
+from ..reference.plan import Budget, Plan
+from ..reference.shadow import Changes, Declined
+from ..reference.written import Written
+from .batch import Batch
+from .requests import Live
+
+MOST_WAITING = 4096
+HAS_ADAPTER = "the reference does not apply a request's adapter"
+HAS_MEDIA = "the reference is not given a request's images or audio"
+
+
+def reason_of(error: Exception) -> str:
+    if is_interrupt(error):
+        raise error
+    return str(error) if isinstance(error, Declined) else describe_error(error)
+
+
+class EngineReference:
+    def __init__(self, load: Callable[[], nn.Module], layers: int) -> None:
+        self._load, self._layers = load, layers
+        self._root: nn.Module | None = None  # which a subject holds only weakly
+        self._paths: dict[Live, tuple[list[Node], Written | None]] = {}
+        self._waiting: list[Claim] = []
+        self._budget = Budget()
+
+    def forget(self, live: Live) -> None:
+        self._paths.pop(live, None)
+
+    def is_due(self) -> bool:
+        return len(self._waiting) >= MOST_WAITING
+
+    def _extend(self, live: Live, past: int, ids: list[int], positions: list[int]) -> tuple[list[Node], Written]:
+        """The prompt is as it was asked for, whatever the cache holds and whatever was fed."""
+        path, written = self._paths.get(live, ([], None))
+        begin, prompt = min(len(path), past), live.asked.ids
+        del path[begin:]
+        for position in range(begin, past + len(ids)):
+            token = prompt[position] if position < len(prompt) else ids[position - past]
+            path.append(Node(path[-1] if path else None, token, live.asked.rows.get(position), position))
+        while written is not None and written.begin >= begin:
+            written = written.before
+        applied = np.array([*range(begin, past), *positions])
+        unread = np.broadcast_to(np.float32("nan"), (self._layers, len(applied), 2 * CHANNELS))
+        self._paths[live] = path, (written := Written(written, begin, unread, applied))
+        self._budget.fed += len(applied)
+        return path[past:], written
+
+    def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
+        for live, each in zip(lives, record.details.sequences, strict=True):
+            places = slice(each.begin, each.begin + each.fed)
+            nodes, written = self._extend(live, each.past, batch.ids[places], batch.positions[places])
+            summaries = (
+                np.zeros((0, each.fed, 6), np.float32) if batch.summaries is None else batch.summaries[:, places]
+            )
+            claim = Claim(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
+            is_whole = live.asked.ids.count(NO_TOKEN) == len(live.asked.rows)
+            claim.written, claim.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
+            self._waiting.append(claim)
+
+    @functools.cached_property
+    def _subject(self) -> Subject | str:
+        """Or why there is none."""
+        try:
+            self._root = root = self._load()
+            stack, kernels = decoders_in(root)[0].stack, Kernels()
+            model = Model(stack, root, anatomy.find_layers(stack), library_of(stack))
+        except Exception as error:
+            return f"the reference could not be loaded: {reason_of(error)}"
+        if len(model.layers) != self._layers:
+            return f"the reference has {len(model.layers)} layers, where the engine's model has {self._layers}"
+        kernels.search([])
+        return Subject(model, root, {}, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
+
+    def _answer(self, claims: list[Claim]) -> list[Attachment]:
+        try:
+            if isinstance(subject := self._subject, str):
+                raise Declined(subject)
+            for claim in claims:
+                claim.subject = subject
+            return list(Plan(subject, self._budget).answer(claims, set()))
+        except Exception as error:
+            return [claim.declined(reason_of(error)) for claim in claims]
+
+    def answer(self) -> list[Attachment]:
+        claims, self._waiting = self._waiting, []
+        found = [claim.declined(claim.problem) for claim in claims if claim.problem]
+        if open_claims := [claim for claim in claims if not claim.problem]:
+            with torch.inference_mode(False), torch.no_grad():
+                found += self._answer(open_claims)
+        return sorted(found, key=lambda each: each.step)

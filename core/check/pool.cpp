@@ -1,0 +1,204 @@
+#include "core/check/pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/check/ledger.h"
+
+namespace genscope {
+namespace {
+
+constexpr size_t kMostStates = size_t{1} << 16;
+
+/// SplitMix64's finaliser. It never gives 0.
+std::uint64_t mix(std::uint64_t before, std::uint64_t value) {
+    std::uint64_t bits = (before * 0x9E3779B97F4A7C15U) + value + 1;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return (bits ^ bits >> 31) | 1;
+}
+
+std::uint64_t hashOf(const Entry& entry) {
+    return entry.id == kNoToken ? mix(1, static_cast<std::uint64_t>(entry.digest)) : mix(0, entry.id);
+}
+
+std::uint64_t adapterOf(const Request* request) {
+    if (request == nullptr) return 0;
+    const auto found = std::ranges::find(request->attachments, "adapter", &RequestAttachment::kind);
+    return found == request->attachments.end() ? 0 : static_cast<std::uint64_t>(found->digest.value_or(Digest{}));
+}
+
+/// From the oldest key that its first query sees to the last that it feeds.
+Range positionsRead(const StepRecord& step, const PagedKeys& keys, const FedSequence& sequence) {
+    const LayerRecord* layer = step.findLayer(keys.layers.front());
+    if (layer == nullptr || !layer->mask || !step.masks[*layer->mask].fits(step)) return {0, sequence.end()};
+    const Runs seen = step.masks[*layer->mask].slotsSeen(sequence.row, sequence.begin);
+    return {seen.empty() ? sequence.past : std::min(seen.front().begin, sequence.past), sequence.end()};
+}
+
+}  // namespace
+
+const Misread* Pool::find(Misread::Kind kind) const {
+    const auto found = std::ranges::find(misreads_, kind, &Misread::kind);
+    return found == misreads_.end() ? nullptr : &*found;
+}
+
+void Pool::note(const Misread& misread) {
+    if (find(misread.kind) == nullptr) misreads_.push_back(misread);
+}
+
+Provenance Pool::provenanceOf(const StepRecord& step, const FedSequence& sequence, int64_t position) const {
+    const Reader& reader = readers_.at(sequence.id);
+    const Entry& entry = sequence.held->at(position);
+    return {reader.prefixes[position],    hashOf(entry), reader.adapter,      position,
+            sequence.request.value_or(0), step.step,     entry.id == kNoToken};
+}
+
+void Pool::release(int64_t sequence) {
+    const auto reader = readers_.extract(sequence);
+    for (size_t group = 0; reader && group < reader.mapped().tables.size(); ++group) {
+        const std::vector<int64_t>& table = reader.mapped().tables[group].blocks;
+        for (int64_t place = 0; place < std::ssize(table); ++place)
+            blocks_[group][table[place]].holders.erase({sequence, place});
+    }
+}
+
+void Pool::touch(size_t group, const Block& block, int64_t writer) {
+    for (const auto& [sequence, place] : block.holders) {
+        if (sequence != writer)
+            readers_.at(sequence).tables[group].unchecked.emplace(place, Misread::Kind::Overwritten);
+    }
+}
+
+void Pool::extend(const FedSequence& sequence) {
+    Reader& reader = readers_[sequence.id];
+    reader.adapter = adapterOf(sequence.asked);
+    reader.tables.resize(blocks_.size());
+    reader.prefixes.resize(sequence.held->first > 0 ? 0 : std::min(std::ssize(reader.prefixes), sequence.past));
+    for (int64_t position = std::ssize(reader.prefixes); sequence.held->knows(position); ++position) {
+        const std::uint64_t before = position > 0 ? reader.prefixes.back() : reader.adapter;
+        reader.prefixes.push_back(mix(before, hashOf(sequence.held->at(position))));
+    }
+}
+
+void Pool::changeTables(size_t group, const PagedKeys& keys, std::span<const FedSequence> sequences) {
+    for (const TableChange& change : keys.changes) {
+        const FedSequence& sequence = sequences[change.sequence];
+        Table& table = readers_.at(sequence.id).tables[group];
+        if (change.first > std::ssize(table.blocks)) continue;  // the step that began it was not read
+        table.blocks.resize(std::max(table.blocks.size(), change.first + change.blocks.size()), -1);
+        for (int64_t place = change.first; const int64_t block : change.blocks) {
+            blocks_[group][table.blocks[place]].holders.erase({sequence.id, place});
+            blocks_[group][block].holders.insert({sequence.id, place});
+            table.unchecked[place] = table.blocks[place] < 0 ? Misread::Kind::PrefixHit : Misread::Kind::Overwritten;
+            table.blocks[place++] = block;
+        }
+    }
+}
+
+void Pool::write(size_t group, const StepRecord& step, const FedSequence& sequence) {
+    const PagedKeys& keys = step.pool->keys[group];
+    for (int64_t offset = 0; offset < sequence.fed; ++offset) {
+        const int64_t slot = keys.slots[sequence.begin + offset];
+        if (slot < 0) continue;
+        Block& block = blocks_[group][slot / keys.blockSize];
+        const auto within = static_cast<size_t>(slot % keys.blockSize);
+        block.slots.resize(std::max(block.slots.size(), within + 1));
+        block.slots[within] = provenanceOf(step, sequence, sequence.past + offset);
+        touch(group, block, sequence.id);
+    }
+}
+
+void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequence) {
+    const PagedKeys& keys = step.pool->keys[group];
+    Reader& reader = readers_.at(sequence.id);
+    Table& table = reader.tables[group];
+    const auto check = [&](Range positions, Misread::Kind kind) {
+        for (int64_t position = positions.begin; position < positions.end; ++position) {
+            const int64_t place = position / keys.blockSize;
+            const int64_t block = place < std::ssize(table.blocks) ? table.blocks[place] : -1;
+            const std::vector<Provenance>& slots = blocks_[group][block].slots;
+            const int64_t within = position % keys.blockSize;
+            const Provenance found = within < std::ssize(slots) ? slots[within] : Provenance();
+            if (found.prefix == reader.prefixes[position]) continue;
+            // Keys can also be loaded from another machine, or from before the trace.
+            if (block < 0 || (found.prefix == 0 && kind == Misread::Kind::PrefixHit)) {
+                hasUnseenKeys_ = true;
+                return;
+            }
+            return note(
+                {kind, sequence.index, keys.layers.front(), block, provenanceOf(step, sequence, position), found});
+        }
+    };
+    const Range read = positionsRead(step, keys, sequence);
+    for (const auto& [place, kind] : std::exchange(table.unchecked, {})) {
+        check({std::max(place * keys.blockSize, read.begin), std::min((place + 1) * keys.blockSize, sequence.past)},
+              kind);
+    }
+    check({sequence.past, sequence.end()}, Misread::Kind::NotStored);
+}
+
+void Pool::followState(const PagedStates& states, const StepRecord& step, const FedSequence& sequence) {
+    const Digest before = states.before[sequence.index];
+    const Provenance due = sequence.past > 0 ? provenanceOf(step, sequence, sequence.past - 1) : Provenance();
+    const auto [first, last] = states_.equal_range(before);
+    const auto isDue = [&](const auto& held) { return held.second.prefix == due.prefix; };
+    if (sequence.past == 0 ? before == Digest{} : std::any_of(first, last, isDue)) return;
+    if (first == last && before != Digest{} && sequence.past > 0 && !sequence.goesOn()) {
+        hasUnseenState_ = true;
+        return;
+    }
+    const auto latest = std::max_element(first, last, [](auto& a, auto& b) { return a.second.step < b.second.step; });
+    note({Misread::Kind::State, sequence.index, states.layers.front(), states.slots[sequence.index], due,
+          latest == last ? Provenance{.last = static_cast<std::uint64_t>(before)} : latest->second});
+}
+
+void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
+    misreads_.clear();
+    hasUnseenKeys_ = hasUnseenState_ = false;
+    if (step.isStandIn) *this = {};
+    if (!step.pool || sequences.empty()) return;
+    const PoolRecord& pool = *step.pool;
+    blocks_.resize(std::max(blocks_.size(), pool.keys.size()));
+    for (const int64_t sequence : pool.released) release(sequence);
+    for (const FedSequence& sequence : sequences) extend(sequence);
+    const auto isKnown = [&](const FedSequence& each) {
+        return std::ssize(readers_.at(each.id).prefixes) == each.end();
+    };
+    if (!std::ranges::all_of(sequences, isKnown)) {
+        // What such a sequence writes could not be told from a mistake later.
+        *this = {};
+        hasUnseenKeys_ = hasUnseenState_ = true;
+        return;
+    }
+    for (size_t group = 0; group < pool.keys.size(); ++group) {
+        for (const BlockCopy& copy : pool.keys[group].copies) {
+            const std::vector<Provenance> slots =
+                copy.from ? blocks_[group][*copy.from].slots : std::vector<Provenance>();
+            Block& block = blocks_[group][copy.to];
+            block.slots = slots;
+            touch(group, block, -1);
+        }
+        changeTables(group, pool.keys[group], sequences);
+        // One sequence may read what another writes in the same step.
+        for (const FedSequence& sequence : sequences) write(group, step, sequence);
+        for (const FedSequence& sequence : sequences) read(group, step, sequence);
+    }
+    for (const PagedStates& states : pool.states) {
+        for (const FedSequence& sequence : sequences) followState(states, step, sequence);
+    }
+    for (const PagedStates& states : step.failed ? std::vector<PagedStates>() : pool.states) {
+        for (const FedSequence& sequence : sequences) {
+            const auto made =
+                states_.emplace(states.after[sequence.index], provenanceOf(step, sequence, sequence.end() - 1));
+            statesByAge_.emplace_back(made->first, made->second.prefix);
+        }
+    }
+    for (; statesByAge_.size() > kMostStates; statesByAge_.pop_front()) {
+        const auto [first, last] = states_.equal_range(statesByAge_.front().first);
+        states_.erase(
+            std::find_if(first, last, [&](auto& held) { return held.second.prefix == statesByAge_.front().second; }));
+    }
+}
+
+}  // namespace genscope
