@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include "app/cli/commands.h"
+#include "app/cli/refusals.h"
+#include "app/cli/run.h"
+#include "core/base/mapped_file.h"
 #include "core/base/strings.h"
 #include "core/target/engine.h"
 
@@ -42,8 +45,11 @@ void addLoadOptions(CLI::App& command, LoadArguments& load) {
 void addRunOptions(CLI::App& command, RunArguments& run) {
     addLoadOptions(command, run.load);
     addInput(command, run.inputs, Kind::Prompt, "--prompt", "TEXT", "Text. Inputs are joined in the order given");
+    addInput(command, run.inputs, Kind::Chat, "--chat", "TEXT", "A user's turn, through the model's chat template");
+    command.add_option("--system", run.system, "The system turn before it")->type_name("TEXT")->group("Inputs");
     addInput(command, run.inputs, Kind::Ids, "--ids", "1,2,3", "Token ids");
-    addInput(command, run.inputs, Kind::Embeddings, "--embeds", "FILE[:KEY]", "Embedding rows");
+    addInput(command, run.inputs, Kind::Embeddings, "--embeds", "FILE[:KEY]",
+             "Embedding rows. Beside --chat, they lie inside its turn");
     command
         .add_flag_callback(
             "--next-row", [&run] { run.inputs.push_back({Kind::NextRow}); }, "Start another row of the batch")
@@ -54,6 +60,9 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
     command.add_option("--temperature", run.temperature, "Sample at this temperature, and not greedily");
     addInteger(command, "--top-k", run.topK, "Sample among the N likeliest tokens");
     command.add_option("--top-p", run.topP, "Sample among the likeliest tokens that add up to this probability");
+    command.add_option("--repetition-penalty", run.repetitionPenalty, "Above 1, hold back the tokens that a row has");
+    command.add_flag("--generation-config", run.usesGenerationConfig,
+                     "Use the settings of the model's generation_config.json; other flags win");
     addInteger(command, "--seed", run.seed, "For sampling (default 0)");
     command.add_option("--cache", run.cache, "dynamic (the default), static or none");
     addInteger(command, "--max-cache-len", run.maxCacheLength, "The slots of a static cache (default: just enough)");
@@ -68,6 +77,41 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
         ->allow_extra_args(false);
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
     command.add_option("--logits", run.logits, "Write the logits behind each new token")->type_name("OUT.npy");
+    command.add_option("--python", run.python, "Have this Python run the script, or its transformers the model")
+        ->type_name("PYTHON")
+        ->group("Python");
+    command.add_flag("--trust-remote-code", run.trustsCode, "Let it run the code that comes with a checkpoint")
+        ->group("Python");
+    command.add_flag("--verify", run.verifies, "Hold a script's steps to a cache-free pass")->group("Python");
+    command.footer("In the place of MODEL, SCRIPT.py runs a program. Its own arguments follow --.");
+}
+
+std::vector<std::string> flagsGivenTo(const CLI::App& command) {
+    std::vector<std::string> flags;
+    for (const CLI::Option* option : command.parse_order()) {
+        if (option->nonpositional()) flags.push_back(option->get_name());
+    }
+    return flags;
+}
+
+bool isPythonFile(const std::string& name) {
+    return name.ends_with(".py");
+}
+
+/// Any file in a checkpoint's folder names that model, its own code included, but only a model takes inputs.
+bool namesScript(const RunArguments& run) {
+    const bool isBesideModel = isPresent(Path(run.load.model).parent_path() / "config.json");
+    return isPythonFile(run.load.model) && !(isBesideModel && (!run.inputs.empty() || run.from));
+}
+
+/// The number of words that are genscope's. Those after `run SCRIPT.py ... --` reach the script as they are.
+int takeScriptArguments(std::span<char*> words, RunArguments& run) {
+    const auto dashes = std::ranges::find(words, std::string_view("--"));
+    if (dashes == words.end() || std::string_view(words[1]) != "run" ||
+        std::none_of(words.begin(), dashes, isPythonFile))
+        return static_cast<int>(words.size());
+    run.scriptArguments.assign(dashes + 1, words.end());
+    return static_cast<int>(dashes - words.begin());
 }
 
 void addTrace(CLI::App& command, TraceArguments& trace, const char* name = "TRACE", const char* branch = "--branch") {
@@ -105,9 +149,15 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     bool redact = false;
     std::optional<int64_t> step;
 
-    addRunOptions(addCommand("run", "Generate. With no MODEL, the built-in demo model does",
-                             [&] { return engine().run(given, json); }),
-                  given);
+    CLI::App& running =
+        addCommand("run", "Generate, or run a script. With no MODEL, the built-in demo model does", [&] {
+            given.flags = flagsGivenTo(*app.get_subcommand("run"));
+            if (namesScript(given)) return runScript(given, json);
+            if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
+            refuseFlags(given, {"--verify"}, "it is for a script. For a model, write a trace and use check --model");
+            return given.python ? runInPython(given, json) : engine().run(given, json);
+        });
+    addRunOptions(running, given);
 
     CLI::App& showing = addCommand("show", "Print what a trace holds", [&] { return show(trace, step, json); });
     addTrace(showing, trace);
@@ -161,7 +211,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     addInput(tokenizing, given.inputs, Kind::Ids, "--ids", "1,2,3", "Token ids");
 
     try {
-        app.parse(argc, argv);
+        app.parse(takeScriptArguments({argv, argv + argc}, given), argv);
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? kClean : kBadInput;
     }
@@ -181,7 +231,7 @@ int runCommandLine(int argc, char** argv, const Engine* engine) {
         std::fputs("error: out of memory\n", stderr);
         return kBadInput;
     } catch (const std::exception& error) {
-        std::fprintf(stderr, "error: %s\n", printable(error.what()).c_str());
+        std::fprintf(stderr, "error: %s\n", printable(describeRefusal(error)).c_str());
         return kBadInput;
     }
 }

@@ -15,7 +15,7 @@ inline constexpr int kBadInput = 2;
 inline constexpr int kInterrupted = 130;
 
 struct InputArgument {
-    enum class Kind : std::uint8_t { Prompt, Ids, Embeddings, NextRow };
+    enum class Kind : std::uint8_t { Prompt, Chat, Ids, Embeddings, NextRow };
 
     Kind kind;
     std::string value;
@@ -34,14 +34,17 @@ struct RunArguments {
     LoadArguments load;
     std::vector<InputArgument> inputs;
     std::optional<int64_t> maxNewTokens, maxCacheLength, prefillChunk, topK, seed;
-    std::optional<double> temperature, topP;
-    std::optional<std::string> cache, from, trace, logits;
+    std::optional<double> temperature, topP, repetitionPenalty;
+    std::optional<std::string> cache, from, trace, logits, system, python;
     std::string fault;
     std::vector<std::string> edits;
     std::optional<int64_t> branch;
     bool ignoreEos = false;
-
-    RunOptions over(RunOptions options) const;
+    bool usesGenerationConfig = false;
+    bool trustsCode = false;
+    bool verifies = false;
+    std::vector<std::string> scriptArguments;
+    std::vector<std::string> flags;  // all that were given, by name
 };
 
 struct TraceArguments {
@@ -56,7 +59,10 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
 int diff(const TraceArguments& a, const TraceArguments& b, bool json);
 int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json);
 
-/// The commands that run a model.
+int runInPython(const RunArguments& arguments, bool json);
+int runScript(const RunArguments& arguments, bool json);
+
+/// The commands that run a model in the engine.
 struct Engine {
     int (*run)(const RunArguments& arguments, bool json);
     int (*check)(const std::vector<std::string>& files, const TraceArguments& arguments, bool json);

@@ -13,20 +13,4 @@ LoadOptions LoadArguments::over(LoadOptions options) const {
     return options;
 }
 
-RunOptions RunArguments::over(RunOptions options) const {
-    const auto take = [](auto& option, const auto& given) {
-        if (given) option = *given;
-    };
-    take(options.cache, cache);
-    take(options.maxCacheLength, maxCacheLength);
-    take(options.prefillChunk, prefillChunk);
-    take(options.maxNewTokens, maxNewTokens);
-    take(options.sampling.temperature, temperature);
-    take(options.sampling.topK, topK);
-    take(options.sampling.topP, topP);
-    take(options.sampling.seed, seed);
-    options.ignoreEos = options.ignoreEos || ignoreEos;
-    return options;
-}
-
 }  // namespace genscope::cli

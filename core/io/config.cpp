@@ -133,9 +133,13 @@ std::vector<std::string> Config::texts(const std::string& key) const {
     return values;
 }
 
-std::string Config::describe(const std::string& key) const {
+std::string Config::quote(const std::string& key) const {
     constexpr size_t kMaxShown = 200;
-    return fmt::format("{}{} is {}", prefix_, key, has(key) ? dumpJson(*find(key)).substr(0, kMaxShown) : "missing");
+    return has(key) ? dumpJson(*find(key)).substr(0, kMaxShown) : "missing";
+}
+
+std::string Config::describe(const std::string& key) const {
+    return fmt::format("{}{} is {}", prefix_, key, quote(key));
 }
 
 void Config::reject(const std::string& key, const std::string& problem) const {
@@ -143,9 +147,8 @@ void Config::reject(const std::string& key, const std::string& problem) const {
 }
 
 void Config::refuse(const std::string& key, const std::string& supported) const {
-    throw Unsupported(file_, fmt::format("{}, which genscope cannot run{}. To debug this model, record it from Python "
-                                         "into a trace: see \"Other models\" in docs/models.md",
-                                         describe(key), supported.empty() ? "" : " (it runs " + supported + ")"));
+    throw Unsupported(file_, fmt::format("{}, which genscope's own engine cannot run{}", describe(key),
+                                         supported.empty() ? "" : " (it runs " + supported + ")"));
 }
 
 }  // namespace genscope

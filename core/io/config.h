@@ -45,9 +45,11 @@ public:
     /// The first of two spellings that is present, or else the second.
     std::string either(const std::string& key, const std::string& other) const { return has(key) ? key : other; }
 
+    /// The value as JSON, cut short for a message.
+    std::string quote(const std::string& key) const;
     /// The value is wrong.
     [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
-    /// The value is fine, but not implemented here. Points the user to the recorder.
+    /// The value is fine, but not implemented here. Throws `Unsupported`.
     [[noreturn]] void refuse(const std::string& key, const std::string& supported = "") const;
 
 private:

@@ -1,38 +1,44 @@
 #include "ui/panels/input_panel.h"
 
+#include <QComboBox>
 #include <QInputDialog>
-#include <QKeyEvent>
-#include <QLineEdit>
 #include <QListWidget>
 #include <QMenu>
 #include <QToolButton>
 
+#include "core/base/log.h"
+#include "core/io/chat_template.h"
 #include "core/trace/describe.h"
+#include "ui/panels/settings_notice.h"
+#include "ui/widgets/shortcut_guard.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
+#include "ui/widgets/typing_field.h"
 
 namespace genscope::ui {
 namespace {
 
 constexpr size_t kMostFedListed = 200;
 
-QString labelOf(const Segment& segment) {
+QString labelOf(const Segment& segment, const std::string& role) {
     constexpr int kLongest = 300;
     const QString text = segment.kind == Segment::Kind::Embeddings
                              ? shown(segment.source + " (" + countOf(segment.length(), "row") + ")")
                              : shown(describeSegment(segment));
-    return (segment.row > 0 ? QObject::tr("row %1: ").arg(segment.row) : QString()) + text.left(kLongest);
+    return (segment.row > 0 ? QObject::tr("row %1: ").arg(segment.row) : QString()) +
+           (role.empty() ? QString() : shown(role + ": ")) + text.left(kLongest);
 }
 
-/// Once it is empty, Undo is for the blocks.
-class TypingField : public QLineEdit {
-protected:
-    bool event(QEvent* event) override {
-        const auto* key = event->type() == QEvent::ShortcutOverride ? dynamic_cast<QKeyEvent*>(event) : nullptr;
-        const bool undoes = key != nullptr && (key->matches(QKeySequence::Undo) || key->matches(QKeySequence::Redo));
-        return !(undoes && text().isEmpty()) && QLineEdit::event(event);
+/// A damaged file costs only what it would have offered.
+template <typename Result>
+Result readOrWarn(Result (*read)(const Path&), const std::string& folder) {
+    try {
+        return folder.empty() ? Result() : read(folder);
+    } catch (const InputError& error) {
+        log::warn(error.what());
+        return {};
     }
-};
+}
 
 Ink inkOf(const Segment& segment) {
     return segment.kind == Segment::Kind::Embeddings ? Ink::Embedding : Ink::Prompt;
@@ -44,7 +50,9 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     : Panel(debugger.document()),
       debugger_(debugger),
       list_(new QListWidget),
+      notice_(new SettingsNotice(debugger)),
       typed_(new TypingField),
+      role_(new QComboBox),
       add_(new QToolButton) {
     list_->setFrameShape(QFrame::NoFrame);
     list_->setDragDropMode(QAbstractItemView::InternalMove);
@@ -52,9 +60,9 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     list_->setContextMenuPolicy(Qt::ActionsContextMenu);
     list_->setMinimumHeight(40);
     list_->setIconSize({16, 16});
-    typed_->setPlaceholderText(tr("Type text, press Enter"));
     typed_->setToolTip(
-        tr("Joined to what comes before it with nothing between, so begin with a space if you want one"));
+        tr("Shift+Enter starts a new line. Within a turn, and in plain text, what you type is joined to "
+           "what comes before it with nothing between"));
     auto* menu = new QMenu(this);
     menu->addAction(tr("As &Text"), this, [this] { addTyped(Segment::Kind::Text, false); });
     menu->addAction(tr("As Token &Ids (1,2,3)"), this, [this] { addTyped(Segment::Kind::Ids, false); });
@@ -65,12 +73,18 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     add_->setMenu(menu);
     add_->setPopupMode(QToolButton::InstantPopup);
     auto* line = new QHBoxLayout;
+    line->addWidget(role_, 0, Qt::AlignBottom);
     line->addWidget(typed_, 1);
-    line->addWidget(add_);
+    line->addWidget(add_, 0, Qt::AlignBottom);
     column().addWidget(list_, 1);
+    column().addWidget(notice_);
     column().addLayout(line);
     addBlockActions();
-    connect(typed_, &QLineEdit::returnPressed, this, [this] { addTyped(Segment::Kind::Text, false); });
+    addRoles();
+    showPrompt();
+    new ShortcutGuard(this);
+    connect(&reader_, &Worker::finished, this, &InputPanel::readModel);
+    connect(typed_, &TypingField::submitted, this, [this] { addTyped(Segment::Kind::Text, false); });
     connect(list_, &QListWidget::itemDoubleClicked, this, [this] { editBlock(currentBlock()); });
     connect(list_->model(), &QAbstractItemModel::rowsMoved, this, &InputPanel::takeOrder, Qt::QueuedConnection);
     connect(&debugger.inputs(), &InputList::changed, this, &InputPanel::rebuild);
@@ -99,6 +113,65 @@ void InputPanel::addBlockActions() {
     });
 }
 
+void InputPanel::addRoles() {
+    auto* menu = new QMenu(tr("Role"), this);
+    for (const auto& [name, role] : {std::pair{tr("System"), role::kSystem},
+                                     {tr("User"), role::kUser},
+                                     {tr("Assistant"), role::kAssistant},
+                                     {tr("Plain"), ""}}) {
+        role_->addItem(name, role);
+        menu->addAction(name, this, [this, role = role] {
+            if (currentBlock() < 0) return;
+            const auto old = debugger_.inputs().blocks()[currentBlock()];
+            Segment changed = *old;
+            changed.role = role;
+            replaceBlock(old, changed);
+        });
+    }
+    roleAction_ = menu->menuAction();
+    list_->addAction(roleAction_);
+    role_->setObjectName("role");
+    role_->setToolTip(tr("Whose turn you type. Turns go through the model's chat template, and plain text does not"));
+    role_->setCurrentIndex(role_->count() - 1);
+    role_->hide();
+    roleAction_->setVisible(false);
+    connect(role_, &QComboBox::currentIndexChanged, this, &InputPanel::showPrompt);
+    connect(role_, &QComboBox::activated, this, &InputPanel::startTyping);
+}
+
+void InputPanel::readModel() {
+    const TraceReader* trace = document().trace();
+    const std::string folder = trace != nullptr && trace->models().contains(0) ? trace->model().path : "";
+    if (reader_.isBusy() || std::exchange(modelRead_, folder) == folder) return;
+    reader_.start({}, [this, folder](const Progress&) -> Worker::Sequel {
+        return
+            [this, chats = readOrWarn(hasChatTemplate, folder), config = readOrWarn(GenerationConfig::read, folder)] {
+                offerChat(chats);
+                notice_->setConfig(config);
+            };
+    });
+}
+
+void InputPanel::offerChat(bool offers) {
+    // What is added to a program's own sequence is seldom a new conversation.
+    const bool isProgram = debugger_.target() && debugger_.target()->info().isProgram;
+    role_->setCurrentIndex(role_->findData(offers && !isProgram ? role::kUser : ""));
+    role_->setVisible(offers);
+    roleAction_->setVisible(offers);
+    std::vector<Segment> waiting = debugger_.inputs().segments();
+    if (offers || !needsTemplate(waiting)) return;
+    // They were typed for another model.
+    for (Segment& segment : waiting) segment.role.clear();
+    debugger_.inputs().reset(waiting);
+}
+
+void InputPanel::showPrompt() {
+    const bool isTurn = !role_->currentData().toString().isEmpty();
+    typed_->setPlaceholderText(!debugger_.canGoOn() && document().trace() != nullptr ? tr("This trace cannot go on")
+                               : isTurn                                              ? tr("Type, press Enter")
+                                                                                     : tr("Type text, press Enter"));
+}
+
 int InputPanel::currentBlock() const {
     const QListWidgetItem* item = list_->currentItem();
     return item != nullptr && item->data(Qt::UserRole).isValid() ? item->data(Qt::UserRole).toInt() : -1;
@@ -124,7 +197,11 @@ void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
                       (kind == segment.kind ? QString() : tr(". This model has no tokenizer, so it takes only ids.")));
         return;
     }
-    if (segment.kind == Segment::Kind::Text) segment.text = text;
+    if (segment.kind == Segment::Kind::Text) {
+        segment.text = text;
+        segment.role = role_->currentData().toString().toStdString();
+    }
+    if (!segment.role.empty()) role_->setCurrentIndex(role_->findData(role::kUser));
     debugger_.inputs().add(std::move(segment));
     typed_->clear();
 }
@@ -144,13 +221,18 @@ void InputPanel::editBlock(int block) {
         const Segment edited{.kind = old->kind,
                              .row = old->row,
                              .text = isText ? typed : "",
-                             .ids = isText ? std::vector<int64_t>() : parseIds(typed)};
-        InputList::Blocks blocks = debugger_.inputs().blocks();
-        std::ranges::replace(blocks, old, std::make_shared<const Segment>(edited));
-        debugger_.inputs().change(tr("Edit Input"), blocks);
+                             .ids = isText ? std::vector<int64_t>() : parseIds(typed),
+                             .role = old->role};
+        replaceBlock(old, edited);
     } catch (const InputError& error) {
         Q_EMIT failed(shown(error.what()));
     }
+}
+
+void InputPanel::replaceBlock(const std::shared_ptr<const Segment>& old, const Segment& segment) {
+    InputList::Blocks blocks = debugger_.inputs().blocks();
+    std::ranges::replace(blocks, old, std::make_shared<const Segment>(segment));
+    debugger_.inputs().change(tr("Edit Input"), blocks);
 }
 
 void InputPanel::moveBlock(int block, int by) {
@@ -187,13 +269,15 @@ void InputPanel::rebuild() {
         item->setFlags(Qt::ItemIsEnabled);
         item->setForeground(theme::quietText());
     }
-    int block = 0;
-    for (const auto& segment : debugger_.inputs().blocks()) {
+    std::vector<const Segment*> waiting;
+    for (const auto& segment : debugger_.inputs().blocks()) waiting.push_back(segment.get());
+    const std::vector<std::string> roles = rolesOf(waiting);
+    for (int block = 0; block < std::ssize(waiting); ++block) {
         const QString help =
             debugger_.inputs().isSample()
                 ? tr("A sample. The first thing that you add takes its place.")
                 : tr("The next step feeds it. Drag to move it, double-click to edit it, Delete to remove it.");
-        add(labelOf(*segment), inkOf(*segment), help)->setData(Qt::UserRole, block++);
+        add(labelOf(*waiting[block], roles[block]), inkOf(*waiting[block]), help)->setData(Qt::UserRole, block);
     }
     list_->scrollToBottom();
 }
@@ -202,7 +286,9 @@ void InputPanel::present(const Moment& moment) {
     const bool goesOn = debugger_.canGoOn();
     typed_->setEnabled(goesOn);
     add_->setEnabled(goesOn);
-    typed_->setPlaceholderText(goesOn || !moment.trace ? tr("Type text, press Enter") : tr("This trace cannot go on"));
+    role_->setEnabled(goesOn);
+    showPrompt();
+    readModel();
     if (!moment.trace) return;
     const bool isOther = fedFrom_.lock() != moment.trace;
     if (isOther) {
@@ -217,7 +303,8 @@ void InputPanel::present(const Moment& moment) {
         for (const PlacedSegment& placed :
              goesOn ? moment.trace->segments({stepsRead_, steps}) : std::vector<PlacedSegment>()) {
             if (fed_.size() == kMostFedListed) break;
-            fed_.emplace_back(placed.step, labelOf(placed.segment));
+            if (placed.segment.role == role::kTemplate) continue;
+            fed_.emplace_back(placed.step, labelOf(placed.segment, placed.segment.role));
             fedInks_.push_back(inkOf(placed.segment));
         }
     } catch (const InputError& error) {

@@ -4,14 +4,17 @@
 #include "ui/panels/panel.h"
 #include "ui/state/debugger.h"
 
-class QLineEdit;
+class QComboBox;
 class QListWidget;
 class QMenu;
 class QToolButton;
 
 namespace genscope::ui {
 
-/// What has been fed, and the blocks of text, ids and embeddings that the next step will feed.
+class SettingsNotice;
+class TypingField;
+
+/// What has been fed, and the blocks of text, ids and embeddings that the next step will feed, as chat turns or plain.
 class InputPanel : public Panel {
     Q_OBJECT
 
@@ -19,6 +22,7 @@ public:
     InputPanel(Debugger& debugger, QAction* addEmbeddings);
 
     void startTyping();
+    bool isSettled() const override { return !reader_.isBusy(); }
 
 Q_SIGNALS:
     void failed(const QString& message);
@@ -31,6 +35,11 @@ private:
     void rebuild();
     void addTyped(Segment::Kind kind, bool inNewRow);
     void addBlockActions();
+    void addRoles();
+    void readModel();
+    void offerChat(bool offers);
+    void showPrompt();
+    void replaceBlock(const std::shared_ptr<const Segment>& old, const Segment& segment);
     void takeOrder();
     void editBlock(int block);
     void moveBlock(int block, int by);
@@ -38,13 +47,18 @@ private:
 
     Debugger& debugger_;
     QListWidget* list_;
-    QLineEdit* typed_;
+    SettingsNotice* notice_;
+    TypingField* typed_;
+    QComboBox* role_;
+    QAction* roleAction_ = nullptr;
     QToolButton* add_;
     std::vector<std::pair<int64_t, QString>> fed_;  // the step before which each was appended, and its text
     std::vector<Ink> fedInks_;
     std::weak_ptr<const TraceReader> fedFrom_;
     int64_t stepsRead_ = 0;
     int64_t stepShown_ = -1;
+    std::string modelRead_;  // the folder that the offers of chat and of settings are for
+    Worker reader_;
 };
 
 }  // namespace genscope::ui

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/target/chat.h"
+
 namespace genscope::ui {
 
 class InputList::Change : public QUndoCommand {
@@ -29,7 +31,15 @@ std::vector<Segment> InputList::segments() const {
 
 void InputList::add(Segment segment) {
     Blocks blocks = isSample() && segment.row == 0 ? Blocks() : blocks_;
-    blocks.push_back(std::make_shared<const Segment>(std::move(segment)));
+    const auto followsSystem = [&](const auto& block) {
+        return block->row == segment.row && !block->role.empty() && block->role != role::kSystem;
+    };
+    auto place = segment.role == role::kSystem ? std::ranges::find_if(blocks, followsSystem) : blocks.end();
+    // Embeddings that open the user's turn stay in it.
+    while (place != blocks.end() && place != blocks.begin() && (*(place - 1))->row == segment.row &&
+           (*(place - 1))->kind == Segment::Kind::Embeddings && (*(place - 1))->role.empty())
+        --place;
+    blocks.insert(place, std::make_shared<const Segment>(std::move(segment)));
     change(tr("Add Input"), std::move(blocks));
 }
 
@@ -40,7 +50,12 @@ void InputList::change(const QString& what, Blocks blocks) {
 
 void InputList::reset(const std::vector<Segment>& segments, bool isSample) {
     blocks_.clear();
-    for (const Segment& segment : segments) blocks_.push_back(std::make_shared<const Segment>(segment));
+    for (Segment segment : segments) {
+        // Turns wait as they were typed, and go through the template anew.
+        if (segment.role == role::kTemplate) continue;
+        if (segment.kind == Segment::Kind::Text && !segment.role.empty()) segment.ids.clear();
+        blocks_.push_back(std::make_shared<const Segment>(std::move(segment)));
+    }
     sample_ = isSample && !blocks_.empty() ? blocks_.front() : nullptr;
     undoStack_.clear();
     Q_EMIT changed();

@@ -18,7 +18,7 @@ public:
     const Blocks& blocks() const { return blocks_; }
     std::vector<Segment> segments() const;
 
-    /// Takes the place of a sample, which is only there to be tried.
+    /// Takes the place of a sample, which is only there to be tried. A system turn goes before the other turns.
     void add(Segment segment);
     void change(const QString& what, Blocks blocks);
 

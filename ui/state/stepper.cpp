@@ -91,36 +91,39 @@ void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
     pausing_ = false;
     running_ = !request.once;
     const QString what = request.once ? tr("Stepping") : tr("Running");
-    debugger_.withSession(
-        what, [this, fed, request = std::move(request)](LiveSession& live, const Progress& progress) -> Worker::Sequel {
-            constexpr int kMillisecondsBetweenViews = 50;
-            QElapsedTimer sinceView;
-            std::optional<Place> reached;
-            const auto showLatest = [&] {
-                if (reached) debugger_.worker().post([this, place = *reached] { debugger_.follow(place); });
-                sinceView.start();
-            };
-            const auto stepped = [&](Place place) {
-                if (!std::exchange(reached, place)) {
-                    debugger_.worker().post([this, fed] {
-                        debugger_.inputs().markFed(fed);
-                        nextStepDiffers_ = false;
-                    });
-                }
-                if (!sinceView.isValid() || sinceView.elapsed() >= kMillisecondsBetweenViews) showLatest();
-                return !pausing_;
-            };
-            try {
-                Advance ready = request;
-                if (beforeStep_) beforeStep_(ready, live, progress);
-                const std::string news = live.advance(std::move(ready), progress, stepped);
-                showLatest();
-                return [this, news] { Q_EMIT debugger_.announced(shown(news)); };
-            } catch (...) {
-                showLatest();
-                throw;
-            }
-        });
+    debugger_.withSession(what,
+                          [this, fed, python = debugger_.python(), request = std::move(request)](
+                              LiveSession& live, const Progress& progress) -> Worker::Sequel {
+                              constexpr int kMillisecondsBetweenViews = 50;
+                              QElapsedTimer sinceView;
+                              std::optional<Place> reached;
+                              const auto showLatest = [&] {
+                                  if (reached)
+                                      debugger_.worker().post([this, place = *reached] { debugger_.follow(place); });
+                                  sinceView.start();
+                              };
+                              const auto stepped = [&](Place place) {
+                                  if (!std::exchange(reached, place)) {
+                                      debugger_.worker().post([this, fed] {
+                                          debugger_.inputs().markFed(fed);
+                                          nextStepDiffers_ = false;
+                                      });
+                                  }
+                                  if (!sinceView.isValid() || sinceView.elapsed() >= kMillisecondsBetweenViews)
+                                      showLatest();
+                                  return !pausing_;
+                              };
+                              try {
+                                  Advance ready = request;
+                                  chat_.applyTemplate(ready, live, python, progress);
+                                  const std::string news = live.advance(std::move(ready), progress, stepped);
+                                  showLatest();
+                                  return [this, news] { Q_EMIT debugger_.announced(shown(news)); };
+                              } catch (...) {
+                                  showLatest();
+                                  throw;
+                              }
+                          });
 }
 
 }  // namespace genscope::ui

@@ -4,12 +4,12 @@
 #include <atomic>
 
 #include "core/target/runner.h"
+#include "ui/state/chat.h"
 #include "ui/state/input_list.h"
 
 namespace genscope::ui {
 
 class Debugger;
-class LiveSession;
 
 /// Step, Run and their kin, with the fault and the breakpoints that are in force.
 class Stepper {
@@ -34,10 +34,6 @@ public:
     void stepEdited(const std::string& edit);
     /// Starts a branch on which the selected step chooses this token.
     void chooseInstead(int64_t token);
-    /// Is handed each request on the worker's thread before it is run, and may turn its inputs into those to feed.
-    using Hook = std::function<void(Advance&, LiveSession&, const Progress&)>;
-    void setBeforeStep(Hook hook) { beforeStep_ = std::move(hook); }
-
     void pause() { pausing_ = true; }
 
     bool isRunning() const { return running_; }
@@ -49,7 +45,7 @@ private:
     std::string branchLabel() const;
 
     Debugger& debugger_;
-    Hook beforeStep_;
+    Chat chat_;
     std::string fault_;
     Breakpoints breakpoints_;
     bool nextStepDiffers_ = false;

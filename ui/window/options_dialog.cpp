@@ -5,31 +5,44 @@
 #include <QDialogButtonBox>
 #include <QFormLayout>
 #include <QLineEdit>
+#include <QPushButton>
 #include <QRegularExpressionValidator>
 #include <QSpinBox>
 
+#include "ui/panels/settings_notice.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
 namespace {
 
 /// Zero stands for "not set", and shows as `whenUnset`.
-QSpinBox* counter(std::optional<int64_t> value, const QString& whenUnset = {}) {
+QSpinBox* counter(const QString& whenUnset = {}) {
     auto* box = new QSpinBox;
     box->setRange(whenUnset.isEmpty() ? 1 : 0, std::numeric_limits<int>::max());
     box->setSpecialValueText(whenUnset);
-    box->setValue(static_cast<int>(std::clamp<int64_t>(value.value_or(0), 0, box->maximum())));
     return box;
 }
 
-QDoubleSpinBox* share(std::optional<double> value, double most) {
+void setCount(QSpinBox* box, std::optional<int64_t> value) {
+    box->setValue(static_cast<int>(std::clamp<int64_t>(value.value_or(0), 0, box->maximum())));
+}
+
+QDoubleSpinBox* share(double most) {
     auto* box = new QDoubleSpinBox;
     box->setRange(0, most);
     box->setDecimals(3);
     box->setSingleStep(0.05);
     box->setSpecialValueText(QObject::tr("off"));
-    box->setValue(value.value_or(0));
     return box;
+}
+
+/// With as many decimals as it takes to give the same value back.
+void setShare(QDoubleSpinBox* box, std::optional<double> given) {
+    constexpr int kMostDecimals = 17;
+    const double value = given.value_or(0);
+    while (box->decimals() < kMostDecimals && QString::number(value, 'f', box->decimals()).toDouble() != value)
+        box->setDecimals(box->decimals() + 1);
+    box->setValue(value);
 }
 
 template <typename T, typename Box>
@@ -39,21 +52,21 @@ std::optional<T> unlessUnset(const Box* box) {
 
 }  // namespace
 
-OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent)
+OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent, const Path& modelFolder)
     : QDialog(parent),
-      run_(run),
       dtype_(new QComboBox),
       devices_(new QLineEdit),
-      shards_(counter(load.tensorParallel)),
+      shards_(counter()),
       plan_(new QLineEdit),
-      cacheLength_(counter(run.maxCacheLength, tr("just enough"))),
-      chunk_(counter(run.prefillChunk, tr("all at once"))),
-      newTokens_(counter(run.maxNewTokens)),
+      cacheLength_(counter(tr("just enough"))),
+      chunk_(counter(tr("all at once"))),
+      newTokens_(counter()),
       ignoreEos_(new QCheckBox(tr("Go on past the end-of-sequence token"))),
-      temperature_(share(run.sampling.temperature, 100)),
-      topK_(counter(run.sampling.topK, tr("off"))),
-      topP_(share(run.sampling.topP, 1)),
-      seed_(new QLineEdit(QString::number(run.sampling.seed))) {
+      temperature_(share(100)),
+      topK_(counter(tr("off"))),
+      topP_(share(1)),
+      penalty_(share(100)),
+      seed_(new QLineEdit) {
     setWindowTitle(tr("Options"));
     dtype_->addItems({tr("automatic"), "float32", "bfloat16", "float16"});
     dtype_->setCurrentText(shown(load.dtype));
@@ -66,7 +79,8 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
     plan_->setText(words.join(", "));
     plan_->setPlaceholderText(tr("attention by heads, MLPs by columns"));
     plan_->setMinimumWidth(300);
-    ignoreEos_->setChecked(run.ignoreEos);
+    setCount(shards_, load.tensorParallel);
+    showOptions(run);
     seed_->setValidator(new QRegularExpressionValidator(QRegularExpression(R"(-?\d{1,18})"), this));
 
     auto* form = new QFormLayout(this);
@@ -87,15 +101,65 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
         tr("The slots of a static cache. A run that outgrows it fails"));
     add(tr("&New tokens:"), newTokens_, "newTokens", tr("Run stops after this many"));
     form->addRow({}, ignoreEos_);
-    form->addRow(new QLabel(tr("<b>Sampling</b> (greedy if all are off)")));
+    form->addRow(new QLabel(tr("<b>Sampling</b> (greedy if the first three are off)")));
     add(tr("&Temperature:"), temperature_, "temperature", tr("Logits are divided by this"));
     add(tr("Top-&k:"), topK_, "topK", tr("Draw among this many of the likeliest tokens"));
     add(tr("Top-&p:"), topP_, "topP", tr("Draw among the likeliest tokens that add up to this probability"));
+    add(tr("&Repetition penalty:"), penalty_, "repetitionPenalty",
+        tr("Above 1, it holds back the tokens that a row already has, in greedy decoding too"));
     add(tr("Seed:"), seed_, "seed", tr("The same seed draws the same tokens"));
+    if (!modelFolder.empty()) offerSettings(modelFolder, *form);
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
     form->addRow(buttons);
+}
+
+void OptionsDialog::showOptions(const RunOptions& run) {
+    cache_ = run.cache;
+    setCount(cacheLength_, run.maxCacheLength);
+    setCount(chunk_, run.prefillChunk);
+    setCount(newTokens_, run.maxNewTokens);
+    ignoreEos_->setChecked(run.ignoreEos);
+    setShare(temperature_, run.sampling.temperature);
+    setCount(topK_, run.sampling.topK);
+    setShare(topP_, run.sampling.topP);
+    setShare(penalty_, run.sampling.repetitionPenalty);
+    seed_->setText(QString::number(run.sampling.seed));
+}
+
+void OptionsDialog::offerSettings(const Path& modelFolder, QFormLayout& form) {
+    std::optional<GenerationConfig> config;
+    QString problem;
+    try {
+        config = GenerationConfig::read(modelFolder);
+    } catch (const InputError& error) {
+        problem = shown(error.what());
+    }
+    if (problem.isEmpty() && (!config || describeUnused(*config, {}).isEmpty())) return;
+    QLabel* status = plainLabel(problem);
+    status->setObjectName("settingsStatus");
+    status->setWordWrap(true);
+    form.addRow(new QLabel(tr("<b>The model's generation_config.json</b>")));
+    form.addRow(status);
+    if (!config) return;
+    auto* use = new QPushButton(tr("&Use Its Settings"));
+    use->setObjectName("useSettings");
+    use->setAutoDefault(false);
+    form.addRow({}, use);
+    const auto refresh = [=, this] {
+        const bool isInUse = config->unusedBy(run()).empty();
+        use->setEnabled(!isInUse);
+        status->setText((isInUse ? tr("Its settings are filled in above. ") : QString()) +
+                        describeUnused(*config, run()));
+    };
+    connect(use, &QPushButton::clicked, this, [=, this] {
+        showOptions(config->over(run()));
+        refresh();
+    });
+    for (const auto* box : findChildren<QSpinBox*>()) connect(box, &QSpinBox::valueChanged, this, refresh);
+    for (const auto* box : findChildren<QDoubleSpinBox*>()) connect(box, &QDoubleSpinBox::valueChanged, this, refresh);
+    refresh();
 }
 
 LoadOptions OptionsDialog::load() const {
@@ -109,13 +173,13 @@ LoadOptions OptionsDialog::load() const {
 }
 
 RunOptions OptionsDialog::run() const {
-    return {run_.cache,
+    return {cache_,
             unlessUnset<int64_t>(cacheLength_),
             unlessUnset<int64_t>(chunk_),
             newTokens_->value(),
             ignoreEos_->isChecked(),
             {unlessUnset<double>(temperature_), unlessUnset<int64_t>(topK_), unlessUnset<double>(topP_),
-             seed_->text().toLongLong()}};
+             seed_->text().toLongLong(), unlessUnset<double>(penalty_)}};
 }
 
 }  // namespace genscope::ui

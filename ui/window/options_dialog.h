@@ -2,11 +2,12 @@
 
 #include <QDialog>
 
-#include "core/trace/session_info.h"
+#include "core/io/generation_config.h"
 
 class QCheckBox;
 class QComboBox;
 class QDoubleSpinBox;
+class QFormLayout;
 class QLineEdit;
 class QSpinBox;
 
@@ -17,13 +18,17 @@ class OptionsDialog : public QDialog {
     Q_OBJECT
 
 public:
-    OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent);
+    /// It offers the settings of the generation_config.json in `modelFolder`, if there is one.
+    OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent, const Path& modelFolder = {});
 
     LoadOptions load() const;
     RunOptions run() const;
 
 private:
-    RunOptions run_;
+    void showOptions(const RunOptions& run);
+    void offerSettings(const Path& modelFolder, QFormLayout& form);
+
+    std::string cache_;
     QComboBox* dtype_;
     QLineEdit* devices_;
     QSpinBox* shards_;
@@ -35,6 +40,7 @@ private:
     QDoubleSpinBox* temperature_;
     QSpinBox* topK_;
     QDoubleSpinBox* topP_;
+    QDoubleSpinBox* penalty_;
     QLineEdit* seed_;
 };
 

@@ -10,7 +10,7 @@ namespace genscope {
 
 enum class CacheKind : std::uint8_t { Dynamic, Static, None };
 
-/// From the name that `--cache` takes. Throws `InputError` for any other.
+/// From "dynamic", "static" or "none". Throws `InputError` for any other.
 CacheKind cacheKindNamed(const std::string& name);
 
 struct KeysAndValues {

@@ -9,27 +9,22 @@
 #include "core/engine/generate/plan_inputs.h"
 #include "core/engine/generate/sampler.h"
 #include "core/engine/generate/segments.h"
+#include "core/io/options.h"
 
 namespace genscope {
 namespace {
 
-void check(const RunOptions& options) {
-    const Sampling& sampling = options.sampling;
-    const auto require = [](bool met, const char* option, const char* expected) {
-        if (!met) throw InputError(option, fmt::format("expected {}", expected));
-    };
-    require(options.maxNewTokens >= 1, "--max-new-tokens", "1 or more");
-    require(options.prefillChunk.value_or(1) >= 1, "--prefill-chunk", "1 or more");
-    require(Range{1, int64_t{1} << 31}.contains(options.maxCacheLength.value_or(1)), "--max-cache-len",
-            "1 to 2147483647");
-    require(sampling.temperature.value_or(1) >= 0 && sampling.temperature != HUGE_VAL, "--temperature", "0 or more");
-    require(sampling.topK.value_or(0) >= 0, "--top-k", "0 (no limit) or more");
-    require(sampling.topP.value_or(1) >= 0 && sampling.topP.value_or(1) <= 1, "--top-p", "a number from 0 to 1");
-}
-
 std::span<const float> logitsOf(const StepResult& result, int64_t row) {
     const size_t vocabulary = result.logits.size() / result.record.rows;
     return std::span(result.logits).subspan(row * vocabulary, vocabulary);
+}
+
+std::vector<int64_t> tokensOf(const Sequence& sequence, int64_t row) {
+    std::vector<int64_t> ids;
+    for (const Item& item : sequence.row(row)) {
+        if (item.origin == Origin::Prompt || item.origin == Origin::Generated) ids.push_back(item.id);
+    }
+    return ids;
 }
 
 void recordPredictions(StepResult& result, bool withTop) {
@@ -47,11 +42,11 @@ void recordPredictions(StepResult& result, bool withTop) {
 
 Loop::Loop(std::shared_ptr<const LoadedModel> model, const RunOptions& options)
     : model_(std::move(model)), options_(options), cache_(cacheKindNamed(options.cache)) {
-    check(options);
+    requireValid(options);
 }
 
 void Loop::setOptions(const RunOptions& options) {
-    check(options);
+    requireValid(options);
     const std::string cache = options_.cache;
     options_ = options;
     options_.cache = cache;
@@ -188,8 +183,15 @@ void Loop::choose(Attempt& attempt, int64_t row, Sampling sampling) const {
     }
     const int64_t ordinal =
         sampling.isGreedy() ? 0 : std::ranges::count(state_.sequence.row(row), Origin::Generated, &Item::origin);
-    Choice choice = chooseToken(logitsOf(attempt, row), sampling, row, ordinal);
-    if (!sampling.isGreedy()) attempt.record.sampling = sampling;
+    const bool penalizes = sampling.repetitionPenalty.value_or(1) != 1;
+    std::vector<float> penalized;
+    if (penalizes)
+        penalized =
+            penalizeRepeats(logitsOf(attempt, row), tokensOf(state_.sequence, row), *sampling.repetitionPenalty);
+    Choice choice = chooseToken(penalizes ? penalized : logitsOf(attempt, row), sampling, row, ordinal);
+    // This shows why a greedy choice is not the model's likeliest token.
+    if (penalizes && sampling.isGreedy()) choice.processed = topOf(penalized);
+    if (penalizes || !sampling.isGreedy()) attempt.record.sampling = sampling;
     attempt.record.chosen[row] = attempt.forcedTokens.contains(row) ? attempt.forcedTokens[row] : choice.token;
     attempt.record.rowRecords[row].processed = std::move(choice.processed);
 }
@@ -256,7 +258,7 @@ StepResult Loop::repeat(const StepRecord& recorded, const Path& source, Repeat h
         (!recorded.failed && recorded.rowRecords.empty())) {
         throw InputError(source, fmt::format("step {} does not follow from its inputs", recorded.step));
     }
-    if (recorded.sampling) check({.sampling = *recorded.sampling});
+    if (recorded.sampling) requireValid({.sampling = *recorded.sampling});
     state_.restarted = recorded.restarted;
     Attempt made = attempt(end, {recorded.fault, recorded.edits}, hooks);
     StepRecord& record = made.record;

@@ -25,6 +25,7 @@ std::map<std::string, std::string> settingsOf(const Sampling& sampling) {
     if (sampling.temperature) settings["temperature"] = fmt::to_string(*sampling.temperature);
     if (sampling.topK) settings["top_k"] = fmt::to_string(*sampling.topK);
     if (sampling.topP) settings["top_p"] = fmt::to_string(*sampling.topP);
+    if (sampling.repetitionPenalty) settings["repetition_penalty"] = fmt::to_string(*sampling.repetitionPenalty);
     return settings;
 }
 

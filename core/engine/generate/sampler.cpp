@@ -71,6 +71,13 @@ TopK topOf(std::span<const float> logits, int64_t count) {
     return top;
 }
 
+std::vector<float> penalizeRepeats(std::span<const float> logits, std::span<const int64_t> seen, double penalty) {
+    const auto factor = static_cast<float>(penalty);
+    std::vector<float> penalized(logits.begin(), logits.end());
+    for (const int64_t id : seen) penalized[id] = logits[id] < 0 ? logits[id] * factor : logits[id] / factor;
+    return penalized;
+}
+
 Choice chooseToken(std::span<const float> logits, const Sampling& sampling, int64_t row, int64_t ordinal) {
     const int64_t best = bestIds(logits, 1).front();
     if (sampling.isGreedy() || !std::isfinite(logits[best])) return {best};

@@ -12,6 +12,10 @@ inline constexpr int64_t kRecordedTop = 10;
 /// With probabilities over all of `logits`. A NaN ranks first, as in `torch.argmax`, and a tie goes to the lower id.
 TopK topOf(std::span<const float> logits, int64_t count = kRecordedTop);
 
+/// As transformers' RepetitionPenaltyLogitsProcessor: the logit of each token among `seen` is divided by the penalty,
+/// or multiplied if it is negative, once however often the token occurs.
+std::vector<float> penalizeRepeats(std::span<const float> logits, std::span<const int64_t> seen, double penalty);
+
 struct Choice {
     int64_t token = kNoToken;
     TopK processed;  // what was drawn from; empty for a greedy choice

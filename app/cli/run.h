@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "app/cli/commands.h"
+
+/// What `run` does before its first step, whether the engine or a Python then takes it.
+namespace genscope::cli {
+
+/// From STEP:EDIT.
+class Edits {
+public:
+    explicit Edits(const std::vector<std::string>& given);
+
+    std::vector<std::string> at(int64_t step) const;
+    bool empty() const { return byStep_.empty(); }
+    int64_t firstStep() const { return byStep_.begin()->first; }
+    int64_t lastStep() const { return byStep_.rbegin()->first; }
+
+private:
+    std::map<int64_t, std::vector<std::string>> byStep_;
+};
+
+/// So that a long run does not end in an output that cannot be written.
+void requireWritableOutputs(const RunArguments& arguments);
+
+/// Throws `InputError`, with this cause, if one of the flags was given.
+void refuseFlags(const RunArguments& arguments, std::initializer_list<std::string_view> flags,
+                 const std::string& cause);
+
+/// The first Ctrl-C ends the run after its step, with the trace whole. A second one kills it.
+void stopOnInterrupt();
+bool isInterrupted();
+
+}  // namespace genscope::cli

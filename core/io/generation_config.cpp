@@ -1,0 +1,149 @@
+#include "core/io/generation_config.h"
+
+#include <array>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "core/base/mapped_file.h"
+#include "core/io/config.h"
+
+namespace genscope {
+namespace {
+
+/// A setting of `generate` that genscope lacks, and the value, as JSON, with which it does nothing.
+struct Lacking {
+    const char* key;
+    const char* neutral = "";
+};
+
+constexpr auto kLacking = std::to_array<Lacking>({{"num_beams", "1"},
+                                                  {"num_return_sequences", "1"},
+                                                  {"penalty_alpha", "0"},
+                                                  {"dola_layers"},
+                                                  {"guidance_scale", "1"},
+                                                  {"prompt_lookup_num_tokens"},
+                                                  {"assistant_early_exit"},
+                                                  {"use_mtp", "false"},
+                                                  {"min_length", "0"},
+                                                  {"min_new_tokens", "0"},
+                                                  {"max_time"},
+                                                  {"stop_strings", "[]"},
+                                                  {"no_repeat_ngram_size", "0"},
+                                                  {"encoder_no_repeat_ngram_size", "0"},
+                                                  {"encoder_repetition_penalty", "1"},
+                                                  {"bad_words_ids", "[]"},
+                                                  {"force_words_ids", "[]"},
+                                                  {"sequence_bias", "[]"},
+                                                  {"suppress_tokens", "[]"},
+                                                  {"begin_suppress_tokens", "[]"},
+                                                  {"forced_bos_token_id"},
+                                                  {"forced_eos_token_id"},
+                                                  {"exponential_decay_length_penalty"},
+                                                  {"remove_invalid_values", "false"},
+                                                  {"token_healing", "false"},
+                                                  {"watermarking_config"},
+                                                  {"max_cache_len"}});
+constexpr auto kLackingIfSampling = std::to_array<Lacking>(
+    {{"min_p", "0"}, {"top_h"}, {"typical_p", "1"}, {"epsilon_cutoff", "0"}, {"eta_cutoff", "0"}});
+
+std::string spell(const Config& config, const std::string& key) {
+    return key + "=" + config.quote(key);
+}
+
+std::vector<std::string> activeAmong(std::span<const Lacking> settings, const Config& config) {
+    std::vector<std::string> active;
+    for (const auto& [key, neutral] : settings) {
+        const std::string value = config.quote(key);
+        if (config.has(key) && value != neutral && value != std::string(neutral) + ".0")
+            active.push_back(spell(config, key));
+    }
+    return active;
+}
+
+void readSampling(const Config& config, GenerationConfig& read) {
+    read.samples = config.flag("do_sample", false);
+    read.temperature = config.number("temperature", read.temperature);
+    read.topP = std::min(config.number("top_p", read.topP), 1.0);
+    // A file that decodes greedily may hold any number here, such as the -1 that means "all" to vLLM.
+    if (read.samples || config.number("top_k", 0) >= 0) read.topK = config.count("top_k", read.topK);
+    if (read.samples && (read.temperature < 0 || std::isinf(read.temperature)))
+        config.reject("temperature", "expected 0 or more");
+    if (read.samples && read.topP < 0) config.reject("top_p", "expected a number from 0 to 1");
+    read.repetitionPenalty = config.number("repetition_penalty", 1);
+    if (read.repetitionPenalty <= 0 || std::isinf(read.repetitionPenalty))
+        config.reject("repetition_penalty", "expected a number above 0");
+}
+
+void readCache(const Config& config, GenerationConfig& read) {
+    // `generate` takes a checkpoint's "hybrid" for the default.
+    const std::string kind = config.text("cache_implementation", "dynamic");
+    if (!config.flag("use_cache", true)) {
+        read.cache = "none";
+    } else if (kind == "static") {
+        read.cache = kind;
+    } else if (kind != "dynamic" && kind != "hybrid") {
+        read.others.push_back(spell(config, "cache_implementation"));
+    }
+    if (config.has("prefill_chunk_size")) read.prefillChunk = config.size("prefill_chunk_size", 1);
+}
+
+}  // namespace
+
+std::optional<GenerationConfig> GenerationConfig::read(const Path& folder) {
+    if (!isPresent(folder / kFileName)) return std::nullopt;
+    const Config config = Config::read(folder / kFileName);
+    GenerationConfig read{.others = activeAmong(kLacking, config),
+                          .othersIfSampling = activeAmong(kLackingIfSampling, config)};
+    readSampling(config, read);
+    readCache(config, read);
+    if (config.has("max_new_tokens")) {
+        read.maxNewTokens = config.size("max_new_tokens", 1);
+    } else if (config.has("max_length")) {
+        read.others.push_back(spell(config, "max_length"));
+    }
+    return read;
+}
+
+RunOptions GenerationConfig::over(RunOptions options) const {
+    Sampling& sampling = options.sampling = {.seed = options.sampling.seed};
+    if (samples) sampling.temperature = temperature;
+    if (samples && topK > 0) sampling.topK = topK;
+    if (samples && topP < 1) sampling.topP = topP;
+    if (repetitionPenalty != 1) sampling.repetitionPenalty = repetitionPenalty;
+    options.maxNewTokens = maxNewTokens.value_or(options.maxNewTokens);
+    options.cache = cache.value_or(options.cache);
+    if (prefillChunk) options.prefillChunk = prefillChunk;
+    return options;
+}
+
+std::vector<std::string> GenerationConfig::unusedBy(const RunOptions& options) const {
+    const RunOptions due = over(options);
+    const Sampling& used = options.sampling;
+    const bool isGreedy = used.isGreedy();
+    std::vector<std::string> unused;
+    const auto note = [&](bool differs, const char* key, const auto& value) {
+        if (differs) unused.push_back(fmt::format("{}={}", key, value));
+    };
+    if (!due.sampling.isGreedy()) {
+        note(isGreedy, "do_sample", true);
+        note(temperature != (isGreedy ? 1 : used.temperature.value_or(1)), "temperature", temperature);
+        note(topK != (isGreedy ? 0 : used.topK.value_or(0)), "top_k", topK);
+        note(topP != (isGreedy ? 1 : used.topP.value_or(1)), "top_p", topP);
+    }
+    note(repetitionPenalty != 1 && repetitionPenalty != used.repetitionPenalty, "repetition_penalty",
+         repetitionPenalty);
+    note(due.maxNewTokens != options.maxNewTokens, "max_new_tokens", due.maxNewTokens);
+    note(due.cache != options.cache && due.cache == "none", "use_cache", false);
+    note(due.cache != options.cache && due.cache != "none", "cache_implementation", due.cache);
+    note(due.prefillChunk != options.prefillChunk, "prefill_chunk_size", prefillChunk.value_or(0));
+    return unused;
+}
+
+std::vector<std::string> GenerationConfig::unsupported() const {
+    std::vector<std::string> all = others;
+    if (samples) all.insert(all.end(), othersIfSampling.begin(), othersIfSampling.end());
+    return all;
+}
+
+}  // namespace genscope

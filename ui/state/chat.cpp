@@ -1,0 +1,20 @@
+#include "ui/state/chat.h"
+
+#include "core/io/chat_template.h"
+
+namespace genscope::ui {
+
+void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::string& python,
+                         const Progress& progress) {
+    if (!needsTemplate(request.inputs)) return;
+    const TraceReader trace(live.path(), request.from.branch);
+    const TargetInfo& target = live.target()->info();
+    const ModelInfo& model = target.isProgram ? trace.model() : target.model;
+    if (model.path.empty() || !hasChatTemplate(model.path))
+        throw InputError(model.name, "it has no chat template, so it takes plain text and not turns");
+    const std::string given = target.python.empty() ? python : target.python.string();
+    if (!template_ || !template_->isFor(given, model.path)) template_.emplace(given, model.path);
+    request.inputs = template_->apply(std::move(request.inputs), historyOf(trace, request.from.step), progress);
+}
+
+}  // namespace genscope::ui
