@@ -1,9 +1,56 @@
-#include "app/cli/commands.h"
+#include "app/cli/generated.h"
+#include "app/cli/inputs.h"
+#include "app/cli/run.h"
+#include "app/cli/run_options.h"
+#include "core/base/scratch.h"
+#include "core/base/strings.h"
+#include "core/check/checker.h"
+#include "core/io/checkpoint.h"
+#include "core/io/model_folder.h"
+#include "core/target/python_target.h"
+
 namespace genscope::cli {
-int runInPython(const RunArguments&, bool) {
-    return 2;
+
+int runInPython(const RunArguments& arguments, bool json) {
+    refuseFlags(arguments, {"--fault", "--from", "--branch", "--tp", "--tp-plan"},
+                "only genscope's own engine can do that, and with --python the model is run by transformers");
+    const Edits edits(arguments.edits);
+    requireWritableOutputs(arguments);
+    requireSoundInputs(arguments);
+    const LoadArguments& load = arguments.load;
+    const Path folder = std::filesystem::absolute(load.model.empty() ? demoModelFolder() : findModelFolder(load.model))
+                            .lexically_normal();
+    // What can be refused without the model is refused before the wait for Python.
+    Checkpoint::readConfig(folder);
+    const RunOptions options = runOptionsFor(arguments, folder);
+
+    const ScratchFolder scratch;
+    const Path path = arguments.trace ? Path(*arguments.trace) : scratch.path() / "run.gstrace";
+    const auto target = startPythonModel(
+        arguments.python.value_or(""), folder,
+        {.dtype = load.dtype.value_or(""), .devices = splitList(load.devices.value_or(""))}, arguments.trustsCode);
+    const std::vector<Segment> inputs = readInputs(arguments, target->info().model);
+    target->begin(path, options, {}, {});
+    target->prepare({}, options, inputs, {});
+
+    Generated generated(arguments, target->info().model.vocabulary);
+    std::optional<TraceReader> trace;
+    generated.takeSteps([&] {
+        const Stepped stepped = target->step({.edits = edits.at(trace ? std::ssize(trace->steps()) : 0)}, "", {});
+        if (!trace) trace.emplace(path);
+        trace->refresh();
+        const StepOutline& step = trace->steps().at(stepped.place.step);
+        generated.add(step,
+                      generated.keepsLogits() && step.choseAny() ? target->logits().values : std::vector<float>());
+        return stepped.end == Stepped::End::None;
+    });
+    // The writer can only finish its file while no reader holds it.
+    trace.reset();
+    if (target->isAlive()) target->end(path);
+    const TraceReader whole(path);
+    Checker checker;
+    checker.catchUp(whole, std::ssize(whole.steps()));
+    return generated.finish(checker.verdict(), [&](int64_t id) { return whole.piece(0, id); }, json);
 }
-int runScript(const RunArguments&, bool) {
-    return 2;
-}
+
 }  // namespace genscope::cli

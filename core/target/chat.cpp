@@ -128,7 +128,7 @@ std::vector<Segment> ChatTemplate::render(std::span<const Segment> turns, std::s
     question.fields["folder"] = question.put(folder_);
     for (const Segment* segment : earlier) question.fields["earlier"].push_back(partOf(*segment));
     for (const Segment& segment : turns) question.fields["parts"].push_back(partOf(segment));
-    const Json answer = ask(question, progress);
+    const Json answer = child().ask(question, progress).fields;
     if (answer.at("rewrites")) {
         log::warn(
             "the chat template would now write the earlier turns otherwise. They stay as they were fed, and only what "
@@ -144,25 +144,14 @@ std::vector<Segment> ChatTemplate::render(std::span<const Segment> turns, std::s
     return segments;
 }
 
-Json ChatTemplate::ask(const Message& question, const Progress& progress) {
-    if (!child_ || !child_->isAlive()) {
-        Launch launch;
-        try {
-            launch = launchOf(findPython(python_, {"transformers", "jinja2"}), "chat");
-        } catch (const InputError& error) {
-            throw InputError("a chat template is applied by Python's transformers", error.what());
-        }
-        // It has nothing to save, and cannot look at its channel while it imports.
-        launch.patience = std::chrono::seconds(1);
-        child_ = std::make_unique<Child>(launch);
-    }
+Child& ChatTemplate::child() {
     try {
-        return child_->ask(question, progress).fields;
-    } catch (const std::exception&) {
-        // Its death is no news if it was killed for a cancellation.
-        report(progress, 0, 1);
-        throw;
+        if (!child_ || !child_->isAlive())
+            child_ = startPython(findPython(python_, {"transformers", "jinja2"}), "chat");
+    } catch (const InputError& error) {
+        throw InputError(error.subject(), error.cause() + ". Chat needs it to apply the model's template");
     }
+    return *child_;
 }
 
 }  // namespace genscope

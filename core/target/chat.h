@@ -45,7 +45,7 @@ public:
 private:
     std::vector<Segment> render(std::span<const Segment> turns, std::span<const Segment* const> earlier,
                                 const Progress& progress);
-    Json ask(const Message& question, const Progress& progress);
+    Child& child();
 
     std::string python_;
     Path folder_;

@@ -1,0 +1,106 @@
+"""generation_config.json and the repetition penalty, against transformers' `generate`."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+PROMPT = [5, 6, 7, 5, 30, 41]
+IDS = ("--ids", ",".join(map(str, PROMPT)))
+
+
+@pytest.fixture
+def model_with(checkpoints, tmp_path):
+    def make(**settings):
+        folder = shutil.copytree(checkpoints / "llama", tmp_path / "model", dirs_exist_ok=True)
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [], **settings}))
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def warnings_of(build):
+    def run(*arguments):
+        command = [build / "bin" / "genscope-cli", "run", *arguments, *IDS, "--max-new-tokens", "1"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=600).stderr
+
+    return run
+
+
+def generate(folder, prompt=PROMPT, **options):
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    model.generation_config.eos_token_id = None
+    given = {"input_ids": torch.tensor([prompt])} if isinstance(prompt, list) else {"inputs_embeds": prompt}
+    done = model.generate(**given, return_dict_in_generate=True, output_scores=True, **options)
+    return done.sequences[0, -len(done.scores) :].tolist(), done.scores[0][0].softmax(0)
+
+
+@pytest.mark.parametrize("penalty", [0.6, 1.8])
+def test_the_penalty_counts_tokens_and_neither_padding_nor_embeddings(cli, model_with, tmp_path, penalty):
+    folder, rows = model_with(), torch.randn(1, 2, 32, generator=torch.Generator().manual_seed(0))
+    np.save(tmp_path / "rows.npy", rows.numpy())
+    inputs = (*IDS, "--next-row", "--ids", "9", "--next-row", "--embeds", tmp_path / "rows.npy")
+    trace = ("--trace", tmp_path / "a.gstrace")
+    out = cli("run", folder, *inputs, "--repetition-penalty", penalty, "--max-new-tokens", 30, *trace)
+    due = [generate(folder, each, repetition_penalty=penalty, max_new_tokens=30) for each in (PROMPT, [9], rows)]
+    assert [row["ids"] for row in out["rows"]] == [ids for ids, _ in due]
+    assert due[0][0] != generate(folder, max_new_tokens=30)[0]
+    for row, (_, chances) in zip(cli("show", trace[1], "--step", 0)["details"]["rows"], due, strict=True):
+        np.testing.assert_allclose(row["processed"]["probabilities"], chances[row["processed"]["ids"]], atol=1e-4)
+
+    assert out["findings"] == cli("check", trace[1], "--model", folder)["findings"] == []
+    assert not cli("replay", trace[1])["diverged"]
+    rest = cli("run", "--from", f"{trace[1]}@4", "--max-new-tokens", 25)
+    assert [row["ids"] for row in rest["rows"]] == [ids[5:] for ids, _ in due]
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "keywords"),
+    [
+        ({"do_sample": True, "temperature": 30.0}, (), {}),  # top_k is 50 by default, of these 80 tokens
+        ({"do_sample": True, "temperature": 30.0, "top_k": 0}, (), {}),
+        ({"do_sample": True, "top_k": 20, "top_p": 0.9, "temperature": 2.0, "repetition_penalty": 1.3}, (), {}),
+        ({"do_sample": True, "top_k": 20, "temperature": 2.0}, ("--top-k", 3), {"top_k": 3}),
+        ({"top_k": 4}, ("--temperature", 3), {"do_sample": True, "temperature": 3.0}),
+    ],
+)
+def test_it_draws_from_what_generate_would(cli, model_with, tmp_path, settings, flags, keywords):
+    folder = model_with(**settings, max_new_tokens=2)
+    out = cli("run", folder, *IDS, "--generation-config", *flags, "--trace", tmp_path / "a.gstrace")
+    assert (len(out["rows"][0]["ids"]), out["findings"]) == (2, [])
+    drawn = cli("show", tmp_path / "a.gstrace", "--step", 0)["details"]["rows"][0]["processed"]
+    np.testing.assert_allclose(drawn["probabilities"], generate(folder, **keywords)[1][drawn["ids"]], atol=1e-4)
+
+
+def test_without_do_sample_it_is_greedy(cli, model_with):
+    folder = model_with(temperature=9.0, top_p=0.99, repetition_penalty=1.5, max_new_tokens=20, use_cache=False)
+    assert cli("run", folder, *IDS, "--generation-config")["rows"][0]["ids"] == generate(folder)[0]
+
+
+def test_settings_that_are_not_in_use_are_named(model_with, warnings_of):
+    assert warnings_of(model_with(temperature=0.7, min_p=0.1, num_beams=1, length_penalty=1.0)) == ""
+    folder = model_with(do_sample=True, temperature=0.7, min_p=0.1, no_repeat_ngram_size=3)
+    unused = warnings_of(folder)
+    assert "temperature=0.7" in unused
+    assert "--generation-config" in unused
+    used = warnings_of(folder, "--generation-config")
+    assert "no_repeat_ngram_size=3, min_p=0.1" in used
+    assert "temperature" not in used + warnings_of(folder, "--temperature", "0")
+
+
+def test_bad_settings_are_refused_only_if_they_are_asked_for(cli, model_with, warnings_of):
+    folder = model_with(do_sample=True, temperature="hot")
+    assert 'generation_config.json: temperature is "hot"' in cli("run", folder, *IDS, "--generation-config", status=2)
+    assert "not in use" in warnings_of(folder)
+    (folder / "generation_config.json").unlink()
+    assert "generation_config.json: no such file" in cli("run", folder, *IDS, "--generation-config", status=2)
+
+
+@pytest.mark.parametrize("flag", ["--repetition-penalty", "--max-new-tokens", "--prefill-chunk", "--tp"])
+def test_the_command_line_names_the_flag(cli, flag):
+    assert flag in cli("run", *IDS, flag, 0, status=2)
