@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "app/cli/generated.h"
 #include "app/cli/inputs.h"
 #include "app/cli/run.h"
@@ -10,6 +12,23 @@
 #include "core/target/python_target.h"
 
 namespace genscope::cli {
+namespace {
+
+/// The target would refuse these too, but only once it has replaced an older trace.
+void requireFeedable(std::span<const Segment> inputs, const TargetInfo& target) {
+    const ModelInfo& model = target.model;
+    for (const Segment& segment : inputs) {
+        if (segment.kind == Segment::Kind::Text && segment.ids.empty() && !target.hasTokenizer)
+            throw InputError(model.path, "it has no tokenizer that transformers can load; give it ids or embeddings");
+        for (const int64_t id : segment.ids) {
+            if (Range{0, model.vocabulary}.contains(id)) continue;
+            throw InputError(fmt::format("token id {}", id),
+                             fmt::format("out of range: {} has {} tokens", model.name, model.vocabulary));
+        }
+    }
+}
+
+}  // namespace
 
 int runInPython(const RunArguments& arguments, bool json) {
     refuseFlags(arguments, {"--fault", "--from", "--branch", "--tp", "--tp-plan"},
@@ -30,6 +49,7 @@ int runInPython(const RunArguments& arguments, bool json) {
         arguments.python.value_or(""), folder,
         {.dtype = load.dtype.value_or(""), .devices = splitList(load.devices.value_or(""))}, arguments.trustsCode);
     const std::vector<Segment> inputs = readInputs(arguments, target->info().model);
+    requireFeedable(inputs, target->info());
     target->begin(path, options, {}, {});
     target->prepare({}, options, inputs, {});
 
