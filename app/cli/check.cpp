@@ -71,9 +71,7 @@ int printVerdict(const Verdict& verdict, const Ranks& ranks, const TraceArgument
         printJson(verdictAsJson(verdict));
     } else {
         if (ranks.size() > 1) printLine(fmt::format("The run has {} ranks.", ranks.size()));
-        printFindings(verdict);
-        if (verdict.findings.empty()) printLine(describeNoFindings(verdict, std::ssize(longestOf(ranks).steps())));
-        std::ranges::for_each(describeUnjudged(verdict), printLine);
+        printJudgement(verdict, std::ssize(longestOf(ranks).steps()));
     }
     bool lacksOne = false;
     for (const std::string& rule : arguments.required) {

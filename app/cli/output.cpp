@@ -11,6 +11,14 @@ size_t characterCount(std::string_view text) {
     return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
+/// The core names no flag, since the window shows its words too.
+Verdict withFlags(Verdict verdict) {
+    for (auto& [rule, why] : verdict.unchecked) {
+        if (why == "no reference was run") why += "; use check --model, or record --verify";
+    }
+    return verdict;
+}
+
 }  // namespace
 
 void printLine(std::string_view text) {
@@ -55,7 +63,7 @@ Json verdictAsJson(const Verdict& verdict) {
     const auto textOrNull = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
     Json object{{"findings", Json::array()},
                 {"unchecked", Json::array()},
-                {"unchecked_because", verdict.unchecked},
+                {"unchecked_because", withFlags(verdict).unchecked},
                 {"remarks", verdict.remarks},
                 {"complete", orNull(verdict.complete)}};
     for (const Finding& finding : verdict.findings) {
@@ -85,6 +93,12 @@ void printFindings(const Verdict& verdict) {
         if (!finding.proof.empty()) printLine(indent + "  Proof: " + finding.proof);
         if (!finding.source.empty() && finding.follows.empty()) printLine("  called from " + finding.source);
     }
+}
+
+void printJudgement(const Verdict& verdict, int64_t steps) {
+    printFindings(verdict);
+    if (verdict.findings.empty()) printLine(describeNoFindings(verdict, steps));
+    std::ranges::for_each(describeUnjudged(withFlags(verdict)), printLine);
 }
 
 }  // namespace genscope::cli

@@ -27,5 +27,7 @@ void printRows(const Rows& rows, const PieceOf& pieceOf);
 /// An object with "findings" and "unchecked".
 Json verdictAsJson(const Verdict& verdict);
 void printFindings(const Verdict& verdict);
+/// The findings or that there are none, and then what was not judged.
+void printJudgement(const Verdict& verdict, int64_t steps);
 
 }  // namespace genscope::cli

@@ -25,7 +25,10 @@ std::string describeRefusal(const std::exception& error) {
     if (dynamic_cast<const Untrusted*>(&error) != nullptr)
         return fmt::format("{}. If you trust that code, add --trust-remote-code", error.what());
     const auto* refusal = dynamic_cast<const InputError*>(&error);
-    if (refusal == nullptr || !flags.contains(refusal->subject())) return error.what();
+    if (refusal == nullptr) return error.what();
+    if (refusal->cause().ends_with("whose loop genscope cannot run"))
+        return fmt::format("{}. To compare it with the model, use check --model", error.what());
+    if (!flags.contains(refusal->subject())) return error.what();
     return fmt::format("{}: {}", flags.at(refusal->subject()), refusal->cause());
 }
 

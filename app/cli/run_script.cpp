@@ -87,9 +87,7 @@ void printOutcome(const TraceReader& trace, const Verdict& verdict, std::optiona
         printLine("The text and the verdict of " + describeBranch(trace.branches().back()));
         printRows(rows, pieceOf);
     }
-    printFindings(verdict);
-    if (verdict.findings.empty()) printLine(describeNoFindings(verdict, std::ssize(trace.steps())));
-    std::ranges::for_each(describeUnjudged(verdict), printLine);
+    printJudgement(verdict, std::ssize(trace.steps()));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ui/panels/input_panel.h"
 
 #include <QComboBox>
+#include <QGridLayout>
 #include <QInputDialog>
 #include <QListWidget>
 #include <QMenu>
@@ -53,12 +54,12 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
       notice_(new SettingsNotice(debugger)),
       typed_(new TypingField),
       role_(new QComboBox),
-      add_(new QToolButton) {
+      add_(new QToolButton),
+      controls_(new QGridLayout) {
     list_->setFrameShape(QFrame::NoFrame);
     list_->setDragDropMode(QAbstractItemView::InternalMove);
     list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     list_->setContextMenuPolicy(Qt::ActionsContextMenu);
-    list_->setMinimumHeight(40);
     list_->setIconSize({16, 16});
     typed_->setToolTip(
         tr("Shift+Enter starts a new line. Within a turn, and in plain text, what you type is joined to "
@@ -72,15 +73,15 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     add_->setText(tr("Add "));
     add_->setMenu(menu);
     add_->setPopupMode(QToolButton::InstantPopup);
-    auto* line = new QHBoxLayout;
-    line->addWidget(role_, 0, Qt::AlignBottom);
-    line->addWidget(typed_, 1);
-    line->addWidget(add_, 0, Qt::AlignBottom);
+    controls_->addWidget(role_, 1, 0);
+    controls_->addWidget(add_, 1, 1, Qt::AlignBottom);
+    controls_->setColumnStretch(0, 1);
     column().addWidget(list_, 1);
     column().addWidget(notice_);
-    column().addLayout(line);
+    column().addLayout(controls_);
     addBlockActions();
     addRoles();
+    offerChat(false);
     showPrompt();
     new ShortcutGuard(this);
     connect(&reader_, &Worker::finished, this, &InputPanel::readModel);
@@ -132,9 +133,6 @@ void InputPanel::addRoles() {
     list_->addAction(roleAction_);
     role_->setObjectName("role");
     role_->setToolTip(tr("Whose turn you type. Turns go through the model's chat template, and plain text does not"));
-    role_->setCurrentIndex(role_->count() - 1);
-    role_->hide();
-    roleAction_->setVisible(false);
     connect(role_, &QComboBox::currentIndexChanged, this, &InputPanel::showPrompt);
     connect(role_, &QComboBox::activated, this, &InputPanel::startTyping);
 }
@@ -154,10 +152,13 @@ void InputPanel::readModel() {
 
 void InputPanel::offerChat(bool offers) {
     // What is added to a program's own sequence is seldom a new conversation.
-    const bool isProgram = debugger_.target() && debugger_.target()->info().isProgram;
-    role_->setCurrentIndex(role_->findData(offers && !isProgram ? role::kUser : ""));
+    role_->setCurrentIndex(role_->findData(offers && !debugger_.isScript() ? role::kUser : ""));
     role_->setVisible(offers);
     roleAction_->setVisible(offers);
+    // Turns are longer, and there are more of them.
+    controls_->removeWidget(typed_);
+    controls_->addWidget(typed_, offers ? 0 : 1, 0, 1, offers ? 2 : 1);
+    list_->setMinimumHeight(offers ? 80 : 40);
     std::vector<Segment> waiting = debugger_.inputs().segments();
     if (offers || !needsTemplate(waiting)) return;
     // They were typed for another model.
@@ -168,7 +169,7 @@ void InputPanel::offerChat(bool offers) {
 void InputPanel::showPrompt() {
     const bool isTurn = !role_->currentData().toString().isEmpty();
     typed_->setPlaceholderText(!debugger_.canGoOn() && document().trace() != nullptr ? tr("This trace cannot go on")
-                               : isTurn                                              ? tr("Type, press Enter")
+                               : isTurn                                              ? tr("Type a turn, press Enter")
                                                                                      : tr("Type text, press Enter"));
 }
 
@@ -189,7 +190,9 @@ void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
                                            : std::max<int64_t>(lastRow, 0)};
     const std::string text = typed_->text().toStdString();
     const auto target = debugger_.target();
-    if (target && !target->info().hasTokenizer) segment.kind = Segment::Kind::Ids;
+    if (kind == Segment::Kind::Text) segment.role = role_->currentData().toString().toStdString();
+    // A turn is tokenized in Python, which reads more kinds of tokenizer.
+    if (target && !target->info().hasTokenizer && segment.role.empty()) segment.kind = Segment::Kind::Ids;
     try {
         if (segment.kind == Segment::Kind::Ids) segment.ids = parseIds(text);
     } catch (const InputError& error) {
@@ -197,10 +200,7 @@ void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
                       (kind == segment.kind ? QString() : tr(". This model has no tokenizer, so it takes only ids.")));
         return;
     }
-    if (segment.kind == Segment::Kind::Text) {
-        segment.text = text;
-        segment.role = role_->currentData().toString().toStdString();
-    }
+    if (segment.kind == Segment::Kind::Text) segment.text = text;
     if (!segment.role.empty()) role_->setCurrentIndex(role_->findData(role::kUser));
     debugger_.inputs().add(std::move(segment));
     typed_->clear();

@@ -5,6 +5,7 @@
 #include "ui/state/debugger.h"
 
 class QComboBox;
+class QGridLayout;
 class QListWidget;
 class QMenu;
 class QToolButton;
@@ -52,6 +53,7 @@ private:
     QComboBox* role_;
     QAction* roleAction_ = nullptr;
     QToolButton* add_;
+    QGridLayout* controls_;
     std::vector<std::pair<int64_t, QString>> fed_;  // the step before which each was appended, and its text
     std::vector<Ink> fedInks_;
     std::weak_ptr<const TraceReader> fedFrom_;

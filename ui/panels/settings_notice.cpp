@@ -27,11 +27,11 @@ QString describeUnused(const GenerationConfig& config, const RunOptions& options
 }
 
 SettingsNotice::SettingsNotice(Debugger& debugger)
-    : debugger_(debugger), label_(plainLabel(tr("generation_config.json is not in use."))) {
+    : debugger_(debugger), label_(plainLabel(tr("generation_config is not in use"))) {
     setObjectName("settingsNotice");
     label_->setWordWrap(true);
     auto* use = new QToolButton;
-    use->setText(tr("Use It"));
+    use->setText(tr("Use"));
     auto* line = new QHBoxLayout(this);
     line->setContentsMargins(0, 0, 0, 0);
     line->addWidget(label_, 1);
@@ -53,7 +53,8 @@ void SettingsNotice::setConfig(std::optional<GenerationConfig> config) {
 }
 
 void SettingsNotice::refresh() {
-    const bool isDue = config_ && debugger_.canGoOn() && !config_->unusedBy(debugger_.runOptions()).empty();
+    const bool isDue =
+        config_ && debugger_.canGoOn() && !debugger_.isScript() && !config_->unusedBy(debugger_.runOptions()).empty();
     setVisible(isDue);
     if (isDue) setToolTip(toolTipOf(describeUnused(*config_, debugger_.runOptions())));
 }
