@@ -40,16 +40,21 @@ class Piece:
 
 
 @contextmanager
-def time_limit() -> Iterator[None]:
+def running_template(folder: Path) -> Iterator[None]:
+    """Turns its failure, or its running without end, into a refusal."""
+
     def give_up(*_: object) -> None:
         raise TimeoutError(f"it has not ended after {MOST_SECONDS} seconds")
 
-    signal.signal(signal.SIGALRM, give_up)
+    handler = signal.signal(signal.SIGALRM, give_up)
     signal.alarm(MOST_SECONDS)
     try:
         yield
+    except Exception as error:
+        raise InputError(folder, f"its chat template fails: {describe_error(error)}") from error
     finally:
         signal.alarm(0)
+        signal.signal(signal.SIGALRM, handler)
 
 
 def load_tokenizer(folder: Path, trusts_code: bool) -> Any:
@@ -90,11 +95,11 @@ class Template:
         added = self._tokenizer.added_tokens_decoder
         self.specials = {token for token in added if added[token].special} | set(self._tokenizer.all_special_ids)
         # Some multimodal templates take only a list of typed items, and pass over a plain text in silence.
-        probe = [Part("user")]
-        with time_limit():
-            self._takes_lists = MARKER not in (attempt(lambda: self._text_of(probe, False)) or "") and MARKER in (
-                attempt(lambda: self._text_of(probe, True)) or ""
-            )
+        with running_template(folder):
+            self._takes_lists = not self._shows_content(False) and self._shows_content(True)
+
+    def _shows_content(self, as_lists: bool) -> bool:
+        return MARKER in (attempt(lambda: self._text_of([Part("user")], as_lists)) or "")
 
     def _text_of(self, parts: list[Part], as_lists: bool) -> str:
         messages = []
@@ -113,11 +118,8 @@ class Template:
 
     def ids_of(self, parts: list[Part]) -> list[int]:
         """With the generation prompt, and the marker in the place of each block."""
-        try:
-            with time_limit():
-                text = self._text_of(parts, self._takes_lists)
-        except Exception as error:
-            raise InputError(self._folder, f"its chat template fails: {describe_error(error)}") from error
+        with running_template(self._folder):
+            text = self._text_of(parts, self._takes_lists)
         return self.encode(text)
 
     def stretches_of(self, ids: list[int], blocks: int) -> list[list[int]]:
