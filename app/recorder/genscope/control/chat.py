@@ -166,7 +166,8 @@ def without_closing(ids: list[int], closing: list[int], template: Template) -> l
     start = next((index for index, token in enumerate(ids) if token in template.specials), 0)
     if not closing or ids[start : start + 1] != closing[:1] or template.decode(ids[:start]).strip():
         return ids
-    return ids[start + len(os.path.commonprefix([ids[start:], closing])) :]
+    shared = max(count for count in range(len(closing) + 1) if ids[start : start + count] == closing[:count])
+    return ids[start + shared :]
 
 
 def go_on(earlier: list[Part], parts: list[Part], template: Template) -> tuple[list[int], bool]:
