@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMaxFindingsOfRule = 100;
 constexpr size_t kMaxRemarks = 20;
-constexpr const char* kNoReference = "no reference was run; use check --model, or record --verify";
+constexpr const char* kNoReference = "no reference was run";
 
 void addRemarks(Verdict& verdict, std::span<const std::string> remarks) {
     for (const std::string& remark : remarks) {

@@ -54,7 +54,7 @@ Path findPython(const std::string& given, const std::vector<std::string>& module
         if (lackOf(python, modules).empty()) return python;
     }
     throw InputError("Python", fmt::format("none was found that has {0}. Install with: python3 -m pip install {1}. Or "
-                                           "name one with --python, or in GENSCOPE_PYTHON",
+                                           "name one in GENSCOPE_PYTHON",
                                            fmt::join(modules, ", "), fmt::join(modules, " ")));
 }
 

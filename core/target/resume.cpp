@@ -28,9 +28,7 @@ void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
 void requireRepeatable(const TraceReader& trace) {
     if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it cannot be run again");
     if (trace.session().holdsSequence) return;
-    throw InputError(trace.path(),
-                     "it is a recording of another program, whose loop genscope cannot run. To compare it "
-                     "with the model, use check --model");
+    throw InputError(trace.path(), "it is a recording of another program, whose loop genscope cannot run");
 }
 
 }  // namespace genscope

@@ -119,6 +119,7 @@ std::string describeOptions(const SessionInfo& session) {
     add("--temperature", sampling.temperature);
     add("--top-k", sampling.topK);
     add("--top-p", sampling.topP);
+    add("--repetition-penalty", sampling.repetitionPenalty);
     if (!sampling.isGreedy() && !session.redacted) flags += fmt::format(" --seed {}", sampling.seed);
     std::vector<std::string> plan;
     for (const auto& [module, style] : session.load.plan) plan.push_back(fmt::format("{}: {}", module, style));

@@ -46,7 +46,7 @@ InputList::Blocks inPlaceOf(InputList::Blocks blocks, const std::shared_ptr<cons
     std::erase(blocks, block);
     for (auto host = blocks.begin(); host != blocks.end() && !placeholder.empty(); ++host) {
         const Segment& whole = **host;
-        Segment before{.kind = whole.kind, .row = whole.row};
+        Segment before{.kind = whole.kind, .row = whole.row, .role = whole.role};
         Segment after = before;
         const auto id = std::ranges::find(whole.ids, parseInteger(placeholder).value_or(-1));
         if (const size_t at = whole.text.find(placeholder); at != std::string::npos) {

@@ -110,7 +110,9 @@ void Commands::addEditMenu() {
     add(
         menu, "options", tr("&Options…"), {Qt::CTRL | Qt::Key_Comma},
         [this] {
-            OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_);
+            OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_,
+                                 debugger_.target() ? debugger_.target()->info().model.path
+                                                    : debugger_.document().trace()->model().path);
             if (dialog.exec() == QDialog::Accepted) debugger_.configure(dialog.load(), dialog.run());
         },
         [this] { return debugger_.canGoOn(); });

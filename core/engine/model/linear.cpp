@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/engine/device/ops.h"
+#include "core/io/options.h"
 
 namespace genscope {
 
@@ -20,12 +21,13 @@ std::vector<Norm> Site::norms(const NormSpec& spec) const {
 
 Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, Split split, const Cuts& cuts)
     : split_(split), inputs_(shards.size(), {0, spec.in}), outputs_(shards.size(), {0, spec.out}) {
-    if (split_ == Split::Experts) throw InputError("--tp-plan", spec.name + " has a style for experts, and is not one");
+    if (split_ == Split::Experts)
+        throw InputError(option::kPlan, spec.name + " has a style for experts, and is not one");
     if (split_ != Split::None) {
         const int64_t size = split_ == Split::Rows ? spec.in : spec.out;
         if (size < std::ssize(shards)) {
-            throw InputError(fmt::format("--tp {}", std::ssize(shards)),
-                             fmt::format("{} is only {} wide, too narrow to split", spec.name, size));
+            throw InputError(option::kShards, fmt::format("{} is only {} wide, too narrow to split in {}", spec.name,
+                                                          size, shards.size()));
         }
         const std::vector<Range>& parts = split_ == Split::Rows ? cuts.in : cuts.out;
         (split_ == Split::Rows ? inputs_ : outputs_) = parts.empty() ? deal(size, std::ssize(shards)) : parts;

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/io/config.h"
+#include "core/io/options.h"
 
 namespace genscope {
 namespace {
@@ -76,14 +77,15 @@ std::vector<Device> chooseDevices(const LoadOptions& options) {
 
 Placement::Placement(const LoadOptions& options) : shardCount_(options.tensorParallel) {
     if (shardCount_ < 1 || shardCount_ > kMaxDevices || std::ssize(options.devices) > kMaxDevices) {
-        throw InputError("--tp and --devices", fmt::format("a model takes 1 to {} devices", kMaxDevices));
+        throw InputError(std::ssize(options.devices) > kMaxDevices ? option::kDevices : option::kShards,
+                         fmt::format("a model takes 1 to {} devices", kMaxDevices));
     }
     devices_ = chooseDevices(options);
     if (std::ssize(devices_) % shardCount_ != 0) {
-        throw InputError(fmt::format("--tp {}", shardCount_),
+        throw InputError(option::kShards,
                          fmt::format("it needs a multiple of {} devices, and has {}", shardCount_, devices_.size()));
     }
-    for (const auto& [pattern, style] : options.plan) plan_[pattern] = splitNamed(style, pattern, "--tp-plan");
+    for (const auto& [pattern, style] : options.plan) plan_[pattern] = splitNamed(style, pattern, option::kPlan);
 }
 
 Device Placement::host() const {

@@ -2,6 +2,7 @@
 
 #include "core/engine/device/ops.h"
 #include "core/engine/model/blocks/block.h"
+#include "core/io/options.h"
 
 namespace genscope {
 namespace {
@@ -11,9 +12,8 @@ std::vector<Range> queryColumns(const AttentionSpec& spec, const Site& site) {
     const bool isSplit = site.splitOf(spec.query.name, Split::Columns) == Split::Columns;
     if (!isSplit) return {};
     if (spec.heads % site.shardCount() != 0) {
-        throw InputError(fmt::format("--tp {}", site.shardCount()),
-                         fmt::format("the model's {} attention heads do not divide among {} devices", spec.heads,
-                                     site.shardCount()));
+        throw InputError(option::kShards, fmt::format("the model's {} attention heads do not divide among {} devices",
+                                                      spec.heads, site.shardCount()));
     }
     return deal(spec.heads, site.shardCount(), spec.headDim);
 }
