@@ -4,11 +4,13 @@
 
 #include "core/base/strings.h"
 #include "core/charts/chart.h"
+#include "core/charts/slot_contents.h"
 
 namespace genscope {
 namespace {
 
 constexpr int64_t kStepsShown = 14;
+constexpr int64_t kSlotsShownWhole = 32;
 
 const KvRecord* kvOf(const StepRecord& step, std::optional<int64_t> layer) {
     const LayerRecord* found = layer ? step.findLayer(*layer) : nullptr;
@@ -117,11 +119,14 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
         const StepOutline* step = outlineOf(line);
         if (step == nullptr || column < 0) return {};
         const int64_t slot = slotBehind(*step, column);
-        std::string what = slot >= 0 && slot < step->past ? "in the cache from an earlier step" : "empty";
+        std::string what = "empty";
         if (const auto index = indexAt(*step, slot)) {
             const auto position = step->positionAt(moment.row, *index);
             what = "fed " + moment.describeFedAt(*step, *index) +
                    (position ? fmt::format(" at position {}", *position) : "");
+        } else if (Range{0, step->past}.contains(slot)) {
+            what = describeSlot(moment, line, slot);
+            what += what.empty() ? "in the cache from an earlier step" : ", in the cache from an earlier step";
         }
         const std::string ring = window && slot >= 0 ? fmt::format(" (the sequence's {})", slot) : "";
         return {.text = fmt::format("step {}, slot {}{}: {}{}", line, column, ring, what, marksAt(moment, line, slot)),
@@ -131,6 +136,41 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
     chart.lightFor = [window, lines = chart.y.all](int64_t slot) {
         return std::vector<Patch>{{only(window ? slot % *window : slot), lines}};
     };
+}
+
+/// The slots that a finding marks, or else those that the selected step wrote.
+Range slotsOfNote(const Chart& chart, const Moment& moment, bool isRing) {
+    Range written;
+    for (const Patch& block : chart.blocks) {
+        const bool isWrite = block.ink != Ink::Held && block.ink != Ink::Unwritten && block.ink != Ink::Expected;
+        if (isWrite && block.y.begin == moment.step()) written = hullOf(written, block.x);
+    }
+    for (const Mark* mark : moment.marksFor(RuleView::Cache)) {
+        if (isRing || !mark->mask.empty() || (!mark->slot && mark->slots.empty())) continue;
+        Range marked = mark->slot ? only(*mark->slot) : written;
+        for (const Range run : mark->slots) marked = hullOf(marked, run);
+        return marked;
+    }
+    return written;
+}
+
+/// In a long cache, only the slots of note are shown, each wide enough for its position.
+void frameSlots(Chart& chart, const Moment& moment, bool isRing) {
+    Axis& slots = chart.x;
+    for (const Patch& block : chart.blocks) {
+        slots.all.end = std::max(slots.all.end, block.x.end);
+        // A long static cache would squeeze what is written into a sliver.
+        const int64_t end = block.ink == Ink::Unwritten ? std::min(block.x.end, block.x.begin + 6) : block.x.end;
+        if (chart.y.shown.contains(block.y.begin)) slots.shown.end = std::max(slots.shown.end, end);
+    }
+    slots.all = atLeast(slots.all, isRing ? 1 : 16);
+    slots.shown = atLeast(slots.shown, isRing ? 1 : 16);
+    slots.followed = slotsOfNote(chart, moment, isRing);
+    if (slots.shown.end <= kSlotsShownWhole || slots.followed.size() == 0) return;
+    slots.shown.end = std::min(slots.shown.end, std::max(slots.followed.end + kStepsShown, kSlotsShownWhole));
+    constexpr double kDigit = 6.5;
+    slots.leastPixels =
+        kDigit * static_cast<double>(std::to_string(moment.record->past + moment.record->fed).size() + 1);
 }
 
 std::string noteOn(const StepRecord& step, const KvRecord* kv, std::optional<int64_t> layer) {
@@ -166,16 +206,11 @@ Chart cacheChart(const Moment& moment) {
             addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
         addExpected(chart, moment);
     }
-    for (const Patch& block : chart.blocks) {
-        chart.x.all.end = std::max(chart.x.all.end, block.x.end);
-        // A long static cache would squeeze what is written into a sliver.
-        const int64_t end = block.ink == Ink::Unwritten ? std::min(block.x.end, block.x.begin + 6) : block.x.end;
-        if (chart.y.shown.contains(block.y.begin)) chart.x.shown.end = std::max(chart.x.shown.end, end);
-    }
-    chart.x.all = atLeast(chart.x.all, window ? 1 : 16);
-    chart.x.shown = atLeast(chart.x.shown, window ? 1 : 16);
+    chart.y.followed = only(moment.step());
+    frameSlots(chart, moment, window.has_value());
     chart.selected = {{chart.x.all, only(moment.step())}};
     addReadouts(chart, moment, window);
+    nameRow(chart, moment.row, moment.record->rows);
     return chart;
 }
 

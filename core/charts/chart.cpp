@@ -65,6 +65,13 @@ std::optional<Ink> Chart::inkAt(int64_t column, int64_t line) const {
     return std::nullopt;
 }
 
+void nameRow(Chart& chart, int64_t row, int64_t rows) {
+    if (rows < 2) return;
+    const std::string name = fmt::format("Row {}. ", row);
+    chart.note.insert(0, name);
+    if (!chart.problem.empty()) chart.problem.insert(0, name);
+}
+
 std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int64_t step) {
     for (const Finding* finding : findings) {
         for (const Mark& mark : finding->marks) {

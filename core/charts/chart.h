@@ -37,6 +37,11 @@ InkMeaning meaningOf(Ink ink);
 Ink inkOf(Origin origin);
 Ink inkOf(const LayerInfo& layer);
 
+/// How small a block may be drawn. What is wrong must show at any zoom.
+inline int leastPixelsOf(Ink ink) {
+    return ink == Ink::Wrong ? 3 : 1;
+}
+
 /// Whole cells; cell `i` is centred on `i`.
 struct Patch {
     Range x;
@@ -53,6 +58,10 @@ struct Axis {
     Range shown;                           // until the user zooms
     std::map<int64_t, std::string> names;  // in place of numbers
     bool namesOnly = false;
+    Range followed;          // the selected step's cells, or a finding's, which the view keeps in sight
+    double leastPixels = 0;  // a cell needs so many to be read; `shown` gives up its first cells for that
+    std::function<std::vector<std::string>(Range cells)> tokensIn;  // a word for each, to go with its number
+    std::vector<int64_t> peaks;                                     // cells that get their token at any zoom
 };
 
 struct Series {
@@ -75,7 +84,7 @@ struct Arrow {
 struct Heat {
     FloatArray values;  // [y, x], from the start of each axis; NaN is left blank
     std::string label;
-    bool logarithmic = false;
+    int decades = 0;  // the most that a logarithmic scale may span; 0 for a linear one
 };
 
 /// What is under the pointer, and what a click there selects.
@@ -110,10 +119,19 @@ inline Range only(int64_t index) {
     return {index, index + 1};
 }
 
+/// The least that holds both. An empty one does not count.
+inline Range hullOf(Range a, Range b) {
+    if (a.size() <= 0 || b.size() <= 0) return a.size() > 0 ? a : b;
+    return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
+}
+
 /// At least `least` long, so that one cell does not fill a plot.
 inline Range atLeast(Range range, int64_t least) {
     return {range.begin, std::max(range.end, range.begin + least)};
 }
+
+/// In a batch, has the chart say which row it shows.
+void nameRow(Chart& chart, int64_t row, int64_t rows);
 
 /// "position-count: expected 1 position, got 14", for the first of these findings that can say so at this step.
 std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int64_t step);

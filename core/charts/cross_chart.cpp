@@ -4,6 +4,7 @@
 
 #include "core/base/strings.h"
 #include "core/charts/chart.h"
+#include "core/charts/slot_contents.h"
 
 namespace genscope {
 namespace {
@@ -69,6 +70,9 @@ Chart crossChart(const Moment& moment) {
     const Range keys = atLeast({0, std::max(length, read.mask.keys)}, 8);
     chart.x = {"position in the source", keys, keys};
     chart.y = {"query slot", atLeast(lines, 8), atLeast(lines, 8)};
+    chart.y.followed = linesOf(step, moment.row);
+    chart.y.leastPixels = 6;
+    chart.y.tokensIn = [moment](Range slots) { return tokensInSlots(moment, slots); };
     chart.selected = {{keys, linesOf(step, moment.row)}};
     chart.spotAt = [shown, moment](int64_t key, int64_t line) -> Spot {
         for (const auto& each : shown) {

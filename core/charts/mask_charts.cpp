@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include "core/charts/chart.h"
+#include "core/charts/slot_contents.h"
 
 namespace genscope {
 namespace {
 
 constexpr int64_t kQueriesShown = 24;
+constexpr int64_t kKeysShownWhole = 48;
 
 std::string wordsFor(std::string kind) {
     std::ranges::replace(kind, '_', ' ');
@@ -83,7 +85,44 @@ std::string noteOn(const MaskRecord& mask, const Moment& moment) {
     const auto& layers = moment.model().layers;
     const auto layer = std::ranges::find(layers, mask.kind, &LayerInfo::mask);
     if (layer != layers.end() && layer->window) note += fmt::format(", window {}", *layer->window);
+    // The far end of a long mask is out of sight.
+    if (const Runs seen = mask.queries == 1 ? mask.slotsSeen(moment.row, 0) : Runs();
+        mask.keys > kKeysShownWhole && Range{1, 4}.contains(std::ssize(seen)))
+        note += ". It sees " + formatRuns(seen);
     return mask.implied.empty() ? note : note + ". None given: " + mask.implied;
+}
+
+/// Where the mask first goes wrong: at the start of a run of wrong keys, or at its end if nothing lies before it.
+std::optional<Patch> firstWrongCell(const Chart& chart, Range lines, const Moment& moment, const std::string& kind) {
+    for (const Mark* mark : moment.marksFor(RuleView::Masks)) {
+        if (mark->mask != kind || !mark->slot || !lines.contains(*mark->slot)) continue;
+        lines = only(*mark->slot);
+        break;
+    }
+    for (const Patch& block : chart.blocks) {
+        if (block.ink == Ink::Wrong && lines.contains(block.y))
+            return Patch{only(block.x.begin > 0 ? block.x.begin : block.x.end - 1), only(block.y.begin)};
+    }
+    return std::nullopt;
+}
+
+Range around(int64_t cell, int64_t count, Range all) {
+    const int64_t begin = std::max(std::min(cell - (count / 2), all.end - count), all.begin);
+    return {begin, std::min(begin + count, all.end)};
+}
+
+/// A large mask is shown where it is wrong, or else at the keys that the step fed.
+void frame(Chart& chart, Range lines, Range fed, const std::optional<Patch>& wrong) {
+    chart.x.followed = wrong ? wrong->x : fed;
+    chart.y.followed = wrong ? wrong->y : lines;
+    if (chart.x.shown.size() <= kKeysShownWhole && chart.y.shown.size() <= kKeysShownWhole) return;
+    if (wrong) {
+        chart.x.shown = around(wrong->x.begin, kQueriesShown, chart.x.all);
+        chart.y.shown = around(wrong->y.begin, kQueriesShown / 2, chart.y.all);
+        return;
+    }
+    chart.x.leastPixels = 20;
+    chart.y.leastPixels = 12;
 }
 
 Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& padding) {
@@ -111,6 +150,9 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
     chart.y = {recurs ? "step" : "query slot", atLeast(lines, 8), atLeast(recent, 8)};
     chart.x = {recurs ? "slot" : "key slot", atLeast({0, std::max(keys.end, end)}, 16),
                atLeast({keys.begin, std::min(std::max(keys.end, end), end + 6)}, 16)};
+    frame(chart, own, {end - moment.record->fed, end}, firstWrongCell(chart, own, moment, current.kind));
+    chart.x.tokensIn = [moment](Range slots) { return tokensInSlots(moment, slots); };
+    if (!recurs) chart.y.tokensIn = chart.x.tokensIn;
     chart.selected = {{chart.x.all, own}};
     chart.spotAt = [=, kind = current.kind](int64_t key, int64_t line) -> Spot {
         for (const auto& step : shown) {
@@ -118,10 +160,12 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
             if (key < 0 || !linesOf(*step, mask, moment.row).contains(line)) continue;
             const Runs seen = mask.slotsSeen(moment.row, line - linesOf(*step, mask, moment.row).begin);
             const int64_t past = step->sequenceAt(moment.row, 0).past;
-            const char* about = holds(padding, key)       ? ", which is padding"
-                                : key < mask.firstKey     ? ", which has left the cache"
-                                : key >= past + step->fed ? ", which is unwritten"
-                                                          : "";
+            const std::string token = holds(padding, key) ? "" : describeSlot(moment, step->step, key);
+            const std::string about = (token.empty() ? "" : ", " + token + (recurs ? "," : "")) +
+                                      (holds(padding, key)       ? ", which is padding"
+                                       : key < mask.firstKey     ? ", which has left the cache"
+                                       : key >= past + step->fed ? ", which is unwritten"
+                                                                 : "");
             const std::string text =
                 recurs ? fmt::format("step {}: slot {}{} {} the state", step->step, key, about,
                                      holds(seen, key) ? "enters" : "does not enter")
@@ -164,6 +208,7 @@ std::vector<Chart> maskCharts(const Moment& moment) {
                                                    : "No mask was recorded at this step."}};
     }
     charts.front().problem = expectedBesideSeen(moment.findingsFor(RuleView::Masks), moment.step());
+    nameRow(charts.front(), moment.row, moment.record->rows);
     return charts;
 }
 

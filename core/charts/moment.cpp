@@ -74,7 +74,22 @@ std::vector<const Finding*> Moment::findingsFor(RuleView view) const {
         const Rule* rule = findRule(finding.rule);
         if (rule != nullptr && rule->view == view && finding.covers(step())) found.push_back(&finding);
     }
+    std::ranges::stable_partition(found, [this](const Finding* finding) { return finding->rule == pickedRule; });
     return found;
+}
+
+std::vector<const Mark*> Moment::marksFor(RuleView view) const {
+    std::vector<const Finding*> findings = findingsFor(view);
+    for (const Finding& finding : verdict->findings) {
+        if (finding.rule == pickedRule && finding.covers(step())) findings.insert(findings.begin(), &finding);
+    }
+    std::vector<const Mark*> marks;
+    for (const Finding* finding : findings) {
+        for (const Mark& mark : finding->marks) {
+            if (mark.step == step() && (mark.row == row || !mark.slot)) marks.push_back(&mark);
+        }
+    }
+    return marks;
 }
 
 }  // namespace genscope

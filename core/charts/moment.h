@@ -28,6 +28,7 @@ struct Moment {
     int64_t row = 0;
     int64_t layer = 0;
     int64_t head = 0;
+    std::string pickedRule;  // of the finding that the user last went to
     std::string whyNoStep = "Drop a model or a trace on the window.";
 
     int64_t step() const { return record ? record->step : -1; }
@@ -48,8 +49,10 @@ struct Moment {
     /// `"fox" (prompt)`, `embedding row`, `padding`
     std::string describeFedAt(const StepOutline& outline, int64_t index) const;
 
-    /// The findings that cover this step and that the view can show.
+    /// The findings that cover this step and that the view can show. The picked one is first.
     std::vector<const Finding*> findingsFor(RuleView view) const;
+    /// Those of the picked finding, and then of the view's others, that lie in this step and row.
+    std::vector<const Mark*> marksFor(RuleView view) const;
 };
 
 }  // namespace genscope

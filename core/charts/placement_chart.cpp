@@ -78,9 +78,15 @@ private:
 void addWeights(Lanes& lanes, const ModelInfo& model) {
     const auto add = [&](const std::vector<Holding>& holdings, int64_t column, Ink ink, const std::string& what) {
         for (const Holding& holding : holdings) {
-            lanes.add(holding.device, Weights, column, ink,
-                      fmt::format("{}: {} on {}", what, formatBytes(holding.bytes), holding.device),
-                      formatBytes(holding.bytes));
+            // Less than a bit for each of its weights leaves a head only its norm.
+            const bool isHead = column == std::ssize(model.layers) && holdings.size() == 1;
+            const bool isTied = holding.bytes == 0 ||
+                                (isHead && holding.bytes / std::max<int64_t>(model.width, 1) < model.vocabulary / 8);
+            lanes.add(
+                holding.device, Weights, column, ink,
+                fmt::format("{}: {} on {}{}", what, formatBytes(holding.bytes), holding.device,
+                            isTied ? "\nIts other weights are tied, and are counted where they are first used" : ""),
+                isTied ? "tied" : formatBytes(holding.bytes));
             lanes.count(holding.device, Weights, holding.bytes);
         }
     };
@@ -162,6 +168,16 @@ void addStep(Lanes& lanes, const StepRecord& step) {
     addTransfers(lanes, step);
 }
 
+/// Where there are too many lanes to read, those in view start with one that is wrong, or with the selected layer's.
+void follow(Chart& chart) {
+    const auto wrong = std::ranges::find(chart.blocks, Ink::Wrong, &Patch::ink);
+    const Patch cell = wrong != chart.blocks.end() ? *wrong : chart.selected.empty() ? Patch() : chart.selected[0];
+    const int64_t top = cell.y.begin / LinesPerLane * LinesPerLane;
+    chart.x.followed = cell.x;
+    chart.y.followed = {top + Weights, top + LinesPerLane};
+    chart.y.leastPixels = 10;
+}
+
 }  // namespace
 
 Chart placementChart(const Moment& moment) {
@@ -191,6 +207,7 @@ Chart placementChart(const Moment& moment) {
     chart.y.label = "device";
     chart.y.namesOnly = true;
     chart.selected = std::move(selected);
+    follow(chart);
     if (moment.record) {
         int64_t bytes = 0;
         for (const TransferRecord& sent : moment.record->transfers) bytes += sent.bytes;

@@ -36,7 +36,7 @@ Chart overview(const Moment& moment, StateFigure figure, const std::vector<int64
                             : ""};
     chart.x = {unit, {0, heads}, {0, heads}};
     chart.y = {"layer", {0, std::ssize(layers)}, {0, std::ssize(layers)}, {}, true};
-    chart.heat = {{{std::ssize(layers), heads}}, figure == StateFigure::Norm ? "norm" : "change", true};
+    chart.heat = {{{std::ssize(layers), heads}}, figure == StateFigure::Norm ? "norm" : "change", 9};
     for (int64_t line = 0; line < std::ssize(layers); ++line) {
         chart.y.names[line] = std::to_string(layers[line]);
         const StateRecord* ofLine = stateOf(step, layers[line]);
@@ -44,6 +44,8 @@ Chart overview(const Moment& moment, StateFigure figure, const std::vector<int64
             chart.heat.values.values.push_back(figureOf(ofLine, figure, moment.row, head));
         if (layers[line] == selected) chart.selected = {{only(std::min(moment.head, heads - 1)), only(line)}};
     }
+    chart.x.followed = chart.selected.at(0).x;
+    chart.y.followed = chart.selected.at(0).y;
     chart.spotAt = [=](int64_t head, int64_t line) -> Spot {
         if (!Range{0, heads}.contains(head) || !Range{0, std::ssize(layers)}.contains(line)) return {};
         const StateRecord* there = stateOf(*moment.record, layers[line]);
@@ -69,6 +71,7 @@ Chart overTime(const Moment& moment, int64_t layer, int64_t head) {
     }
     const Range steps = atLeast({history.front()->step, moment.step() + 1}, 8);
     chart.x = {"step", steps, steps};
+    chart.x.followed = only(moment.step());
     chart.y.label = "length";
     chart.selected = {{only(moment.step())}};
     for (const Finding& finding : moment.verdict->findings) {
@@ -123,6 +126,7 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure) {
     std::vector<Chart> charts{overview(moment, figure, layers, heads, *selected),
                               overTime(moment, *selected, std::min(moment.head, heads - 1))};
     charts.front().problem = problem;
+    nameRow(charts.front(), moment.row, moment.record->rows);
     return charts;
 }
 

@@ -8,14 +8,19 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/charts/axis_view.h"
 #include "core/charts/colours.h"
+#include "core/charts/pooled_heat.h"
+#include "core/charts/ticks.h"
 
 namespace genscope {
 namespace {
 
 constexpr double kWidth = 860;
 constexpr double kTop = 30;
-constexpr double kBelow = 66;    // for the axis and the legend
+constexpr double kBelow = 66;  // for the axis and the legend
+constexpr double kTallest = 374;
+constexpr double kLine = 12;     // of text
 constexpr double kLetter = 6.4;  // about the width of one
 constexpr std::uint32_t kText = 0x14171A;
 constexpr std::uint32_t kWhite = 0xFFFFFF;
@@ -53,25 +58,25 @@ struct Scale {
     bool shows(Range range) const { return range.begin < cells.end && range.end > cells.begin; }
 };
 
-Range shownOf(const Axis& axis) {
-    return axis.shown.size() > 0 ? axis.shown : atLeast(axis.all, 1);
-}
-
 class Drawing {
 public:
-    explicit Drawing(const Chart& chart) : chart_(chart) {
-        double left = 62;
-        for (const auto& entry : chart.y.names) left = std::max(left, 30 + std::min(widthOf(entry.second), 200.0));
-        const Range lines = shownOf(chart.y);
-        x_ = {shownOf(chart.x), left, kWidth - left - 16};
+    explicit Drawing(const Chart& chart) : chart_(chart), scale_(scaleOf(chart.heat)) {
+        const Range lines = firstView(chart.y, kTallest);
         y_ = {lines, kTop,
-              chart.series.empty() ? std::clamp(22 * static_cast<double>(lines.size()), 66.0, 374.0) : 140};
+              chart.series.empty() ? std::clamp(22 * static_cast<double>(lines.size()), 66.0, kTallest) : 140};
+        if (chart.series.empty())
+            lineTicks_ = ticksOf(chart.y, {lines, y_.perCell(), [](const std::string&) { return kLine; }});
+        double left = 62;
+        for (const Tick& tick : lineTicks_) left = std::max(left, 30 + std::min(widthOf(tick.onOneLine()), 200.0));
+        const double length = kWidth - left - 16;
+        x_ = {firstView(chart.x, length), left, length};
     }
 
     std::string svg() {
         const std::string& heading = chart_.problem.empty() ? chart_.note : chart_.problem;
         write(8, 18, heading, "start", chart_.problem.empty() ? kText : colourOf(Ink::Wrong));
-        drawBlocks();
+        drawBlocks(false);
+        drawBlocks(true);  // last, so that no neighbour in the same pixel hides one
         drawHeat();
         chart_.series.empty() ? drawCells() : drawSeries();
         drawMarks();
@@ -79,11 +84,12 @@ public:
         drawLegend();
         return fmt::format(
             R"(<svg xmlns="http://www.w3.org/2000/svg" role="img" viewBox="0 0 {0} {1}" width="{0}" height="{1}" font-family="sans-serif" font-size="11"><title>{2}</title><rect width="{0}" height="{1}" fill="#fff"/>{3}</svg>)",
-            kWidth, bottom() + kBelow, plainMarkup(heading), body_);
+            kWidth, belowTicks() + kBelow, plainMarkup(heading), body_);
     }
 
 private:
     double bottom() const { return y_.from + y_.length; }
+    double belowTicks() const { return bottom() + (chart_.x.tokensIn ? kLine : 0); }
 
     void write(double x, double y, std::string_view text, const char* anchor, std::uint32_t colour = kText) {
         if (text.empty()) return;
@@ -103,17 +109,18 @@ private:
         if (!x_.shows(block.x) || !y_.shows(lines) || block.x.size() == 0) return std::nullopt;
         const double left = x_.edge(block.x.begin);
         const double top = y_.edge(lines.begin);
-        return std::array{left, top, std::max(x_.edge(block.x.end) - left, 1.0),
-                          std::max(y_.edge(lines.end) - top, 1.0)};
+        const double least = leastPixelsOf(block.ink);
+        return std::array{left, top, std::max(x_.edge(block.x.end) - left, least),
+                          std::max(y_.edge(lines.end) - top, least)};
     }
 
-    void drawBlocks() {
+    void drawBlocks(bool areWrong) {
         std::array<std::array<double, 4>, kInkCount> last{};
         for (const Patch& block : chart_.blocks) {
             const auto box = pixelsOf(block);
             // Where many lines share a pixel, one stands for them.
             auto& before = last[static_cast<size_t>(block.ink)];
-            if (!box || block.ink == Ink::Expected ||
+            if (!box || block.ink == Ink::Expected || (block.ink == Ink::Wrong) != areWrong ||
                 (before[0] == (*box)[0] && before[1] == (*box)[1] && y_.perCell() < 1))
                 continue;
             before = *box;
@@ -124,23 +131,24 @@ private:
     }
 
     void drawHeat() {
-        const FloatArray& heat = chart_.heat.values;
-        const auto scaled = [&](float value) { return chart_.heat.logarithmic ? std::log(value) : value; };
-        for (const float value : heat.values) {
-            if (std::isfinite(scaled(value))) span_ = {std::min(span_[0], value), std::max(span_[1], value)};
-        }
-        const std::vector<std::uint32_t> stops = heatStops(false);
+        const PooledHeat pooled(chart_, x_.cells, y_.cells, x_.length, y_.length);
+        const FloatArray& heat = pooled.values();
+        const std::vector<std::uint32_t> stops = heatStops(scale_.isSigned());
+        const auto edgeOf = [](const Scale& scale, Range cells, int64_t pool, int64_t pools) {
+            return std::round(std::lerp(scale.edge(cells.begin), scale.edge(cells.end),
+                                        static_cast<double>(pool) / static_cast<double>(pools)));
+        };
         for (int64_t place = 0; place < std::ssize(heat.values); ++place) {
-            const int64_t column = chart_.x.all.begin + (place % heat.shape[1]);
-            const int64_t line = chart_.y.all.begin + (place / heat.shape[1]);
-            const auto box = pixelsOf({only(column), only(line)});
-            if (!box || std::isnan(heat.values[place])) continue;
-            const double share =
-                (scaled(heat.values[place]) - scaled(span_[0])) / (scaled(span_[1]) - scaled(span_[0]));
-            const double at = (share > 0 ? std::min(share, 0.9999) : 0) * static_cast<double>(stops.size() - 1);
+            if (std::isnan(heat.values[place])) continue;
+            const auto [line, column] = std::div(place, heat.shape[1]);
+            const double left = edgeOf(x_, pooled.columns(), column, heat.shape[1]);
+            const double top = edgeOf(y_, pooled.lines(), line, heat.shape[0]);
+            const double at =
+                std::min(scale_.shareOf(heat.values[place]), 0.9999) * static_cast<double>(stops.size() - 1);
             const auto stop = static_cast<size_t>(at);
-            fill((*box)[0], (*box)[1], (*box)[2], (*box)[3], mix(stops[stop], stops[stop + 1], at - std::floor(at)),
-                 fmt::format("{:.4g}", heat.values[place]));
+            fill(left, top, edgeOf(x_, pooled.columns(), column + 1, heat.shape[1]) - left,
+                 edgeOf(y_, pooled.lines(), line + 1, heat.shape[0]) - top,
+                 mix(stops[stop], stops[stop + 1], at - std::floor(at)), fmt::format("{:.4g}", heat.values[place]));
         }
     }
 
@@ -212,32 +220,15 @@ private:
             box[0], box[1], box[2], box[3], kText);
     }
 
-    /// The cells that get a label, if each needs so many pixels.
-    static std::map<int64_t, std::string> ticksOf(const Axis& axis, const Scale& scale, double room) {
-        int64_t stride = 1;
-        for (int turn = 0; static_cast<double>(stride) * scale.perCell() < room; ++turn)
-            stride = turn % 3 == 1 ? stride / 2 * 5 : stride * 2;
-        std::map<int64_t, std::string> ticks;
-        for (const auto& [cell, name] : axis.names) {
-            if (scale.cells.contains(cell) && (!axis.namesOnly || cell % stride == 0)) ticks[cell] = name;
-        }
-        for (int64_t cell = scale.cells.begin / stride * stride; cell < scale.cells.end && !axis.namesOnly;
-             cell += stride) {
-            const auto isNear = [&](const auto& name) { return std::abs(name.first - cell) < stride; };
-            if (scale.cells.contains(cell) && axis.all.contains(cell) && std::ranges::none_of(axis.names, isNear))
-                ticks[cell] = std::to_string(cell);
-        }
-        return ticks;
-    }
-
     void drawAxes() {
-        for (const auto& [cell, name] :
-             ticksOf(chart_.x, x_, widthOf(std::to_string(x_.cells.end)) + (chart_.x.names.empty() ? 14 : 30)))
-            write(x_.centre(static_cast<double>(cell)), bottom() + 14, name, "middle");
-        for (const auto& [cell, name] : ticksOf(chart_.y, y_, 12)) {
-            if (chart_.series.empty()) write(x_.from - 5, y_.centre(static_cast<double>(cell)) + 4, name, "end");
+        const auto roomFor = [](const std::string& text) { return widthOf(text) + kLetter; };
+        for (const Tick& tick : ticksOf(chart_.x, {x_.cells, x_.perCell(), roomFor})) {
+            write(x_.centre(static_cast<double>(tick.cell)), bottom() + 14, tick.label, "middle");
+            write(x_.centre(static_cast<double>(tick.cell)), bottom() + 14 + kLine, tick.token, "middle");
         }
-        write(x_.from + (x_.length / 2), bottom() + 31, chart_.x.label, "middle");
+        for (const Tick& tick : lineTicks_)
+            write(x_.from - 5, y_.centre(static_cast<double>(tick.cell)) + 4, tick.onOneLine(), "end");
+        write(x_.from + (x_.length / 2), belowTicks() + 31, chart_.x.label, "middle");
         body_ += "<g transform=\"rotate(-90)\">";
         write(-(y_.from + (y_.length / 2)), 14, chart_.y.label, "middle");
         body_ += "</g>";
@@ -245,23 +236,25 @@ private:
 
     void drawLegend() {
         double left = x_.from;
-        const double top = bottom() + 44;
+        const double top = belowTicks() + 44;
         for (const Ink ink : chart_.legend()) {
             ink == Ink::Expected ? outline({left, top, 11, 11})
                                  : fill(left, top, 11, 11, colourOf(ink), meaningOf(ink).explanation);
             write(left + 15, top + 10, meaningOf(ink).name, "start");
             left += 30 + widthOf(meaningOf(ink).name);
         }
-        if (span_[0] > span_[1]) return;
-        for (const std::uint32_t stop : heatStops(false)) fill(std::exchange(left, left + 11), top, 11, 11, stop);
-        write(left + 4, top + 10, fmt::format("{}, from {:.3g} to {:.3g}", chart_.heat.label, span_[0], span_[1]),
-              "start");
+        if (chart_.heat.values.values.empty()) return;
+        for (const std::uint32_t stop : heatStops(scale_.isSigned()))
+            fill(std::exchange(left, left + 11), top, 11, 11, stop);
+        write(left + 4, top + 10,
+              fmt::format("{}, from {:.3g} to {:.3g}", chart_.heat.label, scale_.least, scale_.most), "start");
     }
 
     const Chart& chart_;
     Scale x_{};
     Scale y_{};
-    std::array<float, 2> span_{HUGE_VALF, -HUGE_VALF};  // of the heat map's values
+    std::vector<Tick> lineTicks_;
+    HeatScale scale_;
     std::string body_;
 };
 

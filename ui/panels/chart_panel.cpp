@@ -31,6 +31,12 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
         if (spot.layer) document.selection().setLayer(*spot.layer);
         if (spot.head) document.selection().setHead(*spot.head);
     });
+    // A zoom outlasts steps and branches, but means nothing in another trace.
+    QObject::connect(
+        &document, &Document::momentChanged, &view,
+        [&view, &document, path = document.trace() != nullptr ? document.trace()->path() : Path()]() mutable {
+            if (std::exchange(path, document.trace()->path()) != document.trace()->path()) view.resetZoom();
+        });
     QAction* copy = view.plot()->addAction(QObject::tr("Copy as PNG"), QKeySequence::Copy, &panel,
                                            [&panel] { QApplication::clipboard()->setImage(panel.grab().toImage()); });
     QAction* save =
@@ -60,6 +66,12 @@ ChartPanel::ChartPanel(Document& document, Maker maker)
     connect(&document.selection(), &Selection::pointed, this, [this] {
         for (ChartView* view : views()) view->light(this->document().selection().slot());
     });
+    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        pickedRule_ = finding.rule;
+        for (ChartView* view : views_) view->resetZoom();
+        // The selection may be as it was, and then no new moment comes.
+        QMetaObject::invokeMethod(this, &Panel::refresh, Qt::QueuedConnection);
+    });
 }
 
 void ChartPanel::addControl(QWidget* control) {
@@ -80,7 +92,9 @@ ChartView* ChartPanel::addView() {
 }
 
 void ChartPanel::present(const Moment& moment) {
-    std::vector<Chart> charts = maker_(moment);
+    Moment picked = moment;
+    picked.pickedRule = pickedRule_;
+    std::vector<Chart> charts = maker_(picked);
     // Above one pane of several it would be cut short, and seem to be about that pane.
     problem_->setText(charts.size() > 1 ? shown(std::exchange(charts.front().problem, {})) : QString());
     problem_->setVisible(!problem_->text().isEmpty());

@@ -35,6 +35,7 @@ private:
     QHBoxLayout* footer_;
     Legend* legend_;
     std::vector<ChartView*> views_;
+    std::string pickedRule_;
 };
 
 /// Ties a view to the selection, and gives it Copy and Save Data.

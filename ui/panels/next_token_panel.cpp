@@ -64,36 +64,57 @@ NextTokenPanel::NextTokenPanel(Document& document)
         ->setShortcutContext(Qt::WidgetShortcut);
 }
 
+QTreeWidgetItem* NextTokenPanel::addToken(const Moment& moment, int64_t id, const QString& probability,
+                                          const QString& logit) {
+    const TopK& processed = moment.record->rowRecords[moment.row].processed;
+    const auto drawn = std::ranges::find(processed.ids, id);
+    const QString text = QString::fromStdString(moment.tokenText(id, moment.record->model));
+    QTreeWidgetItem* item = table_->add(
+        {text.startsWith(' ') ? "␣" + text.mid(1) : text, probability,
+         drawn == processed.ids.end() ? "–" : percentOf(processed.probabilities[drawn - processed.ids.begin()]),
+         logit});
+    const bool isChosen = id == moment.record->chosen[moment.row];
+    QFont style = font();
+    style.setBold(isChosen);
+    item->setFont(Token, style);
+    item->setData(Token, Qt::UserRole, static_cast<qlonglong>(id));
+    item->setTextAlignment(Logit, Qt::AlignRight | Qt::AlignVCenter);
+    item->setToolTip(Token, toolTipOf(tr("\"%1\", id %2. ").arg(text, QString::number(id)) +
+                                      (isChosen ? tr("It was chosen.")
+                                                : tr("Double-click to choose it instead, on a new branch."))));
+    if (isChosen) table_->scrollToItem(item);
+    return item;
+}
+
 void NextTokenPanel::present(const Moment& moment) {
     table_->setWhyEmpty(whyEmpty(moment));
     const bool isSame = std::exchange(shownStep_, moment.record) == moment.record;
     if (std::exchange(shownRow_, moment.row) == moment.row && isSame) return;
     table_->clear();
     table_->setColumnHidden(Sampled, true);
+    const bool isBatch = moment.record && moment.record->rows > 1;
+    table_->headerItem()->setText(Token, isBatch ? tr("token, row %1").arg(moment.row) : tr("token"));
     if (!moment.record || moment.record->rowRecords.empty()) return;
     const RowRecord& row = moment.record->rowRecords[moment.row];
     table_->setColumnHidden(Sampled, row.processed.ids.empty());
     constexpr size_t kMostShown = 50;
-    for (size_t rank = 0; rank < std::min(row.top.ids.size(), kMostShown); ++rank) {
-        const int64_t id = row.top.ids[rank];
-        const auto drawn = std::ranges::find(row.processed.ids, id);
-        const QString text = QString::fromStdString(moment.tokenText(id, moment.record->model));
-        QTreeWidgetItem* item =
-            table_->add({text.startsWith(' ') ? "␣" + text.mid(1) : text, percentOf(row.top.probabilities[rank]),
-                         drawn == row.processed.ids.end()
-                             ? "–"
-                             : percentOf(row.processed.probabilities[drawn - row.processed.ids.begin()]),
-                         QString::number(row.top.logits[rank], 'f', 2)});
-        const bool isChosen = id == moment.record->chosen[moment.row];
-        QFont style = font();
-        style.setBold(isChosen);
-        item->setFont(Token, style);
-        item->setData(Token, Qt::UserRole, static_cast<qlonglong>(id));
-        item->setData(Probability, Qt::UserRole, row.top.probabilities[rank]);
-        item->setTextAlignment(Logit, Qt::AlignRight | Qt::AlignVCenter);
-        item->setToolTip(Token, toolTipOf(tr("\"%1\", id %2. ").arg(text, QString::number(id)) +
-                                          (isChosen ? tr("It was chosen.")
-                                                    : tr("Double-click to choose it instead, on a new branch."))));
+    const auto listed = std::span(row.top.ids).first(std::min(row.top.ids.size(), kMostShown));
+    const int64_t chosen = moment.record->chosen[moment.row];
+    if (chosen != kNoToken && !listed.empty() && std::ranges::count(listed, chosen) == 0) {
+        // It goes first, where it is seen. Its bound is rounded up, to stay true.
+        const QString bound =
+            percentOf(std::max(std::ceil(1000 * row.top.probabilities[listed.size() - 1]), 1.0F) / 1000);
+        QTreeWidgetItem* item = addToken(moment, chosen, tr("below %1").arg(bound), "–");
+        item->setData(Probability, Qt::UserRole, NAN);
+        item->setToolTip(Probability,
+                         tr("The chosen token is not among the %1 likeliest, so the trace has no probability "
+                            "for it. It is below that of the last one listed.")
+                             .arg(listed.size()));
+    }
+    for (size_t rank = 0; rank < listed.size(); ++rank) {
+        addToken(moment, listed[rank], percentOf(row.top.probabilities[rank]),
+                 QString::number(row.top.logits[rank], 'f', 2))
+            ->setData(Probability, Qt::UserRole, row.top.probabilities[rank]);
     }
 }
 

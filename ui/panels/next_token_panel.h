@@ -2,6 +2,8 @@
 
 #include "ui/panels/panel.h"
 
+class QTreeWidgetItem;
+
 namespace genscope::ui {
 
 class Table;
@@ -20,6 +22,8 @@ protected:
     void present(const Moment& moment) override;
 
 private:
+    QTreeWidgetItem* addToken(const Moment& moment, int64_t id, const QString& probability, const QString& logit);
+
     Table* table_;
     std::shared_ptr<const StepRecord> shownStep_;
     int64_t shownRow_ = 0;

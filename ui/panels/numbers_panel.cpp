@@ -7,6 +7,16 @@
 #include "core/charts/number_charts.h"
 
 namespace genscope::ui {
+namespace {
+
+/// A cause is written to follow a file's name.
+std::string sentenceOf(std::string cause) {
+    if (cause.empty()) return "The step could not be run again.";
+    cause[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(cause[0])));
+    return cause.ends_with('.') ? cause : cause + '.';
+}
+
+}  // namespace
 
 NumbersPanel::NumbersPanel(Debugger& debugger)
     : ChartPanel(debugger.document(), [this](const Moment& moment) { return std::vector{chartOf(moment)}; }),
@@ -83,9 +93,11 @@ Chart NumbersPanel::chartOf(const Moment& moment) {
         if (debugger_.isIdle()) compute(subject);
         return {.whyEmpty = debugger_.isRunning() ? "Pause to see the numbers." : "Running the step again…"};
     }
+    if (!refusal_.empty()) return {.whyEmpty = refusal_};
     const auto found = std::ranges::find_if(tensors_, isWanted);
     if (found == tensors_.end() || (moment.record->failed && name != "attention" && name != "lens")) {
-        return {.whyEmpty = "The step failed before it got that far."};
+        return {.whyEmpty = moment.record->failed ? "The step failed before it got that far."
+                                                  : "The model gave no such numbers for this layer and head."};
     }
     onView_ = *found;
     pin_->show();
@@ -101,13 +113,22 @@ void NumbersPanel::compute(const Subject& subject) {
     const Place place{document().moment().trace->branch(), subject.step->step};
     debugger_.withSession(tr("Running the step again"),
                           [=, this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
-                              const auto tensors = live.target()->inspect(place, subject.focus, progress);
+                              std::vector<PinnedTensor> tensors;
+                              std::string refusal;
+                              try {
+                                  tensors = live.target()->inspect(place, subject.focus, progress);
+                              } catch (const InputError& error) {
+                                  // The debugger must hear of a target that has died.
+                                  if (!live.target()->isAlive()) throw;
+                                  refusal = sentenceOf(error.cause());
+                              }
                               std::vector<int64_t> ids;
                               for (const PinnedTensor& tensor : tensors)
                                   ids.insert(ids.end(), tensor.tokens.begin(), tensor.tokens.end());
-                              return [=, this, pieces = live.target()->pieces(ids)] {
+                              return [=, this, pieces = ids.empty() ? TokenPieces() : live.target()->pieces(ids)] {
                                   pieces_ = pieces;
                                   computed_ = subject;
+                                  refusal_ = refusal;
                                   tensors_ = tensors;
                               };
                           });

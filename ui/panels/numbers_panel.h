@@ -35,6 +35,7 @@ private:
     QPushButton* pin_;
     Subject asked_;
     Subject computed_;
+    std::string refusal_;  // why the target has no numbers for it
     std::vector<PinnedTensor> tensors_;
     TokenPieces pieces_;  // of their tokens
     std::optional<PinnedTensor> onView_;

@@ -24,7 +24,10 @@ QString summaryOf(const Moment& moment) {
     const int64_t chosen = step.chosen[moment.row];
     if (chosen != kNoToken)
         text += QObject::tr(" and chose \"%1\"").arg(QString::fromStdString(moment.tokenText(chosen, step.model)));
-    text += step.failed ? QObject::tr(" and failed.") : QObject::tr(" in %1 ms.").arg(1e3 * step.seconds, 0, 'f', 1);
+    if (chosen != kNoToken && step.rows > 1) text += QObject::tr(" for row %1").arg(moment.row);
+    text += step.failed         ? QObject::tr(" and failed.")
+            : step.seconds >= 1 ? QObject::tr(" in %1 s.").arg(step.seconds, 0, 'f', 1)
+                                : QObject::tr(" in %1 ms.").arg(1e3 * step.seconds, 0, 'f', 1);
     if (!step.fault.empty()) text += QObject::tr(" Fault: %1.").arg(shown(step.fault));
     for (const std::string& edit : step.edits) text += QObject::tr(" Edit: %1.").arg(shown(edit));
     return step.source.empty() ? text : text + QObject::tr(" Called from %1").arg(shown(step.source));

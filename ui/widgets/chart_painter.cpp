@@ -50,8 +50,8 @@ void drawArrow(QPainter& painter, QPointF from, QPointF to) {
 
 }  // namespace
 
-ChartPainter::ChartPainter(QCustomPlot* plot, const Chart& chart, const std::vector<Patch>& lit)
-    : QCPLayerable(plot, "main"), chart_(chart), lit_(lit) {}
+ChartPainter::ChartPainter(QCustomPlot* plot, const Chart& chart, const HeatMap& heat, const std::vector<Patch>& lit)
+    : QCPLayerable(plot, "main"), chart_(chart), heat_(heat), lit_(lit) {}
 
 QRect ChartPainter::clipRect() const {
     return mParentPlot->axisRect()->rect();
@@ -75,11 +75,22 @@ void ChartPainter::drawBlocks(QPainter& painter) const {
     const Scale y(*mParentPlot->yAxis);
     const QRect plot = clipRect();
     std::array<QRect, kInkCount> last;
+    std::vector<std::pair<QRect, bool>> wrong;
     for (const Patch& block : chart_.blocks) {
         const auto ink = static_cast<size_t>(block.ink);
         const QRect rect = rectOf(block, x, y, plot) & plot;
         if (block.ink == Ink::Expected || rect.isEmpty() || std::exchange(last[ink], rect) == rect) continue;
+        if (block.ink == Ink::Wrong) wrong.emplace_back(rect, block.faded);
         painter.fillRect(rect, colours[ink][block.faded ? 1 : 0]);
+    }
+    // Again, and wider, since their neighbours may have covered them.
+    const int least = leastPixelsOf(Ink::Wrong);
+    for (auto [rect, isFaded] : wrong) {
+        if (rect.width() >= least && rect.height() >= least) continue;
+        rect.setSize(rect.size().expandedTo({least, least}));
+        rect.moveTo(std::min(rect.left(), plot.right() + 1 - rect.width()),
+                    std::min(rect.top(), plot.bottom() + 1 - rect.height()));
+        painter.fillRect(rect, colours[static_cast<size_t>(Ink::Wrong)][isFaded ? 1 : 0]);
     }
 }
 
@@ -107,14 +118,15 @@ void ChartPainter::drawCells(QPainter& painter) const {
     Chart inView;
     std::ranges::copy_if(chart_.blocks, std::back_inserter(inView.blocks),
                          [&](const Patch& block) { return block.y.begin < lines.end && block.y.end > lines.begin; });
-    const auto* map = qobject_cast<QCPColorMap*>(mParentPlot->plottable(0));
-    QCPColorGradient gradient = map->gradient();
     for (int64_t line = lines.begin; line < lines.end; ++line) {
         for (int64_t column = columns.begin; column < columns.end; ++column) {
-            const QString text = shown(chart_.cellText(column, line));
+            QString text = shown(chart_.cellText(column, line));
+            // A cut word still says something, where a cut number would mislead.
+            if (!chart_.heat.values.values.empty())
+                text = painter.fontMetrics().elidedText(text, Qt::ElideRight, static_cast<int>(cellPixels(xAxis)) - 6);
             const QRect cell = rectOf({only(column), only(line)}, x, y, plot).adjusted(1, 1, 0, 0);
             if (text.isEmpty() ||
-                painter.fontMetrics().horizontalAdvance(text) > cellPixels(xAxis) - (text.size() > 3 ? 6 : 0))
+                painter.fontMetrics().horizontalAdvance(text) > cellPixels(xAxis) - (text.size() > 3 ? 4 : 0))
                 continue;
             const auto block = std::find_if(inView.blocks.rbegin(), inView.blocks.rend(), [&](const Patch& other) {
                 return other.ink != Ink::Expected && other.x.contains(column) && other.y.contains(line);
@@ -122,10 +134,7 @@ void ChartPainter::drawCells(QPainter& painter) const {
             QColor behind = base;
             if (block != inView.blocks.rend())
                 behind = theme::faded(theme::colourOf(block->ink), block->faded ? 0.5 : 0);
-            if (map->visible())
-                behind = QColor(gradient.color(
-                    map->data()->data(static_cast<double>(column), static_cast<double>(line)), map->dataRange()));
-            painter.setPen(theme::textOn(behind));
+            painter.setPen(theme::textOn(heat_.colourAt(column, line).value_or(behind)));
             painter.drawText(cell, Qt::AlignCenter | Qt::TextDontClip, text);
         }
     }
@@ -169,47 +178,34 @@ void ChartPainter::drawMarks(QPainter& painter) const {
     painter.setRenderHint(QPainter::Antialiasing, false);
 }
 
+/// Like a scroll bar, along an axis of which only a part is in view.
+void ChartPainter::drawExtent(QPainter& painter) const {
+    constexpr int kThickness = 3;
+    constexpr int kShortest = 8;
+    const QRect plot = clipRect();
+    painter.setClipping(false);
+    for (const auto& [drawn, all] : {std::pair(mParentPlot->xAxis, chart_.x.all), {mParentPlot->yAxis, chart_.y.all}}) {
+        const Range seen = visibleCells(*drawn, all);
+        if (seen == all || all.size() == 0) continue;
+        const bool isAcross = drawn->orientation() == Qt::Horizontal;
+        const int room = isAcross ? plot.width() : plot.height();
+        const int length = std::max(static_cast<int>(room * seen.size() / all.size()), kShortest);
+        const auto offset = static_cast<int>((room - length) * (seen.begin - all.begin) / (all.size() - seen.size()));
+        const auto bar = [&](int from, int size) {
+            return isAcross ? QRect(plot.left() + from, plot.top() - kThickness - 1, size, kThickness)
+                            : QRect(plot.right() + 3, plot.top() + from, kThickness, size);
+        };
+        painter.fillRect(bar(0, room), theme::faded(theme::quietText(), 0.85));
+        painter.fillRect(bar(offset, length), theme::quietText());
+    }
+}
+
 void ChartPainter::draw(QCPPainter* painter) {
+    heat_.draw(*painter);
     drawBlocks(*painter);
     if (chart_.series.empty()) drawCells(*painter);
     drawMarks(*painter);
-}
-
-void CellTicker::generate(const QCPRange& range, const QLocale& /*locale*/, QChar /*formatChar*/, int /*precision*/,
-                          QVector<double>& ticks, QVector<double>* subTicks, QVector<QString>* labels) {
-    const bool isAcross = drawn_.orientation() == Qt::Horizontal;
-    const QFontMetrics metrics(drawn_.tickLabelFont());
-    const Range cells = visibleCells(drawn_, axis_.all);
-    const int room = isAcross ? metrics.horizontalAdvance(QString::number(cells.end)) + 14
-                              : metrics.ascent() + (axis_.namesOnly ? -2 : 4);
-    const double length = std::max(isAcross ? drawn_.axisRect()->width() : drawn_.axisRect()->height(), 40);
-    const double cellsPerLabel = room * range.size() / length;
-    int64_t stride = 1;
-    for (int turn = 0; static_cast<double>(stride) < cellsPerLabel; ++turn)
-        stride = turn % 3 == 1 ? stride / 2 * 5 : stride * 2;
-
-    ticks.clear();
-    if (subTicks != nullptr) subTicks->clear();
-    QVector<QString> words;
-    const auto add = [&](int64_t cell, const QString& word) {
-        ticks << static_cast<double>(cell);
-        words << word;
-    };
-    // Names are wider than numbers, so the numbers beside them give way.
-    const auto isCrowded = [&](int64_t cell) {
-        return std::ranges::any_of(axis_.names, [&](const auto& name) {
-            const double needed = (metrics.horizontalAdvance(shown(name.second)) + room - 8) / 2.0;
-            return static_cast<double>(std::abs(name.first - cell)) * length / range.size() < needed;
-        });
-    };
-    for (const auto& [cell, name] : axis_.names) {
-        if (cells.contains(cell) && (!axis_.namesOnly || cell % stride == 0)) add(cell, shown(name));
-    }
-    for (int64_t cell = (cells.begin + stride - 1) / stride * stride; cell < cells.end && !axis_.namesOnly;
-         cell += stride) {
-        if (cell >= cells.begin && !isCrowded(cell)) add(cell, QString::number(cell));
-    }
-    if (labels != nullptr) *labels = words;
+    drawExtent(*painter);
 }
 
 }  // namespace genscope::ui

@@ -1,16 +1,14 @@
 #include "ui/widgets/chart_view.h"
 
+#include "ui/widgets/cell_ticker.h"
 #include "ui/widgets/chart_painter.h"
+#include "ui/widgets/chart_zoom.h"
 #include "ui/widgets/heat_map.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
 
 namespace genscope::ui {
 namespace {
-
-QCPRange spanOf(Range cells) {
-    return {static_cast<double>(cells.begin) - 0.5, static_cast<double>(cells.end) - 0.5};
-}
 
 /// A label that is cut short with an ellipsis, and so never widens its panel.
 class ElidedLabel : public QLabel {
@@ -25,15 +23,20 @@ protected:
 }  // namespace
 
 ChartView::ChartView()
-    : plot_(new QCustomPlot),
+    : plot_(new QCustomPlot(this)),
       heat_(new HeatMap(plot_, chart_)),
+      zoom_(new ChartZoom(plot_, chart_)),
+      whole_(new QToolButton),
       note_(new ElidedLabel),
       empty_(plainLabel()),
       readout_(plainLabel({}, this)) {
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
-    layout->addWidget(note_);
+    auto* heading = new QHBoxLayout;
+    heading->addWidget(note_, 1);
+    heading->addWidget(whole_);
+    layout->addLayout(heading);
     layout->addWidget(plot_, 1);
     layout->addWidget(empty_, 1);
     note_->setTextFormat(Qt::PlainText);
@@ -45,39 +48,28 @@ ChartView::ChartView()
     readout_->setWindowFlags(Qt::ToolTip | Qt::WindowTransparentForInput);
     readout_->setFrameStyle(QFrame::StyledPanel);
     readout_->setMargin(4);
+    whole_->setAutoRaise(true);
+    whole_->setFocusPolicy(Qt::NoFocus);
+    whole_->setFixedHeight(note_->sizeHint().height());
+    whole_->setToolTip(tr("The wheel zooms, and dragging pans. To zoom along one axis, turn the wheel over it."));
+    connect(whole_, &QToolButton::clicked, this, [this] { zoom_->isChosen() ? zoom_->reset() : zoom_->showAll(); });
+    connect(zoom_, &ChartZoom::framed, heat_, &HeatMap::fit);
+    connect(zoom_, &ChartZoom::framed, this, &ChartView::offerZoom);
 
     plot_->setMinimumSize(120, 70);
-    plot_->setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
     plot_->setFocusPolicy(Qt::StrongFocus);
     plot_->setContextMenuPolicy(Qt::ActionsContextMenu);
     plot_->installEventFilter(this);
     plot_->axisRect()->setMinimumMargins({4, 4, 8, 4});
     plot_->xAxis->setTicker(QSharedPointer<CellTicker>::create(chart_.x, *plot_->xAxis));
-    new ChartPainter(plot_, chart_, lit_);
-    addActions();
+    new ChartPainter(plot_, chart_, *heat_, lit_);
     restyle();
     setChart({});
 }
 
-void ChartView::addActions() {
-    const auto add = [this](const QString& text, const QList<QKeySequence>& keys, auto effect, bool inMenu = true) {
-        auto* action = new QAction(text, this);
-        action->setShortcuts(keys);
-        action->setShortcutContext(Qt::WidgetWithChildrenShortcut);
-        connect(action, &QAction::triggered, this, effect);
-        (inMenu ? static_cast<QWidget*>(plot_) : this)->addAction(action);
-    };
-    add(tr("Zoom In"), {Qt::Key_Plus, Qt::Key_Equal}, [this] { zoom(0.7); });
-    add(tr("Zoom Out"), {Qt::Key_Minus}, [this] { zoom(1 / 0.7); });
-    add(tr("Show All"), {Qt::Key_A}, [this] {
-        zoomed_ = true;
-        showRanges(chart_.x.all, chart_.y.all);
-    });
-    add(tr("Reset Zoom"), {Qt::Key_0}, [this] { resetZoom(); });
-    add({}, {Qt::Key_Left}, [this] { pan(-1, 0); }, false);
-    add({}, {Qt::Key_Right}, [this] { pan(1, 0); }, false);
-    add({}, {Qt::Key_Up}, [this] { pan(0, -1); }, false);
-    add({}, {Qt::Key_Down}, [this] { pan(0, 1); }, false);
+void ChartView::offerZoom() {
+    whole_->setText(zoom_->isChosen() ? tr("Reset zoom") : tr("Show all"));
+    whole_->setVisible(chart_.whyEmpty.empty() && (zoom_->isChosen() || !zoom_->showsAll()));
 }
 
 void ChartView::restyle() {
@@ -109,9 +101,6 @@ void ChartView::showSeries() {
     plot_->yAxis->setTicker(hasSeries ? QSharedPointer<QCPAxisTicker>::create()
                                       : QSharedPointer<QCPAxisTicker>(new CellTicker(chart_.y, *plot_->yAxis)));
     plot_->yAxis->ticker()->setTickCount(3);
-    const Qt::Orientations free = hasSeries ? Qt::Horizontal : Qt::Horizontal | Qt::Vertical;
-    plot_->axisRect()->setRangeDrag(free);
-    plot_->axisRect()->setRangeZoom(free);
     double most = 0;
     for (const Series& series : chart_.series) {
         QCPGraph* graph = plot_->addGraph();
@@ -123,14 +112,7 @@ void ChartView::showSeries() {
     if (hasSeries) plot_->yAxis->setRange(0, most > 0 ? 1.08 * most : 1);
 }
 
-void ChartView::showRanges(Range x, Range y) {
-    plot_->xAxis->setRange(spanOf(atLeast(x, 1)));
-    if (chart_.series.empty()) plot_->yAxis->setRange(spanOf(atLeast(y, 1)));
-    plot_->replot(QCustomPlot::rpQueuedReplot);
-}
-
 void ChartView::setChart(Chart chart) {
-    zoomed_ = zoomed_ && chart.x.label == chart_.x.label && chart.y.label == chart_.y.label;
     chart_ = std::move(chart);
     const bool isEmpty = !chart_.whyEmpty.empty();
     const bool hasProblem = !chart_.problem.empty();
@@ -146,7 +128,7 @@ void ChartView::setChart(Chart chart) {
     plot_->yAxis->setLabel(shown(chart_.y.label));
     heat_->update();
     showSeries();
-    if (!zoomed_) showRanges(chart_.x.shown, chart_.y.shown);
+    zoom_->update();
     plot_->replot(QCustomPlot::rpQueuedReplot);
 }
 
@@ -156,23 +138,7 @@ void ChartView::light(std::optional<int64_t> slot) {
 }
 
 void ChartView::resetZoom() {
-    zoomed_ = false;
-    showRanges(chart_.x.shown, chart_.y.shown);
-}
-
-void ChartView::zoom(double factor) {
-    zoomed_ = true;
-    plot_->xAxis->scaleRange(factor);
-    if (chart_.series.empty()) plot_->yAxis->scaleRange(factor);
-    plot_->replot(QCustomPlot::rpQueuedReplot);
-}
-
-void ChartView::pan(double right, double down) {
-    constexpr double kShare = 0.2;
-    zoomed_ = true;
-    plot_->xAxis->moveRange(kShare * right * plot_->xAxis->range().size());
-    if (chart_.series.empty()) plot_->yAxis->moveRange(kShare * down * plot_->yAxis->range().size());
-    plot_->replot(QCustomPlot::rpQueuedReplot);
+    zoom_->reset();
 }
 
 QPoint ChartView::pointOf(int64_t x, int64_t y) const {
@@ -183,8 +149,9 @@ QPoint ChartView::pointOf(int64_t x, int64_t y) const {
 
 Spot ChartView::spotAt(QPoint point) const {
     if (!chart_.spotAt || !plot_->axisRect()->rect().contains(point)) return {};
-    return chart_.spotAt(std::llround(plot_->xAxis->pixelToCoord(point.x())),
-                         std::llround(plot_->yAxis->pixelToCoord(point.y())));
+    const auto [x, y] = heat_->pooled().sourceOf(std::llround(plot_->xAxis->pixelToCoord(point.x())),
+                                                 std::llround(plot_->yAxis->pixelToCoord(point.y())));
+    return chart_.spotAt(x, y);
 }
 
 void ChartView::showReadout(QPoint point) {
@@ -204,17 +171,13 @@ bool ChartView::eventFilter(QObject* watched, QEvent* event) {
     const auto* mouse = dynamic_cast<QMouseEvent*>(event);
     switch (event->type()) {
         case QEvent::MouseButtonPress: pressedAt_ = mouse->pos(); break;
-        case QEvent::MouseButtonDblClick: resetZoom(); break;
-        case QEvent::Wheel: zoomed_ = true; break;
         case QEvent::MouseMove: showReadout(mouse->buttons() == Qt::NoButton ? mouse->pos() : QPoint(-1, -1)); break;
         case QEvent::Hide:
         case QEvent::Leave: showReadout({-1, -1}); break;
         case QEvent::MouseButtonRelease:
-            if ((mouse->pos() - pressedAt_).manhattanLength() >= QApplication::startDragDistance()) {
-                zoomed_ = true;
-            } else if (mouse->button() == Qt::LeftButton) {
+            if (mouse->button() == Qt::LeftButton &&
+                (mouse->pos() - pressedAt_).manhattanLength() < QApplication::startDragDistance())
                 Q_EMIT picked(spotAt(mouse->pos()));
-            }
             break;
         default: break;
     }

@@ -5,9 +5,11 @@
 #include "core/charts/chart.h"
 
 class QCustomPlot;
+class QToolButton;
 
 namespace genscope::ui {
 
+class ChartZoom;
 class HeatMap;
 
 /// Draws one chart on a QCustomPlot, with zoom, pan and a readout under the pointer.
@@ -39,10 +41,7 @@ protected:
 private:
     void restyle();
     void showSeries();
-    void showRanges(Range x, Range y);
-    void zoom(double factor);
-    void pan(double right, double down);
-    void addActions();
+    void offerZoom();
     Spot spotAt(QPoint point) const;
     void showReadout(QPoint point);
 
@@ -50,10 +49,11 @@ private:
     std::vector<Patch> lit_;
     QCustomPlot* plot_;
     HeatMap* heat_;
+    ChartZoom* zoom_;
+    QToolButton* whole_;
     QLabel* note_;
     QLabel* empty_;
     QLabel* readout_;
-    bool zoomed_ = false;
     QPoint pressedAt_;
 };
 

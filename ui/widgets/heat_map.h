@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/charts/chart.h"
+#include "core/charts/pooled_heat.h"
 #include "ui/widgets/plot_library.h"
 
 namespace genscope::ui {
@@ -12,16 +12,26 @@ public:
 
     /// The chart has changed.
     void update();
-    QCPAxis* axis() const { return scale_->axis(); }
+    /// The plot's size or ranges may have.
+    void fit();
+    void draw(QPainter& painter) const;
+
+    const PooledHeat& pooled() const { return pooled_; }
+    /// Nothing for a blank cell.
+    std::optional<QColor> colourAt(int64_t x, int64_t y) const;
+    QCPAxis* axis() const { return bar_->axis(); }
 
 private:
-    void fill();
+    QRgb colourOf(float value) const;
 
     QCustomPlot* plot_;
     const Chart& chart_;
-    QCPColorMap* map_;
-    QCPColorScale* scale_;
-    bool stale_ = false;
+    QCPColorScale* bar_;
+    HeatScale scale_;
+    std::array<QRgb, 256> colours_{};
+    PooledHeat pooled_;
+    QImage picture_;
+    std::optional<std::tuple<Range, Range, QSize>> pooledFor_;
 };
 
 }  // namespace genscope::ui
