@@ -4,6 +4,7 @@ import re
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -40,10 +41,15 @@ def arithmetic(layers: list[nn.Module]) -> tuple[torch.dtype, str]:
     return torch.float32, "cpu"
 
 
-def holdings(module: nn.Module | None) -> list[Holding]:
+def holdings(module: nn.Module | None, counted: set[Hashable]) -> list[Holding]:
+    """A tied weight counts only for the first module that has it. `counted` gathers those that have been met."""
     held: Counter[str] = Counter()
     for weight in () if module is None else module.parameters():
-        held[device_name(weight.device)] += byte_count(weight)
+        # Two parameters can be tied through their data. A subclass, or one on the meta device, may have no address.
+        address = weight.data_ptr() if type(weight) is nn.Parameter and weight.layout == torch.strided else 0
+        key = (weight.device, address, weight.numel()) if address else id(weight)
+        held[device_name(weight.device)] += 0 if key in counted else byte_count(weight)
+        counted.add(key)
     return [Holding(device, size) for device, size in held.items()]
 
 
@@ -114,15 +120,16 @@ class Model:
         self.info = info = ModelInfo(
             type(owner).__name__, type(owner).__name__, dtype=dtype_name(arithmetic(layers)[0])
         )
+        counted: set[Hashable] = set()
+        info.embedding_weights = holdings(self.table.module(), counted)
         info.layers = [
-            self._layer_info(index, f"{prefix}.{name}".lstrip("."), mixers[index])
-            for index, (name, _) in enumerate(named)
+            self._layer_info(index, LayerInfo(f"{prefix}.{name}".lstrip("."), holdings(layer, counted)), mixers[index])
+            for index, (name, layer) in enumerate(named)
         ]
         info.vocabulary, info.width = self.table.shape
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
         info.parameters = sum([weight.numel() for weight in owner.parameters()])
-        info.embedding_weights = holdings(self.table.module())
-        info.head_weights = holdings(self.head_of(owner))
+        info.head_weights = holdings(self.head_of(owner), counted)
         held = [*info.embedding_weights, *info.head_weights, *(each for layer in info.layers for each in layer.weights)]
         names = sorted({each.device for each in held})
         info.devices = [
@@ -150,10 +157,9 @@ class Model:
         ]
         return heads[-1] if heads else None
 
-    def _layer_info(self, index: int, name: str, mixers: list[tuple[str, str, nn.Module]]) -> LayerInfo:
+    def _layer_info(self, index: int, info: LayerInfo, mixers: list[tuple[str, str, nn.Module]]) -> LayerInfo:
         layer = self._layers[index]()
         assert layer is not None
-        info = LayerInfo(name, holdings(layer))
         for kind, part, module in mixers:
             if kind == "recurrent":
                 family = re.search("mamba2?", type(module).__name__.lower())
