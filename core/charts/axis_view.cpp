@@ -29,7 +29,9 @@ Range firstView(const Axis& axis, double pixels) {
     constexpr int64_t kMargin = 1;
     const bool follows = axis.followed.size() > 0;
     const auto fit = static_cast<int64_t>(pixels / axis.leastPixels);
-    const int64_t size = std::min(std::max(fit, axis.followed.size() + (2 * kMargin)), shown.size());
+    // If they are too many to be read anyway, they get as many again around them.
+    const int64_t needed = axis.followed.size() + (2 * kMargin);
+    const int64_t size = std::min(needed <= fit ? fit : 2 * needed, shown.size());
     const int64_t last = shown.end - size;
     const int64_t begin = follows ? std::clamp(axis.followed.begin - kMargin, shown.begin, last) : last;
     return {begin, begin + size};

@@ -138,13 +138,18 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
     };
 }
 
-/// The slots that a finding marks, or else those that the selected step wrote.
+/// The slots that a finding marks, or else those that the selected step wrote, without its padding.
 Range slotsOfNote(const Chart& chart, const Moment& moment, bool isRing) {
     Range written;
+    Range padded;
     for (const Patch& block : chart.blocks) {
-        const bool isWrite = block.ink != Ink::Held && block.ink != Ink::Unwritten && block.ink != Ink::Expected;
-        if (isWrite && block.y.begin == moment.step()) written = hullOf(written, block.x);
+        if (block.y.begin != moment.step() || block.ink == Ink::Held || block.ink == Ink::Unwritten ||
+            block.ink == Ink::Expected)
+            continue;
+        Range& kind = block.ink == Ink::Padding ? padded : written;
+        kind = hullOf(kind, block.x);
     }
+    if (written.size() == 0) written = padded;
     for (const Mark* mark : moment.marksFor(RuleView::Cache)) {
         if (isRing || !mark->mask.empty() || (!mark->slot && mark->slots.empty())) continue;
         Range marked = mark->slot ? only(*mark->slot) : written;

@@ -67,7 +67,7 @@ std::optional<Ink> Chart::inkAt(int64_t column, int64_t line) const {
 
 void nameRow(Chart& chart, int64_t row, int64_t rows) {
     if (rows < 2) return;
-    const std::string name = fmt::format("Row {}. ", row);
+    const std::string name = fmt::format("Row {} · ", row);
     chart.note.insert(0, name);
     if (!chart.problem.empty()) chart.problem.insert(0, name);
 }

@@ -111,12 +111,13 @@ Range around(int64_t cell, int64_t count, Range all) {
     return {begin, std::min(begin + count, all.end)};
 }
 
-/// A large mask is shown where it is wrong, or else at the keys that the step fed.
+/// A large mask is shown where it is wrong, or else at the keys that the step fed, without its padding.
 void frame(Chart& chart, Range lines, Range fed, const std::optional<Patch>& wrong) {
     chart.x.followed = wrong ? wrong->x : fed;
     chart.y.followed = wrong ? wrong->y : lines;
     if (chart.x.shown.size() <= kKeysShownWhole && chart.y.shown.size() <= kKeysShownWhole) return;
     if (wrong) {
+        chart.x.peaks = {wrong->x.begin};
         chart.x.shown = around(wrong->x.begin, kQueriesShown, chart.x.all);
         chart.y.shown = around(wrong->y.begin, kQueriesShown / 2, chart.y.all);
         return;
@@ -150,7 +151,9 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
     chart.y = {recurs ? "step" : "query slot", atLeast(lines, 8), atLeast(recent, 8)};
     chart.x = {recurs ? "slot" : "key slot", atLeast({0, std::max(keys.end, end)}, 16),
                atLeast({keys.begin, std::min(std::max(keys.end, end), end + 6)}, 16)};
-    frame(chart, own, {end - moment.record->fed, end}, firstWrongCell(chart, own, moment, current.kind));
+    const Runs real = subtract(Runs{{end - moment.record->fed, end}}, padding);
+    const Range fed = real.empty() ? Range{end - moment.record->fed, end} : hullOf(real.front(), real.back());
+    frame(chart, recurs || !own.contains(fed) ? own : fed, fed, firstWrongCell(chart, own, moment, current.kind));
     chart.x.tokensIn = [moment](Range slots) { return tokensInSlots(moment, slots); };
     if (!recurs) chart.y.tokensIn = chart.x.tokensIn;
     chart.selected = {{chart.x.all, own}};

@@ -54,7 +54,7 @@ std::vector<int64_t> strongestKeys(const PinnedTensor& weights, Range keys, int6
 void dressAttention(Chart& chart, const Moment& moment, const TensorPointer& weights) {
     const Range keys = chart.x.all;
     const Range queries = chart.y.all;
-    chart.heat.decades = 4;
+    chart.heat.decades = 3;
     chart.x.tokensIn = chart.y.tokensIn = [moment](Range slots) { return tokensInSlots(moment, slots); };
     chart.x.followed = chart.y.followed = only(queries.end - 1);
     chart.y.leastPixels = queries.size() > 24 ? 12 : 0;
@@ -146,9 +146,10 @@ Chart differenceChart(const std::shared_ptr<const Comparison>& comparison, int64
     }
     if (const auto& first = comparison->first; first && first->row == row && first->position) {
         chart.selected = {{only(*first->position), first->layer ? only(*first->layer) : chart.y.all}};
+        constexpr int64_t kShownBefore = 8;
         constexpr int64_t kShownAfter = 32;
         chart.x.followed = only(*first->position);
-        chart.x.shown = {std::max<int64_t>(*first->position - kShownAfter, 0),
+        chart.x.shown = {std::max<int64_t>(*first->position - kShownBefore, 0),
                          std::min(count, *first->position + kShownAfter)};
     }
     nameRow(chart, row, rows);

@@ -175,7 +175,7 @@ void follow(Chart& chart) {
     const int64_t top = cell.y.begin / LinesPerLane * LinesPerLane;
     chart.x.followed = cell.x;
     chart.y.followed = {top + Weights, top + LinesPerLane};
-    chart.y.leastPixels = 10;
+    chart.y.leastPixels = 7.5;
 }
 
 }  // namespace

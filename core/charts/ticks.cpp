@@ -20,6 +20,7 @@ int64_t roundStride(double least) {
 
 /// Without its last letters, and never a part of one.
 std::string cutToFit(const std::string& text, double room, const Ruler& ruler) {
+    if (!text.empty() && text.find_first_not_of(' ') == std::string::npos) return "␣";
     std::vector<size_t> starts;
     for (size_t at = 0; at < text.size(); ++at) {
         if ((text[at] & 0xC0) != 0x80) starts.push_back(at);

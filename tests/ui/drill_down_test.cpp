@@ -31,7 +31,7 @@ private Q_SLOTS:
         const QCPAxis* axis = user.view("state")->plot()->xAxis;
         const QCPRange whole = axis->range();
         user.press(Qt::Key_Plus);
-        user.press(Qt::Key_Right);
+        user.press(Qt::Key_Right, 2);
         QVERIFY(axis->range().size() < whole.size() && axis->range().center() > whole.center());
         user.press(Qt::Key_0);
         QCOMPARE(axis->range(), whole);
@@ -103,6 +103,33 @@ private Q_SLOTS:
         user.press(Qt::Key_F10);
         QVERIFY(user.tokens().startsWith("Once uponE0E1E2 a time,"));
         QCOMPARE(user.chart("masks").inkAt(0, 7), Ink::Visible);
+    }
+
+    void theWorkbenchKeepsUpWithTypingAndKeepsAFedBlock() {
+        Driver user;
+        user.drop({demoModelFolder() / "space.npy"});
+        user.window.findChild<QCheckBox*>("matchLength")->click();
+        auto* factor = user.window.findChild<QDoubleSpinBox*>("factor");
+        factor->selectAll();
+        QTest::keyClicks(factor, "2.5");
+        user.settle();
+        QCOMPARE(user.tableText("workbench").count("|2.50|"), 8);
+        // Undone before the nearest tokens of the change have been asked for.
+        factor->setValue(4);
+        user.window.debugger().inputs().undoStack().undo();
+        user.settle();
+        QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
+
+        const Segment block = user.waiting(0);
+        user.press(Qt::Key_F10);
+        user.trigger("workbenchView");
+        QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
+        QVERIFY(!factor->isEnabled());
+        user.pressButton("Feed Again");
+        QCOMPARE(user.waiting(0), block);
+        QVERIFY(factor->isEnabled() && factor->value() == 2.5);
+        user.window.debugger().inputs().undoStack().undo();
+        QCOMPARE(user.tableText("workbench"), "");
     }
 
     void aPrefixCanBeMadeMovedAndSaved() {

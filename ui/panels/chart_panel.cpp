@@ -63,6 +63,7 @@ ChartPanel::ChartPanel(Document& document, Maker maker)
     column().addLayout(panes_, 1);
     column().addLayout(footer_);
     footer_->addWidget(legend_, 1);
+    views_.push_back(addView());  // so that it can be given the keyboard before it has been shown
     connect(&document.selection(), &Selection::pointed, this, [this] {
         for (ChartView* view : views()) view->light(this->document().selection().slot());
     });

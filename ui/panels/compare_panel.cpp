@@ -115,7 +115,8 @@ void ComparePanel::showComparison(const Moment& moment) {
     const int64_t centre = first ? first->position.value_or(0) : 0;
     const Moment other{.trace = otherTrace_};
     const auto label = [](const Moment& side, int64_t id) {
-        return id == kNoToken ? tr("embedding") : QString::fromStdString(side.tokenText(id));
+        const QString text = id == kNoToken ? tr("embedding") : QString::fromStdString(side.tokenText(id));
+        return text.endsWith(' ') ? withSpacesMarked(text) : text;
     };
     QTreeWidgetItem* parting = nullptr;
     for (const ComparedPosition& compared : comparison_->positions) {

@@ -37,20 +37,25 @@ ModelPanel::ModelPanel(Document& document)
 void ModelPanel::listLayers(const ModelInfo& model) {
     listed_ = model;
     table_->clear();
-    summary_->setText(shown(describeModel(model)));
+    int64_t bytes = 0;
+    for (const Holding& holding : weightsByDevice(model)) bytes += holding.bytes;
+    summary_->setText(shown(describeModel(model) + (bytes > 0 ? ", " + formatBytes(bytes) + " of weights" : "")));
     QStringList about{
         shown(model.name), shown(model.path),
         tr("%1 wide, %2 tokens, positions: %3").arg(model.width).arg(model.vocabulary).arg(shown(model.positions))};
     for (const std::string& note : model.notes) about << shown(note);
     about.removeAll("");
     summary_->setToolTip(toolTipOf(about.join('\n')));
+    constexpr QChar kFigureSpace(0x2007);
+    const qsizetype digits = QString::number(std::ssize(model.layers) - 1).size();
     for (size_t index = 0; index < model.layers.size(); ++index) {
         const LayerInfo& layer = model.layers[index];
         const QString devices =
             layer.weights.empty() ? QString()
                                   : shown(layer.weights[0].device) +
                                         (layer.weights.size() > 1 ? QString(" +%1").arg(layer.weights.size() - 1) : "");
-        QTreeWidgetItem* item = table_->add({QString::number(index) + "  " + shown(describeKind(layer)), devices});
+        QTreeWidgetItem* item = table_->add(
+            {QString::number(index).rightJustified(digits, kFigureSpace) + "  " + shown(describeKind(layer)), devices});
         item->setIcon(0, theme::swatch(inkOf(layer)));
         item->setToolTip(0, toolTipOf(shown(layer.name)));
         for (const Holding& shard : layer.weights)

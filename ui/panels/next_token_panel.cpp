@@ -70,7 +70,7 @@ QTreeWidgetItem* NextTokenPanel::addToken(const Moment& moment, int64_t id, cons
     const auto drawn = std::ranges::find(processed.ids, id);
     const QString text = QString::fromStdString(moment.tokenText(id, moment.record->model));
     QTreeWidgetItem* item = table_->add(
-        {text.startsWith(' ') ? "␣" + text.mid(1) : text, probability,
+        {withSpacesMarked(text), probability,
          drawn == processed.ids.end() ? "–" : percentOf(processed.probabilities[drawn - processed.ids.begin()]),
          logit});
     const bool isChosen = id == moment.record->chosen[moment.row];
@@ -104,7 +104,7 @@ void NextTokenPanel::present(const Moment& moment) {
         // It goes first, where it is seen. Its bound is rounded up, to stay true.
         const QString bound =
             percentOf(std::max(std::ceil(1000 * row.top.probabilities[listed.size() - 1]), 1.0F) / 1000);
-        QTreeWidgetItem* item = addToken(moment, chosen, tr("below %1").arg(bound), "–");
+        QTreeWidgetItem* item = addToken(moment, chosen, "<" + bound, "–");
         item->setData(Probability, Qt::UserRole, NAN);
         item->setToolTip(Probability,
                          tr("The chosen token is not among the %1 likeliest, so the trace has no probability "

@@ -26,8 +26,8 @@ QString summaryOf(const Moment& moment) {
         text += QObject::tr(" and chose \"%1\"").arg(QString::fromStdString(moment.tokenText(chosen, step.model)));
     if (chosen != kNoToken && step.rows > 1) text += QObject::tr(" for row %1").arg(moment.row);
     text += step.failed         ? QObject::tr(" and failed.")
-            : step.seconds >= 1 ? QObject::tr(" in %1 s.").arg(step.seconds, 0, 'f', 1)
-                                : QObject::tr(" in %1 ms.").arg(1e3 * step.seconds, 0, 'f', 1);
+            : step.seconds >= 1 ? QObject::tr(" in %1\u00a0s.").arg(step.seconds, 0, 'f', 1)
+                                : QObject::tr(" in %1\u00a0ms.").arg(1e3 * step.seconds, 0, 'f', 1);
     if (!step.fault.empty()) text += QObject::tr(" Fault: %1.").arg(shown(step.fault));
     for (const std::string& edit : step.edits) text += QObject::tr(" Edit: %1.").arg(shown(edit));
     return step.source.empty() ? text : text + QObject::tr(" Called from %1").arg(shown(step.source));
@@ -82,13 +82,16 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
         if (finding.follows.empty()) painter.drawPolygon(QPolygonF({{x - 4, y - 14}, {x + 4, y - 14}, {x, y - 7}}));
     }
     int lastCross = -1;
+    int lastDot = -1;
     for (int64_t step = 0; step <= maximum(); ++step) {
         const StepOutline& outline = moment_.trace->steps()[step];
-        if (!outline.failed && spacing() < 5) continue;
+        // Among too many steps for a dot each, those that fed several positions keep theirs.
+        const bool isCrowded = !outline.failed && spacing() < 5;
+        if (isCrowded && (outline.fed < 2 || std::exchange(lastDot, xOf(step)) == xOf(step))) continue;
         const QPointF at(xOf(step), y);
         if (!outline.failed) {
             const bool feeds = outline.fed > 0 && moment_.row < outline.rows;
-            const double radius = std::min(3.5, 0.4 * spacing());
+            const double radius = isCrowded ? 2.5 : std::min(3.5, 0.4 * spacing());
             painter.setPen(Qt::NoPen);
             painter.setBrush(
                 theme::colourOf(feeds ? inkOf(outline.originAt(moment_.row, outline.fed - 1)) : Ink::Padding));

@@ -26,6 +26,12 @@ TokenStrip::TokenStrip(Document& document) : document_(document) {
     setFrameShape(QFrame::NoFrame);
     viewport()->setMouseTracking(true);
     connect(&document.selection(), &Selection::pointed, viewport(), qOverload<>(&QWidget::update));
+    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        const auto mark = std::ranges::find_if(finding.marks, [](const Mark& each) { return each.slot.has_value(); });
+        marked_ = mark == finding.marks.end() ? std::nullopt : std::optional(*mark);
+        revealSelection();
+        viewport()->update();
+    });
 }
 
 QString TokenStrip::labelOf(const Paragraph& paragraph, const Chip& chip) const {
@@ -67,14 +73,24 @@ void TokenStrip::wrap() {
     verticalScrollBar()->setRange(0, std::max(static_cast<int>(lines_.size()) - inSight, 0));
 }
 
+bool TokenStrip::isMarked(const Paragraph& paragraph, const Chip& chip) const {
+    return marked_ && chip.step == marked_->step && chip.slot == marked_->slot && paragraph.row == marked_->row &&
+           chip.fate != Chip::Fate::Next;
+}
+
+/// The marked token, or else the last that the selected step fed.
 void TokenStrip::revealSelection() {
+    std::optional<int> found;
     for (int line = static_cast<int>(lines_.size()) - 1; line >= 0; --line) {
         const Paragraph& paragraph = flow_.paragraphs()[lines_[line].paragraph];
-        if (paragraph.row != moment_.row || paragraph.chips[lines_[line].firstChip].step > moment_.step()) continue;
-        QScrollBar& bar = *verticalScrollBar();
-        bar.setValue(std::clamp(bar.value(), line - bar.pageStep() + 1, line));
-        return;
+        const auto chips = std::span(paragraph.chips).first(lines_[line].endChip).subspan(lines_[line].firstChip);
+        if (paragraph.row != moment_.row || chips.front().step > moment_.step()) continue;
+        const bool holdsMark = std::ranges::any_of(chips, [&](const Chip& chip) { return isMarked(paragraph, chip); });
+        if (!found || holdsMark) found = line;
+        if (!marked_ || holdsMark || chips.front().step < moment_.step()) break;
     }
+    QScrollBar& bar = *verticalScrollBar();
+    if (found) bar.setValue(std::clamp(bar.value(), *found - bar.pageStep() + 1, *found));
 }
 
 void TokenStrip::present(const Moment& moment) {
@@ -88,6 +104,7 @@ void TokenStrip::present(const Moment& moment) {
     moment_ = moment;
     if (startsOver) flow_ = {};
     if (isOther) widths_.clear();
+    if (marked_ && moment.record && marked_->step != moment.step()) marked_.reset();
     if (startsOver || flow_.stepsAdded() < steps) {
         while (flow_.stepsAdded() < steps) flow_.add(moment.trace->steps()[flow_.stepsAdded()], *moment.lineage);
         wrap();
@@ -125,9 +142,10 @@ void TokenStrip::drawChip(QPainter& painter, const Paragraph& paragraph, const C
     const bool isLit = isFed && chip.slot == document_.selection().slot() && paragraph.row == moment_.row;
     const QRectF box = QRectF(rect).adjusted(0.5, 1.5, -1.5, -1.5);
     painter.setBrush(isFed ? QBrush(theme::faded(ink, isLit ? 0.1 : isLater ? 0.9 : 0.6)) : QBrush());
-    painter.setPen(isSelected ? QPen(palette().color(QPalette::Link), 1.5)
-                   : isFed    ? QPen(Qt::NoPen)
-                              : QPen(ink, 1, Qt::DashLine));
+    painter.setPen(isMarked(paragraph, chip) ? QPen(theme::colourOf(Ink::Wrong), 2.5)
+                   : isSelected              ? QPen(palette().color(QPalette::Link), 1.5)
+                   : isFed                   ? QPen(Qt::NoPen)
+                                             : QPen(ink, 1, Qt::DashLine));
     painter.drawRoundedRect(box, 3, 3);
     const bool isDropped = chip.fate == Chip::Fate::Dropped;
     QFont style = font();
@@ -145,7 +163,7 @@ void TokenStrip::paintEvent(QPaintEvent* /*event*/) {
         painter.drawText(viewport()->rect(), Qt::AlignCenter, tr("What each step feeds and chooses will appear here."));
     const int first = verticalScrollBar()->value();
     for (int line = first; line < first + verticalScrollBar()->pageStep() && line < std::ssize(lines_); ++line) {
-        if (indent() > 0 && lines_[line].firstChip == 0) {
+        if (indent() > 0 && (lines_[line].firstChip == 0 || line == first)) {
             painter.setFont(font());
             painter.setPen(theme::quietText());
             painter.drawText(QRect(0, (line - first) * lineHeight(), indent(), lineHeight()), Qt::AlignVCenter,

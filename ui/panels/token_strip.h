@@ -40,12 +40,14 @@ private:
     int indent() const;
     int widthOf(const Paragraph& paragraph, const Chip& chip) const;
     void wrap();
+    bool isMarked(const Paragraph& paragraph, const Chip& chip) const;
     void revealSelection();
     void visit(int line, const Visitor& visitor) const;
     void drawChip(QPainter& painter, const Paragraph& paragraph, const Chip& chip, const QRect& rect) const;
 
     Document& document_;
     Moment moment_;
+    std::optional<Mark> marked_;  // by the finding that the user last went to
     TokenFlow flow_;
     std::vector<Line> lines_;
     mutable std::unordered_map<int64_t, int> widths_;

@@ -5,19 +5,40 @@
 #include <QFileDialog>
 #include <QInputDialog>
 #include <QMenu>
+#include <QPushButton>
 #include <QRandomGenerator>
 #include <QSpinBox>
 #include <QStandardItemModel>
 #include <QToolButton>
 
 #include "core/io/npy.h"
-#include "ui/widgets/table.h"
-#include "ui/widgets/theme.h"
+#include "ui/widgets/embedding_table.h"
 
 namespace genscope::ui {
 namespace {
 
-constexpr int64_t kMostRowsListed = 128;
+struct Nearest {
+    std::vector<TopK> tokens;
+    TokenPieces pieces;
+    std::string whyNone;
+};
+
+/// For the rows that the table lists.
+Nearest nearestTo(const FloatArray& rows, Target* target, const Progress& progress) {
+    const int64_t width = rows.shape[1];
+    if (target == nullptr || target->info().model.width != width) return {.whyNone = "the model is not loaded"};
+    const int64_t count = std::min(rows.shape[0], EmbeddingTable::kMostRows);
+    try {
+        Nearest nearest{target->nearestTokens(
+            {{count, width}, {rows.values.begin(), rows.values.begin() + count * width}}, 3, progress)};
+        std::vector<int64_t> ids;
+        for (const TopK& row : nearest.tokens) ids.insert(ids.end(), row.ids.begin(), row.ids.end());
+        nearest.pieces = target->pieces(ids);
+        return nearest;
+    } catch (const InputError& error) {
+        return {.whyNone = error.cause()};
+    }
+}
 
 Recipe wholeOf(const std::shared_ptr<const Segment>& segment, const Path& file = {}) {
     return {segment, file, {0, segment->length()}};
@@ -34,22 +55,24 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
       last_(new QSpinBox),
       matches_(new QCheckBox(tr("model's length"))),
       factor_(new QDoubleSpinBox),
-      table_(new Table({tr("row"), tr("length"), tr("× usual"), tr("nearest tokens")}, 3)) {
+      again_(new QPushButton(tr("Feed Again"))),
+      table_(new EmbeddingTable) {
     tensor_->setObjectName("tensor");
     tensor_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     tensor_->setToolTip(tr("The tensors in the file, with their types and shapes"));
-    table_->headerItem()->setToolTip(2, tr("The row's length over the median length of the model's own embeddings"));
-    table_->headerItem()->setToolTip(
-        3, tr("The tokens whose embeddings point most nearly the same way, with the cosines"));
+    again_->setToolTip(tr("A step has fed this block. Have the next one feed a copy, which can be changed"));
     table_->setWhyEmpty(
         tr("Drop an embedding file on the window, or make a prefix under Actions, to see it here before it is fed."));
     auto* top = new QHBoxLayout;
     top->addWidget(tensor_, 1);
+    top->addWidget(again_);
     top->addWidget(makeMenuButton());
     column().addLayout(top);
     column().addWidget(makeControls());
     column().addWidget(table_, 1);
     connect(tensor_, &QComboBox::activated, this, &WorkbenchPanel::pickTensor);
+    connect(again_, &QPushButton::clicked, this, &WorkbenchPanel::feedAgain);
+    connect(&debugger.document(), &Document::momentChanged, this, &WorkbenchPanel::forgetFed);
     connect(&debugger.inputs(), &InputList::changed, this, &WorkbenchPanel::followInputs);
     connect(&debugger, &Debugger::embeddingsAdded, this, [this](const QString& file) {
         if (block_) recipes_[block_].file = pathOf(file);
@@ -75,8 +98,6 @@ QWidget* WorkbenchPanel::makeControls() {
     add("×", factor_, "factor", tr("Multiply every value by this"));
     factor_->setRange(0, 9999);
     factor_->setDecimals(3);
-    for (QAbstractSpinBox* box : std::initializer_list<QAbstractSpinBox*>{first_, last_, factor_})
-        box->setKeyboardTracking(false);
     connect(first_, &QSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
     connect(last_, &QSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
     connect(factor_, &QDoubleSpinBox::valueChanged, this, &WorkbenchPanel::takeControls);
@@ -112,7 +133,8 @@ QWidget* WorkbenchPanel::makeMenuButton() {
             });
     });
     connect(menu, &QMenu::aboutToShow, this, [=, this] {
-        for (QAction* action : {place, write}) action->setEnabled(block_ != nullptr);
+        place->setEnabled(block_ && !fedInto_);
+        write->setEnabled(block_ != nullptr);
     });
     auto* button = new QToolButton;
     button->setText(tr("Actions "));
@@ -138,9 +160,29 @@ void WorkbenchPanel::followInputs() {
         if (isUnknown || !next) next = block;
         isNew = isNew || isUnknown;
     }
-    const bool wasOccupied = std::exchange(block_, next) != nullptr;
+    const bool hasLeft = block_ && !fedInto_ && !next;
+    // A step takes its blocks while it is under way, and leaves nothing to undo.
+    if (hasLeft && debugger_.worker().isBusy() && debugger_.inputs().undoStack().count() == 0)
+        fedInto_ = document().trace()->path();
+    if (next) fedInto_.reset();
+    if (!fedInto_) block_ = next;
     showRecipe();
-    if (isNew || (wasOccupied && !block_)) Q_EMIT occupied(isNew);
+    if (isNew || hasLeft) Q_EMIT occupied(isNew);
+}
+
+void WorkbenchPanel::forgetFed() {
+    if (!fedInto_ || fedInto_ == document().trace()->path()) return;
+    fedInto_.reset();
+    block_.reset();
+    showRecipe();
+}
+
+void WorkbenchPanel::feedAgain() {
+    const Recipe recipe = recipes_.at(block_);
+    InputList::Blocks blocks = debugger_.inputs().blocks();
+    blocks.push_back(std::make_shared<const Segment>(*block_));
+    recipes_[blocks.back()] = recipe;
+    debugger_.inputs().change(tr("Feed Again"), blocks);
 }
 
 void WorkbenchPanel::showBlock(int index) {
@@ -151,36 +193,36 @@ void WorkbenchPanel::showBlock(int index) {
 
 void WorkbenchPanel::showRecipe() {
     controls_->setVisible(block_ != nullptr);
-    tensor_->setEnabled(block_ != nullptr);
-    if (block_ == studied_ && block_) return;
+    controls_->setEnabled(!fedInto_);
+    tensor_->setEnabled(block_ && !fedInto_);
+    again_->setVisible(fedInto_.has_value());
+    if (std::exchange(listed_, block_) == block_ && block_) return;
+    studied_.reset();
     table_->clear();
     tensor_->clear();
-    if (!block_) return studied_.reset();
+    if (!block_) return;
     const Recipe& recipe = recipes_.at(block_);
-    const std::array quiet{QSignalBlocker(first_), QSignalBlocker(last_), QSignalBlocker(matches_),
-                           QSignalBlocker(factor_)};
     tensor_->addItem(shown(recipe.original->source + ": " + formatShape(recipe.original->embeddings.shape)));
-    first_->setRange(0, static_cast<int>(recipe.rows.end - 1));
-    last_->setRange(static_cast<int>(recipe.rows.begin), static_cast<int>(recipe.original->length() - 1));
-    first_->setValue(static_cast<int>(recipe.rows.begin));
-    last_->setValue(static_cast<int>(recipe.rows.end - 1));
-    matches_->setChecked(recipe.length.has_value());
-    factor_->setValue(recipe.factor);
-    listRows();
+    showControls(recipe);
+    const double usual = document().trace() != nullptr ? document().trace()->model().embeddingNorm : 0;
+    matches_->setEnabled(usual > 0);
+    table_->list(block_->embeddings, recipe.rows.begin, usual);
     QMetaObject::invokeMethod(this, &WorkbenchPanel::study, Qt::QueuedConnection);
 }
 
-void WorkbenchPanel::listRows() {
-    const double usual = document().trace() != nullptr ? document().trace()->model().embeddingNorm : 0;
-    for (int64_t row = 0; row < std::min(block_->length(), kMostRowsListed); ++row) {
-        const double length = lengthOfRow(block_->embeddings, row);
-        QTreeWidgetItem* item =
-            table_->add({QString::number(recipes_.at(block_).rows.begin + row), QString::number(length, 'g', 3),
-                         usual > 0 ? QString::number(length / usual, 'f', 2) : QString()});
-        if (!isUsualScale(length / usual)) item->setForeground(2, theme::colourOf(Ink::Wrong));
-    }
-    if (block_->length() > kMostRowsListed)
-        table_->add({tr("and %1 more").arg(block_->length() - kMostRowsListed)})->setFirstColumnSpanned(true);
+void WorkbenchPanel::showControls(const Recipe& recipe) {
+    const std::array quiet{QSignalBlocker(first_), QSignalBlocker(last_), QSignalBlocker(matches_),
+                           QSignalBlocker(factor_)};
+    // Setting a value anew would reformat what is being typed.
+    const auto set = [](auto* box, auto value) {
+        if (box->value() != value) box->setValue(value);
+    };
+    first_->setRange(0, static_cast<int>(recipe.rows.end - 1));
+    last_->setRange(static_cast<int>(recipe.rows.begin), static_cast<int>(recipe.original->length() - 1));
+    set(first_, static_cast<int>(recipe.rows.begin));
+    set(last_, static_cast<int>(recipe.rows.end - 1));
+    set(factor_, recipe.factor);
+    matches_->setChecked(recipe.length.has_value());
 }
 
 void WorkbenchPanel::study() {
@@ -190,20 +232,12 @@ void WorkbenchPanel::study() {
     worker_.start(
         {}, [this, recipe, block = block_, target = debugger_.target()](const Progress& progress) -> Worker::Sequel {
             const int64_t width = block->embeddings.shape[1];
-            const int64_t count = std::min(block->length(), kMostRowsListed);
             const auto tensors = recipe.file.empty() ? std::vector<TensorSummary>() : listTensors(recipe.file, width);
-            const FloatArray listed{
-                {count, width}, {block->embeddings.values.begin(), block->embeddings.values.begin() + count * width}};
-            const auto nearest = target && target->info().model.width == width
-                                     ? target->nearestTokens(listed, 3, progress)
-                                     : std::vector<TopK>();
-            std::vector<int64_t> ids;
-            for (const TopK& row : nearest) ids.insert(ids.end(), row.ids.begin(), row.ids.end());
-            const TokenPieces pieces = ids.empty() ? TokenPieces() : target->pieces(ids);
-            return [=, this] {
-                if (block != block_) return studied_.reset();
+            return [=, this, nearest = nearestTo(block->embeddings, target.get(), progress)] {
+                if (block != block_) return;
                 offerTensors(recipe, tensors);
-                showNearestTokens(nearest, pieces);
+                table_->showNearest(nearest.tokens, nearest.pieces);
+                if (!nearest.whyNone.empty()) table_->showWhyNoNearest(nearest.whyNone);
             };
         });
 }
@@ -223,19 +257,6 @@ void WorkbenchPanel::offerTensors(const Recipe& recipe, const std::vector<Tensor
     }
 }
 
-void WorkbenchPanel::showNearestTokens(const std::vector<TopK>& nearest, const TokenPieces& pieces) {
-    for (int row = 0; row < std::min<int64_t>(std::ssize(nearest), table_->topLevelItemCount()); ++row) {
-        QStringList words;
-        for (size_t rank = 0; rank < nearest[row].ids.size(); ++rank) {
-            const int64_t id = nearest[row].ids[rank];
-            words << QString("\"%1\" %2")
-                         .arg(shown(pieces.contains(id) ? pieces.at(id) : "#" + std::to_string(id)),
-                              QString::number(nearest[row].logits[rank], 'f', 2));
-        }
-        table_->topLevelItem(row)->setText(3, words.join(",  "));
-    }
-}
-
 void WorkbenchPanel::replaceBlock(const Recipe& recipe) {
     const auto cooked = std::make_shared<const Segment>(recipe.cook(block_->row));
     InputList::Blocks blocks = debugger_.inputs().blocks();
@@ -245,12 +266,13 @@ void WorkbenchPanel::replaceBlock(const Recipe& recipe) {
 }
 
 void WorkbenchPanel::takeControls() {
-    if (!block_) return;
+    if (!block_ || fedInto_) return;
     Recipe recipe = recipes_.at(block_);
     recipe.rows = {first_->value(), last_->value() + 1};
     recipe.factor = factor_->value();
     recipe.length = matches_->isChecked() ? std::optional(document().trace()->model().embeddingNorm) : std::nullopt;
-    replaceBlock(recipe);
+    // A box gives its value again when it loses the focus.
+    if (recipe != recipes_.at(block_)) replaceBlock(recipe);
 }
 
 void WorkbenchPanel::pickTensor() {
@@ -260,7 +282,7 @@ void WorkbenchPanel::pickTensor() {
         debugger_.worker().start(tr("Reading"), [=, this](const Progress&) -> Worker::Sequel {
             return [=, this,
                     rows = std::make_shared<const Segment>(readEmbeddings({file, key}, block->embeddings.shape[1]))] {
-                if (block == block_) replaceBlock(wholeOf(rows, file));
+                if (block == block_ && !fedInto_) replaceBlock(wholeOf(rows, file));
             };
         });
     });

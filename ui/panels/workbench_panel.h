@@ -8,13 +8,14 @@
 class QCheckBox;
 class QComboBox;
 class QDoubleSpinBox;
+class QPushButton;
 class QSpinBox;
 
 namespace genscope::ui {
 
-class Table;
+class EmbeddingTable;
 
-/// A block of embeddings, looked at and reshaped before a step feeds it.
+/// A block of embeddings, looked at and reshaped before a step feeds it. It then stays on view.
 class WorkbenchPanel : public Panel {
     Q_OBJECT
 
@@ -27,7 +28,7 @@ public:
 
 Q_SIGNALS:
     void failed(const QString& message);
-    /// A block has come onto the bench, or the last has left it.
+    /// A block has come onto the bench, or none is waiting any more.
     void occupied(bool byBlock);
 
 protected:
@@ -40,10 +41,11 @@ private:
     QWidget* makeMenuButton();
     void followInputs();
     void showRecipe();
-    void listRows();
+    void showControls(const Recipe& recipe);
+    void forgetFed();
+    void feedAgain();
     void study();
     void offerTensors(const Recipe& recipe, const std::vector<TensorSummary>& tensors);
-    void showNearestTokens(const std::vector<TopK>& nearest, const TokenPieces& pieces);
     void replaceBlock(const Recipe& recipe);
     void takeControls();
     void pickTensor();
@@ -53,6 +55,8 @@ private:
 
     Debugger& debugger_;
     BlockPointer block_;
+    std::optional<Path> fedInto_;  // the trace, once a step has fed the block
+    BlockPointer listed_;
     BlockPointer studied_;
     std::map<std::weak_ptr<const Segment>, Recipe, std::owner_less<>> recipes_;
     QWidget* controls_;
@@ -61,7 +65,8 @@ private:
     QSpinBox* last_;
     QCheckBox* matches_;
     QDoubleSpinBox* factor_;
-    Table* table_;
+    QPushButton* again_;
+    EmbeddingTable* table_;
     Worker worker_;
 };
 

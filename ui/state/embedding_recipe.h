@@ -15,6 +15,7 @@ struct Recipe {
     std::optional<double> length;  // of every row, before the factor
 
     Segment cook(int64_t row) const;
+    bool operator==(const Recipe&) const = default;
 };
 
 double lengthOfRow(const FloatArray& rows, int64_t row);

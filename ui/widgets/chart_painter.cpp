@@ -33,11 +33,16 @@ struct Scale {
 };
 
 QRect rectOf(const Patch& block, const Scale& x, const Scale& y, const QRect& plot) {
-    const int left = x.at(block.x.begin);
-    const int width = std::max(x.at(block.x.end) - left, 1);
+    // Cells that are less than a pixel get one, which must not lie just beyond the plot.
+    const auto extent = [](const Scale& scale, Range cells, int limit) {
+        const int begin = scale.at(cells.begin);
+        const int size = scale.at(cells.end) - begin;
+        return std::pair(size == 0 && begin == limit ? begin - 1 : begin, std::max(size, 1));
+    };
+    const auto [left, width] = extent(x, block.x, plot.right() + 1);
     if (block.y.size() == 0) return {left, plot.top(), width, plot.height()};
-    const int top = y.at(block.y.begin);
-    return {left, top, width, std::max(y.at(block.y.end) - top, 1)};
+    const auto [top, height] = extent(y, block.y, plot.bottom() + 1);
+    return {left, top, width, height};
 }
 
 void drawArrow(QPainter& painter, QPointF from, QPointF to) {
@@ -123,7 +128,8 @@ void ChartPainter::drawCells(QPainter& painter) const {
             QString text = shown(chart_.cellText(column, line));
             // A cut word still says something, where a cut number would mislead.
             if (!chart_.heat.values.values.empty())
-                text = painter.fontMetrics().elidedText(text, Qt::ElideRight, static_cast<int>(cellPixels(xAxis)) - 6);
+                text = painter.fontMetrics().elidedText(withSpacesMarked(text), Qt::ElideRight,
+                                                        static_cast<int>(cellPixels(xAxis)) - 6);
             const QRect cell = rectOf({only(column), only(line)}, x, y, plot).adjusted(1, 1, 0, 0);
             if (text.isEmpty() ||
                 painter.fontMetrics().horizontalAdvance(text) > cellPixels(xAxis) - (text.size() > 3 ? 4 : 0))
@@ -144,8 +150,12 @@ void ChartPainter::drawMarks(QPainter& painter) const {
     const QColor text = mParentPlot->palette().color(QPalette::Text);
     QColor tint = mParentPlot->palette().color(QPalette::Link);
     painter.setBrush(Qt::NoBrush);
-    painter.setPen(QPen(chart_.heat.values.values.empty() ? tint : text, chart_.heat.values.values.empty() ? 1 : 2));
-    for (const Patch& block : chart_.selected) painter.drawRect((pixelsOf(block) & clipRect().adjusted(0, 0, -1, -1)));
+    for (const Patch& block : chart_.selected) {
+        // The tint would be lost on heat, and on a column of attention's blue.
+        const bool isBold = !chart_.heat.values.values.empty() || (block.x.size() == 1 && chart_.series.empty());
+        painter.setPen(isBold ? QPen(text, 2) : QPen(tint, 1));
+        painter.drawRect(pixelsOf(block) & clipRect().adjusted(0, 0, -1, -1));
+    }
     painter.setPen(QPen(text, 1, Qt::DashLine));
     for (const Patch& block : chart_.blocks) {
         if (block.ink == Ink::Expected && block.x.size() > 0)

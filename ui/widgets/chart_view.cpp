@@ -37,8 +37,15 @@ ChartView::ChartView()
     heading->addWidget(note_, 1);
     heading->addWidget(whole_);
     layout->addLayout(heading);
-    layout->addWidget(plot_, 1);
-    layout->addWidget(empty_, 1);
+    // The sentence covers the plot, which would lose the keyboard if it were hidden.
+    auto* stack = new QGridLayout;
+    stack->addWidget(plot_, 0, 0);
+    stack->addWidget(empty_, 0, 0);
+    layout->addLayout(stack, 1);
+    empty_->raise();
+    empty_->setBackgroundRole(QPalette::Base);
+    empty_->setAutoFillBackground(true);
+    empty_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
     note_->setTextFormat(Qt::PlainText);
     note_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     note_->setForegroundRole(QPalette::PlaceholderText);
@@ -123,7 +130,6 @@ void ChartView::setChart(Chart chart) {
     note_->setToolTip(toolTipOf(shownLines(hasProblem ? chart_.problem + "\n" + chart_.note : chart_.note)));
     empty_->setText(shown(chart_.whyEmpty));
     empty_->setVisible(isEmpty);
-    plot_->setVisible(!isEmpty);
     plot_->xAxis->setLabel(shown(chart_.x.label));
     plot_->yAxis->setLabel(shown(chart_.y.label));
     heat_->update();

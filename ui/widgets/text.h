@@ -15,6 +15,13 @@ inline QString menuTextOf(QString text) {
     return text.replace('&', "&&");
 }
 
+/// For a token that stands without quotes: the spaces at its ends become visible.
+inline QString withSpacesMarked(QString token) {
+    for (qsizetype at = 0; at < token.size() && token[at] == ' '; ++at) token[at] = u'␣';
+    for (qsizetype at = token.size() - 1; at >= 0 && token[at] == ' '; --at) token[at] = u'␣';
+    return token;
+}
+
 inline QLabel* plainLabel(const QString& text = {}, QWidget* parent = nullptr) {
     auto* label = new QLabel(parent);
     label->setTextFormat(Qt::PlainText);
