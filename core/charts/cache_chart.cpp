@@ -83,6 +83,37 @@ void addExpected(Chart& chart, const Moment& moment) {
     }
 }
 
+std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, int64_t capacity) {
+    Chart chart;
+    const auto& steps = moment.trace->steps();
+    const auto add = [&](const StepOutline& step) {
+        addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
+    };
+    if (lines.begin > 0) add(steps[0]);  // so that the legend has the prompt's colours
+    for (int64_t line = std::max<int64_t>(lines.begin, 0), due = line; line < std::min(lines.end, std::ssize(steps));
+         ++line) {
+        const StepOutline& step = steps[line];
+        if (line < due && !step.failed && step.fed == 1 && step.past == steps[line - 1].past + 1) continue;
+        add(step);
+        due = line + stride;
+    }
+    addExpected(chart, moment);
+    return std::move(chart.blocks);
+}
+
+/// The other lines of a long trace are made only if they come into view.
+void addNearbyLines(Chart& chart, const Moment& moment, int64_t capacity) {
+    constexpr int64_t kLinesEachWay = 1000;
+    const Range all{0, std::ssize(moment.trace->steps())};
+    chart.linesMade = {std::max(moment.step() - kLinesEachWay, all.begin),
+                       std::min(moment.step() + kLinesEachWay, all.end)};
+    chart.blocks = blocksOf(moment, chart.linesMade, 1, capacity);
+    if (chart.linesMade == all) return;
+    chart.blocksIn = [=](Range lines, int64_t stride) { return blocksOf(moment, lines, stride, capacity); };
+    for (const StepOutline& step : moment.trace->steps())
+        chart.x.all.end = std::max(chart.x.all.end, step.past + step.fed);
+}
+
 std::string marksAt(const Moment& moment, int64_t step, int64_t slot) {
     std::string text;
     for (const Finding& finding : moment.verdict->findings) {
@@ -201,15 +232,12 @@ Chart cacheChart(const Moment& moment) {
     chart.y = {"step", atLeast({0, std::ssize(steps)}, 8),
                atLeast({std::max<int64_t>(lastShown - kStepsShown, 0), lastShown}, 8)};
     chart.x.label = window ? "slot of the ring (numbers are positions)" : "cache slot (numbers are positions)";
-    chart.blocks.reserve(2 * steps.size());
     if (window) {
         for (const auto& step : moment.history()) {
             if (const KvRecord* ring = kvOf(*step, layer)) addRingLine(chart, moment, *step, *ring, *window);
         }
     } else {
-        for (const StepOutline& step : steps)
-            addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
-        addExpected(chart, moment);
+        addNearbyLines(chart, moment, capacity);
     }
     chart.y.followed = only(moment.step());
     frameSlots(chart, moment, window.has_value());

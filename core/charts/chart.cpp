@@ -46,6 +46,14 @@ Ink inkOf(Origin origin) {
     }
 }
 
+void Chart::makeLines(Range lines, int64_t pixels) {
+    const int64_t stride = std::max<int64_t>(lines.size() / (4 * pixels), 1);
+    if (!blocksIn || (linesMade.contains(lines) && strideMade <= stride)) return;
+    blocks = blocksIn(lines, stride);
+    linesMade = lines;
+    strideMade = stride;
+}
+
 std::vector<Ink> Chart::legend() const {
     std::array<bool, kInkCount> used{};
     for (const Patch& block : blocks) used[static_cast<size_t>(block.ink)] = true;

@@ -100,6 +100,10 @@ struct Chart {
     std::string problem;  // takes the note's place where a rule fired
     Axis x, y;
     std::vector<Patch> blocks;
+    /// For a chart with too many lines to make at once. Of each `stride` lines that are much alike, it makes one.
+    std::function<std::vector<Patch>(Range lines, int64_t stride)> blocksIn;
+    Range linesMade;
+    int64_t strideMade = 1;
     Heat heat;
     std::vector<Series> series;
     std::vector<Caption> captions;
@@ -109,6 +113,8 @@ struct Chart {
     std::function<Spot(int64_t x, int64_t y)> spotAt;
     std::function<std::vector<Patch>(int64_t slot)> lightFor;
 
+    /// Sees to it that `blocks` is right for these lines, when they are drawn in so many pixels.
+    void makeLines(Range lines, int64_t pixels);
     /// Those in use, in their order.
     std::vector<Ink> legend() const;
     /// The topmost block's.

@@ -153,7 +153,9 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
                atLeast({keys.begin, std::min(std::max(keys.end, end), end + 6)}, 16)};
     const Runs real = subtract(Runs{{end - moment.record->fed, end}}, padding);
     const Range fed = real.empty() ? Range{end - moment.record->fed, end} : hullOf(real.front(), real.back());
-    frame(chart, recurs || !own.contains(fed) ? own : fed, fed, firstWrongCell(chart, own, moment, current.kind));
+    // One of the wrong size is best seen whole.
+    if ((recurs ? current.keys : current.queries) == moment.record->fed)
+        frame(chart, recurs || !own.contains(fed) ? own : fed, fed, firstWrongCell(chart, own, moment, current.kind));
     chart.x.tokensIn = [moment](Range slots) { return tokensInSlots(moment, slots); };
     if (!recurs) chart.y.tokensIn = chart.x.tokensIn;
     chart.selected = {{chart.x.all, own}};

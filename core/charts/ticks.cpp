@@ -19,8 +19,9 @@ int64_t roundStride(double least) {
 }
 
 /// Without its last letters, and never a part of one.
-std::string cutToFit(const std::string& text, double room, const Ruler& ruler) {
+std::string cutToFit(std::string text, double room, const Ruler& ruler) {
     if (!text.empty() && text.find_first_not_of(' ') == std::string::npos) return "␣";
+    text.erase(0, text.find_first_not_of(' '));
     std::vector<size_t> starts;
     for (size_t at = 0; at < text.size(); ++at) {
         if ((text[at] & 0xC0) != 0x80) starts.push_back(at);
@@ -59,14 +60,14 @@ private:
 std::vector<Tick> ticksOf(const Axis& axis, const Ruler& ruler) {
     const Range cells{std::max(ruler.cells.begin, axis.all.begin), std::min(ruler.cells.end, axis.all.end)};
     if (cells.size() <= 0 || !(ruler.pixelsPerCell > 0)) return {};
-    const int64_t stride = roundStride(ruler.roomFor(std::to_string(cells.end - 1)) / ruler.pixelsPerCell);
+    const int64_t stride = roundStride(ruler.roomFor(std::to_string(cells.end - 1) + " ") / ruler.pixelsPerCell);
     const bool isClose = axis.tokensIn && stride <= kWidestStrideWithTokens;
     const std::vector<std::string> tokens = isClose ? axis.tokensIn(cells) : std::vector<std::string>();
 
     std::map<int64_t, Tick> ticks;
     Row row(ruler.pixelsPerCell);
     for (const auto& [cell, name] : axis.names) {
-        if (cells.contains(cell) && row.take(cell, ruler.roomFor(name))) ticks[cell] = {cell, name};
+        if (cells.contains(cell) && row.take(cell, ruler.roomFor(name + " "))) ticks[cell] = {cell, name};
     }
     for (const int64_t cell : axis.peaks) {
         if (!cells.contains(cell) || !axis.tokensIn || stride == 1) continue;

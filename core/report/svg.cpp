@@ -221,7 +221,7 @@ private:
     }
 
     void drawAxes() {
-        const auto roomFor = [](const std::string& text) { return widthOf(text) + kLetter; };
+        const auto roomFor = [](const std::string& text) { return widthOf(text) + 2; };
         for (const Tick& tick : ticksOf(chart_.x, {x_.cells, x_.perCell(), roomFor})) {
             write(x_.centre(static_cast<double>(tick.cell)), bottom() + 14, tick.label, "middle");
             write(x_.centre(static_cast<double>(tick.cell)), bottom() + 14 + kLine, tick.token, "middle");

@@ -153,6 +153,9 @@ void run(const std::string& model) {
     writeTrace(many, 2, 1, kManySteps);
     timeOpening(user, many);
     timeViews(user, "100,000 steps");
+    user.press(Qt::CTRL | Qt::Key_1);
+    user.press(Qt::Key_A);
+    timeViews(user, "100,000 steps, with all of the cache in view");
 
     const Path wide = user.folder.path() / "wide.gstrace";
     writeTrace(wide, kLayers, kPositions, kHistorySteps);

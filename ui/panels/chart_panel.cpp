@@ -11,13 +11,14 @@ namespace genscope::ui {
 
 namespace {
 
-void saveData(const Chart& chart, QWidget& panel) {
+void saveData(Chart chart, QWidget& panel) {
     QString filter;
     QString name = QFileDialog::getSaveFileName(&panel, QObject::tr("Save Data"), panel.objectName() + ".csv",
                                                 QObject::tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
     if (name.isEmpty()) return;
     if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
     const Path path = pathOf(name);
+    chart.makeLines(chart.y.all, atLeast(chart.y.all, 1).size());
     name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
 }
 
@@ -42,7 +43,7 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
     QAction* save =
         view.plot()->addAction(QObject::tr("Save Data…"), QKeySequence(Qt::Key_S), &panel, [&view, &panel, complain] {
             try {
-                saveData(Chart(view.chart()), panel);
+                saveData(view.chart(), panel);
             } catch (const InputError& error) {
                 complain(shown(error.what()));
             }

@@ -56,7 +56,6 @@ void ModelPanel::listLayers(const ModelInfo& model) {
                                         (layer.weights.size() > 1 ? QString(" +%1").arg(layer.weights.size() - 1) : "");
         QTreeWidgetItem* item = table_->add(
             {QString::number(index).rightJustified(digits, kFigureSpace) + "  " + shown(describeKind(layer)), devices});
-        item->setIcon(0, theme::swatch(inkOf(layer)));
         item->setToolTip(0, toolTipOf(shown(layer.name)));
         for (const Holding& shard : layer.weights)
             table_->add({shown(formatBytes(shard.bytes)), shown(shard.device)}, item);
@@ -69,10 +68,13 @@ void ModelPanel::listLayers(const ModelInfo& model) {
 void ModelPanel::present(const Moment& moment) {
     if (!moment.trace) return;
     const QSignalBlocker quiet(table_);
-    if (moment.model() != listed_) listLayers(moment.model());
+    const bool isOther = moment.model() != listed_;
+    const bool recolours = std::exchange(wasDark_, theme::isDark()) != theme::isDark() || isOther;
+    if (isOther) listLayers(moment.model());
     for (int index = 0; index < table_->topLevelItemCount(); ++index) {
         QTreeWidgetItem* item = table_->topLevelItem(index);
         const LayerRecord* layer = moment.record ? moment.record->findLayer(index) : nullptr;
+        if (recolours) item->setIcon(0, theme::swatch(inkOf(listed_.layers[index])));
         const auto& shards = listed_.layers[index].weights;
         for (size_t shard = 0; shard < shards.size(); ++shard) {
             const QString held =

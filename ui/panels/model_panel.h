@@ -24,6 +24,7 @@ private:
     QLabel* summary_;
     Table* table_;
     ModelInfo listed_;
+    bool wasDark_ = false;
 };
 
 }  // namespace genscope::ui

@@ -1,8 +1,8 @@
 #include "ui/widgets/cell_ticker.h"
 
 #include "core/charts/ticks.h"
+#include "ui/state/qt_strings.h"
 #include "ui/widgets/chart_zoom.h"
-#include "ui/widgets/text.h"
 
 namespace genscope::ui {
 
@@ -11,7 +11,8 @@ void CellTicker::generate(const QCPRange& range, const QLocale& /*locale*/, QCha
     const bool isAcross = drawn_.orientation() == Qt::Horizontal;
     const QFontMetrics metrics(drawn_.tickLabelFont());
     const auto roomFor = [&](const std::string& text) -> double {
-        return isAcross ? metrics.horizontalAdvance(QString::fromStdString(text)) + 7 : metrics.ascent() - 1;
+        return isAcross ? metrics.horizontalAdvance(QString::fromStdString(text)) + 3
+                        : metrics.ascent() + (axis_.tokensIn ? 1 : 0);
     };
     // A cell that is mostly out of sight would have its tick beyond the axis.
     const Range cells{static_cast<int64_t>(std::ceil(range.lower)), static_cast<int64_t>(std::floor(range.upper)) + 1};

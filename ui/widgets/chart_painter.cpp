@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ui/widgets/chart_zoom.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
 
@@ -16,8 +17,8 @@ double cellPixels(const QCPAxis& axis) {
 }
 
 Range visibleCells(const QCPAxis& axis, Range all) {
-    return {std::max(all.begin, static_cast<int64_t>(std::floor(axis.range().lower + 0.5))),
-            std::min(all.end, static_cast<int64_t>(std::ceil(axis.range().upper + 0.5)))};
+    const Range cells = cellsOf(axis);
+    return {std::max(all.begin, cells.begin), std::min(all.end, cells.end)};
 }
 
 /// From cells to pixels, without a call into the axis for each.

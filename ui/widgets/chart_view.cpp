@@ -60,6 +60,8 @@ ChartView::ChartView()
     whole_->setFixedHeight(note_->sizeHint().height());
     whole_->setToolTip(tr("The wheel zooms, and dragging pans. To zoom along one axis, turn the wheel over it."));
     connect(whole_, &QToolButton::clicked, this, [this] { zoom_->isChosen() ? zoom_->reset() : zoom_->showAll(); });
+    connect(zoom_, &ChartZoom::framed, this,
+            [this] { chart_.makeLines(cellsOf(*plot_->yAxis), pixelsOf(*plot_->yAxis)); });
     connect(zoom_, &ChartZoom::framed, heat_, &HeatMap::fit);
     connect(zoom_, &ChartZoom::framed, this, &ChartView::offerZoom);
 

@@ -15,9 +15,14 @@ int pixelsOf(const QCPAxis& axis) {
     return std::max(axis.orientation() == Qt::Horizontal ? axis.axisRect()->width() : axis.axisRect()->height(), 1);
 }
 
+Range cellsOf(const QCPAxis& axis) {
+    return Span{axis.range().lower + 0.5, axis.range().upper + 0.5}.cells();
+}
+
 ChartZoom::ChartZoom(QCustomPlot* plot, const Chart& chart)
     : QObject(plot), plot_(plot), chart_(chart), sides_{{{chart.x, plot->xAxis}, {chart.y, plot->yAxis}}} {
     plot->installEventFilter(this);
+    connect(plot, &QCustomPlot::beforeReplot, this, &ChartZoom::setRanges);
     connect(plot, &QCustomPlot::afterLayout, this, &ChartZoom::frame);
     addActions();
 }
@@ -68,14 +73,16 @@ void ChartZoom::update() {
     }
 }
 
+void ChartZoom::setRanges() {
+    rangedFor_ = plot_->axisRect()->size();
+    for (const Side* side : sidesIn(kBothWays)) side->drawn->setRange(side->span().begin - 0.5, side->span().end - 0.5);
+}
+
 /// The ranges and the ticks depend on the plot's size, and that on the ticks' labels, so it may take a few rounds.
 void ChartZoom::frame() {
     constexpr int kMostRounds = 3;
-    QSize size;
-    for (int round = 0; round < kMostRounds && size != plot_->axisRect()->size(); ++round) {
-        size = plot_->axisRect()->size();
-        for (const Side* side : sidesIn(kBothWays))
-            side->drawn->setRange(side->span().begin - 0.5, side->span().end - 0.5);
+    for (int round = 0; round < kMostRounds && rangedFor_ != plot_->axisRect()->size(); ++round) {
+        setRanges();
         for (const auto phase : {QCPLayout::upPreparation, QCPLayout::upMargins, QCPLayout::upLayout})
             plot_->plotLayout()->update(phase);
     }

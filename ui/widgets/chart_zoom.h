@@ -7,6 +7,8 @@ namespace genscope::ui {
 
 /// The length of a drawn axis.
 int pixelsOf(const QCPAxis& axis);
+/// Those that it shows, if only in part.
+Range cellsOf(const QCPAxis& axis);
 
 /// Which part of a chart its plot shows, and the wheel, the drags and the keys that change that.
 class ChartZoom : public QObject {
@@ -41,6 +43,7 @@ private:
 
     /// Those of `ways` that can move.
     std::vector<Side*> sidesIn(Qt::Orientations ways);
+    void setRanges();
     void frame();
     void addActions();
     void zoom(Qt::Orientations ways, double factor, std::optional<QPointF> about = std::nullopt);
@@ -52,6 +55,7 @@ private:
     std::array<Side, 2> sides_;
     std::optional<QPoint> draggedFrom_;
     bool isDragging_ = false;
+    QSize rangedFor_;
 };
 
 }  // namespace genscope::ui

@@ -1,7 +1,7 @@
 #include "ui/widgets/heat_map.h"
 
-#include "core/charts/axis_view.h"
 #include "core/charts/colours.h"
+#include "ui/widgets/chart_zoom.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
@@ -60,10 +60,7 @@ QRgb HeatMap::colourOf(float value) const {
 }
 
 void HeatMap::fit() {
-    const auto cellsOf = [](const QCPAxis* axis) {
-        return Span{axis->range().lower + 0.5, axis->range().upper + 0.5}.cells();
-    };
-    const std::tuple view{cellsOf(plot_->xAxis), cellsOf(plot_->yAxis), plot_->axisRect()->size()};
+    const std::tuple view{cellsOf(*plot_->xAxis), cellsOf(*plot_->yAxis), plot_->axisRect()->size()};
     if (std::exchange(pooledFor_, view) == view) return;
     const auto& [columns, lines, size] = view;
     pooled_ = PooledHeat(chart_, columns, lines, size.width(), size.height());

@@ -94,6 +94,22 @@ private Q_SLOTS:
         QVERIFY(firstView(cacheChart(momentOf(longRun(), 0)).x, kWidth).contains({0, kPrompt}));
     }
 
+    void distantStepsAreMadeOnlyOnceTheyAreInView() {
+        std::vector<StepRecord> steps(1200);
+        for (int64_t step = 0; step < 1200; ++step) steps[step] = stepOf(step, step, 1);
+        steps[1111].failed = true;
+        steps[1111].error = StepError{"it threw"};
+        Chart chart = cacheChart(momentOf(steps, 0));
+        QCOMPARE(chart.x.all.end, 1200);
+        chart.makeLines(chart.y.shown, 100);
+        QCOMPARE(chart.inkAt(1199, 1199), std::nullopt);
+        chart.makeLines(chart.y.all, 10);
+        QVERIFY(chart.blocks.size() < 100);
+        QCOMPARE(chart.inkAt(1111, 1111), Ink::Wrong);
+        chart.makeLines({1190, 1200}, 100);
+        QCOMPARE(chart.inkAt(1199, 1199), Ink::Generated);
+    }
+
     void aFindingBringsItsCellIntoView() {
         auto steps = longRun();
         steps[5].masks[0].runs = {{{0, 1777}, {1778, kPrompt + 5}}};
@@ -165,7 +181,7 @@ private Q_SLOTS:
             for (const double perCell : {2.0, 3.3, 8.0, 13.0, 30.0}) {
                 double taken = -HUGE_VAL;
                 const std::vector<Tick> ticks = ticksOf(axis, {axis.all, perCell, roomFor});
-                QVERIFY(ticks.size() >= 2);
+                QVERIFY(!ticks.empty());
                 for (const Tick& tick : ticks) {
                     const double half = std::max(roomFor(tick.label), roomFor(tick.token)) / 2;
                     QVERIFY((perCell * static_cast<double>(tick.cell)) - half >= taken - 1e-3 && isUtf8(tick.token));
