@@ -242,6 +242,10 @@ Chart cacheChart(const Moment& moment) {
     chart.y.followed = only(moment.step());
     frameSlots(chart, moment, window.has_value());
     chart.selected = {{chart.x.all, only(moment.step())}};
+    // A warning's cell keeps its colour, so this is all that points to it.
+    if (const auto marks = moment.marksFor(RuleView::Cache);
+        !window && !marks.empty() && marks[0]->slot && marks[0]->mask.empty())
+        chart.selected.push_back({only(*marks[0]->slot), only(moment.step())});
     addReadouts(chart, moment, window);
     nameRow(chart, moment.row, moment.record->rows);
     return chart;

@@ -72,7 +72,7 @@ std::vector<Tick> ticksOf(const Axis& axis, const Ruler& ruler) {
     for (const int64_t cell : axis.peaks) {
         if (!cells.contains(cell) || !axis.tokensIn || stride == 1) continue;
         const Tick tick{cell, std::to_string(cell), cutToFit(axis.tokensIn(only(cell))[0], HUGE_VAL, ruler)};
-        if (row.take(cell, std::max(ruler.roomFor(tick.label), ruler.roomFor(tick.token)))) ticks[cell] = tick;
+        if (row.take(cell, std::max(ruler.roomFor(tick.label + "  "), ruler.roomFor(tick.token)))) ticks[cell] = tick;
     }
     const double pitch = static_cast<double>(stride) * ruler.pixelsPerCell;
     for (int64_t cell = cells.begin / stride * stride; cell < cells.end && !axis.namesOnly; cell += stride) {

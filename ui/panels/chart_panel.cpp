@@ -33,11 +33,10 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
         if (spot.head) document.selection().setHead(*spot.head);
     });
     // A zoom outlasts steps and branches, but means nothing in another trace.
-    QObject::connect(
-        &document, &Document::momentChanged, &view,
-        [&view, &document, path = document.trace() != nullptr ? document.trace()->path() : Path()]() mutable {
-            if (std::exchange(path, document.trace()->path()) != document.trace()->path()) view.resetZoom();
-        });
+    const auto pathOnView = [&document] { return document.trace() != nullptr ? document.trace()->path() : Path(); };
+    QObject::connect(&document, &Document::momentChanged, &view, [&view, pathOnView, path = pathOnView()]() mutable {
+        if (std::exchange(path, pathOnView()) != pathOnView()) view.resetZoom();
+    });
     QAction* copy = view.plot()->addAction(QObject::tr("Copy as PNG"), QKeySequence::Copy, &panel,
                                            [&panel] { QApplication::clipboard()->setImage(panel.grab().toImage()); });
     QAction* save =

@@ -124,6 +124,7 @@ private Q_SLOTS:
         QVERIFY(slots().contains(900) && slots().size() <= 24);
         moment.pickedRule = "embedding-scale";
         QVERIFY(slots().contains(2500) && slots().size() <= 24);
+        QCOMPARE(cacheChart(moment).selected.back().x, only(2500));
     }
 
     void aZoomMovesWithTheStepOnlyIfItShowsIt() {
