@@ -4,11 +4,13 @@
 
 #include "core/base/strings.h"
 #include "core/charts/chart.h"
+#include "core/charts/slot_contents.h"
 
 namespace genscope {
 namespace {
 
 constexpr int64_t kStepsShown = 14;
+constexpr int64_t kSlotsShownWhole = 32;
 
 const KvRecord* kvOf(const StepRecord& step, std::optional<int64_t> layer) {
     const LayerRecord* found = layer ? step.findLayer(*layer) : nullptr;
@@ -81,6 +83,37 @@ void addExpected(Chart& chart, const Moment& moment) {
     }
 }
 
+std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, int64_t capacity) {
+    Chart chart;
+    const auto& steps = moment.trace->steps();
+    const auto add = [&](const StepOutline& step) {
+        addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
+    };
+    if (lines.begin > 0) add(steps[0]);  // so that the legend has the prompt's colours
+    for (int64_t line = std::max<int64_t>(lines.begin, 0), due = line; line < std::min(lines.end, std::ssize(steps));
+         ++line) {
+        const StepOutline& step = steps[line];
+        if (line < due && !step.failed && step.fed == 1 && step.past == steps[line - 1].past + 1) continue;
+        add(step);
+        due = line + stride;
+    }
+    addExpected(chart, moment);
+    return std::move(chart.blocks);
+}
+
+/// The other lines of a long trace are made only if they come into view.
+void addNearbyLines(Chart& chart, const Moment& moment, int64_t capacity) {
+    constexpr int64_t kLinesEachWay = 1000;
+    const Range all{0, std::ssize(moment.trace->steps())};
+    chart.linesMade = {std::max(moment.step() - kLinesEachWay, all.begin),
+                       std::min(moment.step() + kLinesEachWay, all.end)};
+    chart.blocks = blocksOf(moment, chart.linesMade, 1, capacity);
+    if (chart.linesMade == all) return;
+    chart.blocksIn = [=](Range lines, int64_t stride) { return blocksOf(moment, lines, stride, capacity); };
+    for (const StepOutline& step : moment.trace->steps())
+        chart.x.all.end = std::max(chart.x.all.end, step.past + step.fed);
+}
+
 std::string marksAt(const Moment& moment, int64_t step, int64_t slot) {
     std::string text;
     for (const Finding& finding : moment.verdict->findings) {
@@ -117,11 +150,14 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
         const StepOutline* step = outlineOf(line);
         if (step == nullptr || column < 0) return {};
         const int64_t slot = slotBehind(*step, column);
-        std::string what = slot >= 0 && slot < step->past ? "in the cache from an earlier step" : "empty";
+        std::string what = "empty";
         if (const auto index = indexAt(*step, slot)) {
             const auto position = step->positionAt(moment.row, *index);
             what = "fed " + moment.describeFedAt(*step, *index) +
                    (position ? fmt::format(" at position {}", *position) : "");
+        } else if (Range{0, step->past}.contains(slot)) {
+            what = describeSlot(moment, line, slot);
+            what += what.empty() ? "in the cache from an earlier step" : ", in the cache from an earlier step";
         }
         const std::string ring = window && slot >= 0 ? fmt::format(" (the sequence's {})", slot) : "";
         return {.text = fmt::format("step {}, slot {}{}: {}{}", line, column, ring, what, marksAt(moment, line, slot)),
@@ -131,6 +167,46 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
     chart.lightFor = [window, lines = chart.y.all](int64_t slot) {
         return std::vector<Patch>{{only(window ? slot % *window : slot), lines}};
     };
+}
+
+/// The slots that a finding marks, or else those that the selected step wrote, without its padding.
+Range slotsOfNote(const Chart& chart, const Moment& moment, bool isRing) {
+    Range written;
+    Range padded;
+    for (const Patch& block : chart.blocks) {
+        if (block.y.begin != moment.step() || block.ink == Ink::Held || block.ink == Ink::Unwritten ||
+            block.ink == Ink::Expected)
+            continue;
+        Range& kind = block.ink == Ink::Padding ? padded : written;
+        kind = hullOf(kind, block.x);
+    }
+    if (written.size() == 0) written = padded;
+    for (const Mark* mark : moment.marksFor(RuleView::Cache)) {
+        if (isRing || !mark->mask.empty() || (!mark->slot && mark->slots.empty())) continue;
+        Range marked = mark->slot ? only(*mark->slot) : written;
+        for (const Range run : mark->slots) marked = hullOf(marked, run);
+        return marked;
+    }
+    return written;
+}
+
+/// In a long cache, only the slots of note are shown, each wide enough for its position.
+void frameSlots(Chart& chart, const Moment& moment, bool isRing) {
+    Axis& slots = chart.x;
+    for (const Patch& block : chart.blocks) {
+        slots.all.end = std::max(slots.all.end, block.x.end);
+        // A long static cache would squeeze what is written into a sliver.
+        const int64_t end = block.ink == Ink::Unwritten ? std::min(block.x.end, block.x.begin + 6) : block.x.end;
+        if (chart.y.shown.contains(block.y.begin)) slots.shown.end = std::max(slots.shown.end, end);
+    }
+    slots.all = atLeast(slots.all, isRing ? 1 : 16);
+    slots.shown = atLeast(slots.shown, isRing ? 1 : 16);
+    slots.followed = slotsOfNote(chart, moment, isRing);
+    if (slots.shown.end <= kSlotsShownWhole || slots.followed.size() == 0) return;
+    slots.shown.end = std::min(slots.shown.end, std::max(slots.followed.end + kStepsShown, kSlotsShownWhole));
+    constexpr double kDigit = 6.5;
+    slots.leastPixels =
+        kDigit * static_cast<double>(std::to_string(moment.record->past + moment.record->fed).size() + 1);
 }
 
 std::string noteOn(const StepRecord& step, const KvRecord* kv, std::optional<int64_t> layer) {
@@ -156,26 +232,22 @@ Chart cacheChart(const Moment& moment) {
     chart.y = {"step", atLeast({0, std::ssize(steps)}, 8),
                atLeast({std::max<int64_t>(lastShown - kStepsShown, 0), lastShown}, 8)};
     chart.x.label = window ? "slot of the ring (numbers are positions)" : "cache slot (numbers are positions)";
-    chart.blocks.reserve(2 * steps.size());
     if (window) {
         for (const auto& step : moment.history()) {
             if (const KvRecord* ring = kvOf(*step, layer)) addRingLine(chart, moment, *step, *ring, *window);
         }
     } else {
-        for (const StepOutline& step : steps)
-            addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
-        addExpected(chart, moment);
+        addNearbyLines(chart, moment, capacity);
     }
-    for (const Patch& block : chart.blocks) {
-        chart.x.all.end = std::max(chart.x.all.end, block.x.end);
-        // A long static cache would squeeze what is written into a sliver.
-        const int64_t end = block.ink == Ink::Unwritten ? std::min(block.x.end, block.x.begin + 6) : block.x.end;
-        if (chart.y.shown.contains(block.y.begin)) chart.x.shown.end = std::max(chart.x.shown.end, end);
-    }
-    chart.x.all = atLeast(chart.x.all, window ? 1 : 16);
-    chart.x.shown = atLeast(chart.x.shown, window ? 1 : 16);
+    chart.y.followed = only(moment.step());
+    frameSlots(chart, moment, window.has_value());
     chart.selected = {{chart.x.all, only(moment.step())}};
+    // A warning's cell keeps its colour, so this is all that points to it.
+    if (const auto marks = moment.marksFor(RuleView::Cache);
+        !window && !marks.empty() && marks[0]->slot && marks[0]->mask.empty())
+        chart.selected.push_back({only(*marks[0]->slot), only(moment.step())});
     addReadouts(chart, moment, window);
+    nameRow(chart, moment.row, moment.record->rows);
     return chart;
 }
 

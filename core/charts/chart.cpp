@@ -46,6 +46,14 @@ Ink inkOf(Origin origin) {
     }
 }
 
+void Chart::makeLines(Range lines, int64_t pixels) {
+    const int64_t stride = std::max<int64_t>(lines.size() / (4 * pixels), 1);
+    if (!blocksIn || (linesMade.contains(lines) && strideMade <= stride)) return;
+    blocks = blocksIn(lines, stride);
+    linesMade = lines;
+    strideMade = stride;
+}
+
 std::vector<Ink> Chart::legend() const {
     std::array<bool, kInkCount> used{};
     for (const Patch& block : blocks) used[static_cast<size_t>(block.ink)] = true;
@@ -63,6 +71,13 @@ std::optional<Ink> Chart::inkAt(int64_t column, int64_t line) const {
         if (block->ink != Ink::Expected && block->x.contains(column) && block->y.contains(line)) return block->ink;
     }
     return std::nullopt;
+}
+
+void nameRow(Chart& chart, int64_t row, int64_t rows) {
+    if (rows < 2) return;
+    const std::string name = fmt::format("Row {} · ", row);
+    chart.note.insert(0, name);
+    if (!chart.problem.empty()) chart.problem.insert(0, name);
 }
 
 std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int64_t step) {

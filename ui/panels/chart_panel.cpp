@@ -11,13 +11,14 @@ namespace genscope::ui {
 
 namespace {
 
-void saveData(const Chart& chart, QWidget& panel) {
+void saveData(Chart chart, QWidget& panel) {
     QString filter;
     QString name = QFileDialog::getSaveFileName(&panel, QObject::tr("Save Data"), panel.objectName() + ".csv",
                                                 QObject::tr("CSV (*.csv);;NumPy (*.npy)"), &filter);
     if (name.isEmpty()) return;
     if (QFileInfo(name).suffix().isEmpty()) name += filter.contains("npy") ? ".npy" : ".csv";
     const Path path = pathOf(name);
+    chart.makeLines(chart.y.all, atLeast(chart.y.all, 1).size());
     name.endsWith(".npy") ? writeNpy(path, numbersOf(chart)) : replaceFile(path, {csvOf(chart)});
 }
 
@@ -31,12 +32,17 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
         if (spot.layer) document.selection().setLayer(*spot.layer);
         if (spot.head) document.selection().setHead(*spot.head);
     });
+    // A zoom outlasts steps and branches, but means nothing in another trace.
+    const auto pathOnView = [&document] { return document.trace() != nullptr ? document.trace()->path() : Path(); };
+    QObject::connect(&document, &Document::momentChanged, &view, [&view, pathOnView, path = pathOnView()]() mutable {
+        if (std::exchange(path, pathOnView()) != pathOnView()) view.resetZoom();
+    });
     QAction* copy = view.plot()->addAction(QObject::tr("Copy as PNG"), QKeySequence::Copy, &panel,
                                            [&panel] { QApplication::clipboard()->setImage(panel.grab().toImage()); });
     QAction* save =
         view.plot()->addAction(QObject::tr("Save Data…"), QKeySequence(Qt::Key_S), &panel, [&view, &panel, complain] {
             try {
-                saveData(Chart(view.chart()), panel);
+                saveData(view.chart(), panel);
             } catch (const InputError& error) {
                 complain(shown(error.what()));
             }
@@ -57,8 +63,15 @@ ChartPanel::ChartPanel(Document& document, Maker maker)
     column().addLayout(panes_, 1);
     column().addLayout(footer_);
     footer_->addWidget(legend_, 1);
+    views_.push_back(addView());  // so that it can be given the keyboard before it has been shown
     connect(&document.selection(), &Selection::pointed, this, [this] {
         for (ChartView* view : views()) view->light(this->document().selection().slot());
+    });
+    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        pickedRule_ = finding.rule;
+        for (ChartView* view : views_) view->resetZoom();
+        // The selection may be as it was, and then no new moment comes.
+        QMetaObject::invokeMethod(this, &Panel::refresh, Qt::QueuedConnection);
     });
 }
 
@@ -80,7 +93,9 @@ ChartView* ChartPanel::addView() {
 }
 
 void ChartPanel::present(const Moment& moment) {
-    std::vector<Chart> charts = maker_(moment);
+    Moment picked = moment;
+    picked.pickedRule = pickedRule_;
+    std::vector<Chart> charts = maker_(picked);
     // Above one pane of several it would be cut short, and seem to be about that pane.
     problem_->setText(charts.size() > 1 ? shown(std::exchange(charts.front().problem, {})) : QString());
     problem_->setVisible(!problem_->text().isEmpty());
