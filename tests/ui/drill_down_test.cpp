@@ -2,6 +2,7 @@
 #include "core/io/model_folder.h"
 #include "tests/ui/driver.h"
 #include "ui/panels/token_strip.h"
+#include "ui/state/input_sheet.h"
 #include "ui/widgets/plot_library.h"
 
 namespace genscope::test {
@@ -80,8 +81,35 @@ private Q_SLOTS:
         user.trigger("addSea");
         user.press(Qt::Key_F10, 2);
         user.trigger("inspectorView");
-        QVERIFY_HOLDS(user.tableText("inspector"), "attention_mask.full_attention|[1, 1, 2]|runs|cpu:0|was [1, 1, 1]|");
-        QVERIFY_HOLDS(user.tableText("inspector"), "inputs_embeds||||no longer given");
+        QVERIFY_HOLDS(user.tableText("inspector"),
+                      "attention_mask.full_attention|layers 3, 6|[1, 1, 2]|runs|cpu:0|was [1, 1, 1]|");
+        QVERIFY_HOLDS(user.tableText("inspector"), "inputs_embeds|the model||||no longer given");
+        QVERIFY_HOLDS(user.tableText("inspector"), "hidden_states|layers 0–9|[1, 1, 96]|float32|cpu:0||");
+        QCOMPARE(user.tableText("inspector").count("hidden_states"), 1);
+    }
+
+    void inputsThatShareANameAreNotTakenForOneAnother() {
+        StepRecord before;
+        before.inputs = {{"attention_mask", {1, 8}, "int64", "cpu:0"},
+                         {"attention_mask", {1, 1, 1, 8}, "bool", "cpu:0"}};
+        before.layers = {{.layer = 0, .shards = {{.inputs = {1}}}}};
+        StepRecord step = before;
+        for (const ui::InputLine& line : ui::inputSheet(step, &before)) QCOMPARE(line.change, "");
+        step.inputs[1].shape.back() = 9;
+        const auto lines = ui::inputSheet(step, &before);
+        QCOMPARE(lines.size(), 2);
+        QCOMPARE(lines[0].change, "");
+        QCOMPARE(lines[1].change, "was [1, 1, 1, 8]");
+    }
+
+    void aTraceOpensAtItsFirstFinding() {
+        Driver user;
+        user.press(Qt::Key_F10, 3);
+        user.pick("fault", "inputs-mutated");
+        user.press(Qt::Key_F10, 4);
+        user.drop({user.moment().trace->path()});
+        QVERIFY(!user.window.debugger().isLive());
+        QCOMPARE(user.moment().step(), 3);
     }
 
     void theWorkbenchShowsAndReshapesRowsBeforeTheyAreFed() {

@@ -5,6 +5,7 @@
 #include <QPlainTextEdit>
 #include <QProcess>
 #include <QPushButton>
+#include <QTextBlock>
 #include <QToolButton>
 #include <QTreeWidget>
 #include <csignal>
@@ -51,7 +52,7 @@ QString markedLine(Driver& user) {
 
 /// Runs tests/ui/other_family.py, whose answers are transformers' own.
 void askTransformers(const QStringList& arguments) {
-    const QString script = QFileInfo(__FILE__).path() + "/other_family.py";
+    const QString script = GENSCOPE_TEST_SOURCES "/ui/other_family.py";
     QCOMPARE(QProcess::execute(likelyPythons().front().c_str(), QStringList{script} + arguments), 0);
 }
 
@@ -74,8 +75,9 @@ private Q_SLOTS:
 
     void aScriptRunsOnlyOnceTheUserAgrees() {
         Driver user;
-        const Path mark = user.folder / "ran";
-        const Path script = write(user.folder / "a.py", "open('" + mark.string() + "', 'w')\nraise KeyError('mine')\n");
+        const Path mark = user.folder.path() / "ran";
+        const Path script =
+            write(user.folder.path() / "a.py", "open('" + mark.string() + "', 'w')\nraise KeyError('mine')\n");
         user.onDialog([](QDialog& dialog) { dialog.reject(); });
         user.drop({script});
         QVERIFY(!isPresent(mark));
@@ -94,6 +96,10 @@ private Q_SLOTS:
         QCOMPARE(markedLine(user), "2 raise KeyError('mine')");
         QTRY_VERIFY(textOf(user, "output").contains("Traceback"));
 
+        user.trigger("numbersView");
+        QVERIFY(!user.chart("numbers").whyEmpty.empty());
+        QCOMPARE(user.banner(), "");
+
         const Path trace = user.moment().trace->path();
         std::filesystem::remove(mark);
         user.drop({trace});
@@ -105,8 +111,8 @@ private Q_SLOTS:
     void goesFromABuggyScriptToItsLineAndOnToTheFix() {
         auto owner = std::make_unique<Driver>();
         Driver& user = *owner;
-        const Path script = write(user.folder / "loop.py", loop());
-        user.fillIn({{"arguments", QString("%1 'two words'").arg((made_ / "model").c_str())}});
+        const Path script = write(user.folder.path() / "loop.py", loop());
+        user.fillIn({{"arguments", QString("%1 'two words'").arg((made_.path() / "model").c_str())}});
         user.drop({script});
         QCOMPARE(user.stepCount(), 0);
         QCOMPARE(user.moment().model().family, "lfm2");
@@ -120,9 +126,9 @@ private Q_SLOTS:
         user.trigger("inspectorView");
         QVERIFY_HOLDS(user.tableText("inspector"), "position_ids|layers 0–3|[1, 1]|int64|cpu:0|was [1, 5]|[[0]]|");
 
-        qputenv("GENSCOPE_EDITOR", "cp {file} " + QByteArray((user.folder / "at{line}").c_str()));
+        qputenv("GENSCOPE_EDITOR", "cp {file} " + QByteArray((user.folder.path() / "at{line}").c_str()));
         user.window.findChild<QToolButton*>("openInEditor")->click();
-        QTRY_VERIFY(isPresent(user.folder / "at7"));
+        QTRY_VERIFY(isPresent(user.folder.path() / "at7"));
 
         const auto process = [&] { return textOf(user, "output").section("process ", 1).section(' ', 0, 0).toInt(); };
         const int first = process();
@@ -137,10 +143,10 @@ private Q_SLOTS:
         user.trigger("numbersView");
         user.pick("numbersKind", "logit lens");
         QCOMPARE(user.chart("numbers").heat.values.shape, (Shape{4, 5}));
-        user.drop({made_ / "rows.npy"});
+        user.drop({made_.path() / "rows.npy"});
         user.press(Qt::Key_F10);
         QCOMPARE(user.moment().trace->branch(), 1);
-        compareLogits(user, made_ / "injected.npy");
+        compareLogits(user, made_.path() / "injected.npy");
         user.pick("branches", "main");
         user.press(Qt::ALT | Qt::Key_Home);
         user.fillIn({{"editKind", "Hide a key"}, {"slot", "2"}});
@@ -155,7 +161,7 @@ private Q_SLOTS:
         user.press(Qt::Key_F5);
         QCOMPARE(user.news(), "The program has ended with status 3.");
         QCOMPARE(user.stepCount(), 5);
-        QTRY_VERIFY(textOf(user, "output").contains(bytesOf(made_ / "answer.txt").c_str()));
+        QTRY_VERIFY(textOf(user, "output").contains(bytesOf(made_.path() / "answer.txt").c_str()));
         user.press(Qt::CTRL | Qt::Key_G);
         QCOMPARE(user.window.debugger().place(), (Place{3, 5}));
         const int second = process();
@@ -165,17 +171,18 @@ private Q_SLOTS:
 
     void aFamilyThatTheEngineLacksHasEveryViewAndTakesEmbeddings() {
         Driver user;
-        user.drop({made_ / "model"});
+        user.drop({made_.path() / "model"});
         QVERIFY_HOLDS(user.news(), "transformers");
         user.window.debugger().inputs().reset({{.ids = {5, 9, 17, 33, 4}}});
         user.press(Qt::Key_F10, 3);
-        for (const char* view : {"cache", "masks", "state", "placement"}) QCOMPARE(user.chart(view).whyEmpty, "");
+        for (const char* view : {"cache", "masks", "state", "placement"})
+            QCOMPARE(QString::fromStdString(user.chart(view).whyEmpty), "");
         user.press(Qt::Key_F10);
         user.press(Qt::SHIFT | Qt::Key_F10);
-        user.drop({made_ / "rows.npy"});
+        user.drop({made_.path() / "rows.npy"});
         user.press(Qt::Key_F10);
         QCOMPARE(user.window.debugger().place(), (Place{1, 3}));
-        compareLogits(user, made_ / "injected.npy");
+        compareLogits(user, made_.path() / "injected.npy");
         QCOMPARE(user.moment().verdict->findings.size(), 0);
         user.press(Qt::CTRL | Qt::Key_R);
         QCOMPARE(user.stepCount(), 0);
@@ -185,10 +192,10 @@ private Q_SLOTS:
 
     void aCheckpointsOwnCodeRunsOnlyIfTheUserSaysSo() {
         Driver user;
-        const Path mark = made_ / "code-ran";
-        qputenv("HF_MODULES_CACHE", (user.folder / "modules").c_str());
+        const Path mark = made_.path() / "code-ran";
+        qputenv("HF_MODULES_CACHE", (user.folder.path() / "modules").c_str());
         user.onDialog([](QDialog& dialog) { dialog.reject(); });
-        user.drop({made_ / "remote"});
+        user.drop({made_.path() / "remote"});
         QVERIFY(!isPresent(mark));
         QCOMPARE(user.moment().model().family, "nemotron_h");
         user.onDialog([](QDialog& dialog) {
@@ -196,7 +203,7 @@ private Q_SLOTS:
                 if (button->text() == "Run Its Code") button->click();
             }
         });
-        user.drop({made_ / "remote"});
+        user.drop({made_.path() / "remote"});
         QVERIFY(isPresent(mark));
         user.press(Qt::Key_F10);
         QCOMPARE(user.moment().model().family, "own_code");

@@ -24,11 +24,17 @@ int main(int argc, char** argv) {
     user.type("Once upon a time,");
     user.press(Qt::Key_F5);
     user.press(Qt::Key_F8);
-    save("window");
+    save("engine");
 
     user.trigger("refeed-single-embedding");
     user.press(Qt::ALT | Qt::Key_Right, 4);
     save("lesson");
+
+    user.fillIn({});
+    user.drop({GENSCOPE_TEST_SOURCES "/ui/long_chat.py"});
+    user.press(Qt::Key_F5);
+    user.trigger("numbersView");
+    save("window");
 
     user.press(Qt::CTRL | Qt::Key_D);
     user.drop({demoModelFolder()});

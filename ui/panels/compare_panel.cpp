@@ -72,14 +72,20 @@ void ComparePanel::offerOthers(const Moment& moment) {
     other_->setCurrentIndex(chosen_ ? static_cast<int>(std::ranges::find(others_, *chosen_) - others_.begin()) : -1);
 }
 
+void ComparePanel::compareWith(const QString& file) {
+    otherFile_ = pathOf(file);
+    chosen_ = Side{*otherFile_};
+    asked_ = {};
+    refresh();
+}
+
 void ComparePanel::pickOther(int index) {
     if (index < std::ssize(others_)) {
         chosen_ = others_[index];
     } else if (const QString name =
                    QFileDialog::getOpenFileName(this, tr("Compare With"), {}, tr("Traces (*.gstrace);;All files (*)"));
                !name.isEmpty()) {
-        otherFile_ = pathOf(name);
-        chosen_ = Side{*otherFile_};
+        return compareWith(name);
     }
     asked_ = {};
     refresh();

@@ -18,6 +18,8 @@ class ComparePanel : public Panel {
 public:
     explicit ComparePanel(Document& document);
 
+    /// Offers that trace, and chooses it.
+    void compareWith(const QString& file);
     bool isSettled() const override { return !worker_.isBusy(); }
 
 protected:

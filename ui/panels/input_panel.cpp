@@ -267,7 +267,9 @@ void InputPanel::rebuild() {
         QListWidgetItem* item =
             add(tr("step %1: ").arg(step) + text, fedInks_[index], tr("Already fed. Reset, or go back, to change it."));
         item->setFlags(Qt::ItemIsEnabled);
-        item->setForeground(theme::quietText());
+        QFont font = item->font();
+        font.setItalic(true);  // a colour of its own would not follow the theme
+        item->setFont(font);
     }
     std::vector<const Segment*> waiting;
     for (const auto& segment : debugger_.inputs().blocks()) waiting.push_back(segment.get());

@@ -168,18 +168,20 @@ void Debugger::debugScript(const Script& script) {
 }
 
 void Debugger::waitForFirstStep() {
-    withSession(tr("Running the script up to its first step"),
-                [this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
-                    live.target()->prepare({}, {}, {}, progress);
-                    return [this, trace = std::make_shared<TraceReader>(live.path())] {
-                        document_.show(trace, -1);
-                        // Without a model it has ended, and a step brings word of how.
-                        if (trace->model().layers.empty()) return stepper_.step();
-                        Q_EMIT announced(
-                            tr("The script is paused before its first step. Run (F5) goes on until a rule "
-                               "fires, and Step (F10) takes one."));
-                    };
-                });
+    const QString what = tr("Running the script up to its first step");
+    withSession(what, [this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
+        live.target()->prepare({}, {}, {}, progress);
+        QString news =
+            tr("The script is paused before its first step. Run (F5) goes on until a rule fires, and Step "
+               "(F10) takes one.");
+        // Without a model it has ended, and a step brings word of how.
+        if (TraceReader(live.path()).model().layers.empty())
+            news = shown(live.advance({}, progress, [](Place) { return false; }));
+        return [this, news, trace = std::make_shared<TraceReader>(live.path())] {
+            document_.show(trace, std::ssize(trace->steps()) - 1);
+            Q_EMIT announced(news);
+        };
+    });
 }
 
 void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
@@ -244,7 +246,7 @@ void Debugger::openTrace(const Path& path) {
                                    run_ = run;
                                }
                                document_.show(trace, last, true);
-                               document_.seekFirstFinding();
+                               document_.seek();
                                document_.setOtherRanks(ranks);
                                Q_EMIT opened(QString::fromStdString(trace->path().string()));
                            };

@@ -127,17 +127,30 @@ void Document::judge() {
             judgeAgain_ = judgeAgain_ || !outcome.second;
             if (outcome.first != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.first);
             lineage_ = lineage;
-            if (outcome.second && std::exchange(seeksFinding_, false) && !verdict_->findings.empty()) {
-                publish();
-                select(verdict_->findings.front());
-            }
+            if (!judgeAgain_) selectSought();
             publisher_.start(0);
         };
     });
 }
 
+void Document::seek(const Finding& finding) {
+    sought_ = finding;
+    if (!checker_.isBusy()) selectSought();
+}
+
+void Document::selectSought() {
+    const auto sought = std::exchange(sought_, std::nullopt);
+    const auto verdict = verdict_;
+    if (!sought || verdict->findings.empty()) return;
+    const auto found = std::ranges::find_if(verdict->findings, [&](const Finding& finding) {
+        return finding.rule == sought->rule && finding.step == sought->step;
+    });
+    publish();
+    select(found != verdict->findings.end() ? *found : verdict->findings.front());
+}
+
 void Document::selectStep(int64_t step) {
-    seeksFinding_ = false;
+    sought_.reset();
     selection_.setStep(std::clamp<int64_t>(step, -1, stepCount() - 1));
 }
 

@@ -31,8 +31,8 @@ public:
     /// Clamped to the steps that there are.
     void selectStep(int64_t step);
     void select(const Finding& finding);
-    /// Selects the first finding once the rules have run, unless a step has been selected by then.
-    void seekFirstFinding() { seeksFinding_ = true; }
+    /// Selects that finding, or else the first, once the rules have run, unless a step has been selected by then.
+    void seek(const Finding& finding = {});
     /// Whether the trace is another program's and not closed, and whether steps have arrived since it was opened.
     bool isFollowing() const { return follower_.isActive(); }
     bool hasGrown() const { return hasGrown_; }
@@ -53,6 +53,7 @@ private:
     std::shared_ptr<const StepRecord> recordOrFetch(int64_t step);
     bool loadHistory();
     void judge();
+    void selectSought();
 
     std::shared_ptr<TraceReader> trace_;
     std::vector<std::shared_ptr<TraceReader>> otherRanks_;
@@ -64,7 +65,7 @@ private:
     QTimer follower_;
     bool followed_ = false;
     bool hasGrown_ = false;
-    bool seeksFinding_ = false;
+    std::optional<Finding> sought_;
     std::shared_ptr<Judge> judge_;
     bool judgeAgain_ = false;
     std::set<int64_t> unreadable_;  // large steps that are damaged

@@ -9,6 +9,14 @@
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
+namespace {
+
+/// With nothing new to feed, a branch gets what the old line was given there. A Python remembers that itself.
+std::vector<Segment> inputsToRepeat(const TraceReader& trace, int64_t step) {
+    return trace.session().holdsSequence ? segmentsBefore(trace, step) : std::vector<Segment>();
+}
+
+}  // namespace
 
 void Stepper::setFault(const std::string& fault) {
     nextStepDiffers_ = std::exchange(fault_, fault) != fault || nextStepDiffers_;
@@ -52,7 +60,9 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
         }
         debugger_.nextWhenLive([=, this] {
             const Place from = debugger_.place();
-            const bool branches = from.step < debugger_.document().stepCount() - 1;
+            const bool leavesScript =
+                debugger_.isScript() && from.branch == 0 && (mustBranch || !debugger_.inputs().blocks().empty());
+            const bool branches = leavesScript || from.step < debugger_.document().stepCount() - 1;
             Advance request{from,
                             debugger_.inputs().segments(),
                             debugger_.runOptions(),
@@ -62,9 +72,8 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
                                            : "",
                             once,
                             breakpoints_};
-            // With nothing new to feed, a branch gets what the old line was given here.
             if (branches && request.inputs.empty())
-                request.inputs = segmentsBefore(*debugger_.document().trace(), from.step + 1);
+                request.inputs = inputsToRepeat(*debugger_.document().trace(), from.step + 1);
             startAdvance(std::move(request), debugger_.inputs().blocks());
         });
     });
@@ -79,7 +88,7 @@ void Stepper::chooseInstead(int64_t token) {
         Tampering tampering{step.fault, step.edits};
         tampering.edits.push_back(fmt::format("choose token={} row={}", token, moment.row));
         startAdvance({{debugger_.place().branch, step.step - 1},
-                      segmentsBefore(*moment.trace, step.step),
+                      inputsToRepeat(*moment.trace, step.step),
                       debugger_.runOptions(),
                       tampering,
                       fmt::format("choose \"{}\"", moment.tokenText(token))},
@@ -91,39 +100,44 @@ void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
     pausing_ = false;
     running_ = !request.once;
     const QString what = request.once ? tr("Stepping") : tr("Running");
-    debugger_.withSession(what,
-                          [this, fed, python = debugger_.python(), request = std::move(request)](
-                              LiveSession& live, const Progress& progress) -> Worker::Sequel {
-                              constexpr int kMillisecondsBetweenViews = 50;
-                              QElapsedTimer sinceView;
-                              std::optional<Place> reached;
-                              const auto showLatest = [&] {
-                                  if (reached)
-                                      debugger_.worker().post([this, place = *reached] { debugger_.follow(place); });
-                                  sinceView.start();
-                              };
-                              const auto stepped = [&](Place place) {
-                                  if (!std::exchange(reached, place)) {
-                                      debugger_.worker().post([this, fed] {
-                                          debugger_.inputs().markFed(fed);
-                                          nextStepDiffers_ = false;
-                                      });
-                                  }
-                                  if (!sinceView.isValid() || sinceView.elapsed() >= kMillisecondsBetweenViews)
-                                      showLatest();
-                                  return !pausing_;
-                              };
-                              try {
-                                  Advance ready = request;
-                                  chat_.applyTemplate(ready, live, python, progress);
-                                  const std::string news = live.advance(std::move(ready), progress, stepped);
-                                  showLatest();
-                                  return [this, news] { Q_EMIT debugger_.announced(shown(news)); };
-                              } catch (...) {
-                                  showLatest();
-                                  throw;
-                              }
-                          });
+    debugger_.withSession(what, [this, fed, python = debugger_.python(), request = std::move(request)](
+                                    LiveSession& live, const Progress& progress) {
+        Advance ready = request;
+        chat_.applyTemplate(ready, live, python, progress);
+        return runOnWorker(std::move(ready), fed, live, progress);
+    });
+}
+
+Worker::Sequel Stepper::runOnWorker(Advance request, const InputList::Blocks& fed, LiveSession& live,
+                                    const Progress& progress) {
+    constexpr int kMillisecondsBetweenViews = 50;
+    QElapsedTimer sinceView;
+    std::optional<Place> reached;
+    const auto showLatest = [&] {
+        if (reached) debugger_.worker().post([this, place = *reached] { debugger_.follow(place); });
+        sinceView.start();
+    };
+    const auto stepped = [&](Place place) {
+        if (!std::exchange(reached, place)) {
+            debugger_.worker().post([this, fed] {
+                debugger_.inputs().markFed(fed);
+                nextStepDiffers_ = false;
+            });
+        }
+        if (!sinceView.isValid() || sinceView.elapsed() >= kMillisecondsBetweenViews) showLatest();
+        return !pausing_;
+    };
+    try {
+        const std::string news = live.advance(std::move(request), progress, stepped);
+        showLatest();
+        return [this, news, finding = live.runner().finding()] {
+            if (finding) debugger_.document().seek(*finding);
+            Q_EMIT debugger_.announced(shown(news));
+        };
+    } catch (...) {
+        showLatest();
+        throw;
+    }
 }
 
 }  // namespace genscope::ui

@@ -6,6 +6,7 @@
 #include "core/target/runner.h"
 #include "ui/state/chat.h"
 #include "ui/state/input_list.h"
+#include "ui/state/worker.h"
 
 namespace genscope::ui {
 
@@ -42,6 +43,8 @@ public:
 private:
     void advance(bool once, bool mustBranch, const std::vector<std::string>& edits);
     void startAdvance(Advance request, const InputList::Blocks& fed);
+    Worker::Sequel runOnWorker(Advance request, const InputList::Blocks& fed, LiveSession& live,
+                               const Progress& progress);
     std::string branchLabel() const;
 
     Debugger& debugger_;

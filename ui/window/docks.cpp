@@ -89,8 +89,8 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         new FindingsPanel(document));
     add("numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
         new NumbersPanel(debugger));
-    add("compare", tr("Compare"), tr("Where this trace parts from another branch or trace"),
-        new ComparePanel(document));
+    auto* compare = add("compare", tr("Compare"), tr("Where this trace parts from another branch or trace"),
+                        new ComparePanel(document));
     add("inspector", tr("Inspector"), tr("Every tensor that the step was given"), new InspectorPanel(debugger));
     auto* bench =
         add("workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"), new WorkbenchPanel(debugger));
@@ -106,6 +106,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     });
     connect(next, &NextTokenPanel::tokenPicked, &debugger,
             [&debugger](int64_t token) { debugger.stepper().chooseInstead(token); });
+    connect(&debugger, &Debugger::restarted, compare, &ComparePanel::compareWith);
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
         if (const Rule* rule = findRule(finding.rule)) reveal(panelFor(rule->view));

@@ -151,11 +151,12 @@ void MainWindow::showError(const QString& message) {
 
 void MainWindow::showState() {
     const Document& document = debugger_.document();
-    const QString script = debugger_.place().branch != 0
-                               ? tr("● On a branch, which genscope runs. The script's own run is branch 0")
-                           : debugger_.hasScriptEnded() ? tr("The script has ended")
-                           : debugger_.isIdle()         ? tr("● The script is paused")
-                                                        : tr("● The script is live");
+    const QString script =
+        debugger_.place().branch != 0
+            ? tr("● On a branch, which genscope runs. The script's own run is \"main\", in the timeline")
+        : debugger_.hasScriptEnded() ? tr("The script has ended")
+        : debugger_.isIdle()         ? tr("● The script is paused")
+                                     : tr("● The script is live");
     state_->setText(debugger_.isScript()      ? script
                     : debugger_.isLive()      ? tr("● The model is live")
                     : !document.isFollowing() ? QString()

@@ -72,6 +72,10 @@ class Program:
         for note in remarks.notes:
             warn(f"the recorder could not start, and the program goes on without it: {note}")
 
+    def meet_error(self, error: BaseException) -> None:
+        if self._recorder is not None:
+            self._recorder.meet_error(error)
+
     def _finish(self) -> None:
         if self._recorder is None:
             self.output.close()
@@ -104,8 +108,7 @@ class Program:
         except BaseException as error:
             self.status = 1
             self._was_interrupted = isinstance(error, KeyboardInterrupt)
-            if self._recorder is not None:
-                self._recorder.meet_error(error)
+            self.meet_error(error)
             report_from(error.__traceback__)
             raise
 

@@ -6,10 +6,12 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from ..errors import InputError, attempt
+from ..errors import InputError, attempt, describe_error
 from ..launch import Options, Program
 from ..output import Output
+from ..process import raising_line
 from ..records.session import ModelInfo
+from ..records.steps import StepError
 from .channel import QUESTIONS, Channel, End, Message
 from .gate import Gate
 from .journal import Counts, Entry, Place
@@ -45,6 +47,12 @@ class Debugged(Program):
         self.server = Server(self._channel, self.output)
         self.following = Following(self.server, self._gate)
         return self.following
+
+    def meet_error(self, error: BaseException) -> None:
+        """One that comes before torch has been imported has its line shown too."""
+        super().meet_error(error)
+        if self.server is None:
+            self.output.add_exception(StepError(describe_error(error)), raising_line(error), None, None)
 
     def conclude(self) -> None:
         """The process stays, with the program's model."""

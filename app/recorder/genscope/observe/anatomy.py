@@ -181,7 +181,7 @@ def holders_in(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def is_recurrent(module: nn.Module) -> bool:
-    if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase) or type(module).__name__.endswith("ShortConv"):
         return True
     held = (vars(module), module._parameters, module._buffers, module._modules) if module._modules else ()
     return not all(map(RECURRENT_PARTS.isdisjoint, held))
