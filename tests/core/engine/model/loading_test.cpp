@@ -23,7 +23,7 @@ class LoadingTest : public QObject {
 private Q_SLOTS:
     void whatWeCannotRunIsRefusedByName() {
         QVERIFY_HOLDS(refusalWith("llama", {{"model_type", "rwkv"}}), "rwkv");
-        QVERIFY_HOLDS(refusalWith("llama", {{"model_type", "rwkv"}}), "record");
+        QVERIFY_HOLDS(refusalWith("llama", {{"model_type", "rwkv"}}), "engine cannot run (it runs gemma3");
         QVERIFY_HOLDS(refusalWith("llama", {{"hidden_act", "mish"}}), "mish");
         QVERIFY_HOLDS(refusalWith("llama", {{"rope_parameters", {{"rope_type", "longrope"}}}}), "longrope");
         QVERIFY_HOLDS(refusalWith("llama", {{"quantization_config", {{"quant_method", "awq"}}}}), "awq");
