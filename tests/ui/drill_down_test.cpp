@@ -2,6 +2,7 @@
 #include "core/io/model_folder.h"
 #include "tests/ui/driver.h"
 #include "ui/panels/token_strip.h"
+#include "ui/state/input_sheet.h"
 #include "ui/widgets/plot_library.h"
 
 namespace genscope::test {
@@ -31,7 +32,7 @@ private Q_SLOTS:
         const QCPAxis* axis = user.view("state")->plot()->xAxis;
         const QCPRange whole = axis->range();
         user.press(Qt::Key_Plus);
-        user.press(Qt::Key_Right);
+        user.press(Qt::Key_Right, 2);
         QVERIFY(axis->range().size() < whole.size() && axis->range().center() > whole.center());
         user.press(Qt::Key_0);
         QCOMPARE(axis->range(), whole);
@@ -80,8 +81,35 @@ private Q_SLOTS:
         user.trigger("addSea");
         user.press(Qt::Key_F10, 2);
         user.trigger("inspectorView");
-        QVERIFY_HOLDS(user.tableText("inspector"), "attention_mask.full_attention|[1, 1, 2]|runs|cpu:0|was [1, 1, 1]|");
-        QVERIFY_HOLDS(user.tableText("inspector"), "inputs_embeds||||no longer given");
+        QVERIFY_HOLDS(user.tableText("inspector"),
+                      "attention_mask.full_attention|layers 3, 6|[1, 1, 2]|runs|cpu:0|was [1, 1, 1]|");
+        QVERIFY_HOLDS(user.tableText("inspector"), "inputs_embeds|the model||||no longer given");
+        QVERIFY_HOLDS(user.tableText("inspector"), "hidden_states|layers 0–9|[1, 1, 96]|float32|cpu:0||");
+        QCOMPARE(user.tableText("inspector").count("hidden_states"), 1);
+    }
+
+    void inputsThatShareANameAreNotTakenForOneAnother() {
+        StepRecord before;
+        before.inputs = {{"attention_mask", {1, 8}, "int64", "cpu:0"},
+                         {"attention_mask", {1, 1, 1, 8}, "bool", "cpu:0"}};
+        before.layers = {{.layer = 0, .shards = {{.inputs = {1}}}}};
+        StepRecord step = before;
+        for (const ui::InputLine& line : ui::inputSheet(step, &before)) QCOMPARE(line.change, "");
+        step.inputs[1].shape.back() = 9;
+        const auto lines = ui::inputSheet(step, &before);
+        QCOMPARE(lines.size(), 2);
+        QCOMPARE(lines[0].change, "");
+        QCOMPARE(lines[1].change, "was [1, 1, 1, 8]");
+    }
+
+    void aTraceOpensAtItsFirstFinding() {
+        Driver user;
+        user.press(Qt::Key_F10, 3);
+        user.pick("fault", "inputs-mutated");
+        user.press(Qt::Key_F10, 4);
+        user.drop({user.moment().trace->path()});
+        QVERIFY(!user.window.debugger().isLive());
+        QCOMPARE(user.moment().step(), 3);
     }
 
     void theWorkbenchShowsAndReshapesRowsBeforeTheyAreFed() {
@@ -103,6 +131,33 @@ private Q_SLOTS:
         user.press(Qt::Key_F10);
         QVERIFY(user.tokens().startsWith("Once uponE0E1E2 a time,"));
         QCOMPARE(user.chart("masks").inkAt(0, 7), Ink::Visible);
+    }
+
+    void theWorkbenchKeepsUpWithTypingAndKeepsAFedBlock() {
+        Driver user;
+        user.drop({demoModelFolder() / "space.npy"});
+        user.window.findChild<QCheckBox*>("matchLength")->click();
+        auto* factor = user.window.findChild<QDoubleSpinBox*>("factor");
+        factor->selectAll();
+        QTest::keyClicks(factor, "2.5");
+        user.settle();
+        QCOMPARE(user.tableText("workbench").count("|2.50|"), 8);
+        // Undone before the nearest tokens of the change have been asked for.
+        factor->setValue(4);
+        user.window.debugger().inputs().undoStack().undo();
+        user.settle();
+        QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
+
+        const Segment block = user.waiting(0);
+        user.press(Qt::Key_F10);
+        user.trigger("workbenchView");
+        QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
+        QVERIFY(!factor->isEnabled());
+        user.pressButton("Feed Again");
+        QCOMPARE(user.waiting(0), block);
+        QVERIFY(factor->isEnabled() && factor->value() == 2.5);
+        user.window.debugger().inputs().undoStack().undo();
+        QCOMPARE(user.tableText("workbench"), "");
     }
 
     void aPrefixCanBeMadeMovedAndSaved() {

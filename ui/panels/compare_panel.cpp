@@ -72,14 +72,20 @@ void ComparePanel::offerOthers(const Moment& moment) {
     other_->setCurrentIndex(chosen_ ? static_cast<int>(std::ranges::find(others_, *chosen_) - others_.begin()) : -1);
 }
 
+void ComparePanel::compareWith(const QString& file) {
+    otherFile_ = pathOf(file);
+    chosen_ = Side{*otherFile_};
+    asked_ = {};
+    refresh();
+}
+
 void ComparePanel::pickOther(int index) {
     if (index < std::ssize(others_)) {
         chosen_ = others_[index];
     } else if (const QString name =
                    QFileDialog::getOpenFileName(this, tr("Compare With"), {}, tr("Traces (*.gstrace);;All files (*)"));
                !name.isEmpty()) {
-        otherFile_ = pathOf(name);
-        chosen_ = Side{*otherFile_};
+        return compareWith(name);
     }
     asked_ = {};
     refresh();
@@ -115,7 +121,8 @@ void ComparePanel::showComparison(const Moment& moment) {
     const int64_t centre = first ? first->position.value_or(0) : 0;
     const Moment other{.trace = otherTrace_};
     const auto label = [](const Moment& side, int64_t id) {
-        return id == kNoToken ? tr("embedding") : QString::fromStdString(side.tokenText(id));
+        const QString text = id == kNoToken ? tr("embedding") : QString::fromStdString(side.tokenText(id));
+        return text.endsWith(' ') ? withSpacesMarked(text) : text;
     };
     QTreeWidgetItem* parting = nullptr;
     for (const ComparedPosition& compared : comparison_->positions) {
