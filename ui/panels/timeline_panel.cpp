@@ -30,7 +30,7 @@ QString summaryOf(const Moment& moment) {
                                 : QObject::tr(" in %1\u00a0ms.").arg(1e3 * step.seconds, 0, 'f', 1);
     if (!step.fault.empty()) text += QObject::tr(" Fault: %1.").arg(shown(step.fault));
     for (const std::string& edit : step.edits) text += QObject::tr(" Edit: %1.").arg(shown(edit));
-    return step.source.empty() ? text : text + QObject::tr(" Called from %1").arg(shown(step.source));
+    return text;
 }
 
 }  // namespace

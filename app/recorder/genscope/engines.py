@@ -1,15 +1,16 @@
 """Has a serving engine recorded in whichever process runs its model: this one, a fork of it, or one that it starts."""
 
 import json
-import multiprocessing.util
 import os
 import sys
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .errors import Remarks, warn
 from .imports import AfterImport
 from .output import Output
+from .records.writer import close_if_idle
 
 if TYPE_CHECKING:
     from .adapters.vllm.runner import RunnerTaps
@@ -26,6 +27,7 @@ class Order:
     verify: bool
     command: list[str]
     script: str | None
+    began: float
 
 
 class Engines:
@@ -53,7 +55,9 @@ class Engines:
 
     def _own_output(self) -> Output:
         if self._output is None or not self._output.is_ours():
-            self._output = Output(self._order.trace, self._order.command, self._order.script, is_workers=True)
+            import multiprocessing.util
+
+            self._output = Output(self._order.trace, self._order.command, self._order.script, began=self._order.began)
             # A process of `multiprocessing` runs these as it ends, and no exit handlers.
             multiprocessing.util.Finalize(None, self._close_worker, exitpriority=100)
         return self._output
@@ -68,6 +72,14 @@ class Engines:
     def close(self, verifies: bool) -> None:
         if self._taps is not None and self._output is not None and self._output.is_ours():
             self._taps.close(verifies)
+
+    def close_for_workers(self) -> None:
+        """In the program that started them, once it has ended."""
+        trace = Path(self._order.trace)
+        with Remarks():  # the verdict then says that a trace is incomplete
+            for path in trace.parent.iterdir() if "vllm" in sys.modules else ():
+                if path.name.startswith(f"{trace.stem}.") and path.suffix == trace.suffix:
+                    close_if_idle(path)
 
 
 def plug_in() -> None:

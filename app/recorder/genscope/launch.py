@@ -58,7 +58,8 @@ class Program:
         command = ["-m", *self._words] if self._is_module else self._words
         script = None if self._is_module else attempt(lambda: source_of(Path(name)))
         self.output = output(trace, command, script)
-        self._order, self._engines = Order(str(trace), options.verify, command, script), Engines.current
+        self._order = Order(str(trace), options.verify, command, script, self.output.began)
+        self._engines: Engines | None = None
 
     def make_follower(self) -> "Follower | None":
         return None
@@ -78,8 +79,9 @@ class Program:
             self._recorder.meet_error(error)
 
     def _finish(self) -> None:
-        if self._engines is not None:
+        if self._engines is not None and self.output.is_ours():
             self._engines.close(verifies=not self._was_interrupted)
+            self._engines.close_for_workers()
         if self._recorder is None:
             self.output.close()
         else:

@@ -16,7 +16,9 @@ from .errors import is_interrupt, warn
 from .records.attachments import Attachment, Request
 from .records.session import ModelRecord
 from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
-from .records.writer import OwnStep, TraceWriter, clear
+from .records.writer import OwnStep, TraceWriter, clear, idle_mark
+
+COARSEST_CLOCK = 0.02  # seconds, of a file's time
 
 
 class Sink:
@@ -48,15 +50,16 @@ class Output(Sink):
         command: list[str] | None = None,
         script: str | None = None,
         may_be_empty: bool = False,
-        is_workers: bool = False,
+        began: float | None = None,
     ) -> None:
-        """A worker's, like that of the program which started it, gives way to a trace that another has begun."""
+        """A worker of an engine gives the time at which its program `began`. Older traces are replaced."""
         super().__init__()
         self.rank = process.rank()
         self.path = process.path_of_rank(Path(path).absolute(), self.rank)
-        if not is_workers:
+        if began is None:
             clear(self.path)
-        self._has_claimed, self._began = False, time.time() - 1
+        self._has_claimed, self.began = False, began or time.time() - COARSEST_CLOCK
+        self._is_workers, self._is_idle = began is not None, False
         self._command = list(sys.argv if command is None else command)
         self._script, self._may_be_empty = script, may_be_empty
         self._process = os.getpid()
@@ -85,19 +88,23 @@ class Output(Sink):
         self._write(lambda writer: None)
         self._is_early = True
 
+    def _is_anothers(self, path: Path) -> bool:
+        return path.exists() and path.stat().st_mtime >= self.began
+
     def _claim(self) -> None:
-        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that is free."""
-        first = self.path
-        for number in itertools.count(2):
-            if self._has_claimed:
-                return clear(self.path, keeps_name=True)  # of what an interrupted start left
+        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process of this run has."""
+        first, numbers = self.path, itertools.count(2)
+        while not self._has_claimed:
+            if not self._is_anothers(self.path):
+                clear(self.path)
             try:
                 self.path.touch(exist_ok=False)
                 self._has_claimed = True
             except FileExistsError:
-                self.path = first.with_name(f"{first.stem}.{number}{first.suffix}")
-                self._has_claimed = not Path(f"{self.path}-wal").exists()
-                warn(f"{first} is another process's, so this one writes {self.path}") if self._has_claimed else None
+                self.path = first.with_name(f"{first.stem}.{next(numbers)}{first.suffix}")
+        if self.path != first:
+            warn(f"{first} is another process's, so this one writes {self.path}")
+        clear(self.path, keeps_name=True)  # of what an interrupted start left
 
     def _write(self, work: Callable[[TraceWriter], object]) -> None:
         if not self.is_open():
@@ -118,6 +125,12 @@ class Output(Sink):
                     raise
                 warn(f"{self.path}: {error}; the trace ends here, and the program goes on")
                 self._finish()
+
+    def mark_idle(self, is_idle: bool) -> None:
+        """An engine kills its workers, so one says beforehand when its trace is whole. Its program then closes it."""
+        if self._is_workers and self._writer is not None and is_idle != self._is_idle:
+            self._is_idle = is_idle
+            idle_mark(self.path).touch() if is_idle else idle_mark(self.path).unlink(missing_ok=True)
 
     def add_model(self, model: ModelRecord) -> None:
         if self._is_early:
@@ -158,6 +171,7 @@ class Output(Sink):
 
     def _finish(self) -> None:
         self._is_closed = True
+        self.mark_idle(False)
         if self._writer is not None:
             self._writer.close()
 
@@ -177,9 +191,8 @@ class Output(Sink):
 
     def written_by_workers(self) -> list[Path]:
         """The trace of an engine that ran in another process, or of its first rank."""
-        found = [each for each in (self.path, process.path_of_rank(self.path, 0)) if each.exists()]
-        return [
-            each
-            for each in found
-            if self._writer is None and not self._has_claimed and each.stat().st_mtime >= self._began
-        ]
+        return (
+            []
+            if self._has_claimed
+            else list(filter(self._is_anothers, (self.path, process.path_of_rank(self.path, 0))))
+        )

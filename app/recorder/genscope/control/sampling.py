@@ -45,7 +45,7 @@ class RunOptions:
             ("the kind of cache", options.cache in ("dynamic", "static", "none"), "dynamic, static or none"),
             ("the limit of new tokens", options.max_new_tokens >= 1, "1 or more"),
             ("the prefill chunk", options.prefill_chunk is None or options.prefill_chunk >= 1, "1 or more"),
-            ("the cache's length", options.max_cache_len is None or options.max_cache_len >= 2, "2 or more"),
+            ("the static cache's length", options.max_cache_len is None or options.max_cache_len >= 2, "2 or more"),
             ("the temperature", 0 <= (sampling.temperature or 0) < math.inf, "0 or more"),
             ("top-k", (sampling.top_k or 0) >= 0, "0 (no limit) or more"),
             ("top-p", 0 <= (sampling.top_p or 0) <= 1, "a number from 0 to 1"),

@@ -49,7 +49,7 @@ def clear(path: Path, keeps_name: bool = False) -> None:
                 header = file.read(72)
             if header and header[68:] != b"GSTR":
                 raise InputError(path, "it exists and is not a trace, so it is left alone; choose another name")
-        for suffix in ("", "-wal", "-shm", "-journal"):
+        for suffix in ("", "-wal", "-shm", "-journal", "-idle"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
         path.touch()
         if not keeps_name:
@@ -58,6 +58,33 @@ def clear(path: Path, keeps_name: bool = False) -> None:
         if is_interrupt(error):
             raise
         raise InputError(path, f"cannot be written: {error.strerror}") from None
+
+
+def idle_mark(path: Path) -> Path:
+    return Path(f"{path}-idle")
+
+
+def close_if_idle(path: Path) -> None:
+    """For the trace of a worker that was killed with nothing left to write."""
+    if idle_mark(path).exists():
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.execute("INSERT INTO ending SELECT ? WHERE NOT EXISTS (SELECT * FROM ending)", ["{}"])
+            fold_log(connection, path)
+        idle_mark(path).unlink(missing_ok=True)
+
+
+def fold_log(connection: sqlite3.Connection, path: Path) -> None:
+    """Makes the trace one whole file. That cannot be done while a reader is connected."""
+    try:
+        connection.rollback()
+        connection.executescript("PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)")
+        for _ in range(10):
+            with contextlib.suppress(sqlite3.OperationalError):
+                if connection.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",):
+                    break
+            time.sleep(0.01)
+    except sqlite3.Error as error:
+        warn(f"{path}: {error}; keep its -wal file beside it")
 
 
 def tokens_of(record: StepRecord) -> list[int]:
@@ -212,17 +239,5 @@ class TraceWriter:
         self._transact(lambda: self._insert("ending", encode(Ending([*remarks, *self._remarks]))[0]))
 
     def close(self) -> None:
-        """Makes the trace one whole file. That cannot be done while a reader is connected."""
-        try:
-            self.connection.rollback()
-            self.connection.executescript(
-                "PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)"
-            )
-            for _ in range(10):
-                with contextlib.suppress(sqlite3.OperationalError):
-                    if self.connection.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",):
-                        break
-                time.sleep(0.01)
-        except sqlite3.Error as error:
-            warn(f"{self.path}: {error}; keep its -wal file beside it")
+        fold_log(self.connection, self.path)
         self.connection.close()

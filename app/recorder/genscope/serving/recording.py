@@ -50,6 +50,7 @@ class EngineRecording:
 
     def meet(self, asked: Asked) -> None:
         """One that was preempted is met again, and goes on as the same request."""
+        self._output.mark_idle(False)
         if asked.name not in self._live:
             self._live[asked.name] = Live.of(asked, self._numbers(), calling_line())
 
@@ -125,12 +126,19 @@ class EngineRecording:
                 stage(record, batch, lives)
         details.remarks = batch.remarks + remarks.notes
         with self._lock:
+            self._output.mark_idle(False)
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
                 self._reference.add(record, batch, lives)
-                # A worker is killed soon after it is told to end, so the passes run whenever it falls idle.
-                if self._reference.is_due() or all(live.is_answered for live in self._live.values()):
+                if self._reference.is_due():
                     self.settle()
+            self.rest_if_idle()
+
+    def rest_if_idle(self) -> None:
+        """A worker is killed when it is told to end, so the passes run whenever no request waits."""
+        if all(live.is_answered for live in self._live.values()):
+            self.settle()
+            self._output.mark_idle(True)
 
     def settle(self) -> None:
         with self._lock:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -51,7 +51,8 @@ def describe(runner: Any) -> ModelRecord:
         config.get_vocab_size(),
     )
     info.context, info.parameters = config.max_model_len, sum(each.numel() for each in runner.model.parameters())
-    info.layers = [LayerInfo(f"{prefix}.{index}", holdings(layer)) for index, layer in enumerate(layers)]
+    counted: set[Hashable] = set()
+    info.layers = [LayerInfo(f"{prefix}.{index}", holdings(layer, counted)) for index, layer in enumerate(layers)]
     for name, part in runner.compilation_config.static_forward_context.items():
         if (index := index_of(name, prefix)) is None or index >= len(layers) or not hasattr(part, "kv_cache"):
             continue
@@ -67,7 +68,7 @@ def describe(runner: Any) -> ModelRecord:
     table = next(
         (part for name, part in outside if anatomy.is_table(part) and "pos" not in name and "wpe" not in name), None
     )
-    info.embedding_weights, info.embedding_norm = holdings(table), TokenTable(table).usual_norm()
+    info.embedding_weights, info.embedding_norm = holdings(table, counted), TokenTable(table).usual_norm()
     info.positions = "rotary" if any(map(anatomy.is_rotary, runner.model.modules())) else ""
     names = {each.device for layer in info.layers for each in layer.weights}
     info.devices = [Device(name, "") for name in sorted(names)]

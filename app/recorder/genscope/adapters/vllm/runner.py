@@ -64,6 +64,8 @@ class Watched:
         self.recording.release(scheduled.preempted_req_ids or (), has_ended=False)
         for request in scheduled.scheduled_new_reqs:
             self.recording.meet(describe.asked_of(request, runner.model_config.dtype))
+        if not scheduled.num_scheduled_tokens:
+            self.recording.rest_if_idle()
 
     def meet_metadata(self, runner: Any, given: Any, by_layer: dict[str, Any]) -> None:
         count = given.num_reqs
@@ -99,7 +101,7 @@ class Watched:
         batch, outputs, self.batch, self._outputs = self.batch, self._outputs, None, {}
         if batch is None:
             return
-        batch.seconds, batch.error = time.perf_counter() - self._started, error and error_of(error)
+        batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
         with self._remarks:
             for group, states in zip(self._states, batch.states, strict=True):
                 states.after = metadata.state_digests(group, states.slots)
@@ -134,6 +136,7 @@ class RunnerTaps:
                 work()
         for note in remarks.notes:
             self._has_failed, self._running = True, None
+            self._output().mark_idle(False)
             self._output().add_note(f"vLLM was not recorded from here on, perhaps as its release is unknown: {note}")
 
     def _begin(self, runner: Any, scheduled: Any) -> None:
@@ -158,8 +161,9 @@ class RunnerTaps:
         try:
             RUNNING.is_in_pass = True  # its model may be made of transformers' modules, whose calls are no steps
             return proceed()
-        except Exception as error:
-            self._with_step(lambda runner, watched: watched.finish(error))  # noqa: F821 (it is called at once)
+        except Exception:
+            if self._running is not None:
+                self._guarded(functools.partial(self._running[1].finish, error))
             raise
         finally:
             RUNNING.is_in_pass = outer
