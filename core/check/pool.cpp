@@ -63,10 +63,10 @@ void Pool::release(int64_t sequence) {
     }
 }
 
-void Pool::touch(size_t group, const Block& block, int64_t writer) {
-    for (const auto& [sequence, place] : block.holders) {
-        if (sequence != writer)
-            readers_.at(sequence).tables[group].unchecked.emplace(place, Misread::Kind::Overwritten);
+void Pool::touch(size_t group, const Block& block, std::optional<Holder> writer) {
+    for (const Holder& holder : block.holders) {
+        if (holder != writer)
+            readers_.at(holder.first).tables[group].unchecked.emplace(holder.second, Misread::Kind::Overwritten);
     }
 }
 
@@ -105,7 +105,7 @@ void Pool::write(size_t group, const StepRecord& step, const FedSequence& sequen
         const auto within = static_cast<size_t>(slot % keys.blockSize);
         block.slots.resize(std::max(block.slots.size(), within + 1));
         block.slots[within] = provenanceOf(step, sequence, sequence.past + offset);
-        touch(group, block, sequence.id);
+        touch(group, block, Holder{sequence.id, (sequence.past + offset) / keys.blockSize});
     }
 }
 
@@ -177,7 +177,7 @@ void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
                 copy.from ? blocks_[group][*copy.from].slots : std::vector<Provenance>();
             Block& block = blocks_[group][copy.to];
             block.slots = slots;
-            touch(group, block, -1);
+            touch(group, block);
         }
         changeTables(group, pool.keys[group], sequences);
         // One sequence may read what another writes in the same step.

@@ -68,7 +68,7 @@ private:
     };
 
     void release(int64_t sequence);
-    void touch(size_t group, const Block& block, int64_t writer);
+    void touch(size_t group, const Block& block, std::optional<Holder> writer = {});
     void extend(const FedSequence& sequence);
     void changeTables(size_t group, const PagedKeys& keys, std::span<const FedSequence> sequences);
     void write(size_t group, const StepRecord& step, const FedSequence& sequence);

@@ -4,7 +4,7 @@
 
 namespace genscope::ui {
 
-void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::string& python,
+void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::string& python, bool trustsCode,
                          const Progress& progress) {
     if (!needsTemplate(request.inputs)) return;
     const TraceReader trace(live.path(), request.from.branch);
@@ -13,7 +13,7 @@ void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::s
     if (model.path.empty() || !hasChatTemplate(model.path))
         throw InputError(model.name, "it has no chat template, so it takes plain text and not turns");
     const std::string given = target.python.empty() ? python : target.python.string();
-    if (!template_ || !template_->isFor(given, model.path)) template_.emplace(given, model.path);
+    if (!template_ || !template_->isFor(given, model.path)) template_.emplace(given, model.path, trustsCode);
     request.inputs = template_->apply(std::move(request.inputs), historyOf(trace, request.from.step), progress);
 }
 

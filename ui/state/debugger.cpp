@@ -174,8 +174,8 @@ void Debugger::waitForFirstStep() {
         QString news =
             tr("The script is paused before its first step. Run (F5) goes on until a rule fires, and Step "
                "(F10) takes one.");
-        // Without a model it has ended, and a step brings word of how.
-        if (TraceReader(live.path()).model().layers.empty())
+        // Unless it waits with a model, it has ended, and a step brings word of how.
+        if (const TraceReader found(live.path()); found.model().layers.empty() || !found.steps().empty())
             news = shown(live.advance({}, progress, [](Place) { return false; }));
         return [this, news, trace = std::make_shared<TraceReader>(live.path())] {
             document_.show(trace, std::ssize(trace->steps()) - 1);

@@ -57,6 +57,8 @@ public:
 
     /// The one that the user has named, for scripts, other families and chat templates. If it is empty, one is found.
     const std::string& python() const { return python_; }
+    /// Whether the user has agreed to run the code that comes with the model on view.
+    bool trustsModel() const { return trusted_.contains(document_.trace()->model().path); }
     void setPython(std::string python) { python_ = std::move(python); }
 
     const LoadOptions& loadOptions() const { return load_; }

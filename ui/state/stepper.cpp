@@ -100,10 +100,10 @@ void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
     pausing_ = false;
     running_ = !request.once;
     const QString what = request.once ? tr("Stepping") : tr("Running");
-    debugger_.withSession(what, [this, fed, python = debugger_.python(), request = std::move(request)](
-                                    LiveSession& live, const Progress& progress) {
+    debugger_.withSession(what, [this, fed, python = debugger_.python(), trustsCode = debugger_.trustsModel(),
+                                 request = std::move(request)](LiveSession& live, const Progress& progress) {
         Advance ready = request;
-        chat_.applyTemplate(ready, live, python, progress);
+        chat_.applyTemplate(ready, live, python, trustsCode, progress);
         return runOnWorker(std::move(ready), fed, live, progress);
     });
 }

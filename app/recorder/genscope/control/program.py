@@ -134,6 +134,8 @@ class Target:
         if program.following is not None:
             program.following.release()
         gate.wait_until(lambda: gate.steps > self._told, self._channel.report, opens=True)
+        if not gate.has_arrived:  # its steps, if any, are an engine's or an exception's, which wait for nobody
+            self._told = max(gate.steps - 1, self._told)
         has_stepped = gate.steps > self._told
         self._told += has_stepped
         place, judged = Place(0, self._told - 1), program.output.judgements

@@ -161,7 +161,7 @@ class RunnerTaps:
         try:
             RUNNING.is_in_pass = True  # its model may be made of transformers' modules, whose calls are no steps
             return proceed()
-        except Exception:
+        except Exception as error:
             if self._running is not None:
                 self._guarded(functools.partial(self._running[1].finish, error))
             raise
