@@ -52,7 +52,12 @@ private Q_SLOTS:
     void theLayoutAndThemeAreRememberedAndFitALaptop() {
         Driver user;
         user.press(Qt::Key_F5);
-        QVERIFY(user.window.minimumSizeHint().width() <= 1366 && user.window.minimumSizeHint().height() <= 700);
+        const auto* docks = user.window.findChild<QMainWindow*>();
+        user.window.resize(1366, 700);
+        QTRY_COMPARE(docks->size(), docks->parentWidget()->size());
+        QCOMPARE(user.window.size(), QSize(1366, 700));
+        // The same screen at a scale of 2.
+        QVERIFY(user.window.minimumSizeHint().width() <= 683 && user.window.minimumSizeHint().height() <= 350);
         user.press(Qt::CTRL | Qt::Key_D);
         QVERIFY(ui::theme::isDark() && QSettings().value("dark").toBool());
         QVERIFY(user.view("cache")->grab().toImage().pixelColor(200, 25).lightness() < 128);

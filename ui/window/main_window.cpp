@@ -6,6 +6,7 @@
 #include <QProgressBar>
 #include <QPushButton>
 #include <QScreen>
+#include <QScrollArea>
 #include <QSettings>
 #include <QStatusBar>
 #include <QToolButton>
@@ -53,7 +54,13 @@ MainWindow::MainWindow(bool remembers)
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
     layout->addWidget(banner_);
-    layout->addWidget(docks_, 1);
+    // On a screen with less room than the panels need, they scroll, so that the window still fits.
+    auto* room = new QScrollArea;
+    room->setFrameShape(QFrame::NoFrame);
+    room->setFocusPolicy(Qt::NoFocus);
+    room->setWidgetResizable(true);
+    room->setWidget(docks_);
+    layout->addWidget(room, 1);
     setCentralWidget(centre);
     addStatusBar();
 

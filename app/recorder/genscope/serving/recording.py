@@ -52,7 +52,9 @@ class EngineRecording:
         """One that was preempted is met again, and goes on as the same request."""
         self._output.mark_idle(False)
         if asked.name not in self._live:
-            self._live[asked.name] = Live.of(asked, self._numbers(), calling_line())
+            # A worker is started by `python -c`, which is no line of the user's.
+            line = calling_line()
+            self._live[asked.name] = Live.of(asked, self._numbers(), "" if line.startswith("<string>") else line)
 
     def release(self, names: Iterable[str], has_ended: bool) -> None:
         for live in filter(None, map(self._live.get, sorted(names))):
