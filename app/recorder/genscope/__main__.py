@@ -1,6 +1,7 @@
 """python -m genscope (record | audit) ..."""
 
 import argparse
+import math
 import os
 import sys
 from pathlib import Path
@@ -10,12 +11,20 @@ from .errors import InputError, warn
 from .launch import Options, Program
 from .process import VERSION
 
+LEAST_MEGABYTES = 0.1
 OF_THE_CHECKER = {
     "check": "say which step of a trace went wrong, and why",
     "show": "print what a trace holds",
     "diff": "find where two traces first part",
     "report": "write a bug report, or a page with the views",
 }
+
+
+def megabytes(text: str) -> int:
+    """In bytes."""
+    if not LEAST_MEGABYTES <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a size of at least {LEAST_MEGABYTES} MB")
+    return int(float(text) * 1e6)
 
 
 def parse() -> argparse.Namespace:
@@ -29,6 +38,7 @@ def parse() -> argparse.Namespace:
     record.add_argument(
         "--require", action="append", default=[], metavar="RULE", help="the same, also if it could not judge"
     )
+    record.add_argument("--max-size", type=megabytes, metavar="MB", help="keep only the latest steps, within this size")
     record.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     record.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER)
     audit = commands.add_parser("audit", help="drive a model through the usual ways to generate, and verify each")
@@ -68,6 +78,7 @@ def main() -> None:
                 options.verify,
                 options.check,
                 options.require,
+                options.max_size,
             )
         )
     except InputError as error:

@@ -1,22 +1,58 @@
 """Has a serving engine recorded in whichever process runs its model: this one, a fork of it, or one that it starts."""
 
+import functools
 import json
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .errors import Remarks, warn
 from .imports import AfterImport
 from .output import Output
 from .records.writer import close_if_idle
 
-if TYPE_CHECKING:
+VARIABLE = "GENSCOPE_RECORD"
+VLLM_RUNNER = "vllm.v1.worker.gpu.model_runner"
+
+
+class EngineTaps(Protocol):
+    def close(self, verifies: bool) -> None: ...
+
+
+def tap_vllm(output: Callable[[], Output], verify: bool) -> EngineTaps:
     from .adapters.vllm.runner import RunnerTaps
 
-VARIABLE = "GENSCOPE_RECORD"
-RUNNER = "vllm.v1.worker.gpu.model_runner"
+    taps = RunnerTaps(output, verify)
+    taps.add(sys.modules[VLLM_RUNNER].GPUModelRunner)
+    return taps
+
+
+def tap_sglang(output: Callable[[], Output], verify: bool) -> EngineTaps:
+    from .adapters.sglang.scheduler import SchedulerTaps
+
+    taps = SchedulerTaps(output, verify)
+    taps.add()
+    return taps
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    module: str  # it is tapped once this has been imported
+    tap: Callable[[Callable[[], Output], bool], EngineTaps]
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+
+ENGINES = (
+    Engine("vLLM", VLLM_RUNNER, tap_vllm),
+    Engine("SGLang", "sglang.srt.managers.scheduler", tap_sglang),
+)
 
 
 @dataclass
@@ -28,6 +64,7 @@ class Order:
     command: list[str]
     script: str | None
     began: float
+    most_bytes: int | None
 
 
 class Engines:
@@ -35,29 +72,31 @@ class Engines:
 
     def __init__(self, order: Order, output: Output | None) -> None:
         self._order, self._output = order, output
-        self._taps: RunnerTaps | None = None
+        self._taps: list[EngineTaps] = []
         Engines.current = self
-        AfterImport(RUNNER, self._tap)
+        for engine in ENGINES:
+            AfterImport(engine.package, self.announce)
+            AfterImport(engine.module, functools.partial(self._tap, engine))
 
     def announce(self) -> None:
         """Once the program has imported an engine, so that other programs' environments stay as they are."""
         os.environ[VARIABLE] = json.dumps(asdict(self._order))
 
-    def _tap(self) -> None:
+    def _tap(self, engine: Engine) -> None:
         remarks = Remarks()
         with remarks:
-            from .adapters.vllm.runner import RunnerTaps
-
-            self._taps = RunnerTaps(self._own_output, self._order.verify)
-            self._taps.add(sys.modules[RUNNER].GPUModelRunner)
+            self._taps.append(engine.tap(self._own_output, self._order.verify))
         for note in remarks.notes:
-            warn(f"vLLM cannot be recorded, and goes on without it: {note}")
+            warn(f"{engine.name} cannot be recorded, and goes on without it: {note}")
 
     def _own_output(self) -> Output:
         if self._output is None or not self._output.is_ours():
             import multiprocessing.util
 
-            self._output = Output(self._order.trace, self._order.command, self._order.script, began=self._order.began)
+            order = self._order
+            self._output = Output(
+                order.trace, order.command, order.script, began=order.began, most_bytes=order.most_bytes
+            )
             # A process of `multiprocessing` runs these as it ends, and no exit handlers.
             multiprocessing.util.Finalize(None, self._close_worker, exitpriority=100)
         return self._output
@@ -70,19 +109,20 @@ class Engines:
             self._output.close()
 
     def close(self, verifies: bool) -> None:
-        if self._taps is not None and self._output is not None and self._output.is_ours():
-            self._taps.close(verifies)
+        if self._output is not None and self._output.is_ours():
+            for taps in self._taps:
+                taps.close(verifies)
 
     def close_for_workers(self) -> None:
         """In the program that started them, once it has ended."""
         trace = Path(self._order.trace)
         with Remarks():  # the verdict then says that a trace is incomplete
-            for path in trace.parent.iterdir() if "vllm" in sys.modules else ():
+            for path in trace.parent.iterdir() if any(each.package in sys.modules for each in ENGINES) else ():
                 if path.name.startswith(f"{trace.stem}.") and path.suffix == trace.suffix:
                     close_if_idle(path)
 
 
 def plug_in() -> None:
-    """vLLM calls this in each of its processes. It does nothing unless `python -m genscope record` has asked."""
+    """An engine calls this in each of its processes. It does nothing unless `python -m genscope record` has asked."""
     if Engines.current is None and VARIABLE in os.environ:
         Engines(Order(**json.loads(os.environ[VARIABLE])), None)

@@ -37,6 +37,7 @@ class Options:
     verify: bool
     check: bool
     required: list[str]
+    most_bytes: int | None = None
 
 
 def source_of(script: Path) -> str | None:
@@ -57,8 +58,8 @@ class Program:
         trace = Path(options.trace or f"{name if self._is_module else Path(name).absolute().stem}.gstrace").absolute()
         command = ["-m", *self._words] if self._is_module else self._words
         script = None if self._is_module else attempt(lambda: source_of(Path(name)))
-        self.output = output(trace, command, script)
-        self._order = Order(str(trace), options.verify, command, script, self.output.began)
+        self.output = output(trace, command, script, most_bytes=options.most_bytes)
+        self._order = Order(str(trace), options.verify, command, script, self.output.began, options.most_bytes)
         self._engines: Engines | None = None
 
     def make_follower(self) -> "Follower | None":

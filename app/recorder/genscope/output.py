@@ -51,6 +51,7 @@ class Output(Sink):
         script: str | None = None,
         may_be_empty: bool = False,
         began: float | None = None,
+        most_bytes: int | None = None,
     ) -> None:
         """A worker of an engine gives the time at which its program `began`. Older traces are replaced."""
         super().__init__()
@@ -61,7 +62,7 @@ class Output(Sink):
         self._has_claimed, self.began = False, began or time.time() - COARSEST_CLOCK
         self._is_workers, self._is_idle = began is not None, False
         self._command = list(sys.argv if command is None else command)
-        self._script, self._may_be_empty = script, may_be_empty
+        self._script, self._may_be_empty, self._most_bytes = script, may_be_empty, most_bytes
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._writer: TraceWriter | None = None
@@ -113,9 +114,8 @@ class Output(Sink):
             try:
                 if self._writer is None:
                     self._claim()
-                    self._writer = TraceWriter(
-                        self.path, process.session_record(self._command, self._script, self.rank)
-                    )
+                    session = process.session_record(self._command, self._script, self.rank)
+                    self._writer = TraceWriter(self.path, session, self._most_bytes)
                     # A forked child that freed its copy of the connection would fold and delete the parent's log.
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._writer.connection))
                 if self.is_open():

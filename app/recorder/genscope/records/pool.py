@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .attachments import Floats
+
 
 @dataclass
 class TableChange:
@@ -38,3 +40,37 @@ class PoolRecord:
     keys: list[PagedKeys]
     states: list[PagedStates]
     released: list[int] | None
+    ended: list[int] | None
+
+
+@dataclass
+class Tops:
+    """The likeliest tokens at each request's last position. Each is [requests, tokens], in float32."""
+
+    ids: Floats
+    logits: Floats
+    probabilities: Floats
+
+
+@dataclass
+class KernelMask:
+    kind: str
+    lengths: list[int]
+    window: int | None
+
+
+@dataclass
+class BatchColumns:
+    """A flattened batch as lists, since a record for each request would take longer to make than the step."""
+
+    ids: list[int]
+    positions: list[int]
+    origins: str
+    requests: list[int]
+    starts: list[int]
+    pasts: list[int]
+    chosen: list[int]
+    top: Tops | None
+    masks: list[KernelMask]
+    layer_masks: list[int]
+    device: str

@@ -15,6 +15,7 @@ class SessionRecord:
     group: str | None
     script: str | None
     holds_sequence: bool = False
+    keeps: str | None = None
 
 
 @dataclass

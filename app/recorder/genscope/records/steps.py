@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .attachments import Floats, Request, RequestAttachment, Runs
-from .pool import PoolRecord
+from .pool import BatchColumns, PoolRecord
 
 NO_TOKEN = -1
 UNWRITTEN, FOREIGN, REPEATED, UNKNOWN = "unwritten", "foreign", "repeated", "unknown"
@@ -276,6 +276,7 @@ class StepDetails:
     scatter: Scatter | None = None
     frequencies: list[Frequencies] | None = None
     pool: PoolRecord | None = None
+    batch: BatchColumns | None = None
     error: StepError | None = None
 
 
@@ -296,6 +297,7 @@ class StepRecord:
     slots: list[int] = field(default_factory=list)
     floats: bytes = b""
     requests: list[Request] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)  # that only `details.batch` mentions
     new_embeddings: dict[str, bytes] = field(default_factory=dict)  # float32, by digest
     number: int | None = None  # given when it is written
 

@@ -13,6 +13,7 @@ from typing import Any
 from ..errors import InputError, is_interrupt, warn
 from .attachments import Attachment, PinnedTensor, Request
 from .encoding import encode, encode_details
+from .limit import SizeLimit
 from .session import Ending, ModelInfo, ModelRecord, SessionRecord
 from .steps import PlacedFloats, StepRecord
 
@@ -91,14 +92,15 @@ def tokens_of(record: StepRecord) -> list[int]:
     outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
     tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
     asked = [prompt.ids for request in record.requests for prompt in request.prompts]
-    asked += [[each.chosen] for each in record.details.sequences if each.chosen is not None]
-    return [token for token in itertools.chain(record.chosen, *record.ids, *tops, *asked) if isinstance(token, int)]
+    lists = [record.chosen, record.tokens, *record.ids, *tops, *asked]
+    return [token for token in itertools.chain(*lists) if isinstance(token, int)]
 
 
 class TraceWriter:
     """The program's exceptions can land anywhere in here, so after one the file says what was written."""
 
-    def __init__(self, path: Path, session: SessionRecord) -> None:
+    def __init__(self, path: Path, session: SessionRecord, most_bytes: int | None = None) -> None:
+        session.keeps = None if most_bytes is None else "latest"
         self.path = path
         self.steps = 0
         self.segments = 0
@@ -116,18 +118,21 @@ class TraceWriter:
         self.connection.commit()
         self.connection.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps")
         self._next_checkpoint = 0.0
+        self._limit = None if most_bytes is None else SizeLimit(self.connection, most_bytes)
 
     def _insert(self, table: str, *values: Any) -> int | None:
         marks = ",".join("?" * len(values))
         return self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", values).lastrowid
 
     def replace_session(self, session: SessionRecord) -> None:
+        session.keeps = None if self._limit is None else "latest"
         self._transact(lambda: self.connection.execute("UPDATE session SET info = ?", encode(session)[:1]))
 
     def _recover(self) -> None:
         self.connection.rollback()
         counts = (
-            "SELECT (SELECT count(*) FROM steps WHERE branch = 0), (SELECT count(*) FROM segments WHERE branch = 0)"
+            "SELECT (SELECT coalesce(max(step) + 1, 0) FROM steps WHERE branch = 0),"
+            " (SELECT count(*) FROM segments WHERE branch = 0)"
         )
         self.steps, self.segments = self.connection.execute(counts).fetchone()
         self._stored = {key: place for key, place in self._stored.items() if place[0] < self.segments}
@@ -141,6 +146,8 @@ class TraceWriter:
         self._is_writing = True
         self.connection.execute("BEGIN")
         work()
+        if self._limit is not None:
+            self._limit.trim()
         self.connection.commit()
         self._is_writing = False
 
@@ -185,7 +192,10 @@ class TraceWriter:
             self._last_model = self._put_model(model)
             self._put_pieces(model, tokens_of(record))
         branch, step = (0, self.steps) if own is None else (own.branch, own.step)
-        self._put_embeddings(record) if own is None else self._put_own(own)
+        if self._limit is not None:
+            self._limit.note(step, record)  # and no embeddings, which are numbered in order and could not be dropped
+        else:
+            self._put_embeddings(record) if own is None else self._put_own(own)
         for request in record.requests:
             request.step = step
             self._put_request(request, branch)
@@ -214,7 +224,7 @@ class TraceWriter:
             if request.returned:
                 self._put_pieces(self._models[self._last_model], itertools.chain(*request.returned))
 
-        if request.step is not None:
+        if request.step is not None and (self._limit is None or self._limit.holds(request.id)):
             self._transact(put)
 
     def _put_attachment(self, place: tuple[int, int], kind: str, info: str, floats: bytes) -> None:
@@ -237,6 +247,8 @@ class TraceWriter:
 
     def end(self, remarks: list[str]) -> None:
         self._transact(lambda: self._insert("ending", encode(Ending([*remarks, *self._remarks]))[0]))
+        if self._limit is not None:
+            self._limit.shrink()
 
     def close(self) -> None:
         fold_log(self.connection, self.path)

@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
-from ..observe.tensors import Floats, Integers
+from ..observe.logits import largest
+from ..observe.tensors import Floats, Integers, on_host
 from ..records.attachments import RequestAttachment
-from ..records.pool import BlockCopy, PagedStates
-from ..records.steps import StepError, TopTokens
+from ..records.pool import BlockCopy, PagedStates, Tops
+from ..records.steps import StepError
+
+TOP_K = 5  # they are most of a step's bytes
+
+
+def tops_of(logits: Tensor) -> Tops:
+    """`logits` are [requests, vocabulary]."""
+    logits = logits.float()
+    values, ids = (each[:, :TOP_K] for each in largest(logits))
+    return Tops(*on_host(torch.stack([ids.float(), values, (values - logits.logsumexp(1, keepdim=True)).exp()])))
 
 
 @dataclass
@@ -49,7 +60,7 @@ class Batch:
     states: list[PagedStates] = field(default_factory=list)
     layers: list[int] = field(default_factory=list)  # whose outputs were read
     summaries: Floats | None = None  # [layers, fed, 6]
-    tops: list[TopTokens] = field(default_factory=list)  # at each request's last position
+    tops: Tops | None = None
     chosen: list[list[int]] = field(default_factory=list)
     seconds: float = 0
     remarks: list[str] = field(default_factory=list)

@@ -2,40 +2,47 @@
 
 import itertools
 import threading
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from ..errors import Remarks
 from ..observe.layers import add_summaries
 from ..observe.tensors import on_host
 from ..output import Output
 from ..process import calling_line
-from ..records.pool import PagedKeys, PoolRecord
+from ..records.pool import BatchColumns, KernelMask, PagedKeys, PoolRecord
 from ..records.session import FULL, ModelRecord
 from ..records.steps import (
     NO_TOKEN,
     FedEmbedding,
     LayerRecord,
-    MaskRecord,
     Outcome,
     SequenceRecord,
     ShardRecord,
     StepRecord,
+    TopTokens,
 )
-from .batch import Asked, Attention, Batch
+from .batch import Asked, Batch
 from .reference import EngineReference
 from .requests import Live, digests_of
+from .tables import Tables
+
+NO_MASK = -1
 
 
-def mask_of(attention: Attention, kind: str, sequences: list[SequenceRecord]) -> MaskRecord:
-    """The kernel aligns a request's queries with the last of the keys that it is told of."""
-    ends = [
-        end
-        for each, length in zip(sequences, attention.lengths, strict=True)
-        for end in range(length - each.fed + 1, length + 1)
-    ]
-    window = attention.window or max(ends)
-    runs = [[[max(end - window, 0), end]] if end > 0 else [] for end in ends]
-    return MaskRecord(kind, 1, len(ends), max(*ends, len(ends), *(each.past + each.fed for each in sequences)), runs)
+def sequences_of(columns: BatchColumns) -> list[SequenceRecord]:
+    """As a reader makes them."""
+    places = zip(columns.requests, itertools.pairwise(columns.starts), columns.pasts, strict=True)
+    found = [SequenceRecord(each, 0, begin, end - begin, past, request=each) for each, (begin, end), past in places]
+    if (top := columns.top) is not None:
+        for each, ids, logits, chances in zip(found, top.ids, top.logits, top.probabilities, strict=False):
+            kept = max(int((logits != -np.inf).sum()), 1)
+            tokens = TopTokens(ids[:kept].astype(int).tolist(), array("f", logits[:kept]), array("f", chances[:kept]))
+            each.outcome = Outcome(choice_index=each.begin + each.fed - 1, top=tokens)
+    return found
 
 
 class EngineRecording:
@@ -46,91 +53,114 @@ class EngineRecording:
         self._live: dict[str, Live] = {}
         self._numbers: Callable[[], int] = output.request_numbers.__next__
         self._released: list[int] = []
+        self._ended: list[int] = []
+        self._free_seats: list[int] = []
+        self._tables: defaultdict[int, Tables] = defaultdict(Tables)  # by group of layers
+        self._is_mentioned = np.zeros(model.info.vocabulary + 1, bool)  # the last stands for all outside it
         self._lock = threading.RLock()
 
     def meet(self, asked: Asked) -> None:
         """One that was preempted is met again, and goes on as the same request."""
         self._output.mark_idle(False)
         if asked.name not in self._live:
+            seat = self._free_seats.pop() if self._free_seats else len(self._live)
             # A worker is started by `python -c`, which is no line of the user's.
             line = calling_line()
-            self._live[asked.name] = Live.of(asked, self._numbers(), "" if line.startswith("<string>") else line)
+            self._live[asked.name] = Live.of(asked, self._numbers(), seat, "" if line.startswith("<string>") else line)
 
     def release(self, names: Iterable[str], has_ended: bool) -> None:
         for live in filter(None, map(self._live.get, sorted(names))):
             self._released.append(live.record.id)
-            live.tables = {}
+            for tables in self._tables.values():
+                tables.clear(live.seat)
             if has_ended:
                 del self._live[live.asked.name]
+                self._ended.append(live.record.id)
+                self._free_seats.append(live.seat)
                 if self._reference is not None:
                     self._reference.forget(live)
 
-    def _add_inputs(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
-        ids, origins, rows = list(batch.ids), "", []
-        for live, each in zip(lives, record.details.sequences, strict=True):
-            asked = live.asked.ids[each.past : each.past + each.fed]
-            origins += "".join(["e" if token == NO_TOKEN else "p" for token in asked]).ljust(each.fed, "g")
+    def _add_inputs(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+        origins, rows = bytearray(b"g" * record.fed), []
+        for index in [index for index, live in enumerate(lives) if batch.pasts[index] < len(live.asked.ids)]:
+            live, past, begin = lives[index], batch.pasts[index], batch.starts[index]
+            asked = live.asked.ids[past : past + batch.starts[index + 1] - begin]
+            origins[begin : begin + len(asked)] = b"p" * len(asked)
             if NO_TOKEN in asked:
-                rows += [(live, each.begin + at, each.past + at) for at, token in enumerate(asked) if token == NO_TOKEN]
-        record.ids, record.origins = [ids], [origins]
+                rows += [(live, begin + at, past + at) for at, token in enumerate(asked) if token == NO_TOKEN]
+        for _, index, _ in rows:
+            origins[index] = ord("e")
+        columns.origins = origins.decode()
         if not rows or batch.embeddings is None:
             return  # then the model was given those ids, which is a finding
         fed = batch.embeddings[[index for _, index, _ in rows]].float().cpu()
         record.details.embeddings, norms = [], on_host(fed.norm(dim=1))
         for (live, index, position), values, digest, norm in zip(rows, fed, digests_of(list(fed)), norms, strict=True):
-            ids[index], made = NO_TOKEN, live.asked.media.get(position)
+            columns.ids[index], made = NO_TOKEN, live.asked.media.get(position)
             record.details.embeddings.append(FedEmbedding(0, index, made or digest, norm, made is not None))
             if made is None:
                 record.new_embeddings[digest] = on_host(values).tobytes()
 
-    def _add_pool(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
-        details, infos = record.details, self._model.info.layers
-        details.layers = [LayerRecord(index, [ShardRecord(self._device)]) for index in range(len(infos))]
-        details.pool = PoolRecord([], batch.states, self._released or None)
-        self._released = []
+    def _add_pool(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+        infos = self._model.info.layers
+        record.details.pool = pool = PoolRecord([], batch.states, self._released or None, self._ended or None)
+        self._released, self._ended = [], []
+        seats, ends = np.array([live.seat for live in lives]), np.diff(batch.starts) + batch.pasts
         for group, attention in enumerate(batch.attention):
-            for kind, layers in itertools.groupby(
-                sorted(attention.layers, key=lambda each: infos[each].mask), lambda each: infos[each].mask
-            ):
-                for layer in layers:
-                    details.layers[layer].mask = len(details.masks)
-                details.masks.append(mask_of(attention, kind or FULL, details.sequences))
-            size, changes = attention.block_size, []
-            for index, (live, each) in enumerate(zip(lives, details.sequences, strict=True)):
-                changes += live.changes(group, index, attention.tables[index, : -(-(each.past + each.fed) // size)])
-            details.pool.keys.append(
-                PagedKeys(attention.layers, size, attention.slots, changes, attention.copies or None)
-            )
+            for kind in sorted({infos[layer].mask for layer in attention.layers}):
+                for layer in attention.layers:
+                    if infos[layer].mask == kind:
+                        columns.layer_masks[layer] = len(columns.masks)
+                columns.masks.append(KernelMask(kind or FULL, attention.lengths, attention.window))
+            size = attention.block_size
+            changes = self._tables[group].changes(seats, attention.tables[: len(seats)], -(-ends // size))
+            pool.keys.append(PagedKeys(attention.layers, size, attention.slots, changes, attention.copies or None))
         if batch.summaries is not None:
-            add_summaries(record, [details.layers[index] for index in batch.layers], batch.summaries[:, None])
+            record.details.layers = layers = [
+                LayerRecord(index, [ShardRecord(self._device)], None if mask == NO_MASK else mask)
+                for index, mask in enumerate(columns.layer_masks)
+            ]
+            add_summaries(record, [layers[index] for index in batch.layers], batch.summaries[:, None])
 
-    def _add_outcomes(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
-        for each, top in zip(record.details.sequences, batch.tops, strict=False):
-            record.details.rows[0] = each.outcome = Outcome(choice_index=each.begin + each.fed - 1, top=top)
-        for live, each, tokens in zip(lives, record.details.sequences, batch.chosen, strict=False):
+    def _add_outcomes(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+        columns.chosen = [tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen]
+        for live, tokens in zip(lives, batch.chosen, strict=False):
             live.produced += tokens
-            record.chosen[0] = each.chosen = tokens[-1] if tokens else NO_TOKEN
+        ids = np.array(columns.ids + columns.chosen)
+        if batch.tops is not None:
+            ids = np.concatenate([ids, batch.tops.ids.ravel().astype(int)])
+        ids = ids.clip(-1, len(self._is_mentioned) - 1)
+        record.tokens = ids[~self._is_mentioned[ids]].tolist()
+        self._is_mentioned[ids] = True
 
     def add(self, batch: Batch) -> None:
         lives, fed, remarks = [self._live[name] for name in batch.names], batch.starts[-1], Remarks()
-        record = StepRecord(
-            1, fed, ["?" * fed], [NO_TOKEN], cache=0, seconds=batch.seconds, positions=[batch.positions]
-        )
+        record = StepRecord(1, fed, [], [NO_TOKEN], cache=0, seconds=batch.seconds)
         details = record.details
-        details.rows, details.error, details.source = [Outcome()], batch.error, lives[0].record.source
-        details.sequences = [
-            SequenceRecord(live.record.id, 0, begin, end - begin, past, request=live.record.id)
-            for live, (begin, end), past in zip(lives, itertools.pairwise(batch.starts), batch.pasts, strict=True)
-        ]
+        details.error, details.source = batch.error, lives[0].record.source
+        details.batch = columns = BatchColumns(
+            ids=list(batch.ids),
+            positions=batch.positions,
+            origins="?" * fed,
+            requests=[live.record.id for live in lives],
+            starts=batch.starts,
+            pasts=batch.pasts,
+            chosen=[],
+            top=batch.tops,
+            masks=[],
+            layer_masks=[NO_MASK] * len(self._model.info.layers),
+            device=self._device,
+        )
         record.requests = [live.record for live in lives if live.record.step is None]
         for stage in (self._add_inputs, self._add_pool, self._add_outcomes):
             with remarks:
-                stage(record, batch, lives)
+                stage(record, columns, batch, lives)
         details.remarks = batch.remarks + remarks.notes
         with self._lock:
             self._output.mark_idle(False)
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
+                details.rows, details.sequences = [Outcome()], sequences_of(columns)
                 self._reference.add(record, batch, lives)
                 if self._reference.is_due():
                     self.settle()

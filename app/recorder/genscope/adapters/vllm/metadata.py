@@ -56,7 +56,7 @@ def attention_of(runner: Any, group: Group, metadata: Any, scheduled: Any, reque
         for part in range(parts)
     ]
     lengths = metadata.seq_lens[:requests].tolist()
-    blocks = metadata.block_table[:requests].cpu().numpy().astype("int64")
+    blocks = metadata.block_table[:requests, : max(lengths) // size + 2].to("cpu", copy=True).numpy()
     return Attention(group.layers, size, group.window, metadata.slot_mapping[:fed].tolist(), lengths, blocks, copies)
 
 
