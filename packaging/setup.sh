@@ -103,14 +103,15 @@ install_requirements() {
     cp "$list" "$venv/$1"
 }
 
-# The path is relative to site-packages, so that the clone can move. The entry points are how pytest and vLLM find it.
+# The path is relative to site-packages, so that the clone can move. The entry points are how pytest and engines find it.
 install_recorder() {
     local packages
     packages=$(echo "$venv"/lib/*/site-packages)
     echo ../../../../../app/recorder >"$packages/genscope.pth"
     mkdir -p "$packages/genscope-0.dist-info"
     printf 'Metadata-Version: 2.1\nName: genscope\nVersion: 0\n' >"$packages/genscope-0.dist-info/METADATA"
-    printf '[pytest11]\ngenscope = genscope.pytest_plugin\n[vllm.general_plugins]\ngenscope = genscope.engines:plug_in\n' \
+    printf '[%s]\ngenscope = %s\n' pytest11 genscope.pytest_plugin \
+        vllm.general_plugins genscope.engines:plug_in sglang.srt.plugins genscope.engines:plug_in \
         >"$packages/genscope-0.dist-info/entry_points.txt"
     printf '%s,,\n' genscope.pth genscope-0.dist-info/{METADATA,RECORD,entry_points.txt} >"$packages/genscope-0.dist-info/RECORD"
 }
