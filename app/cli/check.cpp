@@ -24,7 +24,7 @@ void requireRule(const std::string& name) {
 }  // namespace
 
 TraceReader openWithSteps(const TraceArguments& arguments) {
-    TraceReader trace(arguments.trace, arguments.branch.value_or(0));
+    TraceReader trace(arguments.trace, arguments.branch.value_or(0), arguments.request);
     requireSteps(trace);
     return trace;
 }
@@ -71,7 +71,7 @@ int printVerdict(const Verdict& verdict, const Ranks& ranks, const TraceArgument
         printJson(verdictAsJson(verdict));
     } else {
         if (ranks.size() > 1) printLine(fmt::format("The run has {} ranks.", ranks.size()));
-        printJudgement(verdict, std::ssize(longestOf(ranks).steps()));
+        printJudgement(verdict, longestOf(ranks).steps().numbers().size());
     }
     bool lacksOne = false;
     for (const std::string& rule : arguments.required) {
@@ -92,9 +92,9 @@ int diff(const TraceArguments& a, const TraceArguments& b, bool json) {
 }
 
 int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json) {
-    const TraceReader trace = openWithSteps(arguments);
+    const TraceReader trace = openWithSteps({arguments.trace, arguments.branch});
     const Verdict verdict = checkRun(openRun({{arguments.trace}}, trace.branch()));
-    writeReport(trace, verdict, target, {.redact = redact});
+    writeReport(trace, verdict, target, {.redact = redact, .request = arguments.request});
     if (json) {
         printJson({{"report", target}, {"redacted", redact}});
     } else {

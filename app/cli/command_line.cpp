@@ -161,6 +161,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
 
     CLI::App& showing = addCommand("show", "Print what a trace holds", [&] { return show(trace, step, json); });
     addTrace(showing, trace);
+    addInteger(showing, "--request", trace.request, "Only this request of a serving engine");
     addInteger(showing, "--step", step, "Print all of this one step");
 
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
@@ -180,6 +181,8 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         addCommand("diff", "Find where two traces first part", [&] { return diff(trace, other, json); });
     addTrace(comparing, trace, "A", "--branch-a");
     addTrace(comparing, other, "B", "--branch-b");
+    addInteger(comparing, "--request-a", trace.request, "Only this request of A, if it is a serving engine's");
+    addInteger(comparing, "--request-b", other.request, "The same for B");
 
     CLI::App& replaying = addCommand("replay", "Run a trace again, and say whether it reproduces",
                                      [&] { return engine().replay(trace, json); });
@@ -189,6 +192,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     CLI::App& reporting =
         addCommand("report", "Write a bug report", [&] { return report(trace, target, redact, json); });
     addTrace(reporting, trace);
+    addInteger(reporting, "--request", trace.request, "Of a serving engine: this one, and not the first finding's");
     reporting
         .add_option("-o,--output", target,
                     "OUT.html for a page with the views, OUT.md for Markdown, or OUT.zip for both and the trace")

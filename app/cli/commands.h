@@ -49,7 +49,7 @@ struct RunArguments {
 
 struct TraceArguments {
     std::string trace;
-    std::optional<int64_t> branch;
+    std::optional<int64_t> branch, request;
     std::optional<std::string> model;
     std::vector<std::string> allowed, required;
 };

@@ -74,7 +74,7 @@ int64_t runBranch(Target& target, const Path& path, int64_t steps, const Edits& 
 }
 
 void printOutcome(const TraceReader& trace, const Verdict& verdict, std::optional<int> status, bool json) {
-    const Rows rows = chosenByRow(trace.steps());
+    const Rows rows = chosenByRow(trace.steps().all());
     const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
     if (json) {
         Json object = verdictAsJson(verdict);

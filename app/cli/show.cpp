@@ -97,12 +97,14 @@ Json stepsAsJson(std::span<const StepOutline> steps) {
 }  // namespace
 
 int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json) {
-    const TraceReader trace(arguments.trace, arguments.branch.value_or(0));
+    const TraceReader trace(arguments.trace, arguments.branch.value_or(0), arguments.request);
     const auto record = step ? trace.record(*step) : nullptr;
-    const auto steps = step ? std::span(trace.steps()).subspan(*step, 1) : std::span(trace.steps());
-    const Rows rows = chosenByRow(trace.steps());
+    const auto steps = step ? std::span(static_cast<const StepOutline*>(record.get()), 1) : trace.steps().all();
+    const Rows rows = chosenByRow(trace.steps().all());
     const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
-    const Verdict verdict = checkTrace(trace);
+    const Verdict verdict = arguments.request
+                                ? verdictOn(checkTrace(TraceReader(trace.path(), trace.branch())), {*arguments.request})
+                                : checkTrace(trace);
     if (json) {
         Json object = verdictAsJson(verdict);
         object.update(
@@ -127,7 +129,11 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
     for (const Branch& branch : trace.branches()) {
         if (branch.parent) printLine(describeBranch(branch));
     }
-    if (!record) printRows(rows, pieceOf);
+    if (std::ranges::any_of(trace.steps(), &StepOutline::isServed)) {
+        printLine("These are a serving engine's steps. To see one request's, give --request N.");
+    } else if (!record) {
+        printRows(rows, pieceOf);
+    }
     printLine("");
     printSteps(trace, steps);
     if (record) printDetails(trace, *record);

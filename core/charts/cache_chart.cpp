@@ -39,6 +39,7 @@ void addCell(Chart& chart, int64_t slot, int64_t step, Ink ink, bool faded) {
 }
 
 void addLine(Chart& chart, const Moment& moment, const StepOutline& step, int64_t capacity) {
+    if (step.isServed) return;
     const bool isLater = step.step > moment.step();
     const Range line = only(step.step);
     if (capacity > step.past) chart.blocks.push_back({{step.past, capacity}, line, Ink::Unwritten, isLater});
@@ -89,8 +90,8 @@ std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, i
     const auto add = [&](const StepOutline& step) {
         addLine(chart, moment, step, step.cache == moment.record->cache ? capacity : 0);
     };
-    if (lines.begin > 0) add(steps[0]);  // so that the legend has the prompt's colours
-    for (int64_t line = std::max<int64_t>(lines.begin, 0), due = line; line < std::min(lines.end, std::ssize(steps));
+    if (lines.begin > steps.first()) add(steps[steps.first()]);  // so that the legend has the prompt's colours
+    for (int64_t line = std::max(lines.begin, steps.first()), due = line; line < std::min(lines.end, std::ssize(steps));
          ++line) {
         const StepOutline& step = steps[line];
         if (line < due && !step.failed && step.fed == 1 && step.past == steps[line - 1].past + 1) continue;
@@ -104,7 +105,7 @@ std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, i
 /// The other lines of a long trace are made only if they come into view.
 void addNearbyLines(Chart& chart, const Moment& moment, int64_t capacity) {
     constexpr int64_t kLinesEachWay = 1000;
-    const Range all{0, std::ssize(moment.trace->steps())};
+    const Range all = moment.trace->steps().numbers();
     chart.linesMade = {std::max(moment.step() - kLinesEachWay, all.begin),
                        std::min(moment.step() + kLinesEachWay, all.end)};
     chart.blocks = blocksOf(moment, chart.linesMade, 1, capacity);
@@ -129,7 +130,7 @@ std::string marksAt(const Moment& moment, int64_t step, int64_t slot) {
 
 void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> window) {
     const auto outlineOf = [moment](int64_t step) {
-        return Range{0, std::ssize(moment.trace->steps())}.contains(step) ? &moment.trace->steps()[step] : nullptr;
+        return moment.trace->steps().numbers().contains(step) ? &moment.trace->steps()[step] : nullptr;
     };
     const auto slotBehind = [window](const StepOutline& step, int64_t column) {
         const int64_t length = step.past + step.fed;
@@ -228,9 +229,9 @@ Chart cacheChart(const Moment& moment) {
 
     Chart chart{.note = noteOn(*moment.record, kv, layer)};
     chart.problem = expectedBesideSeen(moment.findingsFor(RuleView::Cache), moment.step());
-    const int64_t lastShown = std::min(std::max(moment.step() + 3, kStepsShown), std::ssize(steps));
-    chart.y = {"step", atLeast({0, std::ssize(steps)}, 8),
-               atLeast({std::max<int64_t>(lastShown - kStepsShown, 0), lastShown}, 8)};
+    const int64_t lastShown = std::min(std::max(moment.step() + 3, steps.first() + kStepsShown), std::ssize(steps));
+    chart.y = {"step", atLeast(steps.numbers(), 8),
+               atLeast({std::max(lastShown - kStepsShown, steps.first()), lastShown}, 8)};
     chart.x.label = window ? "slot of the ring (numbers are positions)" : "cache slot (numbers are positions)";
     if (window) {
         for (const auto& step : moment.history()) {
@@ -247,7 +248,7 @@ Chart cacheChart(const Moment& moment) {
         !window && !marks.empty() && marks[0]->slot && marks[0]->mask.empty())
         chart.selected.push_back({only(*marks[0]->slot), only(moment.step())});
     addReadouts(chart, moment, window);
-    nameRow(chart, moment.row, moment.record->rows);
+    nameRow(chart, moment);
     return chart;
 }
 

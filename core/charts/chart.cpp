@@ -6,6 +6,14 @@
 #include <fmt/format.h>
 
 namespace genscope {
+namespace {
+
+void prefix(Chart& chart, const std::string& name) {
+    chart.note.insert(0, name);
+    if (!chart.problem.empty()) chart.problem.insert(0, name);
+}
+
+}  // namespace
 
 InkMeaning meaningOf(Ink ink) {
     switch (ink) {
@@ -27,6 +35,10 @@ InkMeaning meaningOf(Ink ink) {
         case Ink::Change: return {"change", "the length of what the step added to the head's state"};
         case Ink::Wrong: return {"wrong", "a rule fired here, or the step failed"};
         case Ink::Expected: return {"expected", "what the rule expected to find"};
+        case Ink::Request: return {"held", "by one request, whose colour and number it has"};
+        case Ink::Shared: return {"shared", "a block of a prefix, which several requests hold"};
+        case Ink::Copied: return {"copied", "filled from the block at the arrow's tail, before the step"};
+        case Ink::Free: return {"free", "no request holds it, though it may still hold what the last one left"};
     }
     return {"", ""};
 }
@@ -58,7 +70,7 @@ std::vector<Ink> Chart::legend() const {
     std::array<bool, kInkCount> used{};
     for (const Patch& block : blocks) used[static_cast<size_t>(block.ink)] = true;
     for (const Series& line : series) used[static_cast<size_t>(line.ink)] = true;
-    used[static_cast<size_t>(Ink::Transfer)] = !arrows.empty();
+    used[static_cast<size_t>(Ink::Transfer)] = !arrows.empty() && !used[static_cast<size_t>(Ink::Copied)];
     std::vector<Ink> inks;
     for (size_t ink = 0; ink < kInkCount; ++ink) {
         if (used[ink]) inks.push_back(static_cast<Ink>(ink));
@@ -74,10 +86,12 @@ std::optional<Ink> Chart::inkAt(int64_t column, int64_t line) const {
 }
 
 void nameRow(Chart& chart, int64_t row, int64_t rows) {
-    if (rows < 2) return;
-    const std::string name = fmt::format("Row {} · ", row);
-    chart.note.insert(0, name);
-    if (!chart.problem.empty()) chart.problem.insert(0, name);
+    if (rows > 1) prefix(chart, fmt::format("Row {} · ", row));
+}
+
+void nameRow(Chart& chart, const Moment& moment) {
+    moment.request ? prefix(chart, fmt::format("Request {} · ", *moment.request))
+                   : nameRow(chart, moment.row, moment.record->rows);
 }
 
 std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int64_t step) {

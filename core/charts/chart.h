@@ -26,8 +26,17 @@ enum class Ink : std::uint8_t {
     Change,
     Wrong,
     Expected,  // an outline
+    Request,   // in one of several tints
+    Shared,
+    Copied,
+    Free,
 };
-inline constexpr size_t kInkCount = static_cast<size_t>(Ink::Expected) + 1;
+inline constexpr size_t kInkCount = static_cast<size_t>(Ink::Free) + 1;
+
+inline constexpr size_t kTintCount = 7;
+inline std::uint8_t tintOf(int64_t request) {
+    return static_cast<size_t>(request) % kTintCount;
+}
 
 struct InkMeaning {
     const char* name;
@@ -48,6 +57,7 @@ struct Patch {
     Range y;
     Ink ink = Ink::Held;
     bool faded = false;
+    std::uint8_t tint = 0;
 
     bool operator==(const Patch&) const = default;
 };
@@ -90,7 +100,7 @@ struct Heat {
 /// What is under the pointer, and what a click there selects.
 struct Spot {
     std::string text;
-    std::optional<int64_t> step, layer, head, slot;
+    std::optional<int64_t> step, layer, head, slot, request;
 };
 
 /// All that a view draws. The y axis runs downwards, except in a chart of series.
@@ -138,6 +148,8 @@ inline Range atLeast(Range range, int64_t least) {
 
 /// In a batch, has the chart say which row it shows.
 void nameRow(Chart& chart, int64_t row, int64_t rows);
+/// The same, or which request of a serving engine.
+void nameRow(Chart& chart, const Moment& moment);
 
 /// "position-count: expected 1 position, got 14", for the first of these findings that can say so at this step.
 std::string expectedBesideSeen(const std::vector<const Finding*>& findings, int64_t step);
@@ -159,5 +171,13 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure);
 
 /// A lane for each device: weights, cache and inputs by layer, and the step's transfers.
 Chart placementChart(const Moment& moment);
+
+// A serving engine's views, which show all of its requests.
+
+/// Steps × the pool's blocks, and steps × its state slots, coloured by request.
+std::vector<Chart> blockCharts(const Moment& shown);
+
+/// Steps × requests.
+Chart laneChart(const Moment& shown);
 
 }  // namespace genscope

@@ -1,5 +1,7 @@
 #include "core/charts/colours.h"
 
+#include <array>
+
 namespace genscope {
 
 std::optional<std::uint32_t> colourOf(Ink ink, bool dark) {
@@ -20,11 +22,22 @@ std::optional<std::uint32_t> colourOf(Ink ink, bool dark) {
         case Ink::Cache: return pick(0x9DB4CC, 0x586F89);
         case Ink::Input: return pick(0xBFE3D6, 0x2F5C4F);
         case Ink::Wrong: return pick(0xD55E00, 0xF0712A);
+        case Ink::Request: return tintColour(0);
+        case Ink::Shared: return pick(0x4D5563, 0xC4CAD3);
+        case Ink::Copied: return 0xF0C33C;
+        case Ink::Free: return pick(0xF1F3F5, 0x2B2E34);
         case Ink::Change:
         case Ink::Transfer:
         case Ink::Expected: break;
     }
     return std::nullopt;
+}
+
+std::uint32_t tintColour(std::uint8_t tint) {
+    // After Paul Tol's muted scheme, without the reds that would pass for a finding.
+    constexpr std::array<std::uint32_t, kTintCount> kTints{0x44AA99, 0x6655BB, 0xDDCC77, 0x117733,
+                                                           0x88CCEE, 0xAA4499, 0x999933};
+    return kTints.at(tint);
 }
 
 std::vector<std::uint32_t> heatStops(bool isSigned) {

@@ -3,6 +3,8 @@
 namespace genscope {
 
 void Lineage::add(const StepRecord& step) {
+    leftStepsOut_ = leftStepsOut_ || step.isServed;
+    if (step.isServed) return;
     std::vector<Strand> strands;
     bool isRegular = std::ssize(step.sequences) == step.rows;
     for (const SequenceRecord& sequence : step.sequences) {
@@ -27,6 +29,14 @@ void Lineage::add(const StepRecord& step) {
         if (outcome != nullptr && !outcome->stop.empty()) service.stops[sequence.row] = outcome->stop;
     }
     if (!isRegular) irregular_[step.step] = std::move(strands);
+}
+
+void Lineage::readRequests(const TraceReader& trace) {
+    requests = leftStepsOut_ ? std::vector<Request>() : trace.requests();
+    if (!leftStepsOut_) return;
+    for (const auto& entry : services_) {
+        if (auto request = trace.request(entry.first)) requests.push_back(std::move(*request));
+    }
 }
 
 std::vector<Strand> Lineage::strandsOf(const StepOutline& step) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/trace/request.h"
+#include "core/trace/reader.h"
 
 namespace genscope {
 
@@ -26,7 +26,10 @@ struct Service {
 /// What the views need of all the steps' full records, gathered while the checker reads them.
 class Lineage {
 public:
+    /// A serving engine has too many requests to hold, so its steps count only once they are cut to one.
     void add(const StepRecord& step);
+    /// Sets `requests` to those of the steps that were added.
+    void readRequests(const TraceReader& trace);
 
     /// A row each, for a step that has not been added.
     std::vector<Strand> strandsOf(const StepOutline& step) const;
@@ -40,6 +43,7 @@ private:
     std::map<int64_t, std::vector<Strand>> irregular_;  // by step, where the outline would mislead
     std::map<int64_t, Service> services_;
     bool hasReorders_ = false;
+    bool leftStepsOut_ = false;
 };
 
 }  // namespace genscope

@@ -213,7 +213,7 @@ std::vector<Chart> maskCharts(const Moment& moment) {
                                                    : "No mask was recorded at this step."}};
     }
     charts.front().problem = expectedBesideSeen(moment.findingsFor(RuleView::Masks), moment.step());
-    nameRow(charts.front(), moment.row, moment.record->rows);
+    nameRow(charts.front(), moment);
     return charts;
 }
 

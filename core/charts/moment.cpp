@@ -33,7 +33,7 @@ std::vector<std::shared_ptr<const StepRecord>> Moment::history() const {
 Runs Moment::padding() const {
     Runs slots;
     int64_t known = record->past + record->fed;
-    for (int64_t number = step(); number >= 0 && known > 0; --number) {
+    for (int64_t number = step(); number >= trace->steps().first() && known > 0; --number) {
         const StepOutline& outline = trace->steps()[number];
         const bool related = outline.model == record->model && outline.cache == record->cache && row < outline.rows;
         if (!related || outline.past >= known || (outline.failed && number != step())) continue;

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/charts/lineage.h"
+#include "core/charts/occupancy.h"
 #include "core/check/rule.h"
 #include "core/trace/reader.h"
 
@@ -23,6 +24,9 @@ struct Moment {
     std::shared_ptr<const StepRecord> record;  // null before the first step
     std::shared_ptr<const Verdict> verdict = std::make_shared<Verdict>();
     std::shared_ptr<const Lineage> lineage = std::make_shared<Lineage>();
+    std::shared_ptr<const Occupancy> occupancy = std::make_shared<Occupancy>();
+    std::optional<int64_t> request;       // of a serving engine, which the trace and the record then show alone
+    std::shared_ptr<const Moment> whole;  // and then the same step with all of its requests
     std::vector<RankStep> otherRanks;
     std::function<std::string(int64_t)> spell;  // for tokens that the trace does not mention
     int64_t row = 0;
@@ -32,6 +36,7 @@ struct Moment {
     std::string whyNoStep = "Drop a model or a trace on the window.";
 
     int64_t step() const { return record ? record->step : -1; }
+    const Moment& all() const { return whole ? *whole : *this; }
     /// Needs a trace.
     const ModelInfo& model() const { return trace->model(record ? record->model : 0); }
 

@@ -67,6 +67,7 @@ std::string whyStopped(const Request& request, const Service& service, std::span
     if (told == "eos" || (!ids.empty() && std::ranges::count(request.eosIds, ids.back()) > 0)) return "at its EOS";
     if (told == "length" || std::ssize(ids) == request.maxNewTokens) return "at its limit of tokens";
     if (!told.empty()) return "by a stopping criterion";
+    if (!request.name.empty()) return "not known: the engine does not say";
     return request.inferred ? "not known: the loop is the program's own" : "it has not stopped";
 }
 
@@ -104,6 +105,7 @@ RequestLine headingOf(const Moment& moment, const Request& request) {
 std::vector<RequestLine> linesOf(const Moment& moment, const Request& request) {
     const Service service = moment.lineage->serviceOf(request);
     std::vector<RequestLine> lines;
+    if (!request.name.empty()) lines.push_back({"name", printable(request.name)});
     for (size_t row = 0; row < request.prompts.size(); ++row) {
         const Prompt& prompt = request.prompts[row];
         lines.push_back({labelOf("prompt", row, request.prompts.size()),

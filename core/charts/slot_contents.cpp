@@ -17,8 +17,8 @@ void traceBack(const Moment& moment, int64_t last, Range slots, const Visitor& v
     std::optional<int64_t> sequence;
     if (last == moment.step()) sequence = moment.record->sequenceAt(row, 0).id;
     std::optional<int64_t> known;  // the slots from this one on have been found
-    for (int64_t number = last; number >= 0 && known.value_or(slots.end) > std::max<int64_t>(slots.begin, 0);
-         --number) {
+    for (int64_t number = last;
+         number >= steps.first() && known.value_or(slots.end) > std::max<int64_t>(slots.begin, 0); --number) {
         const StepOutline& step = steps[number];
         if (step.model != start.model || step.cache != start.cache || (step.failed && number != last)) continue;
         const std::vector<Strand> strands = moment.lineage->strandsOf(step);

@@ -105,6 +105,8 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure) {
     const auto selected = moment.nearestLayer(true);
     if (!selected) return {{.whyEmpty = moment.model().name + " has no recurrent layers, so it keeps no SSM state."}};
     if (!moment.record) return {{.whyEmpty = moment.whyNoStep}};
+    if (moment.record->pool)
+        return {{.whyEmpty = "Of a serving engine's states, the trace knows only whose they are. See Blocks."}};
     std::vector<int64_t> layers;
     int64_t heads = 0;
     for (int64_t layer = 0; layer < std::ssize(moment.model().layers); ++layer) {
@@ -126,7 +128,7 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure) {
     std::vector<Chart> charts{overview(moment, figure, layers, heads, *selected),
                               overTime(moment, *selected, std::min(moment.head, heads - 1))};
     charts.front().problem = problem;
-    nameRow(charts.front(), moment.row, moment.record->rows);
+    nameRow(charts.front(), moment);
     return charts;
 }
 

@@ -3,8 +3,8 @@
 namespace genscope {
 
 void TokenFlow::add(const StepOutline& step, const Lineage& lineage) {
-    ++stepsAdded_;
-    if (step.failed) return;
+    stepsAdded_ = step.step + 1;
+    if (step.failed || step.isServed || step.fed == 0) return;
     const std::vector<Strand> strands = lineage.strandsOf(step);
     reorder(step.model, strands);
     for (const Strand& strand : strands) addStrand(step, strand);

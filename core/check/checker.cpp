@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include "core/base/strings.h"
 #include "core/check/reference_gaps.h"
 #include "core/trace/copy.h"
 
@@ -114,12 +117,12 @@ bool Checker::note(const Rule& rule, Observation observation, const StepRecord& 
 }
 
 bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo& model,
-                  std::span<const Segment> sequenceSegments, std::span<const Request> requests,
-                  const PieceOf& pieceOf) {
+                  std::span<const Segment> sequenceSegments, std::span<const Request> requests, const PieceOf& pieceOf,
+                  const std::function<std::string(int64_t)>& nameOfEnded) {
     for (const Request& request : requests) ledger_.addRequest(request);
     ledger_.begin(step, sequenceSegments);
     Speller speller(pieceOf);
-    const Evidence evidence{*step, model, ledger_, speller};
+    const Evidence evidence{*step, model, ledger_, speller, nameOfEnded};
     bool isNews = false;
     for (const Rule& rule : allRules()) {
         // A step that feeds nothing stands for an exception outside the model.
@@ -129,13 +132,14 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
         if (outcome) isNews = note(rule, std::move(*outcome), *step, quotes) || isNews;
     }
     for (const FedSequence& sequence : ledger_.sequences()) {
-        if (sequence.asked != nullptr && !ledger_.knowsInput()) lastStepFor_[sequence.asked->id] = step->step;
+        if (sequence.asked != nullptr && !ledger_.knowsInput() && !step->pool)
+            lastStepFor_[sequence.asked->id] = step->step;
     }
     ledger_.end();
     addRemarks(found_, step->remarks);
     standIns_ += step->isStandIn ? 1 : 0;
     lastStepOf_[step->model] = step->step;
-    ++stepsSeen_;
+    stepsSeen_ = step->step + 1;
     return isNews;
 }
 
@@ -145,8 +149,8 @@ bool Checker::add(const TraceReader& trace, const std::shared_ptr<const StepReco
             ledger_.addRequest(requestOrStandIn(trace, *sequence.request, found_));
     }
     return add(step, trace.model(step->model),
-               trace.session().holdsSequence ? segmentsBefore(trace, stepsSeen_) : std::vector<Segment>(), {},
-               piecesIn(trace, step->model));
+               trace.session().holdsSequence ? segmentsBefore(trace, step->step) : std::vector<Segment>(), {},
+               piecesIn(trace, step->model), [&](int64_t id) { return requestOrStandIn(trace, id, found_).name; });
 }
 
 bool Checker::catchUp(const TraceReader& trace, int64_t end, const Progress& progress) {
@@ -184,10 +188,16 @@ Verdict Checker::verdict() const {
 
 Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const {
     // With no step left to judge, the damage is the answer.
-    if (standIns_ > 0 && standIns_ == stepsSeen_) trace.record(0);
+    if (standIns_ > 0 && standIns_ == stepsSeen_ - trace.steps().first()) trace.record(trace.steps().first());
     Verdict all = found_;
     all.complete = standIns_ > 0 ? false : trace.isComplete();
     addRemarks(all, trace.ending().remarks);
+    if (trace.session().keeps == kLatestSteps && trace.steps().first() > 0) {
+        all.remarks.insert(all.remarks.begin(),
+                           fmt::format("the steps before step {} were dropped to keep the trace within its size, and "
+                                       "were not judged",
+                                       trace.steps().first()));
+    }
     if (gaps.empty()) {
         all.unchecked["reference-mismatch"] = kNoReference;
     } else {
@@ -200,9 +210,12 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
 
 Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps,
                    const Progress& progress) {
-    if (trace.session().redacted) {
+    if (trace.session().storesVerdict()) {
         const auto stored = trace.attachments<Verdict>();
-        if (stored.empty()) throw InputError(trace.path(), "the trace is redacted, and has lost its findings");
+        if (stored.empty())
+            throw InputError(trace.path(), trace.session().redacted
+                                               ? "the trace is redacted, and has lost its findings"
+                                               : "the trace was cut out of another, and has lost its findings");
         return stored.back();
     }
     Checker checker;
@@ -217,6 +230,18 @@ Verdict checkRun(const Ranks& ranks, const std::function<Verdict(const TraceRead
     }
     judgeRanks(ranks, run);
     return run;
+}
+
+const Finding* leadingFinding(const Verdict& verdict) {
+    const auto error = std::ranges::find_if(verdict.findings, &Finding::isError);
+    return error != verdict.findings.end() ? &*error : verdict.findings.empty() ? nullptr : verdict.findings.data();
+}
+
+Verdict verdictOn(Verdict verdict, const std::set<int64_t>& requests) {
+    const auto isOthers = [&](const Finding& each) { return each.request && !requests.contains(*each.request); };
+    if (const size_t count = std::erase_if(verdict.findings, isOthers); count > 0)
+        verdict.remarks.push_back(countOf(static_cast<int64_t>(count), "finding") + " about other requests, left out");
+    return verdict;
 }
 
 bool hasError(const Verdict& verdict, std::span<const std::string> allowed) {

@@ -13,7 +13,8 @@ public:
     /// `requests` those that it is the first to serve.
     /// Returns whether the step began a new finding.
     bool add(const std::shared_ptr<const StepRecord>& step, const ModelInfo& model,
-             std::span<const Segment> sequenceSegments, std::span<const Request> requests, const PieceOf& pieceOf = {});
+             std::span<const Segment> sequenceSegments, std::span<const Request> requests, const PieceOf& pieceOf = {},
+             const std::function<std::string(int64_t)>& nameOfEnded = {});
     /// The same for the next step of `trace`, which holds the rest.
     bool add(const TraceReader& trace, const std::shared_ptr<const StepRecord>& step);
 
@@ -39,7 +40,7 @@ private:
 };
 
 /// All the rules over a whole trace, with the reference figures that it holds unless others are given.
-/// A redacted trace gives the findings that it stores.
+/// A trace that was redacted or cut out gives the findings that it stores.
 Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps = {},
                    const Progress& progress = {});
 
@@ -48,6 +49,12 @@ Verdict checkRun(
     const Ranks& ranks, const std::function<Verdict(const TraceReader&)>& check = [](const TraceReader& trace) {
         return checkTrace(trace);
     });
+
+/// The first error, or else the first warning, or null.
+const Finding* leadingFinding(const Verdict& verdict);
+
+/// Without the findings about other requests.
+Verdict verdictOn(Verdict verdict, const std::set<int64_t>& requests);
 
 /// Whether there is an error of a rule that is not among `allowed`.
 bool hasError(const Verdict& verdict, std::span<const std::string> allowed = {});

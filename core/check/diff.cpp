@@ -18,6 +18,7 @@ struct Point {
     int64_t index;
     int64_t position;
     std::uint64_t hash;
+    bool isServed;  // beside other requests, so that its place says nothing of whose it is
 };
 
 std::vector<Point> pointsOf(const TraceReader& trace, int64_t& unfollowed, const Progress& progress) {
@@ -25,9 +26,11 @@ std::vector<Point> pointsOf(const TraceReader& trace, int64_t& unfollowed, const
     if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
     SequenceTree tree(trace);
     std::vector<Point> points;
-    for (const StepOutline& step : trace.steps()) {
-        report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
-        const std::vector<int64_t> places = tree.add(trace.recordOrStandIn(step.step));
+    for (const StepOutline& outline : trace.steps()) {
+        report(progress, static_cast<double>(outline.step), static_cast<double>(trace.steps().size()));
+        const auto record = trace.recordOrStandIn(outline.step);
+        const StepRecord& step = *record;
+        const std::vector<int64_t> places = tree.add(record);
         for (int64_t index = 0; index < step.fed && !places.empty(); ++index) {
             for (int64_t row = 0; row < step.rows; ++row) {
                 const int64_t node = places[row * step.fed + index];
@@ -35,7 +38,8 @@ std::vector<Point> pointsOf(const TraceReader& trace, int64_t& unfollowed, const
                 unfollowed +=
                     node == SequenceTree::kNone && origin != Origin::Padding && origin != Origin::Filler ? 1 : 0;
                 if (node == SequenceTree::kNone) continue;
-                points.push_back({step.step, row, index, tree.nodes()[node].position, tree.nodes()[node].hash});
+                points.push_back(
+                    {step.step, row, index, tree.nodes()[node].position, tree.nodes()[node].hash, step.isServed});
             }
         }
     }
@@ -52,7 +56,7 @@ public:
         for (const Point& point : points) {
             byRowAndContent_[{point.row, point.hash}].points.push_back(&point);
             byContent_.try_emplace(point.hash, &point);
-            byPlace_.try_emplace({point.row, point.position}, &point);
+            if (!point.isServed) byPlace_.try_emplace({point.row, point.position}, &point);
         }
     }
 
@@ -64,7 +68,7 @@ public:
         }
         if (const auto same = byContent_.find(point.hash); same != byContent_.end()) return same->second;
         const auto there = byPlace_.find({point.row, point.position});
-        return there == byPlace_.end() ? nullptr : there->second;
+        return there == byPlace_.end() || point.isServed ? nullptr : there->second;
     }
 
 private:
@@ -99,8 +103,9 @@ struct Side {
 
     int64_t place() const { return point.row * step.fed + point.index; }
     int64_t id() const { return step.idAt(point.row, point.index); }
+    const SequenceRecord& sequence() const { return step.sequenceAt(point.row, point.index); }
     const RowRecord* prediction() const {
-        const RowRecord* outcome = step.outcomeOf(step.sequenceAt(point.row, point.index));
+        const RowRecord* outcome = step.outcomeOf(sequence());
         return outcome != nullptr && outcome->choiceIndex == point.index ? outcome : nullptr;
     }
 };
@@ -108,7 +113,9 @@ struct Side {
 std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const float> distances,
                                 const Tolerance& tolerance) {
     const auto at = [&](std::optional<int64_t> layer, const std::string& what) {
-        const std::string row = a.step.rows > 1 ? fmt::format(" of row {}", a.point.row) : "";
+        const std::string row = a.step.pool       ? fmt::format(" of request {}", a.sequence().request.value_or(0))
+                                : a.step.rows > 1 ? fmt::format(" of row {}", a.point.row)
+                                                  : "";
         return Divergence{a.step.step,
                           a.point.row,
                           a.point.position,
@@ -133,15 +140,16 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
     }
     if (a.prediction() == nullptr || b.prediction() == nullptr) return std::nullopt;
     if (!(logitDistance(a.prediction()->top.logits, b.prediction()->top.logits) <= tolerance.at({}))) {
-        return at(std::nullopt, "every layer agrees, but the logits do not");
+        return at(std::nullopt, distances.empty() ? "the logits differ, and no layer's output could be compared"
+                                                  : "every layer agrees, but the logits do not");
     }
     return std::nullopt;
 }
 
 /// The last token is never fed, so only its choice can show a difference.
 std::optional<Divergence> judgeChoice(const Side& a, const Side& b) {
-    const int64_t inA = a.prediction() != nullptr ? a.step.chosen[a.point.row] : kNoToken;
-    const int64_t inB = b.prediction() != nullptr ? b.step.chosen[b.point.row] : kNoToken;
+    const int64_t inA = a.prediction() != nullptr ? a.step.chosenFor(a.sequence()) : kNoToken;
+    const int64_t inB = b.prediction() != nullptr ? b.step.chosenFor(b.sequence()) : kNoToken;
     if (inA == kNoToken || inB == kNoToken || inA == inB) return std::nullopt;
     return Divergence{a.step.step,
                       a.point.row,
@@ -200,6 +208,8 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
     for (const Point& point : pointsOfA) {
         if (const Point* twin = counterparts.of(point)) pairs.push_back({pairs.size(), &point, twin});
     }
+    if (pairs.empty())
+        throw InputError(b.path(), "none of its sequences begins as one of " + a.path().string() + " does");
     comparison.onlyInA = std::ssize(pointsOfA) - std::ssize(pairs);
     // One step of A can have its counterparts all over B. This order reads B once for each stretch of A that is kept.
     std::ranges::stable_sort(pairs, {}, [](const Pair& pair) {

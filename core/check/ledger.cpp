@@ -145,7 +145,7 @@ void Ledger::open(const SequenceRecord& sequence, Account account) {
     if (held.end() > sequence.past && !held.entries.empty()) fed.dropped = held.entries.back();
     // After a prefix hit it stands for its prompt, and the pool says whether the blocks hold that.
     if (step_->pool && held.entries.empty() && fed.asked != nullptr && !fed.asked->prompts.empty()) {
-        for (Entry entry : entriesOf(fed.asked->prompts[0])) {
+        for (Entry entry : sequence.past > 0 ? entriesOf(fed.asked->prompts[0]) : std::vector<Entry>()) {
             entry.position = held.end();
             entry.step = step_->step;
             entry.request = sequence.request;
@@ -180,6 +180,7 @@ void Ledger::extendInput(const Segment& segment) {
 }
 
 void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segment> inputSegments) {
+    if (!step_ && step->step > 0) pool_.noteGap();
     step_ = std::move(step);
     current_.clear();
     sequences_.clear();
@@ -191,11 +192,15 @@ void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segme
         input_.clear();
         weight_ = 0;
         hasLostInput_ = true;
-        pool_.add(*step_, {});
+        pool_.noteGap();
         return;
     }
     for (const Segment& segment : hasLostInput_ ? std::span<const Segment>() : inputSegments) extendInput(segment);
-    if (step_->fed == 0) return;
+    for (const int64_t id : step_->pool ? std::span(step_->pool->ended) : std::span<const int64_t>()) {
+        forget({step_->model, id});
+        requests_.erase(id);
+    }
+    if (step_->fed == 0) return step_->pool ? pool_.add(*step_, {}) : void();
     if (!step_->frequencies.empty()) encodings_[step_->model] = digestOf(step_->frequencies);
     std::map<int64_t, int64_t> heirs;
     for (const SequenceRecord& sequence : step_->sequences) ++heirs[sequence.parent.value_or(sequence.id)];
@@ -218,13 +223,15 @@ void Ledger::close(const FedSequence& sequence, Account& account) {
         input.push_back({.origin = Origin::Generated, .id = chosen});
 }
 
+void Ledger::forget(Key key) {
+    const auto old = byKey_.extract(key);
+    if (!old) return;
+    weight_ -= old.mapped()->weight;
+    accounts_.erase(old.mapped());
+}
+
 void Ledger::keep(Account account) {
-    const auto forget = [&](std::list<Account>::iterator old) {
-        weight_ -= old->weight;
-        byKey_.erase(old->key);
-        accounts_.erase(old);
-    };
-    if (const auto old = byKey_.find(account.key); old != byKey_.end()) forget(old->second);
+    forget(account.key);
     // It also keeps its last step's record alive.
     constexpr int64_t kWeightOfLayer = 8;
     const int64_t fed = account.lastStep ? account.lastStep->sequences[account.lastIndex].fed : 0;
@@ -232,8 +239,9 @@ void Ledger::keep(Account account) {
     weight_ += account.weight;
     accounts_.push_front(std::move(account));
     byKey_[accounts_.front().key] = accounts_.begin();
-    while (weight_ > kMostWeight && accounts_.size() > std::max(kFewestKept, sequences_.size()))
-        forget(std::prev(accounts_.end()));
+    // An engine says which of its sequences have ended.
+    while (!step_->pool && weight_ > kMostWeight && accounts_.size() > std::max(kFewestKept, sequences_.size()))
+        forget(accounts_.back().key);
 }
 
 void Ledger::end() {

@@ -112,6 +112,7 @@ private:
     void open(const SequenceRecord& sequence, Account account);
     void close(const FedSequence& sequence, Account& account);
     void keep(Account account);
+    void forget(Key key);
     void extendInput(const Segment& segment);
 
     std::list<Account> accounts_;  // the latest first

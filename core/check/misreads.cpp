@@ -9,8 +9,8 @@ namespace {
 
 std::string nameOf(const Evidence& seen, int64_t id) {
     const Request* request = seen.ledger.findRequest(id);
-    return fmt::format("request {}{}", id,
-                       request == nullptr || request->name.empty() ? "" : " (" + printable(request->name) + ")");
+    const std::string name = request != nullptr ? request->name : seen.nameOfEnded ? seen.nameOfEnded(id) : "";
+    return fmt::format("request {}{}", id, name.empty() ? "" : " (" + printable(name) + ")");
 }
 
 std::string whyPrefixHitDiffers(const Misread& read) {
@@ -117,6 +117,7 @@ Outcome misread(const Evidence& seen, Misread::Kind kind) {
     if (read == nullptr) return {};
     const FedSequence& sequence = seen.sequences()[read->sequence];
     const std::string reader = nameOf(seen, sequence.request.value_or(0));
+    const auto writer = read->found.prefix != 0 ? std::optional(read->found.request) : std::nullopt;
     const bool isState = kind == Misread::Kind::State;
     return Observation{.message = fmt::format("At step {}, {}.", seen.step.step,
                                               (isState ? describeState : describeKeys)(seen, *read, reader)),
@@ -125,7 +126,8 @@ Outcome misread(const Evidence& seen, Misread::Kind kind) {
                        .marks = {{.row = sequence.row,
                                   .slot = read->due.position,
                                   .expected = isState ? "its own state" : "its own key",
-                                  .seen = "another"}},
+                                  .seen = "another",
+                                  .place = {{isState, read->layer, read->place, writer, read->found.step}}}},
                        .request = sequence.request};
 }
 

@@ -44,14 +44,23 @@ const Misread* Pool::find(Misread::Kind kind) const {
 }
 
 void Pool::note(const Misread& misread) {
-    if (find(misread.kind) == nullptr) misreads_.push_back(misread);
+    const auto first = std::ranges::find(misreads_, misread.kind, &Misread::kind);
+    if (first == misreads_.end()) return misreads_.push_back(misread);
+    // A hybrid's groups of layers share one memory, so only some of them may show whose a state was.
+    const bool isSameState = misread.kind == Misread::Kind::State && first->sequence == misread.sequence;
+    if (isSameState && first->found.prefix == 0 && misread.found.prefix != 0) *first = misread;
 }
 
 Provenance Pool::provenanceOf(const StepRecord& step, const FedSequence& sequence, int64_t position) const {
     const Reader& reader = readers_.at(sequence.id);
+    if (!isKnown(sequence)) return {};
     const Entry& entry = sequence.held->at(position);
     return {reader.prefixes[position],    hashOf(entry), reader.adapter,      position,
             sequence.request.value_or(0), step.step,     entry.id == kNoToken};
+}
+
+bool Pool::isKnown(const FedSequence& sequence) const {
+    return std::ssize(readers_.at(sequence.id).prefixes) == sequence.end();
 }
 
 void Pool::release(int64_t sequence) {
@@ -113,6 +122,7 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
     const PagedKeys& keys = step.pool->keys[group];
     Reader& reader = readers_.at(sequence.id);
     Table& table = reader.tables[group];
+    if (!isKnown(sequence)) return table.unchecked.clear();
     const auto check = [&](Range positions, Misread::Kind kind) {
         for (int64_t position = positions.begin; position < positions.end; ++position) {
             const int64_t place = position / keys.blockSize;
@@ -122,7 +132,8 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
             const Provenance found = within < std::ssize(slots) ? slots[within] : Provenance();
             if (found.prefix == reader.prefixes[position]) continue;
             // Keys can also be loaded from another machine, or from before the trace.
-            if (block < 0 || (found.prefix == 0 && kind == Misread::Kind::PrefixHit)) {
+            const bool mayBeOlder = kind == Misread::Kind::PrefixHit || (hasGap_ && kind != Misread::Kind::NotStored);
+            if (block < 0 || (found.prefix == 0 && mayBeOlder)) {
                 hasUnseenKeys_ = true;
                 return;
             }
@@ -139,6 +150,7 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
 }
 
 void Pool::followState(const PagedStates& states, const StepRecord& step, const FedSequence& sequence) {
+    if (!isKnown(sequence)) return;
     const Digest before = states.before[sequence.index];
     const Provenance due = sequence.past > 0 ? provenanceOf(step, sequence, sequence.past - 1) : Provenance();
     const auto [first, last] = states_.equal_range(before);
@@ -153,24 +165,22 @@ void Pool::followState(const PagedStates& states, const StepRecord& step, const 
           latest == last ? Provenance{.last = static_cast<std::uint64_t>(before)} : latest->second});
 }
 
+void Pool::noteGap() {
+    *this = {};
+    hasGap_ = true;
+}
+
 void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
     misreads_.clear();
     hasUnseenKeys_ = hasUnseenState_ = false;
-    if (step.isStandIn) *this = {};
-    if (!step.pool || sequences.empty()) return;
+    if (!step.pool) return;
     const PoolRecord& pool = *step.pool;
     blocks_.resize(std::max(blocks_.size(), pool.keys.size()));
     for (const int64_t sequence : pool.released) release(sequence);
+    if (sequences.empty()) return;
     for (const FedSequence& sequence : sequences) extend(sequence);
-    const auto isKnown = [&](const FedSequence& each) {
-        return std::ssize(readers_.at(each.id).prefixes) == each.end();
-    };
-    if (!std::ranges::all_of(sequences, isKnown)) {
-        // What such a sequence writes could not be told from a mistake later.
-        *this = {};
-        hasUnseenKeys_ = hasUnseenState_ = true;
-        return;
-    }
+    hasUnseenKeys_ = hasUnseenState_ = !std::ranges::all_of(sequences, [&](auto& each) { return isKnown(each); });
+    hasGap_ = hasGap_ || hasUnseenKeys_;
     for (size_t group = 0; group < pool.keys.size(); ++group) {
         for (const BlockCopy& copy : pool.keys[group].copies) {
             const std::vector<Provenance> slots =
@@ -189,6 +199,7 @@ void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
     }
     for (const PagedStates& states : step.failed ? std::vector<PagedStates>() : pool.states) {
         for (const FedSequence& sequence : sequences) {
+            if (!isKnown(sequence)) continue;
             const auto made =
                 states_.emplace(states.after[sequence.index], provenanceOf(step, sequence, sequence.end() - 1));
             statesByAge_.emplace_back(made->first, made->second.prefix);

@@ -43,6 +43,8 @@ struct Misread {
 class Pool {
 public:
     void add(const StepRecord& step, std::span<const FedSequence> sequences);
+    /// Steps are missing before the next one.
+    void noteGap();
 
     /// Of the last step: the first of each kind.
     const Misread* find(Misread::Kind kind) const;
@@ -67,6 +69,8 @@ private:
         std::vector<Table> tables;            // for each group of layers
     };
 
+    /// Whether the trace holds all of its positions. If not, what it writes counts as written unseen.
+    bool isKnown(const FedSequence& sequence) const;
     void release(int64_t sequence);
     void touch(size_t group, const Block& block, std::optional<Holder> writer = {});
     void extend(const FedSequence& sequence);
@@ -82,6 +86,7 @@ private:
     std::unordered_multimap<Digest, Provenance> states_;  // by content, since an engine copies them unannounced
     std::deque<std::pair<Digest, std::uint64_t>> statesByAge_;
     std::vector<Misread> misreads_;
+    bool hasGap_ = false;
     bool hasUnseenKeys_ = false;
     bool hasUnseenState_ = false;
 };

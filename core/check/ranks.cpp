@@ -159,6 +159,11 @@ void judgeRanks(const Ranks& ranks, Verdict& verdict) {
                     verdict.unchecked.try_emplace(kRankRule, fmt::format("the trace of rank {} is not there", rank));
                 // Each is held against the first of its model's ranks.
                 if (theirs == ranks.end() || *theirs == ours || rankOf(*ours) != model.ranks.front()) continue;
+                if (ours->steps().first() > 0 || (*theirs)->steps().first() > 0) {
+                    verdict.unchecked.try_emplace(kRankRule,
+                                                  "the first steps were dropped, so the rest cannot be paired");
+                    continue;
+                }
                 auto finding = judgePair(*ours, **theirs);
                 if (finding && (!earliest || finding->step < earliest->step)) earliest = std::move(finding);
             }

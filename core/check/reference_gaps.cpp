@@ -186,6 +186,7 @@ Finding findingAt(const Site& site, int64_t lastStep) {
     const std::string& dtype = site.model.dtype;
     const int64_t slot = site.sequence().past + site.index() - site.sequence().begin;
     std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
+    if (site.step.pool) where += fmt::format(" of request {}", site.sequence().request.value_or(0));
     if (site.step.rows > 1) where += fmt::format(" of row {}", site.row());
     const bool mayBeEdited = excess.gap->unseenPast || (site.read() != nullptr && site.read()->drift >= kMostQuantised);
     return {.rule = kRule,
@@ -242,7 +243,8 @@ void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap>
     for (const ReferenceGap& gap : gaps) reached.insert(gap.step);
     const auto count = std::ranges::count_if(trace.steps(), [&](const StepOutline& step) {
         const auto hasContent = [](const std::string& row) { return row.find_first_not_of("_.") != std::string::npos; };
-        return !step.failed && std::ranges::any_of(step.origins, hasContent) && !reached.contains(step.step);
+        return !step.failed && (step.isServed || std::ranges::any_of(step.origins, hasContent)) &&
+               !reached.contains(step.step);
     });
     if (count > 0) verdict.unchecked.try_emplace(kRule, "the reference was never run for " + countOf(count, "step"));
 }
@@ -252,7 +254,8 @@ void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap>
 std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first) {
     constexpr int64_t kStepsAtOnce = 256;
     std::vector<ReferenceGap> gaps = trace.attachments<ReferenceGap>({first, kAllSteps.end});
-    for (int64_t begin = first; begin < std::ssize(trace.steps()); begin += kStepsAtOnce) {
+    for (int64_t begin = std::max(first, trace.steps().first()); begin < std::ssize(trace.steps());
+         begin += kStepsAtOnce) {
         for (const ReferenceOutput& output : trace.attachments<ReferenceOutput>({begin, begin + kStepsAtOnce})) {
             if (output.step < std::ssize(trace.steps()))
                 gaps.push_back(measure(*trace.recordOrStandIn(output.step), output));
@@ -276,8 +279,8 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
     }
     std::vector<Excess> excesses;
     int64_t judgedSinceFirst = 0;
-    bool hooksMatter = false;
-    std::set<int64_t> driftAnyway;  // models
+    bool hooksMatter = trace.steps().first() > 0;  // the step that would tell may have been dropped
+    std::set<int64_t> driftAnyway;                 // models
     for (const ReferenceGap& gap : gaps) {
         if (!gap.problem.empty()) verdict.unchecked.try_emplace(kRule, gap.problem);
         if (!gap.problem.empty() || gap.step >= std::ssize(trace.steps())) continue;

@@ -31,6 +31,7 @@ struct Evidence {
     const ModelInfo& model;
     const Ledger& ledger;
     Speller& speller;
+    std::function<std::string(int64_t)> nameOfEnded;  // for a request that the ledger has let go of
 
     const std::vector<FedSequence>& sequences() const { return ledger.sequences(); }
     /// By its place in the step's tensors.

@@ -51,16 +51,30 @@ void SequenceTree::placeIntended(const StepRecord& step, const FedSequence& fedS
     }
 }
 
+int64_t SequenceTree::placePrefixHit(const History& held, int64_t last, int64_t model) {
+    int64_t node = kNone;
+    for (int64_t slot = 0; slot <= last && (slot == 0 || node != kNone); ++slot) {
+        const Entry& asked = held.at(slot);
+        const auto fed = asked.id == kNoToken ? rowsFed_.find(asked.digest) : rowsFed_.end();
+        node = childOf(node, fed == rowsFed_.end() ? asked : fed->second, model);
+    }
+    return node;
+}
+
 void SequenceTree::placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places) {
     const History& held = *sequence.held;
-    const bool isPlain = step.seesAhead.empty() && step.ids.shape.size() != 3;
+    const bool hasAdapter = step.pool && sequence.asked != nullptr && !sequence.asked->attachments.empty();
+    const bool isPlain = step.seesAhead.empty() && step.ids.shape.size() != 3 && !hasAdapter;
     for (int64_t index = 0; index < sequence.fed; ++index) {
         const Entry& entry = sequence.at(index);
         bySerial_.resize(std::max(std::ssize(bySerial_), entry.serial + 1), kNone);
+        if (step.pool && entry.isRow()) rowsFed_.try_emplace(entry.digest, entry);
         const bool isPatch = step.positionAxes() > 1 && !entry.position;
         if (!isPlain || !entry.isContent() || isPatch) continue;
         const auto before = held.realBefore(sequence.past + index);
-        const int64_t parent = before && held.knows(*before) ? bySerial_[held.at(*before).serial] : kNone;
+        const int64_t parent = !before || !held.knows(*before) ? kNone
+                               : held.at(*before).serial < 0   ? placePrefixHit(held, *before, step.model)
+                                                               : bySerial_[held.at(*before).serial];
         if (!before || parent != kNone) places[index] = bySerial_[entry.serial] = childOf(parent, entry, step.model);
     }
 }
@@ -69,6 +83,10 @@ std::vector<int64_t> SequenceTree::add(const std::shared_ptr<const StepRecord>& 
     std::vector<Segment> appended;
     for (; segmentsAdded_ < segments_.size() && segments_[segmentsAdded_].step <= step->step; ++segmentsAdded_) {
         if (trace_.session().holdsSequence) appended.push_back(segments_[segmentsAdded_].segment);
+    }
+    for (const SequenceRecord& sequence : step->sequences) {
+        if (!step->pool || !sequence.request || ledger_.findRequest(*sequence.request) != nullptr) continue;
+        if (auto request = trace_.request(*sequence.request)) ledger_.addRequest(std::move(*request));
     }
     ledger_.begin(step, appended);
     std::vector<int64_t> places(step->rows * step->fed, kNone);

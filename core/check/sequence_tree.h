@@ -35,6 +35,8 @@ public:
 private:
     int64_t childOf(int64_t parent, const Entry& entry, int64_t model);
     void placeIntended(const StepRecord& step, const FedSequence& fedSequence, std::span<int64_t> places);
+    /// The node of the last of the positions that a request asked for, and that no step of its own fed.
+    int64_t placePrefixHit(const History& held, int64_t last, int64_t model);
     void placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places);
 
     const TraceReader& trace_;
@@ -44,6 +46,7 @@ private:
     std::vector<Node> nodes_;
     std::unordered_map<std::uint64_t, int64_t> byHash_;
     std::vector<int64_t> bySerial_;
+    std::unordered_map<Digest, Entry> rowsFed_;   // by an engine
     std::vector<std::vector<int64_t>> intended_;  // by row and position
 };
 

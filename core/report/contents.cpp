@@ -7,7 +7,9 @@
 
 #include "core/base/strings.h"
 #include "core/charts/request_sheet.h"
+#include "core/check/checker.h"
 #include "core/report/svg.h"
+#include "core/trace/cut.h"
 
 namespace genscope {
 namespace {
@@ -31,24 +33,28 @@ Lines setUpOf(const TraceReader& trace) {
     lines.push_back({"Versions", "", fmt::format("{}", fmt::join(versions, ", "))});
     if (session.writer == "genscope") lines.push_back({"Options", describeOptions(session)});
     if (!session.command.empty()) lines.push_back({"Program", session.command});
-    lines.push_back({"Steps", "", std::to_string(trace.steps().size())});
+    lines.push_back({"Steps", "",
+                     trace.steps().first() == 0 ? std::to_string(trace.steps().size())
+                                                : formatRuns(Runs{trace.steps().numbers()})});
     return lines;
 }
 
 /// Goes through all the steps, for what was done to them on purpose and for what each request got.
-Lineage survey(const TraceReader& trace, Lines& tampering) {
-    Lineage lineage;
+void survey(const TraceReader& trace, Lineage& lineage, Occupancy& occupancy, Lines& tampering) {
     std::string fault;
     for (const StepOutline& outline : trace.steps()) {
         const auto step = trace.recordOrStandIn(outline.step);
         lineage.add(*step);
+        occupancy.add(*step);
+        for (const SequenceRecord& each : step->sequences) {
+            if (step->isServed && each.request) lineage.add(cutStep(*step, {*each.request}));
+        }
         if (tampering.size() >= kMostListed) continue;
         if (std::exchange(fault, step->fault) != step->fault && !fault.empty())
             tampering.push_back({"The fault", fault, fmt::format("was switched on at step {}", step->step)});
         for (const std::string& edit : step->edits)
             tampering.push_back({"The edit", edit, fmt::format("was made by hand at step {}", step->step)});
     }
-    return lineage;
 }
 
 Lines ownExchange(const TraceReader& trace) {
@@ -57,7 +63,7 @@ Lines ownExchange(const TraceReader& trace) {
     for (const PlacedSegment& placed : std::span(segments).first(std::min(kMostListed, segments.size())))
         lines.push_back(
             {fmt::format("row {}, before step {}", placed.segment.row, placed.step), describeSegment(placed.segment)});
-    const auto rows = chosenByRow(trace.steps());
+    const auto rows = chosenByRow(trace.steps().all());
     for (size_t row = 0; row < std::min(kMostListed, rows.size()); ++row) {
         if (rows[row].empty()) continue;
         const auto output = textOf(rows[row], [&](int64_t id) { return trace.piece(0, id); });
@@ -95,6 +101,27 @@ Contents::View viewOf(const char* name, const std::vector<Chart>& charts) {
     return view;
 }
 
+/// The views draw only on the earlier steps that are at hand.
+void goTo(Moment& moment, int64_t step) {
+    for (int64_t earlier = std::max(step - kHistorySteps + 1, moment.trace->steps().first()); earlier <= step;
+         ++earlier)
+        moment.record = moment.trace->recordOrStandIn(earlier);
+}
+
+/// Of a serving engine: the finding's request, or else the step's first.
+Moment aloneAt(const Moment& whole, const Finding* finding) {
+    const auto& sequences = whole.record->sequences;
+    const auto found =
+        std::ranges::find(sequences, finding != nullptr ? finding->request : std::nullopt, &SequenceRecord::request);
+    Moment alone = whole;
+    alone.whole = std::make_shared<Moment>(whole);
+    alone.request = (found != sequences.end() ? *found : sequences[0]).request;
+    alone.trace = std::make_shared<TraceReader>(whole.trace->path(), whole.trace->branch(), alone.request);
+    alone.verdict = std::make_shared<Verdict>(verdictOn(*whole.verdict, {alone.request.value_or(0)}));
+    goTo(alone, whole.step());
+    return alone;
+}
+
 std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
     const std::string file = shellWord(traceName);
     std::string looking = fmt::format("genscope {0}\ngenscope-cli check {0}\n", file);
@@ -106,7 +133,7 @@ std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
                                      trace.branch() == 0 ? "" : fmt::format(" --branch {}", trace.branch()));
     }
     if (session.command.empty()) return looking;
-    const bool wasVerified = !trace.attachments<ReferenceOutput>(only(0)).empty();
+    const bool wasVerified = !trace.attachments<ReferenceOutput>(only(trace.steps().first())).empty();
     return looking + fmt::format("python -m genscope record{} -o {} {}\n", wasVerified ? " --verify" : "",
                                  shellWord("again-" + traceName), printable(session.command));
 }
@@ -115,27 +142,32 @@ std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
 
 Contents::Contents(const TraceReader& from, const Verdict& judged, const std::string& traceName)
     : trace(from), verdict(judged), setUp(setUpOf(from)), commands(commandsOf(from, traceName)) {
-    const auto error = std::ranges::find_if(verdict.findings, &Finding::isError);
-    first = error != verdict.findings.end() ? &*error : verdict.findings.empty() ? nullptr : verdict.findings.data();
-    step = std::min(first != nullptr ? first->step : kAllSteps.end, std::ssize(trace.steps()) - 1);
+    first = leadingFinding(verdict);
+    step = std::clamp(first != nullptr ? first->step : kAllSteps.end, trace.steps().first(), trace.steps().back().step);
+    const auto lineage = std::make_shared<Lineage>();
+    const auto occupancy = std::make_shared<Occupancy>();
+    survey(trace, *lineage, *occupancy, tampering);
     Moment moment{.trace = std::shared_ptr<const TraceReader>(std::shared_ptr<void>(), &trace),
                   .verdict = std::make_shared<Verdict>(verdict),
-                  .lineage = std::make_shared<Lineage>(survey(trace, tampering))};
-    // The views draw only on the earlier steps that are at hand.
-    for (int64_t earlier = std::max<int64_t>(step - kHistorySteps + 1, 0); earlier <= step; ++earlier)
-        moment.record = trace.recordOrStandIn(earlier);
+                  .lineage = lineage,
+                  .occupancy = occupancy};
+    goTo(moment, step);
     if (first != nullptr) {
         moment.row = std::clamp<int64_t>(first->row, 0, moment.record->rows - 1);
         moment.layer = std::max<int64_t>(std::min(first->layer.value_or(0), std::ssize(moment.model().layers) - 1), 0);
     }
     if (!trace.session().redacted)
         exchange = trace.session().holdsSequence ? ownExchange(trace) : recordedExchange(moment, first);
+    const bool isServed = moment.record->pool && moment.record->fed > 0;
+    if (isServed) moment = aloneAt(moment, first);
     if (moment.record->isStandIn) {
         moment.record = nullptr;
         moment.whyNoStep = "This step cannot be read.";
     }
     views = {viewOf("cache", {cacheChart(moment)}), viewOf("masks", maskCharts(moment)),
              viewOf("state", stateCharts(moment, StateFigure::Norm)), viewOf("placement", {placementChart(moment)})};
+    if (isServed)
+        views.insert(views.begin(), {viewOf("blocks", blockCharts(moment)), viewOf("lanes", {laneChart(moment)})});
 }
 
 std::string shellWord(std::string_view text) {

@@ -59,8 +59,9 @@ std::string describeFindings(const Verdict& verdict, int64_t steps) {
 std::string describeSteps(const TraceReader& trace, int64_t centre) {
     std::string text = "| step | past | fed | input | positions | slots | result |\n|---|---|---|---|---|---|---|\n";
     const int64_t end = std::min(centre + kStepsAround + 1, std::ssize(trace.steps()));
-    for (int64_t number = std::max<int64_t>(centre - kStepsAround, 0); number < end; ++number) {
-        const StepOutline& step = trace.steps()[number];
+    for (int64_t number = std::max(centre - kStepsAround, trace.steps().first()); number < end; ++number) {
+        const StepOutline step =
+            trace.steps()[number].isServed ? *trace.recordOrStandIn(number) : trace.steps()[number];
         const auto piece = trace.piece(step.model, step.chosen[0]);
         const std::string result = step.failed ? "failed"
                                    : step.chosen[0] == kNoToken

@@ -28,7 +28,8 @@ SessionInfo redactedSession(const SessionInfo& session) {
                      .load = session.load,
                      .run = session.run,
                      .redacted = true,
-                     .rank = session.rank};
+                     .rank = session.rank,
+                     .keeps = session.keeps};
     kept.run.sampling.seed = 0;
     return kept;
 }
@@ -168,7 +169,7 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
                                       countOf(std::ssize(verdict.remarks), "remark"))};
     for (const Finding& finding : verdict.findings) stored.findings.push_back(redactedFinding(finding, trace));
     for (const auto& entry : verdict.unchecked) stored.unchecked[entry.first] = "it could not judge before redaction";
-    writer.attach(StepOutline{}, stored);
+    writer.attach(StepOutline{.step = trace.steps().first()}, stored);
 }
 
 }  // namespace genscope

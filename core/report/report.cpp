@@ -6,6 +6,7 @@
 
 #include "core/base/scratch.h"
 #include "core/check/checker.h"
+#include "core/report/cut_out.h"
 #include "core/report/html.h"
 #include "core/report/markdown.h"
 #include "core/report/redact.h"
@@ -40,27 +41,52 @@ void writeZip(const Path& target, const Path& trace, const std::vector<std::pair
     std::ignore = archive.release();
 }
 
+/// The trace and the verdict that may be passed on. A report is made from these, so that it cannot say more.
+class Disclosed {
+public:
+    Disclosed(const TraceReader& whole, const Verdict& judged, const ReportOptions& options, const Progress& progress)
+        : trace(&whole), verdict(judged) {
+        if (whole.steps().empty()) throw InputError(whole.path(), "the trace has no steps");
+        const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
+        if (isServed || (options.request && whole.session().keeps != kSomeRequests)) {
+            writeCutOut(*trace, verdict, options.request, scratch.path() / "cut.gstrace", progress);
+            open("cut.gstrace");
+        }
+        if (options.redact) {
+            writeRedacted(*trace, verdict, scratch.path() / "redacted.gstrace", progress);
+            open("redacted.gstrace");
+        }
+    }
+
+    ScratchFolder scratch;
+    const TraceReader* trace;
+    Verdict verdict;
+
+private:
+    void open(const char* name) {
+        trace = &made_.emplace(scratch.path() / name);
+        verdict = checkTrace(*trace);
+    }
+
+    std::optional<TraceReader> made_;
+};
+
 }  // namespace
+
+std::string reportAsMarkdown(const TraceReader& trace, const Verdict& verdict, const ReportOptions& options) {
+    const Disclosed told(trace, verdict, options, {});
+    return markdownReport({*told.trace, told.verdict, kTraceName});
+}
 
 void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& target, const ReportOptions& options,
                  const Progress& progress) {
     const std::string ending = target.extension();
     const bool zips = ending == ".zip";
     if (!isReportName(target)) throw InputError(target, "a report's name ends in .md, .html or .zip");
-    if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
     if (isTraceFile(target)) throw InputError(target, "it is a trace, so it is left alone; choose another name");
-    const ScratchFolder scratch;
-    const Path attached = scratch.path() / kTraceName;
-    // The report is made from the redacted file, so that it cannot say more than that does.
-    std::optional<TraceReader> redacted;
-    if (options.redact) {
-        writeRedacted(trace, verdict, attached, progress);
-        redacted.emplace(attached);
-    } else if (zips) {
-        trace.exportTo(attached);
-    }
-    const Verdict told = redacted ? checkTrace(*redacted) : verdict;
-    const Contents contents(redacted ? *redacted : trace, told,
+    const bool redacted = options.redact;
+    const Disclosed told(trace, verdict, options, progress);
+    const Contents contents(*told.trace, told.verdict,
                             zips || redacted ? kTraceName : trace.path().filename().string());
     if (!zips) {
         replaceFile(target, {ending == ".md" ? markdownReport(contents) : htmlReport(contents)});
@@ -77,6 +103,8 @@ void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& t
     if (!redacted) files.insert(files.end(), options.pictures.begin(), options.pictures.end());
     if (!redacted) files.emplace_back("report.html", htmlReport(contents));
     files.emplace(files.begin(), "report.md", markdownReport(contents, pictures));
+    const Path attached = told.scratch.path() / kTraceName;
+    told.trace->exportTo(attached);
     writeZip(target, attached, files);
 }
 

@@ -125,7 +125,9 @@ private:
                 continue;
             before = *box;
             const bool isOneCell = block.x.size() == 1 && block.y.size() == 1 && chart_.spotAt;
-            fill(before[0], before[1], before[2], before[3], mix(colourOf(block.ink), kWhite, block.faded ? 0.5 : 0),
+            fill(before[0], before[1], before[2], before[3],
+                 mix(block.ink == Ink::Request ? tintColour(block.tint) : colourOf(block.ink), kWhite,
+                     block.faded ? 0.5 : 0),
                  isOneCell ? chart_.spotAt(block.x.begin, block.y.begin).text : meaningOf(block.ink).name);
         }
     }

@@ -83,7 +83,7 @@ std::vector<Segment> historyOf(const TraceReader& trace, int64_t lastStep) {
     auto next = given.begin();
     std::vector<Segment> history;
     std::map<int64_t, size_t> replies;  // by row, the segment that takes its new tokens
-    for (const StepOutline& step : std::span(trace.steps()).first(lastStep + 1)) {
+    for (const StepOutline& step : trace.steps().upTo(lastStep + 1)) {
         for (; next != given.end() && next->step <= step.step; ++next) {
             replies.erase(next->segment.row);
             history.push_back(std::move(next->segment));

@@ -8,7 +8,18 @@ namespace genscope {
 inline constexpr const char* kError = "error";
 inline constexpr const char* kWarning = "warning";
 
-/// Where a view should draw the expected beside the actual. Marks can name tokens, so they are never stored.
+/// The block or state slot of a serving engine that held another's work.
+struct PoolPlace {
+    bool isState = false;
+    int64_t layer = 0;
+    int64_t number = 0;
+    std::optional<int64_t> writer;  // a request
+    int64_t writtenAt = 0;
+
+    bool operator==(const PoolPlace&) const = default;
+};
+
+/// Where a view should draw the expected beside the actual. Marks can name tokens, so redaction drops them.
 struct Mark {
     int64_t step = 0;
     int64_t row = 0;
@@ -17,6 +28,7 @@ struct Mark {
     Runs slots;                   // those that should have been written, or seen
     std::string expected;
     std::string seen;
+    std::optional<PoolPlace> place;
 
     bool operator==(const Mark&) const = default;
 };
@@ -45,7 +57,7 @@ struct Finding {
     bool operator==(const Finding&) const = default;
 };
 
-/// Stored only in a redacted trace, which has lost the evidence.
+/// Stored only in a trace that has lost the evidence.
 struct Verdict {
     static constexpr const char* kKind = "findings";
 

@@ -173,6 +173,11 @@ public:
 
     template <typename T>
     void read(Element json, std::vector<T>& values) {
+        readList(json, values);
+    }
+
+    template <typename T>
+    void readList(Element json, std::vector<T>& values) {
         values.clear();
         values.reserve(arrayIn(json).size());
         for (const Element element : arrayIn(json)) read(element, values.emplace_back());
@@ -185,21 +190,30 @@ public:
     }
 
     void read(Element json, FloatArray& array) {
-        int64_t at = 0;
-        read(present(json["at"]), at);
         read(present(json["shape"]), array.shape);
-        const auto count = checkedCount(array.shape);
-        require(count && at >= 0 && at <= floatCount_ - *count, "an array lies outside its blob");
-        // Otherwise a small file could name one large array a million times.
-        require((floatsRead_ += *count) <= floatCount_, "arrays overlap in their blob");
-        array.values.resize(*count);
-        if (*count > 0) std::memcpy(array.values.data(), &floatBytes_[at * sizeof(float)], *count * sizeof(float));
+        const std::string_view bytes = take(json, checkedCount(array.shape).value_or(-1));
+        array.values.resize(bytes.size() / sizeof(float));
+        if (!bytes.empty()) std::memcpy(array.values.data(), bytes.data(), bytes.size());
     }
 
     void read(Element json, std::vector<float>& values) {
         FloatArray array;
         read(json, array);
         values = std::move(array.values);
+    }
+
+    /// A list, or 32-bit integers that lie among the floats.
+    void read(Element json, std::vector<int64_t>& values) {
+        if (!json.is_object()) return readList(json, values);
+        int64_t count = 0;
+        read(present(json["integers"]), count);
+        const std::string_view bytes = take(json, count);
+        values.resize(count);
+        for (int64_t index = 0; index < count; ++index) {
+            std::int32_t value = 0;
+            std::memcpy(&value, &bytes[index * sizeof value], sizeof value);
+            values[index] = value;
+        }
     }
 
     void read(Element json, float& value) {
@@ -244,6 +258,15 @@ public:
     }
 
 private:
+    std::string_view take(Element json, int64_t count) {
+        int64_t at = 0;
+        read(present(json["at"]), at);
+        require(count >= 0 && at >= 0 && at <= floatCount_ - count, "an array lies outside its blob");
+        // Otherwise a small file could name one large array a million times.
+        require((floatsRead_ += count) <= floatCount_, "arrays overlap in their blob");
+        return floatBytes_.substr(at * sizeof(float), count * sizeof(float));
+    }
+
     template <typename T>
     static T as(Element json, const char* problem) {
         T value{};

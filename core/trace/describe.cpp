@@ -42,6 +42,7 @@ const char* nameOf(Origin origin) {
 }
 
 std::string describeFed(const StepOutline& step) {
+    if (step.origins.empty()) return countOf(step.fed, "position");
     std::vector<std::pair<char, int64_t>> counts;  // in the order met
     for (const std::string& row : step.origins) {
         for (const char letter : row) {

@@ -48,6 +48,7 @@ void of(SessionInfo& value, Visit&& field) {
     field("rank", value.rank);
     field("group", value.group);
     field("script", value.script);
+    field("keeps", value.keeps);
 }
 
 template <typename Visit>
@@ -266,6 +267,36 @@ void of(PoolRecord& value, Visit&& field) {
     field("keys", value.keys);
     field("states", value.states);
     field("released", value.released);
+    field("ended", value.ended);
+}
+
+template <typename Visit>
+void of(KernelMask& value, Visit&& field) {
+    field("kind", value.kind);
+    field("lengths", value.lengths);
+    field("window", value.window);
+}
+
+template <typename Visit>
+void of(Tops& value, Visit&& field) {
+    field("ids", value.ids);
+    field("logits", value.logits);
+    field("probabilities", value.probabilities);
+}
+
+template <typename Visit>
+void of(BatchColumns& value, Visit&& field) {
+    field("ids", value.ids);
+    field("positions", value.positions);
+    field("origins", value.origins);
+    field("requests", value.requests);
+    field("starts", value.starts);
+    field("pasts", value.pasts);
+    field("chosen", value.chosen);
+    field("top", value.top);
+    field("masks", value.masks);
+    field("layer_masks", value.layerMasks);
+    field("device", value.device);
 }
 
 template <typename Visit>
@@ -475,6 +506,7 @@ void of(StepRecord& value, Visit&& field) {
     field("transfers", value.transfers);
     field("layers", value.layers);
     field("pool", value.pool);
+    field("batch", value.batch);
     field("error", value.error);
     field("attachments", value.attachments);
     field("side_inputs", value.sideInputs);
@@ -483,6 +515,27 @@ void of(StepRecord& value, Visit&& field) {
     field("dropout", value.dropout);
     field("scatter", value.scatter);
     field("frequencies", value.frequencies);
+}
+
+template <typename Visit>
+void of(PoolPlace& value, Visit&& field) {
+    field("is_state", value.isState);
+    field("layer", value.layer);
+    field("number", value.number);
+    field("writer", value.writer);
+    field("written_at", value.writtenAt);
+}
+
+template <typename Visit>
+void of(Mark& value, Visit&& field) {
+    field("step", value.step);
+    field("row", value.row);
+    field("slot", value.slot);
+    field("mask", value.mask);
+    field("slots", value.slots);
+    field("expected", value.expected);
+    field("seen", value.seen);
+    field("place", value.place);
 }
 
 template <typename Visit>
@@ -499,6 +552,7 @@ void of(Finding& value, Visit&& field) {
     field("request", value.request);
     field("rank", value.rank);
     field("proof", value.proof);
+    field("marks", value.marks);
 }
 
 template <typename Visit>

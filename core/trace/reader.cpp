@@ -11,6 +11,8 @@
 #include "core/base/scratch.h"
 #include "core/base/strings.h"
 #include "core/trace/codec.h"
+#include "core/trace/columns.h"
+#include "core/trace/cut.h"
 #include "core/trace/outline_codec.h"
 #include "core/trace/upgrade.h"
 #include "core/trace/validate.h"
@@ -32,6 +34,8 @@ auto guarded(const Path& path, Read read) {
         return read();
     } catch (const std::bad_alloc&) {
         throw;
+    } catch (const Cancelled&) {
+        throw;
     } catch (const std::exception& error) {
         if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
         throw InputError(path, "the trace is damaged: " + jsonCause(error));
@@ -43,6 +47,7 @@ std::shared_ptr<const StepRecord> decodeRecord(std::string_view info, std::strin
                                                const StepOutline& outline, const StepOutline* before) {
     auto record = std::make_shared<StepRecord>(codec::decode<StepRecord>(info, floats));
     static_cast<StepOutline&>(*record) = outline;
+    if (record->batch || outline.isServed) expandColumns(*record);
     validate(*record, model);
     if (version == 1) upgrade::addSequences(*record, before, session);
     validateSequences(*record);
@@ -61,6 +66,10 @@ std::shared_ptr<const StepRecord> loadRecord(const Database& database, int64_t v
     });
 }
 
+std::shared_ptr<const StepRecord> cutTo(std::optional<int64_t> request, std::shared_ptr<const StepRecord> step) {
+    return request ? std::make_shared<StepRecord>(cutStep(*step, {*request})) : std::move(step);
+}
+
 Request requestIn(const Query& row) {
     auto request = codec::decode<Request>(row.bytes(2));
     request.id = row.integer(0);
@@ -69,13 +78,14 @@ Request requestIn(const Query& row) {
     return request;
 }
 
-StepOutline emptyOutline(int64_t branch, int64_t step) {
-    return {.branch = branch, .step = step, .rows = 1, .origins = {""}, .chosen = {kNoToken}};
-}
-
 /// Messages start with the name of a file.
 std::string withoutFile(std::string_view message, const Path& file) {
     return std::string(message.substr(std::min(message.size(), file.string().size() + 2)));
+}
+
+int64_t firstStepOf(int64_t stored) {
+    if (!Range{0, int64_t{1} << 31}.contains(stored)) throw std::runtime_error("a step's number is out of range");
+    return stored;
 }
 
 /// Every step's outline is held, so this is the limit of a trace's size.
@@ -89,9 +99,15 @@ void requireMemoryFor(const Path& path, double steps) {
 
 }  // namespace
 
-TraceReader::TraceReader(const Path& path, int64_t branch) : path_(path), branch_(branch) {
+TraceReader::TraceReader(const Path& path, int64_t branch) : TraceReader(path, branch, std::nullopt) {}
+
+TraceReader::TraceReader(const Path& path, int64_t branch, std::optional<int64_t> request, const Progress& progress)
+    : path_(path), branch_(branch), onlyRequest_(request) {
     guarded(path, [&] { readHeader(); });
-    refresh();
+    refresh(progress);
+    const auto feeds = [](const StepOutline& step) { return step.fed > 0; };
+    if (request && std::ranges::none_of(steps_, feeds))
+        throw InputError(path, fmt::format("no step of a serving engine served a request {}", *request));
 }
 
 const Database& TraceReader::database() const {
@@ -125,8 +141,17 @@ void TraceReader::readHeader() {
     }
     std::ranges::reverse(lineage_);
 
+    if (!session_.keeps.empty()) {
+        Query first = database().query("SELECT min(step) FROM steps WHERE branch = 0");
+        steps_ = Outlines(first.next() ? firstStepOf(first.integer(0)) : 0);
+    }
+    if (onlyRequest_) {
+        const auto asked = request(*onlyRequest_);
+        requestHasEnded_ = !asked;
+        uncut_ = steps_ = Outlines(std::max(asked ? firstStepOf(asked->step) : 0, steps_.first()));
+    }
     Query last = database().query("SELECT max(step) FROM steps WHERE branch = ?", branch_);
-    if (last.next()) requireMemoryFor(path(), last.real(0) + 1);
+    if (last.next()) requireMemoryFor(path(), last.real(0) + 1 - static_cast<double>(steps_.first()));
 }
 
 void TraceReader::readBranches() {
@@ -152,7 +177,7 @@ const ModelInfo& TraceReader::model(int64_t id) const {
     return models_.at(id);
 }
 
-bool TraceReader::refresh() {
+bool TraceReader::refresh(const Progress& progress) {
     const size_t known = steps_.size();
     guarded(path(), [&] {
         // The ending first, so that no step can come after it unseen.
@@ -161,8 +186,9 @@ bool TraceReader::refresh() {
             if (ending.next()) ending_ = codec::decode<Ending>(ending.bytes(0));
         }
         readBranches();
+        if (onlyRequest_) return readStepsOfRequest(progress);
         for (const Stretch& stretch : lineage_) readSteps(stretch);
-        if (!damage_.empty() && damage_.size() == steps_.size()) requireReadable(0);
+        if (!damage_.empty() && damage_.size() == steps_.all().size()) requireReadable(steps_.first());
     });
     return steps_.size() > known;
 }
@@ -179,16 +205,40 @@ void TraceReader::readSteps(const Stretch& stretch) {
         stretch.branch, std::max<int64_t>(stretch.steps.begin, std::ssize(steps_)), stretch.steps.end);
     while (rows.next()) {
         if (steps_.empty()) readModels();
-        if (rows.integer(0) > std::ssize(steps_)) requireMemoryFor(path(), rows.real(0));
+        if (rows.integer(0) > std::ssize(steps_))
+            requireMemoryFor(path(), rows.real(0) - static_cast<double>(steps_.first()));
         while (std::ssize(steps_) < rows.integer(0))
             addDamaged(stretch.branch, fmt::format("it lacks step {}", steps_.size()));
         if (rows.integer(0) != std::ssize(steps_)) throw std::runtime_error("two steps have one number");
         try {
-            steps_.push_back(readOutline(rows, stretch.branch));
+            steps_.add(readOutline(rows, stretch.branch));
         } catch (const std::bad_alloc&) {
             throw;
         } catch (const std::exception& error) {
             addDamaged(stretch.branch, jsonCause(error));
+        }
+    }
+}
+
+void TraceReader::readStepsOfRequest(const Progress& progress) {
+    Query rows = database().query(
+        "SELECT step, model, cache, row_count, past, fed, failed, seconds, origins, ids, positions, slots, chosen, "
+        "info, "
+        "floats FROM steps JOIN details USING (id) WHERE branch = ? AND step >= ? ORDER BY step",
+        branch_, int64_t{std::ssize(steps_)});
+    while (!requestHasEnded_ && rows.next() && rows.integer(0) == std::ssize(steps_)) {
+        report(progress, 0, 1);
+        try {
+            const StepOutline outline = readOutline(rows, branch_);
+            const auto step = decodeRecord(rows.bytes(13), rows.bytes(14), version_, session_, model(outline.model),
+                                           outline, nullptr);
+            requestHasEnded_ = step->pool && std::ranges::count(step->pool->ended, *onlyRequest_) > 0;
+            if (requestHasEnded_) return;
+            steps_.add(static_cast<const StepOutline&>(*cutTo(onlyRequest_, step)));
+            uncut_.add(outline);
+        } catch (const std::runtime_error& error) {
+            uncut_.add({});
+            addDamaged(branch_, jsonCause(error));
         }
     }
 }
@@ -206,6 +256,7 @@ StepOutline TraceReader::readOutline(const Query& row, int64_t branch) {
         .seconds = row.real(7),
     };
     outline.origins = codec::decodeLetters(row.bytes(8));
+    outline.isServed = outline.origins.empty();
     outline.ids = codec::decodeIntegers(row.bytes(9));
     outline.positions = codec::decodeIntegers(row.bytes(10));
     outline.slots = codec::decodeList(row.bytes(11));
@@ -218,22 +269,23 @@ StepOutline TraceReader::readOutline(const Query& row, int64_t branch) {
 
 void TraceReader::addDamaged(int64_t branch, const std::string& cause) {
     damage_[std::ssize(steps_)] = cause;
-    steps_.push_back(emptyOutline(branch, std::ssize(steps_)));
+    steps_.add(emptyOutline(branch, std::ssize(steps_)));
 }
 
 void TraceReader::requireReadable(int64_t step) const {
-    if (!Range{0, std::ssize(steps_)}.contains(step)) {
-        throw InputError(path(), steps_.empty() ? "the trace has no steps"
-                                                : fmt::format("no step {}; the last is {}", step, steps_.size() - 1));
-    }
+    if (steps_.empty()) throw InputError(path(), "the trace has no steps");
+    if (0 <= step && step < steps_.first())
+        throw InputError(path(), fmt::format("no step {}; the first is {}", step, steps_.first()));
+    if (!steps_.numbers().contains(step))
+        throw InputError(path(), fmt::format("no step {}; the last is {}", step, steps_.size() - 1));
     if (damage_.contains(step)) throw InputError(path(), "the trace is damaged: " + damage_.at(step));
 }
 
 std::shared_ptr<const StepRecord> TraceReader::record(int64_t step) const {
     requireReadable(step);
     if (const auto kept = records_.find(step); kept != records_.end()) return kept->second;
-    return keep(loadRecord(database(), version_, session_, model(steps_[step].model), steps_[step],
-                           step > 0 ? &steps_[step - 1] : nullptr));
+    return keep(cutTo(onlyRequest_, loadRecord(database(), version_, session_, model(steps_[step].model), stored(step),
+                                               step > 0 ? &steps_[step - 1] : nullptr)));
 }
 
 std::shared_ptr<const StepRecord> TraceReader::recordOrStandIn(int64_t step) const try {
@@ -252,7 +304,7 @@ void TraceReader::scan(Range steps, const std::function<bool(const std::shared_p
     std::optional<Query> rows;
     const auto readNext = [&](int64_t step) {
         requireReadable(step);
-        const StepOutline& outline = steps_[step];
+        const StepOutline& outline = stored(step);
         const StepOutline* before = step > 0 ? &steps_[step - 1] : nullptr;
         if (!rows || before == nullptr || before->branch != outline.branch) {
             rows.emplace(
@@ -261,9 +313,10 @@ void TraceReader::scan(Range steps, const std::function<bool(const std::shared_p
                                  outline.branch, step));
         }
         if (!rows->next() || rows->integer(0) != step) throw std::runtime_error("it lacks a step's details");
-        return decodeRecord(rows->bytes(1), rows->bytes(2), version_, session_, model(outline.model), outline, before);
+        return cutTo(onlyRequest_, decodeRecord(rows->bytes(1), rows->bytes(2), version_, session_,
+                                                model(outline.model), outline, before));
     };
-    for (int64_t step = steps.begin; step < steps.end; ++step) {
+    for (int64_t step = std::max(steps.begin, steps_.first()); step < steps.end; ++step) {
         std::shared_ptr<const StepRecord> next;
         try {
             // A lone step is a live run's latest, which others read too.
@@ -280,12 +333,14 @@ StepAddress TraceReader::addressOf(int64_t step) const {
     requireReadable(step);
     return {path_,        version_,
             session_,     model(steps_[step].model),
-            steps_[step], step > 0 ? std::optional(steps_[step - 1]) : std::nullopt};
+            stored(step), step > 0 ? std::optional(steps_[step - 1]) : std::nullopt,
+            onlyRequest_};
 }
 
 std::shared_ptr<const StepRecord> readRecord(const StepAddress& address) {
-    return loadRecord(Database(requireTrace(address.path), Database::Mode::ReadUntrusted), address.version,
-                      address.session, address.model, address.outline, address.before ? &*address.before : nullptr);
+    const Database database(requireTrace(address.path), Database::Mode::ReadUntrusted);
+    return cutTo(address.request, loadRecord(database, address.version, address.session, address.model, address.outline,
+                                             address.before ? &*address.before : nullptr));
 }
 
 std::shared_ptr<const StepRecord> TraceReader::keep(std::shared_ptr<const StepRecord> loaded) const {
@@ -306,7 +361,9 @@ std::shared_ptr<const StepRecord> TraceReader::recordIfKept(int64_t step) const 
 template <typename Attachment>
 std::vector<Attachment> TraceReader::attachments(Range steps) const {
     std::vector<Attachment> found;
-    for (const Stretch& stretch : lineage_) {
+    // They count positions in the whole batch.
+    for (const Stretch& stretch :
+         onlyRequest_ && !std::is_same_v<Attachment, Rounding> ? std::vector<Stretch>() : lineage_) {
         Query rows = database().query(
             "SELECT info, floats FROM steps JOIN attachments ON step_id = steps.id "
             "WHERE kind = ? AND branch = ? AND step >= ? AND step < ? ORDER BY step, attachments.id",
@@ -327,6 +384,7 @@ template std::vector<Diagnosis> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
 
 std::vector<Request> TraceReader::requests() const {
+    if (const auto one = onlyRequest_ ? request(*onlyRequest_) : std::nullopt) return {*one};
     std::map<int64_t, Request> found;
     for (int64_t step = 0; version_ == 1 && step < std::ssize(steps_); ++step)
         upgrade::addRequests(*recordOrStandIn(step), found);

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "core/base/progress.h"
 #include "core/trace/attachments.h"
 #include "core/trace/database.h"
+#include "core/trace/outlines.h"
 #include "core/trace/request.h"
 
 namespace genscope {
@@ -27,6 +29,7 @@ struct StepAddress {
     ModelInfo model;
     StepOutline outline;
     std::optional<StepOutline> before;
+    std::optional<int64_t> request;
 };
 
 /// One branch of a .gstrace, opened read-only and on its guard. Outlines are held, and full records loaded on demand.
@@ -37,15 +40,18 @@ public:
     static constexpr int64_t kRecordsKept = 256;
 
     explicit TraceReader(const Path& path, int64_t branch = 0);
+    /// One request of a serving engine, as though it had run alone. Its steps keep their numbers.
+    TraceReader(const Path& path, int64_t branch, std::optional<int64_t> request, const Progress& progress = {});
 
     /// Takes in the steps that a writer has added since. Returns whether there were any.
-    bool refresh();
+    bool refresh(const Progress& progress = {});
 
     /// Lets go of the file until it is next read. A writer can only finish its file while no reader holds it.
     void disconnect() const { database_.reset(); }
 
     const Path& path() const { return path_; }
     int64_t branch() const { return branch_; }
+    std::optional<int64_t> onlyRequest() const { return onlyRequest_; }
     const SessionInfo& session() const { return session_; }
     const ModelInfo& model(int64_t id = 0) const;
     const std::map<int64_t, ModelInfo>& models() const { return models_; }
@@ -57,8 +63,7 @@ public:
     /// For the trace of this program's own session, which is whole between any two steps.
     void takeAsComplete() { ending_ = ending(); }
 
-    /// Indexed by step number.
-    const std::vector<StepOutline>& steps() const { return steps_; }
+    const Outlines& steps() const { return steps_; }
     std::shared_ptr<const StepRecord> record(int64_t step) const;
     /// For whoever reads them all. A damaged step gives one that feeds nothing, with the cause as its remark.
     std::shared_ptr<const StepRecord> recordOrStandIn(int64_t step) const;
@@ -99,12 +104,16 @@ private:
     void readBranches();
     void readModels();
     void readSteps(const Stretch& stretch);
+    void readStepsOfRequest(const Progress& progress);
     StepOutline readOutline(const Query& row, int64_t branch);
     void addDamaged(int64_t branch, const std::string& cause);
+    const StepOutline& stored(int64_t step) const { return (onlyRequest_ ? uncut_ : steps_)[step]; }
     void requireReadable(int64_t step) const;
 
     Path path_;
     int64_t branch_;
+    std::optional<int64_t> onlyRequest_;
+    bool requestHasEnded_ = false;
     int64_t version_ = 0;
     std::optional<Ending> ending_;
     std::map<int64_t, std::string> damage_;  // why the outlines of these steps could not be read
@@ -113,7 +122,8 @@ private:
     std::map<int64_t, ModelInfo> models_;
     std::vector<Branch> branches_;
     std::vector<Stretch> lineage_;
-    std::vector<StepOutline> steps_;
+    Outlines steps_;
+    Outlines uncut_;  // of the same steps, if they are cut to one request
     mutable std::map<int64_t, std::shared_ptr<const StepRecord>> records_;
     mutable std::map<std::pair<int64_t, int64_t>, std::string> pieces_;
 };

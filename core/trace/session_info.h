@@ -50,6 +50,9 @@ struct RunOptions {
     bool operator==(const RunOptions&) const = default;
 };
 
+inline constexpr const char* kLatestSteps = "latest";
+inline constexpr const char* kSomeRequests = "requests";
+
 struct SessionInfo {
     std::string writer;
     std::map<std::string, std::string> versions;
@@ -61,7 +64,10 @@ struct SessionInfo {
     std::optional<int64_t> rank;  // among the processes of a distributed run
     std::string group;            // the same for all the ranks of one run
     std::string script;           // the recorded program's source
+    std::string keeps;            // kLatestSteps or kSomeRequests, if its steps need not start at 0
 
+    /// Whether it has lost evidence, and so holds the findings that were made before.
+    bool storesVerdict() const { return redacted || keeps == kSomeRequests; }
     bool operator==(const SessionInfo&) const = default;
 };
 

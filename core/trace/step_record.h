@@ -43,8 +43,11 @@ struct StepOutline {
     IntArray positions;
     std::vector<int64_t> slots;
     std::vector<int64_t> chosen;
+    bool isServed = false;  // by an engine: then only the full record says what was fed, and where
 
-    Origin originAt(int64_t row, int64_t index) const { return static_cast<Origin>(origins[row][index]); }
+    Origin originAt(int64_t row, int64_t index) const {
+        return origins.empty() ? Origin::Unknown : static_cast<Origin>(origins[row][index]);
+    }
     /// The first codebook's, if there are several.
     int64_t idAt(int64_t row, int64_t index) const;
     /// Nothing if the step was not given that many positions.
@@ -392,8 +395,39 @@ struct PoolRecord {
     std::vector<PagedKeys> keys;
     std::vector<PagedStates> states;
     std::vector<int64_t> released;  // the ids of the sequences that have ended or been preempted since the last step
+    std::vector<int64_t> ended;     // those of them that will not go on
 
     bool operator==(const PoolRecord&) const = default;
+};
+
+/// What an attention kernel is told: each query sees up to the last of its sequence's `lengths` keys.
+struct KernelMask {
+    std::string kind;
+    std::vector<int64_t> lengths;
+    std::optional<int64_t> window;
+
+    bool operator==(const KernelMask&) const = default;
+};
+
+/// Each is [sequences, tokens].
+struct Tops {
+    FloatArray ids, logits, probabilities;
+
+    bool operator==(const Tops&) const = default;
+};
+
+/// A serving engine's step as it is stored. A reader turns it into the record's other fields.
+struct BatchColumns {
+    std::vector<int64_t> ids, positions;
+    std::string origins;
+    // The rest may be left out, where the record has sequences, masks and layers of its own.
+    std::vector<int64_t> requests, starts, pasts, chosen;
+    Tops top;
+    std::vector<KernelMask> masks;
+    std::vector<int64_t> layerMasks;
+    std::string device;
+
+    bool operator==(const BatchColumns&) const = default;
 };
 
 struct StepRecord : StepOutline {
@@ -423,6 +457,7 @@ struct StepRecord : StepOutline {
     std::vector<TransferRecord> transfers;
     std::vector<LayerRecord> layers;  // those that the step reached
     std::optional<PoolRecord> pool;
+    std::optional<BatchColumns> batch;  // only on the way to and from the file
     std::optional<StepError> error;
     bool isStandIn = false;  // for a step that could not be read; never stored
 

@@ -107,7 +107,7 @@ void validatePool(const PoolRecord& pool, const StepRecord& record) {
     const size_t count = record.sequences.size();
     std::set<int64_t> ids;
     for (const SequenceRecord& sequence : record.sequences) ids.insert(sequence.id);
-    require(record.rows == 1 && record.fed > 0 && ids.size() == count && pool.keys.size() <= kMaxLayers,
+    require(record.rows == 1 && ids.size() == count && pool.keys.size() <= kMaxLayers,
             "the sequences of a paged step are");
     for (const PagedKeys& keys : pool.keys) {
         require(areLayers(keys.layers) && kBlockSizes.contains(keys.blockSize) &&
@@ -154,6 +154,12 @@ void validate(const Request& request) {
 void validate(const Verdict& verdict) {
     for (const Finding& finding : verdict.findings) {
         require(kLengths.contains(finding.step) && kLengths.contains(finding.lastStep), "a finding's step is");
+        for (const Mark& mark : finding.marks) {
+            const PoolPlace place = mark.place.value_or(PoolPlace());
+            for (const int64_t number : {mark.step, mark.row, mark.slot.value_or(0), place.number, place.writtenAt})
+                require(kLengths.contains(number), "a finding's mark is");
+            validateRuns(mark.slots, kLengths);
+        }
     }
 }
 
@@ -203,7 +209,8 @@ void validate(const PinnedTensor& tensor) {
 void validate(const StepOutline& outline) {
     require(kRowCounts.contains(outline.rows) && kLengths.contains(outline.past) && kLengths.contains(outline.fed),
             "a step's size is");
-    require(std::ssize(outline.origins) == outline.rows && std::ssize(outline.chosen) == outline.rows,
+    require(std::ssize(outline.origins) == (outline.isServed ? 0 : outline.rows) &&
+                std::ssize(outline.chosen) == outline.rows && (!outline.isServed || outline.rows == 1),
             "the row count is");
     for (const std::string& origins : outline.origins) require(std::ssize(origins) == outline.fed, "the count fed is");
     const Shape& ids = outline.ids.shape;

@@ -5,6 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/trace/codec.h"
+#include "core/trace/columns.h"
 
 namespace genscope {
 namespace {
@@ -119,7 +120,7 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
                               encoded.json, Blob::of(encoded.floats));
         }
         addTokens(record.model, tokens);
-        insertStep(record);
+        record.isServed ? insertStep(withColumns(record)) : insertStep(record);
     });
     lacksStep_ = false;
     for (const auto& token : tokens) tokensWritten_.emplace(record.model, token.first);

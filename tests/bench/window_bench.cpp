@@ -5,7 +5,7 @@
 #include "ui/widgets/plot_library.h"
 
 /// How the window copes with long traces, and how long it makes input wait.
-/// usage: window-bench [MODEL]
+/// usage: window-bench [MODEL | --server TRACE], where server_scale.py has written the trace
 namespace genscope::test {
 namespace {
 
@@ -87,9 +87,11 @@ void writeTrace(const Path& path, int64_t layers, int64_t prefill, int64_t steps
         writer.write(stepOf(model, step, step == 0 ? 0 : prefill + step - 1, step == 0 ? prefill : 1));
 }
 
-void timeViews(Driver& user, const std::string& what) {
+void timeViews(Driver& user, const std::string& what,
+               std::initializer_list<const char*> names = {"cache", "masks", "state", "placement", "tokens", "timeline",
+                                                           "model"}) {
     fmt::print("Redraw, {} (ms):", what);
-    for (const char* name : {"cache", "masks", "state", "placement", "tokens", "timeline", "model"}) {
+    for (const char* name : names) {
         auto* panel = dynamic_cast<ui::Panel*>(user.window.findChild<QDockWidget*>(name + QString("Dock"))->widget());
         fmt::print(" {} {:.1f},", name, medianOf([&] {
                        panel->refreshNow();
@@ -136,7 +138,7 @@ void timeOpening(Driver& user, const Path& path) {
     });
     const double opening = millisecondsOf([&] {
         user.window.debugger().openTrace(path);
-        spinUntil([&] { return user.moment().step() == kManySteps - 1; });
+        spinUntil([&] { return user.moment().trace->path() == path && user.moment().step() >= 0; });
     });
     const double judging = millisecondsOf([&] { spinUntil([&] { return user.window.isSettled(); }); });
     rusage usage{};
@@ -144,7 +146,25 @@ void timeOpening(Driver& user, const Path& path) {
     fmt::print(
         "Opening {} steps: {:.0f} ms, and {:.0f} ms to the verdict, against {:.0f} ms for SQLite to scan them; "
         "the whole process peaks at {} MB\n",
-        kManySteps, opening, opening + judging, scan, usage.ru_maxrss * 1024 / 1000000);
+        user.stepCount(), opening, opening + judging, scan, usage.ru_maxrss * 1024 / 1000000);
+}
+
+void browseServer(const Path& path) {
+    Driver user;
+    timeOpening(user, std::filesystem::absolute(path));
+    timeViews(user, "a server", {"blocks", "lanes", "cache", "masks", "tokens", "timeline"});
+    ui::Document& document = user.window.debugger().document();
+    constexpr int kJumps = 20;
+    double total = 0;
+    const double wait = longestWait([&] {
+        for (int jump = 0; jump < kJumps; ++jump) {
+            document.selection().setRequest(std::nullopt);
+            document.selectStep(user.stepCount() * jump / kJumps);
+            total += millisecondsOf([&] { spinUntil([&] { return user.window.isSettled(); }); });
+        }
+    });
+    fmt::print("Going to another step and request takes {:.0f} ms, and input waits at most {:.0f} ms\n", total / kJumps,
+               wait);
 }
 
 void run(const std::string& model) {
@@ -189,5 +209,5 @@ void run(const std::string& model) {
 int main(int argc, char** argv) {
     qputenv("QT_QPA_PLATFORM", "offscreen");
     const QApplication application(argc, argv);
-    genscope::test::run(argc > 1 ? argv[1] : "");
+    argc > 2 ? genscope::test::browseServer(argv[2]) : genscope::test::run(argc > 1 ? argv[1] : "");
 }

@@ -64,6 +64,7 @@ void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, in
           use.index);
     const RowRecord* outcome = step.outcomeOf(step.sequenceAt(use.row, use.index));
     if (outcome == nullptr || outcome->choiceIndex != use.index) return;
+    if (gap.index.empty()) gap.index = {use.index};
     const TopK& top = outcome->top;
     const std::vector<float> logits = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
     std::vector<float> due;
@@ -129,16 +130,21 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
                                                   const std::shared_ptr<const LoadedModel>& precise,
                                                   const Progress& progress) {
     if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
+    if (trace.session().storesVerdict())
+        throw InputError(trace.path(), "the trace was cut out of a server's; check the whole one, or use diff");
     requireSameModel(trace, model->info);
     SequenceTree tree(trace);
-    std::vector<std::vector<Use>> uses;  // by node
-    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;
-    const auto gapOf = [&](int64_t step, int64_t row) -> ReferenceGap& {
-        return gaps.try_emplace({step, row}, ReferenceGap{step, row}).first->second;
+    std::vector<std::vector<Use>> uses;                        // by node
+    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;  // by step, and row or an engine's sequence
+    const auto gapOf = [&](const StepRecord& step, const Use& use) -> ReferenceGap& {
+        const int64_t part = step.pool ? step.sequenceAt(use.row, use.index).begin : use.row;
+        return gaps.try_emplace({use.step, part}, ReferenceGap{use.step, use.row}).first->second;
     };
-    for (const StepOutline& step : trace.steps()) {
+    for (const StepOutline& outline : trace.steps()) {
         report(progress, 0, 1);
-        const std::vector<int64_t> places = tree.add(trace.recordOrStandIn(step.step));
+        const auto record = trace.recordOrStandIn(outline.step);
+        const StepRecord& step = *record;
+        const std::vector<int64_t> places = tree.add(record);
         uses.resize(tree.nodes().size());
         for (int64_t place = 0; place < std::ssize(places) && !step.failed; ++place) {
             const Use use{step.step, place / step.fed, place % step.fed};
@@ -146,15 +152,17 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
             if (places[place] != SequenceTree::kNone && step.model == 0) {
                 uses[places[place]].push_back(use);
             } else if (origin != Origin::Padding && origin != Origin::Filler) {
-                gapOf(use.step, use.row).problem =
-                    step.model != 0 ? "only the trace's first model was compared"
-                                    : "some steps go on from what the trace does not hold, or from an image";
+                gapOf(step, use).problem = step.model != 0 ? "only the trace's first model was compared"
+                                           : step.pool
+                                               ? "some requests have an adapter or an image, or began before the trace"
+                                               : "some steps go on from what the trace does not hold, or from an image";
             }
         }
     }
     WaitingPasses waiting([&](const Use& use, const ReferenceRun& run, int64_t position) {
         report(progress, static_cast<double>(use.step), static_cast<double>(trace.steps().size()));
-        measure(*trace.record(use.step), use, run, position, *model->decoder, gapOf(use.step, use.row));
+        const auto step = trace.record(use.step);
+        measure(*step, use, run, position, *model->decoder, gapOf(*step, use));
     });
     // Children come after their parents, so going backwards meets the longest sequences first.
     for (int64_t leaf = std::ssize(uses) - 1; leaf >= 0; --leaf) {
@@ -169,7 +177,7 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
         }
         std::ranges::stable_sort(onPath, {}, [](const auto& entry) { return entry.first.step; });
         if (precise) {
-            gapOf(onPath.back().first.step, onPath.back().first.row).rounding =
+            gapOf(*trace.record(onPath.back().first.step), onPath.back().first).rounding =
                 roundingBetween(run, runWhole(precise, segmentsOf(path, tree), progress));
         }
         waiting.add(std::move(run), onPath);

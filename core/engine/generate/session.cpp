@@ -128,7 +128,7 @@ void Session::replay(int64_t step, Loop::Hooks hooks) {
 void Session::arriveAt(int64_t step) {
     isMidStep_ = false;
     reader_->disconnect();
-    const auto steps = std::span(reader_->steps()).first(step + 1);
+    const auto steps = reader_->steps().upTo(step + 1);
     const auto last = std::find_if(steps.rbegin(), steps.rend(), [](const StepOutline& each) { return !each.failed; });
     const auto found = last == steps.rend() ? rebuilt_.end() : rebuilt_.find({last->branch, last->step});
     rebuiltHere_ = found == rebuilt_.end() ? StateDigests() : found->second;
@@ -143,7 +143,7 @@ void Session::goTo(Place target, const Progress& progress) {
     if (!Range{-1, std::ssize(trace.steps())}.contains(target.step)) {
         throw InputError(trace.path(), fmt::format("there is no step {}", target.step));
     }
-    const auto steps = std::span(trace.steps()).first(target.step + 1);
+    const auto steps = trace.steps().upTo(target.step + 1);
     const bool isOnTheWay =
         isSettled && from.step <= target.step && (from.step < 0 || steps[from.step].branch == lastRun);
     isMidStep_ = true;

@@ -35,6 +35,8 @@ class Trace:
         floats = np.frombuffer(row["floats"], "<f4")
 
         def resolve(field):
+            if set(field) == {"at", "integers"}:
+                return floats[field["at"] :][: field["integers"]].view("<i4").tolist()
             if set(field) != {"at", "shape"}:
                 return {name: value for name, value in field.items() if value is not None}
             return floats[field["at"] :][: int(np.prod(field["shape"]))].reshape(field["shape"])

@@ -1,6 +1,7 @@
 #include <numeric>
 #include <random>
 
+#include "core/charts/occupancy.h"
 #include "tests/support/trace/checks.h"
 
 namespace genscope::test {
@@ -45,6 +46,11 @@ public:
         for (auto& [id, request] : live) feed(record, id, request, most);
         record.ids.shape = {1, record.fed};
         if (spoil) spoil(record);
+        occupancy.add(record);
+        auto& now = holders.emplace_back();
+        for (const auto& [id, request] : live) {
+            for (const int64_t block : request.blocks) now[block].push_back(id);
+        }
         checker_.add(std::make_shared<StepRecord>(record), model_, {}, std::exchange(arrived_, {}));
     }
 
@@ -53,6 +59,8 @@ public:
 
     std::map<int64_t, Live> live;
     std::vector<int64_t> free;  // given out before any new block
+    Occupancy occupancy;
+    std::vector<std::map<int64_t, std::vector<int64_t>>> holders;  // by step and block
 
 private:
     static Digest stateAfter(const Live& request, int64_t length) {
@@ -138,6 +146,31 @@ private Q_SLOTS:
             serve(engine, seed);
             QCOMPARE(summaryOf(engine.verdict()), "");
             QVERIFY(!engine.verdict().unchecked.contains("input-continuity"));
+        }
+    }
+
+    void theOccupancyOfEachStepIsWhatTheEngineHeld() {
+        constexpr int64_t kShared = -1;
+        for (std::uint64_t seed = 0; seed < 10; ++seed) {
+            Engine engine;
+            serve(engine, seed);
+            for (int64_t step = 0; step < std::ssize(engine.holders); ++step) {
+                std::multimap<int64_t, int64_t> due, found;
+                std::multiset<int64_t> requests, lanes, states;
+                for (const auto& [block, ids] : engine.holders[step]) {
+                    due.emplace(block, ids.size() > 1 ? kShared : ids[0]);
+                    std::ranges::copy_if(ids, std::inserter(requests, requests.end()),
+                                         [&](int64_t id) { return !requests.contains(id); });
+                }
+                for (const Tenancy& each : engine.occupancy.during({step, step + 1})) {
+                    if (each.kind == Tenancy::Kind::Block) found.emplace(each.place, each.request);
+                    if (each.kind == Tenancy::Kind::SharedBlock) found.emplace(each.place, kShared);
+                    if (each.kind == Tenancy::Kind::Prefill) lanes.insert(each.place);
+                    if (each.kind == Tenancy::Kind::State) states.insert(each.request);
+                }
+                QVERIFY(found == due);
+                QVERIFY(lanes == requests && states == requests);
+            }
         }
     }
 

@@ -49,7 +49,8 @@ private Q_SLOTS:
         QCOMPARE(trace.segments()[1].segment.text, "Once upon a time,");
         QCOMPARE(trace.steps().size(), 4);
         QCOMPARE(trace.steps()[0].origins, (std::vector<std::string>{"eppppp", "___ppp"}));
-        QCOMPARE(textOf(chosenByRow(trace.steps())[0], [&](int64_t id) { return trace.piece(0, id); }), " Mia went to");
+        QCOMPARE(textOf(chosenByRow(trace.steps().all())[0], [&](int64_t id) { return trace.piece(0, id); }),
+                 " Mia went to");
         const auto step = trace.record(1);
         QCOMPARE(step->layers[3].shards[1].kv->shape, (Shape{2, 1, 7, 24}));
         QCOMPARE(step->layers[0].shards[0].state->norm.shape, (Shape{2, 8}));
@@ -186,7 +187,7 @@ private Q_SLOTS:
 
     void eachInputToARowIsARequestOfItsBranch() {
         Run run("llama", {{.ids = {5, 6}}}, {.maxNewTokens = 2, .ignoreEos = true});
-        const std::vector<int64_t> reply = chosenByRow(run.trace().steps())[0];
+        const std::vector<int64_t> reply = chosenByRow(run.trace().steps().all())[0];
         run.session.loop().append({{.ids = {7}}});
         QCOMPARE(run.session.step().record.sequences[0].request, 1);
         run.session.goTo({0, 0});

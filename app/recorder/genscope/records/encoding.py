@@ -19,6 +19,8 @@ def encode(record: object, placed: bytes = b"") -> tuple[str, bytes]:
             return {name: each for name, each in vars(value).items() if each is not None}
         at = len(floats) // 4
         floats.extend(value.tobytes())
+        if isinstance(value, array) and value.typecode == "i":
+            return {"at": at, "integers": len(value)}
         return {"at": at, "shape": [len(value)] if isinstance(value, array) else value.shape}
 
     text = json.dumps(record, default=fields_of, separators=(",", ":"), ensure_ascii=False, check_circular=False)
@@ -55,7 +57,7 @@ def encode_layer(layer: LayerRecord, caches: Repeats) -> str:
 def encode_details(record: StepRecord) -> tuple[str, bytes]:
     """Layers and inputs are most of a step, and the general way would cost a small model a fortieth of its time."""
     details = record.details
-    if any(layer.shards[0].state is not None for layer in details.layers):
+    if details.batch is not None or any(layer.shards[0].state is not None for layer in details.layers):
         return encode(details, record.floats)
     rest = {name: each for name, each in vars(details).items() if each is not None and name not in ("layers", "inputs")}
     text, floats = encode(rest, record.floats)

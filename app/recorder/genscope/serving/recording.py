@@ -1,6 +1,7 @@
 """Turns an engine's batches into the steps of a trace."""
 
 import itertools
+import operator
 import threading
 from array import array
 from collections import defaultdict
@@ -13,7 +14,8 @@ from ..observe.layers import add_summaries
 from ..observe.tensors import on_host
 from ..output import Output
 from ..process import calling_line
-from ..records.pool import BatchColumns, KernelMask, PagedKeys, PoolRecord
+from ..records.attachments import Request
+from ..records.pool import BatchColumns, KernelMask, PagedKeys, PoolRecord, packed
 from ..records.session import FULL, ModelRecord
 from ..records.steps import (
     NO_TOKEN,
@@ -31,6 +33,7 @@ from .requests import Live, digests_of
 from .tables import Tables
 
 NO_MASK = -1
+LENGTH = operator.attrgetter("length")
 
 
 def sequences_of(columns: BatchColumns) -> list[SequenceRecord]:
@@ -52,6 +55,7 @@ class EngineRecording:
         self._output, self._model, self._device, self._reference = output, model, device, reference
         self._live: dict[str, Live] = {}
         self._numbers: Callable[[], int] = output.request_numbers.__next__
+        self._unwritten: dict[int, Request] = {}
         self._released: list[int] = []
         self._ended: list[int] = []
         self._free_seats: list[int] = []
@@ -66,23 +70,25 @@ class EngineRecording:
             seat = self._free_seats.pop() if self._free_seats else len(self._live)
             # A worker is started by `python -c`, which is no line of the user's.
             line = calling_line()
-            self._live[asked.name] = Live.of(asked, self._numbers(), seat, "" if line.startswith("<string>") else line)
+            live = Live.of(asked, self._numbers(), seat, "" if line.startswith("<string>") else line)
+            self._live[asked.name], self._unwritten[live.number] = live, live.record
 
     def release(self, names: Iterable[str], has_ended: bool) -> None:
         for live in filter(None, map(self._live.get, sorted(names))):
-            self._released.append(live.record.id)
+            self._released.append(live.number)
             for tables in self._tables.values():
                 tables.clear(live.seat)
             if has_ended:
                 del self._live[live.asked.name]
-                self._ended.append(live.record.id)
+                self._unwritten.pop(live.number, None)
+                self._ended.append(live.number)
                 self._free_seats.append(live.seat)
                 if self._reference is not None:
                     self._reference.forget(live)
 
     def _add_inputs(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
         origins, rows = bytearray(b"g" * record.fed), []
-        for index in [index for index, live in enumerate(lives) if batch.pasts[index] < len(live.asked.ids)]:
+        for index in itertools.compress(itertools.count(), map(operator.lt, batch.pasts, map(LENGTH, lives))):
             live, past, begin = lives[index], batch.pasts[index], batch.starts[index]
             asked = live.asked.ids[past : past + batch.starts[index + 1] - begin]
             origins[begin : begin + len(asked)] = b"p" * len(asked)
@@ -105,16 +111,17 @@ class EngineRecording:
         infos = self._model.info.layers
         record.details.pool = pool = PoolRecord([], batch.states, self._released or None, self._ended or None)
         self._released, self._ended = [], []
-        seats, ends = np.array([live.seat for live in lives]), np.diff(batch.starts) + batch.pasts
+        seats, starts = np.asarray(packed([live.seat for live in lives]), int), np.asarray(columns.starts, int)
+        ends = starts[1:] - starts[:-1] + columns.pasts
         for group, attention in enumerate(batch.attention):
             for kind in sorted({infos[layer].mask for layer in attention.layers}):
                 for layer in attention.layers:
                     if infos[layer].mask == kind:
                         columns.layer_masks[layer] = len(columns.masks)
-                columns.masks.append(KernelMask(kind or FULL, attention.lengths, attention.window))
+                columns.masks.append(KernelMask(kind or FULL, packed(attention.lengths), attention.window))
             size = attention.block_size
             changes = self._tables[group].changes(seats, attention.tables[: len(seats)], -(-ends // size))
-            pool.keys.append(PagedKeys(attention.layers, size, attention.slots, changes, attention.copies or None))
+            pool.keys.append(PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies or None))
         if batch.summaries is not None:
             record.details.layers = layers = [
                 LayerRecord(index, [ShardRecord(self._device)], None if mask == NO_MASK else mask)
@@ -123,35 +130,34 @@ class EngineRecording:
             add_summaries(record, [layers[index] for index in batch.layers], batch.summaries[:, None])
 
     def _add_outcomes(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
-        columns.chosen = [tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen]
+        columns.chosen = packed([tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen])
         for live, tokens in zip(lives, batch.chosen, strict=False):
             live.produced += tokens
-        ids = np.array(columns.ids + columns.chosen)
-        if batch.tops is not None:
-            ids = np.concatenate([ids, batch.tops.ids.ravel().astype(int)])
-        ids = ids.clip(-1, len(self._is_mentioned) - 1)
-        record.tokens = ids[~self._is_mentioned[ids]].tolist()
-        self._is_mentioned[ids] = True
+        tops = [] if batch.tops is None else [batch.tops.ids.ravel()]
+        ids = np.concatenate([columns.ids + columns.chosen, *tops], dtype=int, casting="unsafe")
+        fresh = ids[~self._is_mentioned.take(ids, mode="clip")]
+        record.tokens = fresh.tolist()
+        self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")
 
     def add(self, batch: Batch) -> None:
-        lives, fed, remarks = [self._live[name] for name in batch.names], batch.starts[-1], Remarks()
+        lives, fed, remarks = [*map(self._live.__getitem__, batch.names)], batch.starts[-1], Remarks()
         record = StepRecord(1, fed, [], [NO_TOKEN], cache=0, seconds=batch.seconds)
         details = record.details
         details.error, details.source = batch.error, lives[0].record.source
         details.batch = columns = BatchColumns(
-            ids=list(batch.ids),
-            positions=batch.positions,
+            ids=packed(batch.ids),
+            positions=packed(batch.positions),
             origins="?" * fed,
-            requests=[live.record.id for live in lives],
-            starts=batch.starts,
-            pasts=batch.pasts,
-            chosen=[],
+            requests=packed([live.number for live in lives]),
+            starts=packed(batch.starts),
+            pasts=packed(batch.pasts),
+            chosen=packed([]),
             top=batch.tops,
             masks=[],
             layer_masks=[NO_MASK] * len(self._model.info.layers),
             device=self._device,
         )
-        record.requests = [live.record for live in lives if live.record.step is None]
+        record.requests = [self._unwritten.pop(each) for each in [*self._unwritten] if each in columns.requests]
         for stage in (self._add_inputs, self._add_pool, self._add_outcomes):
             with remarks:
                 stage(record, columns, batch, lives)

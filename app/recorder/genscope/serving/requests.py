@@ -19,6 +19,8 @@ def digests_of(rows: list[Tensor]) -> list[str]:
 class Live:
     asked: Asked
     record: Request
+    number: int
+    length: int  # of its prompt
     seat: int  # its line in the block tables, which a later request takes over
     produced: list[int] = field(default_factory=list)
 
@@ -30,7 +32,7 @@ class Live:
         record.attachments = None if asked.adapter is None else [asked.adapter]
         # Its EOS ids are left out: an engine that schedules ahead rightly runs one step past them.
         record.given, record.max_new_tokens = asked.settings or None, asked.max_new_tokens
-        return Live(asked, record, seat)
+        return Live(asked, record, number, len(asked.ids), seat)
 
     @property
     def is_answered(self) -> bool:
