@@ -38,6 +38,7 @@ def parse() -> argparse.Namespace:
     record.add_argument(
         "--require", action="append", default=[], metavar="RULE", help="the same, also if it could not judge"
     )
+    record.add_argument("--compiled", action="store_true", help="leave torch.compile on, and record what is outside it")
     record.add_argument("--max-size", type=megabytes, metavar="MB", help="keep only the latest steps, within this size")
     record.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     record.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER)
@@ -79,6 +80,7 @@ def main() -> None:
                 options.check,
                 options.require,
                 options.max_size,
+                options.compiled,
             )
         )
     except InputError as error:

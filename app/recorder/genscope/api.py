@@ -21,6 +21,7 @@ def record(
     path: str | os.PathLike[str] | None = None,
     *,
     verify: bool = False,
+    compiled: bool = False,
     layers: Iterable[nn.Module] | None = None,
     reference: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[Run]:
@@ -28,6 +29,7 @@ def record(
 
     By default that is a new temporary file, which is left in place.
     With `verify`, each step is also compared with a cache-free forward pass of the same model.
+    With `compiled`, torch.compile stays on, and only what goes into and comes out of the model is recorded.
     Two hints serve a model that cannot be found out: `layers` are its layers, in the order in which they run, and
     `reference` gives the logits [1, length, vocabulary] of ids [1, length] without a cache. It implies `verify`.
     Raises InputError at once if there is no decoder, or the trace cannot be written.
@@ -37,7 +39,7 @@ def record(
 
     decoders = decoders_of(model, layers, reference)
     output = Output(Path(tempfile.mkdtemp(prefix="genscope-")) / "run.gstrace" if path is None else path)
-    with Recorder(output, verify or reference is not None, reference) as recorder:
+    with Recorder(output, verify or reference is not None, reference, compiled=compiled) as recorder:
         recorder.watch(decoders)
         del model, layers, decoders  # the block may want to free them
         yield Run(output.path)

@@ -38,6 +38,7 @@ class Options:
     check: bool
     required: list[str]
     most_bytes: int | None = None
+    compiled: bool = False
 
 
 def source_of(script: Path) -> str | None:
@@ -70,7 +71,8 @@ class Program:
         with remarks:
             from .recorder import Recorder
 
-            self._recorder = Recorder(self.output, self._options.verify, follower=self.make_follower())
+            options = self._options
+            self._recorder = Recorder(self.output, options.verify, None, self.make_follower(), options.compiled)
             self._recorder.watch_new_models()
         for note in remarks.notes:
             warn(f"the recorder could not start, and the program goes on without it: {note}")

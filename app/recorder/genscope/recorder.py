@@ -1,25 +1,29 @@
 """A recording from start to end: which modules are watched, and how all is put back."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from .adapters import is_engines, library_of
+from .adapters import BATCHING, is_engines, library_of
 from .errors import InputError, Remarks
 from .imports import AfterImport
 from .observe import anatomy
 from .observe.follower import Follower
 from .observe.model import Model
-from .output import Sink
+from .output import Output, Sink
 from .process import hide_own_frames
 from .reference.passes import Reference
 from .tracer import Tracer
+
+if TYPE_CHECKING:
+    from .adapters.transformers.batching import BatchingTaps
 
 
 @dataclass
@@ -75,20 +79,45 @@ def may_decode(module: nn.Module, part: nn.Module | None) -> bool:
 
 class Recorder:
     def __init__(
-        self, output: Sink, verify: bool, reference: Reference | None = None, follower: Follower | None = None
+        self,
+        output: Sink,
+        verify: bool,
+        reference: Reference | None = None,
+        follower: Follower | None = None,
+        compiled: bool = False,
     ) -> None:
-        self._output, self._tracer = output, Tracer(output, verify, reference, follower)
+        self._output, self._tracer = output, Tracer(output, verify, reference, follower, compiled)
         self._undo = contextlib.ExitStack()
-        # A compiled graph runs no Python between its layers, so there would be nothing to see.
-        self._eager = self._undo.enter_context(contextlib.ExitStack())
-        self._undo.callback(AfterImport("torch._dynamo", self._keep_eager).cancel)
+        self._on_compiler = self._undo.enter_context(contextlib.ExitStack())
+        self._undo.callback(AfterImport("torch._dynamo", lambda: self._meet_compiler(compiled)).cancel)
         # An engine is watched from outside its graphs, and bugs that only compilation causes are to stay.
-        self._undo.callback(AfterImport("vllm", self._eager.close).cancel)
+        self._undo.callback(AfterImport("vllm", self._on_compiler.close).cancel)
+        self._batching: BatchingTaps | None = None
+        # A debugger stops a program at the steps of its decoder, which an engine's batches are not.
+        if follower is None and isinstance(output, Output):
+            meet = functools.partial(self._meet_batching, output, verify, reference, compiled)
+            self._undo.callback(AfterImport(BATCHING, meet).cancel)
 
-    def _keep_eager(self) -> None:
+    def _meet_batching(self, output: Output, verify: bool, reference: Reference | None, compiled: bool) -> None:
+        with Remarks():  # its steps then say what they lack
+            from .adapters.transformers.batching import BatchingTaps
+
+            self._batching = BatchingTaps(output, self._tracer.watches, verify, reference, compiled)
+            self._batching.add(sys.modules[BATCHING])
+
+    def _meet_compiler(self, stays_on: bool) -> None:
+        if "vllm" in sys.modules:
+            return
+        remarks = Remarks()
+        with remarks:
+            if stays_on:
+                self._on_compiler.callback(self._tracer.open_doors().remove)
+                return
+        for note in remarks.notes:
+            self._output.add_note(f"compiled code runs eagerly, since this release of torch is unknown: {note}")
+        # A compiled graph runs no Python between its layers, so there would be nothing to see.
         with Remarks():
-            if "vllm" not in sys.modules:
-                self._eager.enter_context(torch.compiler.set_stance("force_eager"))
+            self._on_compiler.enter_context(torch.compiler.set_stance("force_eager"))
 
     def __enter__(self) -> "Recorder":
         return self
@@ -107,6 +136,8 @@ class Recorder:
     def close(self, verifies: bool) -> None:
         with self._undo:
             self._undo.callback(self._output.close)
+            if self._batching is not None:
+                self._undo.callback(self._batching.close, verifies)
             self._tracer.close(verifies)
 
     def _consider(self, module: nn.Module, part: nn.Module | None = None) -> None:

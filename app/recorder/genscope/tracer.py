@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from .heap import Heap
 from .imports import AfterImport
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
+from .observe.compiled import Doors, call_inside
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.failure import error_of
@@ -34,7 +36,7 @@ from .observe.step import Step
 from .observe.taps import Arguments, Observer, Proceed, Taps
 from .output import Sink
 from .process import calling_line, raising_line
-from .records.attachments import Request
+from .records.attachments import ReferenceProblem, Request
 from .records.session import ModelRecord
 from .reference.claims import Claim
 from .reference.passes import RUNNING, Reference
@@ -67,7 +69,11 @@ class ThreadState(threading.local):
 
 
 class Tracer:
-    def __init__(self, output: Sink, verify: bool, reference: Reference | None, follower: Follower | None) -> None:
+    def __init__(
+        self, output: Sink, verify: bool, reference: Reference | None, follower: Follower | None, compiled: bool
+    ) -> None:
+        """With `compiled`, nothing inside a decoder is touched."""
+        self._is_compiled = compiled
         self._output, self._follower, self._taps, self._kernels = output, follower, Taps(), Kernels()
         self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
         self._thread, self._heap = ThreadState(), Heap()
@@ -76,7 +82,8 @@ class Tracer:
             AfterImport(each[0], functools.partial(self._tap_class, *each)) for each in self._request_taps.class_taps()
         ]
         self._encodings, self._scatters = Encodings(), Scatters()
-        self._scatters.start()
+        if not compiled:
+            self._scatters.start()
         self._around_layer, self._around_attention, self._around_cross, self._around_recurrence, self._around_update = (
             map(
                 self._in_step,
@@ -93,6 +100,9 @@ class Tracer:
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
         self._caches, self._requests = itertools.count(), output.request_numbers
+        self._stacks: ByIdentity[list[weakref.ref[nn.Module]]] = ByIdentity()  # in each module that is compiled
+        self._last_number: int | None = None
+        self._unseen: str | None = None  # why some steps may be missing
         self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
         self._last_failure: tuple[int, ModelRecord | None, Request | None] = 0, None, None  # outside a decoder
 
@@ -128,7 +138,7 @@ class Tracer:
         self._kernels.search(
             [] if library.is_regular else [part for _, part in anatomy.parts_of(module)] + model.layers
         )
-        for layer in {type(each): each for each in model.layers}.values():
+        for layer in () if self._is_compiled else {type(each): each for each in model.layers}.values():
             for name in library.methods_of(layer):
                 self._taps.add(layer, name, self._around_layer)
         return model
@@ -166,6 +176,36 @@ class Tracer:
             return proceed()
         return self._around_call(Call(module, arguments), proceed)
 
+    def open_doors(self) -> Doors:
+        """Once the compiler has been imported."""
+        return Doors(self._taps, self._around_compiled, lambda: RUNNING.is_reference)
+
+    def _stacks_in(self, module: nn.Module) -> list[nn.Module]:
+        if (known := self._stacks.get(module)) is None:
+            calls = self._thread.calls
+            owner = next((each.module for each in calls if anatomy.generates(each.module)), module)
+            parts = [part for _, part in anatomy.parts_of(module) if part in self._watched]
+            self._stacks[module] = known = [weakref.ref(part) for part in parts if self.model_of(part, owner)]
+        return [stack for each in known if (stack := each()) is not None]
+
+    def _around_compiled(self, name: str, module: nn.Module | None, arguments: Arguments, proceed: Proceed) -> Any:
+        thread, inner, may_decode = self._thread, None, True
+        if thread.step is not None or RUNNING.is_in_pass or not self._output.is_open():
+            return proceed()
+        with Remarks():  # its steps are then said to be missing
+            if module is not None:
+                outer, stacks = Call(module, arguments), self._stacks_in(module)
+                may_decode = bool(stacks)
+                inner = call_inside(outer, stacks[0], library_of(stacks[0])) if len(stacks) == 1 else None
+        if inner is None:
+            if may_decode:
+                self._unseen = f"{name} is compiled as a whole, so any step that it made was not recorded"
+                self._output.add_note(self._unseen)
+            return proceed()
+        step = functools.partial(self._around_call, inner, proceed)
+        is_entered = not inner.is_assumed or (thread.calls and thread.calls[-1].module is module)
+        return step() if is_entered else self._around_call(outer, step)
+
     def _around_call(self, call: Call, proceed: Proceed) -> Any:
         thread, remarks, step = self._thread, Remarks(), None
         outer = thread.calls
@@ -189,7 +229,7 @@ class Tracer:
                 with Remarks():  # without it, the padding of its output is not known
                     self._encodings.add(call, result, library_of(call.module).pad_of(call.module))
             for finished in thread.finished:
-                if call.steps == 1 and call in finished.step.calls and not finished.has_logits:
+                if call.steps == 1 and call in finished.step.calls and not (finished.has_logits or call.is_assumed):
                     with finished.step.remarks:
                         self._meet_result(call, finished, result)
             return result
@@ -220,7 +260,7 @@ class Tracer:
             self.flush()
         kept = None if self._follower is None else self._follower.before_step(model, calls)
         step = Step(model, calls, self._tap_cache, self._verifier is not None, kept)
-        self._tap_parts(step)
+        step.watch_from_outside() if self._is_compiled else self._tap_parts(step)
         return step
 
     def _wants_updates(self) -> bool:
@@ -228,7 +268,8 @@ class Tracer:
         return step is not None and step.routine is None
 
     def _tap_cache(self, cache: Any) -> None:
-        self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
+        if not self._is_compiled:
+            self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, outset = self._thread, None
@@ -238,7 +279,8 @@ class Tracer:
         try:
             try:
                 thread.step, CURRENT.effects = step, effects
-                self._kernels.enter()
+                if not self._is_compiled:
+                    self._kernels.enter()
                 result = proceed()
             finally:
                 thread.step, CURRENT.effects = outer, outer_effects
@@ -247,6 +289,9 @@ class Tracer:
         except BaseException as error:
             self._finish(step, effects, None, error)
             raise
+        if step.outside is not None:
+            with step.remarks:
+                step.outside.meet_result(result)
         self._finish(step, effects, outset, None)
         return result
 
@@ -258,7 +303,8 @@ class Tracer:
         entry = thread.callers[0].call if thread.callers else step.calls[0]
         request, padding_mask = (caller.request.id, caller.padding_mask) if caller else (None, None)
         step.end()
-        context = Context(request, entry.embeddings is not None, padding_mask, self._caches, self._encodings, effects)
+        is_embedded, has_drafts = entry.embeddings is not None, any(each.has_drafts for each in thread.callers)
+        context = Context(request, is_embedded, padding_mask, self._caches, self._encodings, effects, has_drafts)
         with step.model.lock:
             assembly = Assembly(step, context, error)
         finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
@@ -326,6 +372,7 @@ class Tracer:
                     self._verifier.add_subject(step, finished.module, finished.claims)
             self._output.add_step(step.model.record, record)
             assembly.note_number()
+            self._last_number = record.number
             if self._verifier is not None:
                 self._verifier.wait(finished.claims)
             self._heap.after_step(record.rows * record.past)
@@ -358,6 +405,8 @@ class Tracer:
             self.flush()
             if verifies:
                 self._settle(True)
+            if self._verifier is not None and self._unseen is not None and self._last_number is not None:
+                self._output.attach([ReferenceProblem(self._last_number, 0, self._unseen)])
         finally:
             for waiting in self._imports:
                 waiting.cancel()

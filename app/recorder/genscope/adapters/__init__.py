@@ -11,7 +11,9 @@ from .transformers.generation import GenerateTaps, Generation
 from .transformers.library import Transformers
 from .transformers.loading import Encode
 
-__all__ = ["Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "is_engines", "library_of"]
+__all__ = ["BATCHING", "Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "is_engines", "library_of"]
+
+BATCHING = "transformers.generation.continuous_batching.continuous_api"
 
 PLAIN, TRANSFORMERS = Library(), Transformers()
 

@@ -17,7 +17,7 @@ from .groups import key_groups
 from .history import PADDING, Sequence, States
 from .inputs import tensors_among
 from .keys import KeyGroup
-from .layers import add_layers, add_summaries, remark_on_layers, sees_ahead
+from .layers import add_layers, add_summaries, add_unwatched_layers, remark_on_layers, sees_ahead
 from .media import kind_of
 from .origins import Padding, add_origins, add_tokens, name_choices, padding_of
 from .rotation import UNKNOWN
@@ -36,6 +36,7 @@ class Context:
     caches: Iterator[int]
     encodings: Encodings
     effects: Effects
+    has_drafts: bool
 
 
 class Assembly:
@@ -56,6 +57,7 @@ class Assembly:
         self.summaries: Floats = np.zeros((0, rows, fed, 6), np.float32)
         self._groups: list[KeyGroup] = []
         self._widest: KeyGroup | None = None
+        self._from_outside: list[Span] = []
         self._padding: Padding | None = None
         self._positions: Integers = np.full((rows, fed), UNKNOWN)
         self._masks: dict[int, MaskRecord] = {}
@@ -85,6 +87,10 @@ class Assembly:
         self._widest = next(iter(self._groups), None)
         if step.view is None and self._widest is not None:
             record.past = max(int(self._widest.own[0][0]), 0)
+        if step.outside is not None:
+            held = None if self._model.has_only_states and step.cache is not None else self._held()
+            self._from_outside = step.outside.spans(held, self._context.request is not None, self._context.has_drafts)
+            record.past = max(span.past for span in self._from_outside)
         self._padding = padding_of(step, record, self._widest, self._context.padding_mask)
 
     def _add_positions(self) -> None:
@@ -110,6 +116,8 @@ class Assembly:
         step, record, held = self._step, self.record, self._held()
         if self._padding is not None:
             self._positions = np.where(self._padding, PADDING, self._positions)
+        if step.outside is not None:
+            return self._from_outside
         first_ids, states = [row[0] for row in record.ids] or [NO_TOKEN] * step.rows, self._states(are_new=False)
         clues = Clues(
             step.fed, self._positions, first_ids, self._widest, states, step.cache, held, self._context.request
@@ -176,6 +184,8 @@ class Assembly:
         marks[:, 0], marks[-1, 2] = self._positions[span.row, span.places], hash(states)
         sequence.states, sequence.guessed = states, sequence.guessed or span.guessed
         sequence.row, sequence.cache = span.row, self.record.cache
+        if self._step.outside is not None:
+            sequence.cache_digests |= dict.fromkeys(self._step.outside.left_by(span.row), sequence.length)
         for group in self._groups:
             reads.store(group, span)
         source = None if parent is None or goes_on else parent.id
@@ -196,6 +206,9 @@ class Assembly:
 
     def _add_layers(self) -> None:
         step = self._step
+        if step.outside is not None:
+            add_unwatched_layers(step, self.record)
+            return
         layers = add_layers(step, self.record, self._masks)
         self.layers, self.summaries = step.outputs.summaries()
         for index, shape in step.outputs.misfits.items():

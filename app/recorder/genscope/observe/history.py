@@ -35,6 +35,7 @@ class Sequence:
     row: int = 0  # in its last step
     guessed: bool = False
     likely: list[int] = field(default_factory=list)  # the tokens that its last step predicted
+    cache_digests: dict[str, int] = field(default_factory=dict)  # where no key is read: of its cache, with its length
     has_prompt: bool = False  # it has been fed several positions at once
     is_generating: bool = False
     inputs: list[Any] = field(default_factory=list)  # the verifier's, for each slot

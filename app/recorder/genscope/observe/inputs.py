@@ -74,6 +74,7 @@ class Call:
     is_forward: bool = True
     digests: list[tuple[str, Tensor, str | None]] = field(default_factory=list)  # only the outermost call takes them
     steps: int = 0  # that it has made
+    is_assumed: bool = False  # it lies inside compiled code, and is taken to get its caller's arguments
 
     def __post_init__(self) -> None:
         self.names = tokens_among(self.arguments)

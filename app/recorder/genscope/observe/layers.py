@@ -1,8 +1,9 @@
 """A step's records of its layers and their masks."""
 
 from ..records.session import FULL, RECURRENT
-from ..records.steps import LayerRecord, MaskRecord, PlacedFloats, StepRecord
+from ..records.steps import LayerRecord, MaskRecord, PlacedFloats, ShardRecord, StepRecord
 from .masks import runs_of
+from .outside import NOT_WATCHED
 from .step import Step
 from .tensors import Floats
 from .visit import LayerVisit
@@ -46,6 +47,14 @@ def add_layers(step: Step, record: StepRecord, masks: dict[int, MaskRecord]) -> 
             layer.mask = details.masks.index(mask)
     details.layers = list(layers.values())
     return layers
+
+
+def add_unwatched_layers(step: Step, record: StepRecord) -> None:
+    """A layer without a mask or a state leaves the rules that need them unchecked."""
+    record.details.layers = [
+        LayerRecord(index, [ShardRecord(home or "")]) for index, home in enumerate(step.model.homes)
+    ]
+    step.remarks.add(NOT_WATCHED)
 
 
 def remark_on_layers(step: Step) -> None:

@@ -106,6 +106,10 @@ class Library:
         """Empty unless the model is built to let some queries see later keys."""
         return ""
 
+    def remark_on(self, call: Call) -> str:
+        """What a step of that call leaves out."""
+        return ""
+
     def adapters_of(self, module: nn.Module) -> list[RequestAttachment]:
         return []
 

@@ -102,6 +102,7 @@ class Model:
 
         self.needs_mode: dict[tuple[int, bool], bool] = {}  # by layer, and by whether one position is fed
         self.attending: set[int] = set()  # the layers that have been seen to
+        self.is_seen_inside = False  # an engine's model is not, nor one that may be compiled
         self.has_named_layers = False  # by the user
         self.cache_shows_states = False  # through its view, so that they need not be searched for
         self.routine: Routine | None = None

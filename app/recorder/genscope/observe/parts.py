@@ -1,6 +1,7 @@
 """What each part of a layer gave at one position, by which a mismatch is followed down to an operand."""
 
 import functools
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,6 +18,11 @@ from .tensors import Floats, first_tensor, local, summarize
 
 INPUT, QUERY, KEYS, VALUES, WINDOW, STATE = "<input>", "<query>", "<keys>", "<values>", "<window>", "<state>"
 MOST_PARTS = 48
+# No module gives these, so each is read as it enters the projection that follows it.
+INLETS = {
+    "the attention": re.compile(r"(.+)\.o_proj|(.*att.*)\.(?:out_proj|c_proj|dense)"),
+    "the activation": re.compile(r"(.+)\.down_proj|(mlp)\.(?:c_proj|fc2|dense_4h_to_h)"),
+}
 
 
 @dataclass
@@ -37,11 +43,18 @@ def submodules(module: nn.Module, prefix: str = "") -> list[tuple[str, nn.Module
     return found
 
 
+@functools.cache
+def inlet_of(name: str) -> str | None:
+    found = [(what, match) for what, pattern in INLETS.items() if (match := pattern.fullmatch(name))]
+    return next((f"{what} in {match[1] or match[2]}" for what, match in found), None)
+
+
 class PartReader:
     """Reads the last position of each row."""
 
-    def __init__(self, rows: int, fed: int) -> None:
+    def __init__(self, rows: int, fed: int, reads_inlets: bool = False) -> None:
         self._rows, self._fed, self._thread = rows, fed, threading.get_ident()
+        self._reads_inlets = reads_inlets
         self._vectors: dict[int, dict[str, Tensor]] = {}
         self._layer = 0
 
@@ -85,6 +98,8 @@ class PartReader:
     def _keep(self, name: str, part: nn.Module, arguments: Any, output: Any) -> None:
         if threading.get_ident() == self._thread:
             with Remarks():  # the part is then left out
+                if self._reads_inlets and (inlet := inlet_of(name)) is not None:
+                    self._add_output(inlet, arguments)
                 self._add_output(name, output)
 
     def around(self, index: int, layer: nn.Module, hidden: Tensor | None, proceed: Callable[[], Any]) -> Any:

@@ -20,6 +20,7 @@ from .masks import MaskReader, VisibleKeys, runs_in
 from .media import kind_of
 from .model import Model
 from .outputs import LayerOutputs
+from .outside import Outside
 from .parts import PartReader
 from .positions import start_among
 from .products import ProductMode
@@ -79,6 +80,7 @@ class Step:
         self._finder: StateFinder | None = None
         self._last_device = ""
         self.routine: Routine | None = None
+        self.outside: Outside | None = None
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
         with self.remarks:
@@ -89,6 +91,7 @@ class Step:
                 if (kind := kind_of(path, each))
             ] + model.library.adapters_of(calls[0].module)
             self.inputs.add_callers(calls[-1], calls[0], model.library.is_input)
+            self.remarks.add(model.library.remark_on(calls[-1]))
         with self.remarks:
             self.start = None if model.library.is_regular else start_among(self.arguments)
             self._meet_cache(self.arguments)
@@ -102,6 +105,10 @@ class Step:
             ):
                 self.routine = routine
         self.started = time.perf_counter()
+
+    def watch_from_outside(self) -> None:
+        """In place of its layers, which may be compiled."""
+        self.routine, self.outside = None, Outside(self.model, self.calls[-1], self.cache, self.rows, self.fed)
 
     def running_layer(self) -> int | None:
         return None if self.visit is None else self.visit.index
@@ -144,7 +151,8 @@ class Step:
                         self.kept.add_state(visit.index, state)
         self._finder = None
         with self.remarks:
-            if self.fed == 1 and self.view is not None and self.visit is None and self.view.counts_layers():
+            is_whole = self.visit is None and self.outside is None
+            if self.fed == 1 and self.view is not None and is_whole and self.view.counts_layers():
                 model = self.model
                 model.routine = Routine.after(
                     self.visits.values(), self.cache, self.rows, model.info.width, model.kinds
@@ -199,6 +207,7 @@ class Step:
     def _enter_layer(self, visit: LayerVisit, layer: nn.Module, arguments: Arguments, hidden: Tensor) -> None:
         model, index = self.model, visit.index
         if not self.visits:
+            model.is_seen_inside = True
             self._meet_layout(hidden)
             self.parts = PartReader(self.rows, self.fed) if self._reads_parts else None
             if self.kept is not None:

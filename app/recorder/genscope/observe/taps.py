@@ -8,6 +8,7 @@ import copy
 import functools
 import inspect
 import operator
+import threading
 import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -120,6 +121,35 @@ class Taps:
     def __init__(self) -> None:
         self._on_classes: list[tuple[type, str, Tap]] = []
         self._on_objects: list[tuple[weakref.ref[Any], str, weakref.ref[Tap]]] = []
+        self._hidden: list[tuple[dict[str, Any], str, Tap]] = []  # of those on objects, which nothing else holds
+        self._lock, self._hiding = threading.RLock(), set[int]()  # the threads that need the taps off
+
+    def _swap(self, is_on: bool) -> None:
+        for kind, name, tap in self._on_classes if is_on else reversed(self._on_classes):
+            if vars(kind).get(name) is (tap.__wrapped__ if is_on else tap):
+                setattr(kind, name, tap if is_on else tap.__wrapped__)
+        if is_on:
+            self._hidden, hidden = [], self._hidden
+            for own, name, tap in hidden:
+                if own.get(name) is tap.__wrapped__:
+                    own[name] = tap
+            return
+        for reference, name, kept in self._on_objects:
+            if (owner := reference()) is not None and (held := kept()) is not None and vars(owner).get(name) is held:
+                self._hidden.append((vars(owner), name, held))
+                vars(owner)[name] = held.__wrapped__
+
+    def hide(self) -> None:
+        """Takes them all off, until each thread that has asked for that calls `show`."""
+        with self._lock:
+            self._hiding.add(threading.get_ident())
+            self._swap(is_on=False)
+
+    def show(self) -> None:
+        with self._lock:
+            self._hiding.discard(threading.get_ident())
+            if not self._hiding:
+                self._swap(is_on=True)
 
     def add_to_class(
         self, kind: type, name: str, observer: Observer, is_wanted: Callable[[], bool] | None = None
@@ -131,8 +161,11 @@ class Taps:
             # nn.Module's own `forward` is a placeholder that every container inherits.
             if type(function) is FunctionType and base.__name__ != "Module" and not is_observed(present, observer):
                 tap = ClassTap(present, observer, positional_names(MethodType(function, kind)), is_wanted)
-                self._on_classes.append((base, name, tap))
-                setattr(base, name, tap)
+                if not self._hiding:
+                    self._on_classes.append((base, name, tap))
+                    setattr(base, name, tap)
+                elif not any(each[:2] == (base, name) for each in self._on_classes):
+                    self._on_classes.append((base, name, tap))
             return
 
     def add(self, owner: Any, name: str, observer: Observer) -> None:
@@ -146,7 +179,7 @@ class Taps:
             if key != name and type(inner) is MethodType and inner.__self__ is owner and inner.__name__ == name:
                 name = key
                 break
-        if not is_observed(own[name], observer):
+        if not is_observed(own[name], observer) and not self._hiding:
             tap = ObjectTap(owner, own[name], observer)
             self._on_objects.append((weakref.ref(owner), name, weakref.ref(tap)))
             own[name] = tap
@@ -171,4 +204,4 @@ class Taps:
                 held.observer = None
             if owner is not None and isinstance(vars(owner).get(name), Tap):
                 vars(owner)[name] = without_taps(vars(owner)[name], only_removed=True)
-        self._on_classes, self._on_objects = [], []
+        self._on_classes, self._on_objects, self._hidden = [], [], []

@@ -75,6 +75,7 @@ class Claim:
     unseen_past: bool = False
     written: Written | None = None
     parts: dict[int, LayerParts] = field(default_factory=dict)  # by layer
+    parts_line: int | None = None  # its own among them, if they were read for each sequence and not for each row
     as_fed: Node | None = None  # its last position, if its cache holds something other than its request
 
     def count_on(self, path: list[Node]) -> int:

@@ -11,6 +11,7 @@ from ..observe.attention import CHANNELS
 from ..observe.history import PADDING
 from ..observe.tensors import Floats
 from ..records.attachments import Diagnosis, Trial
+from ..records.pool import BatchColumns
 from ..records.session import RECURRENT
 from .claims import Claim, Node
 from .tampering import NoState, NoWindow, OtherKeys, OtherPositions, OwnChunks, Tampering
@@ -43,10 +44,25 @@ class Inquiry:
         last = done.summaries[:, -1] if done.layers else np.zeros((0, 6), np.float32)
         return Trial(kind, numbers, done.layers, last[:, :4], last[:, 4], next(iter(done.logits.values()), None))
 
+    def _keys_told(self, batch: BatchColumns) -> dict[int, Tensor]:
+        """An engine's kernel aligns a request's queries with the last of the keys that it is told of."""
+        sequence, slots, found = self._claim.sequence, torch.from_numpy(self._slots), {}
+        for layer, mask in [
+            (layer, batch.masks[number]) for layer, number in enumerate(batch.layer_masks) if number >= 0
+        ]:
+            length = mask.lengths[batch.starts.index(sequence.begin)]
+            behind = torch.arange(length - sequence.fed, length)[:, None] - slots
+            found[layer] = (behind >= 0) & (behind < (mask.window or length))
+        return found
+
     def _keys_seen(self) -> dict[int, Tensor]:
         """By layer, for each of the claim's queries."""
         claim, details, found = self._claim, self._claim.record.details, {}
-        for layer in details.layers if len(self._slots) == len(self._path) <= LONGEST_MASKED else ():
+        if not len(self._slots) == len(self._path) <= LONGEST_MASKED:
+            return {}
+        if details.batch is not None:
+            return self._keys_told(details.batch)
+        for layer in details.layers:
             mask = None if layer.mask is None else details.masks[layer.mask]
             if mask is None or mask.kind == RECURRENT or mask.queries != claim.record.fed:
                 continue
@@ -75,14 +91,17 @@ class Inquiry:
                 yield "no_window", NoWindow(len(self._claim.nodes)), None
 
     def _add_parts(self, diagnosis: Diagnosis, exact: Pass) -> None:
-        ours, theirs = self._claim.parts.get(self._layer), exact.parts
-        if ours is not None and theirs is not None and self._claim.indices[-1] == self._claim.record.fed - 1:
+        claim = self._claim
+        ours, theirs, own = claim.parts.get(self._layer), exact.parts, claim.parts_line
+        if own is None and claim.indices[-1] == claim.record.fed - 1:
+            own = claim.sequence.row
+        if ours is not None and theirs is not None and own is not None:
             due = {key: line for line, key in enumerate(zip(theirs.names, theirs.widths, strict=True))}
             lines = [
                 (line, due[key]) for line, key in enumerate(zip(ours.names, ours.widths, strict=True)) if key in due
             ]
             diagnosis.parts = [ours.names[line] for line, _ in lines]
-            diagnosis.ours = ours.summaries[[line for line, _ in lines], self._claim.sequence.row]
+            diagnosis.ours = ours.summaries[[line for line, _ in lines], own]
             diagnosis.theirs = theirs.summaries[[line for _, line in lines], exact.line]
         written = self._keys
         if exact.keys is not None and exact.keys.shape == written.shape:

@@ -30,6 +30,7 @@ Reference = Callable[[Tensor], Tensor]
 
 class Running(threading.local):
     is_in_pass = False
+    is_reference = False  # and not an engine's own step, which is no step of a plain program either
 
 
 RUNNING = Running()  # no recording takes the calls of a pass for steps
@@ -184,12 +185,12 @@ class Subject:
         casting = contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32)
         guard, had_gradients, attention = Guard(shared), torch.is_grad_enabled(), WATCHED.attention
         try:
-            RUNNING.is_in_pass, WATCHED.attention = True, None
+            RUNNING.is_in_pass, RUNNING.is_reference, WATCHED.attention = True, True, None
             torch._C._set_grad_enabled(False)
             with casting:
                 return guard.around(work)
         finally:
-            RUNNING.is_in_pass, WATCHED.attention = False, attention
+            RUNNING.is_in_pass, RUNNING.is_reference, WATCHED.attention = False, False, attention
             torch._C._set_grad_enabled(had_gradients)
 
 

@@ -159,7 +159,8 @@ class Plan:
                 True,
                 dict([min(self.scans, key=lambda each: each[0].nodes[0].depth)]),
             )
-        firsts = {claim.record.number: claim for claim in sorted(self.suspects, key=lambda each: -each.sequence.row)}
+        in_order = sorted(self.suspects, key=lambda each: (each.sequence.row, each.sequence.begin))
+        firsts = {claim.record.number: claim for claim in reversed(in_order)}
         for _, claim in (
             [] if self._subject.model.info.ranks else sorted(firsts.items())[: min(MOST_IN_A_ROW, budget.diagnoses)]
         ):
@@ -176,7 +177,8 @@ class Plan:
         )
         if self._subject.model.info.ranks:
             doubtful = []  # every rank must run the same passes, whatever its own numbers say
-        yield from (long.attachment(claim) for claim in set(claims) - set(doubtful))
+        in_doubt = set(doubtful)
+        yield from (long.attachment(claim) for claim in claims if claim not in in_doubt)
         groups, is_first = [doubtful] if doubtful else [], True
         while groups:
             group = groups.pop()

@@ -69,9 +69,11 @@ class Watch:
         attention = LayerAttention(rows, self.length, self._masks, self._remarks, self._pass.queries is None)
         proceed = functools.partial(self._variant.tampering.around_layer, index, self.places, proceed)
         if index == self._variant.layer and not model.is_delicate:
-            attention.parts = PartReader(rows, self.length)
+            attention.parts = PartReader(rows, self.length, reads_inlets=True)
             proceed = functools.partial(attention.parts.around, index, layer, hidden, proceed)
-        attention.is_open = index in model.attending
+        may_attend = "attention" in model.kinds[index] or not model.kinds[index]
+        is_wanted = not model.is_seen_inside and (index == self._variant.layer or not model.library.is_regular)
+        attention.is_open = index in model.attending or (may_attend and is_wanted)
         is_patched = model.library.is_regular and not model.needs_mode.get((index, False), True)
         needs_mode = attention.is_open and not model.is_delicate and not is_patched
         try:

@@ -1,6 +1,7 @@
-"""Holds an engine's requests to cache-free passes of another implementation, which shares none of its kernels."""
+"""Holds an engine's requests to cache-free passes that share none of its kernels."""
 
 import functools
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -13,14 +14,16 @@ from ..observe import anatomy
 from ..observe.attention import CHANNELS
 from ..observe.kernels import Kernels
 from ..observe.model import Model
+from ..observe.parts import LayerParts
 from ..recorder import decoders_in
-from ..records.attachments import Attachment
+from ..records.attachments import Attachment, ReferenceOutput
 from ..records.steps import NO_TOKEN, StepRecord
 from ..reference.arguments import FirstCall
 from ..reference.claims import Claim, Node
-from ..reference.passes import Subject
+from ..reference.passes import Reference, Subject
 from ..reference.plan import Budget, Plan
 from ..reference.shadow import Changes, Declined
+from ..reference.tree import CHANGED
 from ..reference.written import Written
 from .batch import Batch
 from .requests import Live
@@ -36,6 +39,17 @@ def reason_of(error: Exception) -> str:
     return str(error) if isinstance(error, Declined) else describe_error(error)
 
 
+def subject_of(root: nn.Module, model: Model) -> Subject:
+    kernels, replacements = Kernels(), model.library.prepare_reference(list(root.modules()))
+    kernels.search([])
+    return Subject(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
+
+
+def place_of(attachment: Attachment) -> tuple[int, int]:
+    """The checker reports a step's first request that differs, which is also the one that is diagnosed."""
+    return attachment.step, attachment.indices[0][0] if isinstance(attachment, ReferenceOutput) else 0
+
+
 class EngineReference:
     def __init__(self, load: Callable[[], nn.Module], layers: int) -> None:
         self._load, self._layers = load, layers
@@ -43,6 +57,7 @@ class EngineReference:
         self._paths: dict[Live, tuple[list[Node], Written | None]] = {}
         self._waiting: list[Claim] = []
         self._budget = Budget()
+        self.parts: dict[int, LayerParts] = {}  # of the batch that is added next, by layer
 
     def forget(self, live: Live) -> None:
         self._paths.pop(live, None)
@@ -67,7 +82,8 @@ class EngineReference:
         return path[past:], written
 
     def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
-        for live, each in zip(lives, record.details.sequences, strict=True):
+        parts, self.parts = self.parts, {}
+        for line, (live, each) in enumerate(zip(lives, record.details.sequences, strict=True)):
             places = slice(each.begin, each.begin + each.fed)
             nodes, written = self._extend(live, each.past, batch.ids[places], batch.positions[places])
             summaries = (
@@ -76,6 +92,7 @@ class EngineReference:
             claim = Claim(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
             is_whole = live.asked.ids.count(NO_TOKEN) == len(live.asked.rows)
             claim.written, claim.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
+            claim.parts, claim.parts_line = parts, line
             self._waiting.append(claim)
 
     @functools.cached_property
@@ -83,19 +100,20 @@ class EngineReference:
         """Or why there is none."""
         try:
             self._root = root = self._load()
-            stack, kernels = decoders_in(root)[0].stack, Kernels()
+            stack = decoders_in(root)[0].stack
             model = Model(stack, root, anatomy.find_layers(stack), library_of(stack))
         except Exception as error:
             return f"the reference could not be loaded: {reason_of(error)}"
         if len(model.layers) != self._layers:
             return f"the reference has {len(model.layers)} layers, where the engine's model has {self._layers}"
-        kernels.search([])
-        return Subject(model, root, {}, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
+        return subject_of(root, model)
 
     def _answer(self, claims: list[Claim]) -> list[Attachment]:
         try:
             if isinstance(subject := self._subject, str):
                 raise Declined(subject)
+            if not subject.is_intact():
+                raise Declined(CHANGED)
             for claim in claims:
                 claim.subject = subject
             return list(Plan(subject, self._budget).answer(claims, set()))
@@ -108,4 +126,27 @@ class EngineReference:
         if open_claims := [claim for claim in claims if not claim.problem]:
             with torch.inference_mode(False), torch.no_grad():
                 found += self._answer(open_claims)
-        return sorted(found, key=lambda each: each.step)
+        return sorted(found, key=place_of)
+
+
+class OwnReference(EngineReference):
+    """For an engine that runs the program's own model, which may be changed or dropped whenever no request waits."""
+
+    def __init__(self, root: nn.Module, model: Model, hint: Reference | None) -> None:
+        super().__init__(weakref.ref(root), len(model.layers))  # type: ignore[arg-type]
+        self._model, self._hint = model, hint
+
+    def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
+        if not self._waiting:
+            try:
+                self._subject = subject_of(self._load(), self._model)
+                self._subject.reference = self._hint
+            except Exception as error:
+                self._subject = f"the model could not be copied: {reason_of(error)}"
+        super().add(record, batch, lives)
+
+    def answer(self) -> list[Attachment]:
+        try:
+            return super().answer()
+        finally:
+            vars(self).pop("_subject", None)  # it holds the weights

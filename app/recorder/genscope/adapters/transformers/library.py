@@ -25,7 +25,7 @@ REPLAYED = re.compile(
     r"(attention_mask|position_ids|cache_position|labels|logits_to_keep|num_items_in_batch"
     r"|cu_seq_lens_[qk]|(write|read)_index|logits_indices|block_table|logits_processor_args)\b"
 )
-
+UNKNOWN_BATCHING = "continuous batching was recorded without its requests and blocks, so who owns a slot is not judged"
 
 NO_CONTENT = re.compile(
     r"(decoder_|negative_)|.*(rope_deltas|_config$|_criteria$|_processor$|token_id$|_tokens$|_ids_to)"
@@ -112,6 +112,9 @@ class Transformers(Library):
             if is_whole and is_stock(call.module) and call.arguments.get("attention_mask") is not mask:
                 return f"{type(call.module).__name__} built the mask"
         return ""
+
+    def remark_on(self, call: Call) -> str:
+        return UNKNOWN_BATCHING if "write_index" in call.arguments else ""
 
     def adapters_of(self, module: nn.Module) -> list[RequestAttachment]:
         return peft.adapters_of(peft.wrapper_of(module))

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from ...errors import Remarks
 from ...observe.failure import error_of
 from ...observe.identity import ByIdentity
-from ...observe.logits import top_k
 from ...observe.taps import Arguments, Proceed, Taps
 from ...observe.tensors import device_name, summarize
 from ...output import Output
 from ...reference.passes import RUNNING
-from ...serving.batch import Batch
+from ...serving.batch import Batch, tops_of
 from ...serving.recording import EngineRecording
 from ...serving.reference import EngineReference
 from . import describe, metadata
+from .parts import VllmParts
 
 COMPILED = (
     "the engine's model is compiled, so its layers' outputs were not recorded, and only its logits can be compared"
@@ -35,13 +35,16 @@ class Watched:
 
     def __init__(self, runner: Any, output: Output, verify: bool) -> None:
         model, self._groups = describe.describe(runner), metadata.groups_of(runner)
-        layers = describe.layers_of(runner)[1]
-        reference = EngineReference(describe.reference_loader(runner), len(layers)) if verify else None
+        self._layers = layers = describe.layers_of(runner)[1]
+        self._reference = reference = (
+            EngineReference(describe.reference_loader(runner), len(layers)) if verify else None
+        )
         self.recording = EngineRecording(output, model, device_name(runner.device), reference)
         self.batch: Batch | None = None  # from its attention's metadata until its tokens have been chosen
         self.scheduled: Any = None
         self._logits_ends: list[int] = []
         self._outputs: dict[int, Tensor] = {}
+        self._parts: VllmParts | None = None
         self._states: list[metadata.Group] = []
         self._remarks, self._started = Remarks(), 0.0
         self._is_eager = runner.model_config.enforce_eager
@@ -76,6 +79,8 @@ class Watched:
             list(given.req_ids), starts, pasts, given.input_ids[:fed].tolist(), given.positions[:fed].tolist()
         )
         self._logits_ends, self._states = given.cu_num_logits_np[1 : count + 1].tolist(), []
+        if self._reference is not None and self._is_eager and self._parts is None:
+            self._parts = VllmParts(starts, self._layers)
         for group in self._groups:
             with self._remarks:
                 if metadata.is_state(group):
@@ -88,9 +93,9 @@ class Watched:
 
     def meet_logits(self, logits: Tensor | None) -> None:
         """Before the sampler changes them."""
-        if self.batch is not None and logits is not None and not self.batch.tops:
+        if self.batch is not None and logits is not None and self.batch.tops is None:
             with self._remarks:
-                self.batch.tops = top_k(logits[[end - 1 for end in self._logits_ends]])
+                self.batch.tops = tops_of(logits[[end - 1 for end in self._logits_ends]])
 
     def meet_choices(self, tokens: Tensor, counts: Tensor) -> None:
         if self.batch is not None:
@@ -99,6 +104,11 @@ class Watched:
 
     def finish(self, error: BaseException | None = None) -> None:
         batch, outputs, self.batch, self._outputs = self.batch, self._outputs, None, {}
+        if (parts := self._parts) is not None and self._reference is not None:
+            self._parts = None
+            parts.stop()
+            with self._remarks:
+                self._reference.parts = parts.summaries()
         if batch is None:
             return
         batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)

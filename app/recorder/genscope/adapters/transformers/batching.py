@@ -1,0 +1,292 @@
+"""Watches continuous batching, which `generate_batch` runs in a thread, as a serving engine."""
+
+import contextlib
+import functools
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ... import process
+from ...errors import Remarks, attempt
+from ...observe import anatomy
+from ...observe.failure import error_of
+from ...observe.identity import ByIdentity
+from ...observe.model import Model
+from ...observe.taps import Arguments, Proceed, Taps
+from ...observe.tensors import device_name, first_tensor, summarize
+from ...output import Output
+from ...recorder import decoders_in
+from ...reference.passes import RUNNING, Reference
+from ...serving.batch import Asked, Batch, tops_of
+from ...serving.parts import BatchParts
+from ...serving.recording import EngineRecording
+from ...serving.reference import OwnReference
+from .. import library_of
+from .pages import Group, Moves, size_of
+
+SAMPLING = ("temperature", "top_k", "top_p")
+COMPILED = "continuous batching ran a compiled or captured graph, so its layers' outputs and logits were not recorded"
+
+
+class Served:
+    """A model, which each call of `generate_batch` gives a new pool."""
+
+    def __init__(self, root: nn.Module, output: Output, verify: bool, hint: Reference | None) -> None:
+        stack = decoders_in(root)[0].stack
+        self.model = Model(stack, root, anatomy.find_layers(stack), library_of(stack))
+        self.reference = OwnReference(root, self.model, hint) if verify else None
+        device = device_name(next(root.parameters()).device)
+        self.recording = EngineRecording(output, self.model.record, device, self.reference)
+        self.has_steps = False
+
+    def window_of(self, layer: int) -> int | None:
+        """The one that a flash kernel is given."""
+        return next(
+            filter(None, (vars(part).get("sliding_window") for part in self.model.layers[layer].modules())), None
+        )
+
+
+@dataclass
+class Pool:
+    """One cache, and the requests that have used it."""
+
+    served: Served
+    cache: weakref.ref[Any]
+    moves: Moves
+    end: int  # of its blocks' numbers
+    states: dict[str, Any] = field(default_factory=dict)  # by the library's id of each request that has not ended
+    freed: set[str] = field(default_factory=set)
+
+    def name_of(self, request: str) -> str:
+        """Each pool counts its requests from 0."""
+        return f"{request} at block {self.moves.first_block}" if self.moves.first_block else request
+
+    def goes_on(self, request: str, state: Any) -> bool:
+        """A preempted request comes back as another object, with its answer so far as part of its prompt."""
+        return state is not None and (state is self.states.get(request) or bool(state._true_initial_tokens))
+
+    def release(self, scheduler: Any) -> None:
+        freed, self.freed = self.freed & self.states.keys(), set()
+        present = {} if scheduler is None or not freed else scheduler.waiting_requests | scheduler.active_requests
+        ended = {each for each in freed if not self.goes_on(each, present.get(each))}
+        self.served.recording.release(map(self.name_of, freed - ended), has_ended=False)
+        self.served.recording.release(map(self.name_of, ended), has_ended=True)
+        self.states = {request: state for request, state in self.states.items() if request not in ended}
+
+    def meet(self, state: Any, samples: bool) -> None:
+        if state.request_id not in self.states:
+            ids = list(state.initial_tokens[: state._true_initial_tokens or None])
+            asked = Asked(self.name_of(state.request_id), ids, max_new_tokens=state.max_new_tokens)
+            given = {name: value for name, value in state.logit_processor_kwargs.items() if name in SAMPLING}
+            asked.settings = {name: str(value) for name, value in ({"do_sample": samples} | given).items()}
+            asked.stop_ids = sorted(state._eos_token_ids)
+            self.served.recording.meet(asked)
+        self.states[state.request_id] = state
+
+
+class Step:
+    def __init__(self, pool: Pool, runner: Any, given: Arguments) -> None:
+        """Before the model runs."""
+        self._pool, self._given, self._served, queues = pool, given, pool.served, runner.inputs_and_outputs
+        self._stream, self._chosen = queues.compute_stream, queues.get_cb_kwargs()[2]
+        self._wait()
+        # With asynchronous batching there are two sets of inputs, which take turns.
+        host = queues.io_pairs[queues.current_pair].host_io if hasattr(queues, "io_pairs") else queues
+        self.parts = list(host.requests_in_batch)
+        self._have_logits = [bool(each.has_new_token) for each in self.parts]
+        starts = given["cu_seq_lens_q"][: len(self.parts) + 1].tolist()
+        self.batch = batch = Batch(
+            [pool.name_of(each.state.request_id) for each in self.parts],
+            starts,
+            [each.state.position_offset - each.query_length for each in self.parts],
+            [],
+            given["position_ids"][0, : starts[-1]].tolist(),
+        )
+        for number in range(given["cache"].num_groups):
+            group = Group(number, given, batch)
+            batch.attention.append(group.attention(pool.moves, pool.served.window_of(group.layers[0])))
+            batch.remarks += [each for each in group.remarks if each not in batch.remarks]
+        pool.moves.copies = []
+        self._outputs: dict[int, Tensor] = {}
+        self._remarks, self._started = Remarks(), time.perf_counter()
+        self._reader: BatchParts | None = None
+
+    def _wait(self) -> None:
+        if self._stream is not None:
+            self._stream.synchronize()
+
+    def _keep_output(self, index: int, layer: nn.Module, given: Any, output: Any) -> None:
+        with self._remarks:
+            if (hidden := first_tensor(output)) is not None:
+                self._outputs[index] = hidden[0, : self.batch.starts[-1]].clone()
+
+    def _keep_logits(self, model: nn.Module, given: Any, output: Any) -> None:
+        """A batch has a place for those of its first requests, up to one that is still in its prompt."""
+        with self._remarks:
+            logits, indices = output.logits[0], self._given["logits_indices"]
+            if count := [*self._have_logits, False].index(False):
+                self.batch.tops = tops_of((logits if "logits_to_keep" in self._given else logits[indices])[:count])
+
+    def add_hooks(self, root: nn.Module, undo: contextlib.ExitStack) -> None:
+        layers = self._served.model.layers
+        undo.enter_context(root.register_forward_hook(self._keep_logits))
+        for index, layer in enumerate(layers):
+            undo.enter_context(layer.register_forward_hook(functools.partial(self._keep_output, index)))
+        if self._served.reference is not None:
+            self._reader = BatchParts(self.batch.starts, layers)
+            undo.callback(self._reader.stop)
+
+    def finish(self, error: BaseException | None) -> None:
+        batch, served = self.batch, self._served
+        self._wait()
+        batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
+        # Asynchronous batching puts the last step's choices in as the step begins.
+        batch.ids = self._given["input_ids"][0, : batch.starts[-1]].tolist()
+        if error is None:
+            tokens = iter(self._chosen[0, : len(self.parts)].tolist())
+            batch.chosen = [[next(tokens)] if has_logits else [] for has_logits in self._have_logits]
+        with self._remarks:
+            if layers := sorted(self._outputs):
+                vectors = [self._outputs[each].to(self._outputs[layers[0]].device) for each in layers]
+                batch.summaries, batch.layers = summarize(torch.stack(vectors)), layers
+            if served.reference is not None and self._reader is not None:
+                served.reference.parts = self._reader.summaries()
+        batch.remarks += self._remarks.notes
+        served.has_steps = True
+        served.recording.add(batch)
+
+
+class BatchingTaps:
+    """Where something cannot be read, the model's calls are recorded from then on as any program's are."""
+
+    def __init__(
+        self, output: Output, watches: Callable[[nn.Module], bool], verify: bool, hint: Reference | None, compiled: bool
+    ) -> None:
+        self._output, self._watches, self._verify, self._hint, self._compiled = output, watches, verify, hint, compiled
+        self._taps, self._has_failed = Taps(), False
+        self._served: ByIdentity[Served] = ByIdentity()
+        self._everyone: list[Served] = []  # whose passes may outlast their models
+        self._pools: list[Pool] = []
+        self._scheduled: ByIdentity[bool] = ByIdentity()  # by cache: its next batch is of requests, and no warm-up
+
+    def add(self, library: ModuleType) -> None:
+        """Does nothing in a release that lacks one of these."""
+        wanted = [
+            ("ContinuousBatchProcessor", "prepare_next_batch", self._around_schedule),
+            ("ModelRunner", "compute_batch", self._around_step),
+            ("PagedAttentionCache", "free_blocks", self._around_free),
+            ("PagedAttentionCache", "copy_cache", self._around_copy),
+            ("OffloadingManager", "restore_scheduled_requests", self._around_restoration),
+        ]
+        if all(hasattr(getattr(library, kind, None), method) for kind, method, _ in wanted):
+            for kind, method, observer in wanted:
+                self._taps.add_to_class(getattr(library, kind), method, observer)
+
+    def _guarded(self, work: Callable[[], Any]) -> Any:
+        remarks = Remarks()
+        with remarks:
+            return None if self._has_failed or not self._output.is_open() else work()
+        self._has_failed = True
+        self._output.add_note(f"continuous batching is unlike the releases that are known: {remarks.notes[0]}")
+        return None
+
+    def _pool_of(self, cache: Any) -> Pool | None:
+        return next((each for each in self._pools if each.cache() is cache), None)
+
+    def _open_pool(self, cache: Any, root: nn.Module) -> Pool:
+        for pool in [each for each in self._pools if each.cache() is None]:
+            pool.freed = set(pool.states)
+            pool.release(None)
+            self._pools.remove(pool)
+        if (served := self._served.get(root)) is None or not served.model.is_current():
+            self._served[root] = served = Served(root, self._output, self._verify, self._hint)
+            self._everyone.append(served)
+        first = max((each.end for each in self._pools), default=0)
+        self._pools.append(pool := Pool(served, weakref.ref(cache), Moves([], first), first + size_of(cache)))
+        return pool
+
+    def _around_schedule(self, processor: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        has_work = proceed()
+
+        def release() -> None:
+            self._scheduled[processor.cache] = bool(has_work)
+            if (pool := self._pool_of(processor.cache)) is not None:
+                pool.release(processor.scheduler)
+                if not has_work:
+                    pool.served.recording.rest_if_idle()
+
+        self._guarded(release)
+        return has_work
+
+    def _around_free(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        if (pool := self._pool_of(cache)) is not None:
+            self._guarded(lambda: pool.freed.add(arguments["request_id"]))
+        return proceed()
+
+    def _around_copy(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        if (pool := self._pool_of(cache)) is not None:
+            self._guarded(lambda: pool.moves.copies.extend(zip(*arguments.values(), strict=True)))
+        return proceed()
+
+    def _around_restoration(self, manager: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """Blocks that come back from the host count as cleared, and so as filled where the trace did not see it."""
+
+        def clear() -> None:
+            if (pool := self._pool_of(manager.cache)) is not None:
+                names = [
+                    each.state.request_id for each in arguments["requests_in_batch"] if each.state.is_cpu_offloaded
+                ]
+                tables = [group.block_table[name] for group in manager.cache.group_cache_managers for name in names]
+                pool.moves.copies += [(None, block) for table in tables for block in table]
+
+        self._guarded(clear)
+        return proceed()
+
+    def _begin(self, runner: Any, root: nn.Module, given: Arguments, undo: contextlib.ExitStack) -> Step:
+        pool = self._pool_of(runner.cache) or self._open_pool(runner.cache, root)
+        step = Step(pool, runner, given)
+        if step.batch.remarks and not pool.served.has_steps:
+            raise LookupError(step.batch.remarks[0])  # attention is then read where it is computed
+        for each in step.parts:
+            pool.meet(each.state, runner.do_sample)
+        function, is_captured = runner._get_forward_fn(given.get("block_table") is not None)
+        if is_captured or (self._compiled and hasattr(function, "_torchdynamo_orig_callable")):
+            step.batch.remarks.append(COMPILED)
+        else:
+            step.add_hooks(root, undo)
+        return step
+
+    def _around_step(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        root, outer = arguments.get("model"), RUNNING.is_in_pass
+        if self._has_failed or root is None or not self._watches(root) or process.rank() is not None:
+            return proceed()
+        is_warm_up = attempt(lambda: not self._scheduled.get(runner.cache))
+        step: Step | None = None
+        try:
+            with contextlib.ExitStack() as undo:
+                if not is_warm_up:
+                    step = self._guarded(lambda: self._begin(runner, root, arguments["batch_data"], undo))
+                try:
+                    RUNNING.is_in_pass = is_warm_up or step is not None
+                    result = proceed()
+                finally:
+                    RUNNING.is_in_pass = outer
+        except Exception as error:
+            if step is not None:
+                self._guarded(functools.partial(step.finish, error))
+            raise
+        if step is not None:
+            self._guarded(functools.partial(step.finish, None))
+        return result
+
+    def close(self, verifies: bool) -> None:
+        self._taps.remove()
+        for served in self._everyone if verifies else ():
+            with Remarks():  # the verdict then says for how many steps the reference was never run
+                served.recording.settle()
