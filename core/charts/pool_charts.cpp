@@ -104,11 +104,11 @@ void addFindings(Chart& chart, const Moment& moment, bool isState, std::span<con
             if (!place || place->isState != isState || std::ranges::count(layers, place->layer) == 0) continue;
             chart.blocks.push_back({only(mark.step), only(place->number), Ink::Wrong});
             if (mark.step != moment.step()) continue;
-            if (place->writer) chart.blocks.push_back({only(place->writtenAt), only(place->number), Ink::Expected});
-            chart.problem = fmt::format(
-                "{}: request {} reads {} {}{}", finding.rule, finding.request.value_or(0), chart.y.label, place->number,
-                place->writer ? fmt::format(", which step {} wrote for request {}", place->writtenAt, *place->writer)
-                              : "");
+            if (place->writer) chart.selected.push_back({only(place->writtenAt), only(place->number)});
+            chart.problem =
+                fmt::format("Request {} reads {} {}", finding.request.value_or(0), chart.y.label, place->number);
+            if (place->writer)
+                chart.problem += fmt::format(", which is request {}'s, from step {}", *place->writer, place->writtenAt);
             chart.y.all = hullOf(chart.y.all, only(place->number));
             frame(chart, place->number, place->writer ? place->writtenAt : mark.step);
         }

@@ -20,7 +20,7 @@ std::vector<int> childProcesses() {
 }
 
 std::vector<int64_t> chosenIn(Driver& user) {
-    return chosenByRow(user.moment().trace->steps()).at(0);
+    return chosenByRow(user.moment().trace->steps().all()).at(0);
 }
 
 }  // namespace

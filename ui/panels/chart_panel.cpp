@@ -29,6 +29,7 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
     QObject::connect(&view, &ChartView::pointed, &document.selection(), &Selection::pointAt);
     QObject::connect(&view, &ChartView::picked, &panel, [&document](const Spot& spot) {
         if (spot.step) document.selectStep(*spot.step);
+        if (spot.request) document.selection().setRequest(spot.request);
         if (spot.layer) document.selection().setLayer(*spot.layer);
         if (spot.head) document.selection().setHead(*spot.head);
     });

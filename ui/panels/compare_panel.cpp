@@ -99,8 +99,8 @@ void ComparePanel::compare(const Question& question) {
     asked_ = question;
     worker_.start({}, [this, question](const Progress& progress) -> Worker::Sequel {
         const auto other = std::make_shared<const TraceReader>(question.b.path, question.b.branch);
-        const auto comparison = std::make_shared<const Comparison>(
-            compareTraces(TraceReader(question.a.path, question.a.branch), *other, progress));
+        const auto comparison = std::make_shared<const Comparison>(compareTraces(
+            TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));
         return [=, this] {
             otherTrace_ = other;
             comparison_ = comparison;
@@ -147,8 +147,10 @@ void ComparePanel::showComparison(const Moment& moment) {
 void ComparePanel::present(const Moment& moment) {
     other_->setEnabled(moment.trace != nullptr);
     if (moment.trace) offerOthers(moment);
+    if (moment.whole && !moment.trace->onlyRequest()) return;  // until the request has been read
     if (chosen_ && !worker_.isBusy() && !moment.trace->steps().empty()) {
-        const Question question{{moment.trace->path(), moment.trace->branch()}, *chosen_, moment.trace->steps().size()};
+        const Question question{
+            {moment.trace->path(), moment.trace->branch(), moment.request}, *chosen_, moment.trace->steps().size()};
         if (question != asked_) compare(question);
     } else if (!worker_.isBusy()) {
         comparison_.reset();

@@ -29,6 +29,7 @@ private:
     struct Side {
         Path path;
         int64_t branch = 0;
+        std::optional<int64_t> request;
 
         bool operator==(const Side&) const = default;
     };

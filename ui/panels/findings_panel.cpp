@@ -21,7 +21,7 @@ QString allClear(const Moment& moment) {
     if (!moment.trace || moment.trace->steps().empty())
         return QObject::tr(
             "The rules check each step as it runs. To see them at work, pick a fault in the toolbar, or a lesson.");
-    return shown(describeNoFindings(*moment.verdict, std::ssize(moment.trace->steps())));
+    return shown(describeNoFindings(*moment.verdict, moment.trace->steps().numbers().size()));
 }
 
 }  // namespace
@@ -56,7 +56,8 @@ FindingsPanel::FindingsPanel(Document& document)
         ->setShortcutContext(Qt::WidgetShortcut);
 }
 
-void FindingsPanel::present(const Moment& moment) {
+void FindingsPanel::present(const Moment& narrowed) {
+    const Moment& moment = narrowed.all();
     table_->setWhyEmpty(allClear(moment));
     QStringList lines;
     for (const std::string& line : describeUnjudged(*moment.verdict)) lines << shown(line);

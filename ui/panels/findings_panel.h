@@ -16,7 +16,7 @@ public:
     explicit FindingsPanel(Document& document);
 
 protected:
-    void present(const Moment& moment) override;
+    void present(const Moment& narrowed) override;
 
 private:
     Table* table_;

@@ -4,6 +4,7 @@
 #include <QComboBox>
 #include <QMouseEvent>
 #include <QPainter>
+#include <QSpinBox>
 
 #include "core/trace/describe.h"
 #include "ui/widgets/text.h"
@@ -15,12 +16,18 @@ namespace {
 constexpr int kMargin = 10;
 
 QString summaryOf(const Moment& moment) {
+    if (const auto& batch = moment.all().record; moment.whole && !moment.record) {
+        return QObject::tr("Step %1 fed %2. %3")
+            .arg(batch->step)
+            .arg(shown(describeFed(*batch)), shown(moment.whyNoStep));
+    }
     if (!moment.record) return shown(moment.whyNoStep);
     const StepRecord& step = *moment.record;
     QString text = QObject::tr("Step %1 of %2 fed %3")
                        .arg(step.step)
-                       .arg(moment.trace->steps().size() - 1)
+                       .arg(moment.all().trace->steps().size() - 1)
                        .arg(shown(describeFed(step)));
+    if (moment.request) text += QObject::tr(" to request %1").arg(*moment.request);
     const int64_t chosen = step.chosen[moment.row];
     if (chosen != kNoToken)
         text += QObject::tr(" and chose \"%1\"").arg(QString::fromStdString(moment.tokenText(chosen, step.model)));
@@ -45,23 +52,24 @@ Timeline::Timeline() {
 
 double Timeline::spacing() const {
     constexpr double kWidest = 22;
-    return std::min(kWidest, (width() - 2.0 * kMargin) / std::max(maximum() + 1, 1));
+    return std::min(kWidest, (width() - 2.0 * kMargin) / std::max(maximum() - minimum(), 1));
 }
 
 int Timeline::xOf(int64_t step) const {
-    return kMargin + static_cast<int>(std::lround(static_cast<double>(step + 1) * spacing()));
+    return kMargin + static_cast<int>(std::lround(static_cast<double>(step - minimum()) * spacing()));
 }
 
 void Timeline::present(const Moment& moment) {
     moment_ = moment;
     const QSignalBlocker quiet(this);
-    setRange(-1, moment.trace ? static_cast<int>(moment.trace->steps().size()) - 1 : -1);
+    const Range steps = moment.trace ? moment.trace->steps().numbers() : Range();
+    setRange(static_cast<int>(steps.begin) - 1, static_cast<int>(steps.end) - 1);
     if (moment.record || !isSliderDown()) setValue(static_cast<int>(moment.step()));
     update();
 }
 
 void Timeline::mouseMoveEvent(QMouseEvent* event) {
-    setValue(static_cast<int>(std::lround((event->position().x() - kMargin) / spacing())) - 1);
+    setValue(static_cast<int>(std::lround((event->position().x() - kMargin) / spacing())) + minimum());
 }
 
 void Timeline::paintEvent(QPaintEvent* /*event*/) {
@@ -70,8 +78,8 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
     const double y = height() - 10;
     const QColor wrong = theme::colourOf(Ink::Wrong);
     painter.setPen(QPen(theme::colourOf(Ink::Held), 3));
-    painter.drawLine(QPointF(xOf(-1), y), QPointF(xOf(maximum()), y));
-    painter.drawLine(QPointF(xOf(-1), y - 3), QPointF(xOf(-1), y + 3));
+    painter.drawLine(QPointF(xOf(minimum()), y), QPointF(xOf(maximum()), y));
+    painter.drawLine(QPointF(xOf(minimum()), y - 3), QPointF(xOf(minimum()), y + 3));
     for (const Finding& finding : moment_.verdict->findings) {
         const QColor colour = finding.isError() ? wrong : theme::colourOf(Ink::Embedding);
         const double x = xOf(finding.step);
@@ -83,14 +91,15 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
     }
     int lastCross = -1;
     int lastDot = -1;
-    for (int64_t step = 0; step <= maximum(); ++step) {
+    for (int64_t step = minimum() + 1; step <= maximum(); ++step) {
         const StepOutline& outline = moment_.trace->steps()[step];
         // Among too many steps for a dot each, those that fed several positions keep theirs.
         const bool isCrowded = !outline.failed && spacing() < 5;
-        if (isCrowded && (outline.fed < 2 || std::exchange(lastDot, xOf(step)) == xOf(step))) continue;
+        if (isCrowded && (outline.fed < 2 || outline.isServed || std::exchange(lastDot, xOf(step)) == xOf(step)))
+            continue;
         const QPointF at(xOf(step), y);
         if (!outline.failed) {
-            const bool feeds = outline.fed > 0 && moment_.row < outline.rows;
+            const bool feeds = outline.fed > 0 && moment_.row < outline.rows && !outline.isServed;
             const double radius = isCrowded ? 2.5 : std::min(3.5, 0.4 * spacing());
             painter.setPen(Qt::NoPen);
             painter.setBrush(
@@ -108,7 +117,11 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
 }
 
 TimelinePanel::TimelinePanel(Document& document)
-    : Panel(document), timeline_(new Timeline), summary_(plainLabel()), branches_(new QComboBox) {
+    : Panel(document),
+      timeline_(new Timeline),
+      summary_(plainLabel()),
+      branches_(new QComboBox),
+      request_(new QSpinBox) {
     summary_->setWordWrap(true);
     summary_->setAlignment(Qt::AlignTop);
     summary_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
@@ -118,18 +131,33 @@ TimelinePanel::TimelinePanel(Document& document)
     branches_->setMinimumContentsLength(12);
     branches_->setObjectName("branches");
     branches_->hide();
+    request_->setObjectName("request");
+    request_->setPrefix(tr("request "));
+    request_->setToolTip(tr("The request that the other views show alone"));
+    request_->setKeyboardTracking(false);
+    request_->hide();
     auto* line = new QHBoxLayout;
     line->addWidget(timeline_, 1);
     line->addWidget(branches_);
     column().addLayout(line);
-    column().addWidget(summary_, 1);
+    auto* below = new QHBoxLayout;
+    below->addWidget(summary_, 1);
+    below->addWidget(request_, 0, Qt::AlignTop);
+    column().addLayout(below, 1);
     connect(timeline_, &Timeline::valueChanged, &document, &Document::selectStep);
+    connect(request_, &QSpinBox::valueChanged, &document.selection(), &Selection::setRequest);
     connect(branches_, &QComboBox::activated, this,
             [this] { Q_EMIT branchPicked(branches_->currentData().toLongLong()); });
 }
 
 void TimelinePanel::present(const Moment& moment) {
-    timeline_->present(moment);
+    timeline_->present(moment.all());
+    request_->setVisible(moment.request.has_value());
+    if (moment.request && (request_->value() != *moment.request || !request_->hasFocus())) {
+        const QSignalBlocker quiet(request_);
+        request_->setMaximum(static_cast<int>(std::max(moment.occupancy->lastRequest(), *moment.request)));
+        request_->setValue(static_cast<int>(*moment.request));
+    }
     summary_->setText(summaryOf(moment));
     summary_->setToolTip(toolTipOf(summary_->text()));
     if (!moment.trace) return;

@@ -6,6 +6,7 @@
 
 class QComboBox;
 class QLabel;
+class QSpinBox;
 
 namespace genscope::ui {
 
@@ -48,6 +49,7 @@ private:
     Timeline* timeline_;
     QLabel* summary_;
     QComboBox* branches_;
+    QSpinBox* request_;
 };
 
 }  // namespace genscope::ui

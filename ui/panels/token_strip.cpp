@@ -106,7 +106,9 @@ void TokenStrip::present(const Moment& moment) {
     if (isOther) widths_.clear();
     if (marked_ && moment.record && marked_->step != moment.step()) marked_.reset();
     if (startsOver || flow_.stepsAdded() < steps) {
-        while (flow_.stepsAdded() < steps) flow_.add(moment.trace->steps()[flow_.stepsAdded()], *moment.lineage);
+        for (int64_t step = std::max(flow_.stepsAdded(), steps > 0 ? moment.trace->steps().first() : 0); step < steps;
+             ++step)
+            flow_.add(moment.trace->steps()[step], *moment.lineage);
         wrap();
     }
     if (moved) revealSelection();

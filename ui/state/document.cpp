@@ -18,10 +18,11 @@ struct Document::Judge {
     std::optional<TraceReader> trace;
     Checker checker;
     Lineage lineage;
+    Occupancy occupancy;
 
     void conclude(Verdict& verdict) {
         try {
-            lineage.requests = trace->requests();
+            lineage.readRequests(*trace);
         } catch (const InputError& error) {
             log::debug(error.what());  // the verdict names it
         }
@@ -38,9 +39,10 @@ struct Document::Judge {
             report(progress, static_cast<double>(step->step), static_cast<double>(count));
             checker.add(*trace, step);
             lineage.add(*step);
+            occupancy.add(*step);
             return timer.elapsed() < kMillisecondsPerSlice;
         });
-        return checker.stepsSeen() == count;
+        return checker.stepsSeen() == count || trace->steps().empty();
     }
 
     std::pair<Verdict, bool> advance(const Progress& progress) {
@@ -48,9 +50,9 @@ struct Document::Judge {
         if (isOurs) trace->takeAsComplete();
         trace->refresh();
         const bool done = judgeSlice(progress);
-        Verdict verdict = trace->session().redacted ? checkTrace(*trace)
-                          : done                    ? checker.verdict(*trace, referenceGaps(*trace))
-                                                    : checker.verdict();
+        Verdict verdict = trace->session().storesVerdict() ? checkTrace(*trace)
+                          : done                           ? checker.verdict(*trace, referenceGaps(*trace))
+                                                           : checker.verdict();
         if (done) conclude(verdict);
         trace->disconnect();
         return {std::move(verdict), done};
@@ -71,6 +73,7 @@ Document::Document() {
     connect(&checker_, &Worker::failed, this, &Document::failed);
     connect(&fetcher_, &Worker::failed, this, &Document::failed);
     connect(&fetcher_, &Worker::finished, this, [this] { publisher_.start(0); });
+    connect(&focus_, &RequestFocus::changed, this, [this] { publisher_.start(0); });
     connect(&checker_, &Worker::finished, this, [this] {
         if (judgeAgain_) judge();
     });
@@ -87,12 +90,15 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     trace_ = std::move(trace);
     verdict_ = std::make_shared<Verdict>();
     lineage_ = std::make_shared<Lineage>();
+    occupancy_ = std::make_shared<Occupancy>();
+    focus_.clear();
     judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch(), !followed});
     checker_.cancel();
     judge();
     followed_ = followed && isPresent(Path(trace_->path()).concat("-wal"));
     followed_ ? follower_.start() : follower_.stop();
     if (isOtherFile) selection_.pointAt(std::nullopt);
+    if (isOtherFile) selection_.setRequest(std::nullopt);
     selectStep(step);
     publish();
 }
@@ -122,11 +128,13 @@ void Document::judge() {
     if (judgeAgain_) return;
     checker_.start({}, [this, judge = judge_](const Progress& progress) -> Worker::Sequel {
         const auto outcome = judge->advance(progress);
-        return [this, judge, outcome, lineage = std::make_shared<Lineage>(judge->lineage)] {
+        return [this, judge, outcome, lineage = std::make_shared<Lineage>(judge->lineage),
+                occupancy = std::make_shared<Occupancy>(judge->occupancy)] {
             if (judge != judge_) return;
             judgeAgain_ = judgeAgain_ || !outcome.second;
             if (outcome.first != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.first);
             lineage_ = lineage;
+            occupancy_ = occupancy;
             if (!judgeAgain_) selectSought();
             publisher_.start(0);
         };
@@ -151,12 +159,14 @@ void Document::selectSought() {
 
 void Document::selectStep(int64_t step) {
     sought_.reset();
-    selection_.setStep(std::clamp<int64_t>(step, -1, stepCount() - 1));
+    const int64_t first = trace_ ? trace_->steps().first() : 0;
+    selection_.setStep(std::min(std::max(step, first > 0 ? first : -1), stepCount() - 1));
 }
 
 void Document::select(const Finding& finding) {
     selectStep(finding.step);
     selection_.setRow(finding.row);
+    if (finding.request) selection_.setRequest(finding.request);
     if (finding.layer) selection_.setLayer(*finding.layer);
     Q_EMIT findingSelected(finding);
 }
@@ -181,15 +191,31 @@ std::shared_ptr<const StepRecord> Document::recordOrFetch(int64_t step) {
     return nullptr;
 }
 
+void Document::narrow() try {
+    const int64_t step = moment_.step();
+    moment_ = focus_.narrow(moment_, selection_.request());
+    const Outlines& steps = moment_.trace->steps();
+    if (moment_.trace->onlyRequest() && steps.numbers().contains(step) && steps[step].fed > 0)
+        moment_.record = moment_.trace->record(step);
+} catch (const InputError& error) {
+    moment_.record = nullptr;
+    moment_.whyNoStep = printable(error.what());
+}
+
 bool Document::loadHistory() {
     constexpr int kMillisecondsPerSlice = 6;
     QElapsedTimer timer;
     timer.start();
-    const int64_t step = selection_.step();
-    for (int64_t earlier = step - 1; earlier >= 0 && earlier > step - kHistorySteps; --earlier) {
+    const int64_t step = moment_.whole ? moment_.step() : selection_.step();
+    for (int64_t earlier = step - 1; earlier >= moment_.trace->steps().first() && earlier > step - kHistorySteps;
+         --earlier) {
         if (timer.elapsed() >= kMillisecondsPerSlice) return false;
         try {
-            recordOrFetch(earlier);
+            if (moment_.whole) {
+                moment_.trace->record(earlier);
+            } else if (!trace_->steps()[earlier].isServed) {
+                recordOrFetch(earlier);
+            }
         } catch (const InputError& error) {
             log::debug(error.what());  // the verdict names it, and the step on view does not need it
         }
@@ -200,7 +226,7 @@ bool Document::loadHistory() {
 void Document::publish() {
     publisher_.stop();
     if (!trace_) return;
-    moment_ = {.trace = trace_, .verdict = verdict_, .lineage = lineage_};
+    moment_ = {.trace = trace_, .verdict = verdict_, .lineage = lineage_, .occupancy = occupancy_};
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {
@@ -213,7 +239,6 @@ void Document::publish() {
                 {rank, Range{0, std::ssize(rank->steps())}.contains(step) ? rank->record(step) : nullptr});
             rank->disconnect();
         }
-        if (!loadHistory()) publisher_.start(1);
     } catch (const InputError& error) {
         moment_.whyNoStep = printable(error.what());
     }
@@ -221,12 +246,15 @@ void Document::publish() {
     moment_.row = within(selection_.row(), moment_.record ? moment_.record->rows : 1);
     moment_.layer = within(selection_.layer(), std::ssize(moment_.model().layers));
     moment_.head = selection_.head();
+    if (moment_.record && moment_.record->pool) narrow();
+    if (!loadHistory()) publisher_.start(1);
     Q_EMIT momentChanged();
     if (followed_) trace_->disconnect();
+    if (followed_) moment_.trace->disconnect();
 }
 
 bool Document::isSettled() const {
-    return !publisher_.isActive() && !checker_.isBusy() && !fetcher_.isBusy();
+    return !publisher_.isActive() && !checker_.isBusy() && !fetcher_.isBusy() && !focus_.isBusy();
 }
 
 }  // namespace genscope::ui

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/charts/moment.h"
+#include "ui/state/request_focus.h"
 #include "ui/state/selection.h"
 #include "ui/state/worker.h"
 
@@ -51,6 +52,7 @@ private:
 
     void publish();
     std::shared_ptr<const StepRecord> recordOrFetch(int64_t step);
+    void narrow();
     bool loadHistory();
     void judge();
     void selectSought();
@@ -61,6 +63,8 @@ private:
     Moment moment_;
     std::shared_ptr<const Verdict> verdict_ = std::make_shared<Verdict>();
     std::shared_ptr<const Lineage> lineage_ = std::make_shared<Lineage>();
+    std::shared_ptr<const Occupancy> occupancy_ = std::make_shared<Occupancy>();
+    RequestFocus focus_;
     QTimer publisher_;
     QTimer follower_;
     bool followed_ = false;

@@ -220,6 +220,15 @@ const std::vector<Lesson>& allLessons() {
     return lessons;
 }
 
+ServerLesson serverLesson() {
+    return {
+        "A Server Hands Out a Stale State Slot",
+        "This is a recording of vLLM with a bug put in: a new request is not told to start from no state. In Blocks, "
+        "the orange cell is a request that reads a state slot which an earlier one has left. Click a lane in Lanes "
+        "to see one request alone.",
+        demoModelFolder().parent_path() / "lessons" / "server" / "stale-state-slot.gstrace"};
+}
+
 void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> done) {
     RunOptions options = lesson.run;
     if (options.maxNewTokens == RunOptions().maxNewTokens) options.maxNewTokens = kNewTokens;

@@ -19,6 +19,14 @@ struct Lesson {
 
 const std::vector<Lesson>& allLessons();
 
+/// A recording of a real serving engine with a bug, since genscope's own loop serves no requests.
+struct ServerLesson {
+    const char* title;
+    const char* text;
+    Path trace;
+};
+ServerLesson serverLesson();
+
 /// A plan that leaves attention whole, under which a cache sized by the device count is wrong.
 std::map<std::string, std::string> mlpsOnlyPlan();
 

@@ -17,6 +17,8 @@ public:
     std::int64_t row() const { return row_; }
     std::int64_t layer() const { return layer_; }
     std::int64_t head() const { return head_; }
+    /// Of a serving engine. Until one is chosen, the views show one of the selected step's.
+    std::optional<std::int64_t> request() const { return request_; }
     /// The cache slot under the pointer, in whichever view.
     std::optional<std::int64_t> slot() const { return slot_; }
 
@@ -24,6 +26,9 @@ public:
     void setRow(std::int64_t row) { set(row_, row); }
     void setLayer(std::int64_t layer) { set(layer_, layer); }
     void setHead(std::int64_t head) { set(head_, head); }
+    void setRequest(std::optional<std::int64_t> request) {
+        if (std::exchange(request_, request) != request) Q_EMIT changed();
+    }
     void pointAt(std::optional<std::int64_t> slot) {
         if (std::exchange(slot_, slot) != slot) Q_EMIT pointed();
     }
@@ -41,6 +46,7 @@ private:
     std::int64_t row_ = 0;
     std::int64_t layer_ = 0;
     std::int64_t head_ = 0;
+    std::optional<std::int64_t> request_;
     std::optional<std::int64_t> slot_;
 };
 

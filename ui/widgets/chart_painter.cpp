@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/charts/colours.h"
 #include "ui/widgets/chart_zoom.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
@@ -87,7 +88,8 @@ void ChartPainter::drawBlocks(QPainter& painter) const {
         const QRect rect = rectOf(block, x, y, plot) & plot;
         if (block.ink == Ink::Expected || rect.isEmpty() || std::exchange(last[ink], rect) == rect) continue;
         if (block.ink == Ink::Wrong) wrong.emplace_back(rect, block.faded);
-        painter.fillRect(rect, colours[ink][block.faded ? 1 : 0]);
+        painter.fillRect(
+            rect, block.ink == Ink::Request ? QColor(tintColour(block.tint)) : colours[ink][block.faded ? 1 : 0]);
     }
     // Again, and wider, since their neighbours may have covered them.
     const int least = leastPixelsOf(Ink::Wrong);
@@ -140,7 +142,8 @@ void ChartPainter::drawCells(QPainter& painter) const {
             });
             QColor behind = base;
             if (block != inView.blocks.rend())
-                behind = theme::faded(theme::colourOf(block->ink), block->faded ? 0.5 : 0);
+                behind = block->ink == Ink::Request ? QColor(tintColour(block->tint))
+                                                    : theme::faded(theme::colourOf(block->ink), block->faded ? 0.5 : 0);
             painter.setPen(theme::textOn(heat_.colourAt(column, line).value_or(behind)));
             painter.drawText(cell, Qt::AlignCenter | Qt::TextDontClip, text);
         }

@@ -2,6 +2,7 @@
 
 #include <QEvent>
 
+#include "core/charts/colours.h"
 #include "ui/widgets/theme.h"
 
 namespace genscope::ui {
@@ -27,8 +28,11 @@ void Legend::rebuild() {
                                : ink == Ink::Transfer                   ? "↕"
                                : ink == Ink::Norm || ink == Ink::Change ? "━"
                                                                         : "■";
-        entries << QString("<nobr><span style='color:%1'>%2</span>&nbsp;%3</nobr>")
-                       .arg(theme::colourOf(ink).name(), symbol, meaning.name);
+        const auto swatch = [&](const QColor& colour) {
+            return QString("<span style='color:%1'>%2</span>").arg(colour.name(), symbol);
+        };
+        const QString others = ink == Ink::Request ? swatch(tintColour(1)) + swatch(tintColour(2)) : QString();
+        entries << QString("<nobr>%1%2&nbsp;%3</nobr>").arg(swatch(theme::colourOf(ink)), others, meaning.name);
         explanations << QString("<b>%1</b>: %2").arg(meaning.name, meaning.explanation);
     }
     setText(entries.join("&nbsp; "));

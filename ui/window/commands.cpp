@@ -152,13 +152,13 @@ void Commands::addRunMenu() {
     add(
         menu, "nextFinding", tr("&Next Finding"), {Qt::Key_F8},
         [&document, step] {
-            const auto verdict = document.moment().verdict;
+            const auto verdict = document.moment().all().verdict;
             const auto later = std::ranges::find_if(verdict->findings, [&](const Finding& finding) {
                 return finding.step > step() && finding.follows.empty();
             });
             document.select(later != verdict->findings.end() ? *later : verdict->findings.front());
         },
-        [&document] { return !document.moment().verdict->findings.empty(); });
+        [&document] { return !document.moment().all().verdict->findings.empty(); });
     add(
         menu, "branch", tr("&Go On from This Step"), {Qt::CTRL | Qt::Key_G},
         [this] { debugger_.stepper().branchHere(); }, [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
@@ -184,6 +184,15 @@ void Commands::addLessonsMenu() {
             openLesson(debugger_, lesson, explain);
         })->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
     }
+    add(menu, "stale-state-slot", serverLesson().title, {}, [this] {
+        debugger_.openTrace(serverLesson().trace);
+        debugger_.inTurn([this, lesson = serverLesson()] {
+            const TraceReader* trace = debugger_.document().trace();
+            if (trace == nullptr || trace->path() != std::filesystem::absolute(lesson.trace)) return;
+            lessonTrace_ = trace->path();
+            banner_.showOffer(lesson.text, {});
+        });
+    });
 }
 
 void Commands::addViewMenu(Docks& docks) {

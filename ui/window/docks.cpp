@@ -98,6 +98,10 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
     add("source", tr("Source"), tr("The line of the program that called for this step"), new SourcePanel(document));
     add("output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
+    add("blocks", tr("Blocks"), tr("Which request held each block and state slot of a serving engine's pool"),
+        new ChartPanel(document, blockCharts));
+    add("lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
+        new ChartPanel(document, single(laneChart)));
 
     connect(input, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
     connect(bench, &WorkbenchPanel::occupied, this, [this](bool byBlock) {
@@ -110,9 +114,12 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
         if (const Rule* rule = findRule(finding.rule)) reveal(panelFor(rule->view));
+        if (!finding.marks.empty() && finding.marks[0].place) reveal("blocks");
     });
-    connect(&document, &Document::momentChanged, this,
-            [this, &debugger, &document] { fitProgram(debugger, document.moment()); });
+    connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
+        fitProgram(debugger, document.moment());
+        fitEngine(document.moment());
+    });
     arrange();
 }
 
@@ -125,6 +132,14 @@ void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
     if (std::exchange(hasSource_, isProgram) == isProgram) return;
     dock("source")->setVisible(isProgram);
     resizeAll();
+}
+
+void Docks::fitEngine(const Moment& moment) {
+    const bool hasPool = moment.whole || !moment.occupancy->isEmpty();
+    if (std::exchange(hasPool_, hasPool) == hasPool) return;
+    for (const char* name : {"blocks", "lanes"}) dock(name)->setVisible(hasPool);
+    dock(hasPool ? "blocks" : "state")->raise();
+    dock(hasPool ? "lanes" : hasOutput_ ? "output" : "placement")->raise();
 }
 
 QDockWidget* Docks::dock(const QString& name) const {
@@ -150,6 +165,7 @@ void Docks::restore(const QByteArray& layout) {
     // These follow what is open, and not what was.
     dock("source")->setVisible(hasSource_);
     dock("output")->setVisible(hasOutput_);
+    for (const char* name : {"blocks", "lanes"}) dock(name)->setVisible(hasPool_);
 }
 
 void Docks::arrange() {
@@ -178,11 +194,16 @@ void Docks::arrange() {
                                         {"masks", "workbench"},
                                         {"state", "numbers"},
                                         {"state", "requests"},
+                                        {"state", "blocks"},
+                                        {"placement", "lanes"},
                                         {"placement", "inspector"},
                                         {"placement", "output"},
                                         {"findings", "log"}}) {
         tabifyDockWidget(dock(front), dock(behind));
-        dock(behind)->setVisible(behind == std::string_view("output") ? hasOutput_ : behind != std::string_view("log"));
+        const std::string_view name = behind;
+        dock(behind)->setVisible(name == "output"                      ? hasOutput_
+                                 : name == "blocks" || name == "lanes" ? hasPool_
+                                                                       : name != "log");
         dock(front)->raise();
     }
     resizeAll();

@@ -34,18 +34,20 @@ protected:
     bool eventFilter(QObject* panel, QEvent* event) override;
 
 private:
-    static constexpr int kLayoutVersion = 2;
+    static constexpr int kLayoutVersion = 3;
 
     template <typename Widget>
     Widget* add(const QString& name, const QString& title, const QString& help, Widget* panel);
     void fitTitles();
     void resizeAll();
     void fitProgram(const Debugger& debugger, const Moment& moment);
+    void fitEngine(const Moment& moment);
     QDockWidget* dock(const QString& name) const;
 
     QList<QDockWidget*> docks_;
     bool hasSource_ = false;
     bool hasOutput_ = false;
+    bool hasPool_ = false;
 };
 
 }  // namespace genscope::ui

@@ -8,7 +8,6 @@
 
 #include "core/check/checker.h"
 #include "core/io/model_folder.h"
-#include "core/report/markdown.h"
 #include "core/report/report.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/text.h"
@@ -120,7 +119,8 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
     debugger_.stepper().pause();
     debugger_.inTurn([=, this] {
         const bool isReport = redact || isReportName(target);
-        const ReportOptions options{redact, target.extension() == ".zip" && !redact ? takePictures_() : Pictures()};
+        const ReportOptions options{redact, target.extension() == ".zip" && !redact ? takePictures_() : Pictures(),
+                                    debugger_.document().moment().request};
         const Path source = debugger_.document().trace()->path();
         std::error_code ignored;
         if (std::filesystem::equivalent(source, target, ignored))
@@ -146,16 +146,16 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
 void FileCommands::copyReport() {
     debugger_.inTurn([this] {
         const Moment& moment = debugger_.document().moment();
-        debugger_.worker().start(tr("Writing the report"),
-                                 [this, path = moment.trace->path(), branch = moment.trace->branch(),
-                                  verdict = moment.verdict](const Progress&) -> Worker::Sequel {
-                                     const TraceReader trace(path, branch);
-                                     if (trace.steps().empty()) throw InputError("the trace", "it has no steps");
-                                     return [this, text = markdownReport({trace, *verdict, "trace.gstrace"})] {
-                                         QApplication::clipboard()->setText(QString::fromStdString(text));
-                                         Q_EMIT announced(tr("The report is on the clipboard, as Markdown."));
-                                     };
-                                 });
+        debugger_.worker().start(
+            tr("Writing the report"),
+            [this, path = moment.trace->path(), branch = moment.trace->branch(), verdict = moment.all().verdict,
+             request = moment.request](const Progress&) -> Worker::Sequel {
+                const TraceReader trace(path, branch);
+                return [this, text = reportAsMarkdown(trace, *verdict, {.request = request})] {
+                    QApplication::clipboard()->setText(QString::fromStdString(text));
+                    Q_EMIT announced(tr("The report is on the clipboard, as Markdown."));
+                };
+            });
     });
 }
 
