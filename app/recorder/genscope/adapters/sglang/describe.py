@@ -25,13 +25,13 @@ from ..vllm import describe as vllm
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
 
+def is_attention(part: nn.Module) -> bool:
+    return any(base.__name__ == "RadixAttention" for base in type(part).__mro__)
+
+
 def attention_in(module: nn.Module) -> list[tuple[str, Any]]:
     """The parts that read the cache, and their names."""
-    return [
-        (name, part)
-        for name, part in module.named_modules()
-        if any(base.__name__ == "RadixAttention" for base in type(part).__mro__)
-    ]
+    return [(name, part) for name, part in module.named_modules() if is_attention(part)]
 
 
 def layers_of(runner: Any) -> tuple[str, nn.ModuleList]:

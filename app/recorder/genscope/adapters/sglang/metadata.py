@@ -55,9 +55,9 @@ def attention_of(runner: Any, group: Group, given: Any, batch: Batch) -> Attenti
     return Attention(group.layers, 1, group.window, slots.tolist(), lengths, tables.cpu().numpy())
 
 
-def output_of(arguments: list[Any], returned: Any) -> Tensor:
-    """A layer's whole output. Most leave their last addition to the next one's norm."""
-    parts = returned if isinstance(returned, tuple) else (returned,)
+def hidden_state(arguments: list[Any], handed: Any) -> Tensor:
+    """From what one layer hands the next. Most leave their last addition to the next one's norm."""
+    parts = handed if isinstance(handed, tuple) else (handed,)
     stream = next((each.residual_stream for each in arguments if hasattr(each, "residual_stream")), None)
     if stream is not None:
         # Completing the sum would talk to the other ranks.

@@ -17,6 +17,7 @@ from ...serving.reference import EngineReference
 from ..vllm.runner import COMPILED
 from . import describe, metadata
 from .limits import context
+from .parts import SglangParts
 from .requests import Requests
 
 
@@ -28,6 +29,8 @@ class Watched:
         layers, trusts = describe.layers_of(runner)[1], context().get_model().trust_remote_code
         reference = EngineReference(describe.reference_loader(runner, trusts), len(layers)) if verify else None
         self.recording = EngineRecording(output, model, device_name(torch.device(runner.device)), reference)
+        self._layers, self._reference = layers, reference
+        self._parts: SglangParts | None = None
         self.requests = Requests(self.recording, runner.model_config.dtype)
         self._batch: Batch | None = None  # from the model's call until its tokens have been chosen
         self._choosers: list[bool] = []
@@ -41,7 +44,7 @@ class Watched:
     def _keep_output(self, index: int, layer: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         if self._batch is not None:
             with self._remarks:
-                whole = metadata.output_of([*args, *kwargs.values()], output)
+                whole = metadata.hidden_state([*args, *kwargs.values()], output)
                 self._outputs[index] = whole.flatten(0, -2)[: self._batch.starts[-1]]
 
     def meet_step(self, runner: Any, requests: list[Any], given: Any) -> None:
@@ -53,6 +56,8 @@ class Watched:
             not given.is_prefill_only and past + end - begin >= len(each.origin_input_ids) + len(each.output_ids)
             for each, past, begin, end in zip(requests, batch.pasts, batch.starts, batch.starts[1:], strict=False)
         ]
+        if self._reference is not None and self._is_eager:
+            self._parts = SglangParts(batch.starts, self._layers)
         for group in self._groups:
             with self._remarks:
                 batch.attention.append(metadata.attention_of(runner, group, given, batch))
@@ -75,6 +80,11 @@ class Watched:
 
     def finish(self, error: BaseException | None = None) -> None:
         batch, outputs, self._batch, self._outputs = self._batch, self._outputs, None, {}
+        if (parts := self._parts) is not None and self._reference is not None:
+            self._parts = None
+            parts.stop()
+            with self._remarks:
+                self._reference.parts = parts.summaries()
         if batch is None:
             return
         batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
