@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from .adapters import BATCHING, is_engines, library_of
+from .adapters import BATCHING, ENGINE_PACKAGES, is_engines, library_of
 from .errors import InputError, Remarks
 from .imports import AfterImport
 from .observe import anatomy
@@ -91,7 +91,8 @@ class Recorder:
         self._on_compiler = self._undo.enter_context(contextlib.ExitStack())
         self._undo.callback(AfterImport("torch._dynamo", lambda: self._meet_compiler(compiled)).cancel)
         # An engine is watched from outside its graphs, and bugs that only compilation causes are to stay.
-        self._undo.callback(AfterImport("vllm", self._on_compiler.close).cancel)
+        for package in ENGINE_PACKAGES:
+            self._undo.callback(AfterImport(package, self._on_compiler.close).cancel)
         self._batching: BatchingTaps | None = None
         # A debugger stops a program at the steps of its decoder, which an engine's batches are not.
         if follower is None and isinstance(output, Output):
@@ -106,7 +107,7 @@ class Recorder:
             self._batching.add(sys.modules[BATCHING])
 
     def _meet_compiler(self, stays_on: bool) -> None:
-        if "vllm" in sys.modules:
+        if any(package in sys.modules for package in ENGINE_PACKAGES):
             return
         remarks = Remarks()
         with remarks:

@@ -72,9 +72,11 @@ def test_preemption_and_a_second_pool_are_clean(load, record):
 
 @pytest.mark.parametrize("name", ["llama", "gemma3"])
 def test_a_fork_copies_its_blocks(load, record, name):
-    trace = record(load(name), lambda model: generate_batch(model, [PROMPTS[0][:13]], copies=2), verify=True)
+    # The second is left with one token of its prompt, and so forks in a step that feeds it nothing.
+    prompts = [list(range(40, 53)), list(range(3, 8))]
+    trace = record(load(name), lambda model: generate_batch(model, prompts, new=2, copies=2), verify=True)
     assert_clean(trace)
-    assert starts_of(trace, "req_0__child#0")[0] == 12
+    assert [starts_of(trace, f"req_{index}__child#0")[0] for index in (0, 1)] == [12, 4]
 
 
 def first_finding(trace):

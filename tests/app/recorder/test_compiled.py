@@ -1,5 +1,6 @@
 """With compiled=True, torch.compile stays on, and the model is watched from outside."""
 
+import functools
 import subprocess
 import sys
 
@@ -43,6 +44,15 @@ def in_place(model, **options):
     return model
 
 
+def as_accelerate_left_it(model, **options):
+    def moved(module, *given, **named):
+        return module._old_forward(*given, **named)
+
+    model._old_forward = model.forward
+    model.forward = functools.update_wrapper(functools.partial(moved, model), model.forward)
+    return its_forward(model, **options)
+
+
 def its_layers(model, **options):
     for block in model.blocks:
         block.compile(**options)
@@ -56,7 +66,7 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("form", [as_a_module, its_forward, in_place, its_layers])
+@pytest.mark.parametrize("form", [as_a_module, its_forward, in_place, as_accelerate_left_it, its_layers])
 def test_the_compiler_sees_nothing_of_the_recorder(record, form):
     def program(model, backend):
         return handwritten.decode(form(model, backend=backend, fullgraph=True, dynamic=False), steps=2)

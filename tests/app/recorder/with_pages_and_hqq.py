@@ -26,7 +26,7 @@ def test_a_flattened_paged_batch(load, record, name, kernel):
     trace = record(model, generate_batch, verify=True)
     assert trace.result == sorted(ids[0, -5:].tolist() for ids in alone)
     assert (trace.findings(), trace.doubts()) == ([], [])
-    assert max(len(step["sequences"]) for step in trace.steps) > 2
+    assert max(len(step["batch"]["requests"]) for step in trace.steps) > 2
     assert {step["row_count"] for step in trace.steps} == {1}
 
 

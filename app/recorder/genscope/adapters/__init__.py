@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from ..engines import ENGINES
 from ..observe.driver import Driver, Parts, Unwatched
 from ..observe.library import Library
 from ..observe.model import Model
@@ -11,8 +12,19 @@ from .transformers.generation import GenerateTaps, Generation
 from .transformers.library import Transformers
 from .transformers.loading import Encode
 
-__all__ = ["BATCHING", "Encode", "GenerateTaps", "Generation", "driver_for", "encoder_for", "is_engines", "library_of"]
+__all__ = [
+    "BATCHING",
+    "ENGINE_PACKAGES",
+    "Encode",
+    "GenerateTaps",
+    "Generation",
+    "driver_for",
+    "encoder_for",
+    "is_engines",
+    "library_of",
+]
 
+ENGINE_PACKAGES = tuple(engine.package for engine in ENGINES)
 BATCHING = "transformers.generation.continuous_batching.continuous_api"
 
 PLAIN, TRANSFORMERS = Library(), Transformers()
@@ -33,4 +45,4 @@ def encoder_for(model: Model) -> Encode | None:
 
 def is_engines(module: nn.Module) -> bool:
     """Whether a serving engine runs it, which is recorded as a whole."""
-    return any(base.__module__.startswith("vllm.") for base in type(module).__mro__)
+    return any(base.__module__.partition(".")[0] in ENGINE_PACKAGES for base in type(module).__mro__)

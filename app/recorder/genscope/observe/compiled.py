@@ -44,16 +44,22 @@ def cell_of(wrapper: Any) -> CellType | None:
     return wrapper.__closure__[names.index("fn")] if is_wrapper else None
 
 
+def is_compilers(function: Any) -> bool:
+    return type(function) is FunctionType and function.__globals__.get("__name__", "").startswith("torch._dynamo")
+
+
 def module_of(function: Any) -> nn.Module | None:
     """The one that it runs as a whole."""
+    function = untapped(function)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, nn.Module):
         own = [getattr(type(owner), name, None) for name in ("forward", *WHOLE_CALLS)]
         return owner if any(function.__func__ is without_taps(each) for each in own) else None
-    # The compiler wraps what it cannot start from.
+    # The compiler wraps what it cannot start from, and accelerate a `forward` whose inputs it moves.
     inner = getattr(function, "__wrapped__", None)
-    is_compilers = getattr(function, "__globals__", {}).get("__name__", "").startswith("torch._dynamo")
-    return None if inner is None or not is_compilers else inner if isinstance(inner, nn.Module) else module_of(inner)
+    if inner is None or not (is_compilers(function) or isinstance(function, functools.partial)):
+        return None
+    return inner if isinstance(inner, nn.Module) else module_of(inner)
 
 
 class Doors:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..observe import anatomy
+from ..observe.compiled import is_compilers
 from ..observe.taps import ObjectTap, without_taps
 from ..process import VERSIONED
 
@@ -112,11 +113,9 @@ class Shadow:
                 *self.copy_of((value.func, *value.args), depth), **self.copy_of(value.keywords, depth)
             )
         # What torch.compile made of a method would run the original.
-        return (
-            self.copy_of(value._torchdynamo_orig_callable)
-            if "_torchdynamo_orig_callable" in getattr(value, "__dict__", ())
-            else value
-        )
+        if "_torchdynamo_orig_callable" in getattr(value, "__dict__", ()):
+            return self.copy_of(value._torchdynamo_orig_callable)
+        return self.copy_of(value.__wrapped__) if is_compilers(value) and hasattr(value, "__wrapped__") else value
 
     def _copy_module(self, module: nn.Module) -> nn.Module:
         made: nn.Module = object.__new__(type(module))

@@ -93,23 +93,27 @@ class Pool:
 class Step:
     def __init__(self, pool: Pool, runner: Any, given: Arguments) -> None:
         """Before the model runs."""
-        self._pool, self._given, self._served, queues = pool, given, pool.served, runner.inputs_and_outputs
+        self._given, self._served, queues = given, pool.served, runner.inputs_and_outputs
         self._stream, self._chosen = queues.compute_stream, queues.get_cb_kwargs()[2]
         self._wait()
         # With asynchronous batching there are two sets of inputs, which take turns.
         host = queues.io_pairs[queues.current_pair].host_io if hasattr(queues, "io_pairs") else queues
-        self.parts = list(host.requests_in_batch)
-        self._have_logits = [bool(each.has_new_token) for each in self.parts]
-        starts = given["cu_seq_lens_q"][: len(self.parts) + 1].tolist()
+        listed = host.requests_in_batch
+        starts = given["cu_seq_lens_q"][: len(listed) + 1].tolist()
+        pasts = [each.state.position_offset - each.query_length for each in listed]
+        # A request that is about to fork may be listed with nothing to feed.
+        feeding = [index for index in range(len(listed)) if starts[index] < starts[index + 1]]
+        self.states = [listed[index].state for index in feeding]
+        self._have_logits = [bool(listed[index].has_new_token) for index in feeding]
         self.batch = batch = Batch(
-            [pool.name_of(each.state.request_id) for each in self.parts],
-            starts,
-            [each.state.position_offset - each.query_length for each in self.parts],
+            [pool.name_of(state.request_id) for state in self.states],
+            [starts[index] for index in (*feeding, -1)],
+            [pasts[index] for index in feeding],
             [],
             given["position_ids"][0, : starts[-1]].tolist(),
         )
         for number in range(given["cache"].num_groups):
-            group = Group(number, given, batch)
+            group = Group(number, given, starts, pasts)
             batch.attention.append(group.attention(pool.moves, pool.served.window_of(group.layers[0])))
             batch.remarks += [each for each in group.remarks if each not in batch.remarks]
         pool.moves.copies = []
@@ -149,7 +153,7 @@ class Step:
         # Asynchronous batching puts the last step's choices in as the step begins.
         batch.ids = self._given["input_ids"][0, : batch.starts[-1]].tolist()
         if error is None:
-            tokens = iter(self._chosen[0, : len(self.parts)].tolist())
+            tokens = iter(self._chosen[0, : len(self.states)].tolist())
             batch.chosen = [[next(tokens)] if has_logits else [] for has_logits in self._have_logits]
         with self._remarks:
             if layers := sorted(self._outputs):
@@ -253,8 +257,8 @@ class BatchingTaps:
         step = Step(pool, runner, given)
         if step.batch.remarks and not pool.served.has_steps:
             raise LookupError(step.batch.remarks[0])  # attention is then read where it is computed
-        for each in step.parts:
-            pool.meet(each.state, runner.do_sample)
+        for state in step.states:
+            pool.meet(state, runner.do_sample)
         function, is_captured = runner._get_forward_fn(given.get("block_table") is not None)
         if is_captured or (self._compiled and hasattr(function, "_torchdynamo_orig_callable")):
             step.batch.remarks.append(COMPILED)

@@ -12,7 +12,7 @@ from ...observe.taps import Arguments
 from ...observe.tensors import Integers
 from ...records.pool import BlockCopy
 from ...records.session import FULL, SLIDING
-from ...serving.batch import Attention, Batch
+from ...serving.batch import Attention
 
 ODD_MASK = "a mask of continuous batching does not give each query one run of its request's keys, and is not judged"
 ODD_READ = "continuous batching read keys that do not lie in whole blocks, and only each block's first is judged"
@@ -40,12 +40,12 @@ class Moves:
 class Group:
     """Layers that share their blocks, in one step."""
 
-    def __init__(self, number: int, given: Arguments, batch: Batch) -> None:
-        self._number, self._given, self._batch, self._cache = number, given, batch, given["cache"]
+    def __init__(self, number: int, given: Arguments, starts: list[int], pasts: list[int]) -> None:
+        self._number, self._given, self._cache = number, given, given["cache"]
         places = self._cache.layer_index_to_group_indices
         self.layers = sorted(layer for layer, (group, _) in places.items() if group == number)
         self._is_ring = self._cache.sliding_windows[self.layers[0]] > 1
-        self._starts, self._pasts = np.array(batch.starts), np.array(batch.pasts)
+        self._starts, self._pasts = np.array(starts), np.array(pasts)
         self._fed = np.diff(self._starts)
         self._ends = self._pasts + self._fed
         self._key_starts = integers(self._own("cu_seq_lens_k"))[: len(self._starts)]
@@ -109,7 +109,7 @@ class Group:
         for index in np.flatnonzero(written == trash):
             written[index] = next(spare)
         for table, read, past, begin, fed in zip(tables, reads, self._pasts, self._starts, self._fed, strict=False):
-            old = read[:-fed][-past:] if past else read[:0]
+            old = read[: len(read) - fed][-past:] if past else read[:0]
             for index in np.flatnonzero(np.isin(old, overwritten)):
                 copies.append((int(old[index]), number := next(spare)))
                 old[index] = number
@@ -132,7 +132,7 @@ class Group:
             size,
             self._window(window_of_kernel),
             (written + first * size).tolist(),
-            self._lengths.tolist(),
-            tables + first,
+            self._lengths[self._fed > 0].tolist(),
+            tables[self._fed > 0] + first,
             [BlockCopy(None if source is None else source + first, target + first) for source, target in copies],
         )
