@@ -48,6 +48,32 @@ void dropDoubt(std::string& message) {
     for (size_t at = 0; (at = message.find(" probably", at)) != std::string::npos;) message.erase(at, 9);
 }
 
+/// An engine's layer is other code than the reference's, so the cause need have nothing to do with its cache.
+std::string causeInEngine(const Diagnosis& diagnosis, size_t part) {
+    const auto nameOf = [&](size_t index) {
+        return diagnosis.parts[index] == "<query>" ? "the rotated query" : diagnosis.parts[index];
+    };
+    const std::string& name = diagnosis.parts[part];
+    if (name == "<input>") {
+        return diagnosis.layer > 0 ? "Its input already differs, so look at what the engine does between its layers"
+                                   : "Its input already differs, so look at how the engine embeds and scales a token";
+    }
+    const char* cause =
+        name == "<query>"
+            ? "The engine's rotary encoding probably pairs its channels otherwise, or has other frequencies. "
+              "Make it from the checkpoint's configuration"
+        : name.starts_with("the attention")
+            ? "Its kernel probably scales or caps the scores otherwise, or is handed other keys. Compare its settings "
+              "with the checkpoint's configuration"
+        : name.starts_with("the activation")
+            ? "The engine probably applies another function there. Use the one in the checkpoint's configuration"
+            : "The engine probably loaded its weights or settings wrongly. Compare them with the checkpoint's, and if "
+              "they agree, look at its kernel";
+    return fmt::format("{}, and {} is the first part that does not. {}",
+                       part > 1 ? "All up to " + nameOf(part - 1) + " agrees" : "Its input agrees", nameOf(part),
+                       cause);
+}
+
 }  // namespace
 
 Inquest::Inquest(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model, const Tolerance& tolerance)
@@ -169,6 +195,7 @@ std::string Inquest::causeOfState() const {
 }
 
 std::string Inquest::causeInPart(size_t part) const {
+    if (step_.pool) return causeInEngine(diagnosis_, part);
     const std::string& name = diagnosis_.parts[part];
     const char* here = past() > 0 ? "with a cache" : "in this step";
     if (name == "<input>") {

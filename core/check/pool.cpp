@@ -29,11 +29,11 @@ std::uint64_t adapterOf(const Request* request) {
 }
 
 /// From the oldest key that its first query sees to the last that it feeds.
-Range positionsRead(const StepRecord& step, const PagedKeys& keys, const FedSequence& sequence) {
+std::optional<Range> positionsRead(const StepRecord& step, const PagedKeys& keys, const FedSequence& sequence) {
     const LayerRecord* layer = step.findLayer(keys.layers.front());
-    if (layer == nullptr || !layer->mask || !step.masks[*layer->mask].fits(step)) return {0, sequence.end()};
+    if (layer == nullptr || !layer->mask || !step.masks[*layer->mask].fits(step)) return {};
     const Runs seen = step.masks[*layer->mask].slotsSeen(sequence.row, sequence.begin);
-    return {seen.empty() ? sequence.past : std::min(seen.front().begin, sequence.past), sequence.end()};
+    return Range{seen.empty() ? sequence.past : std::min(seen.front().begin, sequence.past), sequence.end()};
 }
 
 }  // namespace
@@ -122,7 +122,9 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
     const PagedKeys& keys = step.pool->keys[group];
     Reader& reader = readers_.at(sequence.id);
     Table& table = reader.tables[group];
-    if (!isKnown(sequence)) return table.unchecked.clear();
+    const auto seen = positionsRead(step, keys, sequence);
+    hasUnseenKeys_ = hasUnseenKeys_ || !seen;
+    if (!seen || !isKnown(sequence)) return table.unchecked.clear();
     const auto check = [&](Range positions, Misread::Kind kind) {
         for (int64_t position = positions.begin; position < positions.end; ++position) {
             const int64_t place = position / keys.blockSize;
@@ -141,9 +143,8 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
                 {kind, sequence.index, keys.layers.front(), block, provenanceOf(step, sequence, position), found});
         }
     };
-    const Range read = positionsRead(step, keys, sequence);
     for (const auto& [place, kind] : std::exchange(table.unchecked, {})) {
-        check({std::max(place * keys.blockSize, read.begin), std::min((place + 1) * keys.blockSize, sequence.past)},
+        check({std::max(place * keys.blockSize, seen->begin), std::min((place + 1) * keys.blockSize, sequence.past)},
               kind);
     }
     check({sequence.past, sequence.end()}, Misread::Kind::NotStored);

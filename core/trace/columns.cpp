@@ -45,7 +45,7 @@ void addSequences(const BatchColumns& batch, StepRecord& record) {
         sequence.past = batch.pasts[index];
         require(kLengths.contains(sequence.past));
         if (index < std::ssize(batch.chosen)) sequence.chosen = batch.chosen[index];
-        if (tops.empty() || index >= tops[0]) continue;
+        if (tops.empty() || index >= tops[0] || batch.top.ids.values[index * tops[1]] < 0) continue;
         sequence.outcome.emplace().choiceIndex = batch.starts[index + 1] - 1;
         sequence.outcome->top = topOf(batch.top, index);
     }

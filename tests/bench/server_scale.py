@@ -46,7 +46,9 @@ def check(path, steps):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     user, system, kilobytes = map(float, done.stderr.split()[-3:])
     assert f"At step {steps - 10}," in done.stdout, done.stdout + done.stderr
-    print(f"Checking {steps} steps takes {user + system:.1f} s, and at most {kilobytes * 1024 / 1e6:.0f} MB.", flush=True)
+    print(
+        f"Checking {steps} steps takes {user + system:.1f} s, and at most {kilobytes * 1024 / 1e6:.0f} MB.", flush=True
+    )
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/check/misreads.h"
 
 namespace genscope::rules {
@@ -5,7 +7,14 @@ namespace {
 
 Outcome judgeSlotOwnership(const Evidence& seen) {
     Outcome outcome = misread(seen, Misread::Kind::NotStored);
-    return outcome ? outcome : misread(seen, Misread::Kind::Overwritten);
+    if (!outcome) outcome = misread(seen, Misread::Kind::Overwritten);
+    const bool hasNoTables = seen.step.pool && seen.step.pool->keys.empty() &&
+                             std::ranges::any_of(seen.model.layers, [](const LayerInfo& layer) {
+                                 return !layer.mask.empty() && layer.mask != kRecurrent;
+                             });
+    return outcome || !(hasNoTables || seen.ledger.pool().hasUnseenKeys())
+               ? outcome
+               : unchecked("some reads of the pool could not be followed");
 }
 
 }  // namespace

@@ -34,7 +34,9 @@ class Running:
 class Server:
     def __init__(self, output, live=256, layers=32, longest=400, seed=0):
         weights = [Holding("cpu", 1 << 28)]
-        infos = [LayerInfo(f"layers.{n}", weights, FULL, blocks=[BlockInfo("attention", "attn")]) for n in range(layers)]
+        infos = [
+            LayerInfo(f"layers.{n}", weights, FULL, blocks=[BlockInfo("attention", "attn")]) for n in range(layers)
+        ]
         info = ModelInfo("synthetic", "llama", dtype="float32", vocabulary=VOCABULARY, layers=infos)
         info.devices = [Device("cpu", "")]
         self._spelt = set()

@@ -55,7 +55,8 @@ def test_the_changes_to_block_tables_add_up_to_the_tables(seed):
 def test_a_right_server_is_clean_from_whichever_step_its_trace_begins(cli, path):
     verdict = cli("check", serve(path, 60))
     assert verdict["findings"] == []
-    assert "slot-ownership" not in verdict["unchecked"] and "input-continuity" not in verdict["unchecked"]
+    assert "slot-ownership" not in verdict["unchecked"]
+    assert "input-continuity" not in verdict["unchecked"]
     for step in range(1, 60, 3):
         drop_before(path, step)
         verdict = cli("check", path)
@@ -68,9 +69,11 @@ def test_under_a_size_limit_a_late_bug_is_still_named_at_its_own_step(cli, path)
     assert path.stat().st_size > 1_000_000
     kept = cli("check", serve(path, 1500, steals_at=1490, most_bytes=300_000), status=1)["findings"][0]
     assert path.stat().st_size <= 300_000
-    assert kept == whole and kept["step"] == 1490
+    assert kept == whole
+    assert kept["step"] == 1490
     shown = cli("show", path)
-    assert shown["steps"][0]["step"] > 1000 and shown["steps"][-1]["step"] == 1499
+    assert shown["steps"][0]["step"] > 1000
+    assert shown["steps"][-1]["step"] == 1499
     assert len(shown["requests"]) < 100
     assert "the first is" in cli("show", path, "--step", 3, status=2)
     cli("report", path, "-o", path.with_suffix(".html"))
@@ -86,10 +89,23 @@ for first in range(3, 13):
 
 def test_a_plain_program_keeps_its_latest_steps_too(cli, checkpoints, tmp_path, path):
     (script := tmp_path / "long.py").write_text(PROGRAM.format(folder=str(checkpoints / "llama")))
-    command = [sys.executable, "-m", "genscope", "record", "--verify", "--check", "--max-size", "0.2", "-o", path, script]
+    command = [
+        sys.executable,
+        "-m",
+        "genscope",
+        "record",
+        "--verify",
+        "--check",
+        "--max-size",
+        "0.2",
+        "-o",
+        path,
+        script,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "were dropped" in done.stderr and path.stat().st_size <= 200_000
+    assert "were dropped" in done.stderr
+    assert path.stat().st_size <= 200_000
     assert cli("show", path)["steps"][-1]["step"] == 199
 
 
@@ -108,7 +124,8 @@ def test_dropping_the_first_steps_makes_no_finding(cli, load, path, name, settin
 def test_one_request_is_shown_as_though_it_had_run_alone(cli, path):
     shown = cli("show", serve(path, 80), "--request", 9)
     (request,), steps = shown["requests"], shown["steps"]
-    assert request["name"] == "user-9" and steps[0]["step"] == request["step"] > 0
+    assert request["name"] == "user-9"
+    assert steps[0]["step"] == request["step"] > 0
     assert len(steps) == request["max_new_tokens"] == len(shown["rows"][0]["ids"])
     assert [step["past"] for step in steps[1:]] == [step["past"] + step["fed"] for step in steps[:-1]]
     assert steps[1]["past"] == len(request["prompts"][0]["ids"])
@@ -127,7 +144,8 @@ def test_a_report_holds_the_two_requests_involved_and_no_other(cli, path, read):
     finding = cli("check", serve(path, 80, steals_at=50), status=1)["findings"][0]
     involved = [int(each) for each in re.findall(r"request (\d+) \(", finding["message"])]
     text, cut = report_on(cli, path)
-    assert len(involved) == 2 and secrets_in(text) == set(map(secret_of, involved))
+    assert len(involved) == 2
+    assert secrets_in(text) == set(map(secret_of, involved))
     assert set(re.findall(r"user-(\d+)", text)) == set(map(str, involved))
     assert cli("check", cut, status=1)["findings"][0] == finding
     fed = {each for batch in filter(None, read(cut).column("batch")) for each in batch["ids"]}
@@ -137,23 +155,27 @@ def test_a_report_holds_the_two_requests_involved_and_no_other(cli, path, read):
 
 def test_a_report_on_a_clean_server_holds_only_the_request_that_is_named(cli, path):
     text, _ = report_on(cli, serve(path, 40))
-    assert secrets_in(text) == set() and "no request of the serving engine is included" in text
+    assert secrets_in(text) == set()
+    assert "no request of the serving engine is included" in text
     assert secrets_in(report_on(cli, path, "--request", 7)[0]) == {secret_of(7)}
 
 
 def test_columns_that_do_not_fit_leave_only_their_step_out(cli, path):
     for field in ("starts", "pasts", "ids", "masks[0].lengths"):
         with closing(sqlite3.connect(serve(path, 12))) as database, database:
-            database.execute("UPDATE details SET info = json_set(info, ?, 2) WHERE id = 6", [f"$.batch.{field}.integers"])
+            database.execute(
+                "UPDATE details SET info = json_set(info, ?, 2) WHERE id = 6", [f"$.batch.{field}.integers"]
+            )
         verdict = cli("check", path)
-        assert verdict["findings"] == [] and verdict["complete"] is False
+        assert verdict["findings"] == []
+        assert verdict["complete"] is False
         assert "step 5 was left out" in verdict["remarks"][0]
 
 
 class TestAgainstTransformers:
-    """`generate_batch` is the engine here. The second prompt has a prefix hit on the first."""
+    """`generate_batch` is the engine here. It runs the last prompt before the first, which has a prefix hit."""
 
-    PROMPTS = ([*range(3, 23)], [*range(3, 19), 40, 41], [50, 51, 52])
+    PROMPTS = ([*range(3, 23)], [*range(30, 60)], [*range(3, 19), 40, 41])
 
     @pytest.fixture
     def served(self, load, tmp_path):
@@ -165,6 +187,9 @@ class TestAgainstTransformers:
 
         return served
 
+    def number_of(self, cli, trace, prompt):
+        return next(each["id"] for each in cli("show", trace)["requests"] if each["prompts"][0]["ids"] == prompt)
+
     def alone(self, model, path, prompt):
         with genscope.record(model, path):
             model.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False, eos_token_id=-1)
@@ -172,17 +197,20 @@ class TestAgainstTransformers:
 
     def test_each_request_agrees(self, cli, served, load, checkpoints, path):
         trace = served()
-        assert cli("show", trace, "--request", 1)["steps"][0]["past"] == 16
+        number = self.number_of(cli, trace, self.PROMPTS[0])
+        hit = cli("show", trace, "--request", number)["steps"][0]["past"]
+        assert hit > 0
         verdict = cli("check", trace, "--model", checkpoints / "llama", "--require", "reference-mismatch")
         assert verdict["findings"] == []
-        alone = self.alone(load("llama"), path, self.PROMPTS[1])
+        alone = self.alone(load("llama"), path, self.PROMPTS[0])
         assert cli("diff", trace, alone)["only_in_b"] == 0
-        assert cli("diff", trace, alone, "--request-a", 1)["compared"] == 2 + 3
+        assert cli("diff", trace, alone, "--request-a", number)["compared"] == len(self.PROMPTS[0]) - hit + 3
         assert "none of its sequences" in cli("diff", trace, self.alone(load("llama"), path, [60, 61]), status=2)
 
     def test_a_wrong_weight_is_found_at_its_layer(self, cli, served, load, checkpoints, path):
         trace = served(lambda model: model.model.layers[1].mlp.up_proj.weight.mul_(2))
         finding = cli("check", trace, "--model", checkpoints / "llama", status=1)["findings"][0]
         assert (finding["rule"], finding["layer"], finding["request"]) == ("reference-mismatch", 1, 0)
-        parting = cli("diff", trace, self.alone(load("llama"), path, self.PROMPTS[2]), status=1)
-        assert parting["layer"] == 1 and "of request 2" in parting["message"]
+        parting = cli("diff", trace, self.alone(load("llama"), path, self.PROMPTS[1]), status=1)
+        assert parting["layer"] == 1
+        assert f"of request {self.number_of(cli, trace, self.PROMPTS[1])}," in parting["message"]

@@ -41,9 +41,11 @@ public:
         record.rows = 1;
         record.origins = {""};
         record.chosen = {kNoToken};
-        record.layers = {{.layer = 0}, {.layer = 1}};
+        record.layers = {{.layer = 0, .mask = 0}, {.layer = 1}};
+        record.masks = {{.kind = kFullAttention, .rows = 1, .keys = 1000}};
         record.pool = {{{.layers = {0}, .blockSize = kBlockSize}}, {{.layers = {1}}}, std::exchange(released_, {})};
         for (auto& [id, request] : live) feed(record, id, request, most);
+        record.masks[0].queries = record.fed;
         record.ids.shape = {1, record.fed};
         if (spoil) spoil(record);
         occupancy.add(record);
@@ -87,6 +89,7 @@ private:
         for (; request.past < end; ++request.past, ++record.fed) {
             record.ids.values.push_back(request.ids[request.past]);
             record.origins[0] += 'p';
+            record.masks[0].runs.push_back({{0, request.past + 1}});
             keys.slots.push_back((request.blocks[request.past / kBlockSize] * kBlockSize) +
                                  (request.past % kBlockSize));
         }
@@ -228,6 +231,16 @@ private Q_SLOTS:
         QCOMPARE(summaryOf(engine.verdict()), "");
         QVERIFY(engine.verdict().unchecked.contains("input-continuity"));
         QVERIFY(engine.verdict().unchecked.contains("state-continuity"));
+    }
+
+    void aStepWhoseMaskWasNotReadIsNoAllClear() {
+        Engine engine;
+        engine.admit({1, 2, 3});
+        engine.step();
+        QVERIFY(!engine.verdict().unchecked.contains("slot-ownership"));
+        engine.step(1, [](StepRecord& record) { record.layers[0].mask.reset(); });
+        for (const char* rule : {"mask-causality", "input-continuity", "slot-ownership"})
+            QVERIFY2(engine.verdict().unchecked.contains(rule), rule);
     }
 
     void aMistakeAtADecodeStepIsNamed_data() {

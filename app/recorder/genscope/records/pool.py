@@ -2,8 +2,10 @@
 
 from array import array
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from .attachments import Floats
+if TYPE_CHECKING:
+    from ..observe.tensors import Floats
 
 
 def packed(integers: list[int]) -> "array[int]":
@@ -53,9 +55,9 @@ class PoolRecord:
 class Tops:
     """The likeliest tokens at each request's last position. Each is [requests, tokens], in float32."""
 
-    ids: Floats
-    logits: Floats
-    probabilities: Floats
+    ids: "Floats"
+    logits: "Floats"
+    probabilities: "Floats"
 
 
 @dataclass

@@ -188,6 +188,10 @@ class TraceWriter:
             self._insert("segments", None, own.branch, own.step, *segment)
 
     def _put_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None) -> None:
+        if record.details.batch is not None and self.steps == 0:
+            # A model that was described beforehand gives its number up, since commands take model 0 for the trace's.
+            while self._models:
+                self._models.pop().is_written = False
         if model is not None:
             self._last_model = self._put_model(model)
             self._put_pieces(model, tokens_of(record))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,16 +10,21 @@ from ..observe.logits import largest
 from ..observe.tensors import Floats, Integers, on_host
 from ..records.attachments import RequestAttachment
 from ..records.pool import BlockCopy, PagedStates, Tops
-from ..records.steps import StepError
+from ..records.steps import NO_TOKEN, StepError
 
 TOP_K = 5  # they are most of a step's bytes
 
 
-def tops_of(logits: Tensor) -> Tops:
-    """`logits` are [requests, vocabulary]."""
+def tops_of(logits: Tensor, have_logits: list[bool] | None = None) -> Tops:
+    """`logits` are [requests, vocabulary], for all of the batch's requests or for those that have some."""
     logits = logits.float()
     values, ids = (each[:, :TOP_K] for each in largest(logits))
-    return Tops(*on_host(torch.stack([ids.float(), values, (values - logits.logsumexp(1, keepdim=True)).exp()])))
+    tops = on_host(torch.stack([ids.float(), values, (values - logits.logsumexp(1, keepdim=True)).exp()]))
+    if have_logits is None:
+        return Tops(*tops)
+    spread = np.full((len(tops), len(have_logits), tops.shape[2]), NO_TOKEN, np.float32)
+    spread[:, have_logits] = tops
+    return Tops(*spread)
 
 
 @dataclass
@@ -46,6 +52,7 @@ class Attention:
     lengths: list[int]  # for each request, the keys that the kernel is told of
     tables: Integers  # [requests, most blocks]
     copies: list[BlockCopy] = field(default_factory=list)
+    is_regular: bool = True  # whether the window and the lengths say all that its mask does
 
 
 @dataclass

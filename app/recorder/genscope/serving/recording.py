@@ -44,7 +44,7 @@ def sequences_of(columns: BatchColumns) -> list[SequenceRecord]:
         for each, ids, logits, chances in zip(found, top.ids, top.logits, top.probabilities, strict=False):
             kept = max(int((logits != -np.inf).sum()), 1)
             tokens = TopTokens(ids[:kept].astype(int).tolist(), array("f", logits[:kept]), array("f", chances[:kept]))
-            each.outcome = Outcome(choice_index=each.begin + each.fed - 1, top=tokens)
+            each.outcome = None if ids[0] == NO_TOKEN else Outcome(choice_index=each.begin + each.fed - 1, top=tokens)
     return found
 
 
@@ -114,14 +114,16 @@ class EngineRecording:
         seats, starts = np.asarray(packed([live.seat for live in lives]), int), np.asarray(columns.starts, int)
         ends = starts[1:] - starts[:-1] + columns.pasts
         for group, attention in enumerate(batch.attention):
-            for kind in sorted({infos[layer].mask for layer in attention.layers}):
+            for kind in sorted({infos[layer].mask for layer in attention.layers if attention.is_regular}):
                 for layer in attention.layers:
                     if infos[layer].mask == kind:
                         columns.layer_masks[layer] = len(columns.masks)
                 columns.masks.append(KernelMask(kind or FULL, packed(attention.lengths), attention.window))
             size = attention.block_size
             changes = self._tables[group].changes(seats, attention.tables[: len(seats)], -(-ends // size))
-            pool.keys.append(PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies or None))
+            pool.keys.append(
+                PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies or None)
+            )
         if batch.summaries is not None:
             record.details.layers = layers = [
                 LayerRecord(index, [ShardRecord(self._device)], None if mask == NO_MASK else mask)

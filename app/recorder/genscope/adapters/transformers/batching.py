@@ -131,11 +131,11 @@ class Step:
                 self._outputs[index] = hidden[0, : self.batch.starts[-1]].clone()
 
     def _keep_logits(self, model: nn.Module, given: Any, output: Any) -> None:
-        """A batch has a place for those of its first requests, up to one that is still in its prompt."""
         with self._remarks:
             logits, indices = output.logits[0], self._given["logits_indices"]
-            if count := [*self._have_logits, False].index(False):
-                self.batch.tops = tops_of((logits if "logits_to_keep" in self._given else logits[indices])[:count])
+            if count := sum(self._have_logits):
+                kept = logits if "logits_to_keep" in self._given else logits[indices]
+                self.batch.tops = tops_of(kept[:count], self._have_logits)
 
     def add_hooks(self, root: nn.Module, undo: contextlib.ExitStack) -> None:
         layers = self._served.model.layers

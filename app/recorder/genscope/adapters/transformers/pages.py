@@ -72,7 +72,6 @@ class Group:
         window = int(counts.max()) if (counts < due).any() else None
         if not is_regular or (counts != np.minimum(due, window or due)).any():
             self.remarks.append(ODD_MASK)
-            return self._cache.sliding_windows[self.layers[0]] if self._is_ring else None
         return window
 
     def _indices(self) -> tuple[Integers, list[Integers]]:
@@ -135,4 +134,5 @@ class Group:
             self._lengths[self._fed > 0].tolist(),
             tables[self._fed > 0] + first,
             [BlockCopy(None if source is None else source + first, target + first) for source, target in copies],
+            is_regular=ODD_MASK not in self.remarks,
         )
