@@ -43,6 +43,7 @@ if __name__ == "__main__":
     with sglang.Engine(model_path="model", skip_tokenizer_init=True, **{options}) as engine:
         for prompts in ([[3, 4, 5, 6, 7], [10, 11, 12, 13]], [[20, 21, 22]], [[3, 4, 5, 6, 8]]):
             engine.generate(input_ids=prompts, sampling_params={greedy})
+        {last}
 """
 SLOT_GIVEN_TWICE = """
 from sglang.srt.mem_cache.allocator.token import TokenToKVPoolAllocator as Allocator
@@ -146,6 +147,13 @@ def test_a_server_records_clean_and_answers_as_it_does_unrecorded(folder):
     assert any(each["meta_info"]["num_retractions"] for each in answers), "no request was retracted"
 
 
+def verdict_on_engine(folder, bug="", last=""):
+    (folder / "program.py").write_text(PROGRAM.format(bug=bug, options=OPTIONS, greedy=GREEDY, last=last))
+    record = [sys.executable, "-m", "genscope", "record", "--verify", "program.py"]
+    subprocess.run(record, cwd=folder, env=environment(folder), check=True, timeout=600)
+    return verdict_of(folder / "program.gstrace")
+
+
 @pytest.mark.parametrize(
     ("bug", "rule", "says"),
     [
@@ -156,10 +164,14 @@ def test_a_server_records_clean_and_answers_as_it_does_unrecorded(folder):
     ids=["slot", "prefix", "operator"],
 )
 def test_a_planted_bug_is_named(folder, bug, rule, says):
-    (folder / "wrong.py").write_text(PROGRAM.format(bug=bug, options=OPTIONS, greedy=GREEDY))
-    record = [sys.executable, "-m", "genscope", "record", "--verify", "wrong.py"]
-    subprocess.run(record, cwd=folder, env=environment(folder), check=True, timeout=600)
-    verdict = verdict_of(folder / "wrong.gstrace")
+    verdict = verdict_on_engine(folder, bug=bug)
     assert verdict["complete"]
     assert verdict["findings"][0]["rule"] == rule
     assert re.search(says, verdict["findings"][0]["message"])
+
+
+def test_the_verdict_says_what_was_not_followed(folder):
+    beams = "engine.generate(input_ids=[5, 6], sampling_params=dict(max_new_tokens=4, beam_width=2))"
+    verdict = verdict_on_engine(folder, last=beams)
+    assert verdict["findings"] == []
+    assert "does not follow beam search" in str(verdict["remarks"])

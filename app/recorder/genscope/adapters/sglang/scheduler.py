@@ -46,11 +46,13 @@ class SchedulerTaps:
 
     def _stop(self, why: str) -> None:
         watched, self._watched, self._has_stopped = self._watched, None, True
-        self._output().mark_idle(False)
-        self._output().add_note(f"SGLang was not recorded from here on, {why}")
         with Remarks():
             if watched is not None:
                 watched.recording.settle()
+        # The note is kept in the trace's ending, which a process that is killed would never write.
+        with Remarks():
+            self._output().add_note(f"SGLang was not recorded from here on, {why}")
+            self._output().close()
 
     def _guarded(self, work: Callable[[], object]) -> None:
         remarks = Remarks()
