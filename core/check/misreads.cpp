@@ -1,5 +1,7 @@
 #include "core/check/misreads.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
@@ -41,6 +43,19 @@ std::string whyPrefixHitDiffers(const Misread& read) {
            "when the block is reused";
 }
 
+/// Whether this step changed the table's entry for a position that was written earlier.
+bool wasRemapped(const Evidence& seen, const Misread& read) {
+    return read.kind == Misread::Kind::Overwritten &&
+           std::ranges::any_of(seen.step.pool->keys, [&](const PagedKeys& keys) {
+               return keys.layers.front() == read.layer &&
+                      std::ranges::any_of(keys.changes, [&](const TableChange& change) {
+                          const Range places{change.first, change.first + std::ssize(change.blocks)};
+                          return change.sequence == read.sequence &&
+                                 places.contains(read.due.position / keys.blockSize);
+                      });
+           });
+}
+
 std::string describeKeys(const Evidence& seen, const Misread& read, const std::string& reader) {
     const std::string where = fmt::format("position {} from block {}", read.due.position, read.place);
     const std::string writer = fmt::format("step {} wrote for {}", read.found.step, nameOf(seen, read.found.request));
@@ -73,6 +88,12 @@ std::string describeKeys(const Evidence& seen, const Misread& read, const std::s
             "{} reads {}, which holds its position {} from step {}. Its block table probably has a wrong "
             "entry there. Give each part of the sequence a block of its own",
             reader, where, read.found.position, read.found.step);
+    }
+    if (wasRemapped(seen, read)) {
+        return fmt::format(
+            "{} reads {}, which {}, another request. Its block table was pointed there at this step, in place of its "
+            "own block. Exchange a block only for one that holds the same prefix",
+            reader, where, writer);
     }
     return fmt::format(
         "{} reads {}, which {}, another request. The block was given to both. Free a block only when no "

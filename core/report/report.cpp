@@ -44,8 +44,8 @@ void writeZip(const Path& target, const Path& trace, const std::vector<std::pair
 /// The trace and the verdict that may be passed on. A report is made from these, so that it cannot say more.
 class Disclosed {
 public:
-    Disclosed(const TraceReader& whole, const Verdict& judged, const ReportOptions& options, const Progress& progress)
-        : trace(&whole), verdict(judged) {
+    Disclosed(const TraceReader& whole, Verdict judged, const ReportOptions& options, const Progress& progress)
+        : trace(&whole), verdict(std::move(judged)) {
         if (whole.steps().empty()) throw InputError(whole.path(), "the trace has no steps");
         const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
         if (isServed || (options.request && whole.session().keeps != kSomeRequests)) {

@@ -30,6 +30,9 @@ int main(int argc, char** argv) {
     user.press(Qt::ALT | Qt::Key_Right, 4);
     save("lesson");
 
+    user.trigger("stale-state-slot");
+    save("server");
+
     user.fillIn({});
     user.drop({GENSCOPE_TEST_SOURCES "/ui/long_chat.py"});
     user.press(Qt::Key_F5);

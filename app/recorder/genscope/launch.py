@@ -110,7 +110,6 @@ class Program:
         atexit.register(self._finish)
         AfterImport("torch", self._start)
         self._engines = Engines(self._order, self.output)
-        AfterImport("vllm", self._engines.announce)
         try:
             self._execute()
         except SystemExit as leaving:

@@ -177,7 +177,7 @@ class Output(Sink):
 
     def close(self) -> None:
         def end(writer: TraceWriter) -> None:
-            if writer.steps == 0 and not self._may_be_empty:
+            if writer.steps == 0 and not self._may_be_empty and not self._notes:
                 warn(
                     f"{self.path}: no call of a decoder was seen, so the trace has no steps. If there was one, name "
                     "its layers: genscope.record(model, path, layers=...)"

@@ -13,7 +13,7 @@ from .records.session import SessionRecord
 
 VERSION = "0.1.0"
 
-VERSIONED = ("torch", "transformers", "accelerate", "peft", "vllm")
+VERSIONED = ("torch", "transformers", "accelerate", "peft", "vllm", "sglang")
 LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading", "multiprocessing"})
 
 

@@ -233,6 +233,15 @@ private Q_SLOTS:
         QVERIFY(engine.verdict().unchecked.contains("state-continuity"));
     }
 
+    void aTableThatIsPointedAtAnothersBlockIsNamed() {
+        Engine engine;
+        engine.admit({1, 2, 3, 4});
+        engine.admit({5, 6, 7, 8});
+        engine.step();
+        engine.step(1, [](StepRecord& record) { record.pool->keys[0].changes.push_back({1, 0, {0}}); });
+        QVERIFY_HOLDS(engine.message(), "for request 0, another request. Its block table was pointed there");
+    }
+
     void aStepWhoseMaskWasNotReadIsNoAllClear() {
         Engine engine;
         engine.admit({1, 2, 3});

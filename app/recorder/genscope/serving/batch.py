@@ -13,6 +13,9 @@ from ..records.pool import BlockCopy, PagedStates, Tops
 from ..records.steps import NO_TOKEN, StepError
 
 TOP_K = 5  # they are most of a step's bytes
+COMPILED = (
+    "the engine's model is compiled, so its layers' outputs were not recorded, and only its logits can be compared"
+)
 
 
 def tops_of(logits: Tensor, have_logits: list[bool] | None = None) -> Tops:

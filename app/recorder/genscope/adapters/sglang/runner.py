@@ -11,10 +11,9 @@ from ...errors import Remarks
 from ...observe.failure import error_of
 from ...observe.tensors import device_name, summarize
 from ...output import Output
-from ...serving.batch import Batch, tops_of
+from ...serving.batch import COMPILED, Batch, tops_of
 from ...serving.recording import EngineRecording
 from ...serving.reference import EngineReference
-from ..vllm.runner import COMPILED
 from . import describe, metadata
 from .limits import context
 from .parts import SglangParts

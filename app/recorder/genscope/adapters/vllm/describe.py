@@ -1,25 +1,18 @@
 """vLLM's model and requests, in the trace's terms."""
 
-import hashlib
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from ...observe import anatomy
-from ...observe.embeddings import TokenTable
-from ...observe.model import holdings
-from ...observe.tensors import dtype_name
 from ...records.attachments import RequestAttachment
-from ...records.session import RECURRENT, BlockInfo, Device, LayerInfo, ModelInfo, ModelRecord
+from ...records.session import ModelRecord
 from ...records.steps import NO_TOKEN
 from ...serving.batch import Asked
-from ..transformers import config as settings
-from ..transformers import loading
-from ..transformers.special_tokens import special_tokens
-from ..transformers.tokens import TokenPieces, checkpoint_folder, tokenizer_for
+from .. import served
+from ..served import digest_of
 
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 
@@ -27,8 +20,7 @@ SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "see
 def layers_of(runner: Any) -> tuple[str, nn.ModuleList]:
     """The list that holds the layers with a cache, and its name."""
     names = [name for group in runner.kv_cache_config.kv_cache_groups for name in group.layer_names]
-    prefix = re.split(r"\.\d+(?:\.|$)", names[0])[0]
-    return prefix, runner.model.get_submodule(prefix)
+    return served.layers_around(runner.model, names[0])
 
 
 def index_of(name: str, prefix: str) -> int | None:
@@ -43,42 +35,13 @@ def is_recurrent(part: Any) -> bool:
 
 def describe(runner: Any) -> ModelRecord:
     config, (prefix, layers) = runner.model_config, layers_of(runner)
-    text, folder = config.hf_text_config, checkpoint_folder(config.model)
-    info = ModelInfo(loading.name_of(folder) if folder else config.model, text.model_type, str(folder or ""))
-    info.dtype, info.width, info.vocabulary = (
-        dtype_name(config.dtype),
-        config.get_hidden_size(),
-        config.get_vocab_size(),
-    )
-    info.context, info.parameters = config.max_model_len, sum(each.numel() for each in runner.model.parameters())
-    counted: set[Hashable] = set()
-    info.layers = [LayerInfo(f"{prefix}.{index}", holdings(layer, counted)) for index, layer in enumerate(layers)]
-    for name, part in runner.compilation_config.static_forward_context.items():
-        if (index := index_of(name, prefix)) is None or index >= len(layers) or not hasattr(part, "kv_cache"):
-            continue
-        layer = info.layers[index]
-        if is_recurrent(part):
-            layer.blocks.append(BlockInfo("recurrent", name))
-            layer.mask = layer.mask or RECURRENT
-        else:
-            layer.blocks.append(BlockInfo("attention", name, settings.attention_sizes(text)))
-            # By the configuration, and not by vLLM's layer, which is what is being judged.
-            layer.mask, layer.window = settings.attention_kind(text, index, nn.Module())
-    outside = anatomy.outside_layers(runner.model, list(layers))
-    table = next(
-        (part for name, part in outside if anatomy.is_table(part) and "pos" not in name and "wpe" not in name), None
-    )
-    info.embedding_weights, info.embedding_norm = holdings(table, counted), TokenTable(table).usual_norm()
-    info.positions = "rotary" if any(map(anatomy.is_rotary, runner.model.modules())) else ""
-    names = {each.device for layer in info.layers for each in layer.weights}
-    info.devices = [Device(name, "") for name in sorted(names)]
-    tokenizer = tokenizer_for(info)
-    info.tokens = special_tokens([config.hf_config, text], tokenizer)
-    return ModelRecord(info, TokenPieces(tokenizer).take)
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    parts = [
+        served.CachedPart(index, name, is_recurrent(part))
+        for name, part in runner.compilation_config.static_forward_context.items()
+        if (index := index_of(name, prefix)) is not None and index < len(layers) and hasattr(part, "kv_cache")
+    ]
+    sizes = config.get_hidden_size(), config.get_vocab_size(), config.max_model_len
+    return served.describe_served(runner.model, config.model, config, sizes, parts)
 
 
 def asked_of(request: Any, dtype: torch.dtype) -> Asked:
@@ -109,15 +72,4 @@ def asked_of(request: Any, dtype: torch.dtype) -> Asked:
 
 def reference_loader(runner: Any) -> Callable[[], nn.Module]:
     config = runner.model_config
-    folder, dtype, trusts = checkpoint_folder(config.model), config.dtype, config.trust_remote_code
-
-    def load() -> nn.Module:
-        if folder is None:
-            raise LookupError(f"{config.model} is not a folder of this machine")
-        with torch.random.fork_rng(devices=[]):
-            model, missing = loading.load_model(folder, dtype, ["cpu"], trusts)
-        if missing:
-            raise LookupError(f"transformers does not find {missing[0]} in the checkpoint")
-        return model  # type: ignore[no-any-return]
-
-    return load
+    return served.reference_loader(config.model, config.dtype, config.trust_remote_code)

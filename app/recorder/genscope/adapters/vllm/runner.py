@@ -15,15 +15,11 @@ from ...observe.taps import Arguments, Proceed, Taps
 from ...observe.tensors import device_name, summarize
 from ...output import Output
 from ...reference.passes import RUNNING
-from ...serving.batch import Batch, tops_of
+from ...serving.batch import COMPILED, Batch, tops_of
 from ...serving.recording import EngineRecording
 from ...serving.reference import EngineReference
 from . import describe, metadata
 from .parts import VllmParts
-
-COMPILED = (
-    "the engine's model is compiled, so its layers' outputs were not recorded, and only its logits can be compared"
-)
 
 
 def is_warm_up(scheduled: Any) -> bool:
