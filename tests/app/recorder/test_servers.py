@@ -42,10 +42,11 @@ def test_the_changes_to_block_tables_add_up_to_the_tables(seed):
         seats = random.permutation(9)[: random.integers(1, 9)]
         given, counts = random.integers(0, 3, (len(seats), 12)), random.integers(1, 13, len(seats))
         for change in tables.changes(seats, given, counts):
-            places = slice(change.first, change.first + len(change.blocks))
-            assert places.stop <= counts[change.sequence]
-            assert (told[seats[change.sequence], places] != change.blocks).all()
-            told[seats[change.sequence], places] = change.blocks
+            index, blocks = change["sequence"], change["blocks"]
+            places = slice(change["first"], change["first"] + len(blocks))
+            assert places.stop <= counts[index]
+            assert (told[seats[index], places] != blocks).all()
+            told[seats[index], places] = blocks
         for seat, table, count in zip(seats, given, counts, strict=True):
             assert (told[seat, :count] == table[:count]).all()
         tables.clear(seats[0])

@@ -13,14 +13,15 @@ def encode(record: object, placed: bytes = b"") -> tuple[str, bytes]:
     floats = bytearray(placed)
 
     def fields_of(value: Any) -> dict[str, Any]:
+        if type(value) is array and value.typecode == "i":
+            floats.extend(value)
+            return {"at": len(floats) // 4 - len(value), "integers": len(value)}
         if type(value) is Transfer or type(value) is BlockCopy:
             return {name.rstrip("_"): each for name, each in vars(value).items()}
         if not hasattr(value, "tobytes"):
             return {name: each for name, each in vars(value).items() if each is not None}
         at = len(floats) // 4
         floats.extend(value.tobytes())
-        if isinstance(value, array) and value.typecode == "i":
-            return {"at": at, "integers": len(value)}
         return {"at": at, "shape": [len(value)] if isinstance(value, array) else value.shape}
 
     text = json.dumps(record, default=fields_of, separators=(",", ":"), ensure_ascii=False, check_circular=False)

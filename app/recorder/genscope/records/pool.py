@@ -1,8 +1,9 @@
 """What a step of a serving engine did in its pool."""
 
+import struct
 from array import array
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 if TYPE_CHECKING:
     from ..observe.tensors import Floats
@@ -10,11 +11,12 @@ if TYPE_CHECKING:
 
 def packed(integers: list[int]) -> "array[int]":
     """They are then stored as they lie in memory, which is ten times as quick as writing them out."""
-    return array("i", integers)
+    return array("i", struct.pack(f"{len(integers)}i", *integers))  # quicker than giving the list to `array`
 
 
-@dataclass
-class TableChange:
+class TableChange(TypedDict):
+    """A step has dozens, and `json` writes a dictionary without calling back."""
+
     sequence: int
     first: int
     blocks: list[int]

@@ -92,8 +92,9 @@ def tokens_of(record: StepRecord) -> list[int]:
     outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
     tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
     asked = [prompt.ids for request in record.requests for prompt in request.prompts]
-    lists = [record.chosen, record.tokens, *record.ids, *tops, *asked]
-    return [token for token in itertools.chain(*lists) if isinstance(token, int)]
+    # A step with several codebooks has lists of ids.
+    fed = [token for token in itertools.chain(*record.ids) if isinstance(token, int)]
+    return [*itertools.chain(record.chosen, record.tokens, fed, *tops, *asked)]
 
 
 class TraceWriter:
@@ -205,7 +206,7 @@ class TraceWriter:
             self._put_request(request, branch)
         lists = (record.origins, record.ids, record.positions, record.slots, record.chosen)
         sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
-        outline = (self._last_model, record.cache, *sizes, *map(json.dumps, lists))
+        outline = (self._last_model, record.cache, *sizes, *[json.dumps(each) if each else "[]" for each in lists])
         self._insert("details", self._insert("steps", None, branch, step, *outline), *encode_details(record))
         self.steps += branch == 0
 

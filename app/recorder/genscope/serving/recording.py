@@ -1,7 +1,6 @@
 """Turns an engine's batches into the steps of a trace."""
 
 import itertools
-import operator
 import threading
 from array import array
 from collections import defaultdict
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..errors import Remarks
 from ..observe.layers import add_summaries
-from ..observe.tensors import on_host
+from ..observe.tensors import Integers, on_host
 from ..output import Output
 from ..process import calling_line
 from ..records.attachments import Request
@@ -29,11 +28,10 @@ from ..records.steps import (
 )
 from .batch import Asked, Batch
 from .reference import EngineReference
-from .requests import Live, digests_of
+from .requests import Live, Roster, digests_of
 from .tables import Tables
 
 NO_MASK = -1
-LENGTH = operator.attrgetter("length")
 
 
 def sequences_of(columns: BatchColumns) -> list[SequenceRecord]:
@@ -53,12 +51,11 @@ class EngineRecording:
 
     def __init__(self, output: Output, model: ModelRecord, device: str, reference: EngineReference | None) -> None:
         self._output, self._model, self._device, self._reference = output, model, device, reference
-        self._live: dict[str, Live] = {}
+        self._roster = Roster()
         self._numbers: Callable[[], int] = output.request_numbers.__next__
-        self._unwritten: dict[int, Request] = {}
+        self._unwritten: dict[str, Request] = {}
         self._released: list[int] = []
         self._ended: list[int] = []
-        self._free_seats: list[int] = []
         self._tables: defaultdict[int, Tables] = defaultdict(Tables)  # by group of layers
         self._is_mentioned = np.zeros(model.info.vocabulary + 1, bool)  # the last stands for all outside it
         self._lock = threading.RLock()
@@ -66,30 +63,29 @@ class EngineRecording:
     def meet(self, asked: Asked) -> None:
         """One that was preempted is met again, and goes on as the same request."""
         self._output.mark_idle(False)
-        if asked.name not in self._live:
-            seat = self._free_seats.pop() if self._free_seats else len(self._live)
+        if asked.name not in self._roster.seats:
             # A worker is started by `python -c`, which is no line of the user's.
             line = calling_line()
-            live = Live.of(asked, self._numbers(), seat, "" if line.startswith("<string>") else line)
-            self._live[asked.name], self._unwritten[live.number] = live, live.record
+            self._roster.add(live := Live.of(asked, self._numbers(), "" if line.startswith("<string>") else line))
+            self._unwritten[asked.name] = live.record
 
     def release(self, names: Iterable[str], has_ended: bool) -> None:
-        for live in filter(None, map(self._live.get, sorted(names))):
-            self._released.append(live.number)
+        for name in sorted(self._roster.seats.keys() & set(names)):
+            live = self._roster.named(name)
+            self._released.append(live.record.id)
             for tables in self._tables.values():
-                tables.clear(live.seat)
+                tables.clear(self._roster.seats[name])
             if has_ended:
-                del self._live[live.asked.name]
-                self._unwritten.pop(live.number, None)
-                self._ended.append(live.number)
-                self._free_seats.append(live.seat)
+                self._roster.remove(name)
+                self._unwritten.pop(name, None)
+                self._ended.append(live.record.id)
                 if self._reference is not None:
                     self._reference.forget(live)
 
-    def _add_inputs(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+    def _add_inputs(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         origins, rows = bytearray(b"g" * record.fed), []
-        for index in itertools.compress(itertools.count(), map(operator.lt, batch.pasts, map(LENGTH, lives))):
-            live, past, begin = lives[index], batch.pasts[index], batch.starts[index]
+        for index in (self._roster.prompt_lengths[seats] > columns.pasts).nonzero()[0].tolist():
+            live, past, begin = self._roster.named(batch.names[index]), batch.pasts[index], batch.starts[index]
             asked = live.asked.ids[past : past + batch.starts[index + 1] - begin]
             origins[begin : begin + len(asked)] = b"p" * len(asked)
             if NO_TOKEN in asked:
@@ -107,20 +103,21 @@ class EngineRecording:
             if made is None:
                 record.new_embeddings[digest] = on_host(values).tobytes()
 
-    def _add_pool(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+    def _add_pool(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         infos = self._model.info.layers
         record.details.pool = pool = PoolRecord([], batch.states, self._released or None, self._ended or None)
         self._released, self._ended = [], []
-        seats, starts = np.asarray(packed([live.seat for live in lives]), int), np.asarray(columns.starts, int)
-        ends = starts[1:] - starts[:-1] + columns.pasts
+        starts = np.asarray(columns.starts)
+        lasts = starts[1:] - starts[:-1] + columns.pasts - 1
         for group, attention in enumerate(batch.attention):
-            for kind in sorted({infos[layer].mask for layer in attention.layers if attention.is_regular}):
-                for layer in attention.layers:
-                    if infos[layer].mask == kind:
-                        columns.layer_masks[layer] = len(columns.masks)
-                columns.masks.append(KernelMask(kind or FULL, packed(attention.lengths), attention.window))
+            indices: dict[str, int] = {}  # by kind of layer
+            for layer in attention.layers if attention.is_regular else ():
+                if (kind := infos[layer].mask) not in indices:
+                    indices[kind] = len(columns.masks)
+                    columns.masks.append(KernelMask(kind or FULL, packed(attention.lengths), attention.window))
+                columns.layer_masks[layer] = indices[kind]
             size = attention.block_size
-            changes = self._tables[group].changes(seats, attention.tables[: len(seats)], -(-ends // size))
+            changes = self._tables[group].changes(seats, attention.tables[: len(seats)], lasts // size + 1)
             pool.keys.append(
                 PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies or None)
             )
@@ -131,26 +128,25 @@ class EngineRecording:
             ]
             add_summaries(record, [layers[index] for index in batch.layers], batch.summaries[:, None])
 
-    def _add_outcomes(self, record: StepRecord, columns: BatchColumns, batch: Batch, lives: list[Live]) -> None:
+    def _add_outcomes(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         columns.chosen = packed([tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen])
-        for live, tokens in zip(lives, batch.chosen, strict=False):
-            live.produced += tokens
+        self._roster.note_answers(batch)
         tops = [] if batch.tops is None else [batch.tops.ids.ravel()]
         ids = np.concatenate([columns.ids + columns.chosen, *tops], dtype=int, casting="unsafe")
-        fresh = ids[~self._is_mentioned.take(ids, mode="clip")]
-        record.tokens = fresh.tolist()
-        self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")
+        if not (are_mentioned := self._is_mentioned.take(ids, mode="clip")).all():
+            record.tokens = (fresh := ids[~are_mentioned]).tolist()
+            self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")
 
     def add(self, batch: Batch) -> None:
-        lives, fed, remarks = [*map(self._live.__getitem__, batch.names)], batch.starts[-1], Remarks()
+        seats, fed, remarks = self._roster.seats_of(batch.names), batch.starts[-1], Remarks()
         record = StepRecord(1, fed, [], [NO_TOKEN], cache=0, seconds=batch.seconds)
         details = record.details
-        details.error, details.source = batch.error, lives[0].record.source
+        details.error, details.source = batch.error, self._roster.named(batch.names[0]).record.source
         details.batch = columns = BatchColumns(
             ids=packed(batch.ids),
             positions=packed(batch.positions),
             origins="?" * fed,
-            requests=packed([live.number for live in lives]),
+            requests=array("i", self._roster.numbers[seats].tobytes()),
             starts=packed(batch.starts),
             pasts=packed(batch.pasts),
             chosen=packed([]),
@@ -159,24 +155,24 @@ class EngineRecording:
             layer_masks=[NO_MASK] * len(self._model.info.layers),
             device=self._device,
         )
-        record.requests = [self._unwritten.pop(each) for each in [*self._unwritten] if each in columns.requests]
+        record.requests = [self._unwritten.pop(each) for each in [*self._unwritten] if each in batch.names]
         for stage in (self._add_inputs, self._add_pool, self._add_outcomes):
             with remarks:
-                stage(record, columns, batch, lives)
+                stage(record, columns, batch, seats)
         details.remarks = batch.remarks + remarks.notes
         with self._lock:
             self._output.mark_idle(False)
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
                 details.rows, details.sequences = [Outcome()], sequences_of(columns)
-                self._reference.add(record, batch, lives)
+                self._reference.add(record, batch, [*map(self._roster.named, batch.names)])
                 if self._reference.is_due():
                     self.settle()
             self.rest_if_idle()
 
     def rest_if_idle(self) -> None:
         """A worker is killed when it is told to end, so the passes run whenever no request waits."""
-        if all(live.is_answered for live in self._live.values()):
+        if all(live.is_answered for live in self._roster.lives.values()):
             self.settle()
             self._output.mark_idle(True)
 

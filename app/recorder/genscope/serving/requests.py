@@ -1,14 +1,16 @@
-"""A request of an engine, from its arrival to its end."""
+"""The requests of an engine, from their arrival to their end."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..observe.tensors import digest_sums, format_digests
+from ..observe.tensors import Integers, digest_sums, format_digests
 from ..records.attachments import Prompt, Request
+from ..records.pool import packed
 from ..records.steps import NO_TOKEN
-from .batch import Asked
+from .batch import Asked, Batch
 
 
 def digests_of(rows: list[Tensor]) -> list[str]:
@@ -19,23 +21,61 @@ def digests_of(rows: list[Tensor]) -> list[str]:
 class Live:
     asked: Asked
     record: Request
-    number: int
-    length: int  # of its prompt
-    seat: int  # its line in the block tables, which a later request takes over
-    produced: list[int] = field(default_factory=list)
+    is_answered: bool = False
 
     @staticmethod
-    def of(asked: Asked, number: int, seat: int, source: str) -> "Live":
+    def of(asked: Asked, number: int, source: str) -> "Live":
         given = dict(zip(asked.rows, digests_of(list(asked.rows.values())), strict=True)) | asked.media
         digests = [given[position] for position, token in enumerate(asked.ids) if token == NO_TOKEN]
         record = Request(number, source, prompts=[Prompt(asked.ids, digests or None)], name=asked.name)
         record.attachments = None if asked.adapter is None else [asked.adapter]
         # Its EOS ids are left out: an engine that schedules ahead rightly runs one step past them.
         record.given, record.max_new_tokens = asked.settings or None, asked.max_new_tokens
-        return Live(asked, record, number, len(asked.ids), seat)
+        return Live(asked, record)
 
-    @property
-    def is_answered(self) -> bool:
+    def ends_in(self, batch: Batch, index: int) -> bool:
         """As far as its tokens show. A stop string or its client can end it sooner."""
-        limit, stops = self.asked.max_new_tokens, self.asked.stop_ids
-        return (limit is not None and len(self.produced) >= limit) or any(each in stops for each in self.produced[-8:])
+        past, begin, length = batch.pasts[index], batch.starts[index], len(self.asked.ids)
+        chosen = batch.chosen[index] if index < len(batch.chosen) else []
+        # All that is fed after the prompt, but for the first, may be drafts.
+        generated = max(past + 1 - length, 0) + len(chosen)
+        # An engine that schedules ahead feeds the token that ends it.
+        latest = [batch.ids[begin], *chosen] if past >= length else chosen
+        limit = self.asked.max_new_tokens
+        return (limit is not None and generated >= limit) or any(each in self.asked.stop_ids for each in latest)
+
+
+class Roster:
+    """Each live request has a seat, which a later one takes over. What each step needs of them all lies in arrays."""
+
+    def __init__(self) -> None:
+        self.seats: dict[str, int] = {}  # by name
+        self.lives: dict[int, Live] = {}  # by seat
+        self.numbers, self.prompt_lengths = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self._free: list[int] = []
+
+    def add(self, live: Live) -> None:
+        seat = self._free.pop() if self._free else len(self.seats)
+        if seat == len(self.numbers):
+            self.numbers, self.prompt_lengths = (
+                np.pad(each, (0, seat + 1)) for each in (self.numbers, self.prompt_lengths)
+            )
+        self.seats[live.asked.name], self.lives[seat] = seat, live
+        self.numbers[seat], self.prompt_lengths[seat] = live.record.id, len(live.asked.ids)
+
+    def remove(self, name: str) -> None:
+        self._free.append(seat := self.seats.pop(name))
+        del self.lives[seat]
+
+    def named(self, name: str) -> Live:
+        return self.lives[self.seats[name]]
+
+    def seats_of(self, names: list[str]) -> Integers:
+        return np.asarray(packed([*map(self.seats.__getitem__, names)]), int)
+
+    def note_answers(self, batch: Batch) -> None:
+        """Only up to the first that goes on, since the engine is then not idle, and will say which have ended."""
+        for index, live in enumerate(map(self.named, batch.names)):
+            live.is_answered = live.is_answered or live.ends_in(batch, index)
+            if not live.is_answered:
+                return

@@ -1,7 +1,5 @@
 """Block tables as the trace last had them, so that a step records only what has changed."""
 
-import itertools
-
 import numpy as np
 
 from ..observe.tensors import Integers
@@ -26,11 +24,15 @@ class Tables:
         if height > len(self._known) or width > self._known.shape[1]:
             room = [(0, 2 * max(due - had, 0)) for due, had in zip((height, width), self._known.shape, strict=True)]
             self._known = np.pad(self._known, room, constant_values=NO_BLOCK)
-        differs = self._known[seats, :width] != tables
-        differs &= np.arange(width, dtype=np.int32) < counts[:, None].astype(np.int32)
-        rows, places = np.divmod(np.flatnonzero(differs), width)
+        differs = self._known[:, :width][seats] != tables
+        differs &= np.arange(width, dtype=counts.dtype) < counts[:, None]
+        rows, places = np.divmod(differs.ravel().nonzero()[0], width)
         self._known[seats[rows], places] = blocks = tables[rows, places]
-        breaks = np.flatnonzero((rows[1:] != rows[:-1]) | (places[1:] != places[:-1] + 1)) + 1
-        indices, firsts, listed = rows.tolist(), places.tolist(), blocks.tolist()
-        runs = itertools.pairwise([0, *breaks.tolist(), len(listed)] if listed else [])
-        return [TableChange(indices[begin], firsts[begin], listed[begin:end]) for begin, end in runs]
+        found: list[TableChange] = []
+        last = None
+        for row, place, block in zip(rows.tolist(), places.tolist(), blocks.tolist(), strict=True):
+            if (row, place - 1) != last:
+                found.append({"sequence": row, "first": place, "blocks": []})
+            found[-1]["blocks"].append(block)
+            last = row, place
+        return found
