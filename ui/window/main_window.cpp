@@ -138,10 +138,12 @@ void MainWindow::addStatusBar() {
         delay->stop();
         progress->hide();
         cancel->hide();
-        if (news_->text().endsWith("…")) news_->clear();
+        // What one job has announced outlasts the progress of those that follow it at once.
+        const QString announced = std::exchange(latestNews_, {});
+        if (news_->text().endsWith("…")) news_->setText(announced);
     });
     const auto announce = [this](const QString& news) {
-        news_->setText(news);
+        news_->setText(latestNews_ = news);
         if (!news.isEmpty()) log::debug(news.toStdString());
         banner_->dismissError();
     };

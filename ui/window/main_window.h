@@ -46,6 +46,7 @@ private:
     FileCommands* files_;
     QLabel* news_;
     QLabel* state_;
+    QString latestNews_;
 };
 
 }  // namespace genscope::ui

@@ -53,8 +53,8 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
         return unchecked("a state was made before the trace saw it");
     }
     const StepRecord& previous = *sequence.lastStep;
-    const std::vector<Digest>& due = state.rebuilt.size() == left->after.size() ? state.rebuilt : left->after;
-    const bool survived = before == due[sequence.before->row];
+    const bool isRebuilt = state.rebuilt.size() == state.before.size();
+    const bool survived = before == (isRebuilt ? state.rebuilt[row] : left->after[sequence.before->row]);
     if (const int64_t cropped = sequence.before->end() - sequence.past; cropped > 0) {
         const History& held = *sequence.held;
         const Digest then = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).state : Digest{};

@@ -124,7 +124,8 @@ private Q_SLOTS:
         QTest::addColumn<QString>("sql");
         QTest::addColumn<QString>("says");
         QTest::newRow("gap") << "DELETE FROM steps WHERE step = 2" << "lacks step 2";
-        QTest::newRow("outline") << "UPDATE steps SET origins = '[]' WHERE step = 2" << "out of range";
+        QTest::newRow("outline") << R"(UPDATE steps SET origins = '[""]' WHERE step = 2)" << "out of range";
+        QTest::newRow("columns") << "UPDATE steps SET origins = '[]' WHERE step = 2" << "the columns of a batch";
         QTest::newRow("details") << "UPDATE details SET info = '{' WHERE id = 3" << "damaged";
         QTest::newRow("sequences") << "UPDATE details SET info = json_set(info, '$.sequences[0].fed', 9) WHERE id = 3"
                                    << "a sequence's place";
