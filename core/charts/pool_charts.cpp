@@ -13,7 +13,7 @@ using Tenancies = std::vector<Tenancy>;
 
 constexpr int64_t kStepsBefore = 384;
 constexpr int64_t kStepsAfter = 128;
-constexpr int64_t kStepsShown = 40;
+constexpr int64_t kStepsInView = 40;
 constexpr int64_t kPlacesShown = 12;
 
 /// Those of one chart, in order of place and step.
@@ -74,8 +74,8 @@ std::string whyNoPool(const Moment& moment) {
 Chart chartOf(const Moment& moment, const Sheet& sheet, const char* noun) {
     Chart chart;
     const Range steps = stepsAround(moment);
-    const int64_t last = std::min(std::max(moment.step() + (kStepsShown / 4), steps.begin + kStepsShown), steps.end);
-    chart.x = {"step", atLeast(steps, 8), atLeast({std::max(last - kStepsShown, steps.begin), last}, 8)};
+    const int64_t last = std::min(std::max(moment.step() + (kStepsInView / 4), steps.begin + kStepsInView), steps.end);
+    chart.x = {"step", atLeast(steps, 8), atLeast({std::max(last - kStepsInView, steps.begin), last}, 8)};
     chart.x.followed = only(moment.step());
     chart.y = {noun, atLeast(sheet.places(), 4), atLeast(sheet.places(), 4)};
     chart.blocks.reserve(sheet.all().size() + 1);

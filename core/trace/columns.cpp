@@ -7,7 +7,7 @@
 namespace genscope {
 namespace {
 
-constexpr Range kLengths{0, int64_t{1} << 31};
+constexpr Range kCounts{0, int64_t{1} << 31};
 
 void require(bool holds) {
     if (!holds) throw std::runtime_error("the columns of a batch do not fit together");
@@ -23,7 +23,7 @@ TopK topOf(const Tops& tops, int64_t sequence) {
     TopK top{
         std::vector<int64_t>(kept), {logits.begin(), logits.begin() + kept}, {chances.begin(), chances.begin() + kept}};
     std::ranges::transform(line(tops.ids).first(kept), top.ids.begin(), [](float id) {
-        require(id >= 0 && id <= static_cast<float>(kLengths.end));
+        require(id >= 0 && id <= static_cast<float>(kCounts.end));
         return static_cast<int64_t>(id);
     });
     return top;
@@ -43,7 +43,7 @@ void addSequences(const BatchColumns& batch, StepRecord& record) {
         sequence.begin = batch.starts[index];
         sequence.fed = batch.starts[index + 1] - sequence.begin;
         sequence.past = batch.pasts[index];
-        require(kLengths.contains(sequence.past));
+        require(kCounts.contains(sequence.past));
         if (index < std::ssize(batch.chosen)) sequence.chosen = batch.chosen[index];
         if (tops.empty() || index >= tops[0] || batch.top.ids.values[index * tops[1]] < 0) continue;
         sequence.outcome.emplace().choiceIndex = batch.starts[index + 1] - 1;
@@ -54,11 +54,11 @@ void addSequences(const BatchColumns& batch, StepRecord& record) {
 
 /// The kernel aligns a sequence's queries with the last of the keys that it is told of.
 MaskRecord maskOf(const KernelMask& told, const StepRecord& record) {
-    require(told.lengths.size() == record.sequences.size() && kLengths.contains(told.window.value_or(0)));
+    require(told.lengths.size() == record.sequences.size() && kCounts.contains(told.window.value_or(0)));
     MaskRecord mask{.kind = told.kind, .rows = 1, .queries = record.fed, .keys = record.fed};
     mask.runs.reserve(record.fed);
     for (auto length = told.lengths.begin(); const SequenceRecord& sequence : record.sequences) {
-        require(kLengths.contains(*length));
+        require(kCounts.contains(*length));
         for (int64_t end = *length - sequence.fed + 1; end <= *length; ++end) {
             const Range seen{std::max<int64_t>(end - told.window.value_or(end), 0), end};
             mask.runs.push_back(end > 0 ? Runs{seen} : Runs());
@@ -79,7 +79,7 @@ void expandColumns(StepRecord& record) {
     record.past = 0;
     record.fed = std::ssize(batch.origins);
     require(record.fed > 0 && std::ssize(batch.ids) == record.fed && batch.masks.size() <= batch.layerMasks.size());
-    require(std::ranges::all_of(batch.positions, [](int64_t each) { return std::abs(each / 2) < kLengths.end; }));
+    require(std::ranges::all_of(batch.positions, [](int64_t each) { return std::abs(each / 2) < kCounts.end; }));
     record.origins = {std::move(batch.origins)};
     record.ids = {{1, record.fed}, std::move(batch.ids)};
     record.positions = {batch.positions.empty() ? Shape() : Shape{1, std::ssize(batch.positions)}, batch.positions};

@@ -7,17 +7,15 @@ import json
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import pytest
 import torch
 import transformers
 
-from genscope.checker import verdict_of
+from genscope.checker import run_checker, verdict_of
 
 pytestmark = pytest.mark.skipif("VLLM_PYTHONPATH" not in os.environ, reason="VLLM_PYTHONPATH is not set")
 
@@ -47,6 +45,10 @@ def save_model(folder):
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(96)}, "w0"))
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+
+
+def shown(trace, *options):
+    return json.loads(run_checker("show", trace, "--json", *map(str, options)).stdout)
 
 
 class Server:
@@ -114,8 +116,7 @@ def test_a_server_records_clean_and_answers_as_it_does_unrecorded(tmp_path):
     assert "the verdict on" in recorded.log.read_text()
     verdict = verdict_of(trace)
     assert (verdict["findings"], verdict["unchecked"], verdict["remarks"], verdict["complete"]) == ([], [], [], True)
-    with closing(sqlite3.connect(trace)) as database:
-        steps = [json.loads(info)["sequences"] for (info,) in database.execute("SELECT info FROM details")]
+    steps = [shown(trace, "--step", each["step"])["details"]["sequences"] for each in shown(trace)["steps"]]
     firsts = {each["id"]: each["past"] for step in reversed(steps) for each in step}
     assert len(firsts) == 5
     assert max(firsts.values()) == 32, "no prefix was shared"
