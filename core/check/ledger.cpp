@@ -144,8 +144,9 @@ void Ledger::open(const SequenceRecord& sequence, Account account) {
     History& held = account.held;
     if (held.end() > sequence.past && !held.entries.empty()) fed.dropped = held.entries.back();
     // After a prefix hit it stands for its prompt, and the pool says whether the blocks hold that.
-    if (step_->pool && held.entries.empty() && fed.asked != nullptr && !fed.asked->prompts.empty()) {
-        for (Entry entry : sequence.past > 0 ? entriesOf(fed.asked->prompts[0]) : std::vector<Entry>()) {
+    if (step_->pool && sequence.past > 0 && held.entries.empty() && fed.asked != nullptr &&
+        !fed.asked->prompts.empty()) {
+        for (Entry entry : entriesOf(fed.asked->prompts[0])) {
             entry.position = held.end();
             entry.step = step_->step;
             entry.request = sequence.request;
@@ -200,7 +201,7 @@ void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segme
         forget({step_->model, id});
         requests_.erase(id);
     }
-    if (step_->fed == 0) return step_->pool ? pool_.add(*step_, {}) : void();
+    if (step_->fed == 0) return pool_.add(*step_, {});
     if (!step_->frequencies.empty()) encodings_[step_->model] = digestOf(step_->frequencies);
     std::map<int64_t, int64_t> heirs;
     for (const SequenceRecord& sequence : step_->sequences) ++heirs[sequence.parent.value_or(sequence.id)];

@@ -1,7 +1,5 @@
 #include "core/check/misreads.h"
 
-#include <algorithm>
-
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
@@ -45,15 +43,14 @@ std::string whyPrefixHitDiffers(const Misread& read) {
 
 /// Whether this step changed the table's entry for a position that was written earlier.
 bool wasRemapped(const Evidence& seen, const Misread& read) {
-    return read.kind == Misread::Kind::Overwritten &&
-           std::ranges::any_of(seen.step.pool->keys, [&](const PagedKeys& keys) {
-               return keys.layers.front() == read.layer &&
-                      std::ranges::any_of(keys.changes, [&](const TableChange& change) {
-                          const Range places{change.first, change.first + std::ssize(change.blocks)};
-                          return change.sequence == read.sequence &&
-                                 places.contains(read.due.position / keys.blockSize);
-                      });
-           });
+    for (const PagedKeys& keys : seen.step.pool->keys) {
+        if (read.kind != Misread::Kind::Overwritten || keys.layers.front() != read.layer) continue;
+        for (const TableChange& change : keys.changes) {
+            const Range places{change.first, change.first + std::ssize(change.blocks)};
+            if (change.sequence == read.sequence && places.contains(read.due.position / keys.blockSize)) return true;
+        }
+    }
+    return false;
 }
 
 std::string describeKeys(const Evidence& seen, const Misread& read, const std::string& reader) {

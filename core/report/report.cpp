@@ -49,25 +49,32 @@ public:
         if (whole.steps().empty()) throw InputError(whole.path(), "the trace has no steps");
         const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
         if (isServed || (options.request && whole.session().keeps != kSomeRequests)) {
-            writeCutOut(*trace, verdict, options.request, scratch.path() / "cut.gstrace", progress);
+            writeCutOut(*trace, verdict, options.request, scratch_.path() / "cut.gstrace", progress);
             open("cut.gstrace");
         }
         if (options.redact) {
-            writeRedacted(*trace, verdict, scratch.path() / "redacted.gstrace", progress);
+            writeRedacted(*trace, verdict, scratch_.path() / "redacted.gstrace", progress);
             open("redacted.gstrace");
         }
     }
 
-    ScratchFolder scratch;
+    /// The user's own trace may have a log beside it, or a writer.
+    Path asOneFile() const {
+        if (made_) return made_->path();
+        trace->exportTo(scratch_.path() / kTraceName);
+        return scratch_.path() / kTraceName;
+    }
+
     const TraceReader* trace;
     Verdict verdict;
 
 private:
     void open(const char* name) {
-        trace = &made_.emplace(scratch.path() / name);
+        trace = &made_.emplace(scratch_.path() / name);
         verdict = checkTrace(*trace);
     }
 
+    ScratchFolder scratch_;
     std::optional<TraceReader> made_;
 };
 
@@ -103,9 +110,7 @@ void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& t
     if (!redacted) files.insert(files.end(), options.pictures.begin(), options.pictures.end());
     if (!redacted) files.emplace_back("report.html", htmlReport(contents));
     files.emplace(files.begin(), "report.md", markdownReport(contents, pictures));
-    const Path attached = told.scratch.path() / kTraceName;
-    told.trace->exportTo(attached);
-    writeZip(target, attached, files);
+    writeZip(target, told.asOneFile(), files);
 }
 
 bool isReportName(const Path& file) {

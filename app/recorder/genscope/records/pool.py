@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def packed(integers: list[int]) -> "array[int]":
-    """They are then stored as they lie in memory, which is ten times as quick as writing them out."""
+    """They are then stored as they lie in memory, which is quicker than writing them out."""
     return array("i", struct.pack(f"{len(integers)}i", *integers))  # quicker than giving the list to `array`
 
 

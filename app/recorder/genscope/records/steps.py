@@ -64,7 +64,6 @@ class SequenceRecord:
     guessed: bool | None = None
     overwrites: bool | None = None
     outcome: Outcome | None = None
-    chosen: int | None = None
 
 
 @dataclass

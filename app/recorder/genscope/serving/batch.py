@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..observe.logits import largest
+from ..observe.parts import LayerParts
 from ..observe.tensors import Floats, Integers, on_host
 from ..records.attachments import RequestAttachment
 from ..records.pool import BlockCopy, PagedStates, Tops
@@ -70,6 +71,7 @@ class Batch:
     states: list[PagedStates] = field(default_factory=list)
     layers: list[int] = field(default_factory=list)  # whose outputs were read
     summaries: Floats | None = None  # [layers, fed, 6]
+    parts: dict[int, LayerParts] = field(default_factory=dict)  # by layer, for the reference
     tops: Tops | None = None
     chosen: list[list[int]] = field(default_factory=list)
     seconds: float = 0

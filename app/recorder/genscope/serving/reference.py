@@ -14,7 +14,6 @@ from ..observe import anatomy
 from ..observe.attention import CHANNELS
 from ..observe.kernels import Kernels
 from ..observe.model import Model
-from ..observe.parts import LayerParts
 from ..recorder import decoders_in
 from ..records.attachments import Attachment, ReferenceOutput
 from ..records.steps import NO_TOKEN, StepRecord
@@ -57,7 +56,6 @@ class EngineReference:
         self._paths: dict[Live, tuple[list[Node], Written | None]] = {}
         self._waiting: list[Claim] = []
         self._budget = Budget()
-        self.parts: dict[int, LayerParts] = {}  # of the batch that is added next, by layer
 
     def forget(self, live: Live) -> None:
         self._paths.pop(live, None)
@@ -82,7 +80,6 @@ class EngineReference:
         return path[past:], written
 
     def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
-        parts, self.parts = self.parts, {}
         for line, (live, each) in enumerate(zip(lives, record.details.sequences, strict=True)):
             places = slice(each.begin, each.begin + each.fed)
             nodes, written = self._extend(live, each.past, batch.ids[places], batch.positions[places])
@@ -92,7 +89,7 @@ class EngineReference:
             claim = Claim(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
             is_whole = live.asked.ids.count(NO_TOKEN) == len(live.asked.rows)
             claim.written, claim.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
-            claim.parts, claim.parts_line = parts, line
+            claim.parts, claim.parts_line = batch.parts, line
             self._waiting.append(claim)
 
     @functools.cached_property

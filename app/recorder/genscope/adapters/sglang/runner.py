@@ -1,17 +1,15 @@
 """Watches SGLang's model runner. All that it reads lies outside its graphs, but for the layers' outputs."""
 
 import functools
-import time
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...errors import Remarks
-from ...observe.failure import error_of
-from ...observe.tensors import device_name, summarize
+from ...observe.tensors import device_name
 from ...output import Output
 from ...serving.batch import COMPILED, Batch, tops_of
+from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
 from ...serving.reference import EngineReference
 from . import describe, metadata
@@ -28,13 +26,11 @@ class Watched:
         layers, trusts = describe.layers_of(runner)[1], context().get_model().trust_remote_code
         reference = EngineReference(describe.reference_loader(runner, trusts), len(layers)) if verify else None
         self.recording = EngineRecording(output, model, device_name(torch.device(runner.device)), reference)
-        self._layers, self._reference = layers, reference
-        self._parts: SglangParts | None = None
+        self._layers, self._verify = layers, verify
         self.requests = Requests(self.recording, runner.model_config.dtype)
         self._batch: Batch | None = None  # from the model's call until its tokens have been chosen
         self._choosers: list[bool] = []
-        self._outputs: dict[int, Tensor] = {}
-        self._remarks, self._started = Remarks(), 0.0
+        self._readings = Readings()
         graphs = runner.decode_cuda_graph_runner, runner.prefill_cuda_graph_runner
         self._is_eager = all(each is None or each is runner.eager_runner for each in graphs)
         for index, layer in enumerate(layers if self._is_eager else ()):
@@ -42,12 +38,12 @@ class Watched:
 
     def _keep_output(self, index: int, layer: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         if self._batch is not None:
-            with self._remarks:
+            with self._readings.remarks:
                 whole = metadata.hidden_state([*args, *kwargs.values()], output)
-                self._outputs[index] = whole.flatten(0, -2)[: self._batch.starts[-1]]
+                self._readings.outputs[index] = whole.flatten(0, -2)[: self._batch.starts[-1]]
 
     def meet_step(self, runner: Any, requests: list[Any], given: Any) -> None:
-        self._remarks, self._started = Remarks(), time.perf_counter()
+        self._readings = Readings()
         self.requests.release_stopped()
         self._batch = batch = metadata.batch_of([self.requests.name_of(each) for each in requests], given)
         # A token is sampled after each chunk of a prompt, and dropped unless that is the last.
@@ -55,10 +51,10 @@ class Watched:
             not given.is_prefill_only and past + end - begin >= len(each.origin_input_ids) + len(each.output_ids)
             for each, past, begin, end in zip(requests, batch.pasts, batch.starts, batch.starts[1:], strict=False)
         ]
-        if self._reference is not None and self._is_eager:
-            self._parts = SglangParts(batch.starts, self._layers)
+        if self._verify and self._is_eager:
+            self._readings.parts = SglangParts(batch.starts, self._layers)
         for group in self._groups:
-            with self._remarks:
+            with self._readings.remarks:
                 batch.attention.append(metadata.attention_of(runner, group, given, batch))
 
     def meet_embeddings(self, rows: Tensor | None) -> None:
@@ -67,28 +63,20 @@ class Watched:
 
     def meet_logits(self, output: Any) -> None:
         """Before the sampler changes them."""
-        with self._remarks:
+        with self._readings.remarks:
             if self._batch is not None and (logits := output.logits_output.next_token_logits) is not None:
                 self._batch.tops = tops_of(logits[: len(self._batch.names)])
 
     def meet_choices(self, tokens: Tensor) -> None:
         if self._batch is not None:
-            with self._remarks:
+            with self._readings.remarks:
                 pairs = zip(tokens.tolist(), self._choosers, strict=True)
                 self._batch.chosen = [[token] if chooses else [] for token, chooses in pairs]
 
     def finish(self, error: BaseException | None = None) -> None:
-        batch, outputs, self._batch, self._outputs = self._batch, self._outputs, None, {}
-        if (parts := self._parts) is not None and self._reference is not None:
-            self._parts = None
-            parts.stop()
-            with self._remarks:
-                self._reference.parts = parts.summaries()
+        batch, self._batch = self._batch, None
         if batch is None:
             return
-        batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
-        with self._remarks:
-            if indices := sorted(outputs):
-                batch.summaries, batch.layers = summarize(torch.stack([outputs[each] for each in indices])), indices
-        batch.remarks = self._remarks.notes + ([] if self._is_eager else [COMPILED])
+        self._readings.add_to(batch, error)
+        batch.remarks = self._readings.remarks.notes + ([] if self._is_eager else [COMPILED])
         self.recording.add(batch)

@@ -2,29 +2,27 @@
 
 import contextlib
 import functools
-import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ... import process
 from ...errors import Remarks, attempt
 from ...observe import anatomy
-from ...observe.failure import error_of
 from ...observe.identity import ByIdentity
 from ...observe.model import Model
 from ...observe.taps import Arguments, Proceed, Taps
-from ...observe.tensors import device_name, first_tensor, summarize
+from ...observe.tensors import device_name, first_tensor
 from ...output import Output
 from ...recorder import decoders_in
 from ...reference.passes import RUNNING, Reference
 from ...serving.batch import Asked, Batch, tops_of
 from ...serving.parts import BatchParts
+from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
 from ...serving.reference import OwnReference
 from .. import library_of
@@ -117,21 +115,19 @@ class Step:
             batch.attention.append(group.attention(pool.moves, pool.served.window_of(group.layers[0])))
             batch.remarks += [each for each in group.remarks if each not in batch.remarks]
         pool.moves.copies = []
-        self._outputs: dict[int, Tensor] = {}
-        self._remarks, self._started = Remarks(), time.perf_counter()
-        self._reader: BatchParts | None = None
+        self._readings = Readings()
 
     def _wait(self) -> None:
         if self._stream is not None:
             self._stream.synchronize()
 
     def _keep_output(self, index: int, layer: nn.Module, given: Any, output: Any) -> None:
-        with self._remarks:
+        with self._readings.remarks:
             if (hidden := first_tensor(output)) is not None:
-                self._outputs[index] = hidden[0, : self.batch.starts[-1]].clone()
+                self._readings.outputs[index] = hidden[0, : self.batch.starts[-1]].clone()
 
     def _keep_logits(self, model: nn.Module, given: Any, output: Any) -> None:
-        with self._remarks:
+        with self._readings.remarks:
             logits, indices = output.logits[0], self._given["logits_indices"]
             if count := sum(self._have_logits):
                 kept = logits if "logits_to_keep" in self._given else logits[indices]
@@ -143,25 +139,19 @@ class Step:
         for index, layer in enumerate(layers):
             undo.enter_context(layer.register_forward_hook(functools.partial(self._keep_output, index)))
         if self._served.reference is not None:
-            self._reader = BatchParts(self.batch.starts, layers)
-            undo.callback(self._reader.stop)
+            self._readings.parts = parts = BatchParts(self.batch.starts, layers)
+            undo.callback(parts.stop)
 
     def finish(self, error: BaseException | None) -> None:
         batch, served = self.batch, self._served
         self._wait()
-        batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
+        self._readings.add_to(batch, error)
         # Asynchronous batching puts the last step's choices in as the step begins.
         batch.ids = self._given["input_ids"][0, : batch.starts[-1]].tolist()
         if error is None:
             tokens = iter(self._chosen[0, : len(self.states)].tolist())
             batch.chosen = [[next(tokens)] if has_logits else [] for has_logits in self._have_logits]
-        with self._remarks:
-            if layers := sorted(self._outputs):
-                vectors = [self._outputs[each].to(self._outputs[layers[0]].device) for each in layers]
-                batch.summaries, batch.layers = summarize(torch.stack(vectors)), layers
-            if served.reference is not None and self._reader is not None:
-                served.reference.parts = self._reader.summaries()
-        batch.remarks += self._remarks.notes
+        batch.remarks += self._readings.remarks.notes
         served.has_steps = True
         served.recording.add(batch)
 

@@ -1,21 +1,19 @@
 """Watches vLLM's model runner. All that it reads lies outside compiled code and graphs, but for the layers' outputs."""
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ...errors import Remarks
-from ...observe.failure import error_of
 from ...observe.identity import ByIdentity
 from ...observe.taps import Arguments, Proceed, Taps
-from ...observe.tensors import device_name, summarize
+from ...observe.tensors import device_name
 from ...output import Output
 from ...reference.passes import RUNNING
 from ...serving.batch import COMPILED, Batch, tops_of
+from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
 from ...serving.reference import EngineReference
 from . import describe, metadata
@@ -32,17 +30,13 @@ class Watched:
     def __init__(self, runner: Any, output: Output, verify: bool) -> None:
         model, self._groups = describe.describe(runner), metadata.groups_of(runner)
         self._layers = layers = describe.layers_of(runner)[1]
-        self._reference = reference = (
-            EngineReference(describe.reference_loader(runner), len(layers)) if verify else None
-        )
+        reference = EngineReference(describe.reference_loader(runner), len(layers)) if verify else None
         self.recording = EngineRecording(output, model, device_name(runner.device), reference)
         self.batch: Batch | None = None  # from its attention's metadata until its tokens have been chosen
         self.scheduled: Any = None
         self._logits_ends: list[int] = []
-        self._outputs: dict[int, Tensor] = {}
-        self._parts: VllmParts | None = None
         self._states: list[metadata.Group] = []
-        self._remarks, self._started = Remarks(), 0.0
+        self._readings, self._verify = Readings(), verify
         self._is_eager = runner.model_config.enforce_eager
         for index, layer in enumerate(layers if self._is_eager else ()):
             layer.register_forward_hook(functools.partial(self._keep_output, index))
@@ -50,15 +44,16 @@ class Watched:
     def _keep_output(self, index: int, layer: nn.Module, given: Any, output: Any) -> None:
         """Most layers leave their last addition to the next one's norm."""
         if self.batch is not None:
-            with self._remarks:
+            with self._readings.remarks:
                 given = output if isinstance(output, tuple) else [output]
                 parts = [each.flatten(0, -2) for each in given if isinstance(each, Tensor)]
                 fed = self.batch.starts[-1]
-                self._outputs[index] = parts[0][:fed] + parts[1][:fed] if len(parts) > 1 else parts[0][:fed].clone()
+                hidden = parts[0][:fed] + parts[1][:fed] if len(parts) > 1 else parts[0][:fed].clone()
+                self._readings.outputs[index] = hidden
 
     def meet_schedule(self, runner: Any, scheduled: Any) -> None:
         self.finish()
-        self.scheduled, self._remarks, self._started = scheduled, Remarks(), time.perf_counter()
+        self.scheduled, self._readings = scheduled, Readings()
         self.recording.release(scheduled.finished_req_ids, has_ended=True)
         self.recording.release(scheduled.preempted_req_ids or (), has_ended=False)
         for request in scheduled.scheduled_new_reqs:
@@ -75,10 +70,10 @@ class Watched:
             list(given.req_ids), starts, pasts, given.input_ids[:fed].tolist(), given.positions[:fed].tolist()
         )
         self._logits_ends, self._states = given.cu_num_logits_np[1 : count + 1].tolist(), []
-        if self._reference is not None and self._is_eager and self._parts is None:
-            self._parts = VllmParts(starts, self._layers)
+        if self._verify and self._is_eager and self._readings.parts is None:
+            self._readings.parts = VllmParts(starts, self._layers)
         for group in self._groups:
-            with self._remarks:
+            with self._readings.remarks:
                 if metadata.is_state(group):
                     batch.states.append(metadata.states_of(group, by_layer[group.name], count))
                     self._states.append(group)
@@ -90,35 +85,24 @@ class Watched:
     def meet_logits(self, logits: Tensor | None) -> None:
         """Before the sampler changes them."""
         if self.batch is not None and logits is not None and self.batch.tops is None:
-            with self._remarks:
+            with self._readings.remarks:
                 self.batch.tops = tops_of(logits[[end - 1 for end in self._logits_ends]])
 
     def meet_choices(self, tokens: Tensor, counts: Tensor) -> None:
         if self.batch is not None:
-            with self._remarks:
+            with self._readings.remarks:
                 self.batch.chosen = [row[:count] for row, count in zip(tokens.tolist(), counts.tolist(), strict=True)]
 
     def finish(self, error: BaseException | None = None) -> None:
-        batch, outputs, self.batch, self._outputs = self.batch, self._outputs, None, {}
-        if (parts := self._parts) is not None and self._reference is not None:
-            self._parts = None
-            parts.stop()
-            with self._remarks:
-                self._reference.parts = parts.summaries()
+        batch, self.batch = self.batch, None
         if batch is None:
             return
-        batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
-        with self._remarks:
+        self._readings.add_to(batch, error)
+        with self._readings.remarks:
             for group, states in zip(self._states, batch.states, strict=True):
                 states.after = metadata.state_digests(group, states.slots)
         batch.states = [each for each in batch.states if each.after is not None]
-        with self._remarks:
-            if outputs:
-                batch.summaries, batch.layers = (
-                    summarize(torch.stack([outputs[each] for each in sorted(outputs)])),
-                    sorted(outputs),
-                )
-        batch.remarks = self._remarks.notes + ([] if self._is_eager else [COMPILED])
+        batch.remarks = self._readings.remarks.notes + ([] if self._is_eager else [COMPILED])
         self.recording.add(batch)
 
 
