@@ -29,6 +29,8 @@ struct Float8E5M2 {
 
 enum class Element : std::uint8_t { Float32, BFloat16, Float16, Float8E4M3, Float8E5M2 };
 
+enum class Curve : std::uint8_t { Silu, Gelu, GeluTanh, Relu, ReluSquared, Tanh };
+
 /// Calls `use` with `data` as a pointer to its real type.
 template <typename Use>
 void withElements(Element element, const void* data, Use use) {

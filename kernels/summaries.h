@@ -50,8 +50,10 @@ GENSCOPE_HOST_DEVICE inline std::uint32_t wordOf(float value) {
     return word;
 }
 
-/// The share of one lane of `lanes`, which takes every `lanes`-th value of a vector.
-GENSCOPE_HOST_DEVICE inline Summary summarizeLane(const SummaryJob& job, std::int64_t vector, int lane, int lanes) {
+/// The share of one lane of `lanes`, which takes every `lanes`-th value of a vector. The job is a `SummaryJob`, or
+/// one with values of another type.
+template <typename Job>
+GENSCOPE_HOST_DEVICE Summary summarizeLane(const Job& job, std::int64_t vector, int lane, int lanes) {
     Summary sums{};
     const std::int64_t firstIndex = vector % job.vectorsPerDigest * job.width;
     for (std::int64_t column = lane; column < job.width; column += lanes) {
@@ -60,7 +62,7 @@ GENSCOPE_HOST_DEVICE inline Summary summarizeLane(const SummaryJob& job, std::in
         sums.squares += static_cast<double>(value) * value;
         sums.digest += digestTerm(word, firstIndex + column);
         sums.nonFinite += (word & 0x7F800000U) == 0x7F800000U ? 1 : 0;
-        if (job.previous != nullptr) {
+        if (job.previous) {
             const float previous = job.previous[vector * job.width + column];
             const double change = static_cast<double>(value) - previous;
             sums.changeSquares += change * change;
@@ -88,9 +90,5 @@ namespace cpu {
 /// Writes one summary a vector. Projections are taken only without `previous`.
 void summarize(const SummaryJob& job, Summary* summaries);
 }  // namespace cpu
-
-namespace cuda {
-inline constexpr int kLanes = 128;
-}  // namespace cuda
 
 }  // namespace genscope::kernels

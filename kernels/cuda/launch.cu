@@ -10,8 +10,11 @@
 namespace genscope::kernels::cuda {
 namespace {
 
-/// A warp as one of its threads sees it.
-struct DeviceWarp {
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+/// A team as one of its threads sees it. Its members are for the host too only because the grids' are.
+template <int Lanes>
+struct DeviceTeam {
     template <typename Value>
     struct Own {
         Value value;
@@ -26,32 +29,54 @@ struct DeviceWarp {
         work(lane);
     }
 
-    template <typename Work>
-    __host__ __device__ float sum(Work work) const {
-        float total = work(lane);
+    template <typename Work, typename Combine>
+    __host__ __device__ auto reduce(Work work, Combine combine) const -> decltype(work(0)) {
+        auto total = work(lane);
 #ifdef __CUDA_ARCH__
-        for (int apart = kWarpSize / 2; apart > 0; apart /= 2) total += __shfl_xor_sync(0xFFFFFFFFU, total, apart);
+        for (int apart = kWarpSize / 2; apart > 0; apart /= 2) total = combine(total, ofPartner(total, apart));
+        if constexpr (Lanes > kWarpSize) {
+            __shared__ decltype(total) ofWarps[Lanes / kWarpSize];
+            __syncthreads();  // the last reduction may still be reading them
+            if (lane % kWarpSize == 0) ofWarps[lane / kWarpSize] = total;
+            __syncthreads();
+            total = ofWarps[0];
+            for (int warp = 1; warp < Lanes / kWarpSize; ++warp) total = combine(total, ofWarps[warp]);
+        }
 #endif
         return total;
     }
+
+    __host__ __device__ float ofLane(const Own<float>& own, [[maybe_unused]] int other) const {
+        static_assert(Lanes == kWarpSize);
+#ifdef __CUDA_ARCH__
+        return __shfl_sync(kAllLanes, own.value, other);
+#else
+        return own.value;
+#endif
+    }
+
+    /// The value of the lane whose number differs in the bit `apart`.
+    template <typename Value>
+    __device__ static Value ofPartner(Value value, int apart) {
+        static_assert(sizeof(Value) % sizeof(unsigned) == 0);
+        unsigned words[sizeof(Value) / sizeof(unsigned)];
+        memcpy(words, &value, sizeof value);
+        for (unsigned& word : words) word = __shfl_xor_sync(kAllLanes, word, apart);
+        memcpy(&value, words, sizeof value);
+        return value;
+    }
 };
 
+/// A team that waits at barriers has a block to itself.
 template <typename Grid>
-__global__ void gridKernel(Grid grid) {
-    const int thread = static_cast<int>(threadIdx.x);
-    runWarp(grid, DeviceWarp{thread % kWarpSize}, blockIdx.x, thread / kWarpSize);
-}
+constexpr int kTeamsPerBlock = Grid::kLanes == kWarpSize ? 4 : 1;
 
-/// One block a vector, one thread a lane.
-__global__ void summarizeKernel(SummaryJob job, Summary* summaries) {
-    __shared__ Summary shares[kLanes];
-    const int lane = static_cast<int>(threadIdx.x);
-    shares[lane] = summarizeLane(job, blockIdx.x, lane, kLanes);
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if (lane < half) merge(shares[lane], shares[lane + half]);
-    }
-    if (lane == 0) summaries[blockIdx.x] = shares[0];
+template <typename Grid>
+__global__ __launch_bounds__(kTeamsPerBlock<Grid>* Grid::kLanes) void gridKernel(const __grid_constant__ Grid grid,
+                                                                                 int64_t teams) {
+    const int thread = static_cast<int>(threadIdx.x);
+    const int64_t team = int64_t{blockIdx.x} * kTeamsPerBlock<Grid> + thread / Grid::kLanes;
+    if (team < teams) grid.run(DeviceTeam<Grid::kLanes>{thread % Grid::kLanes}, team);
 }
 
 void check(cudaError_t status) {
@@ -73,24 +98,12 @@ void start(Stream stream, int64_t blocks, int threads, void (*kernel)(Arguments.
 
 }  // namespace
 
-template <typename Job>
 void launch(Stream stream, const Job& job) {
     withGrid(job, [&](auto grid) {
-        start(stream, blocksOf(grid), kWarpsPerBlock * kWarpSize, gridKernel<decltype(grid)>, grid);
+        using Grid = decltype(grid);
+        start(stream, ceilDiv(grid.teams(), kTeamsPerBlock<Grid>), kTeamsPerBlock<Grid> * Grid::kLanes,
+              gridKernel<Grid>, grid, grid.teams());
     });
-}
-
-#define GENSCOPE_LAUNCHES_FOR(T)                            \
-    template void launch(Stream, const LinearJob<T>&);      \
-    template void launch(Stream, const ConvolutionJob<T>&); \
-    template void launch(Stream, const ScanJob<T>&)
-
-GENSCOPE_LAUNCHES_FOR(float);
-GENSCOPE_LAUNCHES_FOR(BFloat16);
-GENSCOPE_LAUNCHES_FOR(Float16);
-
-void summarize(Stream stream, const SummaryJob& job, Summary* summaries) {
-    start(stream, job.vectors, kLanes, summarizeKernel, job, summaries);
 }
 
 }  // namespace genscope::kernels::cuda

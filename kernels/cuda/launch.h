@@ -1,8 +1,7 @@
 #pragma once
 
-#include "kernels/summaries.h"
+#include "kernels/cuda/jobs.h"
 
-/// Each queues a kernel, with device pointers in its job, and throws `std::runtime_error` if the launch fails.
 namespace genscope::kernels::cuda {
 
 struct Stream {
@@ -10,10 +9,10 @@ struct Stream {
     void* handle;  // a cudaStream_t
 };
 
-/// A `LinearJob`, `ConvolutionJob` or `ScanJob` of float, BFloat16 or Float16.
-template <typename Job>
+/// Queues a job that has device pointers. Throws `std::runtime_error` if the launch fails.
 void launch(Stream stream, const Job& job);
 
-void summarize(Stream stream, const SummaryJob& job, Summary* summaries);
+/// Does a job that has host pointers with the same code, lane by lane. It is slow, and serves to test the kernels.
+void runOnHost(const Job& job);
 
 }  // namespace genscope::kernels::cuda

@@ -93,8 +93,7 @@ int kernelFailures(Device gpu) {
     int failures = 0;
     for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
         for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
-            for (const trials::Outcome& outcome : trials::compare({cuda::linear, cuda::convolve, cuda::scan}, gpu,
-                                                                  dtype, seed, kernels::cuda::kMostVectors)) {
+            for (const trials::Outcome& outcome : trials::compareCudaKernels(gpu, dtype, seed)) {
                 if (outcome.agrees()) continue;
                 fmt::print("FAIL {} in {}, seed {}: off by {:.1e}\n", outcome.kernel, nameOf(dtype), seed,
                            outcome.error);

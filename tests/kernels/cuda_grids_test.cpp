@@ -1,45 +1,11 @@
 #include <QTest>
-#include <array>
 
-#include "core/engine/device/cuda_ops.h"
 #include "core/engine/device/ops.h"
 #include "core/engine/device/trials.h"
+#include "kernels/scalar.h"
 
 namespace genscope::test {
 namespace {
-
-using kernels::cuda::kWarpSize;
-
-/// Takes the lanes in turn, and sums them in the order that a GPU's shuffles do.
-struct HostWarp {
-    template <typename Value>
-    using Own = std::array<Value, kWarpSize>;
-
-    void each(auto work) const {
-        for (int lane = 0; lane < kWarpSize; ++lane) work(lane);
-    }
-
-    float sum(auto work) const {
-        Own<float> shares{};
-        each([&](int lane) { shares[lane] = work(lane); });
-        for (int apart = kWarpSize / 2; apart > 0; apart /= 2) {
-            for (int lane = 0; lane < apart; ++lane) shares[lane] += shares[lane + apart];
-        }
-        return shares[0];
-    }
-};
-
-struct OnHost {
-    /// Last block first, as a GPU promises no order.
-    static void launch(Device, const auto& job) {
-        kernels::cuda::withGrid(job, [](const auto& grid) {
-            for (int64_t block = kernels::cuda::blocksOf(grid) - 1; block >= 0; --block) {
-                for (int warp = 0; warp < kernels::cuda::kWarpsPerBlock; ++warp)
-                    kernels::cuda::runWarp(grid, HostWarp(), block, warp);
-            }
-        });
-    }
-};
 
 bool same(float a, float b) {
     return std::isnan(a) ? std::isnan(b) : kernels::bitsAs<std::uint32_t>(a) == kernels::bitsAs<std::uint32_t>(b);
@@ -78,11 +44,9 @@ class CudaGridsTest : public QObject {
 
 private Q_SLOTS:
     void eachKernelAgreesWithLibTorch() {
-        using Ops = cuda::Ops<OnHost>;
         for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
             for (std::uint32_t seed = 0; seed < 12; ++seed) {
-                for (const auto& outcome : trials::compare({Ops::linear, Ops::convolve, Ops::scan}, {}, dtype, seed,
-                                                           kernels::cuda::kMostVectors)) {
+                for (const auto& outcome : trials::compareCudaKernels({}, dtype, seed)) {
                     QVERIFY2(outcome.agrees(),
                              qPrintable(
                                  QString("seed %1: %2: %3").arg(seed).arg(outcome.kernel.c_str()).arg(outcome.error)));

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
+#include "core/engine/device/cuda_ops.h"
 #include "tests/support/fixtures.h"
 
 namespace genscope::test {
@@ -18,8 +19,8 @@ private Q_SLOTS:
             kernels::Summary onHost{};
             kernels::cpu::summarize(job, &onHost);
             kernels::Summary inLanes{};
-            for (int lane = 0; lane < kernels::cuda::kLanes; ++lane)
-                kernels::merge(inLanes, kernels::summarizeLane(job, 0, lane, kernels::cuda::kLanes));
+            const Dims shape{job.width};
+            cuda::summarize({{{Tensor::borrow({}, DType::Float32, shape, values.data()), {}, job.width, 1, &inLanes}}});
             for (const kernels::Summary& summary : {onHost, inLanes}) {
                 QCOMPARE(formatDigest(Digest{summary.digest}), due["digest"].get<std::string>());
                 for (int k = 0; k < kernels::kProjections; ++k)

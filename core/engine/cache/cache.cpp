@@ -8,7 +8,7 @@ namespace genscope {
 
 KvCache& Cache::keysAndValues(int64_t layer, int64_t shard, std::optional<int64_t> window) {
     KvCache& cache = keysAndValues_.try_emplace({layer, shard}, kind_, window).first->second;
-    cache.setCapacity(capacity_);
+    cache.setSizes(capacity_, expected_);
     return cache;
 }
 

@@ -22,6 +22,8 @@ public:
     /// The slots of a static cache. They never shrink.
     int64_t capacity() const { return capacity_; }
     void reserve(int64_t slots) { capacity_ = std::max(capacity_, slots); }
+    /// The length that the input in hand will bring it to, so that a dynamic cache grows once for a long prompt.
+    void expect(int64_t length) { expected_ = length; }
 
     KvCache& keysAndValues(int64_t layer, int64_t shard, std::optional<int64_t> window);
     RecurrentCache& recurrent(int64_t layer, int64_t shard) { return recurrent_[{layer, shard}]; }
@@ -53,6 +55,7 @@ private:
     int64_t length_ = 0;
     int64_t sliced_ = 0;  // of the length, what the step under way has added
     int64_t capacity_ = 0;
+    int64_t expected_ = 0;
     std::map<LayerAndShard, KvCache> keysAndValues_;
     std::map<LayerAndShard, RecurrentCache> recurrent_;
     std::vector<std::pair<Tensor, Tensor>> erased_;  // each part, and what it held

@@ -51,6 +51,24 @@ CacheKind cacheKindNamed(const std::string& name) {
     throw InputError(name, "not a kind of cache; use dynamic, static or none");
 }
 
+std::optional<KeysAndValues> KvCache::slotsFor(const Tensor& keys, std::span<const int64_t> slots) const {
+    const Tensor& held = held_.keys;
+    if (isRing() || !held.defined() || held.device() != keys.device() || held.dtype() != keys.dtype() ||
+        withSlots(held, keys.size(1)) != keys.transposed(1, 2).shape()) {
+        return std::nullopt;
+    }
+    Range run{length_, length_ + keys.size(1)};
+    if (kind_ == CacheKind::Static) {
+        const auto isGap = [](int64_t slot, int64_t next) { return next != slot + 1; };
+        if (held_.slotCount() != capacity_ || std::ssize(slots) != run.size() ||
+            std::ranges::adjacent_find(slots, isGap) != slots.end()) {
+            return std::nullopt;
+        }
+        run = {slots.front(), slots.back() + 1};
+    }
+    return Range{0, held_.slotCount()}.contains(run) ? std::optional(held_.slots(run)) : std::nullopt;
+}
+
 KeysAndValues KvCache::extend(const Tensor& keys, const Tensor& values, std::span<const int64_t> slots,
                               Workspace& workspace, KvRecord& record) {
     KeysAndValues fresh{keys.transposed(1, 2), values.transposed(1, 2)};
@@ -77,7 +95,7 @@ KeysAndValues KvCache::extend(const Tensor& keys, const Tensor& values, std::spa
 }
 
 KeysAndValues KvCache::append(const KeysAndValues& fresh) {
-    if (held_.slotCount() < length_ + fed_) reserve(fresh.keys, std::max(length_ + fed_, 2 * length_));
+    if (held_.slotCount() < length_ + fed_) reserve(fresh.keys, roomFor(length_ + fed_));
     written_ = {{length_, length_ + fed_}};
     scatter(fresh, held_, written_);
     return held_.slots({0, length_ + fed_});
@@ -97,7 +115,7 @@ KeysAndValues KvCache::joinRing(const KeysAndValues& fresh, Workspace& workspace
     const int64_t window = *window_;
     const int64_t length = length_ + fed_;
     if (held_.slotCount() < std::min(length, window)) {
-        reserve(fresh.keys, std::min(window, std::max(length, 2 * length_)));
+        reserve(fresh.keys, std::min(window, roomFor(length)));
     }
 
     const int64_t kept = std::min(length_, window);
@@ -117,6 +135,14 @@ KeysAndValues KvCache::joinRing(const KeysAndValues& fresh, Workspace& workspace
     copy(fresh.slots({fed_ - lasting, fed_}), waiting_);
     listRingSlots({length - lasting, length}, written_);
     return joined;
+}
+
+int64_t KvCache::roomFor(int64_t slots) const {
+    // Doubling would waste gigabytes of a GPU. A copy in each 1,024 steps is little beside attention's reading them
+    // all.
+    constexpr int64_t kMostSpare = 1024;
+    const int64_t needed = std::max(slots, expected_);
+    return needed + std::min(needed, kMostSpare);
 }
 
 void KvCache::reserve(const Tensor& like, int64_t slots) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "core/engine/device/operands.h"
 #include "core/engine/device/workspace.h"
 #include "core/trace/step_record.h"
 
@@ -13,22 +14,21 @@ enum class CacheKind : std::uint8_t { Dynamic, Static, None };
 /// From "dynamic", "static" or "none". Throws `InputError` for any other.
 CacheKind cacheKindNamed(const std::string& name);
 
-struct KeysAndValues {
-    Tensor keys;  // [rows, heads, slots, head_dim]
-    Tensor values;
-
-    KeysAndValues slots(Range range) const { return {keys.narrow(2, range), values.narrow(2, range)}; }
-    int64_t slotCount() const { return keys.defined() ? keys.size(2) : 0; }
-};
-
 /// The keys and values of one shard of one layer. It takes its shape from the first that it is given.
 class KvCache {
 public:
     /// With a window it is a ring of that many slots, in which position `p` lives at `p % window`.
     KvCache(CacheKind kind, std::optional<int64_t> window) : kind_(kind), window_(window) {}
 
-    /// The slots of a static cache.
-    void setCapacity(int64_t capacity) { capacity_ = capacity; }
+    /// The slots of a static cache, and the length that a dynamic one is about to reach.
+    void setSizes(int64_t capacity, int64_t expected) {
+        capacity_ = capacity;
+        expected_ = expected;
+    }
+
+    /// Where `extend` would copy these keys and their values, if that is one run of slots which are there already. If
+    /// they are written there first, and given to `extend` from there, it has nothing to copy.
+    std::optional<KeysAndValues> slotsFor(const Tensor& keys, std::span<const int64_t> slots) const;
 
     /// Takes a step's keys and values, [rows, fed, heads, head_dim], and returns all that the step attends over, oldest
     /// first. Fills `record` before anything can throw. Only a static cache follows `slots`; the others append.
@@ -57,6 +57,8 @@ private:
     KeysAndValues append(const KeysAndValues& fresh);
     KeysAndValues writeSlots(const KeysAndValues& fresh, std::span<const int64_t> slots);
     KeysAndValues joinRing(const KeysAndValues& fresh, Workspace& workspace);
+    /// What a dynamic cache grows to when it needs `slots`.
+    int64_t roomFor(int64_t slots) const;
     void reserve(const Tensor& like, int64_t slots);
     /// The second is empty unless they wrap around.
     std::array<Range, 2> ringSlots(Range positions) const;
@@ -69,6 +71,7 @@ private:
     CacheKind kind_;
     std::optional<int64_t> window_;
     int64_t capacity_ = 0;
+    int64_t expected_ = 0;
     KeysAndValues held_;
     int64_t length_ = 0;
 

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "core/engine/device/jobs.h"
-#include "kernels/cuda/grids.h"
+#include <string>
+
+#include "core/engine/device/operands.h"
 #include "kernels/summaries.h"
 
 /// The ops that have kernels in kernels/cuda. Operands have already been checked. Each does nothing and returns false
-/// unless its kernel takes their type and layout.
+/// unless its kernel takes their type and layout. With operands on the CPU, the host runs the kernel lane by lane.
 namespace genscope::cuda {
 
 bool kernelsWereBuilt();
@@ -17,45 +18,32 @@ std::string whyNoGpu();
 /// gives a warning.
 bool kernelsWork(Device device);
 
+/// Whether the ops go to these kernels: on such a GPU, and with GENSCOPE_KERNELS=cuda on the CPU too.
+bool serves(Device device);
+
 bool linear(const Tensor& x, const Matrix& matrix, const Tensor& out);
+/// `addend` and `sum` are optional.
+bool normalize(const Tensor& x, const Tensor& addend, const Tensor& sum, const Norm& norm, const Tensor& out);
+/// `gate` is optional.
+bool activate(const Tensor& x, const Tensor& gate, Activation activation);
+/// `values` and `to.values` are optional.
+bool rotate(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& positions,
+            const Rotation& rotation, const KeysAndValues& to);
+bool attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,
+            double scale, const Tensor& out);
+bool zeroPadding(const Tensor& x, const Mask& mask);
 bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
               const Tensor& out);
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out);
-void summarize(Device device, const kernels::SummaryJob& job, kernels::Summary* summaries);
 
-/// Those ops, with `Launcher::launch(device, job)` to run each job: on a GPU, or for the tests on the host.
-template <typename Launcher>
-class Ops {
-public:
-    static bool linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
-        if (x.count() > kernels::cuda::kMostVectors * x.size(-1)) return false;
-        return run(x, [&]<typename T>(T) { return jobs::linear<T>(x, matrix, out); });
-    }
-
-    static bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore,
-                         const Tensor& windowAfter, const Tensor& out) {
-        return run(x,
-                   [&]<typename T>(T) { return jobs::convolution<T>(x, convolution, windowBefore, windowAfter, out); });
-    }
-
-    static bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
-                     const Tensor& out) {
-        if (inputs.b.size(3) > int64_t{kernels::cuda::kMostStatePerLane} * kernels::cuda::kWarpSize) return false;
-        return run(inputs.x, [&]<typename T>(T) { return jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out); });
-    }
-
-private:
-    template <typename Describe>
-    static bool run(const Tensor& x, Describe describe) {
-        const auto launch = [&](const auto& job) {
-            if (job) Launcher::launch(x.device(), *job);
-            return job.has_value();
-        };
-        if (x.dtype() == DType::BFloat16) return launch(describe(kernels::BFloat16()));
-        if (x.dtype() == DType::Float16) return launch(describe(kernels::Float16()));
-        return launch(describe(0.0F));
-    }
+/// A `kernels::SummaryJob` of contiguous tensors in any type of arithmetic.
+struct Summaries {
+    Tensor values, previous;
+    int64_t width, perDigest;
+    kernels::Summary* results;
 };
+/// They are all on one device, and take one launch for each 60.
+void summarize(std::span<const Summaries> tensors);
 
 }  // namespace genscope::cuda

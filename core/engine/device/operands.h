@@ -3,11 +3,12 @@
 #include <limits>
 
 #include "core/engine/device/tensor.h"
+#include "kernels/jobs.h"
 
 /// The weights and settings that ops take. Matrices keep the type that the checkpoint stores; the rest is float32.
 namespace genscope {
 
-enum class Activation : std::uint8_t { Silu, Gelu, GeluTanh, Relu, ReluSquared, Tanh };
+using Activation = kernels::Curve;
 
 struct Matrix {
     Tensor weight;  // [out, in], which stands for weight × scale
@@ -37,6 +38,14 @@ struct Indices {
 struct Mask {
     Tensor runs;  // int64 [rows, queries, runs, 2], begin and end; unused runs are empty
     int64_t keys = 0;
+};
+
+struct KeysAndValues {
+    Tensor keys;  // [rows, heads, slots, head_dim]
+    Tensor values;
+
+    KeysAndValues slots(Range range) const { return {keys.narrow(2, range), values.narrow(2, range)}; }
+    int64_t slotCount() const { return keys.defined() ? keys.size(2) : 0; }
 };
 
 /// Query head `h` reads KV head `(firstQueryHead + h) / queriesPerKv`.

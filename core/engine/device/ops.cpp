@@ -69,6 +69,22 @@ void requireWithin(const Indices& indices, int64_t size, const char* what) {
     }
 }
 
+void checkNorm(const Tensor& x, const Norm& norm, const Tensor& out) {
+    const Check check("norm", x);
+    check.shaped("the weight", norm.weight, {x.size(-1)}).shaped("the bias", norm.bias, {x.size(-1)});
+    check.shaped("the output", out, x.shape());
+}
+
+void checkRotation(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation) {
+    const int64_t rows = queries.size(0);
+    const int64_t fed = queries.size(1);
+    const int64_t axes = rotation.frequencies.size(0);
+    const Check check("rotary embedding", queries);
+    check.like("keys", keys, {rows, fed, keys.size(2), queries.size(3)});
+    check.typed("positions", positions, axes == 1 ? Dims{rows, fed} : Dims{axes, rows, fed}, DType::Int64);
+    check.shaped("frequencies", rotation.frequencies, {axes, queries.size(3) / 2});
+}
+
 void copyAnywhere(const Tensor& from, const Tensor& to) {
     copiesToHostMade += from.device() != Device{} && to.device() == Device{} ? 1 : 0;
     if (!cpu::copy(from, to)) libtorch::copy(from, to);
@@ -84,7 +100,8 @@ void writeAs(DType dtype, std::span<const T> values, const Tensor& to) {
 
 void copy(const Tensor& from, const Tensor& to) {
     Check("copy", to).shaped("the source", from, to.shape());
-    copyAnywhere(from, to);
+    if (from.data() != to.data() || from.dtype() != to.dtype() || from.strides() != to.strides())
+        copyAnywhere(from, to);
 }
 
 void transfer(const Tensor& from, const Tensor& to) {
@@ -113,11 +130,13 @@ void scale(const Tensor& x, double factor) {
 }
 
 void activate(const Tensor& x, Activation activation) {
+    if (cuda::serves(x.device()) && cuda::activate(x, {}, activation)) return;
     if (!cpu::activate(x, activation)) libtorch::activate(x, activation);
 }
 
 void gate(const Tensor& x, const Tensor& gate, Activation activation) {
     Check("gate", x).like("the gate", gate, x.shape());
+    if (cuda::serves(x.device()) && cuda::activate(x, gate, activation)) return;
     if (!cpu::gate(x, gate, activation)) libtorch::gate(x, gate, activation);
 }
 
@@ -142,28 +161,51 @@ void linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
     const Check check("linear", x);
     check.shaped("the weight", matrix.weight, {width, x.size(-1)}).shaped("the bias", matrix.bias, {width});
     check.like("the output", out, x.shape().withLast(width));
-    // cuBLAS is the better at weights that need no widening.
+    // cuBLAS is the better at weights that need no widening, unless a bias would cost it a second launch.
     const bool widens = matrix.weight.dtype() != x.dtype() || matrix.scale != 1;
-    if (widens && cuda::kernelsWork(x.device()) && cuda::linear(x, matrix, out)) return;
+    const bool suits = widens || (matrix.bias.defined() && matrix.weight.strides()[1] == 1);
+    if (suits && cuda::serves(x.device()) && cuda::linear(x, matrix, out)) return;
     if (!cpu::linear(x, matrix, out)) libtorch::linear(x, matrix, out);
 }
 
 void normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
-    const Check check("norm", x);
-    check.shaped("the weight", norm.weight, {x.size(-1)}).shaped("the bias", norm.bias, {x.size(-1)});
-    check.shaped("the output", out, x.shape());
+    checkNorm(x, norm, out);
+    if (cuda::serves(x.device()) && cuda::normalize(x, {}, {}, norm, out)) return;
     if (!cpu::normalize(x, norm, out)) libtorch::normalize(x, norm, out);
 }
 
+void addAndNormalize(const Tensor& x, const Tensor& addend, const Tensor& sum, const Norm& norm, const Tensor& out) {
+    if (cuda::serves(x.device())) {
+        Check("add", x).shaped("the addend", addend, x.shape()).like("the sum", sum, x.shape());
+        checkNorm(sum, norm, out);
+        if (cuda::normalize(x, addend, sum, norm, out)) return;
+    }
+    copy(x, sum);
+    add(sum, addend);
+    normalize(sum, norm, out);
+}
+
 void rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation) {
-    const int64_t rows = queries.size(0);
-    const int64_t fed = queries.size(1);
-    const int64_t axes = rotation.frequencies.size(0);
-    const Check check("rotary embedding", queries);
-    check.like("keys", keys, {rows, fed, keys.size(2), queries.size(3)});
-    check.typed("positions", positions, axes == 1 ? Dims{rows, fed} : Dims{axes, rows, fed}, DType::Int64);
-    check.shaped("frequencies", rotation.frequencies, {axes, queries.size(3) / 2});
+    checkRotation(queries, keys, positions, rotation);
+    if (cuda::serves(queries.device()) && cuda::rotate(queries, keys, {}, positions, rotation, {keys.transposed(1, 2)}))
+        return;
     if (!cpu::rotate(queries, keys, positions, rotation)) libtorch::rotate(queries, keys, positions, rotation);
+}
+
+void rotateAndStore(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& positions,
+                    const Rotation& rotation, const KeysAndValues& slots) {
+    const Tensor byHead = keys.transposed(1, 2);
+    if (cuda::serves(queries.device())) {
+        checkRotation(queries, keys, positions, rotation);
+        Check("copy", keys)
+            .like("values", values, keys.shape())
+            .like("the keys' slots", slots.keys, byHead.shape())
+            .like("the values' slots", slots.values, byHead.shape());
+        if (cuda::rotate(queries, keys, values, positions, rotation, slots)) return;
+    }
+    rotate(queries, keys, positions, rotation);
+    copy(byHead, slots.keys);
+    copy(values.transposed(1, 2), slots.values);
 }
 
 void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,
@@ -174,12 +216,14 @@ void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, con
     check.covering(mask, queries.size(1), keys.size(2));
     const int64_t needed = (heads.firstQueryHead + queries.size(2) - 1) / heads.queriesPerKv + 1;
     if (keys.size(1) < needed) check.fail(fmt::format("expected {} KV heads, got {}", needed, keys.size(1)));
+    if (cuda::serves(queries.device()) && cuda::attend(queries, keys, values, mask, heads, scale, out)) return;
     if (!cpu::attend(queries, keys, values, mask, heads, scale, out))
         libtorch::attend(queries, keys, values, mask, heads, scale, out);
 }
 
 void zeroPadding(const Tensor& x, const Mask& mask) {
     Check("padding", x).covering(mask, 1, x.size(1));
+    if (cuda::serves(x.device()) && cuda::zeroPadding(x, mask)) return;
     if (!cpu::zeroPadding(x, mask)) libtorch::zeroPadding(x, mask);
 }
 
@@ -192,7 +236,7 @@ void convolve(const Tensor& x, const Convolution& convolution, const Tensor& win
         .shaped("the bias", convolution.bias, {x.size(2)});
     check.like("the state", windowBefore, window).like("the next state", windowAfter, window);
     check.like("the output", out, x.shape());
-    if (cuda::kernelsWork(x.device()) && cuda::convolve(x, convolution, windowBefore, windowAfter, out)) return;
+    if (cuda::serves(x.device()) && cuda::convolve(x, convolution, windowBefore, windowAfter, out)) return;
     if (!cpu::convolve(x, convolution, windowBefore, windowAfter, out))
         libtorch::convolve(x, convolution, windowBefore, windowAfter, out);
 }
@@ -208,7 +252,7 @@ void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, c
     check.near("A", ssm.decayRate).shaped("D", ssm.skip, {heads}).shaped("the bias of dt", ssm.stepBias, {heads});
     check.typed("the state", stateBefore, state, DType::Float32)
         .typed("the next state", stateAfter, state, DType::Float32);
-    if (cuda::kernelsWork(x.device()) && cuda::scan(inputs, ssm, stateBefore, stateAfter, out)) return;
+    if (cuda::serves(x.device()) && cuda::scan(inputs, ssm, stateBefore, stateAfter, out)) return;
     if (!cpu::scan(inputs, ssm, stateBefore, stateAfter, out))
         libtorch::scan(inputs, ssm, stateBefore, stateAfter, out);
 }

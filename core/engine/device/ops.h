@@ -9,7 +9,7 @@
 /// they disagree, and hands the arithmetic to an implementation. Results go into buffers that the caller provides.
 namespace genscope::ops {
 
-/// Converts between types, on one device.
+/// Converts between types, on one device. A copy of a tensor to itself does nothing.
 void copy(const Tensor& from, const Tensor& to);
 /// The only op that crosses devices.
 void transfer(const Tensor& from, const Tensor& to);
@@ -31,9 +31,14 @@ void addToRows(const Tensor& x, const Indices& indices, const Tensor& y, const T
 
 void linear(const Tensor& x, const Matrix& matrix, const Tensor& out);
 void normalize(const Tensor& x, const Norm& norm, const Tensor& out);
+/// sum = x + addend, and out = norm(sum). The sum may take the place of x.
+void addAndNormalize(const Tensor& x, const Tensor& addend, const Tensor& sum, const Norm& norm, const Tensor& out);
 
 /// Turns queries and keys [rows, fed, heads, head_dim] in place. Positions are [rows, fed] or [axes, rows, fed].
 void rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation);
+/// The same, but the turned keys go to a cache's slots, and the values with them. What `keys` then holds is undefined.
+void rotateAndStore(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& positions,
+                    const Rotation& rotation, const KeysAndValues& slots);
 
 /// Queries and out are [rows, fed, heads, head_dim]; keys and values are [rows, kv_heads, keys, head_dim].
 void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,

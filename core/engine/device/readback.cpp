@@ -59,14 +59,13 @@ Readback::Place Readback::placeCopy(const Tensor& x, DType dtype) {
 
 Readback::Place Readback::placeSummaries(const Vectors& vectors) {
     const Tensor& x = vectors.values;
-    const Device device = x.device().isCuda && !cuda::kernelsWork(x.device()) ? Device{} : x.device();
+    if (cuda::serves(x.device())) return placeOnGpu(vectors);
+    const Device device = x.device().isCuda ? Device{} : x.device();
     const Workspace::Scope scope(workspace_);
     const kernels::SummaryJob job{floatsOn(device, x, workspace_), floatsOn(device, vectors.previous, workspace_),
                                   x.count() / vectors.width, vectors.width, vectors.perDigest};
     const Place place = reserve(device, job.vectors * static_cast<int64_t>(sizeof(Summary)));
-    if (device.isCuda) {
-        cuda::summarize(device, job, at(place).data<Summary>());
-    } else if (vectors.outlastDelivery && job.values == x.data() && job.previous == vectors.previous.data()) {
+    if (vectors.outlastDelivery && job.values == x.data() && job.previous == vectors.previous.data()) {
         late_.start(job, at(place).data<Summary>());
     } else {
         kernels::cpu::summarize(job, at(place).data<Summary>());
@@ -74,7 +73,25 @@ Readback::Place Readback::placeSummaries(const Vectors& vectors) {
     return place;
 }
 
+Readback::Place Readback::placeOnGpu(const Vectors& vectors) {
+    const Tensor& x = vectors.values;
+    const auto dense = [](const Tensor& part) { return part.isContiguous() ? part : ops::clone(part); };
+    const Place place = reserve(x.device(), x.count() / vectors.width * static_cast<int64_t>(sizeof(Summary)));
+    unlaunched_[x.device()].push_back({dense(x), dense(vectors.previous), vectors.width, vectors.perDigest, place});
+    if (!vectors.outlastDelivery) launchSummaries(x.device());
+    return place;
+}
+
+void Readback::launchSummaries(Device device) {
+    // Only now are the results' addresses known, as the sheet may have grown.
+    std::vector<cuda::Summaries> tensors;
+    for (const Unlaunched& next : std::exchange(unlaunched_[device], {}))
+        tensors.push_back({next.values, next.previous, next.width, next.perDigest, at(next.place).data<Summary>()});
+    cuda::summarize(tensors);
+}
+
 void Readback::deliver() {
+    for (const auto& waiting : unlaunched_) launchSummaries(waiting.first);
     late_.finish();
     const std::vector<Order> orders = std::exchange(orders_, {});
     const Workspace::Scope scope(workspace_);

@@ -23,7 +23,7 @@ public:
         int64_t width;
         int64_t perDigest = 1;
         Tensor previous;
-        bool outlastDelivery = false;  // then the CPU takes them up when its threads would otherwise wait
+        bool outlastDelivery = false;  // then a GPU takes them all in one launch, and the CPU when it would be idle
     };
 
     /// `receiver` gets a span of one summary for each vector.
@@ -62,6 +62,13 @@ private:
         std::function<void(const void* first, size_t bytes)> receiver;
     };
 
+    /// Summaries that a GPU has yet to be asked for.
+    struct Unlaunched {
+        Tensor values, previous;
+        int64_t width, perDigest;
+        Place place;
+    };
+
     template <typename T, typename Receiver>
     void order(Place place, Receiver receiver) {
         orders_.push_back({place, [take = std::move(receiver)](const void* first, size_t bytes) {
@@ -76,10 +83,13 @@ private:
     Tensor at(Place place);
     Place placeCopy(const Tensor& x, DType dtype);
     Place placeSummaries(const Vectors& vectors);
+    Place placeOnGpu(const Vectors& vectors);
+    void launchSummaries(Device device);
 
     Workspace& workspace_;
     std::map<Device, int64_t> used_;  // bytes of each sheet
     std::vector<Order> orders_;
+    std::map<Device, std::vector<Unlaunched>> unlaunched_;
     kernels::cpu::LateSummaries late_;
 };
 

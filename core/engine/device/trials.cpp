@@ -7,7 +7,6 @@
 #include "core/engine/device/ops.h"
 #include "core/engine/device/torch/ops.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cuda/grids.h"
 
 namespace genscope::trials {
 namespace {
@@ -130,15 +129,16 @@ std::vector<Outcome> compareOn(Device device) {
     constexpr std::uint32_t kSeeds = 4;
     const bool hasKernels = device.isCuda ? cuda::kernelsWereBuilt() : !kernels::cpu::instructionSets().empty();
     if (!hasKernels || !cpu::kernelsAreWanted()) return {};
-    const Kernels kernels = device.isCuda ? Kernels{cuda::linear, cuda::convolve, cuda::scan}
-                                          : Kernels{cpu::linear, cpu::convolve, cpu::scan};
-    const int64_t mostVectors = device.isCuda ? kernels::cuda::kMostVectors : 40;
+    const auto trial = [&](DType dtype, std::uint32_t seed) {
+        return device.isCuda ? compareCudaKernels(device, dtype, seed)
+                             : compare({cpu::linear, cpu::convolve, cpu::scan}, device, dtype, seed, 40);
+    };
     std::vector<Outcome> outcomes;
     for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
         if (!device.isCuda && dtype != DType::Float32) break;
-        std::vector<Outcome> worst = compare(kernels, device, dtype, 0, mostVectors);
+        std::vector<Outcome> worst = trial(dtype, 0);
         for (std::uint32_t seed = 1; seed < kSeeds; ++seed) {
-            const std::vector<Outcome> next = compare(kernels, device, dtype, seed, mostVectors);
+            const std::vector<Outcome> next = trial(dtype, seed);
             for (size_t at = 0; at < worst.size(); ++at) worst[at].error = std::max(worst[at].error, next[at].error);
         }
         outcomes.insert(outcomes.end(), worst.begin(), worst.end());

@@ -50,6 +50,9 @@ struct Outcome {
 std::vector<Outcome> compare(const Kernels& kernels, Device device, DType dtype, std::uint32_t seed,
                              int64_t mostVectors);
 
+/// One trial of each kernel in kernels/cuda. On a CPU device the host runs them.
+std::vector<Outcome> compareCudaKernels(Device device, DType dtype, std::uint32_t seed);
+
 /// The worst of a few trials for each kernel that `device` uses and each type; none if it uses no kernel.
 std::vector<Outcome> compareOn(Device device);
 

@@ -102,6 +102,7 @@ void Loop::prepareCache() {
         toCome = std::max(toCome, row.stopped ? 0 : options_.maxNewTokens - row.produced);
     constexpr int64_t kMaxDefault = int64_t{1} << 30;
     const int64_t waiting = state_.sequence.length() - state_.taken;
+    cache_.expect(cache_.length() + waiting);
     // The last token is never fed.
     cache_.reserve(options_.maxCacheLength.value_or(cache_.length() + waiting + std::min(toCome, kMaxDefault) - 1));
 }

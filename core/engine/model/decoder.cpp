@@ -105,17 +105,22 @@ void Decoder::forward(const StepInputs& inputs, Pass& pass, std::vector<float>* 
                       const Progress& progress) const {
     pass.moveTo(-1);
     pass.makeRoomFor(layers_.size());
-    PerShard<Tensor> hidden(1, embed(inputs, pass));
-    for (int64_t index = 0; index < std::ssize(layers_); ++index) {
+    ResidualStream stream{{1, embed(inputs, pass)}};
+    for (size_t index = 0; index < layers_.size(); ++index) {
         report(progress, static_cast<double>(index), static_cast<double>(layers_.size()));
-        pass.moveTo(index);
-        hidden = handOver(hidden, layers_[index].shards(), pass);
-        pass.beginLayer(inputs, hidden);
-        layers_[index].forward(hidden, dtype_, pass);
-        pass.endLayer(hidden[0]);
+        const Layer& layer = layers_[index];
+        const auto sharesShards = [&](size_t other) {
+            return other < layers_.size() && layers_[other].shards() == layer.shards();
+        };
+        pass.moveTo(static_cast<int64_t>(index));
+        if (index == 0 || !sharesShards(index - 1))
+            stream = layer.begin(handOver(stream.hidden, layer.shards(), pass), dtype_, pass);
+        const PerShard<Tensor> output = pass.beginLayer(inputs, stream.hidden);
+        layer.forward(stream, output, sharesShards(index + 1) ? &layers_[index + 1] : nullptr, pass);
+        pass.endLayer(output[0]);
     }
     pass.moveTo(std::ssize(layers_));
-    if (logits != nullptr) predict(hidden, pass, *logits);
+    if (logits != nullptr) predict(stream.hidden, pass, *logits);
 }
 
 std::vector<float> Decoder::logitsOf(const Tensor& hidden) const {

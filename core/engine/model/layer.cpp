@@ -14,13 +14,30 @@ Layer::Layer(const LayerSpec& spec, const Site& site) : shards_(site.shards), in
     info_.weights = site.weights.takeHoldings();
 }
 
-void Layer::forward(std::span<const Tensor> hidden, DType dtype, Pass& pass) const {
+ResidualStream Layer::begin(PerShard<Tensor> hidden, DType dtype, Pass& pass) const {
+    Sharded first = normalized(hidden, sublayers_.front().before, dtype, pass);
+    return {std::move(hidden), std::move(first.parts)};
+}
+
+void Layer::forward(ResidualStream& stream, const PerShard<Tensor>& output, const Layer* next, Pass& pass) const {
     for (const Sublayer& sublayer : sublayers_) {
         const Workspace::Scope scope(pass.workspace());
-        Sharded update =
-            fetchWhole(sublayer.block->forward(normalized(hidden, sublayer.before, dtype, pass), pass), pass);
-        if (!sublayer.after.empty()) update = normalized(update.parts, sublayer.after, dtype, pass);
-        for (size_t shard = 0; shard < hidden.size(); ++shard) ops::add(hidden[shard], update.parts[shard]);
+        Sharded update = fetchWhole(sublayer.block->forward(Sharded::replicated(stream.normalized), pass), pass);
+        if (!sublayer.after.empty())
+            update = normalized(update.parts, sublayer.after, stream.normalized[0].dtype(), pass);
+        const Sublayer* following = &sublayer != &sublayers_.back() ? &sublayer + 1
+                                    : next != nullptr               ? next->sublayers_.data()
+                                                                    : nullptr;
+        for (size_t shard = 0; shard < output.size(); ++shard) {
+            if (following != nullptr) {
+                ops::addAndNormalize(stream.hidden[shard], update.parts[shard], output[shard], following->before[shard],
+                                     stream.normalized[shard]);
+            } else {
+                ops::copy(stream.hidden[shard], output[shard]);
+                ops::add(output[shard], update.parts[shard]);
+            }
+        }
+        stream.hidden = output;
     }
 }
 

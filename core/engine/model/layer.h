@@ -4,6 +4,12 @@
 
 namespace genscope {
 
+/// What goes from layer to layer: [rows, fed, width], of which each shard has a copy.
+struct ResidualStream {
+    PerShard<Tensor> hidden;
+    PerShard<Tensor> normalized;  // for the next block, in the type of the arithmetic
+};
+
 /// One entry of the layer table: blocks between norms, each added to the residual stream.
 class Layer {
 public:
@@ -12,8 +18,12 @@ public:
     const LayerInfo& info() const { return info_; }
     const Shards& shards() const { return shards_; }
 
-    /// Adds to `hidden` [rows, fed, width], of which each shard has a copy. The blocks compute in `dtype`.
-    void forward(std::span<const Tensor> hidden, DType dtype, Pass& pass) const;
+    /// Puts `hidden` through the layer's first norm.
+    ResidualStream begin(PerShard<Tensor> hidden, DType dtype, Pass& pass) const;
+
+    /// Writes its result to `output`, which may be `stream.hidden`. Each addition is one op with the norm that follows
+    /// it, so the last one also begins `next`, if that is given. It must have the same shards.
+    void forward(ResidualStream& stream, const PerShard<Tensor>& output, const Layer* next, Pass& pass) const;
 
 private:
     struct Sublayer {

@@ -2,12 +2,20 @@
 
 #include <cmath>
 
+#include "core/engine/device/cuda_ops.h"
 #include "core/engine/device/ops.h"
 
 namespace genscope {
 namespace {
 
 static_assert(kernels::kProjections == LayerRecord::kProjections, "the trace format fixes their number");
+
+/// Whether each layer's output gets a buffer of its own, so that a GPU can summarise them all in one launch. In a long
+/// step a launch is cheap and memory is not, so the layers add in place.
+bool keepsOutputs(const Tensor& hidden) {
+    constexpr int64_t kMostPositions = 64;
+    return hidden.size(0) * hidden.size(1) <= kMostPositions && cuda::serves(hidden.device());
+}
 
 MaskRecord readMask(std::string_view kind, const StepMask& given) {
     const Tensor& runs = given.mask.runs;
@@ -77,17 +85,20 @@ void Pass::makeRoomFor(size_t layers) {
     readback_.makeRoomFor(kOrdersOfLayer * layers + 2);
 }
 
-void Pass::beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden) {
+PerShard<Tensor> Pass::beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden) {
     inputs_ = &inputs;
     shards_.clear();
     LayerRecord& record = record_.layers.emplace_back(LayerRecord{.layer = layer_});
+    PerShard<Tensor> output;
     for (const Tensor& part : hidden) {
+        output.add(keepsOutputs(part) ? workspace_.takeLike(part) : part);
         shards_.push_back(part.device());
         std::vector<int64_t>& taken = record.shards.emplace_back(ShardRecord{part.device().name()}).inputs;
         taken.reserve(3);
         // Not watched: the layers add to it in place.
         taken.push_back(listInput("hidden_states", part, false));
     }
+    return output;
 }
 
 void Pass::endLayer(const Tensor& output) {
@@ -96,7 +107,8 @@ void Pass::endLayer(const Tensor& output) {
     LayerRecord& record = record_.layers.back();
     record.projection.shape = {output.size(0), output.size(1), kernels::kProjections};
     record.norm.shape = {output.size(0), output.size(1)};
-    readback_.summarize({output, output.size(2)}, [this, index = record_.layers.size() - 1](auto positions) {
+    const Readback::Vectors vectors{output, output.size(2), 1, {}, keepsOutputs(output)};
+    readback_.summarize(vectors, [this, index = record_.layers.size() - 1](auto positions) {
         LayerRecord& layer = record_.layers[index];
         layer.projection.values.reserve(positions.size() * kernels::kProjections);
         layer.norm.values.reserve(positions.size());

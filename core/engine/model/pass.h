@@ -4,6 +4,7 @@
 
 #include "core/engine/cache/cache.h"
 #include "core/engine/device/readback.h"
+#include "core/engine/model/per_shard.h"
 #include "core/engine/model/step_inputs.h"
 
 namespace genscope {
@@ -58,8 +59,9 @@ public:
 
     /// So that no list has to grow between layers.
     void makeRoomFor(size_t layers);
-    /// Starts the record of the current layer, which has a shard for each part of `hidden`.
-    void beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden);
+    /// Starts the record of the current layer, which has a shard for each part of `hidden`. Gives the buffers for
+    /// its output.
+    PerShard<Tensor> beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden);
     void endLayer(const Tensor& output);
 
     // For the blocks of the current layer.

@@ -55,14 +55,20 @@ public:
         for (size_t shard = 0; shard < x.parts.size(); ++shard) {
             // [rows, fed, heads, head_dim]
             const Tensor q = queries.parts[shard].splitLast(spec_.headDim);
-            const Tensor k = keys.parts[shard].splitLast(spec_.headDim);
-            const Tensor v = values.parts[shard].splitLast(spec_.headDim);
+            Tensor k = keys.parts[shard].splitLast(spec_.headDim);
+            Tensor v = values.parts[shard].splitLast(spec_.headDim);
             const Mask& mask = pass.mask(shard, maskKind());
             if (!queryNorms_.empty()) ops::normalize(q, queryNorms_[shard], q);
             if (!keyNorms_.empty()) ops::normalize(k, keyNorms_[shard], k);
-            if (!rotations_.empty()) ops::rotate(q, k, pass.positions(shard), rotations_[shard]);
 
             KvCache& cache = pass.cache().keysAndValues(pass.layer(), static_cast<int64_t>(shard), spec_.window);
+            if (const auto slots = rotations_.empty() ? std::nullopt : cache.slotsFor(k, pass.slots())) {
+                ops::rotateAndStore(q, k, v, pass.positions(shard), rotations_[shard], *slots);
+                k = slots->keys.transposed(1, 2);
+                v = slots->values.transposed(1, 2);
+            } else if (!rotations_.empty()) {
+                ops::rotate(q, k, pass.positions(shard), rotations_[shard]);
+            }
             const KeysAndValues seen =
                 cache.extend(k, v, pass.slots(), pass.workspace(), pass.shardRecord(shard).kv.emplace());
             const int64_t group = spec_.heads / spec_.kvHeads;

@@ -1,0 +1,177 @@
+#pragma once
+
+#include "kernels/cuda/team.h"
+
+/// Attention for a few queries. The keys are cut into parts, so that a long context keeps the whole GPU busy, and a
+/// second launch sums the parts. Neither makes a dense mask or repeats a KV head.
+namespace genscope::kernels::cuda {
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not for device code
+
+/// So that scores which are all -inf give weights of 0, and not NaNs.
+GENSCOPE_HOST_DEVICE inline float weightOf(float score, float greatest) {
+    return expf(score - (greatest == -HUGE_VALF ? 0 : greatest));
+}
+
+/// A warp for each part of the keys, and each bunch of a query's heads that read one KV head. It takes 32 keys at a
+/// time, with a running softmax: a lane scores one key, and then weighs some channels of all their values.
+template <typename T>
+struct AttentionGrid {
+    static constexpr int kLanes = kWarpSize;
+    static constexpr int kBunch = 4;
+
+    struct Sums {
+        float values[kBunch][kMostChannelsPerLane];
+    };
+
+    AttentionJob<T> job;
+
+    GENSCOPE_HOST_DEVICE int64_t firstKvHead() const { return job.firstQueryHead / job.queriesPerKv; }
+    GENSCOPE_HOST_DEVICE int64_t bunchesPerKv() const { return ceilDiv(job.queriesPerKv, kBunch); }
+    GENSCOPE_HOST_DEVICE int64_t bunches() const {
+        return (ceilDiv(job.firstQueryHead + job.parts.heads, job.queriesPerKv) - firstKvHead()) * bunchesPerKv();
+    }
+    int64_t teams() const { return job.parts.queries * job.parts.count * bunches(); }
+
+    GENSCOPE_HOST_DEVICE void score(const T* const (&queries)[kBunch], const T* key, float (&scores)[kBunch]) const {
+        const int64_t width = job.parts.headDim;
+        const int64_t packs = width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? width / kPack : 0;
+        for (int64_t at = 0; at < packs; ++at) {
+            const Pack<T> stored = reinterpret_cast<const Pack<T>*>(key)[at];
+            GENSCOPE_UNROLL
+            for (int head = 0; head < kBunch; ++head) {
+                const Pack<T> asked = reinterpret_cast<const Pack<T>*>(queries[head])[at];
+                for (int k = 0; k < kPack; ++k) scores[head] += toFloat(stored.values[k]) * toFloat(asked.values[k]);
+            }
+        }
+        for (int64_t k = packs * kPack; k < width; ++k) {
+            GENSCOPE_UNROLL
+            for (int head = 0; head < kBunch; ++head) scores[head] += toFloat(key[k]) * toFloat(queries[head][k]);
+        }
+    }
+
+    /// Calls use(held, channel) for each channel that a lane holds.
+    template <typename Use>
+    GENSCOPE_HOST_DEVICE void forChannels(int lane, Use use) const {
+        GENSCOPE_UNROLL
+        for (int held = 0; held < kMostChannelsPerLane; ++held) {
+            if (held * kLanes + lane < job.parts.headDim) use(held, held * kLanes + lane);
+        }
+    }
+
+    template <typename Team>
+    GENSCOPE_HOST_DEVICE void run(const Team& team, int64_t index) const {
+        const int64_t bunch = index % bunches();
+        const int64_t part = index / bunches() % job.parts.count;
+        const int64_t query = index / bunches() / job.parts.count;
+        const int64_t kvHead = firstKvHead() + bunch / bunchesPerKv();
+        // A shard's heads may begin and end within a group.
+        const int64_t groupBegin = kvHead * job.queriesPerKv - job.firstQueryHead;
+        const int64_t firstHead = greater(groupBegin, 0) + bunch % bunchesPerKv() * kBunch;
+        const int64_t heads = lesser(groupBegin + job.queriesPerKv, job.parts.heads) - firstHead;
+        if (heads <= 0) return;
+
+        const T* queries[kBunch];
+        float greatest[kBunch], total[kBunch];
+        GENSCOPE_UNROLL
+        for (int head = 0; head < kBunch; ++head) {
+            // A short bunch does its last head again, which spares the loops a test.
+            queries[head] = job.queries[query] + (firstHead + lesser(head, heads - 1)) * job.parts.headDim;
+            greatest[head] = -HUGE_VALF;
+            total[head] = 0;
+        }
+        typename Team::template Own<Sums> sums{};
+        const int64_t end = lesser((part + 1) * job.keysPerPart, job.keyCount);
+        for (int64_t first = part * job.keysPerPart; first < end; first += kLanes) {
+            const unsigned seen = team.reduce(
+                [&](int lane) { return first + lane < end && job.mask.shows(query, first + lane) ? 1U << lane : 0U; },
+                [](unsigned a, unsigned b) { return a | b; });
+            if (seen == 0) continue;
+            const int64_t offset = job.strides.offset(query / job.fed, kvHead, first);
+
+            typename Team::template Own<float> weights[kBunch]{};  // scores at first
+            team.each([&](int lane) {
+                const bool sees = (seen >> lane & 1U) != 0;
+                float scores[kBunch]{};
+                if (sees) score(queries, job.keys + offset + lane * job.strides.place, scores);
+                GENSCOPE_UNROLL
+                for (int head = 0; head < kBunch; ++head)
+                    weights[head][lane] = sees ? scores[head] * job.scale : -HUGE_VALF;
+            });
+            GENSCOPE_UNROLL
+            for (int head = 0; head < kBunch; ++head) {
+                const float top = fmaxf(greatest[head], maxOver(team, [&](int lane) { return weights[head][lane]; }));
+                const float kept = weightOf(greatest[head], top);
+                greatest[head] = top;
+                total[head] = total[head] * kept + sumOver(team, [&](int lane) {
+                                  forChannels(lane, [&](int held, int) { sums[lane].values[head][held] *= kept; });
+                                  return weights[head][lane] = weightOf(weights[head][lane], top);
+                              });
+            }
+            team.each([&](int lane) {
+                for (int key = 0; key < kLanes; ++key) {
+                    if ((seen >> key & 1U) == 0) continue;
+                    float weight[kBunch];
+                    GENSCOPE_UNROLL
+                    for (int head = 0; head < kBunch; ++head) weight[head] = team.ofLane(weights[head], key);
+                    forChannels(lane, [&](int held, int channel) {
+                        const float value = toFloat(job.values[offset + key * job.strides.place + channel]);
+                        GENSCOPE_UNROLL
+                        for (int head = 0; head < kBunch; ++head) sums[lane].values[head][held] += weight[head] * value;
+                    });
+                }
+            });
+        }
+        team.each([&](int lane) {
+            GENSCOPE_UNROLL
+            for (int head = 0; head < kBunch; ++head) {
+                if (head >= heads) continue;
+                float* out = job.parts.of(query, firstHead + head, part);
+                forChannels(lane, [&](int held, int channel) { out[channel] = sums[lane].values[head][held]; });
+                if (lane != 0) continue;
+                out[job.parts.headDim] = greatest[head];
+                out[job.parts.headDim + 1] = total[head];
+            }
+        });
+    }
+};
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// A lane for each channel of each head of each query. A query that sees no key gets zeros, as it does from LibTorch.
+struct AttentionSumGrid {
+    static constexpr int kLanes = kWarpSize;
+
+    AttentionSumJob job;
+
+    GENSCOPE_HOST_DEVICE int64_t stretches() const { return ceilDiv(job.parts.headDim, kLanes); }
+    int64_t teams() const { return job.parts.queries * job.parts.heads * stretches(); }
+
+    template <typename Team>
+    GENSCOPE_HOST_DEVICE void run(const Team& team, int64_t index) const {
+        const AttentionParts& parts = job.parts;
+        const int64_t head = index / stretches() % parts.heads;
+        const int64_t query = index / stretches() / parts.heads;
+        const float greatest = maxOver(team, [&](int lane) {
+            float top = -HUGE_VALF;
+            for (int64_t part = lane; part < parts.count; part += kLanes)
+                top = fmaxf(top, parts.of(query, head, part)[parts.headDim]);
+            return top;
+        });
+        team.each([&](int lane) {
+            const int64_t channel = index % stretches() * kLanes + lane;
+            if (channel >= parts.headDim) return;
+            float sum = 0;
+            float total = 0;
+            for (int64_t part = 0; part < parts.count; ++part) {
+                const float* found = parts.of(query, head, part);
+                const float kept = weightOf(found[parts.headDim], greatest);
+                sum += found[channel] * kept;
+                total += found[parts.headDim + 1] * kept;
+            }
+            job.out[query].set(head * parts.headDim + channel, total == 0 ? 0 : sum / total);
+        });
+    }
+};
+
+}  // namespace genscope::kernels::cuda
