@@ -57,9 +57,14 @@ bool summariesAgree(Device device) {
             return kernels::SummaryJob{data, hasPrevious ? data + 2 * kWidth : nullptr, 2, kWidth, 2};
         };
         std::array<Summary, 2> onGpu{}, onHost{};
+        // As in the other trials, both sides are read from the device. The stand-in in tests/gpu relies on that.
+        kernels::cpu::summarize(jobOn(values.data()), onHost.data());
+        const Tensor due = Tensor::borrow({}, DType::UInt8, results.shape(), onHost.data());
+        const Tensor dueThere = Tensor::allocate(device, DType::UInt8, results.shape());
+        ops::transfer(due, dueThere);
+        ops::transfer(dueThere, due);
         OnGpu::summarize(device, jobOn(there.data<float>()), results.data<Summary>());
         ops::transfer(results, Tensor::borrow({}, DType::UInt8, results.shape(), onGpu.data()));
-        kernels::cpu::summarize(jobOn(values.data()), onHost.data());
         if (!std::ranges::equal(onGpu, onHost, same)) return false;
     }
     return true;
@@ -67,13 +72,15 @@ bool summariesAgree(Device device) {
 
 /// Empty if there is none.
 std::string problemOn(Device device) try {
-    if (!summariesAgree(device)) return "the summaries differ from the host's";
+    if (!kWereBuilt) return "genscope was built without nvcc. Install the CUDA Toolkit, and build it again";
+    if (!cpu::kernelsAreWanted()) return "GENSCOPE_KERNELS is off";
+    if (!summariesAgree(device)) return "genscope's summaries differ from the host's";
     for (const trials::Outcome& outcome : trials::compareOn(device)) {
-        if (!outcome.agrees()) return "the " + outcome.kernel + " in " + nameOf(outcome.dtype) + " differs";
+        if (!outcome.agrees()) return "genscope's " + outcome.kernel + " in " + nameOf(outcome.dtype) + " differs";
     }
     return "";
 } catch (const std::runtime_error& error) {
-    return error.what();
+    return std::string("genscope's kernels failed: ") + error.what();
 }
 
 }  // namespace
@@ -83,17 +90,15 @@ bool kernelsWereBuilt() {
 }
 
 bool kernelsWork(Device device) {
-    if (!device.isCuda || !kWereBuilt) return false;
+    if (!device.isCuda) return false;
     static std::mutex mutex;
     static std::map<Device, bool> verdicts;
     const std::lock_guard lock(mutex);
     const auto [verdict, isNew] = verdicts.try_emplace(device, false);
-    if (isNew && cpu::kernelsAreWanted()) {
+    if (isNew) {
         const std::string problem = problemOn(device);
         verdict->second = problem.empty();
-        if (!problem.empty())
-            log::warn("LibTorch will do all the work on " + device.name() +
-                      ", as the kernels failed there: " + problem);
+        if (!problem.empty()) log::warn(device.name() + " takes the slow path, with LibTorch alone: " + problem);
     }
     return verdict->second;
 }
