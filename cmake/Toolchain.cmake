@@ -30,10 +30,18 @@ endif()
 
 set(GENSCOPE_HAS_NVCC OFF)
 if(GENSCOPE_CUDA AND GENSCOPE_ENGINE)
+    # The toolkit's installer does not put nvcc on the PATH. A toolkit that is installed later is found too.
+    if(NOT CMAKE_CUDA_COMPILER)
+        unset(CMAKE_CUDA_COMPILER CACHE)
+        find_program(nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin NO_CACHE)
+        if(nvcc AND NOT DEFINED ENV{CUDACXX})
+            set(ENV{CUDACXX} ${nvcc})
+        endif()
+    endif()
     include(CheckLanguage)
     check_language(CUDA)
     if(CMAKE_CUDA_COMPILER)
-        # Machine code for Ampere and Hopper; later GPUs compile the sm_90 PTX on first use.
+        # Machine code for Ampere, which Ada also runs, and for Hopper; later GPUs compile the sm_90 PTX on first use.
         set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to build for")
         set(CMAKE_CUDA_STANDARD 17)
         enable_language(CUDA)

@@ -7,8 +7,8 @@ target_compile_definitions(genscope_kernels PRIVATE HWY_WANT_SSE4
     "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
 if(GENSCOPE_HAS_NVCC)
-    # The CUDA runtime is linked statically and opens the driver on first use, so the programs start without one.
-    genscope_library(cuda_kernels SOURCES cuda/launch.cu)
+    # The CUDA runtime opens the driver on first use, so the programs start without one.
+    genscope_library(cuda_kernels SOURCES cuda/launch.cu PRIVATE ${GENSCOPE_SHARED_CUDART})
     target_link_libraries(genscope_kernels PUBLIC genscope::cuda_kernels)
     target_compile_definitions(genscope_kernels PUBLIC GENSCOPE_CUDA_KERNELS)
 endif()

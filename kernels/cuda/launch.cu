@@ -62,13 +62,10 @@ template <typename... Arguments>
 void start(Stream stream, int64_t blocks, int threads, void (*kernel)(Arguments...), Arguments... arguments) {
     if (blocks == 0) return;
     if (blocks > INT_MAX) check(cudaErrorInvalidConfiguration);
-    int current = 0;
-    check(cudaGetDevice(&current));
+    // The device is not put back, as setting one makes a context there. LibTorch sets its own before each op.
     check(cudaSetDevice(stream.device));
     kernel<<<static_cast<unsigned>(blocks), threads, 0, static_cast<cudaStream_t>(stream.handle)>>>(arguments...);
-    const cudaError_t started = cudaGetLastError();
-    check(cudaSetDevice(current));
-    check(started);
+    check(cudaGetLastError());
 }
 
 }  // namespace

@@ -4,6 +4,12 @@ def test_doctor_holds_the_kernels_to_libtorch(cli):
     assert host["name"] == "cpu:0"
     assert (len(host["kernels"]) == 8) == (report["instruction_set"] != "none")
     assert all(0 <= kernel["error"] <= kernel["tolerance"] for kernel in host["kernels"])
+    assert [each["subject"] for each in host["rehearsals"]] == [
+        "attention in prefill",
+        "attention in decode",
+        "whole steps",
+    ]
+    assert all(0 <= each["error"] <= each["tolerance"] for each in host["rehearsals"])
     assert (report["gpu_problem"] is None) == (len(report["devices"]) > 1)
 
 

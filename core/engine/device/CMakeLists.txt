@@ -5,5 +5,6 @@ target_link_libraries(genscope_torch PRIVATE deps::torch)
 
 genscope_library(device
     SOURCES cpu_ops.cpp cuda_ops.cpp device.cpp jobs.cpp ops.cpp readback.cpp tensor.cpp trials.cpp workspace.cpp
+        cuda_support.cpp
     PUBLIC genscope::base genscope::kernels
-    PRIVATE genscope_torch deps::torch_libraries ${CMAKE_DL_LIBS})
+    PRIVATE genscope::target genscope_torch deps::torch_libraries ${CMAKE_DL_LIBS})

@@ -7,23 +7,11 @@
 
 #include "core/base/error.h"
 #include "core/base/host_memory.h"
-#include "core/base/log.h"
 #include "core/engine/device/cuda_ops.h"
+#include "core/engine/device/cuda_support.h"
 #include "core/engine/device/torch/runtime.h"
 
 namespace genscope {
-namespace {
-
-const libtorch::CudaSupport& cudaSupport() {
-    static const libtorch::CudaSupport support = [] {
-        auto loaded = libtorch::loadCuda();
-        if (loaded.devices == 0) log::debug("no GPU: " + loaded.problem);
-        return loaded;
-    }();
-    return support;
-}
-
-}  // namespace
 
 Device Device::parse(const std::string& name) {
     const size_t colon = name.find(':');
@@ -40,6 +28,8 @@ Device Device::parse(const std::string& name) {
         throw InputError(name, count == 0 ? "no GPU is available: " + cudaSupport().problem
                                           : fmt::format("no such GPU; the last one here is cuda:{}", count - 1));
     }
+    if (const std::string problem = device.isCuda ? problemOfGpu(device.index) : ""; !problem.empty())
+        throw InputError(name, "this GPU cannot be used: " + problem);
     return device;
 }
 
@@ -56,7 +46,8 @@ int cudaDeviceCount() {
 }
 
 std::int64_t availableMemory(Device device) {
-    return device.isCuda ? libtorch::freeCudaMemory(device.index) : availableHostMemory();
+    if (device.isCuda && !problemOfGpu(device.index).empty()) return 0;
+    return device.isCuda ? libtorch::cudaMemory(device.index).free : availableHostMemory();
 }
 
 std::string libTorchVersion() {

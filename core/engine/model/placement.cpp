@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/engine/device/cuda_support.h"
 #include "core/io/config.h"
 #include "core/io/options.h"
 
@@ -67,10 +68,7 @@ std::vector<Device> chooseDevices(const LoadOptions& options) {
         if (std::ranges::count(devices, device) > 0) throw InputError(name, "this device is named twice");
         devices.push_back(device);
     }
-    if (!devices.empty()) return devices;
-    const bool onGpus = cudaDeviceCount() >= options.tensorParallel;
-    for (int index = 0; index < options.tensorParallel; ++index) devices.push_back({onGpus, index});
-    return devices;
+    return devices.empty() ? defaultDevices(options.tensorParallel) : devices;
 }
 
 }  // namespace

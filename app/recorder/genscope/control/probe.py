@@ -1,6 +1,7 @@
-"""Says which modules this Python lacks, and imports none of them."""
+"""Says which modules this Python lacks and where it has one, and imports none of them."""
 
 import importlib.util
+import os
 
 from .channel import Channel, Message
 
@@ -9,5 +10,10 @@ def lacks(question: Message, answer: Message) -> None:
     answer.fields["modules"] = [name for name in question["modules"] if importlib.util.find_spec(name) is None]
 
 
+def locate(question: Message, answer: Message) -> None:
+    spec = importlib.util.find_spec(question["module"])
+    answer.fields["file"] = answer.put(os.fsencode(getattr(spec, "origin", None) or ""))
+
+
 def serve(channel: Channel) -> None:
-    channel.answer_all({"lacks": lacks})
+    channel.answer_all({"lacks": lacks, "locate": locate})

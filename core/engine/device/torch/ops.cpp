@@ -1,11 +1,15 @@
 #include "core/engine/device/torch/ops.h"
 
+#include <bit>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/mm.h>
@@ -19,8 +23,9 @@
 namespace genscope::libtorch {
 namespace {
 
-/// Queries attended at once, which bounds the dense mask that LibTorch needs.
-constexpr int64_t kQueryTile = 256;
+/// The most bytes of the dense mask that LibTorch's attention needs, which decides how many queries it gets at once.
+constexpr int64_t kHostMaskBytes = int64_t{16} << 20;
+constexpr int64_t kCudaMaskBytes = int64_t{128} << 20;
 /// Weights converted at once: what stays in a core's cache, or enough to keep a GPU busy.
 constexpr int64_t kHostTileValues = int64_t{1} << 18;
 constexpr int64_t kCudaTileValues = int64_t{1} << 25;
@@ -74,6 +79,18 @@ at::Tensor activated(const at::Tensor& x, Activation activation) {
 at::Tensor visibleKeys(const at::Tensor& runs, int64_t keys) {
     const at::Tensor key = at::arange(keys, runs.options());
     return ((key >= runs.narrow(3, 0, 1)) & (key < runs.narrow(3, 1, 1))).any(2);
+}
+
+/// What attention adds to the scores, with each query's row given `times` over: [rows, 1, queries × times, room].
+at::Tensor biasOf(const at::Tensor& runs, int64_t times, int64_t room, at::ScalarType type) {
+    const at::Tensor bias = at::full({runs.size(0), runs.size(1), times, room}, -HUGE_VAL, runs.options().dtype(type));
+    return bias.masked_fill_(visibleKeys(runs, room).unsqueeze(2), 0).flatten(1, 2).unsqueeze(1);
+}
+
+/// A GPU's memory-efficient attention takes only heads whose width is a multiple of 8.
+at::Tensor widened(const at::Tensor& heads) {
+    const int64_t lack = -heads.size(-1) & 7;
+    return lack == 0 || !heads.is_cuda() ? heads : at::constant_pad_nd(heads, {0, lack});
 }
 
 /// For weights of another type than the arithmetic. They stay as stored, and only a tile is ever widened.
@@ -182,15 +199,28 @@ void attend(const Tensor& queries, const Tensor& keys, const Tensor& values, con
             const at::Tensor query = at::arange(count, all.options().dtype(at::kLong)) + heads.firstQueryHead;
             return all.index_select(1, query.div(group, "floor"));
         };
-        const at::Tensor k = headsToRead(view(keys));
-        const at::Tensor v = headsToRead(view(values));
-        for (int64_t first = 0; first < queries.size(1); first += kQueryTile) {
-            const int64_t length = std::min(kQueryTile, queries.size(1) - first);
-            const at::Tensor q = view(queries).narrow(1, first, length).transpose(1, 2);
-            const at::Tensor visible = visibleKeys(view(mask.runs).narrow(1, first, length), mask.keys).unsqueeze(1);
+        const at::Tensor k = widened(headsToRead(view(keys)));
+        const at::Tensor v = widened(headsToRead(view(values)));
+        // With a mask, only the float32 fallback takes grouped heads. So those that share a KV head go in as more
+        // queries of one head.
+        const int64_t sharing = count / k.size(1);
+        const auto byKvHead = [&](const Tensor& x) {  // [rows, KV heads, fed, sharing, head_dim]
+            return view(x).unflatten(2, {k.size(1), sharing}).transpose(1, 2);
+        };
+        // A GPU's allocator keeps what is freed, so masks of ever new sizes would fill it.
+        const auto rounded = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::max<int64_t>(mask.keys, 16)));
+        const int64_t room = k.is_cuda() ? rounded : mask.keys;
+        const int64_t bytesOfQuery = std::max<int64_t>(queries.size(0) * sharing * room * k.element_size(), 1);
+        const int64_t tile = std::max<int64_t>((k.is_cuda() ? kCudaMaskBytes : kHostMaskBytes) / bytesOfQuery, 1);
+        for (int64_t first = 0; first < queries.size(1); first += tile) {
+            const int64_t length = std::min(tile, queries.size(1) - first);
+            const at::Tensor q = widened(byKvHead(queries).narrow(2, first, length).flatten(2, 3));
+            const at::Tensor bias = biasOf(view(mask.runs).narrow(1, first, length), sharing, room, k.scalar_type());
             const at::Tensor mixed =
-                at::scaled_dot_product_attention(q, k, v, visible, 0, false, scale, k.size(1) != count);
-            view(out).narrow(1, first, length).copy_(mixed.transpose(1, 2));
+                at::scaled_dot_product_attention(q, k, v, bias.narrow(3, 0, mask.keys), 0, false, scale);
+            byKvHead(out)
+                .narrow(2, first, length)
+                .copy_(mixed.narrow(3, 0, out.size(3)).unflatten(2, {length, sharing}));
         }
     });
 }

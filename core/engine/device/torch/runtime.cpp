@@ -10,37 +10,56 @@
 #include "core/engine/device/torch/bridge.h"
 
 namespace genscope::libtorch {
+namespace {
 
-CudaSupport loadCuda() {
-    // libtorch_cuda and its dependencies come to gigabytes, which a machine without a driver need not map.
-    if (::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return {0, "no NVIDIA driver is installed"};
-    if (::dlopen(GENSCOPE_TORCH_LIBRARIES "/libtorch_cuda.so", RTLD_LAZY | RTLD_GLOBAL) == nullptr) {
-        return {0, std::string("this torch has no CUDA support (") + ::dlerror() + ")"};
-    }
-    try {
-        const int devices = at::detail::getCUDAHooks().deviceCount();
-        if (devices == 0) return {0, "the driver reports no GPU, or is too old for this torch"};
-        // A GPU that this torch has no kernels for is found only by running one.
-        at::ones({1}, at::Device(at::kCUDA, 0)).cpu();
-        return {devices, ""};
-    } catch (const c10::Error& error) {
-        return {0, error.what_without_backtrace()};
-    }
+/// The allocator keeps what is freed, and a cache that grows frees ever larger blocks that nothing will fit again.
+void releaseIdleMemory(int index) {
+    constexpr std::int64_t kMostIdleBytes = std::int64_t{256} << 20;
+    c10::DeviceAllocator* allocator = c10::getDeviceAllocator(at::kCUDA);
+    const auto statistics = allocator->getDeviceStats(static_cast<c10::DeviceIndex>(index));
+    if (statistics.reserved_bytes[0].current - statistics.allocated_bytes[0].current > kMostIdleBytes)
+        allocator->emptyCache();
+}
+
+}  // namespace
+
+std::filesystem::path loadedFolder() {
+    Dl_info library{};
+    ::dladdr(reinterpret_cast<void*>(&at::globalContext), &library);
+    return std::filesystem::path(library.dli_fname).parent_path();
+}
+
+std::filesystem::path builtFolder() {
+    return GENSCOPE_TORCH_LIBRARIES;
+}
+
+int loadCuda(const std::filesystem::path& library) {
+    if (::dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) throw std::runtime_error(::dlerror());
+    // cuDNN's attention plans anew for each number of keys, and needs libraries that only Python's torch loads.
+    at::globalContext().setSDPUseCuDNN(false);
+    return guarded([] { return at::detail::getCUDAHooks().deviceCount(); });
+}
+
+void tryGpu(int index) {
+    guarded([&] { at::ones({1}, physical({true, index})).cpu(); });
 }
 
 std::shared_ptr<void> allocate(Device device, std::int64_t bytes) {
+    constexpr std::int64_t kLargeBytes = std::int64_t{4} << 20;
     return guarded([&] {
         const auto options = at::TensorOptions(at::kByte).device(physical(device));
         const auto owner = std::make_shared<at::Tensor>(at::empty({bytes}, options));
+        if (device.isCuda && bytes >= kLargeBytes) releaseIdleMemory(device.index);
         return std::shared_ptr<void>(owner, owner->data_ptr());
     });
 }
 
-std::int64_t freeCudaMemory(int index) {
+CudaMemory cudaMemory(int index) {
     return guarded([&] {
         c10::DeviceAllocator* allocator = c10::getDeviceAllocator(at::kCUDA);
         allocator->emptyCache();
-        return static_cast<std::int64_t>(allocator->getMemoryInfo(static_cast<c10::DeviceIndex>(index)).first);
+        const auto [free, total] = allocator->getMemoryInfo(static_cast<c10::DeviceIndex>(index));
+        return CudaMemory{static_cast<std::int64_t>(free), static_cast<std::int64_t>(total)};
     });
 }
 
@@ -51,6 +70,14 @@ void* currentStream(Device device) {
 
 std::string version() {
     return GENSCOPE_TORCH_VERSION;
+}
+
+std::string fullVersion() {
+    return GENSCOPE_TORCH_FULL_VERSION;
+}
+
+std::string cudaVersion() {
+    return GENSCOPE_TORCH_CUDA;
 }
 
 }  // namespace genscope::libtorch
