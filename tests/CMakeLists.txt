@@ -16,13 +16,7 @@ function(genscope_tests library)
 endfunction()
 
 if(GENSCOPE_ENGINE)
-    # Plain programs, for a GPU host that has no Qt. They exit 77 where there is no GPU.
-    add_executable(gpu-check gpu/gpu_check.cpp)
-    target_link_libraries(gpu-check PRIVATE genscope::generate)
-    add_test(NAME gpu COMMAND gpu-check)
-    set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
-    # The same checks with a simulated device in the GPU's place, so that they cannot rot unseen.
-    add_test(NAME gpu-check-itself COMMAND gpu-check --device cpu:1)
+    add_subdirectory(gpu)
     add_test(NAME installed COMMAND ${PROJECT_SOURCE_DIR}/packaging/smoke-test.sh ${PROJECT_BINARY_DIR})
     foreach(program step target)
         add_executable(${program}-timer bench/${program}_timer.cpp)
