@@ -79,12 +79,14 @@ int64_t keysPerPart(int64_t keys, int64_t warpsPerPart) {
 
 /// Empty if there is none.
 std::string problemOn(Device device) try {
+    if (!kWereBuilt) return "genscope was built without nvcc. Install the CUDA Toolkit, and build it again";
+    if (!cpu::kernelsAreWanted()) return "GENSCOPE_KERNELS is off";
     for (const trials::Outcome& outcome : trials::compareOn(device)) {
-        if (!outcome.agrees()) return "the " + outcome.kernel + " in " + nameOf(outcome.dtype) + " differs";
+        if (!outcome.agrees()) return "genscope's " + outcome.kernel + " in " + nameOf(outcome.dtype) + " differs";
     }
     return "";
 } catch (const std::runtime_error& error) {
-    return error.what();
+    return std::string("genscope's kernels failed: ") + error.what();
 }
 
 }  // namespace
@@ -94,17 +96,15 @@ bool kernelsWereBuilt() {
 }
 
 bool kernelsWork(Device device) {
-    if (!device.isCuda || !kWereBuilt) return false;
+    if (!device.isCuda) return false;
     static std::mutex mutex;
     static std::map<Device, bool> verdicts;
     const std::lock_guard lock(mutex);
     const auto [verdict, isNew] = verdicts.try_emplace(device, false);
-    if (isNew && cpu::kernelsAreWanted()) {
+    if (isNew) {
         const std::string problem = problemOn(device);
         verdict->second = problem.empty();
-        if (!problem.empty())
-            log::warn("LibTorch will do all the work on " + device.name() +
-                      ", as the kernels failed there: " + problem);
+        if (!problem.empty()) log::warn(device.name() + " takes the slow path, with LibTorch alone: " + problem);
     }
     return verdict->second;
 }
