@@ -6,6 +6,9 @@ function(genscope_tests library)
         add_executable(${name} ${source})
         target_link_libraries(${name} PRIVATE genscope::${library})
         set_target_properties(${name} PROPERTIES AUTOMOC ON)
+        # Optimising would only slow the build. Benchmarks must not do this: the linker gives the libraries the
+        # program's own slow copies of templates.
+        target_compile_options(${name} PRIVATE -O0)
         add_test(NAME ${name} COMMAND ${name})
         set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "QT_QPA_PLATFORM=offscreen;OMP_NUM_THREADS=1")
         if(NOT library STREQUAL trace_support)
@@ -32,9 +35,6 @@ endif()
 if(NOT GENSCOPE_GUI)
     return()
 endif()
-
-# The work is done in the libraries, so optimising the tests would only slow the build.
-add_compile_options(-O0)
 
 add_subdirectory(support/trace)
 genscope_tests(trace_support core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp)

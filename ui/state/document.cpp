@@ -166,7 +166,9 @@ void Document::selectStep(int64_t step) {
 void Document::select(const Finding& finding) {
     selectStep(finding.step);
     selection_.setRow(finding.row);
-    if (finding.request) selection_.setRequest(finding.request);
+    // A plain step's request is in no engine's batch, so choosing it would leave those steps blank.
+    if (finding.request && trace_->steps().numbers().contains(finding.step) && trace_->steps()[finding.step].isServed)
+        selection_.setRequest(finding.request);
     if (finding.layer) selection_.setLayer(*finding.layer);
     Q_EMIT findingSelected(finding);
 }
