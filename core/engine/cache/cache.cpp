@@ -28,13 +28,17 @@ std::vector<KeysAndValues> Cache::slotsOf(int64_t layer, int64_t position) const
     return slots;
 }
 
-void Cache::erase(const Tensor& part) {
-    erased_.emplace_back(part, ops::clone(part));
-    ops::zero(part);
+const Tensor& Cache::writableState(const Tensor& part) {
+    return overwritten_.emplace_back(part, ops::clone(part)).first;
+}
+
+const Tensor& Cache::writableSlots(const Tensor& part) {
+    ++outsideWrites_;
+    return writableState(part);
 }
 
 Cache::Snapshot Cache::snapshot() const {
-    Snapshot saved{length_};
+    Snapshot saved{length_, outsideWrites_};
     for (const auto& [place, cache] : keysAndValues_) {
         saved.bytes += 2 * (saved.keysAndValues[place] = cache.snapshot()).ring.keys.bytes();
     }
@@ -59,7 +63,7 @@ void Cache::commitSlice(int64_t fed) {
 }
 
 void Cache::commit(int64_t fed) {
-    erased_.clear();
+    overwritten_.clear();
     for (auto& entry : keysAndValues_) entry.second.commit();
     for (auto& entry : recurrent_) entry.second.commit();
     length_ += fed - std::exchange(sliced_, 0);
@@ -67,7 +71,8 @@ void Cache::commit(int64_t fed) {
 
 void Cache::rollBack() {
     length_ -= std::exchange(sliced_, 0);
-    for (; !erased_.empty(); erased_.pop_back()) ops::copy(erased_.back().second, erased_.back().first);
+    for (; !overwritten_.empty(); overwritten_.pop_back())
+        ops::copy(overwritten_.back().second, overwritten_.back().first);
     for (auto& entry : keysAndValues_) entry.second.rollBack();
     for (auto& entry : recurrent_) entry.second.rollBack();
 }

@@ -32,17 +32,20 @@ public:
     std::vector<RecurrentState> statesOf(int64_t layer) const;
     std::vector<KeysAndValues> slotsOf(int64_t layer, int64_t position) const;
 
-    /// Zeroes a part of the cache, which `rollBack` brings back.
-    void erase(const Tensor& part);
+    /// Each gives a part of the above for the caller to write to. `rollBack` brings back what it held.
+    const Tensor& writableState(const Tensor& part);
+    const Tensor& writableSlots(const Tensor& part);
 
-    /// A way back to this length. It holds for as long as the cache only grows or goes back no further.
+    /// A way back to this length. It holds until the cache goes back further, or slots are written to from outside.
     struct Snapshot {
         int64_t length = 0;
+        int64_t outsideWrites = 0;
         int64_t bytes = 0;
         std::map<LayerAndShard, KvCache::Snapshot> keysAndValues;
         std::map<LayerAndShard, RecurrentState> recurrent;
     };
     Snapshot snapshot() const;
+    bool keepsSlotsOf(const Snapshot& snapshot) const { return snapshot.outsideWrites == outsideWrites_; }
     void restore(const Snapshot& snapshot);
 
     /// Lets the step's next slice go on from this one. `commit` and `rollBack` are still of the whole step.
@@ -56,9 +59,10 @@ private:
     int64_t sliced_ = 0;  // of the length, what the step under way has added
     int64_t capacity_ = 0;
     int64_t expected_ = 0;
+    int64_t outsideWrites_ = 0;
     std::map<LayerAndShard, KvCache> keysAndValues_;
     std::map<LayerAndShard, RecurrentCache> recurrent_;
-    std::vector<std::pair<Tensor, Tensor>> erased_;  // each part, and what it held
+    std::vector<std::pair<Tensor, Tensor>> overwritten_;  // each part, and what it held
 };
 
 }  // namespace genscope

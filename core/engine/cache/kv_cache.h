@@ -36,7 +36,7 @@ public:
                          KvRecord& record);
 
     /// Makes a static cache's room before any keys arrive, for keys of [rows, heads, 1, head_dim] like these.
-    void allocateEarly(const Tensor& like) { reserve(like, std::min(capacity_, window_.value_or(capacity_))); }
+    void preallocate(const Tensor& like) { reserve(like, std::min(capacity_, window_.value_or(capacity_))); }
 
     /// Where a position's key and value are. Nothing if it is not held.
     std::optional<KeysAndValues> slotOf(int64_t position) const;

@@ -14,12 +14,15 @@ int64_t Checkpoints::bytes() const {
     return total;
 }
 
+void Checkpoints::dropIfStale(const Loop& loop) {
+    if (kept_.empty() || !kept_.back().cache) return;
+    const Checkpoint& latest = kept_.back();
+    if (latest.state.cacheNumber != loop.state().cacheNumber || !loop.cache().keepsSlotsOf(*latest.cache))
+        kept_.clear();
+}
+
 void Checkpoints::noteStep(const Loop& loop, const StepRecord& step) {
-    const bool cached = loop.cache().kind() != CacheKind::None;
-    const bool erasedKeys =
-        std::ranges::any_of(step.edits, [](const auto& edit) { return edit.starts_with("zero-slot"); });
-    const bool newCache = !kept_.empty() && kept_.back().state.cacheNumber != loop.state().cacheNumber;
-    if (cached && (erasedKeys || newCache)) kept_.clear();
+    dropIfStale(loop);
     if (step.failed || budget_ <= 0 || lastSize_ > budget_) return;
 
     // The first is always worth keeping, as it spares the prefill.
@@ -32,7 +35,7 @@ void Checkpoints::noteStep(const Loop& loop, const StepRecord& step) {
     if (!isDue(step.step) || bytes() + lastSize_ > budget_) return;
     Checkpoint checkpoint{step.branch, step.step, loop.state()};
     try {
-        if (cached) lastSize_ = checkpoint.cache.emplace(loop.cache().snapshot()).bytes;
+        if (loop.cache().kind() != CacheKind::None) lastSize_ = checkpoint.cache.emplace(loop.cache().snapshot()).bytes;
     } catch (const std::exception&) {
         return;  // no room for it; going back will take longer, and nothing is lost
     }
@@ -44,10 +47,7 @@ void Checkpoints::rewind(Loop& loop, std::span<const StepOutline> steps) {
     std::erase_if(kept_, [&](const Checkpoint& checkpoint) {
         return checkpoint.step >= std::ssize(steps) || steps[checkpoint.step].branch != checkpoint.branch;
     });
-    if (loop.cache().kind() != CacheKind::None && !kept_.empty() &&
-        kept_.back().state.cacheNumber != loop.state().cacheNumber) {
-        kept_.clear();
-    }
+    dropIfStale(loop);
     if (kept_.empty()) {
         interval_ = 1;
         loop.restore({}, nullptr);

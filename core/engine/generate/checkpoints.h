@@ -26,6 +26,9 @@ private:
         std::optional<Cache::Snapshot> cache;
     };
 
+    /// They all rely on the keys that the cache holds.
+    void dropIfStale(const Loop& loop);
+
     int64_t budget_;
     int64_t interval_ = 1;
     int64_t lastSize_ = 0;

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/engine/device/ops.h"
 #include "core/engine/generate/tampering.h"
 
 namespace genscope {
@@ -57,7 +58,7 @@ void zeroState(const Edit& edit, Scene& scene) {
     if (states.empty() || scene.cache.length() == 0) edit.refuse("that layer holds no recurrent state yet");
     for (const RecurrentState& state : states) {
         const int64_t head = edit.index("head", state.ssm.size(1));
-        scene.cache.erase(rowOf(state.ssm, edit).narrow(1, {head, head + 1}));
+        ops::zero(scene.cache.writableState(rowOf(state.ssm, edit).narrow(1, {head, head + 1})));
     }
 }
 
@@ -65,8 +66,8 @@ void zeroSlot(const Edit& edit, Scene& scene) {
     const auto slots = scene.cache.slotsOf(layerOf(edit, scene), edit.number("slot"));
     if (slots.empty()) edit.refuse("that layer's cache holds no key at that slot");
     for (const KeysAndValues& slot : slots) {
-        scene.cache.erase(rowOf(slot.keys, edit));
-        scene.cache.erase(rowOf(slot.values, edit));
+        ops::zero(scene.cache.writableSlots(rowOf(slot.keys, edit)));
+        ops::zero(scene.cache.writableSlots(rowOf(slot.values, edit)));
     }
 }
 

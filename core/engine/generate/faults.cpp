@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "core/engine/device/ops.h"
 #include "core/engine/generate/tampering.h"
 
 namespace genscope {
@@ -73,8 +74,8 @@ void cacheHeadsIgnorePlan(Scene& scene) {
         const int64_t heads = (attention->sizes.at("kv_heads") - 1) / std::ssize(shards) + 1;
         for (int64_t shard = 0; shard < std::ssize(shards); ++shard) {
             scene.cache.keysAndValues(layer, shard, info.window)
-                .allocateEarly(Tensor::allocate(shards[shard], dtypeNamed(model.dtype).value(),
-                                                {scene.plan.rows, heads, 1, attention->sizes.at("head_dim")}));
+                .preallocate(Tensor::allocate(shards[shard], dtypeNamed(model.dtype).value(),
+                                              {scene.plan.rows, heads, 1, attention->sizes.at("head_dim")}));
         }
     }
 }
@@ -152,8 +153,8 @@ void stateDroppedBetweenChunks(Scene& scene) {
     if (scene.plan.fed == 1) return;
     for (int64_t layer = 0; layer < std::ssize(scene.model.info.layers); ++layer) {
         for (const RecurrentState& state : scene.cache.statesOf(layer)) {
-            scene.cache.erase(state.ssm);
-            scene.cache.erase(state.window);
+            ops::zero(scene.cache.writableState(state.ssm));
+            ops::zero(scene.cache.writableState(state.window));
         }
     }
 }
