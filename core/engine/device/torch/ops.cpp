@@ -25,7 +25,7 @@ namespace {
 
 /// The most bytes of the dense mask that LibTorch's attention needs, which decides how many queries it gets at once.
 constexpr int64_t kHostMaskBytes = int64_t{16} << 20;
-constexpr int64_t kCudaMaskBytes = int64_t{128} << 20;
+constexpr int64_t kCudaMaskBytes = int64_t{64} << 20;
 /// Weights converted at once: what stays in a core's cache, or enough to keep a GPU busy.
 constexpr int64_t kHostTileValues = int64_t{1} << 18;
 constexpr int64_t kCudaTileValues = int64_t{1} << 25;

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
@@ -14,7 +15,7 @@ namespace {
 
 /// The allocator keeps what is freed, and a cache that grows frees ever larger blocks that nothing will fit again.
 void releaseIdleMemory(int index) {
-    constexpr std::int64_t kMostIdleBytes = std::int64_t{256} << 20;
+    constexpr std::int64_t kMostIdleBytes = std::int64_t{192} << 20;
     c10::DeviceAllocator* allocator = c10::getDeviceAllocator(at::kCUDA);
     const auto statistics = allocator->getDeviceStats(static_cast<c10::DeviceIndex>(index));
     if (statistics.reserved_bytes[0].current - statistics.allocated_bytes[0].current > kMostIdleBytes)
@@ -37,7 +38,12 @@ int loadCuda(const std::filesystem::path& library) {
     if (::dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) throw std::runtime_error(::dlerror());
     // cuDNN's attention plans anew for each number of keys, and needs libraries that only Python's torch loads.
     at::globalContext().setSDPUseCuDNN(false);
-    return guarded([] { return at::detail::getCUDAHooks().deviceCount(); });
+    return guarded([] {
+        // Otherwise a cache takes part of a large block that attention has freed, and the rest can never be released.
+        if (c10::CachingAllocator::getAllocatorSettings().empty())
+            c10::CachingAllocator::setAllocatorSettings("max_split_size_mb:24");
+        return at::detail::getCUDAHooks().deviceCount();
+    });
 }
 
 void tryGpu(int index) {
