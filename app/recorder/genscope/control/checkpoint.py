@@ -1,5 +1,6 @@
 """A target that loads a checkpoint with this Python's transformers, and steps it with genscope's own loop."""
 
+import ctypes
 import os
 import signal
 from pathlib import Path
@@ -8,7 +9,7 @@ import torch
 
 from ..adapters.transformers import loading
 from ..adapters.transformers.tokens import LAST_USE
-from ..errors import InputError, describe_error
+from ..errors import InputError, attempt, describe_error, warn
 from ..output import Output
 from ..recorder import decoders_in
 from .channel import QUESTIONS, Channel, Message, Untrusted
@@ -34,6 +35,14 @@ def devices_of(options: dict[str, object]) -> list[str]:
     return devices or known[:1]
 
 
+def why_on_cpu() -> str:
+    """Empty unless the NVIDIA driver knows of a GPU."""
+    if attempt(lambda: ctypes.CDLL("libcuda.so.1").cuInit(0)) != 0:
+        return ""
+    cause = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "has no CUDA"
+    return f"the model runs on the CPU, although this machine has a GPU: torch {torch.__version__} {cause}"
+
+
 class Checkpoint:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -49,6 +58,9 @@ class Checkpoint:
         devices, dtype = devices_of(options), options.get("dtype")
         if dtype not in (None, *DTYPES):
             raise InputError(dtype, "expected float32, bfloat16 or float16")
+        if devices == ["cpu"] and not options.get("devices") and (why := why_on_cpu()):
+            warn(why)
+            self._channel.send(Message({"is": "log", "text": f"warning: {why}"}))
         try:
             if not trusts and loading.needs_own_code(folder):
                 raise Untrusted(
