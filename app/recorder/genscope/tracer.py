@@ -23,6 +23,7 @@ from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.failure import error_of
 from .observe.follower import Follower
+from .observe.gathering import gather
 from .observe.identity import ByIdentity
 from .observe.inputs import Call
 from .observe.kept import copy_on_host
@@ -30,6 +31,7 @@ from .observe.kernels import Kernels
 from .observe.logits import Predictions, logits_in
 from .observe.model import Model
 from .observe.modes import remove_stale_modes
+from .observe.readback import READBACK, deliver, is_capturing, then
 from .observe.requests import Caller, add_requests, request_of
 from .observe.scatters import Scatters
 from .observe.step import Step
@@ -96,6 +98,7 @@ class Tracer:
                 ),
             )
         )
+        self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
         self._settling = threading.RLock()
         self._watched: ByIdentity[bool] = ByIdentity()
         self._models: ByIdentity[Model | bool] = ByIdentity()
@@ -103,6 +106,7 @@ class Tracer:
         self._stacks: ByIdentity[list[weakref.ref[nn.Module]]] = ByIdentity()  # in each module that is compiled
         self._last_number: int | None = None
         self._unseen: str | None = None  # why some steps may be missing
+        self._has_replayed = False
         self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
         self._last_failure: tuple[int, ModelRecord | None, Request | None] = 0, None, None  # outside a decoder
 
@@ -157,7 +161,19 @@ class Tracer:
 
     def _is_off(self, module: nn.Module) -> bool:
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        return is_traced or RUNNING.is_in_pass or module not in self._watched or not self._output.is_open()
+        is_ours = not is_traced and not RUNNING.is_in_pass and module in self._watched
+        return not is_ours or not self._output.is_open() or is_capturing()
+
+    def _miss_steps(self, why: str) -> None:
+        self._unseen = why
+        self._output.add_note(why)
+
+    def _around_replay(self, graph: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """A graph runs no Python, and its capture was left alone."""
+        if not self._has_replayed and self._watched.values() and self._output.is_open():
+            self._has_replayed = True
+            self._miss_steps("the program replays a CUDA graph, and replays were not seen, nor any step in them")
+        return proceed()
 
     def _around_method(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         """A hand-written model may decode through another method. Its call is a step if it runs the layers itself."""
@@ -190,7 +206,7 @@ class Tracer:
 
     def _around_compiled(self, name: str, module: nn.Module | None, arguments: Arguments, proceed: Proceed) -> Any:
         thread, inner, may_decode = self._thread, None, True
-        if thread.step is not None or RUNNING.is_in_pass or not self._output.is_open():
+        if thread.step is not None or RUNNING.is_in_pass or not self._output.is_open() or is_capturing():
             return proceed()
         with Remarks():  # its steps are then said to be missing
             if module is not None:
@@ -199,8 +215,7 @@ class Tracer:
                 inner = call_inside(outer, stacks[0], library_of(stacks[0])) if len(stacks) == 1 else None
         if inner is None:
             if may_decode:
-                self._unseen = f"{name} is compiled as a whole, so any step that it made was not recorded"
-                self._output.add_note(self._unseen)
+                self._miss_steps(f"{name} is compiled as a whole, so any step that it made was not recorded")
             return proceed()
         step = functools.partial(self._around_call, inner, proceed)
         is_entered = not inner.is_assumed or (thread.calls and thread.calls[-1].module is module)
@@ -258,6 +273,8 @@ class Tracer:
             return None
         if not any(each.is_choosing for each in self._thread.callers):
             self.flush()
+        elif self._thread.finished:
+            deliver()
         kept = None if self._follower is None else self._follower.before_step(model, calls)
         step = Step(model, calls, self._tap_cache, self._verifier is not None, kept)
         step.watch_from_outside() if self._is_compiled else self._tap_parts(step)
@@ -274,7 +291,9 @@ class Tracer:
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, outset = self._thread, None
         with step.remarks:
-            outset = None if self._verifier is None else self._verifier.before_step(step)
+            if self._verifier is not None:
+                deliver()
+                outset = self._verifier.before_step(step)
         outer, outer_effects, effects = thread.step, CURRENT.effects, Effects(step.running_layer, step.model.info.width)
         try:
             try:
@@ -305,13 +324,18 @@ class Tracer:
         step.end()
         is_embedded, has_drafts = entry.embeddings is not None, any(each.has_drafts for each in thread.callers)
         context = Context(request, is_embedded, padding_mask, self._caches, self._encodings, effects, has_drafts)
-        with step.model.lock:
-            assembly = Assembly(step, context, error)
+        assembly = Assembly(step, context, error)
         finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
+        if step.uses_gpu:
+            step.copies.ask(padding_mask)
+            gather(step)
         with step.remarks:
             record.details.source = caller.request.source if caller else calling_line()
             record.details.scatter = self._scatters.take()
-            add_requests(record, assembly.spans, caller, self._requests)
+        then(lambda: self._assemble(finished, caller))
+        with step.remarks:
+            if self._verifier is not None or self._follower is not None or step.outside is not None:
+                deliver()  # these go on to read the program's own tensors, which it may change
             if caller is not None and record.fed:
                 caller.adopt(step, record, finished.predictions)
             elif caller is not None and caller.request.step is None:
@@ -323,6 +347,14 @@ class Tracer:
         for call in step.calls:
             call.steps += 1
         thread.finished += (finished,)
+
+    def _assemble(self, finished: Finished, caller: Caller | None) -> None:
+        """On a GPU this is put off until the step's logits and its choice can come with the same wait."""
+        step, assembly = finished.step, finished.assembly
+        with step.model.lock:
+            assembly.fill(READBACK.loss)
+        with step.remarks:
+            add_requests(assembly.record, assembly.spans, caller, self._requests)
 
     def _meet_result(self, call: Call, finished: Finished, result: Any) -> None:
         step, record = finished.step, finished.assembly.record
@@ -346,6 +378,7 @@ class Tracer:
         if not thread.callers:
             starts = any(span.past == 0 for finished in thread.finished for span in finished.assembly.spans[:1])
             self.flush()
+            deliver()  # what was asked of a call that made no step
             self._settle(starts)
 
     def _settle(self, is_due: bool, is_extra: bool = False) -> None:
@@ -366,6 +399,8 @@ class Tracer:
             with step.remarks:
                 step.inputs.take_digests_after()
                 finished.predictions.rank(record)
+            deliver(step.remarks)
+            with step.remarks:
                 assembly.conclude(finished.has_logits)
             with step.remarks:
                 if self._verifier is not None and finished.claims:
@@ -424,7 +459,9 @@ class Tracer:
 
         def observe(owner: Any, arguments: Arguments, proceed: Proceed) -> Any:
             step = thread.step
-            return proceed() if step is None else method(step, owner, arguments, proceed)
+            if step is None or (step.uses_gpu and is_capturing()):
+                return proceed()
+            return method(step, owner, arguments, proceed)
 
         return observe
 

@@ -8,7 +8,7 @@ from ..records.steps import StepRecord
 from . import anatomy
 from .keys import KeyGroup
 from .origins import Padding
-from .positions import plain_positions, position_tables, positions_among, rows_added
+from .positions import plain_positions, position_tables, rows_added
 from .rotation import UNKNOWN
 from .step import Step
 from .tensors import Integers, by_position, on_host
@@ -19,23 +19,21 @@ def told_slots(step: Step) -> list[int]:
     if step.model.library.is_regular:
         # A recurrent model's are only a flag.
         given = None if step.cache_positions is None or step.model.has_only_states else step.cache_positions
-        return [] if given is None else given.flatten().tolist()
+        return [] if given is None else step.copies.of(given).flatten().tolist()
     if step.start is not None:
         return list(range(step.start, step.start + step.fed))
     slots: Any = step.arguments.get("input_pos")
-    return slots.flatten().tolist() if hasattr(slots, "numel") and slots.numel() == step.fed else []
+    return step.copies.of(slots).flatten().tolist() if hasattr(slots, "numel") and slots.numel() == step.fed else []
 
 
 def given_positions(step: Step, has_failed: bool) -> list[Any]:
     model = step.model
-    if not step.is_reshaped:
-        step.meet_positions(positions_among(step.arguments))
     given = step.positions
     if given is not None and 1 <= given.dim() <= 3 and (given.numel() or has_failed):
         # A hand-written model may take one number for the start, or a whole table.
         must_fit = (model.library.is_regular or has_failed) and model.info.positions != "none" and not step.is_reshaped
         if given.shape[-1] == step.fed or must_fit:
-            return given.tolist()
+            return step.copies.of(given).tolist()
     is_named = "start_pos" in step.arguments or "input_pos" in step.arguments
     return list(range(step.start, step.start + step.fed)) if step.start is not None and is_named else []
 

@@ -13,6 +13,7 @@ from .applied import add_key_positions, add_positions, told_slots
 from .cross import Encodings, add_cross
 from .effects import Effects
 from .failure import error_of
+from .gathering import drop_lost
 from .groups import key_groups
 from .history import PADDING, Sequence, States
 from .inputs import tensors_among
@@ -45,8 +46,7 @@ class Assembly:
     def __init__(self, step: Step, context: Context, error: BaseException | None) -> None:
         self._step, self._context, self._model = step, context, step.model
         rows, fed = (step.rows, step.fed) if step.rows else (1, 0)
-        self.record = record = StepRecord(rows, fed, ["?" * fed] * rows, [NO_TOKEN] * rows, past=step.past)
-        record.seconds = time.perf_counter() - step.started
+        self.record = record = StepRecord(rows, fed, ["?" * fed] * rows, [NO_TOKEN] * rows)
         details = record.details
         details.rows, details.remarks = [Outcome() for _ in range(rows)], step.remarks.notes
         details.inputs, details.transfers = step.inputs.records, step.transfers
@@ -62,8 +62,18 @@ class Assembly:
         self._positions: Integers = np.full((rows, fed), UNKNOWN)
         self._masks: dict[int, MaskRecord] = {}
         self._sees_ahead = False
-        self._earlier = step.model.history.last_step
+        self._earlier: list[Sequence] = []
 
+    def fill(self, loss: Exception | None) -> None:
+        """Once the evidence is on the host. `loss` is the failure of a GPU that kept some of it from arriving."""
+        step, record, context = self._step, self.record, self._context
+        rows, fed, details = record.rows, record.fed, record.details
+        record.past, record.seconds = step.past, time.perf_counter() - step.started
+        self._earlier = step.model.history.last_step
+        if step.uses_gpu:
+            drop_lost(step)
+        if loss is not None and details.error is None:
+            details.error = error_of(loss)
         stages = (self._add_tokens, self._group_keys, self._add_positions, self._add_sequences, self._read_masks)
         for stage in (*stages, self._add_layers, self._add_origins, self._add_extras) if fed else ():
             with step.remarks:

@@ -14,6 +14,7 @@ from .attention import CHANNELS, Attended
 from .inputs import Call
 from .keys import are_close
 from .masks import runs_in
+from .readback import later
 from .taps import Arguments
 from .tensors import Floats, first_tensor, on_host
 
@@ -36,7 +37,7 @@ def sample_of(source: Tensor) -> Floats:
     return on_host(source[..., :CHANNELS]).copy()  # [rows, length, CHANNELS]
 
 
-def source_among(arguments: Arguments, rows: int) -> Floats | None:
+def source_among(arguments: Arguments, rows: int) -> Tensor | None:
     """Of a cross-attention module, whose first tensor is its queries' own."""
     given = [
         value
@@ -44,7 +45,7 @@ def source_among(arguments: Arguments, rows: int) -> Floats | None:
         if isinstance(value, Tensor) and value.is_floating_point() and not re.search("mask|bias|pos", name)
     ]
     is_there = len(given) > 1 and given[1].dim() == 3 and len(given[1]) == rows and not given[1].is_meta
-    return sample_of(given[1]) if is_there else None
+    return given[1] if is_there else None
 
 
 def pads_at_the_ends(runs: Runs, length: int, fewest: int) -> Runs:
@@ -85,7 +86,11 @@ class Encodings:
 class CrossVisit:
     layer: int
     attended: Attended
-    source: Floats | None
+    source: Floats | None = None
+
+    def meet_source(self, source: Tensor | None) -> None:
+        if source is not None:
+            later(lambda part: setattr(self, "source", sample_of(part)), source[..., :CHANNELS])
 
 
 class CrossKeys:

@@ -47,11 +47,11 @@ class TokenTable:
         norm = float(torch.linalg.vector_norm(sample, dim=1).nanmedian())
         return norm if math.isfinite(norm) else 0
 
-    def identify(self, rows: Tensor, likely: Tensor | None) -> list[int]:
+    def tokens_of(self, rows: Tensor, likely: Tensor | None) -> Tensor:
         """The token of each of [count, width], or NO_TOKEN. Where tokens share an embedding, only `likely` can tell."""
         weight = self._weight()
         if weight is None or rows.shape[1] != weight.shape[1]:
-            return [NO_TOKEN] * len(rows)
+            return torch.full((len(rows),), NO_TOKEN, device="cpu")
         rows = rows.to(weight.device)
 
         def confirmed(tokens: Tensor, otherwise: Tensor | int) -> Tensor:
@@ -65,4 +65,4 @@ class TokenTable:
         keys, tokens = self._index
         found = tokens[torch.searchsorted(keys, digest_sums(rows[:, :KEY_COLUMNS])).clamp(max=len(keys) - 1)]
         found = torch.where(found == NO_TOKEN, found, confirmed(found, NO_TOKEN))
-        return (found if likely is None else confirmed(likely, found)).tolist()
+        return found if likely is None else confirmed(likely, found)

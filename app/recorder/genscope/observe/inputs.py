@@ -13,8 +13,20 @@ from torch import Tensor, nn
 
 from ..records.steps import InputRecord
 from .anatomy import EMBEDDING_NAMES, ID_NAMES
+from .readback import later, then
 from .taps import Arguments
-from .tensors import byte_count, device_name, digest, dtype_name, local, tensors_in
+from .tensors import (
+    byte_count,
+    device_name,
+    digest,
+    digest_sums,
+    dtype_name,
+    format_digests,
+    has_digest,
+    is_few,
+    local,
+    tensors_in,
+)
 
 
 @functools.cache
@@ -65,6 +77,24 @@ def hidden_among(arguments: Arguments) -> Tensor | None:
     return None
 
 
+def set_digest(owner: object, name: str, tensor: Tensor) -> None:
+    if not tensor.is_cuda or not has_digest(tensor):
+        setattr(owner, name, digest(tensor))
+    elif is_few(tensor := local(tensor)):
+        later(lambda copy: setattr(owner, name, digest(copy)), tensor)
+    else:
+        later(lambda sums: setattr(owner, name, format_digests(sums)[0]), digest_sums(tensor.reshape(1, -1)))
+
+
+@dataclass(slots=True)
+class Given:
+    """A tensor that a call was given."""
+
+    path: str
+    tensor: Tensor
+    digest: str | None = None  # as the call began
+
+
 @dataclass(eq=False)
 class Call:
     """A call in progress of a decoder stack, or of a module around one."""
@@ -72,7 +102,7 @@ class Call:
     module: nn.Module
     arguments: Arguments
     is_forward: bool = True
-    digests: list[tuple[str, Tensor, str | None]] = field(default_factory=list)  # only the outermost call takes them
+    digests: list[Given] = field(default_factory=list)  # only the outermost call takes them
     steps: int = 0  # that it has made
     is_assumed: bool = False  # it lies inside compiled code, and is taken to get its caller's arguments
 
@@ -82,7 +112,9 @@ class Call:
         self.embeddings: Tensor | None = self.arguments.get(self.names[1] or "")
 
     def take_digests(self) -> None:
-        self.digests = [(path, tensor, digest(tensor)) for path, tensor in tensors_among(self.arguments)]
+        self.digests = [Given(path, tensor) for path, tensor in tensors_among(self.arguments)]
+        for given in self.digests:
+            set_digest(given, "digest", given.tensor)
 
 
 class Inputs:
@@ -91,7 +123,7 @@ class Inputs:
     def __init__(self) -> None:
         self.records: list[InputRecord] = []
         self._indices: dict[int, tuple[weakref.ref[Tensor], int]] = {}
-        self._watched: list[tuple[InputRecord, Tensor]] = []
+        self._watched: list[tuple[InputRecord, Given]] = []
         self._last_form: tuple[Any, ...] = ()
         self._last_first = 0
         self._last_others: list[Any] = []
@@ -115,13 +147,19 @@ class Inputs:
     def add_callers(self, stack: Call, outermost: Call, is_input: Callable[[str, Tensor], bool]) -> None:
         for path, tensor in tensors_among(stack.arguments):
             self.index_of(path, tensor)
-        for path, tensor, before in outermost.digests:
+        for given in outermost.digests:
             # A wrapper may have made a longer mask of its caller's, which must not be taken for the stack's.
-            record = self.records[self.index_of("outer_" + path if path == "attention_mask" else path, tensor)]
-            if is_input(path, tensor):
-                record.before = before
-                self._watched.append((record, tensor))
-        outermost.digests = []
+            path = "outer_attention_mask" if given.path == "attention_mask" else given.path
+            record = self.records[self.index_of(path, given.tensor)]
+            if is_input(given.path, given.tensor):
+                self._watched.append((record, given))
+        outermost.digests, watched = [], self._watched
+
+        def add_digests() -> None:
+            for record, given in watched:
+                record.before = given.digest
+
+        then(add_digests)
 
     def add_layers(self, arguments: Arguments) -> list[int]:
         """Most layers get the same objects as the one before, but for their first, whose record is the same."""
@@ -145,5 +183,5 @@ class Inputs:
 
     def take_digests_after(self) -> None:
         watched, self._watched = self._watched, []
-        for record, tensor in watched:
-            record.after = digest(tensor)
+        for record, given in watched:
+            set_digest(record, "after", given.tensor)

@@ -14,6 +14,7 @@ from . import anatomy
 from .inputs import Call, tensors_among
 from .masks import MaskReader, VisibleKeys
 from .positions import TENSOR_NAMES
+from .readback import Count
 from .states import State
 from .taps import Arguments
 
@@ -23,12 +24,13 @@ class CacheView(Protocol):
 
     cache: Any
 
-    def past(self) -> int: ...
+    def pasts(self) -> list[Count]:
+        """The first of these that is not 0 is how many positions it holds."""
 
     def counts_layers(self) -> bool:
         """Whether each layer has a length of its own."""
 
-    def length(self, index: int, is_written: bool) -> int: ...
+    def length(self, index: int, is_written: bool) -> Count: ...
 
     def describe(self, index: int, record: KvRecord) -> None: ...
 

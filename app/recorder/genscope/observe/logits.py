@@ -3,6 +3,7 @@
 import functools
 import math
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ..records.steps import Outcome, StepRecord, TopTokens
 from .model import Model
+from .readback import later, then
 from .tensors import local
 
 TOP_K = 10
@@ -36,12 +38,19 @@ def largest(logits: Tensor) -> tuple[Tensor, Tensor]:
     return values, candidates.gather(1, places)
 
 
-def top_k(logits: Tensor) -> list[TopTokens]:
-    """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
+def ranked(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     logits = local(logits).float()
     values, ids = largest(logits)
+    return ids, values, logits.softmax(1).gather(1, ids)
+
+
+def top_k(logits: Tensor) -> list[TopTokens]:
+    """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
+    return tops_in(*ranked(logits))
+
+
+def tops_in(ids: Tensor, values: Tensor, chances: Tensor) -> list[TopTokens]:
     tops = []
-    chances = logits.softmax(1).gather(1, ids)
     for tokens, scores, row in zip(ids.tolist(), values.tolist(), chances.tolist(), strict=True):
         kept = max(len(scores) - scores.count(-math.inf), 1)
         tops.append(TopTokens(tokens[:kept], array("f", scores[:kept]), array("f", row[:kept])))
@@ -82,8 +91,15 @@ class Predictions:
         listed = [index % record.fed for index in kept.tolist()] if isinstance(kept, Tensor) and kept.dim() == 1 else []
         indices = listed if len(listed) == logits.shape[1] else range(record.fed - logits.shape[1], record.fed)
         self.raw = logits[:, -1].clone()
+        earlier: list[list[int]] = []
+        if len(indices) > 1 and not listed:
+            later(lambda ids: earlier.extend(ids.tolist()), logits[:, -1 - LOOK_BACK : -1].argmax(2))
+        then(lambda: self._place(record, logits, indices, earlier))
+
+    @staticmethod
+    def _place(record: StepRecord, logits: Tensor, indices: Sequence[int], earlier: list[list[int]]) -> None:
+        """Once the step's sequences are known."""
         is_flat = len(record.details.sequences) > record.rows
-        earlier = logits[:, -1 - LOOK_BACK : -1].argmax(2).tolist() if len(indices) > 1 and not listed else None
         for row, outcome in enumerate(record.details.rows):
             outcome.choice_index, outcome.likeliest = indices[-1], earlier[row] if earlier and not is_flat else None
         for sequence in record.details.sequences if is_flat else ():
@@ -95,16 +111,25 @@ class Predictions:
 
     def rank(self, record: StepRecord) -> None:
         raw, processed, self.raw, self.processed = self.raw, self.processed, None, None
+
+        def send(logits: Tensor, **starts: int) -> None:
+            """For each field of the outcomes, the row at which its logits start."""
+
+            def receive(*found: Tensor) -> None:
+                tops = tops_in(*found)
+                for name, start in starts.items():
+                    for outcome, top in zip(record.details.rows, tops[start:], strict=False):
+                        setattr(outcome, name, top)
+
+            later(receive, *ranked(logits))
+
         if raw is not None and processed is raw:
-            before = after = top_k(raw)
+            send(raw, top=0, processed=0)
         elif (
             raw is not None and processed is not None and (raw.shape, raw.device) == (processed.shape, processed.device)
         ):
-            both = top_k(torch.cat([raw, processed]))
-            before, after = both[: len(raw)], both[len(raw) :]
+            send(torch.cat([raw, processed]), top=0, processed=len(raw))
         else:
-            before, after = ([] if each is None else top_k(each) for each in (raw, processed))
-        for outcome, top in zip(record.details.rows, before, strict=False):
-            outcome.top = top
-        for outcome, top in zip(record.details.rows, after, strict=False):
-            outcome.processed = top
+            for name, logits in (("top", raw), ("processed", processed)):
+                if logits is not None:
+                    send(logits, **{name: 0})

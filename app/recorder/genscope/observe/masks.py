@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..records.attachments import Runs
+from .readback import deliver, later
 from .tensors import local
 
 HIDDEN_BELOW = -9000  # older models hide a key with -10000, which bfloat16 rounds to -9984
@@ -26,6 +27,32 @@ class VisibleKeys:
 
     def of(self, row: int, query: int) -> Runs:
         return self.runs[(row if self.rows > 1 else 0) * self.queries + query]
+
+    def rewrite(self, change: Callable[[list[Runs]], list[Runs]]) -> None:
+        self.runs = change(self.runs)
+
+
+class AwaitedKeys(VisibleKeys):
+    """Its runs are on their way from a GPU, and reading them waits. Once they are there it is a plain `VisibleKeys`."""
+
+    def __init__(self, lines: Tensor) -> None:
+        self.rows, self.queries, self.keys = lines.shape
+        self._changes: list[Callable[[list[Runs]], list[Runs]]] = []
+        later(self._arrive, lines)
+
+    def _arrive(self, lines: Tensor) -> None:
+        self.runs = runs_in(lines.flatten(0, 1).numpy())
+        for change in self._changes:
+            self.runs = change(self.runs)
+        self.__class__ = VisibleKeys  # type: ignore[assignment]
+
+    def rewrite(self, change: Callable[[list[Runs]], list[Runs]]) -> None:
+        self._changes.append(change)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "runs":
+            deliver()
+        return object.__getattribute__(self, name)
 
 
 def runs_in(lines: NDArray[np.bool_]) -> list[Runs]:
@@ -68,7 +95,10 @@ def read_in_slices(rows: int, queries: int, keys: int, heads: int, read: Callabl
     by_row: list[list[Runs]] = [[] for _ in range(rows)]
     count = max(MOST_CELLS // max(rows * keys * heads, 1), 1)
     for begin in range(0, queries, count):
-        lines = read(begin, min(begin + count, queries)).cpu().numpy()
+        part = read(begin, min(begin + count, queries))
+        if part.is_cuda and part.shape == (rows, queries, keys):
+            return AwaitedKeys(part)
+        lines = part.cpu().numpy()
         for row, runs in enumerate(by_row):
             runs += runs_in(lines[row])
     return VisibleKeys(rows, queries, keys, [each for runs in by_row for each in runs])
@@ -87,7 +117,8 @@ def read_mask(mask: Tensor, fed: int, is_added: bool = False) -> VisibleKeys:
     rows, heads, queries, keys = mask.shape
     visible = read_in_slices(rows, queries, keys, heads, read)
     if queries == 1 and fed != 1:
-        return VisibleKeys(rows, fed, keys, [runs for runs in visible.runs for _ in range(fed)])
+        visible.queries = fed
+        visible.rewrite(lambda lines: [runs for runs in lines for _ in range(fed)])
     return visible
 
 
@@ -152,7 +183,8 @@ class MaskReader:
         def read() -> VisibleKeys:
             visible = read_mask(mask.expand(*mask.shape[:-1], keys) if mask.shape[-1] == 1 else mask, fed)
             if is_causal:
-                visible.runs = [within(runs, 0, place % visible.queries + 1) for place, runs in enumerate(visible.runs)]
+                count = visible.queries
+                visible.rewrite(lambda lines: [within(runs, 0, place % count + 1) for place, runs in enumerate(lines)])
             return visible
 
         version = 0 if mask.is_inference() else mask._version

@@ -50,18 +50,20 @@ def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d
     masks: list[Tensor] = []
     if isinstance(given, Tensor) and given.dim() == 2 and not step.model.adds_positions:
         if len(given) == record.rows and given.shape[1] >= end:
-            masks = [given[:, record.past : end]]
+            masks = [step.copies.of(given)[:, record.past : end]]
         elif len(given) == record.rows and given.shape[1] >= record.fed and step.model.has_only_states:
-            masks = [given[:, -record.fed :]]
+            masks = [step.copies.of(given)[:, -record.fed :]]
         elif step.model.library.is_regular:
             return None
     elif given is not None:
         outer = (*(call.arguments.get("attention_mask") for call in step.calls), before_4d)
         masks = [
-            mask[:, record.past :] for mask in outer if isinstance(mask, Tensor) and mask.shape == (record.rows, end)
+            step.copies.of(mask)[:, record.past :]
+            for mask in outer
+            if isinstance(mask, Tensor) and mask.shape == (record.rows, end)
         ]
     elif isinstance(before_4d, Tensor) and before_4d.shape == (record.rows, end):
-        masks = [before_4d[:, record.past :]]  # the request's, which never reached the model
+        masks = [step.copies.of(before_4d)[:, record.past :]]  # the request's, which never reached the model
     elif step.model.library.is_regular:
         return None
     # Elsewhere a mask of that name may be added to the scores, or mark what is hidden.
@@ -71,11 +73,16 @@ def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d
     return None if group is None or record.fed == 1 else padding_by_attention(record, group)
 
 
-def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed: bool) -> None:
-    rows = local(embeddings).reshape(record.rows * record.fed, -1)
+def ids_beside(step: Step) -> Tensor | None:
+    """Those that a step's embeddings were probably made from."""
     given = [call.ids for call in reversed(step.calls) if call.ids is not None]
-    likely = next((ids.flatten() for ids in given if ids.shape == (record.rows, record.fed)), None)
-    tokens = step.model.table.identify(rows, likely)
+    return next((ids for ids in given if ids.shape == (step.rows, step.fed)), None)
+
+
+def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed: bool) -> None:
+    rows = local(step.copies.of(embeddings)).reshape(record.rows * record.fed, -1)
+    likely = None if (ids := ids_beside(step)) is None else step.copies.of(ids).flatten()
+    tokens = step.embedded_tokens or step.model.table.tokens_of(rows, likely).tolist()
     record.ids = [tokens[row * record.fed : (row + 1) * record.fed] for row in range(record.rows)]
     rows = rows.to("cpu", torch.float32)
     values, norms = rows.numpy(), torch.linalg.vector_norm(rows, dim=1).numpy()
@@ -89,7 +96,7 @@ def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed:
 
 
 def add_tokens(step: Step, record: StepRecord, given_embeddings: bool) -> None:
-    ids = step.ids
+    ids = None if step.ids is None else step.copies.of(step.ids)
     if step.is_reshaped:
         if ids is not None and ids.dim() == 2 and ids.shape[1] == record.fed and len(ids) % record.rows == 0:
             record.ids = ids.reshape(record.rows, -1, record.fed).transpose(1, 2).tolist()  # a row for each codebook

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import Remarks
-from .tensors import Floats, by_position, first_tensor, local, summarize
+from .readback import deliver, later
+from .tensors import Floats, by_position, first_tensor, local, summarize, summarize_there
 
 BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
 
@@ -18,6 +19,7 @@ class LayerOutputs:
         self._remarks, self._may_borrow = remarks, may_borrow
         self._kept: dict[int, Tensor | Floats] = {}
         self._originals: list[tuple[int, Tensor, int]] = []  # each with its layer and its version then
+        self._intact: list[bool] = []  # whether each of those still was
         self._borrowed_shape: torch.Size | None = None
         self.misfits: dict[int, tuple[int, ...]] = {}  # the shapes of those that could not be read
         self.are_left_alone: bool | None = None
@@ -35,6 +37,8 @@ class LayerOutputs:
             self._remarks.add("a layer's output is not one vector for each position fed")
         elif hidden.is_meta:
             self._remarks.add("a layer's output is on the meta device, and has no values")
+        elif hidden.numel() >= BATCHED_BELOW and hidden.is_cuda:
+            self._send([index], hidden[None])
         elif hidden.numel() >= BATCHED_BELOW:
             self._kept[index] = summarize(hidden)
         elif fed == 1 and not hidden.is_inference():
@@ -45,20 +49,39 @@ class LayerOutputs:
             self._kept[index] = hidden.clone()
 
     def _check_originals(self) -> None:
-        intact = []
-        for index, original, version in self._originals:
+        originals, self._originals = self._originals, []
+        for index, original, version in originals:
             kept = self._kept[index]
-            intact.append(
-                original._version == version if kept is original else torch.equal(original, torch.as_tensor(kept))
-            )
-            if kept is original and not intact[-1]:
+            if kept is not original and original.is_cuda:
+                later(lambda same: self._intact.append(bool(same)), (original == kept).all())
+                continue
+            is_same = original._version == version if kept is original else torch.equal(original, torch.as_tensor(kept))
+            self._intact.append(is_same)
+            if kept is original and not is_same:
                 del self._kept[index]
                 self._remarks.add("a layer's output was changed in place before it was read")
-        self.are_left_alone, self._originals = all(intact) if intact else None, []
+
+    def _send(self, layers: list[int], outputs: Tensor) -> None:
+        later(lambda found: self._kept.update(zip(layers, found.numpy(), strict=True)), summarize_there(outputs))
+
+    def send(self) -> None:
+        """Asks for the summaries of those that are on a GPU."""
+        there = {index: each for index, each in self._kept.items() if isinstance(each, Tensor) and each.is_cuda}
+        try:
+            self._check_originals()
+            alike: dict[Any, list[int]] = {}
+            for index in there.keys() & self._kept.keys():
+                alike.setdefault((there[index].device, there[index].shape), []).append(index)
+        finally:
+            self._kept = {index: each for index, each in self._kept.items() if index not in there}
+        for layers in alike.values():
+            self._send(layers, torch.stack([there[index] for index in layers]))
 
     def summaries(self) -> tuple[list[int], Floats]:
         """The layers whose output could be read, in order, and their summaries [layers, rows, fed, 6]."""
         self._check_originals()
+        deliver()
+        self.are_left_alone, self._intact = all(self._intact) if self._intact else None, []
         layers = sorted(self._kept)
         kept, self._kept = [self._kept[index] for index in layers], {}
         if not kept:

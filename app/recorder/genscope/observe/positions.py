@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .anatomy import Named
 from .embeddings import TokenTable
+from .readback import Count, count_of
 from .rotation import UNKNOWN
 from .taps import Arguments
 from .tensors import Integers, local
@@ -28,13 +29,13 @@ def positions_among(arguments: Arguments) -> Tensor | None:
     return None
 
 
-def start_among(arguments: Arguments) -> int | None:
+def start_among(arguments: Arguments) -> Count | None:
     """The slot at which the caller says that the step begins."""
     for space in (arguments, *(getattr(value, "__dict__", {}) for value in arguments.values())):
         for name in START_NAMES:
             start = space.get(name)
             if type(start) is int or (isinstance(start, Tensor) and start.numel() == 1):
-                return int(start)
+                return count_of(start)
     return None
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import Remarks
 from .attention import CHANNELS, WATCHED, LayerAttention
+from .readback import later, set_later
 from .tensors import Floats, local, on_host
 
 LEARNED_FROM = 8  # positions
@@ -103,6 +104,14 @@ class Capture:
                     )
                 elif found is not None and source is not None and found.shape[2] == source.width:
                     self._channels = found[..., source.channels].clone()
+
+    def send(self) -> None:
+        """Asks for what it has kept on a GPU. The outputs of a long step stay there, as little of them is read."""
+        set_later(self, "_channels", self._channels)
+        outputs = self._outputs
+        if any(each.is_cuda for each in outputs.values()) and self._attention.fed <= LEARNED_FROM:
+            self._outputs = {}
+            later(lambda *copies: self._outputs.update(zip(outputs, copies, strict=True)), *outputs.values())
 
     def channels(self) -> Tensor | None:
         """[rows, fed, channels] of the probe's source, even one that has only just been found."""

@@ -13,6 +13,7 @@ from .attention import Attended, LayerAttention
 from .kernels import read_sdpa
 from .library import CacheView
 from .masks import MaskReader
+from .readback import counts_later, then
 from .taps import by_name
 from .visit import LayerVisit
 
@@ -50,14 +51,33 @@ class Routine:
         """Whether the step is another like it."""
         if fed != 1 or rows != self._rows or self._cache() is not view.cache:
             return False
-        self._lengths = {index: view.length(entry, False) for index, (entry, _) in self._updates.items()}
+        lengths = [view.length(entry, False) for entry, _ in self._updates.values()]
+        counts_later(lambda found: self._lengths.update(zip(self._updates, found, strict=True)), lengths)
         return True
 
-    def read(self, visit: LayerVisit, view: CacheView, masks: MaskReader, remarks: Remarks) -> None:
-        if visit.index in self._updates:
-            visit.cache_index, last = self._updates[visit.index]
-            lengths = self._lengths[visit.index], view.length(visit.cache_index, True)
-            visit.shard.kv = KvRecord("dynamic", last.dtype, last.k_proj, last.v_proj, *lengths)
+    def read_cache(self, visits: Iterable[LayerVisit], view: CacheView) -> None:
+        records: dict[int, KvRecord] = {}
+        for visit in visits:
+            if visit.index in self._updates:
+                visit.cache_index, last = self._updates[visit.index]
+                visit.shard.kv = records[visit.index] = KvRecord("dynamic", last.dtype, last.k_proj, last.v_proj, 0, 0)
+
+        def set_before() -> None:
+            for index, record in records.items():
+                record.length_before = record.length_after = self._lengths[index]
+
+        def set_after(lengths: list[int]) -> None:
+            for record, length in zip(records.values(), lengths, strict=True):
+                record.length_after = length
+
+        # Apart, since a GPU that fails in the step gives only the first.
+        then(set_before)
+        counts_later(
+            lambda found: then(lambda: set_after(found)),
+            [view.length(self._updates[index][0], True) for index in records],
+        )
+
+    def read(self, visit: LayerVisit, masks: MaskReader, remarks: Remarks) -> None:
         noted, visit.noted = visit.noted, None
         if not noted:
             return

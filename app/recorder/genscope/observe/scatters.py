@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import Remarks
 from ..records.steps import Scatter
+from .readback import is_capturing
 from .taps import by_name
 
 NAMES = ("masked_scatter", "masked_scatter_")
@@ -24,7 +25,9 @@ class Scatters(threading.local):
 
     def _meet(self, target: Tensor, mask: Tensor, source: Tensor) -> None:
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        if not is_traced and target.dim() == 3 and source.dim() > 1 and source.shape[-1] == (width := target.shape[2]):
+        if is_traced or is_capturing():
+            return
+        if target.dim() == 3 and source.dim() > 1 and source.shape[-1] == (width := target.shape[2]):
             self.latest = Scatter(int(mask.expand(target.shape).sum()) // width, source.numel() // width)
 
     def _watched(self, method: Any) -> Any:

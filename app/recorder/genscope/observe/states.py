@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..records.steps import StateRecord
 from .anatomy import attributes_of, items_of, parts_of
+from .readback import later
 from .taps import Arguments
 from .tensors import byte_count, digest_sums, dtype_name, format_digests, local, on_host
 
@@ -18,11 +19,20 @@ MOST_DEPTH = 4
 MOST_VALUES = 1 << 26
 
 
-def sums_of(parts: list[Tensor], rows: int) -> Tensor:
-    total = torch.zeros(rows, dtype=torch.int64, device="cpu")
-    for part in parts:
-        total += digest_sums(part.reshape(rows, -1)).cpu()
+def total_of(sums: list[Tensor], rows: int) -> Tensor:
+    """Of digests. It stays on their GPU."""
+    total = torch.zeros(rows, dtype=torch.int64, device=sums[0].device if sums and sums[0].is_cuda else "cpu")
+    for each in sums:
+        total += each.to(total.device)
     return total
+
+
+def sums_of(parts: list[Tensor], rows: int) -> Tensor:
+    return total_of([digest_sums(part.reshape(rows, -1)) for part in parts], rows)
+
+
+def set_digests(record: StateRecord, name: str, sums: Tensor) -> None:
+    later(lambda found: setattr(record, name, format_digests(found)), sums)
 
 
 def head_norms(state: Tensor) -> Tensor:
@@ -39,8 +49,8 @@ class State:
     recurrent: list[Tensor]
     convolution: list[Tensor]
 
-    def digests(self, rows: int) -> list[str]:
-        return format_digests(sums_of([*self.recurrent, *self.convolution], rows))
+    def sums(self, rows: int) -> Tensor:
+        return sums_of([*self.recurrent, *self.convolution], rows)
 
     def main(self) -> Tensor | None:
         return next(iter(self.recurrent or self.convolution), None)
@@ -50,12 +60,17 @@ class State:
         if after is None:
             record.before = None
             return
-        record.after, record.dtype, record.shape = self.digests(rows), dtype_name(after.dtype), after.shape
+        set_digests(record, "after", self.sums(rows))
+        record.dtype, record.shape = dtype_name(after.dtype), after.shape
         record.conv_shape = self.convolution[0].shape if self.convolution else None
         record.bytes = sum(map(byte_count, (*self.recurrent, *self.convolution)))
         if len(after) == rows:
             change = after.float() if before is None or before.shape != after.shape else after.float() - before.float()
-            record.norm, record.change = on_host(head_norms(after.float())), on_host(head_norms(change))
+
+            def set_norms(norm: Tensor, change: Tensor) -> None:
+                record.norm, record.change = on_host(norm), on_host(change)
+
+            later(set_norms, head_norms(after.float()), head_norms(change))
 
 
 def reach(value: Any, path: str, rows: int, found: dict[str, Tensor], depth: int = 0) -> None:
@@ -137,7 +152,7 @@ class StateFinder:
 
     def describe(self, found: Found, record: StateRecord) -> State:
         """Once the step has ended, since a later layer may write to the same tensor."""
-        record.before = format_digests(sum(found.before, torch.zeros(self._rows, dtype=torch.int64, device="cpu")))
+        set_digests(record, "before", total_of(found.before, self._rows))
         state = State(sorted(map(local, found.written), key=lambda part: -part.numel()), [])
         state.describe(record, None, self._rows)
         return state

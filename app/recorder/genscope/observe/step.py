@@ -13,7 +13,7 @@ from ..records.attachments import RequestAttachment
 from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
 from .attention import WATCHED, Attended, LayerAttention, sample_of
 from .cross import CrossVisit, source_among
-from .inputs import Call, Inputs, cache_among, hidden_among
+from .inputs import Call, Given, Inputs, cache_among, hidden_among
 from .kept import Kept
 from .library import CacheView
 from .masks import MaskReader, VisibleKeys, runs_in
@@ -22,11 +22,12 @@ from .model import Model
 from .outputs import LayerOutputs
 from .outside import Outside
 from .parts import PartReader
-from .positions import start_among
+from .positions import positions_among, start_among
 from .products import ProductMode
 from .projections import Capture
+from .readback import Copies, Count, counts_later, has_gpu, later, then
 from .routine import Routine
-from .states import StateFinder, reach
+from .states import StateFinder, reach, set_digests
 from .taps import Arguments, Proceed
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
 from .visit import LayerVisit
@@ -60,7 +61,9 @@ class Step:
         self.remarks = Remarks()
         self.inputs, self.kept = Inputs(), kept
         self.inputs.keep = None if kept is None else kept.add_input
-        self.masks = MaskReader()
+        self.masks, self.copies = MaskReader(), Copies()
+        self.uses_gpu = has_gpu()
+        self.embedded_tokens: list[int] = []  # if a GPU was asked for them
         self.outputs = LayerOutputs(self.remarks, model.leaves_outputs_alone)
         self.visits: dict[int, LayerVisit] = {}
         self.visit: LayerVisit | None = None  # the layer that is running, or that threw
@@ -84,16 +87,14 @@ class Step:
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
         with self.remarks:
-            given = [(path, each, digest) for path, each, digest in calls[0].digests if each.is_floating_point()]
-            self.attachments = [
-                RequestAttachment(path, each.shape, digest, kind)
-                for path, each, digest in given
-                if (kind := kind_of(path, each))
-            ] + model.library.adapters_of(calls[0].module)
+            self._ask_for_inputs()
+            given, adapters = calls[0].digests, model.library.adapters_of(calls[0].module)
+            then(lambda: self._attach(given, adapters))
             self.inputs.add_callers(calls[-1], calls[0], model.library.is_input)
             self.remarks.add(model.library.remark_on(calls[-1]))
         with self.remarks:
-            self.start = None if model.library.is_regular else start_among(self.arguments)
+            if not model.library.is_regular and (start := start_among(self.arguments)) is not None:
+                counts_later(lambda found: setattr(self, "start", found[0]), [start])
             self._meet_cache(self.arguments)
             routine, model.routine = model.routine, None
             is_plain = self._needs_mode is False and not self.declares_masks and not reads_parts and kept is None
@@ -105,6 +106,20 @@ class Step:
             ):
                 self.routine = routine
         self.started = time.perf_counter()
+
+    def _ask_for_inputs(self) -> None:
+        """Before the model runs, since a GPU that fails in it gives nothing more."""
+        for call in self.calls if self.uses_gpu else ():
+            mask = call.arguments.get("attention_mask")
+            for tensor in (call.ids, call.arguments.get("input_pos"), mask if getattr(mask, "ndim", 0) == 2 else None):
+                self.copies.ask(tensor)
+
+    def _attach(self, given: list[Given], adapters: list[RequestAttachment]) -> None:
+        self.attachments = [
+            RequestAttachment(each.path, each.tensor.shape, each.digest, kind)
+            for each in given
+            if each.tensor.is_floating_point() and (kind := kind_of(each.path, each.tensor))
+        ] + adapters
 
     def watch_from_outside(self) -> None:
         """In place of its layers, which may be compiled."""
@@ -125,22 +140,27 @@ class Step:
     def _meet_cache(self, arguments: Arguments) -> None:
         if self.cache_positions is None and isinstance(arguments.get("cache_position"), Tensor):
             self.cache_positions = arguments["cache_position"].clone()
+            self.copies.ask(self.cache_positions)
         if self.view is None and (view := self.model.library.view_cache(arguments)) is not None:
-            self.cache, self.past, self.view = view.cache, view.past(), view
+            counts_later(lambda found: setattr(self, "past", next(filter(None, found), 0)), view.pasts())
+            self.cache, self.view = view.cache, view
             self._tap_cache(view.cache)
         elif self.cache is None and arguments is self.arguments:
             self.cache = cache_among(arguments)
 
     def end(self) -> None:
+        with self.remarks:
+            if self.routine is not None and self.view is not None:
+                self.routine.read_cache(self.visits.values(), self.view)
         for visit in self.visits.values():
             with self.remarks:
                 self._read_arguments(visit)
-                if self.routine is not None and self.view is not None:
-                    self.routine.read(visit, self.view, self.masks, self.remarks)
-                if visit.attention is not None and visit.attended is None:
-                    visit.attended = visit.attention.whole()
                 if visit.shard.kv is not None and self.view is not None:
                     self.view.describe(visit.cache_index, visit.shard.kv)
+                if self.routine is not None and self.view is not None:
+                    self.routine.read(visit, self.masks, self.remarks)
+                if visit.attention is not None and visit.attended is None:
+                    visit.attended = visit.attention.whole()
                 if visit.found is not None and visit.found.grows and not self.model.library.is_regular:
                     self.model.give_up_on(visit.index)
                 is_followed = visit.index not in self.model.unfollowed
@@ -150,6 +170,9 @@ class Step:
                     if self.kept is not None:
                         self.kept.add_state(visit.index, state)
         self._finder = None
+        with self.remarks:
+            if not self.is_reshaped and self.rows and self.fed:
+                self.meet_positions(positions_among(self.arguments))
         with self.remarks:
             is_whole = self.visit is None and self.outside is None
             if self.fed == 1 and self.view is not None and is_whole and self.view.counts_layers():
@@ -161,6 +184,7 @@ class Step:
     def meet_positions(self, positions: Any) -> None:
         if self.positions is None and isinstance(positions, Tensor) and not positions.is_floating_point():
             self.positions = positions.clone()
+            self.copies.ask(self.positions)
 
     def around_layer(self, layer: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         indices, routine = self.model.indices.get(id(layer)), self.routine
@@ -186,7 +210,7 @@ class Step:
                 self.kept.add_output(visit.index, output)
             if visit.found is not None and self._finder is not None:
                 attends = visit.attention is not None and visit.attention.calls
-                if visit.shard.state is not None and visit.shard.state.after:
+                if visit.shard.state is not None and visit.shard.state.shape is not None:
                     self.model.cache_shows_states, visit.found = True, None
                 elif not attends:
                     self._finder.leave(visit.found, layer, arguments, hidden, output)
@@ -248,6 +272,8 @@ class Step:
             assert self.ids is not None
             self.ids, self.fed = self.ids[:, -1:], 1
             self.positions = None if self.positions is None or not self.positions.dim() else self.positions[..., -1:]
+            self.copies.ask(self.ids)
+            self.copies.ask(self.positions)
         elif hidden.dim() == 3 and by_position(hidden, self.rows, self.fed) is None:
             # One token with too many learned positions is broadcast over them, which is a mistake.
             positions = self.arguments.get("position_ids")
@@ -328,7 +354,8 @@ class Step:
         with self.remarks:
             model.cross_needs_mode = not attention.was_patched
             if (attended := attention.whole()) is not None:
-                self.crossings.append(CrossVisit(visit.index, attended, source_among(arguments, self.rows)))
+                self.crossings.append(crossing := CrossVisit(visit.index, attended))
+                crossing.meet_source(source_among(arguments, self.rows))
         return output
 
     def around_recurrence(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
@@ -360,11 +387,18 @@ class Step:
         if mask is None:
             state.padding = [0] * self.rows
         elif mask.dim() == 2 and len(mask) == self.rows:
-            real = (mask[:, -self.fed :] != 0).cpu().numpy()
-            state.padding, visit.entering = (
-                (~real).sum(1).tolist(),
-                VisibleKeys(self.rows, 1, real.shape[1], runs_in(real)),
-            )
+
+            def receive(lines: Tensor) -> None:
+                real = lines.numpy()
+                state.padding = (~real).sum(1).tolist()
+                visit.entering = VisibleKeys(self.rows, 1, real.shape[1], runs_in(real))
+
+            later(receive, mask[:, -self.fed :] != 0)
+
+    @functools.cached_property
+    def _starts_anew(self) -> bool:
+        """As its `cache_position` says. The model itself waits for a GPU to learn that."""
+        return self.cache_positions is not None and not self.cache_positions.flatten()[0]
 
     def _read_state(self, state: StateRecord, index: int) -> Tensor | None:
         if self.view is None:
@@ -373,12 +407,12 @@ class Step:
         if not self.view.has_state(index):
             return None
         held = self.view.state(index, self.rows)
-        if self.cache_positions is not None and not self.cache_positions.flatten()[0]:
-            if self.model.has_only_states and held.digests(self.rows) != state.before:
-                state.dropped = True
+        if self._starts_anew:
+            if self.model.has_only_states:
+                later(lambda sums: setattr(state, "dropped", bool(sums.any()) or None), held.sums(self.rows))
             return None
         self.lacks_state = False
-        state.before = held.digests(self.rows)
+        set_digests(state, "before", held.sums(self.rows))
         return None if (main := held.main()) is None else main.clone()
 
     def around_update(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -398,19 +432,26 @@ class Step:
             if self.is_reshaped and keys.shape[-2] == self._given_fed != self.fed:
                 self.fed, self.is_reshaped = self._given_fed, False  # the rest are streams of queries, never cached
                 self._has_streams, visit.attention.is_open = True, False
+            kv = KvRecord("dynamic", dtype_name(keys.dtype), by_head(keys.shape), by_head(values.shape), 0, 0)
             length = view.length(visit.cache_index, False) if view.counts_layers() else self.past
-            visit.shard.kv = KvRecord(
-                "dynamic", dtype_name(keys.dtype), by_head(keys.shape), by_head(values.shape), length, length
-            )
+            set_length(kv, length, "length_before", "length_after")
+            visit.shard.kv = kv
         output = proceed()
         with self.remarks:
             if visit.shard.kv is not None:
-                visit.shard.kv.length_after = (
-                    view.length(visit.cache_index, True) if view.counts_layers() else self.past + self.fed
-                )
+                length = view.length(visit.cache_index, True) if view.counts_layers() else self.past + self.fed
+                set_length(visit.shard.kv, length, "length_after")
             if isinstance(output[0], Tensor) and output[0].dim() == output[1].dim() == 4:
                 visit.key_count, visit.attention.stored = output[0].shape[2], (output[0], output[1])
         return output
+
+
+def set_length(record: KvRecord, length: Count, *names: str) -> None:
+    if isinstance(length, Tensor):
+        later(lambda found: set_length(record, int(found), *names), length)
+        return
+    for name in names:
+        setattr(record, name, length)
 
 
 def by_head(shape: torch.Size) -> tuple[int, ...]:

@@ -111,11 +111,19 @@ def format_digests(sums: Tensor) -> list[str]:
     return [f"{value % (1 << 64):016x}" for value in sums.tolist()]
 
 
+def has_digest(tensor: Tensor) -> bool:
+    return not (tensor.is_meta or tensor.is_complex() or tensor.is_nested or tensor.layout != torch.strided)
+
+
+def is_few(tensor: Tensor) -> bool:
+    return tensor.dim() == 2 and tensor.numel() <= FEW and not tensor.is_floating_point()
+
+
 def digest(tensor: Tensor) -> str | None:
-    if tensor.is_meta or tensor.is_complex() or tensor.is_nested or tensor.layout != torch.strided:
+    if not has_digest(tensor):
         return None
     tensor = local(tensor)
-    if tensor.dim() == 2 and tensor.numel() <= FEW and not tensor.is_floating_point():
+    if is_few(tensor):
         words = (value & LOW_BITS for row in tensor.tolist() for value in row)
         return f"{sum(map(operator.mul, words, few_multipliers())) % (1 << 64):016x}"
     return format_digests(digest_sums(tensor.reshape(1, -1)))[0]
@@ -132,20 +140,24 @@ def summarize_few(vectors: Floats) -> Floats:
     return summary
 
 
-def summarize(vectors: Tensor) -> Floats:
-    """[..., width] to [..., 6] on the host: four projections, the norm, and the count of values that are not finite."""
+def summarize_there(vectors: Tensor) -> Tensor:
+    """[..., width] to [..., 6]: four projections, the norm, and the count of values that are not finite."""
     width = vectors.shape[-1]
     if vectors.numel() > max(PIECE, width):
         pieces = vectors.reshape(-1, width).split(max(PIECE // width, 1))
-        return np.concatenate([summarize(piece) for piece in pieces]).reshape(*vectors.shape[:-1], 6)
-    if vectors.is_cpu and vectors.numel() <= FEW_VALUES:
-        return summarize_few(on_host(vectors))
+        return torch.cat([summarize_there(piece) for piece in pieces]).reshape(*vectors.shape[:-1], 6)
     # Double precision is left alone by autocast and TF32.
     values = (vectors.cpu() if vectors.is_mps else vectors).double()
     norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
-    is_finite = math.isfinite(norms.sum().item())
+    is_finite = values.is_cpu and math.isfinite(norms.sum().item())  # a GPU counts sooner than it answers
     counts = torch.zeros_like(norms) if is_finite else (~values.isfinite()).sum(-1, keepdim=True)
-    return on_host(torch.cat([values @ signs(width, values.device), norms, counts], -1))
+    return torch.cat([values @ signs(width, values.device), norms, counts], -1).float()
+
+
+def summarize(vectors: Tensor) -> Floats:
+    """The same, on the host."""
+    is_small = vectors.is_cpu and vectors.numel() <= FEW_VALUES
+    return summarize_few(on_host(vectors)) if is_small else on_host(summarize_there(vectors))
 
 
 def by_position(hidden: Tensor, rows: int, fed: int) -> Tensor | None:

@@ -22,7 +22,7 @@ def has_encoder(module: nn.Module) -> bool:
 
 
 def embedded_prompt(rows: Tensor, table: TokenTable) -> Prompt:
-    ids, digests = table.identify(rows, None), format_digests(digest_sums(rows))
+    ids, digests = table.tokens_of(rows, None).tolist(), format_digests(digest_sums(rows))
     return Prompt(ids, [each for each, token in zip(digests, ids, strict=True) if token == NO_TOKEN])
 
 
@@ -49,7 +49,7 @@ def places_for(call: Call, path: str, tensor: Tensor) -> int | None:
     """The placeholders that an image needs, where its grid says."""
     grid = call.arguments.get(f"{kind_of(path, tensor)}_grid_thw")
     merged = getattr(getattr(getattr(call.module, "config", None), "vision_config", None), "spatial_merge_size", None)
-    return int(grid.prod(-1).sum()) // merged**2 if isinstance(grid, Tensor) and type(merged) is int else None
+    return int(grid.cpu().prod(-1).sum()) // merged**2 if isinstance(grid, Tensor) and type(merged) is int else None
 
 
 def attachments_of(call: Call) -> list[RequestAttachment]:

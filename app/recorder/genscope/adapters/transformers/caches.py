@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ...observe.inputs import is_cache_name
+from ...observe.readback import Count, count_of
 from ...observe.states import State
 from ...observe.taps import Arguments
 from ...observe.tensors import byte_count, dtype_name, local, tensors_in
@@ -49,18 +50,20 @@ class Cache:
     def _count(self) -> int:
         return len(self._fields["layers"])
 
-    def length(self, index: int, is_written: bool) -> int:
+    def length(self, index: int, is_written: bool) -> Count:
         entry = self._entry(index)
-        return int(entry.get_seq_length()) if hasattr(entry, "get_seq_length") else 0
+        return count_of(entry.get_seq_length()) if hasattr(entry, "get_seq_length") else 0
 
     def counts_layers(self) -> bool:
         return True
 
-    def past(self) -> int:
+    def pasts(self) -> list[Count]:
+        lengths = []
         for index in range(self._count()):
-            if length := self.length(index, False):
-                return length
-        return 0
+            lengths.append(length := self.length(index, False))
+            if isinstance(length, int) and length:
+                break
+        return lengths
 
     def _layout(self, index: int) -> tuple[bool, int | None]:
         """Whether it slides, and else its capacity."""
@@ -119,7 +122,7 @@ class ListCache(Cache):
     def _count(self) -> int:
         return len(self._fields.get("key_cache", ()))
 
-    def length(self, index: int, is_written: bool) -> int:
+    def length(self, index: int, is_written: bool) -> Count:
         if self._slots is not None:
             return int(self._slots[0]) + (len(self._slots) if is_written else 0)
         keys = self.tensors(index)[0]

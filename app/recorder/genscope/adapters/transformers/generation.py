@@ -10,6 +10,7 @@ from ...observe.embeddings import TokenTable
 from ...observe.identity import ByIdentity
 from ...observe.inputs import Call
 from ...observe.logits import Predictions
+from ...observe.readback import later, then
 from ...observe.requests import Caller
 from ...observe.step import Step
 from ...observe.taps import Arguments, Observer, Proceed, Taps
@@ -114,21 +115,25 @@ class Generation(Caller):
         record.details.settings = self.request.settings
         held, self.held_ids = self.held_ids, None
         held = held if isinstance(held, Tensor) and held.dim() == 2 and len(held) == record.rows else None
+        is_prompt = is_first or (self.mode in ONE_CHOICE_A_STEP + BEAMS and not self._has_processed)
+        then(lambda: self._name_origins(record, is_prompt))
         if is_first:
             self.read_prompts(step.model.table)
         if is_first and held is not None and has_encoder(self.call.module):
             self.request.prompts = [Prompt(row) for row in held[:, : self._prompt_length].tolist()]
         if held is not None and (self.has_beams or self.has_drafts) and record.fed <= MOST_DRAFTED:
-            for outcome, recent in zip(record.details.rows, held[:, -RECENT - record.fed :].tolist(), strict=True):
-                outcome.recent = recent
-        self._name_origins(record, is_first)
 
-    def _name_origins(self, record: StepRecord, is_first: bool) -> None:
+            def add_recent(ids: Tensor) -> None:
+                for outcome, recent in zip(record.details.rows, ids.tolist(), strict=True):
+                    outcome.recent = recent
+
+            later(add_recent, held[:, -RECENT - record.fed :])
+
+    def _name_origins(self, record: StepRecord, is_prompt: bool) -> None:
         """Of the positions that hold this call's own choices."""
         for row, outcome in enumerate(record.details.rows):
             outcome.request = str(self.request.id)
             letters = list(record.origins[row])
-            is_prompt = is_first or (self.mode in ONE_CHOICE_A_STEP + BEAMS and not self._has_processed)
             if is_prompt:
                 letters = ["p" if letter == "?" else letter for letter in letters]
             elif self.mode in BEAMS and letters[-1] in "?p":
@@ -174,11 +179,14 @@ class Generation(Caller):
         record = self._last
         with self.remarks:
             if record is not None and record.number is None and input_ids.shape[:-1] == (record.rows,):
-                self._choose(record, input_ids[:, -1].tolist(), done.tolist(), input_ids.shape[1])
+                choose = functools.partial(self._choose, record, input_ids.shape[1])
+                # The ids may be on the host while the step's record still waits for a GPU.
+                later(lambda ids, ends: then(lambda: choose(ids, ends)), input_ids[:, -1], done)
         self._flush()
         return done
 
-    def _choose(self, record: StepRecord, tokens: list[int], done: list[bool], length: int) -> None:
+    def _choose(self, record: StepRecord, length: int, ids: Tensor, ends: Tensor) -> None:
+        tokens, done = ids.tolist(), ends.tolist()
         self._choices.append(tokens)
         for row, token in enumerate(tokens):
             if row in self._ends:
