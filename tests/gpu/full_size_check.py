@@ -1,4 +1,4 @@
-"""Runs Llama 3 8B and Nemotron 3 Nano 4B, with weights of zeros, at 32,000 positions on cuda:0. Exits 1 if a step fails.
+"""Runs Llama 3 8B and Nemotron 3 Nano 4B, with weights of zeros, at 32,000 positions on cuda:0. Exits 1 if one fails.
 
 Some kernels are chosen, and some indices overflow, only at such sizes. A model whose weights do not fit is left out.
 """
@@ -24,8 +24,9 @@ def check(name):
         print(f"--   {name}: it does not fit this GPU")
         return True
     failures = [each["message"] for each in answer.get("findings", ()) if each["rule"] in ("step-failed", "non-finite")]
-    passed = answer.get("steps") == 4 and not failures
-    print(f"{'ok  ' if passed else 'FAIL'} {name}: {answer.get('steps', 0)} steps", *failures)
+    tokens = len(answer["rows"][0]["ids"]) if answer else 0
+    passed = tokens == 4 and not failures
+    print(f"{'ok  ' if passed else 'FAIL'} {name}: {tokens} tokens", *failures)
     return passed
 
 

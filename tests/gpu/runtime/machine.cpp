@@ -173,6 +173,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
         case cudaDevAttrComputeCapabilityMajor: *value = it.major; break;
         case cudaDevAttrComputeCapabilityMinor: *value = it.minor; break;
         case cudaDevAttrMultiProcessorCount: *value = it.multiProcessorCount; break;
+        case cudaDevAttrMaxThreadsPerMultiProcessor: *value = it.maxThreadsPerMultiProcessor; break;
+        case cudaDevAttrMaxThreadsPerBlock: *value = it.maxThreadsPerBlock; break;
+        case cudaDevAttrWarpSize: *value = it.warpSize; break;
         case cudaDevAttrMaxGridDimX: *value = it.maxGridSize[0]; break;
         case cudaDevAttrMaxSharedMemoryPerBlock: *value = static_cast<int>(it.sharedMemPerBlock); break;
         case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = static_cast<int>(it.sharedMemPerBlockOptin); break;
