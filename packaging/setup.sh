@@ -127,8 +127,15 @@ install_old_transformers() {
     touch "$old/complete"
 }
 
+lacks_nvcc() { grep -qs '^CMAKE_CUDA_COMPILER:.*NOTFOUND' "$root/build/CMakeCache.txt"; }
+
 build() {
     [[ -f $root/build/build.ninja ]] || cmake -S "$root" --preset default
+    # CMake looks on the PATH, in CUDA_HOME and in /usr/local/cuda. The toolkit may have come since it last did.
+    if [[ -e /dev/nvidiactl || -e /dev/dxg ]] && lacks_nvcc; then
+        cmake "$root/build" >/dev/null
+        ! lacks_nvcc || echo "No working nvcc was found, so this machine's GPU will take the slow path. See docs/gpu.md."
+    fi
     cmake --build "$root/build" "$@"
 }
 

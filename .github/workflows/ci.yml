@@ -25,7 +25,10 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      # With nvcc the CUDA kernels are compiled, and the tests under the stand-in for a GPU run.
+      - run: micromamba create --yes --prefix /opt/cuda --channel conda-forge cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static
       - run: .ci/run
+      - run: test -f build/tests/gpu/libcuda-stand-in.so
       - run: apt-get install --yes --no-install-recommends dpkg-dev file && cpack --config build/CPackConfig.cmake
       - uses: actions/upload-artifact@v4
         with:
