@@ -1,12 +1,15 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/panels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+/// In prefill, each query is a lane of a panel.
+constexpr int64_t kPanelVectors = 2;
+constexpr int64_t kPanel = kPanelVectors * kLanes;
 /// Keys scored at once for a panel of queries. A whole number of tiles.
 constexpr int64_t kKeyBlock = 96;
 
@@ -39,8 +42,10 @@ HWY_INLINE auto foldToFour(Tag, hn::Vec<Tag> values) {
     }
 }
 
-/// Four keys at a time, which share the query's loads and the sums across lanes.
-void scoreKeys(const AttentionJob& job, const float* query, Vectors<float> keys, Span span, float* scores) {
+/// Four keys at a time, which share the query's loads and the sums across lanes. It sends for the values meanwhile.
+template <typename T>
+void scoreKeys(const AttentionJob& job, const float* query, Vectors<T> keys, Vectors<T> values, Span span,
+               float* scores) {
     const hn::Full128<float> four;
     const int64_t whole = job.headDim / kLanes * kLanes;
     int64_t key = span.begin;
@@ -50,27 +55,31 @@ void scoreKeys(const AttentionJob& job, const float* query, Vectors<float> keys,
             GENSCOPE_UNROLLED
             for (int64_t each = 0; each < 4; ++each)
                 sums[each] = hn::MulAdd(load(query + k), load(keys[key + each] + k), sums[each]);
-            for (int64_t line = 0; line < 4 * kLanes; line += 16) hwy::Prefetch(keys[key + 8] + 4 * k + line);
         }
-        const auto addPairs = [&](auto low, auto high)
-                                  HWY_ATTR { return hn::ConcatEven(four, high, low) + hn::ConcatOdd(four, high, low); };
-        const auto totals = addPairs(addPairs(foldToFour(Floats(), sums[0]), foldToFour(Floats(), sums[1])),
-                                     addPairs(foldToFour(Floats(), sums[2]), foldToFour(Floats(), sums[3])));
+        for (int64_t at = 0; at < 4 * whole; at += kLine<T>) {
+            hwy::Prefetch(keys[key + 16] + at);
+            __builtin_prefetch(values[key] + at, 0, 2);
+        }
+        const auto addNeighbours = [&](auto low, auto high) HWY_ATTR {
+            return hn::ConcatEven(four, high, low) + hn::ConcatOdd(four, high, low);
+        };
+        const auto totals = addNeighbours(addNeighbours(foldToFour(Floats(), sums[0]), foldToFour(Floats(), sums[1])),
+                                          addNeighbours(foldToFour(Floats(), sums[2]), foldToFour(Floats(), sums[3])));
         hn::StoreU(totals * hn::Set(four, job.scale), four, scores);
     }
     for (; key < span.end; ++key) {
         V sum = all(0);
         for (int64_t k = 0; k < whole; k += kLanes) sum = hn::MulAdd(load(query + k), load(keys[key] + k), sum);
         float score = sumOf(sum);
-        for (int64_t k = whole; k < job.headDim; ++k) score += query[k] * keys[key][k];
+        for (int64_t k = whole; k < job.headDim; ++k) score += query[k] * toFloat(keys[key][k]);
         *scores++ = score * job.scale;
     }
 }
 
 /// Mixes kVectors vectors of each value at a time, from `column` on, and returns the first column left.
-template <int64_t kVectors>
-int64_t mixValues(Vectors<float> values, const float* weights, int64_t count, float total, int64_t column,
-                  int64_t width, float* out) {
+template <int64_t kVectors, typename T>
+int64_t mixValues(Vectors<T> values, const float* weights, int64_t count, float total, int64_t column, int64_t width,
+                  T* out) {
     for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
         std::array<V, kVectors> sums;
         GENSCOPE_UNROLLED
@@ -78,7 +87,7 @@ int64_t mixValues(Vectors<float> values, const float* weights, int64_t count, fl
         for (int64_t key = 0; key < count; ++key) {
             GENSCOPE_UNROLLED
             for (int64_t part = 0; part < kVectors; ++part) {
-                if (part * kLanes % 16 == 0) hwy::Prefetch(values[key + 8] + column + part * kLanes);
+                if (part * kLanes % kLine<T> == 0) hwy::Prefetch(values[key + 8] + column + part * kLanes);
                 sums[part] = hn::MulAdd(all(weights[key]), load(values[key] + column + part * kLanes), sums[part]);
             }
         }
@@ -88,18 +97,21 @@ int64_t mixValues(Vectors<float> values, const float* weights, int64_t count, fl
     return column;
 }
 
-void attendOne(const AttentionJob& job, int64_t query, int64_t head, Vectors<float> keys, Vectors<float> values) {
-    float* out = job.out[query] + head * job.headDim;
-    std::fill_n(out, job.headDim, 0);
+template <typename T>
+void attendOne(const AttentionJob& job, int64_t query, int64_t head, Vectors<T> keys, Vectors<T> values) {
+    T* out = job.out.as<T>()[query] + head * job.headDim;
+    std::fill_n(out, job.headDim, T{});
     const Span hull = hullOf(job, query, 1, {0, job.keyCount});
     const int64_t count = hull.end - hull.begin;
     if (count <= 0) return;
-    float* scores = scratch(Scratch::Task, count + kLanes);
+    float* widened = scratch(Scratch::Task, job.headDim + count + kLanes);
+    float* scores = widened + job.headDim;
+    convertValues(job.queries.as<T>()[query] + head * job.headDim, job.headDim, widened);
     std::fill_n(scores, count + kLanes, -HUGE_VALF);
     for (int64_t run = 0; run < job.runCount; ++run) {
         const Span span = runOf(job, query, run, hull);
         if (span.begin >= span.end) continue;
-        scoreKeys(job, job.queries[query] + head * job.headDim, keys, span, scores + (span.begin - hull.begin));
+        scoreKeys(job, widened, keys, values, span, scores + (span.begin - hull.begin));
     }
     V best = all(-FLT_MAX);
     for (int64_t key = 0; key < count; key += kLanes) best = hn::Max(best, load(scores + key));
@@ -117,7 +129,9 @@ void attendOne(const AttentionJob& job, int64_t query, int64_t head, Vectors<flo
     column = mixValues<4>(values, scores, count, total, column, job.headDim, out);
     column = mixValues<1>(values, scores, count, total, column, job.headDim, out);
     for (; column < job.headDim; ++column) {
-        for (int64_t key = 0; key < count; ++key) out[column] += scores[key] / total * values[key][column];
+        float sum = 0;
+        for (int64_t key = 0; key < count; ++key) sum += scores[key] * toFloat(values[key][column]);
+        assign(out[column], sum / total);
     }
 }
 
@@ -136,51 +150,111 @@ void hideKeys(const AttentionJob& job, int64_t query, int64_t count, Span block,
     }
 }
 
-/// Each query is a lane. The softmax is kept running over blocks of keys, so memory does not grow with the context.
-void attendPanel(const AttentionJob& job, int64_t query, int64_t count, int64_t head, Vectors<float> keys,
-                 Vectors<float> values) {
+/// The softmax of each lane, kept running over blocks of keys, so that memory does not grow with the context.
+struct RunningSoftmax {
+    std::array<V, kPanelVectors> best, totals;
+    std::array<V, kPanelVectors> fading;  // what the last block made of the weights before it
+
+    /// Turns a block's scores [size, kPanel] into a panel of weights for products of `F`, in place.
+    template <typename F>
+    HWY_INLINE void weigh(float* scores, int64_t size) {
+        if (size % kPerWord<F> != 0) std::fill_n(scores + size * kPanel, kPanel, -HUGE_VALF);
+        for (int64_t part = 0; part < kPanelVectors; ++part) {
+            const Vectors<float> lanes{scores + part * kLanes, kPanel};
+            V top = best[part];
+            for (int64_t key = 0; key < size; ++key) top = hn::Max(top, load(lanes[key]));
+            fading[part] = exponential(best[part] - top);
+            V total = totals[part] * fading[part];
+            for (int64_t key = 0; key < size; key += kPerWord<F>) {
+                V weights = exponential(load(lanes[key]) - top);
+                total += weights;
+                if constexpr (kPerWord<F> == 2) {
+                    const V next = exponential(load(lanes[key + 1]) - top);
+                    total += next;
+                    weights = roundedPairs(weights, next);
+                }
+                store(weights, lanes[key / kPerWord<F>]);
+            }
+            best[part] = top;
+            totals[part] = total;
+        }
+    }
+};
+
+/// `count` vectors as values of type `F`: where they lie if they are, and else converted into `room`.
+template <typename F, typename T>
+Vectors<const F> factorsOf(Vectors<T> vectors, int64_t count, int64_t width, float* room) {
+    if constexpr (std::is_same_v<F, T>) {
+        return {vectors.data, vectors.stride};
+    } else {
+        for (int64_t index = 0; index < count; ++index) convertValues(vectors[index], width, room + index * width);
+        return {room, width};
+    }
+}
+
+/// Values [count, width] as the factors [width, count].
+template <typename F, typename T>
+Factors<F> mixingFactors(Vectors<T> values, int64_t count, int64_t width, float* room) {
+    if constexpr (kPerWord<F> == 1) {
+        const Vectors<const F> rows = factorsOf<F>(values, count, width, room);
+        return {rows.data, width, count, 1, rows.stride};
+    } else {
+        packColumns<F>(Vectors<const T>{values.data, values.stride}, count, width, {room, width});
+        return {reinterpret_cast<const F*>(room), width, ceilDiv(count, 2), 2, 2 * width};
+    }
+}
+
+/// Multiplies values of type `F`.
+template <typename F, typename T>
+void attendPanel(const AttentionJob& job, int64_t query, int64_t count, int64_t head, Vectors<T> keys,
+                 Vectors<T> values) {
     const int64_t width = job.headDim;
-    float* queries = scratch(Scratch::Task, (2 * width + kTileRows + kKeyBlock) * kPanel);
-    float* scores = queries + width * kPanel;
-    float* mixed = scores + kKeyBlock * kPanel;
-    packPanel({job.queries[query] + head * width, job.queries.stride}, count, width, queries);
-    for (int64_t at = 0; at < width * kPanel; at += kLanes) store(load(queries + at) * all(job.scale), queries + at);
+    float* queries = scratch(Scratch::Task, (2 * width + kTileRows + kKeyBlock) * kPanel + kKeyBlock * width);
+    float* scores = queries + width * kPanel;            // [kKeyBlock, kPanel]
+    float* mixed = scores + kKeyBlock * kPanel;          // [width and a spare tile, kPanel]
+    float* room = mixed + (width + kTileRows) * kPanel;  // [kKeyBlock, width]
+    const Vectors<T> given{job.queries.as<T>()[query] + head * width, job.queries.stride};
+    packRows(factorsOf<F>(given, count, width, room), count, width, {queries, kPanel});
     std::fill_n(mixed, (width + kTileRows) * kPanel, 0);
-    std::array<V, 2> best{all(-FLT_MAX), all(-FLT_MAX)};
-    std::array<V, 2> totals{all(0), all(0)};
+    RunningSoftmax softmax{{all(-FLT_MAX), all(-FLT_MAX)}, {all(0), all(0)}};
+    const V scale = all(job.scale);
 
     for (Span rest = hullOf(job, query, count, {0, job.keyCount}); rest.begin < rest.end;) {
         const Span block{rest.begin, std::min(rest.begin + kKeyBlock, rest.end)};
         const int64_t size = block.end - block.begin;
-        multiplyPanel({keys[block.begin], size, width, keys.stride, 1}, queries, scores, false);
-        hideKeys(job, query, count, block, scores);
-        for (int64_t half = 0; half < 2; ++half) {
-            V top = best[half];
-            for (int64_t at = half * kLanes; at < size * kPanel; at += kPanel) top = hn::Max(top, load(scores + at));
-            const V fading = exponential(best[half] - top);
-            V total = totals[half] * fading;
-            for (int64_t at = half * kLanes; at < size * kPanel; at += kPanel) {
-                const V weights = exponential(load(scores + at) - top);
-                store(weights, scores + at);
-                total += weights;
-            }
-            for (int64_t at = half * kLanes; at < width * kPanel; at += kPanel)
-                store(load(mixed + at) * fading, mixed + at);
-            best[half] = top;
-            totals[half] = total;
+        const Vectors<const F> some = factorsOf<F>(Vectors<T>{keys[block.begin], keys.stride}, size, width, room);
+        const Factors<F> scoring{some.data, size, width / kPerWord<F>, some.stride, kPerWord<F>};
+        for (int64_t first = 0; first < size; first += kTileRows) {
+            multiplyTile<kPanelVectors>(scoring, first, queries,
+                                        [&](int64_t key, int64_t part, V sum) GENSCOPE_INLINED {
+                                            store(sum * scale, scores + key * kPanel + part * kLanes);
+                                        });
         }
-        multiplyPanel({values[block.begin], width, size, 1, values.stride}, scores, mixed, true);
+        hideKeys(job, query, count, block, scores);
+        softmax.weigh<F>(scores, size);
+        const Factors<F> mixing = mixingFactors<F>(Vectors<T>{values[block.begin], values.stride}, size, width, room);
+        for (int64_t first = 0; first < width; first += kTileRows) {
+            multiplyTile<kPanelVectors>(mixing, first, scores, [&](int64_t row, int64_t part, V sum) GENSCOPE_INLINED {
+                float* at = mixed + row * kPanel + part * kLanes;
+                store(hn::MulAdd(load(at), softmax.fading[part], sum), at);
+            });
+        }
         rest = hullOf(job, query, count, {block.end, rest.end});
     }
-    // A query that sees nothing, as padding may, gives zeros.
-    for (int64_t at = 0; at < width * kPanel; at += kLanes) {
-        const V total = totals[at / kLanes % 2];
-        store(hn::IfThenZeroElse(total == all(0), load(mixed + at) / total), mixed + at);
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+        // A query that sees nothing, as padding may, gives zeros.
+        const auto seesNothing = softmax.totals[part] == all(0);
+        const V share = all(1) / softmax.totals[part];
+        for (int64_t at = part * kLanes; at < width * kPanel; at += kPanel)
+            store(hn::IfThenZeroElse(seesNothing, load(mixed + at) * share), mixed + at);
     }
-    transpose({mixed, kPanel}, width, count, {job.out[query] + head * width, job.out.stride});
+    transpose(Vectors<const float>{mixed, kPanel}, width, count, {room, width});
+    for (int64_t lane = 0; lane < count; ++lane)
+        convertValues(room + lane * width, width, job.out.as<T>()[query + lane] + head * width);
 }
 
-void attend(const AttentionJob& job) {
+template <typename T, typename F = float>
+void attendAll(const AttentionJob& job) {
     const int64_t together = job.fed < 4 ? 1 : kPanel;
     const int64_t parts = ceilDiv(job.fed, together);
     const int64_t cost = 2 * job.keyCount * job.headDim * std::min<int64_t>(together, 4);
@@ -190,15 +264,23 @@ void attend(const AttentionJob& job) {
             const int64_t head = item / parts % job.heads;
             const int64_t first = item % parts * together;
             const int64_t kvHead = (job.firstQueryHead + head) / job.queriesPerKv;
-            const Vectors<float> keys = job.keys.of(row, kvHead);
-            const Vectors<float> values = job.values.of(row, kvHead);
+            const Vectors<T> keys = job.keys.of(row, kvHead).as<T>();
+            const Vectors<T> values = job.values.of(row, kvHead).as<T>();
             if (together == 1) {
                 attendOne(job, row * job.fed + first, head, keys, values);
             } else {
-                attendPanel(job, row * job.fed + first, std::min(together, job.fed - first), head, keys, values);
+                attendPanel<F>(job, row * job.fed + first, std::min(together, job.fed - first), head, keys, values);
             }
         }
     });
+}
+
+void attend(const AttentionJob& job) {
+    const Element element = job.queries.first.element;
+    if (element == Element::Float32) return attendAll<float>(job);
+    if (element == Element::Float16) return attendAll<Float16>(job);
+    if (multipliesPairs() && job.headDim % 2 == 0) return attendAll<BFloat16, PairedIfBuilt>(job);
+    attendAll<BFloat16>(job);
 }
 
 }  // namespace

@@ -3,20 +3,49 @@
 
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/panels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Calls `work(at, count)` for each kLanes of `width`. The count is a constant but for the last, which may be short.
+template <typename Work>
+HWY_INLINE void forLanes(int64_t width, Work work) {
+    int64_t at = 0;
+    for (; at + kLanes <= width; at += kLanes) work(at, kLanes);
+    if (at < width) work(at, width - at);
+}
+
+void convert(const PairJob& job) {
+    inParallel(job.count, job.width, [&](int64_t begin, int64_t end) HWY_ATTR {
+        for (int64_t vector = begin; vector < end; ++vector) convertValues(job.y[vector], job.width, job.x[vector]);
+    });
+}
+
+void convertTransposed(const PairJob& job) {
+    constexpr int64_t kSide = 64;
+    inParallel(ceilDiv(job.count, kSide), kSide * job.width, [&](int64_t begin, int64_t end) HWY_ATTR {
+        const Vectors<float> square{scratch(Scratch::Task, kSide * kSide), kSide};
+        for (int64_t first = begin * kSide; first < end * kSide; first += kSide) {
+            for (int64_t at = 0; at < job.width; at += kSide) {
+                const int64_t count = std::min(kSide, job.count - first), width = std::min(kSide, job.width - at);
+                transpose(Vectors<const float>{job.y.as<float>()[at] + first, job.y.stride}, width, count, square);
+                for (int64_t row = 0; row < count; ++row) convertValues(square[row], width, job.x[first + row] + at);
+            }
+        }
+    });
+}
+
 void combine(const PairJob& job, float xScale, float yScale) {
     inParallel(job.count, job.width, [&](int64_t begin, int64_t end) HWY_ATTR {
+        const bool adds = job.y.isGiven();
         for (int64_t vector = begin; vector < end; ++vector) {
-            for (int64_t at = 0, left = job.width; left > 0; at += kLanes, left -= kLanes) {
-                V sum = load(job.x[vector] + at, left) * all(xScale);
-                if (job.y.data != nullptr) sum = hn::MulAdd(load(job.y[vector] + at, left), all(yScale), sum);
-                store(sum, job.x[vector] + at, left);
-            }
+            const AnyPointer x = job.x[vector], y = job.y[vector];
+            forLanes(job.width, [=](int64_t at, int64_t count) GENSCOPE_INLINED {
+                const V scaled = load(x + at, count) * all(xScale);
+                store(adds ? hn::MulAdd(load(y + at, count), all(yScale), scaled) : scaled, x + at, count);
+            });
         }
     });
 }
@@ -49,20 +78,20 @@ HWY_INLINE V curved(V x, Curve curve) {
 
 void activate(const PairJob& job, Curve curve) {
     inParallel(job.count, 4 * job.width, [&](int64_t begin, int64_t end) HWY_ATTR {
-        const bool gates = job.y.data != nullptr;
+        const bool gates = job.y.isGiven();
         for (int64_t vector = begin; vector < end; ++vector) {
-            float* x = job.x[vector];
-            const float* input = gates ? job.y[vector] : x;
-            for (int64_t at = 0, left = job.width; left > 0; at += kLanes, left -= kLanes) {
-                const V bent = curved(load(input + at, left), curve);
-                store(gates ? load(x + at, left) * bent : bent, x + at, left);
-            }
+            const AnyPointer x = job.x[vector], input = gates ? job.y[vector] : x;
+            forLanes(job.width, [=](int64_t at, int64_t count) GENSCOPE_INLINED {
+                const V bent = curved(load(input + at, count), curve);
+                store(gates ? load(x + at, count) * bent : bent, x + at, count);
+            });
         }
     });
 }
 
 void normalizeGroup(const NormJob& job, int64_t vector, int64_t first, int64_t width) {
-    const float* x = job.x[vector] + first;
+    float* x = scratch(Scratch::Task, width);
+    convertValues(job.x[vector] + first, width, x);
     float mean = 0;
     if (job.bias != nullptr) {
         V sums = all(0);
@@ -75,11 +104,14 @@ void normalizeGroup(const NormJob& job, int64_t vector, int64_t first, int64_t w
         squares = hn::MulAdd(centred, centred, squares);
     }
     const V inverse = all(1 / std::sqrt(sumOf(squares) / static_cast<float>(width) + job.epsilon));
-    for (int64_t at = 0, left = width; left > 0; at += kLanes, left -= kLanes) {
-        const V bias = job.bias != nullptr ? load(job.bias + first + at, left) : all(0);
-        const V unit = (load(x + at, left) - all(mean)) * inverse;
-        store(hn::MulAdd(unit, load(job.weight + first + at, left), bias), job.out[vector] + first + at, left);
-    }
+    const AnyPointer out = job.out[vector] + first;
+    const float* weight = job.weight + first;
+    const float* bias = job.bias != nullptr ? job.bias + first : nullptr;
+    forLanes(width, [=](int64_t at, int64_t count) GENSCOPE_INLINED {
+        const V unit = (load(x + at, count) - all(mean)) * inverse;
+        store(hn::MulAdd(unit, load(weight + at, count), bias != nullptr ? load(bias + at, count) : all(0)), out + at,
+              count);
+    });
 }
 
 void normalize(const NormJob& job) {
@@ -91,14 +123,15 @@ void normalize(const NormJob& job) {
     });
 }
 
-void turnHeads(float* x, int64_t heads, int64_t half, const float* cosines, const float* sines) {
-    for (int64_t head = 0; head < heads; ++head, x += 2 * half) {
-        for (int64_t at = 0, left = half; left > 0; at += kLanes, left -= kLanes) {
-            const V low = load(x + at, left), high = load(x + half + at, left);
-            const V cos = load(cosines + at, left), sin = load(sines + at, left);
-            store(hn::NegMulAdd(high, sin, low * cos), x + at, left);
-            store(hn::MulAdd(low, sin, high * cos), x + half + at, left);
-        }
+void turnHeads(AnyPointer heads, int64_t headCount, int64_t half, const float* cosines, const float* sines) {
+    for (int64_t head = 0; head < headCount; ++head) {
+        const AnyPointer lows = heads + 2 * half * head, highs = lows + half;
+        forLanes(half, [=](int64_t at, int64_t count) GENSCOPE_INLINED {
+            const V low = load(lows + at, count), high = load(highs + at, count);
+            const V cos = load(cosines + at, count), sin = load(sines + at, count);
+            store(hn::NegMulAdd(high, sin, low * cos), lows + at, count);
+            store(hn::MulAdd(low, sin, high * cos), highs + at, count);
+        });
     }
 }
 
@@ -147,12 +180,22 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace genscope::kernels::cpu {
 
+HWY_EXPORT(convert);
+HWY_EXPORT(convertTransposed);
 HWY_EXPORT(combine);
 HWY_EXPORT(activate);
 HWY_EXPORT(normalize);
 HWY_EXPORT(rotate);
 HWY_EXPORT(sumOfExponentials);
 HWY_EXPORT(skipAtMost);
+
+void convert(const PairJob& job) {
+    HWY_DYNAMIC_DISPATCH(convert)(job);
+}
+
+void convertTransposed(const PairJob& job) {
+    HWY_DYNAMIC_DISPATCH(convertTransposed)(job);
+}
 
 void combine(const PairJob& job, float xScale, float yScale) {
     HWY_DYNAMIC_DISPATCH(combine)(job, xScale, yScale);

@@ -1,7 +1,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/ssm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/panels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
@@ -9,20 +9,21 @@ namespace {
 
 constexpr int64_t kChannelBlock = 256;
 
-void convolveBlock(const ConvolutionJob<float>& job, int64_t row, int64_t first, int64_t width) {
-    const Vectors<float> taps{scratch(Scratch::Task, job.taps * kChannelBlock), kChannelBlock};
-    transpose({const_cast<float*>(job.weight) + first * job.taps, job.taps}, width, job.taps, taps);
+template <typename T>
+void convolveBlock(const ConvolutionJob<T>& job, int64_t row, int64_t first, int64_t width) {
+    const Vectors<float> taps{scratch(Scratch::Task, (job.taps + 1) * kChannelBlock), kChannelBlock};
+    float* sums = taps[job.taps];
+    transpose(Vectors<const float>{job.weight + first * job.taps, job.taps}, width, job.taps, taps);
     for (int64_t index = 0; index < job.fed; ++index) {
-        float* out = job.out[row * job.fed + index] + first;
         for (int64_t tap = 0; tap < job.taps; ++tap) {
-            const float* x = job.input(row, index + tap - (job.taps - 1)) + first;
-            const float* sofar = tap > 0 ? out : job.bias != nullptr ? job.bias + first : nullptr;
+            const T* x = job.input(row, index + tap - (job.taps - 1)) + first;
+            const float* sofar = tap > 0 ? sums : job.bias != nullptr ? job.bias + first : nullptr;
             for (int64_t at = 0; at < width; at += kLanes) {
                 const V sum = sofar != nullptr ? load(sofar + at, width - at) : all(0);
-                store(hn::MulAdd(load(x + at, width - at), load(taps[tap] + at, width - at), sum), out + at,
-                      width - at);
+                store(hn::MulAdd(load(x + at, width - at), load(taps[tap] + at, width - at), sum), sums + at);
             }
         }
+        convertValues(sums, width, job.out[row * job.fed + index] + first);
     }
     for (int64_t kept = 0; kept < job.taps - 1; ++kept) {
         std::copy_n(job.input(row, job.fed + kept - (job.taps - 1)) + first, width,
@@ -30,7 +31,8 @@ void convolveBlock(const ConvolutionJob<float>& job, int64_t row, int64_t first,
     }
 }
 
-void convolve(const ConvolutionJob<float>& job) {
+template <typename T>
+void convolveAll(const ConvolutionJob<T>& job) {
     const int64_t blocks = ceilDiv(job.channels, kChannelBlock);
     inParallel(job.rows * blocks, job.fed * job.taps * kChannelBlock, [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t item = begin; item < end; ++item) {
@@ -38,6 +40,10 @@ void convolve(const ConvolutionJob<float>& job) {
             convolveBlock(job, item / blocks, first, std::min(kChannelBlock, job.channels - first));
         }
     });
+}
+
+void convolve(const OfAnyType<ConvolutionJob>& job) {
+    std::visit([](const auto& typed) HWY_ATTR { convolveAll(typed); }, job);
 }
 
 /// Positions scanned while a stretch of the state stays in registers, and their B and C in the first cache.
@@ -94,7 +100,8 @@ HWY_INLINE void advanceChannel(Chunk& chunk, int64_t size) {
 }
 
 /// `b` and `c` are those of the head's group, from position `first` of the row.
-void scanHead(const ScanJob<float>& job, int64_t row, int64_t head, int64_t first, Chunk& chunk) {
+template <typename T>
+void scanHead(const ScanJob<T>& job, int64_t row, int64_t head, int64_t first, Chunk& chunk) {
     const int64_t position = row * job.fed + first;
     chunk.rates = job.ratePerState ? job.decayRate + head * job.stateSize : nullptr;
     for (int64_t t = 0; t < chunk.length; ++t) {
@@ -105,29 +112,44 @@ void scanHead(const ScanJob<float>& job, int64_t row, int64_t head, int64_t firs
         const int64_t offset = (row * job.heads * job.headDim + channel) * job.stateSize;
         chunk.before = (first == 0 ? job.stateBefore : job.stateAfter) + offset;
         chunk.after = job.stateAfter + offset;
-        for (int64_t t = 0; t < chunk.length; ++t) chunk.drives[t] = job.x[position + t][channel] * chunk.steps[t];
+        std::array<float, kChunk> inputs;
+        for (int64_t t = 0; t < chunk.length; ++t) {
+            inputs[t] = toFloat(job.x[position + t][channel]);
+            chunk.drives[t] = inputs[t] * chunk.steps[t];
+        }
         advanceChannel(chunk, job.stateSize);
         for (int64_t t = 0; t < chunk.length; ++t)
-            job.out[position + t][channel] = sumOf(chunk.sums[t]) + job.x[position + t][channel] * job.skip[head];
+            assign(job.out[position + t][channel], sumOf(chunk.sums[t]) + inputs[t] * job.skip[head]);
     }
 }
 
-void scan(const ScanJob<float>& job) {
+template <typename T>
+void scanAll(const ScanJob<T>& job) {
     const int64_t cost = 4 * job.fed * job.headDim * job.stateSize;
+    const int64_t headsOfGroup = job.heads / job.groups;
     inParallel(job.rows * job.heads, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
         Chunk chunk;
+        chunk.b = {scratch(Scratch::Task, 2 * kChunk * job.stateSize), job.stateSize};
+        chunk.c = {chunk.b[kChunk], job.stateSize};
         for (int64_t first = 0; first < job.fed; first += kChunk) {
             chunk.length = std::min(kChunk, job.fed - first);
             for (int64_t item = begin; item < end; ++item) {
                 const int64_t row = item / job.heads;
                 const int64_t head = item % job.heads;
-                const int64_t column = head / (job.heads / job.groups) * job.stateSize;
-                chunk.b = {job.b[row * job.fed + first] + column, job.b.stride};
-                chunk.c = {job.c[row * job.fed + first] + column, job.c.stride};
+                const int64_t column = head / headsOfGroup * job.stateSize;
+                const bool isNewGroup = item == begin || head % headsOfGroup == 0;
+                for (int64_t t = 0; t < chunk.length && isNewGroup; ++t) {
+                    convertValues(job.b[row * job.fed + first + t] + column, job.stateSize, chunk.b[t]);
+                    convertValues(job.c[row * job.fed + first + t] + column, job.stateSize, chunk.c[t]);
+                }
                 scanHead(job, row, head, first, chunk);
             }
         }
     });
+}
+
+void scan(const OfAnyType<ScanJob>& job) {
+    std::visit([](const auto& typed) HWY_ATTR { scanAll(typed); }, job);
 }
 
 }  // namespace
@@ -140,11 +162,11 @@ namespace genscope::kernels::cpu {
 HWY_EXPORT(convolve);
 HWY_EXPORT(scan);
 
-void convolve(const ConvolutionJob<float>& job) {
+void convolve(const OfAnyType<ConvolutionJob>& job) {
     HWY_DYNAMIC_DISPATCH(convolve)(job);
 }
 
-void scan(const ScanJob<float>& job) {
+void scan(const OfAnyType<ScanJob>& job) {
     HWY_DYNAMIC_DISPATCH(scan)(job);
 }
 

@@ -3,14 +3,13 @@
 
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/elements.h"
 #include "kernels/cpu/late_summaries.h"
-#include "kernels/cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-using Words = hn::RebindToUnsigned<Floats>;
 using Longs = hn::Repartition<std::uint64_t, Floats>;
 
 /// Values summed as floats before the sum goes into a double.
@@ -53,7 +52,7 @@ Summary summarizeVector(const SummaryJob& job, int64_t vector) {
     for (int64_t first = 0; first < job.width; first += kBlock) {
         V squares = all(0), changes = all(0);
         std::array<V, kProjections> projections{all(0), all(0), all(0), all(0)};
-        const auto add = [&](int64_t at, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+        const auto add = [&](int64_t at, int64_t count) GENSCOPE_INLINED {
             const V value = load(values + at, count);
             const auto factors = hn::Or(ofIndex.next(), hn::Set(Words(), 1));
             squares = hn::MulAdd(value, value, squares);

@@ -8,6 +8,7 @@
 #include <exception>
 #include <fstream>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -43,32 +44,65 @@ int usableCores() {
     return static_cast<int>(isLimited ? std::min(std::ssize(cores), ceilDiv(quota, period)) : std::ssize(cores));
 }
 
-/// Tasks are claimed, not dealt, so the caller never waits for a thread that is asleep or has no core.
-class alignas(64) Batch {
+/// Consecutive tasks. Their thread takes them from the front, and so reads memory in order. Others take from the back.
+class alignas(64) Share {
 public:
+    void deal(int64_t begin, int64_t end) {
+        ends_.store(static_cast<std::uint64_t>(end << 32 | begin), std::memory_order_release);
+    }
+
+    bool hasUnclaimed() const { return holdsAny(ends_); }
+
+    std::optional<int64_t> claim(bool fromFront) {
+        for (std::uint64_t ends = ends_; holdsAny(ends);) {
+            const std::uint64_t left = fromFront ? ends + 1 : ends - (std::uint64_t{1} << 32);
+            if (ends_.compare_exchange_weak(ends, left)) return fromFront ? ends & 0xFFFFFFFFU : left >> 32;
+        }
+        return std::nullopt;
+    }
+
+private:
+    static bool holdsAny(std::uint64_t ends) { return (ends & 0xFFFFFFFFU) < ends >> 32; }
+
+    std::atomic<std::uint64_t> ends_ = 0;  // the end, above the beginning
+};
+
+/// Any thread may claim any task, so the caller never waits for one that is asleep, slow or without a core.
+class Batch {
+public:
+    explicit Batch(int shares) : shares_(shares) {}
+
     /// The last one must be done.
     void post(int64_t count, TaskCall task, const void* context) {
         task_ = task;
         context_ = context;
         unfinished_.store(count, std::memory_order_relaxed);
-        ticket_ = static_cast<std::uint64_t>(count) << 32;
+        const int64_t shares = std::ssize(shares_);
+        for (int64_t share = shares; share-- > 0;)
+            shares_[share].deal(ceilDiv(share * count, shares), ceilDiv((share + 1) * count, shares));
+        std::atomic_thread_fence(std::memory_order_seq_cst);
     }
 
-    bool hasUnclaimed() const { return isValid(ticket_); }
+    bool hasUnclaimed(int share) const { return shares_[share].hasUnclaimed(); }
     bool isDone() const { return unfinished_ == 0; }
 
-    /// False if none was left.
-    bool runOne() {
-        const std::uint64_t ticket = hasUnclaimed() ? ticket_++ : 0;
-        if (!isValid(ticket)) return false;
-        try {
-            task_(context_, static_cast<int64_t>(ticket & 0xFFFFFFFFU));
-        } catch (...) {
-            const std::lock_guard lock(failing_);
-            failure_ = std::current_exception();
+    /// Runs up to `most` tasks, of the share `own` and then of the next `others`. False if none was left.
+    bool run(int own, int others, int64_t most = INT64_MAX) {
+        int64_t done = 0;
+        for (int64_t next = 0; next <= std::min<int64_t>(others, std::ssize(shares_) - 1); ++next) {
+            for (Share& share = shares_[(own + next) % shares_.size()]; done < most; ++done) {
+                const std::optional<int64_t> index = share.claim(next == 0);
+                if (!index) break;
+                try {
+                    task_(context_, *index);
+                } catch (...) {
+                    const std::lock_guard lock(failing_);
+                    failure_ = std::current_exception();
+                }
+            }
         }
-        --unfinished_;
-        return true;
+        if (done > 0) unfinished_ -= done;
+        return done > 0;
     }
 
     void rethrow() {
@@ -76,10 +110,8 @@ public:
     }
 
 private:
-    static bool isValid(std::uint64_t ticket) { return (ticket & 0xFFFFFFFFU) < ticket >> 32; }
-
-    std::atomic<std::uint64_t> ticket_ = 0;  // the count of tasks, above the next one's index
-    TaskCall task_ = nullptr;
+    std::vector<Share> shares_;
+    alignas(64) TaskCall task_ = nullptr;
     const void* context_ = nullptr;
     std::atomic<int64_t> unfinished_ = 0;
     std::exception_ptr failure_;
@@ -89,7 +121,7 @@ private:
 class Pool {
 public:
     Pool() {
-        for (int worker = 1; worker < threadCount(); ++worker) workers_.emplace_back([this] { serve(); });
+        for (int worker = 1; worker < threadCount(); ++worker) workers_.emplace_back([this, worker] { serve(worker); });
     }
 
     ~Pool() {
@@ -103,7 +135,7 @@ public:
         if (!turn) return false;
         tasks_.post(count, task, context);
         if (sleepers_ > 0) wakeAll();
-        while (tasks_.runOne()) continue;
+        tasks_.run(0, kMaxThreads);
         while (!spinFor([&] { return tasks_.isDone(); })) continue;
         tasks_.rethrow();
         return true;
@@ -126,7 +158,7 @@ private:
     bool spinFor(Condition isMet) {
         for (int spin = 0; spin < 256;) {
             if (isMet()) return true;
-            if (chores_.runOne()) continue;
+            if (chores_.run(0, 0, 1)) continue;
             hwy::Pause();
             ++spin;
         }
@@ -139,10 +171,11 @@ private:
         wake_.notify_all();
     }
 
-    void serve() {
-        const auto isWanted = [&] { return tasks_.hasUnclaimed() || closing_; };
+    void serve(int worker) {
+        constexpr int kNeighbours = 3;  // to look at every share would keep many threads busy with just that
+        const auto isWanted = [&] { return tasks_.hasUnclaimed(worker) || closing_; };
         while (!closing_) {
-            while (tasks_.runOne()) continue;
+            tasks_.run(worker, kNeighbours);
             const auto deadline = std::chrono::steady_clock::now() + kPatience;
             while (!spinFor(isWanted)) {
                 if (std::chrono::steady_clock::now() < deadline) continue;
@@ -156,7 +189,7 @@ private:
         }
     }
 
-    Batch tasks_, chores_;
+    Batch tasks_{threadCount()}, chores_{1};
     std::atomic<bool> hasChores_ = false;
     std::atomic<int> sleepers_ = 0;
     std::atomic<bool> closing_ = false;
@@ -195,7 +228,7 @@ void finishChores() {
 }
 
 float* scratch(Scratch kind, int64_t count) {
-    thread_local std::array<std::pair<int64_t, decltype(hwy::AllocateAligned<float>(1))>, 2> buffers;
+    thread_local std::array<std::pair<int64_t, decltype(hwy::AllocateAligned<float>(1))>, 3> buffers;
     auto& [size, memory] = buffers[static_cast<size_t>(kind)];
     if (size < count) {
         size = 0;

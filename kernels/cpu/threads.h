@@ -24,15 +24,14 @@ void finishChores();
 template <typename Work>
 void inParallel(int64_t count, int64_t cost, const Work& work) {
     constexpr int64_t kLeastCost = 16384;
-    const int64_t perThread = std::clamp<int64_t>(count * cost / (64 * kLeastCost * threadCount()), 1, 32);
-    const int64_t tasks = std::min({count, count * cost / kLeastCost, perThread * threadCount()});
+    const int64_t tasks = std::min({count, count * cost / kLeastCost, int64_t{64} * threadCount()});
     if (tasks <= 1 || threadCount() == 1) return work(0, count);
     const auto task = [&](int64_t index) { work(index * count / tasks, (index + 1) * count / tasks); };
     runTasks(tasks, [](const void* erased, int64_t index) { (*static_cast<decltype(&task)>(erased))(index); }, &task);
 }
 
-/// `Job` is filled for all threads by the one that calls the kernel. `Task` is each thread's own.
-enum class Scratch : std::uint8_t { Job, Task };
+/// `Inputs` and `Job` are filled for all threads by the one that calls the kernel. `Task` is each thread's own.
+enum class Scratch : std::uint8_t { Inputs, Job, Task };
 
 /// Aligned for any vector, and kept by the thread for its next call.
 float* scratch(Scratch kind, int64_t count);

@@ -1,6 +1,7 @@
 """Times prefill and decode beside transformers, llama.cpp and the memory's bandwidth, and prints Markdown tables.
 
-The contenders take turns, with the same weights, prompt and threads. See docs/performance.md.
+A contender is a program in one type of arithmetic. They take turns, with the same weights, prompt and threads, and each
+program is judged by its fastest. See docs/performance.md.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +23,9 @@ from speed_models import MODELS, make_checkpoint, make_gguf
 
 ROOT = Path(__file__).resolve().parents[2]
 STRETCH = 32
+DTYPES = ("float32", "bfloat16", "float16")
+# A contender leaves the race when it takes this many times as long as its program's best, in every figure.
+HOPELESS = 1.2
 FIRST_TOKEN = """import sys, torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
 model.generate(torch.tensor([[3, 4, 5, 6]]), max_new_tokens=1)"""
@@ -29,8 +34,8 @@ model.generate(torch.tensor([[3, 4, 5, 6]]), max_new_tokens=1)"""
 class Genscope:
     """With the trace and all the rules on."""
 
-    def __init__(self, build, folder, device):
-        command = [build / "bin" / "step-timer", folder, device]
+    def __init__(self, build, folder, dtype, device):
+        command = [build / "bin" / "step-timer", folder, device, dtype]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def ask(self, order):
@@ -65,7 +70,7 @@ class Transformers(Peer):
     """Bare forward calls, which cost less than `generate`."""
 
     def __init__(self, folder, dtype, device):
-        self.model = tf.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device).eval()
+        self.model = tf.AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype)).to(device).eval()
 
     def reset(self):
         self.cache = None
@@ -81,13 +86,14 @@ class Transformers(Peer):
 class LlamaCpp(Peer):
     """Through the C interface, so that Python adds one call a step."""
 
-    def __init__(self, folder, threads, context, flash_attention):
+    def __init__(self, folder, dtype, threads, context, flash_attention):
         import llama_cpp
 
         self.api = llama_cpp
         llama_cpp._logger.set_verbose(False)
         llama_cpp.llama_backend_init()
-        model = llama_cpp.llama_model_load_from_file(bytes(make_gguf(folder)), llama_cpp.llama_model_default_params())
+        path = bytes(make_gguf(folder, dtype))
+        model = llama_cpp.llama_model_load_from_file(path, llama_cpp.llama_model_default_params())
         if not model:
             raise SystemExit(f"llama.cpp cannot load {folder}")
         options = llama_cpp.llama_context_default_params()
@@ -107,49 +113,81 @@ class LlamaCpp(Peer):
         return np.ctypeslib.as_array(logits, (self.vocabulary,))
 
 
-def bytes_read_by_a_step(folder):
+@dataclass(eq=False)
+class Contender:
+    program: str
+    dtype: str
+    runner: Genscope | Peer
+    setting: str = ""
+    crawls: bool = False
+    logits: np.ndarray | None = None
+    first: list = field(default_factory=list)  # the seconds of (decode, prefill), at lengths that it had not met
+    repeated: list = field(default_factory=list)
+
+    @property
+    def variant(self):
+        return ", ".join(filter(None, [self.dtype, self.setting]))
+
+    def run(self, length, steps, times):
+        time.sleep(0.1)  # for the last one's threads to stop spinning
+        run = self.runner.run(list(range(3, 3 + (4 if self.crawls else length))), steps)
+        decode, prefill = median(run["seconds"][1:]), np.inf if self.crawls else run["seconds"][0]
+        print(f"{self.program}, {self.variant}, {length}: {1e3 * decode:.2f}, {1e3 * prefill:.0f} ms", file=sys.stderr)
+        times.append((decode, prefill))
+        if self.logits is None:
+            self.logits = np.array([np.nan] if self.crawls else run["logits"])
+
+    def figures(self):
+        """Decode and prefill at their best, then on a first visit, which pays for whatever is planned for a shape."""
+        return np.concatenate([np.min(self.repeated, 0), np.median(self.first, 0)])
+
+
+def bytes_read_by_a_step(folder, dtype):
     """All the weights but the tables of which it needs one row."""
     with safe_open(folder / "model.safetensors", "pt") as file:
         names = file.keys()
         tables = ("wpe.", "embed") if "lm_head.weight" in names else ("wpe.",)
-        return sum(file.get_tensor(name).nbytes for name in names if not any(table in name for table in tables))
+        weights = (file.get_tensor(name) for name in names if not any(table in name for table in tables))
+        return sum(each.numel() * min(each.itemsize, getattr(torch, dtype).itemsize) for each in weights)
 
 
 def contenders_for(folder, options):
-    contenders = {("genscope", "traced"): Genscope(options.build, folder, options.device)}
-    for dtype in (torch.float32, torch.bfloat16):
-        device = "cpu" if options.device.startswith("cpu") else options.device
-        contenders["transformers", str(dtype).removeprefix("torch.")] = Transformers(folder, dtype, device)
-    if options.device.startswith("cpu") and importlib.util.find_spec("llama_cpp"):
-        for flash, setting in enumerate(("plain attention", "flash attention")):
-            contenders["llama.cpp", setting] = LlamaCpp(folder, options.threads, options.prompt + options.steps, flash)
-    return contenders
+    on_cpu = options.device.startswith("cpu")
+    for dtype in DTYPES:
+        yield Contender("genscope", dtype, Genscope(options.build, folder, dtype, options.device))
+        yield Contender("transformers", dtype, Transformers(folder, dtype, "cpu" if on_cpu else options.device))
+        if on_cpu and importlib.util.find_spec("llama_cpp"):
+            context = options.prompt + 2 * (options.steps + 1)
+            for flash, setting in enumerate(("plain attention", "flash attention")):
+                yield Contender("llama.cpp", dtype, LlamaCpp(folder, dtype, options.threads, context, flash), setting)
 
 
-def race(contenders, options):
-    """Each one's best round: its prefill, and its median decode step."""
-    ids = list(range(3, 3 + options.prompt))
-    rounds = {key: [] for key in contenders}
-    warm_up = {key: [each.run(ids[:16], 1) for _ in range(2)][1]["seconds"][0] for key, each in contenders.items()}
-    for _ in range(options.rounds):
-        for key, contender in contenders.items():
-            # bfloat16 on a CPU without it takes minutes to prefill. It gets a short prompt, which flatters its decode.
-            crawls = warm_up[key] > 2 * warm_up["transformers", "float32"] and key == ("transformers", "bfloat16")
-            time.sleep(0.2)  # for the last one's threads to stop spinning
-            run = contender.run(ids[:4] if crawls else ids, options.steps)
-            print(*key, f"{run['seconds'][0]:.2f} s, {1e3 * median(run['seconds'][1:]):.1f} ms", file=sys.stderr)
-            if crawls:
-                run["seconds"][0], run["logits"] = np.inf, [np.nan]
-            rounds[key].append(run)
-    return {key: figures_of(runs) for key, runs in rounds.items()}
+def best_of(contenders, *programs):
+    """For each figure, the contender of those programs that is the fastest in it."""
+    rivals = [each for each in contenders if each.program in programs]
+    return [rivals[index] for index in np.argmin([each.figures() for each in rivals], 0)] if rivals else []
 
 
-def figures_of(runs):
-    return {
-        "prefill": min(run["seconds"][0] for run in runs),
-        "decode": min(median(run["seconds"][1:]) for run in runs),
-        "logits": np.array(runs[0]["logits"]),
-    }
+def best_figures(contenders, *programs):
+    return np.array([each.figures()[index] for index, each in enumerate(best_of(contenders, *programs))])
+
+
+def race(contenders, reference, options):
+    warm_up = [[each.runner.run(list(range(3, 19)), 1) for _ in range(2)][1]["seconds"][0] for each in contenders]
+    for each, seconds in zip(contenders, warm_up, strict=True):
+        # A 16-bit type that the CPU lacks takes torch minutes to prefill. It gets a short prompt, which flatters its decode.
+        is_slow = seconds > 2 * warm_up[contenders.index(reference)]
+        each.crawls = is_slow and each.program == "transformers" and options.device.startswith("cpu")
+        each.run(options.prompt, options.steps, each.first)
+        each.run(options.prompt, options.steps, each.repeated)
+    left = [each for each in contenders if any(each.figures() < HOPELESS * best_figures(contenders, each.program))]
+    # One on each side of the prompt, so far off that decode too meets only new lengths.
+    for length in (max(options.prompt - options.steps - 1, 1), options.prompt + options.steps + 1):
+        for each in left:
+            each.run(length, options.steps, each.first)
+    for _ in range(options.rounds - 1):
+        for each in left:
+            each.run(options.prompt, options.steps, each.repeated)
 
 
 def launch_seconds(command):
@@ -167,47 +205,60 @@ def print_table(heading, rows):
     print()
 
 
+def row_of(contender, reference):
+    figures = [f"{1e3 * each:.{digits}f}" for each, digits in zip(contender.figures(), (2, 0, 2, 0), strict=True)]
+    error = np.linalg.norm(contender.logits - reference.logits) / np.linalg.norm(reference.logits)
+    cells = [each.replace("inf", "not run") for each in figures]
+    return [f"{contender.program}, {contender.variant}", *cells, "" if contender.crawls else f"{error:.0e}"]
+
+
+def print_leads(contenders):
+    """Each cell names the two contenders that won."""
+
+    def lead(programs, figure):
+        theirs, ours = best_of(contenders, *programs), best_of(contenders, "genscope")[figure]
+        if not theirs:
+            return "not run"
+        ratio = theirs[figure].figures()[figure] / ours.figures()[figure]
+        return f"{ratio:.2f}× ({ours.dtype}; {theirs[figure].program}, {theirs[figure].variant})"
+
+    goals = [
+        ("decode, over transformers", ["transformers"], 0),
+        ("decode, over llama.cpp", ["llama.cpp"], 0),
+        ("prefill, over the faster", ["transformers", "llama.cpp"], 1),
+    ]
+    rows = [[goal, lead(programs, figure), lead(programs, figure + 2)] for goal, programs, figure in goals]
+    print_table(["genscope's lead", "Repeated", "First visit"], rows)
+
+
 def measure(name, options):
     folder = options.scratch / name
     make_checkpoint(name, folder)
-    contenders = contenders_for(folder, options)
-    figures = race(contenders, options)
-    ours = figures["genscope", "traced"]
-    watching = contenders["genscope", "traced"].cost_of_watching(options.prompt, 3 * options.rounds)
-    bandwidth = contenders["genscope", "traced"].ask("bandwidth")
-    contenders["genscope", "traced"].process.communicate()
+    contenders = list(contenders_for(folder, options))
+    reference = next(each for each in contenders if (each.program, each.dtype) == ("transformers", "float32"))
+    race(contenders, reference, options)
+    contenders.sort(key=lambda each: each.program)
+    heading = [name, "Decode, ms", "Prefill, ms", "First decode", "First prefill", "Logits off by"]
+    print_table(heading, [row_of(each, reference) for each in contenders])
+    print_leads(contenders)
 
-    def lead(programs, phase):
-        times = [each[phase] for key, each in figures.items() if key[0] in programs]
-        return f"{min(times) / ours[phase]:.2f}×" if times else "not run"
-
-    due = figures["transformers", "float32"]["logits"]
-    times = [
-        [
-            name,
-            ", ".join(key),
-            f"{1e3 * each['decode']:.1f}",
-            f"{1e3 * each['prefill']:.0f}".replace("inf", "not run"),
-            f"{np.linalg.norm(each['logits'] - due) / np.linalg.norm(due):.0e}".replace("nan", ""),
-        ]
-        for key, each in figures.items()
-    ]
-    reading = bytes_read_by_a_step(folder) / ours["decode"] / 1e9
-    return times, [
-        name,
-        lead(["transformers"], "decode"),
-        lead(["llama.cpp"], "decode"),
-        lead(["transformers", "llama.cpp"], "prefill"),
-        "{:.1%}, {:.1%}".format(*watching),
-        f"{reading:.1f} of {bandwidth / 1e9:.1f}" if options.device.startswith("cpu") else f"{reading:.1f}",
-    ]
+    ours = best_of(contenders, "genscope")[0]
+    decode, prefill = ours.runner.cost_of_watching(options.prompt, 3 * options.rounds)
+    print(f"In {ours.dtype}, watching adds {decode:.1%} to decode and {prefill:.1%} to prefill.")
+    print(f"Decode reads weights at {bytes_read_by_a_step(folder, ours.dtype) / ours.figures()[0] / 1e9:.1f} GB/s.")
+    if options.device.startswith("cpu"):
+        print(f"A bare read of memory runs at {ours.runner.ask('bandwidth') / 1e9:.1f} GB/s.")
+    print(flush=True)
+    for each in contenders:
+        if each.program == "genscope":
+            each.runner.process.communicate()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--build", type=Path, default=ROOT / "build")
-    parser.add_argument("--scratch", type=Path, help="where the models are kept (2.2 GB); default: BUILD/bench")
+    parser.add_argument("--scratch", type=Path, help="where the models are kept (4.4 GB); default: BUILD/bench")
     parser.add_argument("--device", default="cpu:0")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--prompt", type=int, default=512)
@@ -220,18 +271,16 @@ def main():
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
 
-    results = [measure(name, options) for name in options.models]
     print(f"{options.device}, {options.threads} threads, a prompt of {options.prompt}, {options.steps} decode steps\n")
-    heading = ["Model", "Program", "Decode, ms", "Prefill, ms", "Logits off by"]
-    print_table(heading, [row for times, _ in results for row in times])
-    heading = ["Model", "Decode, to transformers", "Decode, to llama.cpp", "Prefill, to the faster"]
-    print_table([*heading, "Watching: decode, prefill", "Weights read, GB/s"], [leads for _, leads in results])
+    for name in options.models:
+        measure(name, options)
     if "gpt2" in options.models:
         folder = options.scratch / "gpt2"
         run = [options.build / "bin" / "genscope-cli", "run", folder, "--ids", "3,4,5,6", "--max-new-tokens", "1"]
-        ours = launch_seconds([*run, "--devices", "cpu:0", "--trace", options.scratch / "launch.gstrace"])
+        run += ["--devices", "cpu:0", "--trace", options.scratch / "launch.gstrace"]
+        ours = [f"{launch_seconds([*run, '--dtype', dtype]):.2f} s in {dtype}" for dtype in DTYPES[:2]]
         theirs = launch_seconds([sys.executable, "-c", FIRST_TOKEN, folder])
-        print(f"Launch to first token, GPT-2, CPU: {ours:.2f} s; transformers {theirs:.2f} s ({theirs / ours:.1f}×)")
+        print(f"Launch to first token, GPT-2, CPU: {', '.join(ours)}; transformers {theirs:.2f} s")
 
 
 if __name__ == "__main__":

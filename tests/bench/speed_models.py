@@ -107,23 +107,23 @@ def describe_hybrid(writer, config, tensors):
     for name in list(tensors):
         tensor = tensors.pop(name)
         if name.endswith("A_log"):
-            tensor = -tensor.float().exp()[:, None]
+            tensor = -tensor.exp()[:, None]
         elif name.endswith(".D"):
-            tensor = tensor.float()[:, None]
+            tensor = tensor[:, None]
         elif name.endswith("conv1d.weight"):
-            tensor = tensor.float()[:, 0]
+            tensor = tensor[:, 0]
         elif name.endswith("mixer.norm.weight"):
-            tensor = tensor.float().view(config["n_groups"], -1)
+            tensor = tensor.view(config["n_groups"], -1)
         name = name.replace("dt_bias", "dt_proj.bias").replace("embedding.", "embeddings.")
         tensors["backbone." + name.split(".", 1)[1] if name.startswith("model.") else name] = tensor
     return len(HYBRID_PATTERN)
 
 
-def make_gguf(folder):
-    """The same weights in the same type, with no tokenizer."""
+def make_gguf(folder, dtype):
+    """The same weights, with no tokenizer. The matrices that llama.cpp's converter would narrow are in `dtype`."""
     import gguf
 
-    path = folder / "model.gguf"
+    path = folder / f"model-{dtype}.gguf"
     if path.exists():
         return path
     config = json.loads((folder / "config.json").read_text())
@@ -134,6 +134,8 @@ def make_gguf(folder):
     }[config["model_type"]]
     writer = gguf.GGUFWriter(path.with_suffix(".part"), gguf.MODEL_ARCH_NAMES[architecture])
     tensors = load_file(folder / "model.safetensors")
+    for name, tensor in tensors.items():
+        tensors[name] = tensor.to(getattr(torch, dtype)) if tensor.dim() == 2 and "wpe" not in name else tensor.float()
     layers = describe(writer, config, tensors)
     writer.add_block_count(layers)
     writer.add_tokenizer_model("none")
@@ -141,11 +143,11 @@ def make_gguf(folder):
     names = gguf.get_tensor_name_map(architecture, layers)
     for name, tensor in tensors.items():
         theirs = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        if tensor.dim() == 2 and tensor.dtype == torch.bfloat16:
+        if tensor.dtype == torch.bfloat16:
             raw = tensor.contiguous().view(torch.uint8).numpy()
             writer.add_tensor(theirs, raw, raw_dtype=gguf.GGMLQuantizationType.BF16)
         else:
-            writer.add_tensor(theirs, np.ascontiguousarray(tensor.float().numpy()))
+            writer.add_tensor(theirs, np.ascontiguousarray(tensor.numpy()))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

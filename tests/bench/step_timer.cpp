@@ -9,7 +9,7 @@
 #include "core/engine/generate/session.h"
 #include "kernels/cpu/threads.h"
 
-/// genscope's side of speed.py. usage: step-timer MODEL DEVICE
+/// genscope's side of speed.py. usage: step-timer MODEL DEVICE [DTYPE]
 /// It answers each line of its input with one of JSON:
 ///   steps PROMPT STEPS   the seconds of a prefill and of each decode step
 ///   watching PROMPT STEPS   the same, beside those of a loop with no summaries, trace or rules, taking turns
@@ -110,8 +110,8 @@ double readBandwidth() {
 }  // namespace genscope
 
 int main(int argc, char** argv) try {
-    if (argc != 3) throw std::runtime_error("usage: step-timer MODEL DEVICE");
-    const auto model = genscope::loadModel(argv[1], {.devices = {argv[2]}});
+    if (argc != 3 && argc != 4) throw std::runtime_error("usage: step-timer MODEL DEVICE [DTYPE]");
+    const auto model = genscope::loadModel(argv[1], {.dtype = argc == 4 ? argv[3] : "", .devices = {argv[2]}});
     for (std::string order; std::cin >> order;) {
         int64_t prompt = 0;
         int64_t steps = 0;

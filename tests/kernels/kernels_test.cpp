@@ -3,6 +3,7 @@
 #include <QTest>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <thread>
 
 #include "core/engine/device/cpu_ops.h"
@@ -12,8 +13,8 @@
 #include "kernels/cpu/late_summaries.h"
 #include "kernels/cpu/threads.h"
 
-#define QVERIFY_CLOSE(got, due)                                                \
-    QVERIFY2(trials::errorOf(got, due) <= trials::toleranceOf(DType::Float32), \
+#define QVERIFY_CLOSE(got, due)                                               \
+    QVERIFY2(trials::errorOf(got, due) <= trials::toleranceOf((got).dtype()), \
              qPrintable(QString("seed %1: off by %2").arg(seed).arg(trials::errorOf(got, due))))
 
 namespace genscope::test {
@@ -22,6 +23,32 @@ namespace {
 using trials::Dice;
 constexpr DType kFloat = DType::Float32;
 constexpr std::uint32_t kSeeds = 40;
+constexpr std::array kTypes{kFloat, DType::BFloat16, DType::Float16};
+
+struct Trial {
+    std::uint32_t seed;
+    DType dtype;
+};
+
+/// `seeds` trials in float32, and then half as many in each 16-bit type.
+std::vector<Trial> trialsOf(std::uint32_t seeds) {
+    std::vector<Trial> all;
+    for (std::uint32_t seed = 0; seed < 2 * seeds; ++seed)
+        all.push_back({seed, kTypes[seed < seeds ? 0 : 1 + 2 * (seed - seeds) / seeds]});
+    return all;
+}
+
+/// By LibTorch.
+Tensor converted(const Tensor& x, DType dtype) {
+    Tensor copy = Tensor::allocate({}, dtype, x.shape());
+    libtorch::copy(x, copy);
+    return copy;
+}
+
+/// Whether the values are equal, or both NaN.
+bool same(const Tensor& a, const Tensor& b) {
+    return trials::errorOf(converted(a, kFloat), converted(b, kFloat)) == 0;
+}
 
 Tensor integers(const Dims& shape, Dice& dice, int64_t least, int64_t most) {
     Tensor tensor = Tensor::allocate({}, DType::Int64, shape);
@@ -55,14 +82,61 @@ private Q_SLOTS:
     }
 
     void linearConvolutionAndScan() {
-        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+        for (const auto [seed, dtype] : trialsOf(kSeeds)) {
             const int64_t mostVectors = seed % 8 == 0 ? 1100 : 40;
             for (const auto& outcome :
-                 trials::compare({cpu::linear, cpu::convolve, cpu::scan}, {}, kFloat, seed, mostVectors)) {
+                 trials::compare({cpu::linear, cpu::convolve, cpu::scan}, {}, dtype, seed, mostVectors)) {
                 QVERIFY2(
                     outcome.agrees(),
                     qPrintable(QString("seed %1: %2: %3").arg(seed).arg(outcome.kernel.c_str()).arg(outcome.error)));
             }
+        }
+    }
+
+    /// Small whole numbers sum exactly, so one weight out of place shows, even in 16 bits and over several blocks.
+    void deepProductsAreExact() {
+        constexpr std::array kStored{kFloat, DType::BFloat16, DType::Float16, DType::Float8E4M3, DType::Float8E5M2};
+        for (std::uint32_t seed = 0; seed < 60; ++seed) {
+            Dice dice({}, seed);
+            const DType dtype = kTypes[seed % 3], stored = kStored[seed % 5];
+            const int64_t count = seed % 2 == 0 ? dice.between(1, 7) : dice.between(8, 30);
+            const int64_t inputs = dice.between(1, 2300) * (seed % 7 == 0 ? 1 : 2), outputs = dice.between(1, 110);
+            const auto whole = [&](DType type, const Dims& shape) {
+                return converted(integers(shape, dice, -3, 3), type);
+            };
+            const Tensor x = whole(dtype, {count, inputs + 1}).narrow(1, {1, inputs + 1});
+            const Matrix matrix{
+                seed % 4 < 2 ? whole(stored, {outputs, inputs}) : whole(stored, {inputs, outputs}).transposed(0, 1),
+                0.5, whole(kFloat, {outputs})};
+            const Tensor got = dice.cut(dtype, {count, outputs}), due = converted(got, kFloat);
+            QVERIFY(cpu::linear(x, matrix, got));
+            libtorch::linear(converted(x, kFloat), matrix, due);
+            QVERIFY2(same(got, converted(due, dtype)), qPrintable(QString("seed %1").arg(seed)));
+        }
+    }
+
+    /// Every value of the 16-bit types, and the floats on and beside each tie between two of them.
+    void conversionsRoundAsLibTorchDoes() {
+        for (const DType dtype : {DType::BFloat16, DType::Float16}) {
+            const Tensor narrow = Tensor::allocate({}, dtype, {1 << 16});
+            std::iota(narrow.data<std::uint16_t>(), narrow.data<std::uint16_t>() + narrow.count(), 0);
+            const Tensor wide = Tensor::allocate({}, kFloat, narrow.shape());
+            QVERIFY(cpu::copy(narrow, wide) && same(wide, narrow));
+            const std::uint32_t tie = dtype == DType::BFloat16 ? 0x8000 : 0x1000;
+            for (const std::uint32_t offset : {0U, tie - 1, tie, tie + 1, 0x7FFFFFU}) {
+                const Tensor floats = ops::clone(wide), got = ops::clone(narrow);
+                for (std::uint32_t& bits : std::span(floats.data<std::uint32_t>(), floats.count())) bits += offset;
+                QVERIFY(cpu::copy(floats, got) && same(got, converted(floats, dtype)));
+            }
+        }
+    }
+
+    void aMatrixIsTransposedAsItIsNarrowed() {
+        for (std::uint32_t seed = 0; seed < 10; ++seed) {
+            Dice dice({}, seed);
+            const Tensor wide = dice.cut(kFloat, {dice.between(1, 200), dice.between(1, 200)});
+            const Tensor got = dice.cut(kTypes[1 + seed % 2], {wide.size(1), wide.size(0)}).transposed(0, 1);
+            QVERIFY(cpu::copy(wide, got) && same(got, converted(wide, got.dtype())));
         }
     }
 
@@ -98,54 +172,57 @@ private Q_SLOTS:
     }
 
     void attention() {
-        for (std::uint32_t seed = 0; seed < 2 * kSeeds; ++seed) {
+        for (const auto [seed, dtype] : trialsOf(2 * kSeeds)) {
             Dice dice({}, seed);
             const int64_t rows = dice.between(1, 2), fed = dice.between(1, dice.toss() ? 3 : 70);
             const int64_t heads = dice.between(1, 4), count = dice.between(1, 300);
             const int64_t width = dice.toss() ? dice.between(1, 140) : 16 * dice.between(1, 9);
             const HeadMap map{dice.between(0, 2), dice.between(1, 3)};
             const int64_t kvHeads = (map.firstQueryHead + heads - 1) / map.queriesPerKv + 1;
-            const auto cached = [&] {
-                return dice.toss() ? dice.dense(kFloat, {rows, kvHeads, count + 3, width}).narrow(2, {0, count})
-                                   : dice.dense(kFloat, {rows, count, kvHeads, width}).transposed(1, 2);
+            const auto cached = [&, type = dtype] {
+                return dice.toss() ? dice.dense(type, {rows, kvHeads, count + 3, width}).narrow(2, {0, count})
+                                   : dice.dense(type, {rows, count, kvHeads, width}).transposed(1, 2);
             };
-            const Tensor queries = dice.cut(kFloat, {rows, fed, heads * width}).splitLast(width);
+            const Tensor queries = dice.cut(dtype, {rows, fed, heads * width}).splitLast(width);
             const Tensor keys = cached(), values = cached();
-            const Tensor got = dice.dense(kFloat, queries.shape()), due = ops::clone(got);
+            const Tensor got = dice.dense(dtype, queries.shape()), due = converted(got, kFloat);
             const Mask mask = anyMask(dice, rows, fed, count);
             QVERIFY(cpu::attend(queries, keys, values, mask, map, 0.7, got));
-            libtorch::attend(queries, keys, values, mask, map, 0.7, due);
+            libtorch::attend(converted(queries, kFloat), converted(keys, kFloat), converted(values, kFloat), mask, map,
+                             0.7, due);
             QVERIFY_CLOSE(got, due);
         }
     }
 
     void attentionPassesOnANanThatItSees() {
-        for (const int64_t fed : {1, 20}) {
-            for (const int poisoned : {0, 1, 2}) {
-                Dice dice({}, 0);
-                const std::array operands{dice.dense(kFloat, {1, fed, 1, 16}), dice.dense(kFloat, {1, 1, 130, 16}),
-                                          dice.dense(kFloat, {1, 1, 130, 16})};
-                operands[poisoned].data<float>()[0] = NAN;
-                const Mask mask{integers({1, fed, 1, 2}, dice, 130, 130), 130};
-                ops::zero(mask.runs.narrow(3, {0, 1}));
-                const Tensor got = ops::clone(operands[0]);
-                QVERIFY(cpu::attend(operands[0], operands[1], operands[2], mask, {}, 1, got));
-                QVERIFY(std::isnan(got.data<float>()[0]));
-            }
+        for (int trial = 0; trial < 18; ++trial) {
+            const int64_t fed = trial % 2 == 0 ? 1 : 20;
+            Dice dice({}, 0);
+            std::array operands{dice.dense(kFloat, {1, fed, 1, 16}), dice.dense(kFloat, {1, 1, 130, 16}),
+                                dice.dense(kFloat, {1, 1, 130, 16})};
+            operands[trial / 2 % 3].data<float>()[0] = NAN;
+            for (Tensor& operand : operands) operand = converted(operand, kTypes[trial / 6]);
+            const Mask mask{integers({1, fed, 1, 2}, dice, 130, 130), 130};
+            ops::zero(mask.runs.narrow(3, {0, 1}));
+            const Tensor got = ops::clone(operands[0]);
+            QVERIFY(cpu::attend(operands[0], operands[1], operands[2], mask, {}, 1, got));
+            QVERIFY(std::isnan(ops::readFloats(got)[0]));
         }
     }
 
     void activations() {
-        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+        for (const auto [seed, dtype] : trialsOf(kSeeds)) {
             Dice dice({}, seed);
             const auto activation = static_cast<Activation>(seed % 6);
-            const float reach = std::array{0.1F, 4.0F, 12.0F, 300.0F, 1e9F}[seed % 5];
-            const Tensor x = dice.dense(kFloat, {dice.between(1, 90), dice.between(1, 200)}, -reach, reach);
-            x.data<float>()[dice.between(0, x.count() - 1)] = NAN;
-            const Tensor got = dice.cut(kFloat, x.shape()), due = ops::clone(got);
+            const float reach = std::array{0.1F, 4.0F, 12.0F, 300.0F, 1e9F}[seed % (dtype == DType::Float16 ? 3 : 5)];
+            const Tensor floats = dice.dense(kFloat, {dice.between(1, 90), dice.between(1, 200)}, -reach, reach);
+            floats.data<float>()[dice.between(0, floats.count() - 1)] = NAN;
+            const Tensor x = converted(floats, dtype);
+            const Tensor got = dice.cut(dtype, x.shape()), due = ops::clone(got);
             QVERIFY(cpu::gate(got, x, activation));
             libtorch::gate(due, x, activation);
             QVERIFY_CLOSE(got, due);
+            libtorch::copy(got, due);
             QVERIFY(cpu::activate(got, activation));
             libtorch::activate(due, activation);
             QVERIFY_CLOSE(got, due);
@@ -153,18 +230,20 @@ private Q_SLOTS:
     }
 
     void normsAndRotations() {
-        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+        for (const auto [seed, dtype] : trialsOf(kSeeds)) {
             Dice dice({}, seed);
             const int64_t rows = dice.between(1, 3), fed = dice.between(1, 60), half = dice.between(2, 45);
             const int64_t groups = dice.between(1, 3), width = 2 * half * groups, axes = dice.toss() ? 1 : 3;
-            const Tensor got = dice.cut(kFloat, {rows, fed, width}), due = ops::clone(got);
+            const Tensor got = dice.cut(dtype, {rows, fed, width}), due = ops::clone(got);
             const Norm norm{dice.dense(kFloat, {width}), dice.toss() ? dice.dense(kFloat, {width}) : Tensor(), 1e-3,
                             groups};
-            QVERIFY(cpu::normalize(got, norm, got));
-            libtorch::normalize(due, norm, due);
+            const Tensor residual = dice.cut(kFloat, got.shape());
+            const Tensor& x = dice.toss() ? residual : got;
+            libtorch::normalize(x, norm, due);
+            QVERIFY(cpu::normalize(x, norm, got));
             QVERIFY_CLOSE(got, due);
 
-            const Tensor gotKeys = dice.dense(kFloat, {rows, fed, 1, 2 * half}), dueKeys = ops::clone(gotKeys);
+            const Tensor gotKeys = dice.dense(dtype, {rows, fed, 1, 2 * half}), dueKeys = ops::clone(gotKeys);
             const Tensor positions = integers({axes, rows, fed}, dice, 0, axes == 1 ? 5000 : 9);
             const Rotation rotation{dice.dense(kFloat, {axes, half}, 0, 1), 1.2};
             QVERIFY(cpu::rotate(got.splitLast(2 * half), gotKeys, positions, rotation));
@@ -175,11 +254,11 @@ private Q_SLOTS:
     }
 
     void copiesSumsAndLookUps() {
-        for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+        for (const auto [seed, dtype] : trialsOf(kSeeds)) {
             Dice dice({}, seed);
             const Dims shape{dice.between(1, 3), dice.between(1, 20), dice.between(1, 70)};
-            const Tensor got = dice.cut(kFloat, shape), due = ops::clone(got), other = dice.cut(kFloat, shape);
-            const Tensor table = dice.cut(dice.toss() ? DType::Float16 : kFloat, {9, shape[2]});
+            const Tensor got = dice.cut(dtype, shape), due = ops::clone(got), other = dice.cut(kTypes[seed % 3], shape);
+            const Tensor table = dice.cut(kTypes[dice.between(0, 2)], {9, shape[2]});
             const Tensor ids = integers({shape[0], shape[1]}, dice, 0, 8);
             const Mask mask = anyMask(dice, shape[0], 1, shape[1]);
             QVERIFY(cpu::lookUp(table, ids, got) && cpu::add(got, other, 0.3) && cpu::scale(got, -1.7) &&
@@ -191,13 +270,14 @@ private Q_SLOTS:
             QVERIFY_CLOSE(got, due);
 
             const Range some{dice.between(0, shape[1] - 1), shape[1]};
-            QVERIFY(cpu::copy(other.narrow(1, some), got.narrow(1, some)) && cpu::zero(got.narrow(2, {0, 1})));
-            libtorch::copy(other.narrow(1, some), due.narrow(1, some));
+            const Tensor source = dice.cut(dtype, shape);
+            QVERIFY(cpu::copy(source.narrow(1, some), got.narrow(1, some)) && cpu::zero(got.narrow(2, {0, 1})));
+            libtorch::copy(source.narrow(1, some), due.narrow(1, some));
             libtorch::zero(due.narrow(2, {0, 1}));
             QVERIFY_CLOSE(got, due);
 
-            const Tensor gotRows = dice.cut(kFloat, {9, shape[2]}), dueRows = ops::clone(gotRows);
-            const Tensor added = dice.cut(kFloat, {ids.count(), shape[2]}), weights = dice.dense(kFloat, {ids.count()});
+            const Tensor gotRows = dice.cut(dtype, {9, shape[2]}), dueRows = ops::clone(gotRows);
+            const Tensor added = dice.cut(dtype, {ids.count(), shape[2]}), weights = dice.dense(kFloat, {ids.count()});
             QVERIFY(cpu::addToRows(gotRows, ids.reshaped({ids.count()}), added, weights));
             libtorch::addToRows(dueRows, ids.reshaped({ids.count()}), added, weights);
             QVERIFY_CLOSE(gotRows, dueRows);
@@ -245,10 +325,10 @@ private Q_SLOTS:
                 late.start(job, got.data());
                 ops::scale(other, 1);
                 late.finish();
-                const auto same = [](const kernels::Summary& a, const kernels::Summary& b) {
+                const auto agree = [](const kernels::Summary& a, const kernels::Summary& b) {
                     return a.digest == b.digest && a.previousDigest == b.previousDigest && a.squares == b.squares;
                 };
-                differences += std::ranges::equal(got, due, same) ? 0 : 1;
+                differences += std::ranges::equal(got, due, agree) ? 0 : 1;
             }
         };
         std::thread other(repeat);

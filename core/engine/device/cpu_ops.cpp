@@ -5,7 +5,6 @@
 
 #include "core/engine/device/jobs.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/scalar.h"
 
 namespace genscope::cpu {
 namespace {
@@ -23,11 +22,37 @@ bool run(const std::optional<Job>& job, Kernel kernel, More... more) {
     return job.has_value();
 }
 
+/// Calls `use` with a value of the type of `x`, and gives its answer.
+template <typename Use>
+bool withTypeOf(const Tensor& x, Use use) {
+    if (!isHere(x)) return false;
+    if (x.dtype() == DType::BFloat16) return use(kernels::BFloat16());
+    return x.dtype() == DType::Float16 ? use(kernels::Float16()) : use(0.0F);
+}
+
+tuned::AnyPointer pointerTo(const Tensor& x, jobs::Reader& read) {
+    const auto element = jobs::elementOf(x.dtype());
+    read.require(element && sizeOf(x.dtype()) > 1);
+    return {x.data(), element.value_or(kernels::Element::Float32)};
+}
+
+tuned::AnyVectors vectorsOf(const Tensor& x, jobs::Reader& read, int axes = 1) {
+    const auto stride = jobs::vectorStride(x, axes);
+    read.require(stride.has_value());
+    return {pointerTo(x, read), stride.value_or(0)};
+}
+
 std::optional<tuned::PairJob> pairOf(const Tensor& x, const Tensor& y = {}) {
     if (!isHere(x)) return std::nullopt;
     jobs::Reader read;
-    return read.accept(tuned::PairJob{read.vectors(x), y.defined() ? read.vectors(y) : kernels::Vectors<float>{},
+    return read.accept(tuned::PairJob{vectorsOf(x, read), y.defined() ? vectorsOf(y, read) : tuned::AnyVectors{},
                                       x.count() / x.size(-1), x.size(-1)});
+}
+
+bool convert(const Tensor& from, const Tensor& to) {
+    if (run(pairOf(to, from), tuned::convert)) return true;
+    return from.rank() == 2 && from.dtype() == DType::Float32 &&
+           run(pairOf(to.transposed(0, 1), from), tuned::convertTransposed);
 }
 
 tuned::Curve curveOf(Activation activation) {
@@ -65,8 +90,8 @@ bool forVectors(const Tensor& a, const Tensor& b, const Use& use) {
 }
 
 tuned::KvView viewOf(const Tensor& x, jobs::Reader& read) {
-    read.require(x.dtype() == DType::Float32 && (x.strides()[3] == 1 || x.size(3) == 1));
-    return {x.data<float>(), x.strides()[0], x.strides()[1], x.strides()[2]};
+    read.require(x.strides()[3] == 1 || x.size(3) == 1);
+    return {pointerTo(x, read), x.strides()[0], x.strides()[1], x.strides()[2]};
 }
 
 }  // namespace
@@ -77,6 +102,7 @@ bool kernelsAreWanted() {
 }
 
 bool copy(const Tensor& from, const Tensor& to) {
+    if (from.dtype() != to.dtype()) return isHere(from) && convert(from, to);
     return forVectors(from, to, [](char* source, char* target, int64_t bytes) { std::memmove(target, source, bytes); });
 }
 
@@ -101,17 +127,10 @@ bool gate(const Tensor& x, const Tensor& gate, Activation activation) {
 }
 
 bool lookUp(const Tensor& table, const Tensor& indices, const Tensor& out) {
-    const auto element = jobs::elementOf(table.dtype());
-    const auto stride = jobs::vectorStride(table, 1);
-    const auto target = pairOf(out);
-    if (!target || !element || !stride || !indices.isContiguous()) return false;
-    kernels::withElements(*element, table.data(), [&](const auto* values) {
-        for (int64_t index = 0; index < target->count; ++index) {
-            const auto* row = values + indices.data<int64_t>()[index] * *stride;
-            std::transform(row, row + target->width, target->x[index],
-                           [](auto value) { return kernels::toFloat(value); });
-        }
-    });
+    const auto rows = pairOf(table), target = pairOf(out);
+    if (!rows || !target || !indices.isContiguous()) return false;
+    for (int64_t index = 0; index < target->count; ++index)
+        tuned::convert({{target->x[index]}, {rows->x[indices.data<int64_t>()[index]]}, 1, target->width});
     return true;
 }
 
@@ -126,7 +145,7 @@ bool addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Te
 }
 
 bool linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
-    return isHere(x) && run(jobs::linear<float>(x, matrix, out), tuned::linear);
+    return withTypeOf(x, [&]<typename T>(T) { return run(jobs::linear<T>(x, matrix, out), tuned::linear); });
 }
 
 bool normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
@@ -135,7 +154,7 @@ bool normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
     jobs::Reader read;
     read.require(groups > 0 && x.size(-1) % groups == 0);
     return run(
-        read.accept(tuned::NormJob{read.vectors(x), read.vectors(out), x.count() / x.size(-1), x.size(-1), groups,
+        read.accept(tuned::NormJob{vectorsOf(x, read), vectorsOf(out, read), x.count() / x.size(-1), x.size(-1), groups,
                                    read.dense(norm.weight), read.dense(norm.bias), static_cast<float>(norm.epsilon)}),
         tuned::normalize);
 }
@@ -143,7 +162,7 @@ bool normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
 bool rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation) {
     if (!isHere(queries) || queries.size(3) % 2 != 0) return false;
     jobs::Reader read;
-    return run(read.accept(tuned::RotationJob{read.vectors(queries, 2), read.vectors(keys, 2),
+    return run(read.accept(tuned::RotationJob{vectorsOf(queries, read, 2), vectorsOf(keys, read, 2),
                                               queries.size(0) * queries.size(1), queries.size(2), keys.size(2),
                                               queries.size(3) / 2, rotation.frequencies.size(0),
                                               read.dense<int64_t>(positions, DType::Int64),
@@ -155,12 +174,12 @@ bool attend(const Tensor& queries, const Tensor& keys, const Tensor& values, con
             double scale, const Tensor& out) {
     if (!isHere(queries) || heads.firstQueryHead < 0) return false;
     jobs::Reader read;
-    return run(
-        read.accept(tuned::AttentionJob{
-            read.vectors(queries, 2), read.vectors(out, 2), viewOf(keys, read), viewOf(values, read), queries.size(0),
-            queries.size(1), queries.size(2), queries.size(3), keys.size(2), heads.firstQueryHead, heads.queriesPerKv,
-            read.dense<int64_t>(mask.runs, DType::Int64), mask.runs.size(2), static_cast<float>(scale)}),
-        tuned::attend);
+    return run(read.accept(tuned::AttentionJob{vectorsOf(queries, read, 2), vectorsOf(out, read, 2), viewOf(keys, read),
+                                               viewOf(values, read), queries.size(0), queries.size(1), queries.size(2),
+                                               queries.size(3), keys.size(2), heads.firstQueryHead, heads.queriesPerKv,
+                                               read.dense<int64_t>(mask.runs, DType::Int64), mask.runs.size(2),
+                                               static_cast<float>(scale)}),
+               tuned::attend);
 }
 
 bool zeroPadding(const Tensor& x, const Mask& mask) {
@@ -172,19 +191,23 @@ bool zeroPadding(const Tensor& x, const Mask& mask) {
         bool seen = false;
         for (int64_t run = 0; run < runs; ++run)
             seen = seen || Range{ends[2 * run], ends[2 * run + 1]}.contains(vector % mask.keys);
-        if (!seen) std::fill_n(job->x[vector], job->width, 0);
+        if (!seen) std::memset(job->x[vector].data, 0, job->width * sizeOf(x.dtype()));
     }
     return true;
 }
 
 bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
               const Tensor& out) {
-    return isHere(x) && run(jobs::convolution<float>(x, convolution, windowBefore, windowAfter, out), tuned::convolve);
+    return withTypeOf(x, [&]<typename T>(T) {
+        return run(jobs::convolution<T>(x, convolution, windowBefore, windowAfter, out), tuned::convolve);
+    });
 }
 
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out) {
-    return isHere(inputs.x) && run(jobs::scan<float>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan);
+    return withTypeOf(inputs.x, [&]<typename T>(T) {
+        return run(jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan);
+    });
 }
 
 }  // namespace genscope::cpu

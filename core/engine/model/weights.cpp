@@ -94,7 +94,7 @@ DType Weights::heldType(DType stored) const {
     return sizeOf(stored) > sizeOf(dtype_) ? dtype_ : stored;
 }
 
-Tensor Weights::onHost(const Entry& entry) {
+Tensor Weights::onHost(const Entry& entry, bool isTransposed) {
     const auto [known, isNew] = onHost_.try_emplace(entry.first);
     if (!isNew) return known->second;
     const StoredTensor& stored = entry.second;
@@ -107,13 +107,15 @@ Tensor Weights::onHost(const Entry& entry) {
         touch(stored.bytes().view);
         known->second = viewOf(stored);
     } else {
-        known->second = Tensor::allocate({}, held, shape);
+        // A copy can have the layout that the kernels read fastest, where each output's weights lie together.
+        known->second = isTransposed ? Tensor::allocate({}, held, {shape[1], shape[0]}).transposed(0, 1)
+                                     : Tensor::allocate({}, held, shape);
         ops::copy(viewOf(stored), known->second);
     }
     return known->second;
 }
 
-Tensor Weights::place(const Entry& entry, Device device, Range rows, Range columns) {
+Tensor Weights::place(const Entry& entry, Device device, Range rows, Range columns, bool isTransposed) {
     const StoredTensor& stored = entry.second;
     const Dims shape{rows.size(), columns.size()};
     const bool isWhole = shape.toShape() == stored.shape;
@@ -123,7 +125,7 @@ Tensor Weights::place(const Entry& entry, Device device, Range rows, Range colum
     hold(device, shape.product() * sizeOf(held));
     Tensor placed;
     if (!device.isCuda) {
-        placed = onHost(entry).seenFrom(device).narrow(0, rows).narrow(1, columns);
+        placed = onHost(entry, isTransposed).seenFrom(device).narrow(0, rows).narrow(1, columns);
     } else if (mode_ == Mode::Load) {
         placed = Tensor::allocate(device, held, shape);
         ops::transfer(viewOf(stored).narrow(0, rows).narrow(1, columns), placed);
@@ -144,8 +146,9 @@ Matrix Weights::matrix(const LinearSpec& spec, Device device, Range out, Range i
     const Range part{spec.fusedIndex * spec.out + out.begin, spec.fusedIndex * spec.out + out.end};
     const Entry& entry =
         require(spec.name + ".weight", spec.transposed ? Shape{spec.in, storedOut} : Shape{storedOut, spec.in});
-    Matrix matrix{spec.transposed ? place(entry, device, in, part).transposed(0, 1) : place(entry, device, part, in),
-                  scaleOf(entry)};
+    Matrix matrix{
+        spec.transposed ? place(entry, device, in, part, true).transposed(0, 1) : place(entry, device, part, in),
+        scaleOf(entry)};
     if (spec.bias && withBias) {
         const std::vector<float> bias = require(spec.name + ".bias", {storedOut}).second.toFloats();
         hold(device, part.size() * sizeOf(DType::Float32));

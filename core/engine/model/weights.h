@@ -12,7 +12,8 @@
 namespace genscope {
 
 /// Hands a checkpoint's tensors to the blocks, on the devices that they ask for, and counts the bytes.
-/// On the CPU a matrix is a view of the mapped file.
+/// On the CPU a matrix is a view of the mapped file, unless that is wider than the arithmetic: then it is narrowed
+/// once.
 class Weights {
 public:
     /// `Measure` checks every name and shape and reads no data. What it returns must not be computed with.
@@ -52,8 +53,8 @@ private:
     const Entry& require(const std::string& name, const Shape& shape);
     float scaleOf(const Entry& weight);
     DType heldType(DType stored) const;
-    Tensor onHost(const Entry& entry);
-    Tensor place(const Entry& entry, Device device, Range rows, Range columns);
+    Tensor onHost(const Entry& entry, bool isTransposed);
+    Tensor place(const Entry& entry, Device device, Range rows, Range columns, bool isTransposed = false);
     void hold(Device device, int64_t bytes);
 
     const Checkpoint& checkpoint_;
