@@ -1,6 +1,6 @@
 genscope_library(kernels
     SOURCES cpu/attention.cpp cpu/linear.cpp cpu/linear_streaming.cpp cpu/linear_tiled.cpp cpu/pointwise.cpp cpu/ssm.cpp
-        cpu/summaries.cpp cpu/targets.cpp cpu/threads.cpp
+        cpu/read_ahead.cpp cpu/summaries.cpp cpu/targets.cpp cpu/threads.cpp
     PRIVATE deps::hwy Threads::Threads)
 # SSE4, AVX2 and AVX-512, or NEON. The kernels keep arrays of vectors, which SVE's sizeless ones cannot form.
 target_compile_definitions(genscope_kernels PRIVATE HWY_WANT_SSE4

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/panels.h"
+#include "kernels/cpu/read_ahead.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
@@ -10,8 +11,6 @@ namespace {
 
 /// Values of a row that are read at once.
 constexpr int64_t kStride = 2 * kLanes;
-/// Rows of weights that are read side by side.
-constexpr int64_t kStreams = 4;
 /// The hardware's prefetcher stops at each page's end, and a mapped file's pages are small.
 constexpr int64_t kPrefetchBytes = 1024;
 
@@ -126,7 +125,11 @@ void multiplyTransposed(const Product& job, Vectors<const W> weight) {
 void multiplyStreaming(const Product& job) {
     withElements(job.element, job.weight, [&]<typename W>(const W* data) HWY_ATTR {
         const Vectors<const W> weight{data, job.weightStride};
-        if (job.transposed) return multiplyTransposed(job, weight);
+        if (job.transposed) {
+            noteReading(nullptr, 0);
+            return multiplyTransposed(job, weight);
+        }
+        noteReading(data, ceilDiv(job.outputs, kStreams) * kStreams * job.weightStride * sizeof(W));
         inParallel(ceilDiv(job.outputs, kStreams), kStreams * job.inputs, [&](int64_t begin, int64_t end) HWY_ATTR {
             if constexpr (std::is_same_v<W, BFloat16>) {
                 if (job.isPaired()) return dotOutputs<PairedIfBuilt>(job, weight, begin, end);

@@ -14,6 +14,8 @@ using Longs = hn::Repartition<std::uint64_t, Floats>;
 
 /// Values summed as floats before the sum goes into a double.
 constexpr int64_t kBlock = 32 * kLanes;
+/// A state was last touched by another core, if it is in any cache at all.
+constexpr int64_t kAhead = 512;
 
 /// `hashIndex` of consecutive indices. Its first product is kept up by adding.
 class Hashes {
@@ -53,11 +55,13 @@ Summary summarizeVector(const SummaryJob& job, int64_t vector) {
         V squares = all(0), changes = all(0);
         std::array<V, kProjections> projections{all(0), all(0), all(0), all(0)};
         const auto add = [&](int64_t at, int64_t count) GENSCOPE_INLINED {
+            hwy::Prefetch(values + at + kAhead);
             const V value = load(values + at, count);
             const auto factors = hn::Or(ofIndex.next(), hn::Set(Words(), 1));
             squares = hn::MulAdd(value, value, squares);
             digest += digestTerms(value, factors);
             if constexpr (kHasPrevious) {
+                hwy::Prefetch(previous + at + kAhead);
                 const V earlier = load(previous + at, count);
                 changes = hn::MulAdd(value - earlier, value - earlier, changes);
                 previousDigest += digestTerms(earlier, factors);

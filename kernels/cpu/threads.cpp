@@ -19,6 +19,8 @@
 #include <hwy/cache_control.h>
 #include <sched.h>
 
+#include "kernels/cpu/read_ahead.h"
+
 namespace genscope::kernels::cpu {
 namespace {
 
@@ -153,12 +155,12 @@ public:
     }
 
 private:
-    /// Does chores or spins a little, and then lets another thread have the core.
+    /// Does chores, reads ahead or spins a little, and then lets another thread have the core.
     template <typename Condition>
-    bool spinFor(Condition isMet) {
+    bool spinFor(Condition isMet, ReadAhead* ahead = nullptr) {
         for (int spin = 0; spin < 256;) {
             if (isMet()) return true;
-            if (chores_.run(0, 0, 1)) continue;
+            if (chores_.run(0, 0, 1) || (ahead != nullptr && ahead->advance())) continue;
             hwy::Pause();
             ++spin;
         }
@@ -174,10 +176,12 @@ private:
     void serve(int worker) {
         constexpr int kNeighbours = 3;  // to look at every share would keep many threads busy with just that
         const auto isWanted = [&] { return tasks_.hasUnclaimed(worker) || closing_; };
+        ReadAhead ahead(worker, threadCount());
         while (!closing_) {
             tasks_.run(worker, kNeighbours);
+            ahead.restart();
             const auto deadline = std::chrono::steady_clock::now() + kPatience;
-            while (!spinFor(isWanted)) {
+            while (!spinFor(isWanted, &ahead)) {
                 if (std::chrono::steady_clock::now() < deadline) continue;
                 std::unique_lock lock(mutex_);
                 ++sleepers_;

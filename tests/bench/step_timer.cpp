@@ -17,6 +17,8 @@
 namespace genscope {
 namespace {
 
+constexpr int64_t kStepsOfTurn = 8;
+
 template <typename Work>
 double secondsOf(Work work) {
     const auto started = std::chrono::steady_clock::now();
@@ -71,9 +73,11 @@ void timeWatching(const std::shared_ptr<const LoadedModel>& model, int64_t promp
     Loop loop(model, optionsFor(steps));
     loop.append({promptOf(*model, prompt)});
     std::vector<double> bare;
-    while (!loop.finished()) {
-        run.step();
-        bare.push_back(secondsOf([&] { loop.step({}, {.probe = {.takesSummaries = false}}); }));
+    // A step may read ahead for the next, so each side takes several in a row.
+    for (int64_t turn = 1; !loop.finished(); turn = kStepsOfTurn) {
+        for (int64_t step = 0; step < turn && !run.session.loop().finished(); ++step) run.step();
+        while (bare.size() < run.seconds.size())
+            bare.push_back(secondsOf([&] { loop.step({}, {.probe = {.takesSummaries = false}}); }));
     }
     fmt::print(R"({{"watched": [{}], "bare": [{}]}})", fmt::join(run.seconds, ","), fmt::join(bare, ","));
 }
