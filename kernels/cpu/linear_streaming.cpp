@@ -12,7 +12,7 @@ namespace {
 /// Values of a row that are read at once.
 constexpr int64_t kStride = 2 * kLanes;
 /// The hardware's prefetcher stops at each page's end, and a mapped file's pages are small.
-constexpr int64_t kPrefetchBytes = 1024;
+constexpr int64_t kPrefetchBytes = 1536;
 
 template <typename W>
 HWY_INLINE void prefetchAhead(const W* at) {
@@ -130,7 +130,7 @@ void multiplyStreaming(const Product& job) {
             return multiplyTransposed(job, weight);
         }
         noteReading(data, ceilDiv(job.outputs, kStreams) * kStreams * job.weightStride * sizeof(W));
-        inParallel(ceilDiv(job.outputs, kStreams), kStreams * job.inputs, [&](int64_t begin, int64_t end) HWY_ATTR {
+        inParallel(ceilDiv(job.outputs, kStreams), kStreams * job.inputs / 2, [&](int64_t begin, int64_t end) HWY_ATTR {
             if constexpr (std::is_same_v<W, BFloat16>) {
                 if (job.isPaired()) return dotOutputs<PairedIfBuilt>(job, weight, begin, end);
             }

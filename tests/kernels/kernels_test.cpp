@@ -337,24 +337,42 @@ private Q_SLOTS:
         QCOMPARE(differences.load(), 0);
     }
 
+    void everyTaskRunsOnceAndAFailureIsPassedOn() {
+        for (int64_t count = 1; count < 200; ++count) {
+            std::vector<std::atomic<int>> runs(count);
+            const auto task = [](const void* context, int64_t index) {
+                ++const_cast<std::atomic<int>*>(static_cast<const std::atomic<int>*>(context))[index];
+                if (index == 150) throw std::range_error("a task failed");
+            };
+            if (count > 150) {
+                QVERIFY_THROWS_EXCEPTION(std::range_error, kernels::cpu::runTasks(count, task, runs.data()));
+            } else {
+                kernels::cpu::runTasks(count, task, runs.data());
+            }
+            QVERIFY(std::ranges::all_of(runs, [](const auto& times) { return times == 1; }));
+        }
+    }
+
     /// A caller that finds the pool busy works alone, and must get the very same bits.
     void twoCallersAtOnceGetWhatOneDoes() {
-        Dice dice({}, 1);
-        const Tensor x = dice.dense(kFloat, {2, 500});
-        const Matrix matrix{dice.dense(DType::BFloat16, {500, 500}).transposed(0, 1)};
-        const Tensor due = ops::clone(x);
-        QVERIFY(cpu::linear(x, matrix, due));
-        std::atomic<int> differences = 0;
-        const auto repeat = [&] {
-            for (int round = 0; round < 100; ++round) {
-                const Tensor got = ops::clone(x);
-                differences += cpu::linear(x, matrix, got) && trials::errorOf(got, due) == 0 ? 0 : 1;
-            }
-        };
-        std::thread other(repeat);
-        repeat();
-        other.join();
-        QCOMPARE(differences.load(), 0);
+        for (int trial = 0; trial < 8; ++trial) {
+            Dice dice({}, 1);
+            const Tensor x = dice.dense(kTypes[trial % 2], {trial / 2 % 2 == 0 ? 2 : 20, 500});
+            const Matrix matrix{dice.dense(DType::BFloat16, {500, 500}).transposed(0, trial / 4)};
+            const Tensor due = ops::clone(x);
+            QVERIFY(cpu::linear(x, matrix, due));
+            std::atomic<int> differences = 0;
+            const auto repeat = [&] {
+                for (int round = 0; round < 20; ++round) {
+                    const Tensor got = ops::clone(x);
+                    differences += cpu::linear(x, matrix, got) && trials::errorOf(got, due) == 0 ? 0 : 1;
+                }
+            };
+            std::thread other(repeat);
+            repeat();
+            other.join();
+            QCOMPARE(differences.load(), 0);
+        }
     }
 };
 
