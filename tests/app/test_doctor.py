@@ -2,7 +2,7 @@ def test_doctor_holds_the_kernels_to_libtorch(cli):
     report = cli("doctor")
     host = report["devices"][0]
     assert host["name"] == "cpu:0"
-    assert (len(host["kernels"]) == 8) == (report["instruction_set"] != "none")
+    assert (len(host["kernels"]) == 24) == (report["instruction_set"] != "none")
     assert all(0 <= kernel["error"] <= kernel["tolerance"] for kernel in host["kernels"])
     assert (report["gpu_problem"] is None) == (len(report["devices"]) > 1)
 

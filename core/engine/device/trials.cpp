@@ -135,7 +135,6 @@ std::vector<Outcome> compareOn(Device device) {
     const int64_t mostVectors = device.isCuda ? kernels::cuda::kMostVectors : 40;
     std::vector<Outcome> outcomes;
     for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
-        if (!device.isCuda && dtype != DType::Float32) break;
         std::vector<Outcome> worst = compare(kernels, device, dtype, 0, mostVectors);
         for (std::uint32_t seed = 1; seed < kSeeds; ++seed) {
             const std::vector<Outcome> next = compare(kernels, device, dtype, seed, mostVectors);

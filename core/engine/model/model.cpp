@@ -7,7 +7,7 @@
 namespace genscope {
 namespace {
 
-/// CPUs are slow in the 16-bit types, so only a GPU follows the checkpoint.
+/// Most CPUs gain nothing by rounding to 16 bits, so only a GPU follows the checkpoint.
 DType chooseDtype(const std::string& asked, const Config& config, const Placement& placement) {
     const auto arithmetic = [](const std::string& name) {
         const auto dtype = dtypeNamed(name);

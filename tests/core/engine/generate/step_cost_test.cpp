@@ -37,6 +37,23 @@ int64_t allocationsOf(Work work) {
     return allocations - before;
 }
 
+void countAllocations(Loop loop) {
+    std::vector<int64_t> atStart, atEnd;  // of each layer
+    atStart.reserve(100);
+    atEnd.reserve(100);
+    const Loop::Hooks hooks{.progress = [&](double) { atStart.push_back(allocations); },
+                            .probe = {[&](int64_t, const Tensor&) { atEnd.push_back(allocations); }}};
+    const StepRecord record = loop.step({}, hooks).record;
+    // The first layer also lists the hidden states.
+    for (size_t layer = 1; layer < record.layers.size(); ++layer) {
+        const int64_t ofRecord = allocationsOf([&] { return record.layers[layer].shards; });
+        QVERIFY2(atEnd[layer] - atStart[layer] <= ofRecord, qPrintable(QString("layer %1: %2 for a record of %3")
+                                                                           .arg(layer)
+                                                                           .arg(atEnd[layer] - atStart[layer])
+                                                                           .arg(ofRecord)));
+    }
+}
+
 }  // namespace
 
 /// What a decode step costs besides its arithmetic, counted and not timed.
@@ -47,21 +64,8 @@ private Q_SLOTS:
     void theLayersAllocateNothingButTheirRecords_data() { addFamilies(); }
     void theLayersAllocateNothingButTheirRecords() {
         QFETCH(const QString, name);
-        Loop loop = decoding(name, {"float32", {"cpu:0"}});
-        std::vector<int64_t> atStart, atEnd;  // of each layer
-        atStart.reserve(100);
-        atEnd.reserve(100);
-        const Loop::Hooks hooks{.progress = [&](double) { atStart.push_back(allocations); },
-                                .probe = {[&](int64_t, const Tensor&) { atEnd.push_back(allocations); }}};
-        const StepRecord record = loop.step({}, hooks).record;
-        // The first layer also lists the hidden states.
-        for (size_t layer = 1; layer < record.layers.size(); ++layer) {
-            const int64_t ofRecord = allocationsOf([&] { return record.layers[layer].shards; });
-            QVERIFY2(atEnd[layer] - atStart[layer] <= ofRecord, qPrintable(QString("layer %1: %2 for a record of %3")
-                                                                               .arg(layer)
-                                                                               .arg(atEnd[layer] - atStart[layer])
-                                                                               .arg(ofRecord)));
-        }
+        for (const char* dtype : {"float32", "bfloat16", "float16"})
+            countAllocations(decoding(name, {dtype, {"cpu:0"}}));
     }
 
     void aDeviceIsReadOnceAndOnceMoreForEachRouter_data() { addFamilies(); }
