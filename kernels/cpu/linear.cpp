@@ -5,7 +5,7 @@
 namespace genscope::kernels::cpu {
 namespace {
 
-constexpr int64_t kFewestTiled = 8;
+constexpr int64_t kFewestTiled = 12;
 /// Vectors multiplied at once, which bounds the scratch memory.
 constexpr int64_t kBatch = 512;
 

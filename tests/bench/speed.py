@@ -173,9 +173,10 @@ def best_figures(contenders, *programs):
 
 
 def race(contenders, reference, options):
-    warm_up = [[each.runner.run(list(range(3, 19)), 1) for _ in range(2)][1]["seconds"][0] for each in contenders]
+    short = list(range(3, 3 + min(options.prompt, 64)))
+    warm_up = [[each.runner.run(short, 1) for _ in range(2)][1]["seconds"][0] for each in contenders]
     for each, seconds in zip(contenders, warm_up, strict=True):
-        # A 16-bit type that the CPU lacks takes torch minutes to prefill. It gets a short prompt, which flatters its decode.
+        # torch takes minutes to prefill in a type that the CPU lacks. That gets a short prompt, which flatters decode.
         is_slow = seconds > 2 * warm_up[contenders.index(reference)]
         each.crawls = is_slow and each.program == "transformers" and options.device.startswith("cpu")
         each.run(options.prompt, options.steps, each.first)

@@ -99,7 +99,7 @@ private Q_SLOTS:
         for (std::uint32_t seed = 0; seed < 60; ++seed) {
             Dice dice({}, seed);
             const DType dtype = kTypes[seed % 3], stored = kStored[seed % 5];
-            const int64_t count = seed % 2 == 0 ? dice.between(1, 7) : dice.between(8, 30);
+            const int64_t count = seed % 2 == 0 ? dice.between(1, 11) : dice.between(12, 30);
             const int64_t inputs = dice.between(1, 2300) * (seed % 7 == 0 ? 1 : 2), outputs = dice.between(1, 110);
             const auto whole = [&](DType type, const Dims& shape) {
                 return converted(integers(shape, dice, -3, 3), type);
