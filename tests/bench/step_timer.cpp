@@ -9,13 +9,15 @@
 #include "core/engine/generate/session.h"
 #include "kernels/cpu/threads.h"
 
-/// genscope's side of speed.py. usage: step-timer MODEL DEVICE
+/// genscope's side of speed.py. usage: step-timer MODEL DEVICE [DTYPE]
 /// It answers each line of its input with one of JSON:
 ///   steps PROMPT STEPS   the seconds of a prefill and of each decode step
 ///   watching PROMPT STEPS   the same, beside those of a loop with no summaries, trace or rules, taking turns
 ///   bandwidth            the bytes a second that the kernels' threads can read
 namespace genscope {
 namespace {
+
+constexpr int64_t kStepsOfTurn = 8;
 
 template <typename Work>
 double secondsOf(Work work) {
@@ -71,9 +73,11 @@ void timeWatching(const std::shared_ptr<const LoadedModel>& model, int64_t promp
     Loop loop(model, optionsFor(steps));
     loop.append({promptOf(*model, prompt)});
     std::vector<double> bare;
-    while (!loop.finished()) {
-        run.step();
-        bare.push_back(secondsOf([&] { loop.step({}, {.probe = {.takesSummaries = false}}); }));
+    // A step may read ahead for the next, so each side takes several in a row.
+    for (int64_t turn = 1; !loop.finished(); turn = kStepsOfTurn) {
+        for (int64_t step = 0; step < turn && !run.session.loop().finished(); ++step) run.step();
+        while (bare.size() < run.seconds.size())
+            bare.push_back(secondsOf([&] { loop.step({}, {.probe = {.takesSummaries = false}}); }));
     }
     fmt::print(R"({{"watched": [{}], "bare": [{}]}})", fmt::join(run.seconds, ","), fmt::join(bare, ","));
 }
@@ -110,8 +114,8 @@ double readBandwidth() {
 }  // namespace genscope
 
 int main(int argc, char** argv) try {
-    if (argc != 3) throw std::runtime_error("usage: step-timer MODEL DEVICE");
-    const auto model = genscope::loadModel(argv[1], {.devices = {argv[2]}});
+    if (argc != 3 && argc != 4) throw std::runtime_error("usage: step-timer MODEL DEVICE [DTYPE]");
+    const auto model = genscope::loadModel(argv[1], {.dtype = argc == 4 ? argv[3] : "", .devices = {argv[2]}});
     for (std::string order; std::cin >> order;) {
         int64_t prompt = 0;
         int64_t steps = 0;

@@ -135,7 +135,6 @@ std::vector<Outcome> compareOn(Device device) {
     };
     std::vector<Outcome> outcomes;
     for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
-        if (!device.isCuda && dtype != DType::Float32) break;
         std::vector<Outcome> worst = trial(dtype, 0);
         for (std::uint32_t seed = 1; seed < kSeeds; ++seed) {
             const std::vector<Outcome> next = trial(dtype, seed);
