@@ -74,7 +74,7 @@ public:
                                     columns.take(ssm_.state).splitLast(ssm_.state),
                                     columns.take(ssm_.state).splitLast(ssm_.state)};
             scanned.add(recurrences_[shard].scan(inputs, shard, pass));
-            ops::gate(scanned[shard], gates[shard], ssm_.activation);
+            ops::gate(scanned[shard], gates[shard], Activation::Silu);
         }
         return out_(Sharded::replicated(scanned), pass);
     }
