@@ -1,14 +1,14 @@
 genscope_library(kernels
     SOURCES cpu/attention.cpp cpu/linear.cpp cpu/pointwise.cpp cpu/ssm.cpp cpu/summaries.cpp cpu/targets.cpp
         cpu/threads.cpp
-    PRIVATE deps::hwy Threads::Threads)
+    PRIVATE genscope::base deps::hwy Threads::Threads)
 # SSE4, AVX2 and AVX-512, or NEON. The kernels keep arrays of vectors, which SVE's sizeless ones cannot form.
 target_compile_definitions(genscope_kernels PRIVATE HWY_WANT_SSE4
     "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
 if(GENSCOPE_HAS_NVCC)
     # The CUDA runtime is linked statically and opens the driver on first use, so the programs start without one.
-    genscope_library(cuda_kernels SOURCES cuda/launch.cu)
+    genscope_library(cuda_kernels SOURCES cuda/launch.cu PRIVATE genscope::base)
     target_link_libraries(genscope_kernels PUBLIC genscope::cuda_kernels)
     target_compile_definitions(genscope_kernels PUBLIC GENSCOPE_CUDA_KERNELS)
 endif()

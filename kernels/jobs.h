@@ -2,11 +2,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define GENSCOPE_HOST_DEVICE __host__ __device__
-#else
-#define GENSCOPE_HOST_DEVICE
-#endif
+#include "core/base/widen.h"
 
 /// What the kernels are asked to do, as pointers and sizes. core/engine/device/ops.h says what each op means. `T` is
 /// the type of the activations; sums and SSM states are always float32.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <cstring>
 
 #include "kernels/jobs.h"
 
@@ -9,35 +8,26 @@
 /// the very code that a GPU does.
 namespace genscope::kernels {
 
-template <typename To, typename From>
-GENSCOPE_HOST_DEVICE To bitsAs(From from) {
-    static_assert(sizeof(To) == sizeof(From));
-    To to;
-    std::memcpy(&to, &from, sizeof to);
-    return to;
-}
+using genscope::bitsAs;
 
 GENSCOPE_HOST_DEVICE inline float toFloat(float value) {
     return value;
 }
 
 GENSCOPE_HOST_DEVICE inline float toFloat(BFloat16 value) {
-    return bitsAs<float>(std::uint32_t{value.bits} << 16);
+    return widenBFloat16(value.bits);
 }
 
-/// Exponent and fraction move to their places in a float, and a product corrects the bias, for subnormals too.
 GENSCOPE_HOST_DEVICE inline float toFloat(Float16 value) {
-    const std::uint32_t moved = (value.bits & 0x8000U) << 16 | (value.bits & 0x7FFFU) << 13;
-    return (value.bits & 0x7C00U) == 0x7C00U ? bitsAs<float>(moved | 0x7F800000U) : bitsAs<float>(moved) * 0x1p112F;
+    return widenFloat16(value.bits);
 }
 
 GENSCOPE_HOST_DEVICE inline float toFloat(Float8E4M3 value) {
-    const std::uint32_t moved = (value.bits & 0x80U) << 24 | (value.bits & 0x7FU) << 20;
-    return (value.bits & 0x7FU) == 0x7FU ? bitsAs<float>(0x7FC00000U) : bitsAs<float>(moved) * 0x1p120F;
+    return widenFloat8E4M3(value.bits);
 }
 
 GENSCOPE_HOST_DEVICE inline float toFloat(Float8E5M2 value) {
-    return toFloat(Float16{static_cast<std::uint16_t>(value.bits << 8)});
+    return widenFloat8E5M2(value.bits);
 }
 
 /// Each rounds to the nearest, and a tie to the even.

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
-#include <limits>
 #include <stdexcept>
+
+#include "core/base/widen.h"
 
 namespace genscope {
 namespace {
@@ -51,22 +51,6 @@ T load(const char* bytes) {
     return value;
 }
 
-/// A finite float of `exponentBits` and `fractionBits`, in the IEEE layout.
-float widen(unsigned bits, int exponentBits, int fractionBits) {
-    const unsigned fraction = bits & ((1U << fractionBits) - 1);
-    const int exponent = static_cast<int>((bits >> fractionBits) & ((1U << exponentBits) - 1));
-    const int scale = 1 - (1 << (exponentBits - 1)) - fractionBits;
-    const float magnitude = exponent == 0
-                                ? std::ldexp(static_cast<float>(fraction), scale + 1)
-                                : std::ldexp(static_cast<float>(fraction | 1U << fractionBits), scale + exponent);
-    return (bits >> (exponentBits + fractionBits)) != 0 ? -magnitude : magnitude;
-}
-
-float widenHalf(unsigned bits) {
-    if ((bits & 0x7C00U) != 0x7C00U) return widen(bits, 5, 10);
-    return std::bit_cast<float>((bits & 0x8000U) << 16 | 0x7F800000U | (bits & 0x3FFU) << 13);
-}
-
 }  // namespace
 
 std::int64_t sizeOf(DType dtype) {
@@ -90,15 +74,13 @@ std::optional<DType> dtypeOfSafetensors(std::string_view name) {
 }
 
 float readFloat(DType dtype, const char* bytes) {
-    const unsigned first = load<std::uint8_t>(bytes);
     switch (dtype) {
         case DType::Float64: return static_cast<float>(load<double>(bytes));
         case DType::Float32: return load<float>(bytes);
-        case DType::BFloat16: return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(bytes)} << 16);
-        case DType::Float16: return widenHalf(load<std::uint16_t>(bytes));
-        case DType::Float8E5M2: return widenHalf(first << 8);
-        case DType::Float8E4M3:
-            return (first & 0x7FU) == 0x7FU ? std::numeric_limits<float>::quiet_NaN() : widen(first, 4, 3);
+        case DType::BFloat16: return widenBFloat16(load<std::uint16_t>(bytes));
+        case DType::Float16: return widenFloat16(load<std::uint16_t>(bytes));
+        case DType::Float8E4M3: return widenFloat8E4M3(load<std::uint8_t>(bytes));
+        case DType::Float8E5M2: return widenFloat8E5M2(load<std::uint8_t>(bytes));
         default: throw std::logic_error(nameOf(dtype) + " is not a float type");
     }
 }
