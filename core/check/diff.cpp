@@ -128,8 +128,8 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
         if (distances[layer] <= tolerance.at(layer)) continue;
         return at(layer, a.id() != b.id()
                              ? "they are fed different things there"
-                             : fmt::format("its output differs by {:.2g}%, where rounding explains {:.2g}%",
-                                           100 * std::min(distances[layer], 0.99F), 100 * tolerance.at(layer)));
+                             : fmt::format("its output differs by {}, where rounding explains {}",
+                                           formatDistance(distances[layer]), formatDistance(tolerance.at(layer))));
     }
     const auto& errorInA = a.step.error;
     const auto& errorInB = b.step.error;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fmt/format.h>
+
 namespace genscope {
 namespace {
 
@@ -86,6 +88,12 @@ float logitDistance(std::span<const float> a, std::span<const float> b) {
         difference = std::max(difference, std::abs(a[index] - b[index]));
     }
     return difference / largest;
+}
+
+std::string formatDistance(float distance) {
+    const double percent = 100.0 * distance;
+    if (!std::isfinite(percent)) return "∞%";
+    return percent < 10 ? fmt::format("{:.2g}%", percent) : fmt::format("{:.0f}%", percent);
 }
 
 void widen(ReferenceGap& gap, std::span<const float> distances, int64_t index) {

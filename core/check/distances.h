@@ -41,6 +41,9 @@ std::vector<float> layerDistances(std::span<const LayerOutput> a, std::span<cons
 /// The largest difference, relative to the largest of the logits.
 float logitDistance(std::span<const float> a, std::span<const float> b);
 
+/// "0.31%", "42%", "350%". The distance from a value that is not finite is "∞%".
+std::string formatDistance(float distance);
+
 /// Takes in the distances of one more position of the gap's row.
 void widen(ReferenceGap& gap, std::span<const float> distances, int64_t index);
 

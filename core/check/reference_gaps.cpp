@@ -196,9 +196,9 @@ Finding findingAt(const Site& site, int64_t lastStep) {
             .layer = excess.layer,
             .row = site.row(),
             .message = fmt::format("Step {} parts from a cache-free forward pass over the same sequence at {}: it is "
-                                   "off by {:.2g}%, where {} rounding explains {:.2g}%. {}.",
-                                   site.step.step, where, 100 * std::min(excess.distance, 0.99F), dtype,
-                                   100 * excess.tolerance->at(excess.layer), causeOf(site)),
+                                   "off by {}, where {} rounding explains {}. {}.",
+                                   site.step.step, where, formatDistance(excess.distance), dtype,
+                                   formatDistance(excess.tolerance->at(excess.layer)), causeOf(site)),
             .source = site.step.source,
             .request = site.sequence().request};
 }
@@ -228,10 +228,9 @@ void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& t
              .lastStep = step->step,
              .layer = diagnosis.layer,
              .row = diagnosis.row,
-             .message =
-                 fmt::format("Step {} leaves layer {} in a state that is {:.2g}% off that of a pass over the whole "
-                             "sequence, though its output hardly shows that yet. {}.",
-                             step->step, diagnosis.layer, 100 * std::min(*distance, 0.99F), inquest.causeOfState()),
+             .message = fmt::format("Step {} leaves layer {} in a state that is {} off that of a pass over the whole "
+                                    "sequence, though its output hardly shows that yet. {}.",
+                                    step->step, diagnosis.layer, formatDistance(*distance), inquest.causeOfState()),
              .source = step->source,
              .request = sequence.request});
         return;

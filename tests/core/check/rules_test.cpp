@@ -1,3 +1,4 @@
+#include "core/check/distances.h"
 #include "core/trace/copy.h"
 #include "tests/support/trace/checks.h"
 
@@ -33,6 +34,14 @@ class RulesTest : public QObject {
 private Q_SLOTS:
     void unchangedIsClean() {
         QCOMPARE(afterChanging(2, [](StepRecord&) {}), "");
+    }
+
+    void aDistanceIsGivenHoweverLarge() {
+        QCOMPARE(formatDistance(0.00314F), "0.31%");
+        QCOMPARE(formatDistance(0.0999F), "10%");
+        QCOMPARE(formatDistance(0.997F), "100%");
+        QCOMPARE(formatDistance(1.42F), "142%");
+        QCOMPARE(formatDistance(HUGE_VALF), "∞%");
     }
 
     void cacheGrowth() {
