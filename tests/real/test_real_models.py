@@ -35,6 +35,13 @@ def test_greedy_tokens_equal_those_of_transformers(name, tmp_path):
     assert from_prefix["findings"] == genscope("check", tmp_path / "a.gstrace", "--model", name)["findings"] == []
 
 
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_token_ids_equal_those_of_auto_tokenizer(name):
+    text = "a  1 <|im_start|>user\n  12,345  naïve e\u0301 東京 🙂<|endoftext|>  7\t\n\n x"
+    expected = AutoTokenizer.from_pretrained(fetch(name)).encode(text)
+    assert genscope("tokenize", name, "--prompt", text)["ids"] == expected
+
+
 def test_the_refeed_fault_is_the_bug_of_transformers_4_57(tmp_path):
     python = CLI.parents[1] / "venv-4.57" / "bin" / "python"
     script = f"""

@@ -48,7 +48,7 @@ std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text) const {
         const AddedToken* token = longestAt(text.substr(at));
         Range match{at, at + (token != nullptr ? std::ssize(token->content) : 1)};
         at = match.end;
-        if (token == nullptr) continue;
+        if (token == nullptr || token->staysText) continue;
         if (token->wholeWordOnly &&
             (isWordCharacter(characterBefore(text, match.begin)) || isWordCharacter(characterAfter(text, match.end)))) {
             continue;

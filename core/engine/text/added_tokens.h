@@ -16,6 +16,7 @@ struct AddedToken {
     bool wholeWordOnly = false;
     bool takesSpaceBefore = false;
     bool takesSpaceAfter = false;
+    bool staysText = false;  // it is passed over where it is found
 };
 
 /// Tokens that are cut out of a text whole, before it is split into words.

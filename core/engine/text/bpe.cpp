@@ -18,6 +18,8 @@ std::uint64_t pairKey(int64_t left, int64_t right) {
     return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint64_t>(right);
 }
 
+}  // namespace
+
 void refuseOtherModels(const Json& spec) {
     // The oldest files, GPT-2's among them, do not name their model.
     const std::string type = spec.value("type", spec.contains("merges") ? "BPE" : "without merges");
@@ -28,8 +30,6 @@ void refuseOtherModels(const Json& spec) {
         if (!value.is_null() && value != "" && value != 0) throw Unsupported("BPE option", option);
     }
 }
-
-}  // namespace
 
 Bpe::Bpe(const Json& spec) {
     refuseOtherModels(spec);

@@ -11,6 +11,9 @@
 
 namespace genscope::text {
 
+/// Throws `Unsupported` unless the "model" of a tokenizer.json is one that `Bpe` runs.
+void refuseOtherModels(const Json& spec);
+
 /// The "model" of a tokenizer.json: byte-pair encoding of one word.
 class Bpe {
 public:

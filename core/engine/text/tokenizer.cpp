@@ -4,10 +4,10 @@
 
 #include "core/base/strings.h"
 #include "core/engine/text/added_tokens.h"
+#include "core/engine/text/auto_tokenizer.h"
 #include "core/engine/text/bpe.h"
 #include "core/engine/text/pattern.h"
 #include "core/engine/text/stages.h"
-#include "core/engine/text/vocab_and_merges.h"
 
 namespace genscope {
 
@@ -17,17 +17,19 @@ struct Tokenizer::Pipeline {
           splitWords(text::makePreTokenizer(spec.value("pre_tokenizer", Json()))),
           model(spec.at("model")),
           decoder(text::makeDecoder(spec.value("decoder", Json()))) {
-        for (const Json& token : spec.value("added_tokens", Json::array())) addToken(token);
+        const bool splitsSpecial = spec.value("split_special_tokens", false);
+        for (const Json& token : spec.value("added_tokens", Json::array()))
+            addToken(token, splitsSpecial && token.value("special", false));
         addPostProcessor(spec.value("post_processor", Json()));
     }
 
-    void addToken(const Json& spec) {
+    void addToken(const Json& spec, bool staysText) {
         const bool normalized = spec.value("normalized", false);
         const std::string content = normalized ? normalize(spec.at("content")) : spec.at("content").get<std::string>();
         const int64_t id = spec.at("id").get<std::uint32_t>();
         (normalized ? inNormalizedText : inRawText)
             .add({id, content, spec.value("single_word", false), spec.value("lstrip", false),
-                  spec.value("rstrip", false)});
+                  spec.value("rstrip", false), staysText});
         added[id] = content;
     }
 
@@ -104,8 +106,7 @@ struct Tokenizer::Pipeline {
 
 Tokenizer::Tokenizer(const Path& file) : file_(file) {
     try {
-        pipeline_ = std::make_shared<Pipeline>(file.filename() == "vocab.json" ? text::specOfVocabAndMerges(file)
-                                                                               : readJsonFile(file));
+        pipeline_ = std::make_shared<Pipeline>(text::readPipeline(file));
     } catch (const InputError&) {
         throw;
     } catch (const Json::exception& error) {

@@ -12,7 +12,7 @@
 
 namespace genscope {
 
-/// A tokenizer.json with a BPE model. Gives the ids and texts that Hugging Face's tokenizers library gives.
+/// A tokenizer.json with a BPE model, or a vocab.json. Gives the ids and texts that transformers' AutoTokenizer gives.
 class Tokenizer {
 public:
     explicit Tokenizer(const Path& file);

@@ -9,14 +9,13 @@ class TokenizerTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
-    void agreesWithTheTokenizersLibrary_data() {
+    void agreesWithHuggingFace_data() {
         QTest::addColumn<QString>("style");
-        for (const char* style : {"gpt2", "digits", "pattern", "llama2", "metaspace", "vocab-gpt2", "vocab-old",
-                                  "vocab-options", "vocab-qwen2"})
-            QTest::newRow(style) << style;
+        for (const auto& entry : std::filesystem::directory_iterator(fixture("tokenizer_files")))
+            QTest::newRow(entry.path().filename().c_str()) << entry.path().filename().c_str();
     }
 
-    void agreesWithTheTokenizersLibrary() {
+    void agreesWithHuggingFace() {
         QFETCH(const QString, style);
         const Path folder = fixture("tokenizer_files/" + style.toStdString());
         const Tokenizer tokenizer = loadTokenizer(folder);
@@ -45,6 +44,16 @@ private Q_SLOTS:
         const ScratchFolder folder;
         replaceFile(folder.path() / "tokenizer.json", {spec.dump()});
         QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "is invalid");
+    }
+
+    void badSettingsAreBlamedOnTheirFile() {
+        const ScratchFolder folder;
+        copy(fixture("tokenizer_files/gpt2"), folder.path());
+        for (const char* settings : {R"({"tokenizer_class": 3})", R"({"eos_token": {}})", R"({"eos_token": [1]})",
+                                     R"({"added_tokens_decoder": {"one": {"content": "a"}}})"}) {
+            replaceFile(folder.path() / "tokenizer_config.json", {settings});
+            QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "tokenizer_config.json: ");
+        }
     }
 
     void aVocabularyOfAnotherClassIsNamed() {
