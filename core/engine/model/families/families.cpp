@@ -3,6 +3,16 @@
 #include <fmt/format.h>
 
 namespace genscope {
+namespace {
+
+/// transformers reads these in the config of any family.
+void refuseCommonOptions(const Config& config) {
+    if (config.isNull("is_causal") || !config.flag("is_causal", true)) config.refuse("is_causal", "causal attention");
+    if (config.flag("is_encoder_decoder", false)) config.refuse("is_encoder_decoder");
+    if (!config.child("per_layer_config").keys().empty()) config.refuse("per_layer_config");
+}
+
+}  // namespace
 
 Architecture readArchitecture(const Config& config) {
     static const std::map<std::string, Architecture (*)(const Config&)> known{
@@ -18,6 +28,8 @@ Architecture readArchitecture(const Config& config) {
         for (const auto& entry : known) names.push_back(entry.first);
         config.refuse("model_type", fmt::format("{}", fmt::join(names, ", ")));
     }
+    refuseCommonOptions(config);
+    refuseCommonOptions(config.child("text_config"));
     Architecture architecture = known.at(type)(config);
     architecture.family = type;
     if (config.has("eos_token_id") || config.isNull("eos_token_id"))

@@ -31,7 +31,6 @@ Architecture gemma3(const Config& whole) {
                        .kvHeads = 4,
                        .headDim = 256,
                        .context = 131072,
-                       .tied = true,
                        .eosIds = {1},
                        .activationKey = "hidden_activation",
                        .activation = "gelu_pytorch_tanh",
@@ -42,7 +41,10 @@ Architecture gemma3(const Config& whole) {
     model.prefixes = {"model.", "language_model.model.", "model.language_model.", "language_model."};
     model.skipped = {"vision_tower.", "multi_modal_projector."};
     model.embeddingScale = std::sqrt(layout.width);
-    if (config.has("final_logit_softcapping")) model.logitCap = config.requiredNumber("final_logit_softcapping");
+    // With a vision tower, transformers takes the tie from the outer config, and does not cap the logits.
+    model.tied = whole.flag("tie_word_embeddings", true);
+    if (!whole.has("text_config") && config.has("final_logit_softcapping"))
+        model.logitCap = config.requiredNumber("final_logit_softcapping");
 
     // In the old spelling, `rope_scaling` is for the full layers alone.
     const Config byKind = config.child("rope_parameters");

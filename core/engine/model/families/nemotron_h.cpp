@@ -64,7 +64,7 @@ MoeSpec moe(const Config& config, const std::string& name, int64_t width, bool b
         spec.toLatent = {name + ".fc1_latent_proj", width, latent, bias};
         spec.fromLatent = {name + ".fc2_latent_proj", latent, width, bias};
     }
-    const int64_t count = readModuleCount(config, "n_routed_experts", 8);
+    const int64_t count = readModuleCount(config, config.either("num_local_experts", "n_routed_experts"), 8);
     if (count % spec.groups != 0) config.reject("n_group", "expected a divisor of n_routed_experts");
     if (spec.expertsPerToken > count) config.reject("num_experts_per_tok", "expected at most n_routed_experts");
     for (int64_t expert = 0; expert < count; ++expert) {
