@@ -17,6 +17,7 @@ function(genscope_find target package header)
 endfunction()
 
 genscope_find(cli11 libcli11-dev CLI/CLI.hpp)
+genscope_find(icu libicu-dev unicode/ucsdet.h icui18n icuuc)
 genscope_find(json nlohmann-json3-dev nlohmann/json.hpp)
 genscope_find(simdjson libsimdjson-dev simdjson.h simdjson)
 genscope_find(sqlite libsqlite3-dev sqlite3.h sqlite3)

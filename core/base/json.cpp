@@ -83,9 +83,8 @@ void requireJsonLimits(std::string_view text, const Path& source) {
 }
 
 Json readJsonFile(const Path& path) {
-    const MappedFile file(path);
-    std::string storage;
-    return parseJson(decodeText(file.bytes(), storage, path), path);
+    const std::string text = decodeText(MappedFile(path).bytes(), path);
+    return parseJson(text, path);
 }
 
 std::string dumpJson(const Json& value) {

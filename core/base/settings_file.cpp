@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/mapped_file.h"
-#include "core/base/strings.h"
 #include "core/base/text_encoding.h"
 
 namespace genscope {
@@ -12,9 +11,7 @@ Json readSettingsFile(const Path& path) {
     constexpr size_t kMaxBytes = size_t{32} << 20;
     const MappedFile file(path);
     if (file.bytes().size() > kMaxBytes) throw InputError(path, "a config of over 32 MiB is not read");
-    std::string storage;
-    // An accent saved in a Windows code page spoils only the string that it is in.
-    Json settings = parseJson(toUtf8Lossy(decodeText(file.bytes(), storage, path)), path);
+    Json settings = parseJson(decodeText(file.bytes(), path), path);
     if (!settings.is_object()) throw InputError(path, "it does not hold a JSON object");
     return settings;
 }

@@ -4,72 +4,55 @@
 #include <charconv>
 
 #include <fmt/format.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
 
 #include "core/base/error.h"
+#include "core/base/text_encoding.h"
 
 namespace genscope {
 namespace {
 
-/// Calls `visit(character, isValid)` for each character of `text`.
-template <typename Visit>
-void forEachCharacter(std::string_view text, Visit visit) {
-    while (!text.empty()) {
-        const int length = utf8Length(text);
-        const auto size = static_cast<size_t>(length > 0 ? length : -length);
-        visit(text.substr(0, size), length > 0);
-        text.remove_prefix(size);
-    }
-}
-
-bool isControl(std::string_view character) {
-    const auto first = static_cast<unsigned char>(character[0]);
-    return first < 0x20 || first == 0x7F || (first == 0xC2 && static_cast<unsigned char>(character[1]) < 0xA0);
+/// The code point that `text` starts with, which is negative for a broken one, and its length in bytes.
+std::pair<UChar32, int> firstCharacter(std::string_view text) {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+    const auto available = static_cast<int>(std::min<size_t>(text.size(), U8_MAX_LENGTH));
+    UChar32 point = 0;
+    int length = 0;
+    U8_NEXT(bytes, length, available, point);
+    return {point, length};
 }
 
 std::string escaped(std::string_view bytes, bool keepLines) {
     std::string text;
-    forEachCharacter(bytes, [&](std::string_view character, bool valid) {
-        if (character == "\n" || character == "\t") {
-            text += keepLines ? character : character == "\n" ? "\\n" : "\\t";
-        } else if (valid && !isControl(character)) {
+    while (!bytes.empty()) {
+        const auto [point, length] = firstCharacter(bytes);
+        const std::string_view character = bytes.substr(0, length);
+        bytes.remove_prefix(length);
+        if (point == '\n' || point == '\t') {
+            text += keepLines ? character : point == '\n' ? "\\n" : "\\t";
+        } else if (point >= 0 && u_isISOControl(point) == 0) {
             text += character;
         } else {
             for (const char byte : character) text += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
         }
-    });
+    }
     return text;
 }
 
 }  // namespace
 
 int utf8Length(std::string_view text) {
-    const auto first = static_cast<unsigned char>(text[0]);
-    if (first < 0x80) return 1;
-    if (first < 0xC2 || first > 0xF4) return -1;
-    const int length = first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-    // The second byte's range excludes overlong forms, surrogates and values past U+10FFFF.
-    unsigned low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-    unsigned high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-    for (int at = 1; at < length; ++at) {
-        if (static_cast<size_t>(at) == text.size()) return -at;
-        const auto byte = static_cast<unsigned char>(text[at]);
-        if (byte < low || byte > high) return -at;
-        low = 0x80;
-        high = 0xBF;
-    }
-    return length;
+    const auto [point, length] = firstCharacter(text);
+    return point < 0 ? -length : length;
 }
 
 bool isUtf8(std::string_view text) {
-    bool whole = true;
-    forEachCharacter(text, [&](std::string_view, bool valid) { whole = whole && valid; });
-    return whole;
+    return toUtf8Lossy(text) == text;
 }
 
 std::string toUtf8Lossy(std::string_view bytes) {
-    std::string text;
-    forEachCharacter(bytes, [&](std::string_view character, bool valid) { text += valid ? character : "\uFFFD"; });
-    return text;
+    return toUtf8(bytes, "UTF-8");
 }
 
 std::string printable(std::string_view bytes) {

@@ -1,72 +1,63 @@
 #include "core/base/text_encoding.h"
 
 #include <algorithm>
-#include <cstdint>
+#include <memory>
+#include <span>
 
-#include <fmt/format.h>
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
 
 namespace genscope {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr size_t kMaxBytes = size_t{256} << 20;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-bool isPlain(char byte) {
-    return (byte >= ' ' && byte <= '~') || byte == '\t' || byte == '\r' || byte == '\n';
-}
-
-/// Null for UTF-8 and code pages.
-const char* wideEncodingOf(std::string_view bytes) {
-    if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
-    if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
-    if (bytes.starts_with("\xFF\xFE")) return "UTF-16LE";
-    if (bytes.starts_with("\xFE\xFF")) return "UTF-16BE";
-    // Without a mark, two ASCII characters give it away.
-    if (bytes.size() < 4) return nullptr;
-    if (isPlain(bytes[0]) && bytes[1] == 0 && isPlain(bytes[2]) && bytes[3] == 0) return "UTF-16LE";
-    if (bytes[0] == 0 && isPlain(bytes[1]) && bytes[2] == 0 && isPlain(bytes[3])) return "UTF-16BE";
-    return nullptr;
-}
-
-std::string toUtf8(std::string_view bytes, const char* encoding, const Path& file) {
-    std::string text(bytes.size() / 2 * 3, '\0');
-    iconv_t converter = ::iconv_open("UTF-8", encoding);
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-        throw InputError(file, fmt::format("this system cannot decode {}; save the file as UTF-8", encoding));
+/// The form of Unicode that ICU finds, or else Latin-1. Its guesses among code pages are no use here: they go by the
+/// letters of natural language, and take a table of numbers for UTF-16, or UTF-8 with an English comment for Latin-1.
+const char* encodingOf(std::string_view bytes) {
+    constexpr size_t kSampled = 256 << 10;
+    constexpr int32_t kNoEvidence = 10;
+    UErrorCode status = U_ZERO_ERROR;
+    const std::unique_ptr<UCharsetDetector, decltype(&ucsdet_close)> detector(ucsdet_open(&status), ucsdet_close);
+    ucsdet_setText(detector.get(), bytes.data(), static_cast<int32_t>(std::min(bytes.size(), kSampled)), &status);
+    int32_t count = 0;
+    const UCharsetMatch** matches = ucsdet_detectAll(detector.get(), &count, &status);
+    for (const UCharsetMatch* match : std::span(matches, count)) {
+        const char* name = ucsdet_getName(match, &status);
+        if (std::string_view(name).starts_with("UTF") && ucsdet_getConfidence(match, &status) > kNoEvidence)
+            return name;
     }
-    char* from = const_cast<char*>(bytes.data());
-    char* to = text.data();
-    size_t unread = bytes.size();
-    size_t room = text.size();
-    ::iconv(converter, &from, &unread, &to, &room);
-    ::iconv_close(converter);
-    if (unread > 0) {
-        throw InputError(
-            file, fmt::format("its {} text is damaged or cut short at byte {}", encoding, bytes.size() - unread));
-    }
-    text.resize(text.size() - room);
-    return text;
+    return "ISO-8859-1";
 }
 
 }  // namespace
 
+std::string toUtf8(std::string_view bytes, const char* encoding) {
+    std::string text(bytes.size(), '\0');
+    UErrorCode status = U_BUFFER_OVERFLOW_ERROR;
+    // A call that lacks room says how much it needs.
+    while (status == U_BUFFER_OVERFLOW_ERROR && !bytes.empty()) {
+        status = U_ZERO_ERROR;
+        text.resize(ucnv_convert("UTF-8", encoding, text.data(), static_cast<int32_t>(text.size()), bytes.data(),
+                                 static_cast<int32_t>(bytes.size()), &status));
+        if (status > U_ZERO_ERROR && status != U_BUFFER_OVERFLOW_ERROR) throw std::runtime_error(u_errorName(status));
+    }
+    return text;
+}
+
+std::string decodeText(std::string_view bytes, const Path& file) {
+    constexpr size_t kMaxBytes = size_t{256} << 20;
+    constexpr std::string_view kByteOrderMark = "\uFEFF";
+    if (bytes.size() > kMaxBytes) throw InputError(file, "a text or JSON file of over 256 MiB is not read");
+    std::string text = toUtf8(bytes, encodingOf(bytes));
+    size_t marks = 0;
+    while (std::string_view(text).substr(marks).starts_with(kByteOrderMark)) marks += kByteOrderMark.size();
+    text.erase(0, marks);
+    return text;
+}
+
 bool looksLikeText(std::string_view bytes) {
     constexpr size_t kSampled = 4096;
     const auto isBinary = [](unsigned char byte) { return byte < '\t'; };
-    return wideEncodingOf(bytes) != nullptr || std::ranges::none_of(bytes.substr(0, kSampled), isBinary);
-}
-
-std::string_view decodeText(std::string_view bytes, std::string& storage, const Path& file) {
-    if (bytes.size() > kMaxBytes) throw InputError(file, "a text or JSON file of over 256 MiB is not read");
-    if (const char* encoding = wideEncodingOf(bytes)) {
-        storage = toUtf8(bytes, encoding, file);
-        bytes = storage;
-    }
-    while (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
-    return bytes;
+    return std::ranges::none_of(decodeText(bytes.substr(0, kSampled), {}), isBinary);
 }
 
 }  // namespace genscope

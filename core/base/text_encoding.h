@@ -7,11 +7,13 @@
 
 namespace genscope {
 
-/// Whether a file with these bytes is text, in UTF-8, UTF-16, UTF-32 or an 8-bit code page.
-bool looksLikeText(std::string_view bytes);
+/// `encoding` is one of ICU's names. Each broken character becomes U+FFFD.
+std::string toUtf8(std::string_view bytes, const char* encoding);
 
-/// A text file's content without a byte order mark, and with UTF-16 and UTF-32 turned into UTF-8. The result points
-/// into `bytes` or `storage`. Refuses over 256 MiB. Errors name `file`.
-std::string_view decodeText(std::string_view bytes, std::string& storage, const Path& file);
+/// A text file's content as UTF-8, without its byte order mark. Refuses over 256 MiB. Errors name `file`.
+std::string decodeText(std::string_view bytes, const Path& file);
+
+/// Whether these bytes start as text does, with none of the control characters that binary files are full of.
+bool looksLikeText(std::string_view bytes);
 
 }  // namespace genscope

@@ -18,12 +18,11 @@ StoredTensors readArchive(const ZipArchive& archive) {
     return isTorchArchive(archive) ? readTorchFile(archive) : readNpz(archive);
 }
 
-}  // namespace
-
-StoredTensors readTensorFile(const Path& path, int64_t width) {
-    const MappedFile file(path);
+/// Nothing for a text file.
+std::optional<StoredTensors> readBinary(const MappedFile& file) {
+    const Path& path = file.path();
     const std::string_view bytes = file.bytes();
-    if (looksLikeNpy(bytes)) return {{"", readNpy(file)}};
+    if (looksLikeNpy(bytes)) return StoredTensors{{"", readNpy(file)}};
     if (looksLikeSafetensors(bytes)) return readSafetensors(file);
     if (ZipArchive::looksLikeOne(bytes)) return readArchive(ZipArchive(file));
     if (looksLikeOldTorchFile(bytes)) return readOldTorchFile(file);
@@ -32,8 +31,15 @@ StoredTensors readTensorFile(const Path& path, int64_t width) {
     if (!looksLikeText(bytes)) {
         throw InputError(path, "not an embedding file: its content is none of .npy, .npz, .safetensors, .pt and text");
     }
-    std::string storage;
-    const std::string_view text = decodeText(bytes, storage, path);
+    return std::nullopt;
+}
+
+}  // namespace
+
+StoredTensors readTensorFile(const Path& path, int64_t width) {
+    if (auto tensors = readBinary(MappedFile(path))) return std::move(*tensors);
+    // The mapping is gone before the numbers are parsed, so the text is in memory only once.
+    const std::string text = decodeText(MappedFile(path).bytes(), path);
     if (looksLikeJson(text)) return readJsonLists(path, text);
     return {{"", readTextTable(path, text, width)}};
 }
