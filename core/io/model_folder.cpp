@@ -4,6 +4,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <optional>
+#include <regex>
+
+#include <pwd.h>
+#include <unistd.h>
 
 #include "core/base/mapped_file.h"
 #include "core/io/foreign_format.h"
@@ -20,17 +24,40 @@ std::string replaceFirst(std::string text, std::string_view from, std::string_vi
     return at == std::string::npos ? text : text.replace(at, from.size(), to);
 }
 
+/// Python's `os.path.expanduser`: a leading ~ or ~user.
+std::string withHome(const std::string& path) {
+    if (!path.starts_with('~')) return path;
+    const std::string user = path.substr(1, path.find('/') - 1);
+    const char* home = user.empty() ? std::getenv("HOME") : nullptr;
+    if (home == nullptr) {
+        const passwd* account = user.empty() ? ::getpwuid(::getuid()) : ::getpwnam(user.c_str());
+        if (account == nullptr) return path;
+        home = account->pw_dir;
+    }
+    return home + path.substr(1 + user.size());
+}
+
+/// Python's `os.path.expandvars`: $NAME and ${NAME}, which stay as they are if NAME is not set.
+std::string withVariables(std::string path) {
+    static const std::regex kVariable(R"(\$(?:(\w+)|\{([^}]*)\}))");
+    std::string expanded;
+    for (std::smatch match; std::regex_search(path, match, kVariable); path = match.suffix()) {
+        const char* value = std::getenv(match.str(match[1].matched ? 1 : 2).c_str());
+        expanded += match.prefix().str() + (value != nullptr ? value : match.str());
+    }
+    return expanded + path;
+}
+
 /// The first of these variables that is set decides, as in huggingface_hub.
 Path hubCache() {
     for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
                                           {"HUGGINGFACE_HUB_CACHE", ""},
                                           {"HF_HOME", "hub"},
-                                          {"XDG_CACHE_HOME", "huggingface/hub"},
-                                          {"HOME", ".cache/huggingface/hub"}}) {
+                                          {"XDG_CACHE_HOME", "huggingface/hub"}}) {
         const char* value = std::getenv(variable);
-        if (value != nullptr && *value != '\0') return Path(value) / below;
+        if (value != nullptr && *value != '\0') return Path(withVariables(withHome(value))) / below;
     }
-    return {};
+    return withHome("~/.cache/huggingface/hub");
 }
 
 /// The snapshot that `main` points to, or else the newest.

@@ -40,6 +40,7 @@ void forEachValue(const StoredTensor& tensor, std::string_view data, Visit visit
         std::array<char, 8> raw{};
         std::copy_n(&data[at * size], size, raw.begin());
         if (tensor.bigEndian) std::reverse(raw.begin(), raw.begin() + size);
+        if (tensor.isNegated) raw[size - 1] ^= '\x80';
         visit(raw.data());
         for (size_t axis = shape.size(); axis-- > 0;) {
             if (++index[axis] < shape[axis]) {
@@ -56,7 +57,7 @@ Bytes packedBytes(const StoredTensor& tensor) {
     Bytes data = checkedBytes(tensor);
     const int64_t size = sizeOf(*tensor.dtype);
     const int64_t length = *checkedCount(tensor.shape) * size;
-    if (!tensor.bigEndian && tensor.strides == rowMajorStrides(tensor.shape)) {
+    if (!tensor.bigEndian && !tensor.isNegated && tensor.strides == rowMajorStrides(tensor.shape)) {
         return {data.view.substr(tensor.offset * size, length), data.owner};
     }
     if (length > std::ssize(data.view)) {

@@ -33,6 +33,7 @@ struct StoredTensor {
     int64_t offset = 0;
     bool bigEndian = false;
     std::function<Bytes()> bytes;
+    bool isNegated = false;  // its floats are stored with the other sign
 
     bool holdsFloats() const { return dtype && isFloat(*dtype); }
 

@@ -88,7 +88,8 @@ private:
         visit(node.state, key, depth + 1);
     }
 
-    /// The arguments are (storage, offset, shape, strides, requires_grad, hooks), and in version 3 then the dtype.
+    /// The arguments are (storage, offset, shape, strides, requires_grad, hooks), in version 3 then the dtype, and
+    /// then a dict of the flags that are set, if any is.
     void add(const std::string& key, Ref arguments, bool namesDtype) {
         requireTensorCount(file_, ++count_);
         const Ref storage = item(item(arguments, 0), 0);  // ("storage", type, key, device, count)
@@ -99,6 +100,10 @@ private:
         tensor.shape = integers(item(arguments, 2));
         tensor.strides = integers(item(arguments, 3));
         tensor.bytes = storages_(nameAt(pickle_, item(storage, 2)));
+        if (const size_t flags = namesDtype ? 7 : 6; flags < pickle_[arguments].items.size()) {
+            for (const auto& flag : pickle_[item(arguments, flags)].entries)
+                tensor.isNegated = tensor.isNegated || pickle_[flag.first].text == "neg";
+        }
         tensors_[key] = std::move(tensor);
     }
 

@@ -111,6 +111,9 @@ void ZipArchive::stream(const std::string& name, size_t count,
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(zip_fopen(archive_.get(), name.c_str(), 0),
                                                                    zip_fclose);
     if (!entry) fail(zip_strerror(archive_.get()));
+    // torch.save can be told to leave the checksums at 0. Such an entry's end is not run into, so none is checked.
+    if (zip_stat_t status{}; zip_stat(archive_.get(), name.c_str(), 0, &status) == 0 && status.crc == 0)
+        count = std::min<size_t>(count, status.size);
     std::array<char, 1 << 14> block{};
     while (count > 0) {
         const zip_int64_t got = zip_fread(entry.get(), block.data(), std::min(block.size(), count));

@@ -1,12 +1,14 @@
 """Checkpoints as they arrive give transformers' logits, and broken ones are named for what they are."""
 
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-PICKLED = ("pickled", "before-1.6", "slices", "strided", "deflated", "sharded")
+PICKLED = ("pickled", "before-1.6", "slices", "strided", "negated", "no checksums", "deflated", "sharded")
 EDITED = tuple(f"édité en {encoding}" for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252"))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 548118077\n"
 SHARD = "pytorch_model-00002-of-00002.bin"
@@ -49,6 +51,26 @@ def test_the_hugging_face_cache(assert_is_gpt2, cli, forms, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("HF_HOME", "~/my cache/huggingface"),
+        ("HF_HUB_CACHE", "$HOME/my ${WORD}/huggingface/hub"),
+        ("HUGGINGFACE_HUB_CACHE", "~/my $WORD/huggingface/hub"),
+        ("XDG_CACHE_HOME", "~/my cache"),
+    ],
+)
+def test_the_cache_is_where_huggingface_hub_has_it(cli, forms, tmp_path, monkeypatch, variable, value):
+    for name in ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name, text in {"HOME": str(tmp_path), "WORD": "cache", variable: value}.items():
+        monkeypatch.setenv(name, text)
+    hub = Path(runpy.run_module("huggingface_hub.constants")["HF_HUB_CACHE"])
+    assert hub == tmp_path / "my cache/huggingface/hub"
+    shutil.copytree(forms / "pickled", hub / "models--owner--tiny/snapshots/abc")
+    assert cli("inspect", "owner/tiny")["model"]["name"] == "owner/tiny"
+
+
+@pytest.mark.parametrize(
     ("form", "file", "change", "says"),
     [
         ("sharded", SHARD, None, f"{SHARD}: this shard is missing"),
@@ -59,7 +81,7 @@ def test_the_hugging_face_cache(assert_is_gpt2, cli, forms, tmp_path, monkeypatc
         ("pickled", "pytorch_model.bin", lambda _: b"<!DOCTYPE html>", "web page"),
         ("pickled", "config.json", lambda whole: whole.replace(b'"n_embd": 32', b'"n_embd": 44'), "44"),
         (EDITED[0], "model.safetensors", lambda _: b"GGUF\3\0\0\0" * 4, "GGUF"),
-        (EDITED[1], "config.json", lambda whole: whole[:-1], "UTF-16LE text is damaged or cut short"),
+        (EDITED[1], "config.json", lambda whole: whole[:-1], "config.json: not valid JSON"),
     ],
 )
 def test_a_broken_checkpoint_is_named(cli, forms, tmp_path, form, file, change, says):
