@@ -11,8 +11,6 @@
 namespace genscope {
 namespace {
 
-using ReadFile = StoredTensors (*)(const MappedFile&);
-
 std::optional<Path> findByName(const Path& folder, std::string_view part) {
     std::error_code ignored;
     for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
@@ -48,27 +46,31 @@ StoredTensors readPickledWeights(const MappedFile& file) {
     return tensors;
 }
 
-StoredTensors readShards(const Path& index, ReadFile read) {
+std::vector<Path> shardsIn(const Path& index) {
     const Config map = Config::read(index).child("weight_map");
     std::set<std::string> shards;
     for (const std::string& tensor : map.keys()) shards.insert(map.text(tensor));
     if (shards.empty()) throw InputError(index, "its weight_map is missing or empty");
-    StoredTensors tensors;
+    std::vector<Path> files;
     for (const std::string& shard : shards) {
-        const Path file = index.parent_path() / Path(shard).filename();
+        const Path& file = files.emplace_back(index.parent_path() / Path(shard).filename());
         if (!isPresent(file))
             throw InputError(file, fmt::format("this shard is missing, though {} lists it", index.filename().string()));
-        tensors.merge(read(MappedFile(file)));
     }
-    return tensors;
+    return files;
 }
 
-StoredTensors readWeights(const Path& folder) {
+struct WeightFiles {
+    std::vector<Path> paths;
+    StoredTensors (*read)(const MappedFile&);
+};
+
+WeightFiles findWeights(const Path& folder) {
     // In the order in which transformers looks.
-    for (const auto& [name, read] : {std::pair<std::string, ReadFile>{"model.safetensors", readSafetensors},
-                                     {"pytorch_model.bin", readPickledWeights}}) {
-        if (isPresent(folder / name)) return read(MappedFile(folder / name));
-        if (const Path index = folder / (name + ".index.json"); isPresent(index)) return readShards(index, read);
+    for (const auto& [name, read] :
+         {std::pair{"model.safetensors", &readSafetensors}, {"pytorch_model.bin", &readPickledWeights}}) {
+        if (isPresent(folder / name)) return {{folder / name}, read};
+        if (const Path index = (folder / name).concat(".index.json"); isPresent(index)) return {shardsIn(index), read};
     }
     refuseLookalikes(folder);
     if (const auto shard = findByName(folder, "-of-0")) {
@@ -103,8 +105,15 @@ Config Checkpoint::readConfig(const Path& folder) {
 Checkpoint Checkpoint::open(const Path& folder, Config config) {
     const Path generation = folder / "generation_config.json";
     const bool isFp8 = readQuantization(folder, config);
-    return {folder, std::move(config), isPresent(generation) ? Config::read(generation) : Config(), readWeights(folder),
-            isFp8};
+    const Config settings = isPresent(generation) ? Config::read(generation) : Config();
+    Checkpoint checkpoint{folder, std::move(config), settings, {}, isFp8};
+    const WeightFiles weights = findWeights(folder);
+    for (const Path& path : weights.paths) {
+        const MappedFile file(path);
+        checkpoint.weightFiles.push_back(file.watch());
+        checkpoint.tensors.merge(weights.read(file));
+    }
+    return checkpoint;
 }
 
 bool isWeightsFileName(const std::string& name) {

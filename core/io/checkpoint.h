@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/mapped_file.h"
 #include "core/io/config.h"
 #include "core/io/stored_tensor.h"
 
@@ -16,6 +17,7 @@ struct Checkpoint {
     Config generationConfig;
     StoredTensors tensors;
     bool isFp8 = false;
+    std::vector<FileWatch> weightFiles;
 
     /// The config alone, so that a family that cannot run is refused before anything is said about its weights.
     static Config readConfig(const Path& folder);

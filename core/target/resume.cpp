@@ -12,7 +12,7 @@ RunOptions optionsAt(const TraceReader& trace, int64_t step) {
     return options;
 }
 
-void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
+void requireSameShape(const TraceReader& trace, const ModelInfo& given) {
     const auto describe = [](const ModelInfo& model) {
         return fmt::format("{} layers of width {}, {} tokens", model.layers.size(), model.width, model.vocabulary);
     };
@@ -23,6 +23,20 @@ void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
     throw InputError(trace.path(),
                      fmt::format("it was made with {} ({}, {}), not with {} ({}, {})", traced.name, traced.family,
                                  describe(traced), given.name, given.family, describe(given)));
+}
+
+bool hasOtherWeights(const TraceReader& trace, const ModelInfo& given) {
+    const std::string& traced = trace.model().weightsDigest;
+    return !traced.empty() && !given.weightsDigest.empty() && traced != given.weightsDigest;
+}
+
+void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
+    requireSameShape(trace, given);
+    if (!hasOtherWeights(trace, given)) return;
+    throw InputError(trace.path(),
+                     fmt::format("it was made with other weights than {} has now, though of the same shape. Give the "
+                                 "checkpoint that made it; `replay --model` shows where the two part",
+                                 given.path.empty() ? given.name : given.path));
 }
 
 void requireRepeatable(const TraceReader& trace) {

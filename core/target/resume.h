@@ -8,7 +8,11 @@ namespace genscope {
 /// The options that were in force at that step.
 RunOptions optionsAt(const TraceReader& trace, int64_t step);
 
-/// Throws `InputError` unless the trace could have been made with this model.
+/// Throws `InputError` unless the model has the family and the sizes of the trace's.
+void requireSameShape(const TraceReader& trace, const ModelInfo& given);
+/// False for a trace that has no digest of its weights.
+bool hasOtherWeights(const TraceReader& trace, const ModelInfo& given);
+/// Throws `InputError` unless the trace could have been made with this model: the same shape, and no other weights.
 void requireSameModel(const TraceReader& trace, const ModelInfo& given);
 /// Throws `InputError` for a recording or a redacted trace, which do not hold their whole input.
 void requireRepeatable(const TraceReader& trace);

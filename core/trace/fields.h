@@ -144,6 +144,7 @@ void of(ModelInfo& value, Visit&& field) {
     field("image_marker", value.imageMarker);
     field("ranks", value.ranks);
     field("head", value.head);
+    field("weights_digest", value.weightsDigest);
 }
 
 template <typename Visit>

@@ -180,6 +180,7 @@ struct ModelInfo {
     std::optional<HeadRecord> head;
     std::string imageMarker;     // the argument that lets the tokens of an image see one another
     std::vector<int64_t> ranks;  // of the processes that each hold a shard of it
+    std::string weightsDigest;   // empty unless the engine loaded it
 
     bool isEos(int64_t id) const;
     bool hasLayerTaking(std::string_view mask) const;

@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/mapped_file.h"
+#include "core/engine/generate/weights_digest.h"
 #include "core/engine/model/families/families.h"
 #include "core/io/model_folder.h"
 
@@ -59,12 +60,19 @@ struct Source {
 
 }  // namespace
 
+void LoadedModel::requireUnchangedWeights() const {
+    for (const FileWatch& file : weightFiles) file.requireUnchanged();
+}
+
 std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const LoadOptions& options,
                                              const Progress& progress) {
     const Source source(name);
     auto model = std::make_shared<LoadedModel>(
         LoadedModel{placeModel(source.checkpoint, source.architecture, options, progress)});
     source.identify(model->info);
+    model->info.weightsDigest = digestOfWeights(source.checkpoint, source.architecture);
+    model->weightFiles = source.checkpoint.weightFiles;
+    model->requireUnchangedWeights();
     try {
         model->tokenizer = tokenizerIn(source.folder);
     } catch (const InputError& error) {

@@ -9,6 +9,10 @@ namespace genscope {
 struct LoadedModel : Model {
     std::optional<Tokenizer> tokenizer;
     std::string tokenizerProblem;
+    std::vector<FileWatch> weightFiles;
+
+    /// Weights are used where they lie, so nothing that was computed from them is kept unless this passes afterwards.
+    void requireUnchangedWeights() const;
 };
 
 /// `name` is a folder, a file in one, or a name in the local Hugging Face cache. Empty means the built-in model.

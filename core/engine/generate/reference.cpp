@@ -183,6 +183,7 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
         waiting.add(std::move(run), onPath);
     }
     waiting.measureAll();
+    model->requireUnchangedWeights();
     std::vector<ReferenceGap> ordered;
     ordered.reserve(gaps.size());
     for (auto& entry : gaps) ordered.push_back(std::move(entry.second));

@@ -50,7 +50,8 @@ void replayInto(Session& session, const TraceReader& trace, int64_t lastStep, co
 
 Comparison reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model) {
     requireRepeatable(trace);
-    requireSameModel(trace, model->info);
+    requireSameShape(trace, model->info);
+    if (hasOtherWeights(trace, model->info)) log::warn(model->info.name + " has other weights than made the trace");
     if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
     const ScratchFolder scratch;
     const Path rerun = scratch.path() / "rerun.gstrace";

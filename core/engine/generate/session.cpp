@@ -60,6 +60,7 @@ void Session::adopt(const Path& source, const Progress& progress) {
 }
 
 void Session::write(StepRecord& record, const std::string& label) {
+    model().requireUnchangedWeights();
     const Sequence& sequence = loop_.state().sequence;
     lastSegments_.clear();
     for (int64_t index = segmentsWritten_; index < sequence.segmentCount(); ++index) {
@@ -115,6 +116,7 @@ void Session::replay(int64_t step, Loop::Hooks hooks) {
     const bool isProbed = hooks.probe.layerOutput != nullptr;
     const auto how = recorded->failed && isProbed ? Loop::Repeat::Afresh : Loop::Repeat::Faithfully;
     const StepRecord repeated = loop_.repeat(*recorded, reader_->path(), how, hooks).record;
+    model().requireUnchangedWeights();
     if (repeated.failed != recorded->failed) {
         throw InputError(fmt::format("step {}", step), repeated.error
                                                            ? "it fails when it is run again: " + repeated.error->message
