@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/jobs.h"
+#include "kernels/any_type.h"
 
 /// Arithmetic in the widest vectors that this CPU has. Activations are float32, bfloat16 or float16, and sums are
 /// always float32. Results do not depend on the number of threads.
@@ -20,74 +20,6 @@ bool multipliesPairs();
 
 template <template <typename> class Job>
 using OfAnyType = std::variant<Job<float>, Job<BFloat16>, Job<Float16>>;
-
-/// Points to float32, bfloat16 or float16 values.
-struct AnyPointer {
-    void* data;
-    Element element;
-
-    AnyPointer operator+(int64_t count) const {
-        return {static_cast<char*>(data) + count * (element == Element::Float32 ? 4 : 2), element};
-    }
-};
-
-/// `Vectors` of one of those types.
-struct AnyVectors {
-    AnyPointer first;
-    int64_t stride;
-
-    AnyPointer operator[](int64_t index) const { return first + index * stride; }
-    bool isGiven() const { return first.data != nullptr; }
-    template <typename T>
-    Vectors<T> as() const {
-        return {static_cast<T*>(first.data), stride};
-    }
-};
-
-enum class Curve : std::uint8_t { Silu, Gelu, GeluTanh, Relu, ReluSquared, Tanh };
-
-/// `count` vectors of `width` values, changed in place, and as many that go with them.
-struct PairJob {
-    AnyVectors x, y;
-    int64_t count, width;
-};
-
-struct NormJob {
-    AnyVectors x, out;
-    int64_t count, width, groups;
-    const float* weight;
-    const float* bias;  // makes it a layer norm
-    float epsilon;
-};
-
-struct RotationJob {
-    AnyVectors queries, keys;
-    int64_t count, queryHeads, keyHeads, half, axes;
-    const int64_t* positions;  // [axes, count]
-    const float* frequencies;  // [axes, half]
-    float scale;
-};
-
-/// [rows, kv_heads, keys, head_dim], with any strides but the last.
-struct KvView {
-    AnyPointer first;
-    int64_t rowStride, headStride, keyStride;
-
-    AnyVectors of(int64_t row, int64_t head) const {
-        return {first + (row * rowStride + head * headStride), keyStride};
-    }
-};
-
-/// Queries, keys and values are of one type.
-struct AttentionJob {
-    AnyVectors queries, out;
-    KvView keys, values;
-    int64_t rows, fed, heads, headDim, keyCount;
-    int64_t firstQueryHead, queriesPerKv;
-    const int64_t* runs;  // [rows, fed, runCount, 2], in any order; they may overlap, or pass the keys' ends
-    int64_t runCount;
-    float scale;
-};
 
 void linear(const OfAnyType<LinearJob>& job);
 void attend(const AttentionJob& job);

@@ -24,17 +24,17 @@ struct AttentionGrid {
         float values[kBunch][kMostChannelsPerLane];
     };
 
-    AttentionJob<T> job;
+    AttentionPartsJob<T> job;
 
     GENSCOPE_HOST_DEVICE int64_t firstKvHead() const { return job.firstQueryHead / job.queriesPerKv; }
     GENSCOPE_HOST_DEVICE int64_t bunchesPerKv() const { return ceilDiv(job.queriesPerKv, kBunch); }
     GENSCOPE_HOST_DEVICE int64_t bunches() const {
-        return (ceilDiv(job.firstQueryHead + job.parts.heads, job.queriesPerKv) - firstKvHead()) * bunchesPerKv();
+        return (ceilDiv(job.firstQueryHead + job.heads, job.queriesPerKv) - firstKvHead()) * bunchesPerKv();
     }
     int64_t teams() const { return job.parts.queries * job.parts.count * bunches(); }
 
     GENSCOPE_HOST_DEVICE void score(const T* const (&queries)[kBunch], const T* key, float (&scores)[kBunch]) const {
-        const int64_t width = job.parts.headDim;
+        const int64_t width = job.headDim;
         const int64_t packs = width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? width / kPack : 0;
         for (int64_t at = 0; at < packs; ++at) {
             const Pack<T> stored = reinterpret_cast<const Pack<T>*>(key)[at];
@@ -55,7 +55,7 @@ struct AttentionGrid {
     GENSCOPE_HOST_DEVICE void forChannels(int lane, Use use) const {
         GENSCOPE_UNROLL
         for (int held = 0; held < kMostChannelsPerLane; ++held) {
-            if (held * kLanes + lane < job.parts.headDim) use(held, held * kLanes + lane);
+            if (held * kLanes + lane < job.headDim) use(held, held * kLanes + lane);
         }
     }
 
@@ -68,7 +68,7 @@ struct AttentionGrid {
         // A shard's heads may begin and end within a group.
         const int64_t groupBegin = kvHead * job.queriesPerKv - job.firstQueryHead;
         const int64_t firstHead = greater(groupBegin, 0) + bunch % bunchesPerKv() * kBunch;
-        const int64_t heads = lesser(groupBegin + job.queriesPerKv, job.parts.heads) - firstHead;
+        const int64_t heads = lesser(groupBegin + job.queriesPerKv, job.heads) - firstHead;
         if (heads <= 0) return;
 
         const T* queries[kBunch];
@@ -76,24 +76,26 @@ struct AttentionGrid {
         GENSCOPE_UNROLL
         for (int head = 0; head < kBunch; ++head) {
             // A short bunch does its last head again, which spares the loops a test.
-            queries[head] = job.queries[query] + (firstHead + lesser(head, heads - 1)) * job.parts.headDim;
+            queries[head] = job.queries.template as<T>()[query] + (firstHead + lesser(head, heads - 1)) * job.headDim;
             greatest[head] = -HUGE_VALF;
             total[head] = 0;
         }
+        const Vectors<T> keys = job.keys.of(query / job.fed, kvHead).template as<T>();
+        const Vectors<T> values = job.values.of(query / job.fed, kvHead).template as<T>();
+        const MaskRuns mask{job.runs, job.runCount};
         typename Team::template Own<Sums> sums{};
         const int64_t end = lesser((part + 1) * job.keysPerPart, job.keyCount);
         for (int64_t first = part * job.keysPerPart; first < end; first += kLanes) {
             const unsigned seen = team.reduce(
-                [&](int lane) { return first + lane < end && job.mask.shows(query, first + lane) ? 1U << lane : 0U; },
+                [&](int lane) { return first + lane < end && mask.shows(query, first + lane) ? 1U << lane : 0U; },
                 [](unsigned a, unsigned b) { return a | b; });
             if (seen == 0) continue;
-            const int64_t offset = job.strides.offset(query / job.fed, kvHead, first);
 
             typename Team::template Own<float> weights[kBunch]{};  // scores at first
             team.each([&](int lane) {
                 const bool sees = (seen >> lane & 1U) != 0;
                 float scores[kBunch]{};
-                if (sees) score(queries, job.keys + offset + lane * job.strides.place, scores);
+                if (sees) score(queries, keys[first + lane], scores);
                 GENSCOPE_UNROLL
                 for (int head = 0; head < kBunch; ++head)
                     weights[head][lane] = sees ? scores[head] * job.scale : -HUGE_VALF;
@@ -115,7 +117,7 @@ struct AttentionGrid {
                     GENSCOPE_UNROLL
                     for (int head = 0; head < kBunch; ++head) weight[head] = team.ofLane(weights[head], key);
                     forChannels(lane, [&](int held, int channel) {
-                        const float value = toFloat(job.values[offset + key * job.strides.place + channel]);
+                        const float value = toFloat(values[first + key][channel]);
                         GENSCOPE_UNROLL
                         for (int head = 0; head < kBunch; ++head) sums[lane].values[head][held] += weight[head] * value;
                     });
@@ -129,8 +131,8 @@ struct AttentionGrid {
                 float* out = job.parts.of(query, firstHead + head, part);
                 forChannels(lane, [&](int held, int channel) { out[channel] = sums[lane].values[head][held]; });
                 if (lane != 0) continue;
-                out[job.parts.headDim] = greatest[head];
-                out[job.parts.headDim + 1] = total[head];
+                out[job.headDim] = greatest[head];
+                out[job.headDim + 1] = total[head];
             }
         });
     }

@@ -56,18 +56,18 @@ struct WithGrid {
         use(ScanGrid<T>{job});
     }
     template <typename T>
-    void operator()(const AttentionJob<T>& job) const {
+    void operator()(const AttentionPartsJob<T>& job) const {
         use(AttentionGrid<T>{job});
     }
     void operator()(const AttentionSumJob& job) const { use(AttentionSumGrid{job}); }
-    void operator()(const NormJob& job) const {
+    void operator()(const AddAndNormJob& job) const {
         // One warp would take long over the hidden states of a decode step, and a block would be idle over a head.
         if (job.width / job.groups > 256) return use(NormGrid<512>{job});
         use(NormGrid<kWarpSize>{job});
     }
     void operator()(const ActivationJob& job) const { use(ActivationGrid{job}); }
     void operator()(const PaddingJob& job) const { use(PaddingGrid{job}); }
-    void operator()(const RotationJob& job) const { use(RotationGrid{job}); }
+    void operator()(const RotateAndStoreJob& job) const { use(RotationGrid{job}); }
     void operator()(const SummariesJob& job) const { use(SummariesGrid{job}); }
 };
 

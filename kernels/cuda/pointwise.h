@@ -9,7 +9,7 @@ template <int Lanes>
 struct NormGrid {
     static constexpr int kLanes = Lanes;
 
-    NormJob job;
+    AddAndNormJob job;
 
     int64_t teams() const { return job.count * job.groups; }
 
@@ -26,8 +26,8 @@ struct NormGrid {
             };
             return sumOver(team, share) / static_cast<float>(width);
         };
-        const bool adds = static_cast<bool>(job.addend.first);
-        const Numbers x = adds ? job.sum[vector] : job.x[vector];
+        const bool adds = job.addend.isGiven();
+        const AnyPointer x = adds ? job.sum[vector] : job.x[vector];
         const float firstMean = meanOf([&](int64_t at) {
             const float value = adds ? x.set(at, job.x[vector][at] + job.addend[vector][at]) : x[at];
             return job.bias != nullptr ? value : value * value;
@@ -70,11 +70,11 @@ struct ActivationGrid {
     GENSCOPE_HOST_DEVICE void run(const Team& team, int64_t index) const {
         const int64_t stretches = ceilDiv(job.width, kLanes);
         const int64_t vector = index / stretches;
-        const Numbers x = job.x[vector];
+        const AnyPointer x = job.x[vector];
         team.each([&](int lane) {
             const int64_t at = index % stretches * kLanes + lane;
             if (at >= job.width) return;
-            x.set(at, job.gate.first ? x[at] * follow(job.curve, job.gate[vector][at]) : follow(job.curve, x[at]));
+            x.set(at, job.y.isGiven() ? x[at] * follow(job.curve, job.y[vector][at]) : follow(job.curve, x[at]));
         });
     }
 };
@@ -100,14 +100,14 @@ struct PaddingGrid {
 struct RotationGrid {
     static constexpr int kLanes = kWarpSize;
 
-    RotationJob job;
+    RotateAndStoreJob job;
 
-    int64_t teams() const { return job.rows * job.fed * (job.queryHeads + job.keyHeads); }
+    int64_t teams() const { return job.count * (job.queryHeads + job.keyHeads); }
 
     GENSCOPE_HOST_DEVICE float angleOf(int64_t position, int64_t pair) const {
         float angle = 0;
         for (int64_t axis = 0; axis < job.axes; ++axis) {
-            angle += static_cast<float>(job.positions[axis * job.rows * job.fed + position]) *
+            angle += static_cast<float>(job.positions[axis * job.count + position]) *
                      job.frequencies[axis * job.half + pair];
         }
         return angle;
@@ -120,9 +120,9 @@ struct RotationGrid {
         const bool isKey = ofAll >= job.queryHeads;
         const int64_t head = isKey ? ofAll - job.queryHeads : ofAll;
         const int64_t width = 2 * job.half;
-        const int64_t slot = job.to.offset(position / job.fed, head, position % job.fed);
-        const Numbers from = (isKey ? job.keys : job.queries)[position].from(head * width);
-        const Numbers to = isKey ? job.keysTo.from(slot) : from;
+        const auto slotIn = [&](const KvView& cache) { return cache.of(position / job.fed, head)[position % job.fed]; };
+        const AnyPointer from = (isKey ? job.keys : job.queries)[position] + head * width;
+        const AnyPointer to = isKey ? slotIn(job.keysTo) : from;
         team.each([&](int lane) {
             for (int64_t pair = lane; pair < job.half; pair += kLanes) {
                 const float angle = angleOf(position, pair);
@@ -133,9 +133,9 @@ struct RotationGrid {
                 to.set(pair, low * cos - high * sin);
                 to.set(pair + job.half, high * cos + low * sin);
             }
-            if (!isKey || !job.values.first) return;
+            if (!isKey || !job.values.isGiven()) return;
             for (int64_t at = lane; at < width; at += kLanes)
-                job.valuesTo.set(slot + at, job.values[position][head * width + at]);
+                slotIn(job.valuesTo).set(at, job.values[position][head * width + at]);
         });
     }
 };

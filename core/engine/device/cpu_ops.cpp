@@ -22,49 +22,16 @@ bool run(const std::optional<Job>& job, Kernel kernel, More... more) {
     return job.has_value();
 }
 
-/// Calls `use` with a value of the type of `x`, and gives its answer.
-template <typename Use>
-bool withTypeOf(const Tensor& x, Use use) {
-    if (!isHere(x)) return false;
-    if (x.dtype() == DType::BFloat16) return use(kernels::BFloat16());
-    return x.dtype() == DType::Float16 ? use(kernels::Float16()) : use(0.0F);
-}
-
-tuned::AnyPointer pointerTo(const Tensor& x, jobs::Reader& read) {
-    const auto element = jobs::elementOf(x.dtype());
-    read.require(element && sizeOf(x.dtype()) > 1);
-    return {x.data(), element.value_or(kernels::Element::Float32)};
-}
-
-tuned::AnyVectors vectorsOf(const Tensor& x, jobs::Reader& read, int axes = 1) {
-    const auto stride = jobs::vectorStride(x, axes);
-    read.require(stride.has_value());
-    return {pointerTo(x, read), stride.value_or(0)};
-}
-
-std::optional<tuned::PairJob> pairOf(const Tensor& x, const Tensor& y = {}) {
+std::optional<kernels::PairJob> pairOf(const Tensor& x, const Tensor& y = {}) {
     if (!isHere(x)) return std::nullopt;
     jobs::Reader read;
-    return read.accept(tuned::PairJob{vectorsOf(x, read), y.defined() ? vectorsOf(y, read) : tuned::AnyVectors{},
-                                      x.count() / x.size(-1), x.size(-1)});
+    return read.accept(jobs::pair(read, x, y));
 }
 
 bool convert(const Tensor& from, const Tensor& to) {
     if (run(pairOf(to, from), tuned::convert)) return true;
     return from.rank() == 2 && from.dtype() == DType::Float32 &&
            run(pairOf(to.transposed(0, 1), from), tuned::convertTransposed);
-}
-
-tuned::Curve curveOf(Activation activation) {
-    switch (activation) {
-        case Activation::Silu: return tuned::Curve::Silu;
-        case Activation::Gelu: return tuned::Curve::Gelu;
-        case Activation::GeluTanh: return tuned::Curve::GeluTanh;
-        case Activation::Relu: return tuned::Curve::Relu;
-        case Activation::ReluSquared: return tuned::Curve::ReluSquared;
-        case Activation::Tanh: return tuned::Curve::Tanh;
-    }
-    throw std::logic_error("unknown activation");
 }
 
 /// Calls `use` with the bytes of each vector along the last axis of two tensors of one shape and type.
@@ -87,11 +54,6 @@ bool forVectors(const Tensor& a, const Tensor& b, const Use& use) {
     if (a.strides()[a.rank() - 1] != 1 || b.strides()[b.rank() - 1] != 1) return false;
     forVectors(a, b, a.data<char>(), b.data<char>(), 0, sizeOf(a.dtype()), use);
     return true;
-}
-
-tuned::KvView viewOf(const Tensor& x, jobs::Reader& read) {
-    read.require(x.strides()[3] == 1 || x.size(3) == 1);
-    return {pointerTo(x, read), x.strides()[0], x.strides()[1], x.strides()[2]};
 }
 
 }  // namespace
@@ -119,11 +81,11 @@ bool scale(const Tensor& x, double factor) {
 }
 
 bool activate(const Tensor& x, Activation activation) {
-    return run(pairOf(x), tuned::activate, curveOf(activation));
+    return run(pairOf(x), tuned::activate, activation);
 }
 
 bool gate(const Tensor& x, const Tensor& gate, Activation activation) {
-    return run(pairOf(x, gate), tuned::activate, curveOf(activation));
+    return run(pairOf(x, gate), tuned::activate, activation);
 }
 
 bool lookUp(const Tensor& table, const Tensor& indices, const Tensor& out) {
@@ -145,41 +107,25 @@ bool addToRows(const Tensor& x, const Tensor& indices, const Tensor& y, const Te
 }
 
 bool linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
-    return withTypeOf(x, [&]<typename T>(T) { return run(jobs::linear<T>(x, matrix, out), tuned::linear); });
+    return isHere(x) &&
+           jobs::withTypeOf(x, [&]<typename T>(T) { return run(jobs::linear<T>(x, matrix, out), tuned::linear); });
 }
 
 bool normalize(const Tensor& x, const Norm& norm, const Tensor& out) {
-    if (!isHere(x)) return false;
-    const int64_t groups = norm.bias.defined() ? 1 : norm.groups;
     jobs::Reader read;
-    read.require(groups > 0 && x.size(-1) % groups == 0);
-    return run(
-        read.accept(tuned::NormJob{vectorsOf(x, read), vectorsOf(out, read), x.count() / x.size(-1), x.size(-1), groups,
-                                   read.dense(norm.weight), read.dense(norm.bias), static_cast<float>(norm.epsilon)}),
-        tuned::normalize);
+    return isHere(x) && run(read.accept(jobs::norm(read, x, norm, out)), tuned::normalize);
 }
 
 bool rotate(const Tensor& queries, const Tensor& keys, const Tensor& positions, const Rotation& rotation) {
-    if (!isHere(queries) || queries.size(3) % 2 != 0) return false;
     jobs::Reader read;
-    return run(read.accept(tuned::RotationJob{vectorsOf(queries, read, 2), vectorsOf(keys, read, 2),
-                                              queries.size(0) * queries.size(1), queries.size(2), keys.size(2),
-                                              queries.size(3) / 2, rotation.frequencies.size(0),
-                                              read.dense<int64_t>(positions, DType::Int64),
-                                              read.dense(rotation.frequencies), static_cast<float>(rotation.scale)}),
-               tuned::rotate);
+    return isHere(queries) && run(read.accept(jobs::rotation(read, queries, keys, positions, rotation)), tuned::rotate);
 }
 
 bool attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,
             double scale, const Tensor& out) {
-    if (!isHere(queries) || heads.firstQueryHead < 0) return false;
     jobs::Reader read;
-    return run(read.accept(tuned::AttentionJob{vectorsOf(queries, read, 2), vectorsOf(out, read, 2), viewOf(keys, read),
-                                               viewOf(values, read), queries.size(0), queries.size(1), queries.size(2),
-                                               queries.size(3), keys.size(2), heads.firstQueryHead, heads.queriesPerKv,
-                                               read.dense<int64_t>(mask.runs, DType::Int64), mask.runs.size(2),
-                                               static_cast<float>(scale)}),
-               tuned::attend);
+    return isHere(queries) &&
+           run(read.accept(jobs::attention(read, queries, {keys, values}, mask, heads, scale, out)), tuned::attend);
 }
 
 bool zeroPadding(const Tensor& x, const Mask& mask) {
@@ -198,16 +144,16 @@ bool zeroPadding(const Tensor& x, const Mask& mask) {
 
 bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
               const Tensor& out) {
-    return withTypeOf(x, [&]<typename T>(T) {
-        return run(jobs::convolution<T>(x, convolution, windowBefore, windowAfter, out), tuned::convolve);
-    });
+    return isHere(x) && jobs::withTypeOf(x, [&]<typename T>(T) {
+               return run(jobs::convolution<T>(x, convolution, windowBefore, windowAfter, out), tuned::convolve);
+           });
 }
 
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out) {
-    return withTypeOf(inputs.x, [&]<typename T>(T) {
-        return run(jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan);
-    });
+    return isHere(inputs.x) && jobs::withTypeOf(inputs.x, [&]<typename T>(T) {
+               return run(jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan);
+           });
 }
 
 }  // namespace genscope::cpu

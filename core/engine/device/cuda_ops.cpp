@@ -37,40 +37,6 @@ bool run(const Tensor& x, const std::optional<Job>& job) {
     return job.has_value();
 }
 
-/// Calls `use` with a value of the type of `x`.
-template <typename Use>
-bool withTypeOf(const Tensor& x, Use use) {
-    if (x.dtype() == DType::BFloat16) return use(kernels::BFloat16());
-    if (x.dtype() == DType::Float16) return use(kernels::Float16());
-    return use(0.0F);
-}
-
-/// It also reads operands whose type the kernel looks up as it runs. One that is left out is null.
-class Reader : public jobs::Reader {
-public:
-    grids::Numbers numbers(const Tensor& x) {
-        const auto element = jobs::elementOf(x.dtype());
-        require(element && sizeOf(x.dtype()) > 1);
-        return {x.data(), element.value_or(kernels::Element::Float32)};
-    }
-
-    grids::NumberVectors numberVectors(const Tensor& x, int axes = 1) {
-        if (!x.defined()) return {};
-        const auto stride = jobs::vectorStride(x, axes);
-        require(stride.has_value());
-        return {numbers(x), stride.value_or(0)};
-    }
-
-    /// Of [rows, heads, places, head_dim]. The values must lie as the keys do.
-    grids::HeadStrides headStrides(const KeysAndValues& both) {
-        const Dims& strides = both.keys.strides();
-        require(strides[3] == 1 && (!both.values.defined() || both.values.strides() == strides));
-        return {strides[0], strides[1], strides[2]};
-    }
-
-    grids::MaskRuns runs(const Mask& mask) { return {dense<int64_t>(mask.runs, DType::Int64), mask.runs.size(2)}; }
-};
-
 /// Enough parts for about this many warps, which keep the largest GPUs busy.
 int64_t keysPerPart(int64_t keys, int64_t warpsPerPart) {
     constexpr int64_t kWarps = 2048;
@@ -119,86 +85,65 @@ bool serves(Device device) {
 
 bool linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
     if (x.count() > grids::kMostVectors * x.size(-1)) return false;
-    return withTypeOf(x, [&]<typename T>(T) { return run(x, jobs::linear<T>(x, matrix, out)); });
+    return jobs::withTypeOf(x, [&]<typename T>(T) { return run(x, jobs::linear<T>(x, matrix, out)); });
 }
 
 bool normalize(const Tensor& x, const Tensor& addend, const Tensor& sum, const Norm& norm, const Tensor& out) {
-    const int64_t groups = norm.bias.defined() ? 1 : norm.groups;
-    if (x.count() == 0 || x.size(-1) % groups != 0) return false;
-    Reader read;
-    return run(x, read.accept(grids::NormJob{read.numberVectors(x), read.numberVectors(addend), read.numberVectors(sum),
-                                             read.numberVectors(out), x.count() / x.size(-1), x.size(-1), groups,
-                                             read.dense(norm.weight), read.dense(norm.bias),
-                                             static_cast<float>(norm.epsilon)}));
+    jobs::Reader read;
+    return run(x, read.accept(grids::AddAndNormJob{jobs::norm(read, x, norm, out), read.anyVectors(addend),
+                                                   read.anyVectors(sum)}));
 }
 
 bool activate(const Tensor& x, const Tensor& gate, Activation activation) {
-    if (x.count() == 0) return false;
-    Reader read;
-    return run(x, read.accept(grids::ActivationJob{read.numberVectors(x), read.numberVectors(gate),
-                                                   x.count() / x.size(-1), x.size(-1), activation}));
+    jobs::Reader read;
+    return run(x, read.accept(grids::ActivationJob{jobs::pair(read, x, gate), activation}));
 }
 
 bool rotate(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& positions,
             const Rotation& rotation, const KeysAndValues& to) {
-    Reader read;
-    read.require(queries.size(3) % 2 == 0);
-    return run(queries, read.accept(grids::RotationJob{
-                            read.numberVectors(queries, 2), read.numberVectors(keys, 2), read.numberVectors(values, 2),
-                            read.numbers(to.keys), read.numbers(to.values), read.headStrides(to), queries.size(0),
-                            queries.size(1), queries.size(2), keys.size(2), queries.size(3) / 2,
-                            rotation.frequencies.size(0), read.dense<int64_t>(positions, DType::Int64),
-                            read.dense(rotation.frequencies), static_cast<float>(rotation.scale)}));
+    jobs::Reader read;
+    const grids::RotateAndStoreJob job{jobs::rotation(read, queries, keys, positions, rotation),
+                                       read.anyVectors(values, 2), read.kvView(to.keys), read.kvView(to.values),
+                                       queries.size(1)};
+    return run(queries, read.accept(job));
 }
 
 bool attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Mask& mask, HeadMap heads,
             double scale, const Tensor& out) {
-    const int64_t headDim = queries.size(3);
-    if (queries.size(1) > grids::kMostVectors || headDim > int64_t{grids::kMostChannelsPerLane} * grids::kWarpSize ||
-        queries.count() == 0 || keys.count() == 0) {
-        return false;
-    }
-    const int64_t count = queries.size(0) * queries.size(1);
-    const int64_t perPart = keysPerPart(keys.size(2), count * keys.size(1));
-    const Dims shape{count, queries.size(2), kernels::ceilDiv(keys.size(2), perPart), headDim + 2};
-    // LibTorch's allocator keeps it for the next layer, and lends it to no earlier work on the stream.
+    jobs::Reader read;
+    read.require(queries.size(1) <= grids::kMostVectors && keys.count() > 0 &&
+                 queries.size(3) <= int64_t{grids::kMostChannelsPerLane} * grids::kWarpSize);
+    const auto job = read.accept(jobs::attention(read, queries, {keys, values}, mask, heads, scale, out));
+    if (!job) return false;
+    const int64_t count = job->rows * job->fed;
+    const int64_t perPart = keysPerPart(job->keyCount, count * keys.size(1));
+    const Dims shape{count, job->heads, kernels::ceilDiv(job->keyCount, perPart), job->headDim + 2};
+    // It is freed before the kernels have run, but LibTorch's allocator lends it only to later work on the stream.
     const Tensor scratch = Tensor::allocate(queries.device(), DType::Float32, shape);
-    const grids::AttentionParts parts{scratch.data<float>(), shape[0], shape[1], shape[2], headDim};
-    return withTypeOf(queries, [&]<typename T>(T) {
-        Reader read;
-        const grids::AttentionSumJob sum{parts, read.numberVectors(out, 2)};
-        const grids::AttentionJob<T> job{read.vectors<T>(queries, 2),
-                                         keys.data<T>(),
-                                         values.data<T>(),
-                                         read.headStrides({keys, values}),
-                                         queries.size(1),
-                                         keys.size(2),
-                                         perPart,
-                                         heads.firstQueryHead,
-                                         heads.queriesPerKv,
-                                         read.runs(mask),
-                                         static_cast<float>(scale),
-                                         parts};
-        return run(queries, read.accept(job)) && run(queries, read.accept(sum));
+    const grids::AttentionParts parts{scratch.data<float>(), count, job->heads, shape[2], job->headDim};
+    return jobs::withTypeOf(queries, [&]<typename T>(T) {
+        launch(queries.device(), grids::AttentionPartsJob<T>{*job, perPart, parts});
+        launch(queries.device(), grids::AttentionSumJob{parts, job->out});
+        return true;
     });
 }
 
 bool zeroPadding(const Tensor& x, const Mask& mask) {
-    Reader read;
-    return run(x,
-               read.accept(grids::PaddingJob{read.numberVectors(x), x.size(0), x.size(1), x.size(2), read.runs(mask)}));
+    jobs::Reader read;
+    const grids::MaskRuns runs{read.dense<int64_t>(mask.runs, DType::Int64), mask.runs.size(2)};
+    return run(x, read.accept(grids::PaddingJob{read.anyVectors(x), x.size(0), x.size(1), x.size(2), runs}));
 }
 
 bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
               const Tensor& out) {
-    return withTypeOf(
+    return jobs::withTypeOf(
         x, [&]<typename T>(T) { return run(x, jobs::convolution<T>(x, convolution, windowBefore, windowAfter, out)); });
 }
 
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out) {
     if (inputs.b.size(3) > int64_t{grids::kMostStatePerLane} * grids::kWarpSize) return false;
-    return withTypeOf(inputs.x, [&]<typename T>(T) {
+    return jobs::withTypeOf(inputs.x, [&]<typename T>(T) {
         return run(inputs.x, jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out));
     });
 }
@@ -206,9 +151,9 @@ bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, c
 void summarize(std::span<const Summaries> tensors) {
     grids::SummariesJob job{};
     for (const Summaries& next : tensors) {
-        Reader read;
-        job.tensors[job.count++] = {read.numbers(next.values),
-                                    read.numbers(next.previous),
+        jobs::Reader read;
+        job.tensors[job.count++] = {read.anyPointer(next.values),
+                                    read.anyPointer(next.previous),
                                     next.values.count() / next.width,
                                     next.width,
                                     next.perDigest,

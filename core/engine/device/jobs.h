@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/engine/device/operands.h"
-#include "kernels/jobs.h"
+#include "kernels/any_type.h"
 
 /// Checked operands as the kernels take them. Each gives nothing for a layout that the kernels do not handle.
 namespace genscope::jobs {
@@ -35,6 +35,11 @@ public:
         return x.data<T>();
     }
 
+    kernels::AnyPointer anyPointer(const Tensor& x);
+    /// Null for an operand that is left out.
+    kernels::AnyVectors anyVectors(const Tensor& x, int axes = 1);
+    kernels::KvView kvView(const Tensor& x);
+
     void require(bool holds) { suits_ = suits_ && holds; }
 
     template <typename Job>
@@ -45,6 +50,21 @@ public:
 private:
     bool suits_ = true;
 };
+
+/// Calls `use` with a value of the type of `x`, and gives its answer.
+template <typename Use>
+bool withTypeOf(const Tensor& x, Use use) {
+    if (x.dtype() == DType::BFloat16) return use(kernels::BFloat16());
+    return x.dtype() == DType::Float16 ? use(kernels::Float16()) : use(0.0F);
+}
+
+// These only collect in `read` whether the operands suit, since a GPU's jobs add others.
+kernels::PairJob pair(Reader& read, const Tensor& x, const Tensor& y);
+kernels::NormJob norm(Reader& read, const Tensor& x, const Norm& norm, const Tensor& out);
+kernels::RotationJob rotation(Reader& read, const Tensor& queries, const Tensor& keys, const Tensor& positions,
+                              const Rotation& rotation);
+kernels::AttentionJob attention(Reader& read, const Tensor& queries, const KeysAndValues& seen, const Mask& mask,
+                                HeadMap heads, double scale, const Tensor& out);
 
 template <typename T>
 std::optional<kernels::LinearJob<T>> linear(const Tensor& x, const Matrix& matrix, const Tensor& out) {
