@@ -4,6 +4,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Headers take most of each file's time, so a library's files are compiled together. Their private names must differ.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile a library's files together. Without it, a change to one file builds sooner")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # `cmake --compile-no-warning-as-error` turns this off for a compiler newer than ours.
 set(CMAKE_COMPILE_WARNING_AS_ERROR ON)

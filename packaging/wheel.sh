@@ -17,7 +17,7 @@ fi
 # The shared fmt and spdlog would ask for a new libstdc++, and so for a new system.
 # Compiled in, they set off false warnings of overflow, so warnings are left to the ordinary build.
 options=(-DGENSCOPE_HEADER_ONLY=ON -DGENSCOPE_ENGINE=OFF -DGENSCOPE_GUI=OFF -DGENSCOPE_TESTS=OFF -DCMAKE_BUILD_TYPE=Release
-    -DCMAKE_UNITY_BUILD=ON -DCMAKE_CXX_FLAGS=-w "-DCMAKE_EXE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc")
+    -DCMAKE_CXX_FLAGS=-w "-DCMAKE_EXE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc")
 if command -v micromamba >/dev/null; then
     build=old-glibc
     # The versions are Debian 12's, which the project is tested with. Its ICU would ask for a new libstdc++.

@@ -1,14 +1,20 @@
-# Every *_test.cpp is one Qt Test program.
-function(genscope_tests library)
+# Every *_test.cpp is one Qt Test program. Those of one library share its precompiled header.
+function(genscope_tests library header)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
     foreach(source IN LISTS sources)
         get_filename_component(name ${source} NAME_WE)
         add_executable(${name} ${source})
         target_link_libraries(${name} PRIVATE genscope::${library})
-        set_target_properties(${name} PROPERTIES AUTOMOC ON)
+        set_target_properties(${name} PROPERTIES AUTOMOC ON UNITY_BUILD OFF)
         # Optimising would only slow the build. Benchmarks must not do this: the linker gives the libraries the
         # program's own slow copies of templates.
         target_compile_options(${name} PRIVATE -O0)
+        if(DEFINED first)
+            target_precompile_headers(${name} REUSE_FROM ${first})
+        else()
+            target_precompile_headers(${name} PRIVATE ${header})
+            set(first ${name})
+        endif()
         add_test(NAME ${name} COMMAND ${name})
         set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "QT_QPA_PLATFORM=offscreen;OMP_NUM_THREADS=1")
         if(NOT library STREQUAL trace_support)
@@ -31,7 +37,8 @@ if(NOT GENSCOPE_GUI)
 endif()
 
 add_subdirectory(support/trace)
-genscope_tests(trace_support core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp)
+genscope_tests(trace_support support/trace/checks.h
+    core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp)
 if(NOT GENSCOPE_ENGINE)
     return()
 endif()
@@ -51,8 +58,9 @@ foreach(program tour-pictures window-bench)
     add_dependencies(${program} genscope-engine)
 endforeach()
 
-genscope_tests(test_support core/engine/*_test.cpp core/io/*_test.cpp core/trace/*_test.cpp kernels/*_test.cpp)
-genscope_tests(window_driver ui/*_test.cpp)
+genscope_tests(test_support support/fixtures.h
+    core/engine/*_test.cpp core/io/*_test.cpp core/trace/*_test.cpp kernels/*_test.cpp)
+genscope_tests(window_driver ui/driver.h ui/*_test.cpp)
 
 add_test(NAME programs COMMAND ${GENSCOPE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/app)
 set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")

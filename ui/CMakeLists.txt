@@ -2,6 +2,3 @@ file(GLOB sources CONFIGURE_DEPENDS state/* widgets/* panels/* window/*)
 genscope_library(ui SOURCES ${sources} PUBLIC genscope::io genscope::report genscope::target deps::qcustomplot)
 set_target_properties(genscope_ui PROPERTIES AUTOMOC ON)
 target_compile_definitions(genscope_ui PUBLIC QT_NO_KEYWORDS)
-# Qt's headers take most of the time of each file here.
-target_precompile_headers(genscope_ui PRIVATE
-    widgets/plot_library.h <algorithm> <deque> <filesystem> <functional> <list> <map> <memory> <set> <span>)

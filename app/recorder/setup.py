@@ -16,13 +16,14 @@ from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 ONLY_THE_CHECKER = ["-DGENSCOPE_ENGINE=OFF", "-DGENSCOPE_GUI=OFF", "-DGENSCOPE_TESTS=OFF", "-DCMAKE_BUILD_TYPE=Release"]
-ONE_BUILD = ["--compile-no-warning-as-error", "-DCMAKE_UNITY_BUILD=ON"]
 
 
 def build_checker(target: Path) -> None:
     with tempfile.TemporaryDirectory() as build:
         jobs = str(len(os.sched_getaffinity(0)))
-        subprocess.run(["cmake", "-S", ROOT, "-B", build, *ONE_BUILD, *ONLY_THE_CHECKER], check=True)
+        subprocess.run(
+            ["cmake", "-S", ROOT, "-B", build, "--compile-no-warning-as-error", *ONLY_THE_CHECKER], check=True
+        )
         subprocess.run(["cmake", "--build", build, "--target", "genscope-cli", "--parallel", jobs], check=True)
         shutil.copytree(Path(build) / "bin", target)
 

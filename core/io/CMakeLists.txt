@@ -4,5 +4,3 @@ genscope_library(io
             stored_tensor.cpp table_cells.cpp tensor_file.cpp text_table.cpp torch_file.cpp zip_archive.cpp
     PUBLIC genscope::base genscope::trace
     PRIVATE deps::zip)
-# Its readers each have private names of their own, which would clash.
-set_target_properties(genscope_io PROPERTIES UNITY_BUILD OFF)

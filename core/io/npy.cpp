@@ -13,7 +13,7 @@ namespace genscope {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMaxHeaderBytes = 1 << 16;
+constexpr size_t kMaxNpyHeaderBytes = 1 << 16;
 
 /// The header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (5, 32), }
 std::string_view valueAfter(std::string_view header, std::string_view key) {
@@ -63,7 +63,7 @@ StoredTensor parse(const Path& file, const std::function<Bytes(size_t)>& first) 
     const size_t headerAt = version == 1 ? 10 : 12;
     size_t length = 0;
     std::memcpy(&length, &start[8], headerAt - 8);
-    if (length > kMaxHeaderBytes) throw InputError(file, "its .npy header is over 64 KiB");
+    if (length > kMaxNpyHeaderBytes) throw InputError(file, "its .npy header is over 64 KiB");
     const size_t dataAt = headerAt + length;
     const Bytes head = first(dataAt);
     if (head.view.size() < dataAt) throw InputError(file, "the file is cut short within its header");

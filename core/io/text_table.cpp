@@ -13,9 +13,7 @@ namespace {
 
 using table::Cell;
 using table::Cells;
-using Kind = Cell::Kind;
-
-int64_t countKind(const Cells& cells, Kind kind) {
+int64_t countKind(const Cells& cells, Cell::Kind kind) {
     return std::ranges::count(cells, kind, &Cell::kind);
 }
 
@@ -67,8 +65,8 @@ public:
         const char separator = table::separatorOf(sample);
         Cells cells;
         table::splitLine(sample, separator, cells);
-        sampleCells_ = std::ssize(cells) - countKind(cells, Kind::Empty);
-        hasLabels_ = !cells.empty() && cells[0].kind == Kind::Word;
+        sampleCells_ = std::ssize(cells) - countKind(cells, Cell::Kind::Empty);
+        hasLabels_ = !cells.empty() && cells[0].kind == Cell::Kind::Word;
         while (!text.empty()) {
             const std::string_view line = table::takeLine(text);
             ++line_;
@@ -90,11 +88,11 @@ private:
     /// Where rows are labelled with tokens, "##ing" is one. So is a spreadsheet's #N/A.
     bool isComment(std::string_view line, const Cells& cells) const {
         if (!startsAsComment(line) || cells[0].isNumber()) return false;
-        return !hasLabels_ || std::ssize(cells) != sampleCells_ || cells.back().kind != Kind::Float;
+        return !hasLabels_ || std::ssize(cells) != sampleCells_ || cells.back().kind != Cell::Kind::Float;
     }
 
     bool isBlank(const Cells& cells) {
-        if (countKind(cells, Kind::Empty) < std::ssize(cells)) return false;
+        if (countKind(cells, Cell::Kind::Empty) < std::ssize(cells)) return false;
         if (isFromPandas_ && !hasCorner_ && std::ssize(cells) == width_) {
             warn("has only separators and is skipped. If it is a row of NaN, save it with na_rep='nan'");
             isFromPandas_ = false;
@@ -103,11 +101,11 @@ private:
     }
 
     bool isHeading(const Cells& cells) {
-        const int64_t words = countKind(cells, Kind::Word);
-        const int64_t filled = std::ssize(cells) - countKind(cells, Kind::Empty);
+        const int64_t words = countKind(cells, Cell::Kind::Word);
+        const int64_t filled = std::ssize(cells) - countKind(cells, Cell::Kind::Empty);
         bool isNumbered = numbersTheColumns(cells);
         // Written as floats, it may as well be np.arange.
-        if (isNumbered && cells[0].kind == Kind::Float) {
+        if (isNumbered && cells[0].kind == Cell::Kind::Float) {
             if (rows_ == 0) warn("counts up as a header does, but in floats, so it is taken as a row");
             isNumbered = false;
         }
@@ -115,11 +113,11 @@ private:
         isNumbered = isNumbered || (rows_ == 0 && cells.size() == 2 && filled == 1 && cells[1].text == "0");
         if (isNumbered || (rows_ == 0 && 2 * words > filled)) {
             isFromPandas_ = isNumbered;
-            hasCorner_ = cells[0].kind == Kind::Empty;
+            hasCorner_ = cells[0].kind == Cell::Kind::Empty;
             return true;
         }
-        const bool isTitle = 2 * filled < sampleCells_ && countKind(cells, Kind::Float) == 0 &&
-                             words + countKind(cells, Kind::Garbled) > 0;
+        const bool isTitle = 2 * filled < sampleCells_ && countKind(cells, Cell::Kind::Float) == 0 &&
+                             words + countKind(cells, Cell::Kind::Garbled) > 0;
         return rows_ == 0 && isTitle;
     }
 
@@ -130,7 +128,7 @@ private:
         }
         // A separator may end some lines and not others.
         auto filled = std::ssize(cells);
-        while (cells[filled - 1].kind == Kind::Empty) --filled;
+        while (cells[filled - 1].kind == Cell::Kind::Empty) --filled;
         if (rows_ == 1 && filled + 1 == std::ssize(cells) && filled == width_ && !hasCorner_) columns_.pop_back();
         if (cells.size() < columns_.size() || filled > std::ssize(columns_)) {
             fail(line_, fmt::format("has {}, but line {} has {}", countOf(std::ssize(cells), "value"), firstLine_,
@@ -143,10 +141,10 @@ private:
 
     void addCell(const Cell& cell, Column& column) {
         values_.push_back(cell.value);
-        column.empties += cell.kind == Kind::Empty ? 1 : 0;
-        column.integers += cell.kind == Kind::Integer ? 1 : 0;
-        column.floats += cell.kind == Kind::Float ? 1 : 0;
-        if (!cell.isNumber() && cell.kind != Kind::Empty && column.strayLine == 0) {
+        column.empties += cell.kind == Cell::Kind::Empty ? 1 : 0;
+        column.integers += cell.kind == Cell::Kind::Integer ? 1 : 0;
+        column.floats += cell.kind == Cell::Kind::Float ? 1 : 0;
+        if (!cell.isNumber() && cell.kind != Cell::Kind::Empty && column.strayLine == 0) {
             column.strayLine = line_;
             column.stray = cell.text;
         }

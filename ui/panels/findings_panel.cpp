@@ -13,7 +13,9 @@ namespace {
 
 constexpr int kUnjudgedLines = 2;
 
-enum Column : std::uint8_t { Where, Message };
+struct FindingColumn {
+    enum : std::uint8_t { Where, Message };
+};
 
 QString allClear(const Moment& moment) {
     if (moment.trace && moment.trace->steps().empty() && !moment.trace->session().holdsSequence)
@@ -27,7 +29,7 @@ QString allClear(const Moment& moment) {
 }  // namespace
 
 FindingsPanel::FindingsPanel(Document& document)
-    : Panel(document), table_(new Table({{}, {}}, Message)), unjudged_(new QPlainTextEdit) {
+    : Panel(document), table_(new Table({{}, {}}, FindingColumn::Message)), unjudged_(new QPlainTextEdit) {
     column().setContentsMargins(0, 0, 0, 0);
     column().addWidget(table_, 1);
     column().addWidget(unjudged_);
@@ -40,9 +42,10 @@ FindingsPanel::FindingsPanel(Document& document)
     table_->setHeaderHidden(true);
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
-    table_->wrap(Message);
+    table_->wrap(FindingColumn::Message);
     const auto select = [this](const QTreeWidgetItem* item) {
-        if (item != nullptr) this->document().select(listed_.at(item->data(Where, Qt::UserRole).toInt()));
+        if (item != nullptr)
+            this->document().select(listed_.at(item->data(FindingColumn::Where, Qt::UserRole).toInt()));
     };
     connect(table_, &QTreeWidget::itemClicked, this, select);
     connect(table_, &QTreeWidget::itemActivated, this, select);
@@ -51,7 +54,7 @@ FindingsPanel::FindingsPanel(Document& document)
         ->addAction(tr("Copy"), QKeySequence::Copy, this,
                     [this] {
                         if (const auto* item = table_->currentItem())
-                            QApplication::clipboard()->setText(item->text(Message));
+                            QApplication::clipboard()->setText(item->text(FindingColumn::Message));
                     })
         ->setShortcutContext(Qt::WidgetShortcut);
 }
@@ -79,19 +82,20 @@ void FindingsPanel::present(const Moment& narrowed) {
                 table_->add({{}, shown(finding.message + (finding.proof.empty() ? "" : " Proof: " + finding.proof))},
                             roots[finding.follows]);
             if (finding.follows.empty() && !finding.rule.empty()) roots[finding.rule] = item;
-            item->setData(Where, Qt::UserRole, static_cast<int>(index));
-            item->setIcon(Where, theme::swatch(finding.isError() ? Ink::Wrong : Ink::Embedding));
-            for (const int cell : {Where, Message}) item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
+            item->setData(FindingColumn::Where, Qt::UserRole, static_cast<int>(index));
+            item->setIcon(FindingColumn::Where, theme::swatch(finding.isError() ? Ink::Wrong : Ink::Embedding));
+            for (const int cell : {FindingColumn::Where, FindingColumn::Message})
+                item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
             const Rule* rule = findRule(finding.rule);
-            item->setToolTip(Where,
+            item->setToolTip(FindingColumn::Where,
                              toolTipOf(tr("%1. The rule holds when %2.")
                                            .arg(shown(finding.severity), rule != nullptr ? rule->holdsWhen : "?")));
         }
     }
     listed_ = findings;
     for (QTreeWidgetItemIterator item(table_); *item != nullptr; ++item) {
-        const Finding& finding = listed_[(*item)->data(Where, Qt::UserRole).toInt()];
-        (*item)->setText(Where, shown(finding.rule) + "\n" + shown(describePlace(finding)));
+        const Finding& finding = listed_[(*item)->data(FindingColumn::Where, Qt::UserRole).toInt()];
+        (*item)->setText(FindingColumn::Where, shown(finding.rule) + "\n" + shown(describePlace(finding)));
     }
 }
 

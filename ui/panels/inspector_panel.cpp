@@ -11,10 +11,12 @@
 namespace genscope::ui {
 namespace {
 
-enum Column : std::uint8_t { Name, Layers, Sizes, Type, Where, Change, Values };
+struct InputColumn {
+    enum : std::uint8_t { Name, Layers, Sizes, Type, Where, Change, Values };
+};
 
 QString keyOf(const QTreeWidgetItem& item) {
-    return item.text(Name) + "\n" + item.text(Layers);
+    return item.text(InputColumn::Name) + "\n" + item.text(InputColumn::Layers);
 }
 
 }  // namespace
@@ -24,7 +26,7 @@ InspectorPanel::InspectorPanel(Debugger& debugger)
       debugger_(debugger),
       table_(new Table({tr("input"), tr("given to"), tr("shape"), tr("dtype"), tr("device"),
                         tr("since the step before"), tr("values")},
-                       Values)),
+                       InputColumn::Values)),
       whole_(new QPlainTextEdit) {
     auto* both = new QSplitter(Qt::Vertical);
     both->addWidget(table_);
@@ -36,12 +38,12 @@ InspectorPanel::InspectorPanel(Debugger& debugger)
     whole_->setFrameShape(QFrame::NoFrame);
     whole_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
     whole_->hide();
-    table_->header()->moveSection(Values, Type);
-    table_->header()->setSectionResizeMode(Values, QHeaderView::Interactive);
+    table_->header()->moveSection(InputColumn::Values, InputColumn::Type);
+    table_->header()->setSectionResizeMode(InputColumn::Values, QHeaderView::Interactive);
     table_->header()->setStretchLastSection(true);
-    table_->setColumnWidth(Values, 150);
-    table_->headerItem()->setToolTip(Type, tr("\"runs\" is a mask that is held as runs of visible keys"));
-    table_->headerItem()->setToolTip(Values, tr("Click a line to see more of them"));
+    table_->setColumnWidth(InputColumn::Values, 150);
+    table_->headerItem()->setToolTip(InputColumn::Type, tr("\"runs\" is a mask that is held as runs of visible keys"));
+    table_->headerItem()->setToolTip(InputColumn::Values, tr("Click a line to see more of them"));
     connect(table_, &QTreeWidget::currentItemChanged, this, [this](const QTreeWidgetItem* item) {
         if (item != nullptr) chosen_ = keyOf(*item);
         showChosen();
@@ -71,15 +73,15 @@ void InspectorPanel::askForValues(const Moment& moment) {
 
 void InspectorPanel::showChosen() {
     const QTreeWidgetItem* item = table_->currentItem();
-    whole_->setPlainText(item != nullptr ? item->data(Values, Qt::UserRole).toString() : QString());
-    whole_->setVisible(item != nullptr &&
-                       fontMetrics().horizontalAdvance(item->text(Values)) > table_->columnWidth(Values));
+    whole_->setPlainText(item != nullptr ? item->data(InputColumn::Values, Qt::UserRole).toString() : QString());
+    whole_->setVisible(item != nullptr && fontMetrics().horizontalAdvance(item->text(InputColumn::Values)) >
+                                              table_->columnWidth(InputColumn::Values));
 }
 
 void InspectorPanel::listInputs(const Moment& moment) {
     constexpr int kLettersInLine = 200;
     const auto before = moment.trace->recordIfKept(moment.step() - 1);
-    table_->setColumnHidden(Values, values_.empty());
+    table_->setColumnHidden(InputColumn::Values, values_.empty());
     for (const auto& [index, input, layers, change] : inputSheet(*moment.record, before.get())) {
         const bool isOneLayer = layers.size() == 1 && layers[0].size() == 1;
         const QString takers = layers.empty()
@@ -89,8 +91,8 @@ void InspectorPanel::listInputs(const Moment& moment) {
         QTreeWidgetItem* item = table_->add(
             {shown(input.path), takers, index ? shown(formatShape(input.shape)) : QString(), shown(input.dtype),
              shown(input.device), shown(change), values.simplified().left(kLettersInLine)});
-        item->setData(Values, Qt::UserRole, values);
-        if (input.wasChanged()) item->setForeground(Change, theme::colourOf(Ink::Wrong));
+        item->setData(InputColumn::Values, Qt::UserRole, values);
+        if (input.wasChanged()) item->setForeground(InputColumn::Change, theme::colourOf(Ink::Wrong));
         if (keyOf(*item) == chosen_) table_->setCurrentItem(item);
     }
 }

@@ -9,7 +9,9 @@
 namespace genscope::ui {
 namespace {
 
-enum Column : std::uint8_t { Token, Probability, Sampled, Logit };
+struct TokenColumn {
+    enum : std::uint8_t { Token, Probability, Sampled, Logit };
+};
 
 class BarDelegate : public QStyledItemDelegate {
 public:
@@ -17,7 +19,7 @@ public:
 
     void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
         const double share = index.data(Qt::UserRole).toDouble();
-        const bool isChosen = index.siblingAtColumn(Token).data(Qt::FontRole).value<QFont>().bold();
+        const bool isChosen = index.siblingAtColumn(TokenColumn::Token).data(Qt::FontRole).value<QFont>().bold();
         QRect bar = option.rect.adjusted(1, 2, -1, -2);
         bar.setWidth(std::isfinite(share) ? std::max(static_cast<int>(bar.width() * std::clamp(share, 0.0, 1.0)), 1)
                                           : 0);
@@ -42,19 +44,20 @@ QString whyEmpty(const Moment& moment) {
 }  // namespace
 
 NextTokenPanel::NextTokenPanel(Document& document)
-    : Panel(document), table_(new Table({tr("token"), tr("probability"), tr("drawn at"), tr("logit")}, Probability)) {
+    : Panel(document),
+      table_(new Table({tr("token"), tr("probability"), tr("drawn at"), tr("logit")}, TokenColumn::Probability)) {
     column().setContentsMargins(0, 0, 0, 0);
     column().addWidget(table_);
-    table_->header()->setSectionResizeMode(Token, QHeaderView::Interactive);
-    table_->setColumnWidth(Token, 92);
-    table_->setColumnHidden(Sampled, true);
-    table_->headerItem()->setToolTip(Probability, tr("The softmax of the model's own logits"));
-    table_->headerItem()->setToolTip(Sampled,
+    table_->header()->setSectionResizeMode(TokenColumn::Token, QHeaderView::Interactive);
+    table_->setColumnWidth(TokenColumn::Token, 92);
+    table_->setColumnHidden(TokenColumn::Sampled, true);
+    table_->headerItem()->setToolTip(TokenColumn::Probability, tr("The softmax of the model's own logits"));
+    table_->headerItem()->setToolTip(TokenColumn::Sampled,
                                      tr("The probability after temperature, top-k, top-p and any other processor"));
-    table_->headerItem()->setToolTip(Logit, tr("The model's raw score for the token"));
-    table_->setItemDelegateForColumn(Probability, new BarDelegate(this));
+    table_->headerItem()->setToolTip(TokenColumn::Logit, tr("The model's raw score for the token"));
+    table_->setItemDelegateForColumn(TokenColumn::Probability, new BarDelegate(this));
     const auto pick = [this](const QTreeWidgetItem* item) {
-        if (item != nullptr) Q_EMIT tokenPicked(item->data(Token, Qt::UserRole).toLongLong());
+        if (item != nullptr) Q_EMIT tokenPicked(item->data(TokenColumn::Token, Qt::UserRole).toLongLong());
     };
     connect(table_, &QTreeWidget::itemDoubleClicked, this, pick);
     table_->setContextMenuPolicy(Qt::ActionsContextMenu);
@@ -76,12 +79,13 @@ QTreeWidgetItem* NextTokenPanel::addToken(const Moment& moment, int64_t id, cons
     const bool isChosen = id == moment.record->chosen[moment.row];
     QFont style = font();
     style.setBold(isChosen);
-    item->setFont(Token, style);
-    item->setData(Token, Qt::UserRole, static_cast<qlonglong>(id));
-    item->setTextAlignment(Logit, Qt::AlignRight | Qt::AlignVCenter);
-    item->setToolTip(Token, toolTipOf(tr("\"%1\", id %2. ").arg(text, QString::number(id)) +
-                                      (isChosen ? tr("It was chosen.")
-                                                : tr("Double-click to choose it instead, on a new branch."))));
+    item->setFont(TokenColumn::Token, style);
+    item->setData(TokenColumn::Token, Qt::UserRole, static_cast<qlonglong>(id));
+    item->setTextAlignment(TokenColumn::Logit, Qt::AlignRight | Qt::AlignVCenter);
+    item->setToolTip(
+        TokenColumn::Token,
+        toolTipOf(tr("\"%1\", id %2. ").arg(text, QString::number(id)) +
+                  (isChosen ? tr("It was chosen.") : tr("Double-click to choose it instead, on a new branch."))));
     if (isChosen) table_->scrollToItem(item);
     return item;
 }
@@ -91,12 +95,12 @@ void NextTokenPanel::present(const Moment& moment) {
     const bool isSame = std::exchange(shownStep_, moment.record) == moment.record;
     if (std::exchange(shownRow_, moment.row) == moment.row && isSame) return;
     table_->clear();
-    table_->setColumnHidden(Sampled, true);
+    table_->setColumnHidden(TokenColumn::Sampled, true);
     const bool isBatch = moment.record && moment.record->rows > 1;
-    table_->headerItem()->setText(Token, isBatch ? tr("token, row %1").arg(moment.row) : tr("token"));
+    table_->headerItem()->setText(TokenColumn::Token, isBatch ? tr("token, row %1").arg(moment.row) : tr("token"));
     if (!moment.record || moment.record->rowRecords.empty()) return;
     const RowRecord& row = moment.record->rowRecords[moment.row];
-    table_->setColumnHidden(Sampled, row.processed.ids.empty());
+    table_->setColumnHidden(TokenColumn::Sampled, row.processed.ids.empty());
     constexpr size_t kMostShown = 50;
     const auto listed = std::span(row.top.ids).first(std::min(row.top.ids.size(), kMostShown));
     const int64_t chosen = moment.record->chosen[moment.row];
@@ -105,8 +109,8 @@ void NextTokenPanel::present(const Moment& moment) {
         const QString bound =
             percentOf(std::max(std::ceil(1000 * row.top.probabilities[listed.size() - 1]), 1.0F) / 1000);
         QTreeWidgetItem* item = addToken(moment, chosen, "<" + bound, "–");
-        item->setData(Probability, Qt::UserRole, NAN);
-        item->setToolTip(Probability,
+        item->setData(TokenColumn::Probability, Qt::UserRole, NAN);
+        item->setToolTip(TokenColumn::Probability,
                          tr("The chosen token is not among the %1 likeliest, so the trace has no probability "
                             "for it. It is below that of the last one listed.")
                              .arg(listed.size()));
@@ -114,7 +118,7 @@ void NextTokenPanel::present(const Moment& moment) {
     for (size_t rank = 0; rank < listed.size(); ++rank) {
         addToken(moment, listed[rank], percentOf(row.top.probabilities[rank]),
                  QString::number(row.top.logits[rank], 'f', 2))
-            ->setData(Probability, Qt::UserRole, row.top.probabilities[rank]);
+            ->setData(TokenColumn::Probability, Qt::UserRole, row.top.probabilities[rank]);
     }
 }
 

@@ -7,26 +7,30 @@
 namespace genscope::ui {
 namespace {
 
-enum Column : std::uint8_t { Label, Text };
+struct RequestColumn {
+    enum : std::uint8_t { Label, Text };
+};
 
 void show(QTreeWidgetItem* item, const RequestLine& line, const Verdict& verdict) {
     Table::fill(item, {shown(line.label), shown(line.text)});
-    for (const int cell : {Label, Text}) item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
+    for (const int cell : {RequestColumn::Label, RequestColumn::Text})
+        item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
     const bool isError = line.finding != nullptr && line.finding->isError();
-    item->setIcon(Label, line.finding == nullptr ? QIcon() : theme::swatch(isError ? Ink::Wrong : Ink::Embedding));
-    item->setData(Label, Qt::UserRole,
+    item->setIcon(RequestColumn::Label,
+                  line.finding == nullptr ? QIcon() : theme::swatch(isError ? Ink::Wrong : Ink::Embedding));
+    item->setData(RequestColumn::Label, Qt::UserRole,
                   line.finding == nullptr ? -1 : static_cast<int>(line.finding - verdict.findings.data()));
 }
 
 }  // namespace
 
-RequestsPanel::RequestsPanel(Document& document) : Panel(document), table_(new Table({{}, {}}, Text)) {
+RequestsPanel::RequestsPanel(Document& document) : Panel(document), table_(new Table({{}, {}}, RequestColumn::Text)) {
     column().setContentsMargins(0, 0, 0, 0);
     column().addWidget(table_);
     table_->setHeaderHidden(true);
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
-    table_->wrap(Text);
+    table_->wrap(RequestColumn::Text);
     table_->setWhyEmpty(tr("What each call asked for, and what it got, will appear here."));
     connect(table_, &QTreeWidget::itemExpanded, this, &RequestsPanel::fill);
     connect(table_, &QTreeWidget::itemClicked, this, &RequestsPanel::pick);
@@ -43,7 +47,7 @@ void RequestsPanel::fill(QTreeWidgetItem* heading) {
 }
 
 void RequestsPanel::pick(const QTreeWidgetItem* item) {
-    const int finding = item->data(Label, Qt::UserRole).toInt();
+    const int finding = item->data(RequestColumn::Label, Qt::UserRole).toInt();
     if (item->parent() != nullptr && finding >= 0) return document().select(shown_.verdict->findings.at(finding));
     if (item->parent() == nullptr)
         document().selectStep(shown_.lineage->requests.at(table_->indexFromItem(item).row()).step);

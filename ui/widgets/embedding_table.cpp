@@ -6,13 +6,17 @@
 namespace genscope::ui {
 namespace {
 
-enum Column : std::uint8_t { Row, Length, Ratio, Nearest };
+struct EmbeddingColumn {
+    enum : std::uint8_t { Row, Length, Ratio, Nearest };
+};
 
 }  // namespace
 
-EmbeddingTable::EmbeddingTable() : Table({tr("row"), tr("length"), tr("× usual"), tr("nearest tokens")}, Nearest) {
-    headerItem()->setToolTip(Ratio, tr("The row's length over the median length of the model's own embeddings"));
-    headerItem()->setToolTip(Nearest,
+EmbeddingTable::EmbeddingTable()
+    : Table({tr("row"), tr("length"), tr("× usual"), tr("nearest tokens")}, EmbeddingColumn::Nearest) {
+    headerItem()->setToolTip(EmbeddingColumn::Ratio,
+                             tr("The row's length over the median length of the model's own embeddings"));
+    headerItem()->setToolTip(EmbeddingColumn::Nearest,
                              tr("The tokens whose embeddings point most nearly the same way, with the cosines"));
 }
 
@@ -23,7 +27,8 @@ void EmbeddingTable::list(const FloatArray& rows, int64_t firstRow, double usual
         const double length = lengthOfRow(rows, row);
         QTreeWidgetItem* item = add({QString::number(firstRow + row), QString::number(length, 'g', 3),
                                      usual > 0 ? QString::number(length / usual, 'f', 2) : QString()});
-        if (usual > 0 && !isUsualScale(length / usual)) item->setForeground(Ratio, theme::colourOf(Ink::Wrong));
+        if (usual > 0 && !isUsualScale(length / usual))
+            item->setForeground(EmbeddingColumn::Ratio, theme::colourOf(Ink::Wrong));
     }
     if (count > kMostRows) add({tr("and %1 more").arg(count - kMostRows)})->setFirstColumnSpanned(true);
 }
@@ -37,14 +42,14 @@ void EmbeddingTable::showNearest(const std::vector<TopK>& nearest, const TokenPi
                          .arg(shown(pieces.contains(id) ? pieces.at(id) : "#" + std::to_string(id)),
                               QString::number(nearest[row].logits[rank], 'f', 2));
         }
-        topLevelItem(row)->setText(Nearest, words.join(",  "));
+        topLevelItem(row)->setText(EmbeddingColumn::Nearest, words.join(",  "));
     }
 }
 
 void EmbeddingTable::showWhyNoNearest(const std::string& cause) {
     if (topLevelItemCount() == 0) return;
-    topLevelItem(0)->setText(Nearest, shown(cause));
-    topLevelItem(0)->setToolTip(Nearest, toolTipOf(shown(cause)));
+    topLevelItem(0)->setText(EmbeddingColumn::Nearest, shown(cause));
+    topLevelItem(0)->setToolTip(EmbeddingColumn::Nearest, toolTipOf(shown(cause)));
 }
 
 }  // namespace genscope::ui

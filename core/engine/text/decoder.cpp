@@ -19,7 +19,7 @@ void fuse(Tokens& tokens, Decoding /*decoding*/) {
     tokens = {joined};
 }
 
-void byteLevel(Tokens& tokens, Decoding decoding) {
+void fromByteLevel(Tokens& tokens, Decoding decoding) {
     for (std::string& token : tokens) token = unspellBytes(token);
     fuse(tokens, decoding);
     if (decoding == Decoding::Whole) tokens[0] = toUtf8Lossy(tokens[0]);
@@ -76,7 +76,7 @@ Decoder replace(const Json& spec) {
     };
 }
 
-Decoder metaspace(const Json& spec) {
+Decoder fromMetaspace(const Json& spec) {
     const bool prepended = spec.value("add_prefix_space", true) && spec.value("prepend_scheme", "always") != "never";
     return [mark = Pattern::literal(spec.at("replacement")), prepended](Tokens& tokens, Decoding decoding) {
         bool drops = prepended && decoding == Decoding::Whole;
@@ -90,7 +90,7 @@ void separateBySpaces(Tokens& tokens, Decoding decoding) {
     }
 }
 
-Decoder sequenceOf(const Json& specs) {
+Decoder detokenizersOf(const Json& specs) {
     std::vector<Decoder> stages;
     for (const Json& spec : specs) stages.push_back(makeDecoder(spec));
     return [stages](Tokens& tokens, Decoding decoding) {
@@ -103,13 +103,13 @@ Decoder sequenceOf(const Json& specs) {
 Decoder makeDecoder(const Json& spec) {
     if (spec.is_null()) return separateBySpaces;
     const std::string type = spec.at("type");
-    if (type == "Sequence") return sequenceOf(spec.at("decoders"));
-    if (type == "ByteLevel") return byteLevel;
+    if (type == "Sequence") return detokenizersOf(spec.at("decoders"));
+    if (type == "ByteLevel") return fromByteLevel;
     if (type == "ByteFallback") return byteFallback;
     if (type == "Fuse") return fuse;
     if (type == "Strip") return strip(spec);
     if (type == "Replace") return replace(spec);
-    if (type == "Metaspace") return metaspace(spec);
+    if (type == "Metaspace") return fromMetaspace(spec);
     throw Unsupported("decoder", type);
 }
 

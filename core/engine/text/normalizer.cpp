@@ -19,7 +19,7 @@ std::string normalizeUnicode(const std::string& text, int form) {
     return {reinterpret_cast<const char*>(mapped), static_cast<size_t>(length)};
 }
 
-Normalizer sequenceOf(const Json& specs) {
+Normalizer normalizersOf(const Json& specs) {
     std::vector<Normalizer> stages;
     for (const Json& spec : specs) stages.push_back(makeNormalizer(spec));
     return [stages](std::string text) {
@@ -37,9 +37,9 @@ Normalizer makeNormalizer(const Json& spec) {
         {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT},
         {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT},
     };
-    if (spec.is_null()) return sequenceOf(Json::array());
+    if (spec.is_null()) return normalizersOf(Json::array());
     const std::string type = spec.at("type");
-    if (type == "Sequence") return sequenceOf(spec.at("normalizers"));
+    if (type == "Sequence") return normalizersOf(spec.at("normalizers"));
     if (kForms.contains(type)) {
         return [form = kForms.at(type)](const std::string& text) { return normalizeUnicode(text, form); };
     }
