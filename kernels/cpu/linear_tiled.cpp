@@ -51,7 +51,8 @@ public:
     void takeTurn() {
         for (int64_t line = 0; line < linesOfTurn_ && rowsLeft_ > 0; ++line) {
             __builtin_prefetch(row_ + at_, 0, 2);
-            if ((at_ += kLine<char>) < width_) continue;
+            at_ += kLine<char>;
+            if (at_ < width_) continue;
             at_ = 0;
             row_ += stride_;
             --rowsLeft_;

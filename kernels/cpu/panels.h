@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
 
 template <typename F>
-inline constexpr int64_t kPerWord = sizeof(float) / sizeof(F);
+inline constexpr int64_t kPerWord = std::is_same_v<F, float> ? 1 : 2;
 
 /// The rows of a tile, whose sums stay in registers.
 inline constexpr int64_t kTileRows = kLanes == 16 ? 8 : 6;

@@ -26,6 +26,8 @@ STRETCH = 32
 DTYPES = ("float32", "bfloat16", "float16")
 # A contender leaves the race when it takes this many times as long as its program's best, in every figure.
 HOPELESS = 1.2
+# A prefill that takes transformers this many seconds on a CPU is timed only once.
+TEDIOUS = 5
 FIRST_TOKEN = """import sys, torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
 model.generate(torch.tensor([[3, 4, 5, 6]]), max_new_tokens=1)"""
@@ -119,7 +121,7 @@ class Contender:
     dtype: str
     runner: Genscope | Peer
     setting: str = ""
-    crawls: bool = False
+    slow_prefill: float | None = None  # then it gets a short prompt, which flatters its decode
     logits: np.ndarray | None = None
     first: list = field(default_factory=list)  # the seconds of (decode, prefill), at lengths that it had not met
     repeated: list = field(default_factory=list)
@@ -130,12 +132,12 @@ class Contender:
 
     def run(self, length, steps, times):
         time.sleep(0.1)  # for the last one's threads to stop spinning
-        run = self.runner.run(list(range(3, 3 + (4 if self.crawls else length))), steps)
-        decode, prefill = median(run["seconds"][1:]), np.inf if self.crawls else run["seconds"][0]
+        run = self.runner.run(list(range(3, 3 + (4 if self.slow_prefill else length))), steps)
+        decode, prefill = median(run["seconds"][1:]), self.slow_prefill or run["seconds"][0]
         print(f"{self.program}, {self.variant}, {length}: {1e3 * decode:.2f}, {1e3 * prefill:.0f} ms", file=sys.stderr)
         times.append((decode, prefill))
         if self.logits is None:
-            self.logits = np.array([np.nan] if self.crawls else run["logits"])
+            self.logits = np.array([np.nan] if self.slow_prefill else run["logits"])
 
     def figures(self):
         """Decode and prefill at their best, then on a first visit, which pays for whatever is planned for a shape."""
@@ -176,10 +178,13 @@ def race(contenders, reference, options):
     short = list(range(3, 3 + min(options.prompt, 64)))
     warm_up = [[each.runner.run(short, 1) for _ in range(2)][1]["seconds"][0] for each in contenders]
     for each, seconds in zip(contenders, warm_up, strict=True):
-        # torch takes minutes to prefill in a type that the CPU lacks. That gets a short prompt, which flatters decode.
-        is_slow = seconds > 2 * warm_up[contenders.index(reference)]
-        each.crawls = is_slow and each.program == "transformers" and options.device.startswith("cpu")
+        may_crawl = each.program == "transformers" and options.device.startswith("cpu")
+        # torch can take minutes to prefill in a type that the CPU lacks.
+        if may_crawl and seconds > 2 * warm_up[contenders.index(reference)]:
+            each.slow_prefill = np.inf
         each.run(options.prompt, options.steps, each.first)
+        if may_crawl and each.first[0][1] > TEDIOUS:
+            each.slow_prefill = each.first[0][1]
         each.run(options.prompt, options.steps, each.repeated)
     left = [each for each in contenders if any(each.figures() < HOPELESS * best_figures(contenders, each.program))]
     # One on each side of the prompt, so far off that decode too meets only new lengths.
@@ -210,7 +215,7 @@ def row_of(contender, reference):
     figures = [f"{1e3 * each:.{digits}f}" for each, digits in zip(contender.figures(), (2, 0, 2, 0), strict=True)]
     error = np.linalg.norm(contender.logits - reference.logits) / np.linalg.norm(reference.logits)
     cells = [each.replace("inf", "not run") for each in figures]
-    return [f"{contender.program}, {contender.variant}", *cells, "" if contender.crawls else f"{error:.0e}"]
+    return [f"{contender.program}, {contender.variant}", *cells, f"{error:.0e}".replace("nan", "")]
 
 
 def print_leads(contenders):
