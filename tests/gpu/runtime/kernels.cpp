@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -44,17 +45,19 @@ T readAt(const char* bytes, size_t offset) {
     return value;
 }
 
-/// Machine code runs on later GPUs of its own major version, and PTX on all later ones.
-bool runsHere(const char* fatBinary) {
+/// The latest architecture that it has code for which runs here, or 0. Machine code runs on later GPUs of its own major
+/// version, and PTX on all later ones.
+int bestCodeIn(const char* fatBinary) {
+    int best = 0;
     const std::int64_t architecture = setting("ARCHITECTURE");
     const char* entry = fatBinary + readAt<std::uint16_t>(fatBinary, 6);
     const char* end = entry + readAt<std::uint64_t>(fatBinary, 8);
     for (; entry < end; entry += readAt<std::uint32_t>(entry, 4) + readAt<std::uint64_t>(entry, 8)) {
         const bool isPtx = readAt<std::uint16_t>(entry, 0) == 1;
-        const std::int64_t builtFor = readAt<std::uint32_t>(entry, 28);
-        if (builtFor <= architecture && (isPtx || builtFor / 10 == architecture / 10)) return true;
+        const int builtFor = readAt<int>(entry, 28);
+        if (builtFor <= architecture && (isPtx || builtFor / 10 == architecture / 10)) best = std::max(best, builtFor);
     }
-    return false;
+    return best;
 }
 
 std::string demangled(const char* name) {
@@ -73,7 +76,7 @@ cudaError_t launch(const void* stub, dim3 grid, dim3 block, size_t sharedBytes) 
         return misuse("a bad grid for " + demangled(kernel.name));
     }
     if (kernel.number < 0) {
-        if (!runsHere(kernel.code)) return fail(cudaErrorNoKernelImageForDevice);
+        if (bestCodeIn(kernel.code) == 0) return fail(cudaErrorNoKernelImageForDevice);
         kernel.number = kernels().launched++;
         report("kernel " + std::to_string(kernel.number) + " " + demangled(kernel.name));
     }
@@ -138,10 +141,11 @@ cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute attribute, int v
     return isTooMuch ? misuse("too much shared memory") : use();
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
+    const std::scoped_lock lock(kernels().mutex);
     *attributes = {};
     attributes->maxThreadsPerBlock = 1024;
-    attributes->ptxVersion = attributes->binaryVersion = static_cast<int>(setting("ARCHITECTURE"));
+    attributes->ptxVersion = attributes->binaryVersion = bestCodeIn(kernels().byStub.at(stub).code);
     return use();
 }
 

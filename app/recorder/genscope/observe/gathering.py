@@ -14,10 +14,11 @@ from .step import Step
 from .tensors import local
 
 
-def send_samples(calls: list[Attended]) -> None:
+def send_samples(step: Step) -> None:
     """Those that are alike go in one copy."""
     alike: dict[Any, list[tuple[Attended, Tensor]]] = defaultdict(list)
-    for call in calls:
+    own = [visit.attended for visit in step.visits.values() if visit.attended is not None]
+    for call in own + [each.attended for each in step.crossings]:
         samples = call.samples if call.unsampled is None else sample_of(*call.unsampled)
         if samples is not None and samples.is_cuda:
             alike[samples.device, samples.shape].append((call, samples))
@@ -49,10 +50,11 @@ def send_projections(step: Step) -> None:
 
 
 def gather(step: Step) -> None:
-    calls = [each.attended for each in (*step.visits.values(), *step.crossings) if each.attended is not None]
-    for send in (send_embeddings, send_projections, lambda _: send_samples(calls), lambda _: step.outputs.send()):
+    for send in (send_embeddings, send_projections, send_samples):
         with step.remarks:
             send(step)
+    with step.remarks:
+        step.outputs.send()
 
 
 def drop_lost(step: Step) -> None:

@@ -53,7 +53,7 @@ class LayerOutputs:
         for index, original, version in originals:
             kept = self._kept[index]
             if kept is not original and original.is_cuda:
-                later(lambda same: self._intact.append(bool(same)), (original == kept).all())
+                later(lambda same: self._intact.append(bool(same)), original.eq(torch.as_tensor(kept)).all())
                 continue
             is_same = original._version == version if kept is original else torch.equal(original, torch.as_tensor(kept))
             self._intact.append(is_same)
