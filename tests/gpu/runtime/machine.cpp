@@ -39,7 +39,7 @@ cudaError_t newHandle(auto* handle) {
 
 std::int64_t setting(const char* name, std::int64_t otherwise) {
     const char* value = std::getenv((std::string("STAND_IN_") + name).c_str());
-    return value == nullptr ? otherwise : std::atoll(value);
+    return value == nullptr ? otherwise : std::stoll(value);
 }
 
 void report(const std::string& event) {
