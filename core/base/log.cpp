@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include <spdlog/cfg/env.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -11,31 +12,39 @@
 namespace genscope::log {
 namespace {
 
-std::mutex listenerMutex;
-std::function<void(std::string_view)> currentListener;
+struct ListenerSink final : spdlog::sinks::base_sink<std::mutex> {
+    using base_sink::mutex_;
+    std::function<void(std::string_view)> listener;
+
+    void sink_it_(const spdlog::details::log_msg& line) override {
+        if (listener) listener(fmt::format("{}: {}", spdlog::level::to_string_view(line.level), line.payload));
+    }
+    void flush_() override {}
+};
+
+const auto listenerSink = std::make_shared<ListenerSink>();
 
 void write(spdlog::level::level_enum level, std::string_view message) {
     static const auto logger = [] {
         auto created = spdlog::stderr_color_mt("genscope");
         created->set_pattern("%^%l%$: %v");
+        created->sinks().push_back(listenerSink);
         spdlog::cfg::load_env_levels();
         return created;
     }();
-    if (!logger->should_log(level)) return;
-    logger->log(level, "{}", printable(message));
-    relay(fmt::format("{}: {}", spdlog::level::to_string_view(level), message));
+    if (logger->should_log(level)) logger->log(level, "{}", printable(message));
 }
 
 }  // namespace
 
 void relay(std::string_view line) {
-    const std::scoped_lock lock(listenerMutex);
-    if (currentListener) currentListener(line);
+    const std::scoped_lock lock(listenerSink->mutex_);
+    if (listenerSink->listener) listenerSink->listener(line);
 }
 
 void listen(std::function<void(std::string_view)> listener) {
-    const std::scoped_lock lock(listenerMutex);
-    currentListener = std::move(listener);
+    const std::scoped_lock lock(listenerSink->mutex_);
+    listenerSink->listener = std::move(listener);
 }
 
 void debug(std::string_view message) {
