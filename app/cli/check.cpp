@@ -10,10 +10,6 @@
 namespace genscope::cli {
 namespace {
 
-void requireSteps(const TraceReader& trace) {
-    if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
-}
-
 void requireRule(const std::string& name) {
     if (findRule(name) != nullptr) return;
     std::vector<const char*> names;
@@ -25,16 +21,24 @@ void requireRule(const std::string& name) {
 
 TraceReader openWithSteps(const TraceArguments& arguments) {
     TraceReader trace(arguments.trace, arguments.branch.value_or(0), arguments.request);
-    requireSteps(trace);
+    trace.requireSteps();
     return trace;
 }
 
-int printComparison(const Comparison& comparison, const std::string& agreement, bool json) {
+int printComparison(const Comparison& comparison, std::initializer_list<const TraceReader*> traces,
+                    const std::string& agreement, bool json) {
+    std::vector<std::string> incomplete;
+    for (const TraceReader* trace : traces) {
+        if (trace->mayLackSteps()) incomplete.push_back(trace->path());
+    }
+    const bool isWhole = comparison.isWhole() && incomplete.empty();
     const auto& first = comparison.first;
     const std::string count = countOf(std::ssize(comparison.positions), "position");
     const std::string message = first ? first->message
                                       : fmt::format("{} over {}{}.", agreement, count,
-                                                    comparison.isWhole() ? "" : ", which is only a part of them");
+                                                    !comparison.isWhole() ? ", which is only a part of them"
+                                                    : isWhole             ? ""
+                                                                          : ", which may be only a part of the run");
     if (json) {
         printJson({{"diverged", first.has_value()},
                    {"step", first ? Json(first->step) : Json()},
@@ -45,11 +49,13 @@ int printComparison(const Comparison& comparison, const std::string& agreement, 
                    {"only_in_a", comparison.onlyInA},
                    {"only_in_b", comparison.onlyInB},
                    {"unfollowed", comparison.unfollowed},
-                   {"complete", comparison.isWhole()},
+                   {"complete", isWhole},
+                   {"incomplete_traces", incomplete},
                    {"message", message}});
     } else {
         printLine(message);
         std::ranges::for_each(describeUncompared(comparison), printLine);
+        for (const std::string& name : incomplete) printLine(name + " is " + describeIncomplete());
     }
     return first ? kFoundProblem : kClean;
 }
@@ -58,7 +64,7 @@ Ranks openToCheck(const std::vector<std::string>& files, const TraceArguments& a
     std::ranges::for_each(arguments.allowed, requireRule);
     std::ranges::for_each(arguments.required, requireRule);
     Ranks ranks = openRun(files, arguments.branch.value_or(0));
-    requireSteps(longestOf(ranks));
+    longestOf(ranks).requireSteps();
     return ranks;
 }
 
@@ -88,7 +94,9 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
 }
 
 int diff(const TraceArguments& a, const TraceArguments& b, bool json) {
-    return printComparison(compareTraces(openWithSteps(a), openWithSteps(b)), "The traces agree", json);
+    const TraceReader first = openWithSteps(a);
+    const TraceReader second = openWithSteps(b);
+    return printComparison(compareTraces(first, second), {&first, &second}, "The traces agree", json);
 }
 
 int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json) {
@@ -96,9 +104,10 @@ int report(const TraceArguments& arguments, const std::string& target, bool reda
     const Verdict verdict = checkRun(openRun({{arguments.trace}}, trace.branch()));
     writeReport(trace, verdict, target, {.redact = redact, .request = arguments.request});
     if (json) {
-        printJson({{"report", target}, {"redacted", redact}});
+        printJson({{"report", target}, {"redacted", redact}, {"complete", orNull(verdict.complete)}});
     } else {
         printLine("Wrote " + target);
+        if (verdict.complete == false) printLine(describeIncomplete());
     }
     return kClean;
 }

@@ -12,6 +12,8 @@ Ranks openToCheck(const std::vector<std::string>& files, const TraceArguments& a
 const TraceReader& longestOf(const Ranks& ranks);
 
 int printVerdict(const Verdict& verdict, const Ranks& ranks, const TraceArguments& arguments, bool json);
-int printComparison(const Comparison& comparison, const std::string& agreement, bool json);
+/// `traces` are those of the user's that were compared.
+int printComparison(const Comparison& comparison, std::initializer_list<const TraceReader*> traces,
+                    const std::string& agreement, bool json);
 
 }  // namespace genscope::cli

@@ -53,6 +53,7 @@ FloatArray Generated::takeLogits() {
 int Generated::finish(const Verdict& verdict, const PieceOf& pieceOf, bool json) {
     if (json) {
         Json object = verdictAsJson(verdict);
+        if (failure_) object["complete"] = false;
         object["rows"] = rowsAsJson(ids_, pieceOf);
         printJson(object);
     } else {

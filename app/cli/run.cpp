@@ -7,6 +7,7 @@
 
 #include "core/base/strings.h"
 #include "core/target/tampering.h"
+#include "core/trace/writer_lock.h"
 
 namespace genscope::cli {
 namespace {
@@ -41,7 +42,10 @@ std::vector<std::string> Edits::at(int64_t step) const {
 
 void requireWritableOutputs(const RunArguments& arguments) {
     if (arguments.logits) requireWritable(*arguments.logits);
-    if (arguments.trace) requireWritable(*arguments.trace);
+    if (!arguments.trace) return;
+    requireWritable(*arguments.trace);
+    // Another writer is then met before the wait for the model.
+    const WriterLock trial(*arguments.trace);
 }
 
 void refuseFlags(const RunArguments& arguments, std::initializer_list<std::string_view> flags,

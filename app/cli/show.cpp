@@ -137,8 +137,9 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
     printLine("");
     printSteps(trace, steps);
     if (record) printDetails(trace, *record);
-    if (!verdict.findings.empty()) printLine("");
+    if (!verdict.findings.empty() || verdict.complete == false) printLine("");
     printFindings(verdict);
+    if (verdict.complete == false) printLine(describeIncomplete());
     return kClean;
 }
 

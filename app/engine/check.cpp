@@ -31,7 +31,7 @@ int replay(const TraceArguments& arguments, bool json) {
     const TraceReader trace = openWithSteps(arguments);
     requireRepeatable(trace);
     const auto model = loadModel(arguments.model.value_or(trace.model().path), usableHere(trace.session().load));
-    return printComparison(reproduce(trace, model), "The trace reproduces", json);
+    return printComparison(reproduce(trace, model), {&trace}, "The trace reproduces", json);
 }
 
 }  // namespace genscope::cli

@@ -227,6 +227,7 @@ Verdict checkRun(const Ranks& ranks, const std::function<Verdict(const TraceRead
     Verdict run;
     for (const auto& trace : ranks) {
         if (!trace->steps().empty()) merge(run, check(*trace), trace->session().rank);
+        if (trace->steps().empty() && trace->isComplete() == false) run.complete = false;
     }
     judgeRanks(ranks, run);
     return run;

@@ -23,6 +23,9 @@ struct Contents {
     /// `traceName` is what the attached trace is called.
     Contents(const TraceReader& from, const Verdict& judged, const std::string& traceName);
 
+    /// What a title ends with.
+    const char* caveat() const { return verdict.complete == false ? ", in an incomplete trace" : ""; }
+
     const TraceReader& trace;
     const Verdict& verdict;
     const Finding* first;  // the first error, or else the first warning

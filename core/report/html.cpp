@@ -71,10 +71,11 @@ std::string describeVerdict(const Contents& contents) {
 
 std::string htmlReport(const Contents& contents) {
     const SessionInfo& session = contents.trace.session();
-    const std::string title =
+    std::string title =
         contents.first == nullptr
             ? "genscope: nothing wrong in what was checked"
             : fmt::format("genscope: {} at step {}", plainMarkup(contents.first->rule), contents.first->step);
+    title += contents.caveat();
     std::string body = describeVerdict(contents) + listOf("Input and output", contents.exchange);
     for (const Contents::View& view : contents.views) {
         body += fmt::format("<h2>{} at step {}</h2>\n{}\n", view.name, contents.step, fmt::join(view.pictures, "\n"));

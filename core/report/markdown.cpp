@@ -101,9 +101,9 @@ std::string markdownReport(const Contents& contents, std::span<const std::string
     const TraceReader& trace = contents.trace;
     const Finding* first = contents.first;
     std::string text = first == nullptr
-                           ? "## genscope report: nothing wrong in what was checked\n\n"
-                           : fmt::format("## genscope report: {} at step {}\n\n", codeSpan(first->rule), first->step);
-    text += describeSetUp(contents) + "\n### Findings\n\n";
+                           ? "## genscope report: nothing wrong in what was checked"
+                           : fmt::format("## genscope report: {} at step {}", codeSpan(first->rule), first->step);
+    text += fmt::format("{}\n\n{}\n### Findings\n\n", contents.caveat(), describeSetUp(contents));
     for (const auto& [label, quoted, prose] : contents.tampering)
         text += fmt::format("{} {} {}.\n\n", label, codeSpan(quoted), prose);
     if (!contents.tampering.empty()) text += fmt::format("{}\n\n", kOnPurpose);

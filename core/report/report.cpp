@@ -46,7 +46,7 @@ class Disclosed {
 public:
     Disclosed(const TraceReader& whole, Verdict judged, const ReportOptions& options, const Progress& progress)
         : trace(&whole), verdict(std::move(judged)) {
-        if (whole.steps().empty()) throw InputError(whole.path(), "the trace has no steps");
+        whole.requireSteps();
         const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
         if (isServed || (options.request && whole.session().keeps != kSomeRequests)) {
             writeCutOut(*trace, verdict, options.request, scratch_.path() / "cut.gstrace", progress);

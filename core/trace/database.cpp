@@ -8,12 +8,13 @@
 #include <sqlite3.h>
 
 #include "core/base/mapped_file.h"
+#include "core/trace/writer_lock.h"
 
 namespace genscope {
 namespace {
 
 constexpr int kBusyMilliseconds = 2000;
-constexpr size_t kHeaderBytes = 100;
+constexpr int kHeaderBytes = 100;
 constexpr size_t kJournalModeOffset = 18;
 constexpr size_t kApplicationIdOffset = 68;
 
@@ -35,21 +36,6 @@ int lastSystemError(sqlite3* connection) {
     throw InputError(path, damaged ? "the trace is damaged or cut short: " + cause : cause);
 }
 
-std::string sqliteHeader(const Path& path) {
-    try {
-        const MappedFile file(path);
-        const bool isSqlite = file.bytes().size() >= kHeaderBytes && file.bytes().starts_with("SQLite format 3");
-        return std::string(isSqlite ? file.bytes().substr(0, kHeaderBytes) : "");
-    } catch (const InputError&) {
-        return "";
-    }
-}
-
-Path sideFile(const Path& path, const char* suffix) {
-    std::error_code ignored;
-    return std::filesystem::weakly_canonical(path, ignored).concat(suffix);
-}
-
 /// As a URI, so that no file name can be taken for one of SQLite's special names or options.
 std::string uriOf(const Path& path) {
     std::string uri = "file://";
@@ -60,10 +46,45 @@ std::string uriOf(const Path& path) {
     return uri;
 }
 
-/// Reading a WAL-mode file makes side files. `immutable` avoids that, but would ignore a log that is already there.
-bool isWalModeWithoutLog(const Path& path) {
+/// Read by SQLite, which puts off closing a file that another of its connections has locked. Closing a descriptor of
+/// our own would drop those locks, and the next `sqlite3` to close the trace would then delete its live log.
+std::string sqliteHeader(const Path& path) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return "";
+    sqlite3* opened = nullptr;
+    const int status = sqlite3_open_v2(uriOf(path).c_str(), &opened, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, nullptr);
+    const std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection(opened, sqlite3_close_v2);
+    sqlite3_file* file = nullptr;
+    if (status == SQLITE_OK) sqlite3_file_control(opened, "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file));
+    std::string header(kHeaderBytes, '\0');
+    const bool isRead = file != nullptr && file->pMethods != nullptr &&
+                        file->pMethods->xRead(file, header.data(), kHeaderBytes, 0) == SQLITE_OK;
+    return isRead && header.starts_with(kSqliteSignature) ? header : "";
+}
+
+bool isInWalMode(const Path& path) {
     const std::string header = sqliteHeader(path);
-    return !header.empty() && header[kJournalModeOffset] == 2 && !isPresent(sideFile(path, "-wal"));
+    return !header.empty() && header[kJournalModeOffset] == 2;
+}
+
+enum class Reading : std::uint8_t {
+    Shared,     // beside a writer, through its log and the index of that in shared memory
+    Immutable,  // the file alone: no side file is made, and none is taken for its own when a later run has its name
+    Private,    // with a killed writer's log, and an index of our own, so that nothing has to be written
+};
+
+Reading wayToRead(const Path& path) {
+    const LastWriter writer = lastWriterOf(path);
+    if (writer.isRunning && writer.isElsewhere) {
+        throw InputError(path, fmt::format("it is being written on {0}, and a live trace cannot be shared between "
+                                           "machines, as over NFS; open it on {0}, or once the run has ended",
+                                           writer.host));
+    }
+    if (isPresent(sideFile(path, "-wal"))) {
+        const bool lacksIndex = writer.isElsewhere || !isPresent(sideFile(path, "-shm"));
+        return lacksIndex && !writer.isRunning ? Reading::Private : Reading::Shared;
+    }
+    const bool isAtRest = !writer.isRunning && !isPresent(sideFile(path, "-journal"));
+    return isAtRest || isInWalMode(path) ? Reading::Immutable : Reading::Shared;
 }
 
 }  // namespace
@@ -138,7 +159,10 @@ std::string_view Query::bytes(int column) const {
 
 Database::Database(Path path, Mode mode) : path_(std::move(path)), connection_(nullptr, sqlite3_close_v2) {
     const bool reading = mode == Mode::ReadUntrusted;
-    const std::string uri = uriOf(path_) + (reading && isWalModeWithoutLog(path_) ? "?immutable=1" : "");
+    const Reading way = reading ? wayToRead(path_) : Reading::Shared;
+    const std::string uri = uriOf(path_) + (way == Reading::Immutable ? "?immutable=1"
+                                            : way == Reading::Private ? "?vfs=unix-none"
+                                                                      : "");
     const int flags = reading ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE;
     sqlite3* connection = nullptr;
     const int status =
@@ -146,6 +170,11 @@ Database::Database(Path path, Mode mode) : path_(std::move(path)), connection_(n
     connection_.reset(connection);
     if (status != SQLITE_OK) fail(connection, path_);
     sqlite3_busy_timeout(connection, kBusyMilliseconds);
+    if (way == Reading::Private) {
+        // In this mode SQLite keeps the index on the heap. The VFS takes no lock, so nobody is really excluded.
+        sqlite3_db_config(connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+        executeScript("PRAGMA locking_mode = EXCLUSIVE");
+    }
     if (mode != Mode::Create) distrust();
 }
 
@@ -173,6 +202,12 @@ bool isTraceFile(const Path& path) {
     return !header.empty() && header.substr(kApplicationIdOffset, 4) == "GSTR";
 }
 
+bool isLeftOpen(const Path& path) {
+    // A writer that closes while a reader is connected stays in WAL mode, but empties its log.
+    std::error_code ignored;
+    return isInWalMode(path) && !std::filesystem::is_empty(sideFile(path, "-wal"), ignored);
+}
+
 void prepareToReplaceTrace(const Path& path) {
     std::error_code ignored;
     const bool isEmptyFile =
@@ -180,7 +215,8 @@ void prepareToReplaceTrace(const Path& path) {
     if (isPresent(path) && !isEmptyFile && !isTraceFile(path)) {
         throw InputError(path, "it exists and is not a trace, so it is left alone; choose another name");
     }
-    for (const char* suffix : {"-wal", "-shm", "-journal"}) std::filesystem::remove(Path(path).concat(suffix), ignored);
+    for (const char* suffix : {"-wal", "-shm", "-journal", "-idle"})
+        std::filesystem::remove(Path(path).concat(suffix), ignored);
 }
 
 }  // namespace genscope

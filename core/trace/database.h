@@ -17,6 +17,7 @@ namespace genscope {
 
 inline constexpr int64_t kTraceApplicationId = 0x47535452;
 inline constexpr int64_t kTraceFormatVersion = 2;
+inline constexpr std::string_view kSqliteSignature = "SQLite format 3";
 
 struct Blob {
     std::string_view bytes;
@@ -95,11 +96,15 @@ private:
     mutable Query::Statements idle_;  // each step repeats the same few, so they stay prepared
 };
 
-/// Judged by the first bytes. A missing or unreadable file is not one.
+/// Judged by the first bytes, which is safe on a trace that this process has open. A missing or unreadable file is
+/// not one.
 bool isSqliteFile(const Path& path);
 bool isTraceFile(const Path& path);
+/// Whether its files show that its writer has not closed it.
+bool isLeftOpen(const Path& path);
 
 /// Makes room for a new trace by removing an old one's side files. Refuses to let anything but a trace be replaced.
+/// The caller holds the `WriterLock`.
 void prepareToReplaceTrace(const Path& path);
 
 }  // namespace genscope

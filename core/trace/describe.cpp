@@ -88,20 +88,19 @@ std::string describePlace(const Finding& finding) {
     return finding.layer ? fmt::format("{}, layer {}", place, *finding.layer) : place;
 }
 
+std::string describeIncomplete() {
+    return fmt::format("incomplete: steps may be missing. {}", kWhyIncomplete);
+}
+
 std::string describeNoFindings(const Verdict& verdict, int64_t steps) {
-    return describeUnjudged(verdict).empty()
-               ? fmt::format("No findings in {}.", countOf(steps, "step"))
-               : fmt::format("Nothing is wrong in what was checked of {}, but not all was checked.",
-                             countOf(steps, "step"));
+    if (describeUnjudged(verdict).empty()) return fmt::format("No findings in {}.", countOf(steps, "step"));
+    return fmt::format("{}Nothing is wrong in what was checked of {}, but not all was checked.",
+                       verdict.complete == false ? "The trace is incomplete. " : "", countOf(steps, "step"));
 }
 
 std::vector<std::string> describeUnjudged(const Verdict& verdict) {
     std::vector<std::string> lines;
-    if (verdict.complete == false) {
-        lines.emplace_back(
-            "incomplete: steps may be missing. The trace is damaged or was copied without its -wal file, or its "
-            "program is still running, was killed or ran out of disk");
-    }
+    if (verdict.complete == false) lines.push_back(describeIncomplete());
     for (const auto& [rule, why] : verdict.unchecked) lines.push_back(fmt::format("not checked [{}] {}", rule, why));
     for (const std::string& remark : verdict.remarks) lines.push_back("remark: " + remark);
     return lines;

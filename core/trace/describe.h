@@ -35,6 +35,11 @@ std::string describeBranch(const Branch& branch);
 /// "steps 1–9, layer 2"
 std::string describePlace(const Finding& finding);
 
+inline constexpr const char* kWhyIncomplete =
+    "The trace is damaged or was copied without its -wal file, or its program is still running, was killed or ran out "
+    "of disk";
+/// For a trace that may lack steps.
+std::string describeIncomplete();
 /// For a verdict without findings. It says "No findings" only if all was judged.
 std::string describeNoFindings(const Verdict& verdict, int64_t steps);
 

@@ -13,18 +13,21 @@
 #include "core/trace/codec.h"
 #include "core/trace/columns.h"
 #include "core/trace/cut.h"
+#include "core/trace/describe.h"
 #include "core/trace/outline_codec.h"
 #include "core/trace/upgrade.h"
 #include "core/trace/validate.h"
+#include "core/trace/writer_lock.h"
 
 namespace genscope {
 namespace {
 
 Path requireTrace(const Path& path) {
-    const MappedFile readable(path);
     if (isTraceFile(path)) return path;
-    throw InputError(path,
-                     isSqliteFile(path) ? "an SQLite database, but not a genscope trace" : "not a genscope trace");
+    if (isSqliteFile(path)) throw InputError(path, "an SQLite database, but not a genscope trace");
+    throw InputError(path, MappedFile(path).bytes().starts_with(kSqliteSignature)
+                               ? "SQLite cannot open it: it is cut short, or its path is too long"
+                               : "not a genscope trace");
 }
 
 /// Runs `read`, and blames the file for whatever it throws.
@@ -177,6 +180,16 @@ const ModelInfo& TraceReader::model(int64_t id) const {
     return models_.at(id);
 }
 
+std::optional<bool> TraceReader::isComplete() const {
+    if (version_ == 1) return isLeftOpen(path_) ? std::optional(false) : std::nullopt;
+    return ending_ || (isOwn_ && lastWriterOf(path_).isRunning);
+}
+
+bool TraceReader::mayLackSteps() const {
+    const auto stored = session_.storesVerdict() ? attachments<Verdict>() : std::vector<Verdict>();
+    return isComplete() == false || !damage_.empty() || (!stored.empty() && stored.back().complete == false);
+}
+
 bool TraceReader::refresh(const Progress& progress) {
     const size_t known = steps_.size();
     guarded(path(), [&] {
@@ -272,8 +285,15 @@ void TraceReader::addDamaged(int64_t branch, const std::string& cause) {
     steps_.add(emptyOutline(branch, std::ssize(steps_)));
 }
 
+void TraceReader::requireSteps() const {
+    if (!steps_.empty()) return;
+    throw InputError(path(), isComplete() == false
+                                 ? fmt::format("the trace has no steps, and is incomplete. {}", kWhyIncomplete)
+                                 : "the trace has no steps");
+}
+
 void TraceReader::requireReadable(int64_t step) const {
-    if (steps_.empty()) throw InputError(path(), "the trace has no steps");
+    requireSteps();
     if (0 <= step && step < steps_.first())
         throw InputError(path(), fmt::format("no step {}; the first is {}", step, steps_.first()));
     if (!steps_.numbers().contains(step))
@@ -457,6 +477,7 @@ void TraceReader::exportTo(const Path& target) const {
         failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");
     }
     try {
+        const WriterLock lock(copy.target());
         copy.finish([&] { prepareToReplaceTrace(copy.target()); });
     } catch (const InputError& error) {
         failBecause(withoutFile(error.what(), copy.target()));

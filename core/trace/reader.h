@@ -57,13 +57,17 @@ public:
     const std::map<int64_t, ModelInfo>& models() const { return models_; }
     const std::vector<Branch>& branches() const { return branches_; }
 
-    /// Whether the writer closed it in order, as of the last refresh. Format 1 does not say.
-    std::optional<bool> isComplete() const { return version_ == 1 ? std::nullopt : std::optional(ending_.has_value()); }
+    /// Whether the writer closed it in order, as of the last refresh. Format 1 shows only that it did not.
+    std::optional<bool> isComplete() const;
+    /// Whether it, or the trace that it was redacted or cut from, is known to be incomplete.
+    bool mayLackSteps() const;
     Ending ending() const { return ending_.value_or(Ending()); }
-    /// For the trace of this program's own session, which is whole between any two steps.
-    void takeAsComplete() { ending_ = ending(); }
+    /// For the trace of this program's own session, which is whole between any two steps while its writer runs.
+    void takeAsComplete() { isOwn_ = true; }
 
     const Outlines& steps() const { return steps_; }
+    /// Throws `InputError` if it has none.
+    void requireSteps() const;
     std::shared_ptr<const StepRecord> record(int64_t step) const;
     /// For whoever reads them all. A damaged step gives one that feeds nothing, with the cause as its remark.
     std::shared_ptr<const StepRecord> recordOrStandIn(int64_t step) const;
@@ -114,6 +118,7 @@ private:
     int64_t branch_;
     std::optional<int64_t> onlyRequest_;
     bool requestHasEnded_ = false;
+    bool isOwn_ = false;
     int64_t version_ = 0;
     std::optional<Ending> ending_;
     std::map<int64_t, std::string> damage_;  // why the outlines of these steps could not be read

@@ -51,7 +51,7 @@ bool leaveWalMode(Database& database) {
 }  // namespace
 
 TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model)
-    : database_(cleared(path), Database::Mode::Create) {
+    : lock_(path), database_(cleared(path), Database::Mode::Create) {
     database_.execute("PRAGMA synchronous = OFF");
     inTransaction(database_, [&] {
         database_.executeScript(kSchema);

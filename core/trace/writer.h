@@ -8,13 +8,14 @@
 #include "core/trace/attachments.h"
 #include "core/trace/database.h"
 #include "core/trace/request.h"
+#include "core/trace/writer_lock.h"
 
 namespace genscope {
 
 /// Writes a .gstrace a step at a time. A reader may follow it, and a killed writer leaves every finished step.
 class TraceWriter {
 public:
-    /// Replaces an older trace at `path`, and no other kind of file.
+    /// Replaces an older trace at `path`, but no other kind of file, and no trace that is being written.
     TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model);
     /// Marks the trace as closed in order, unless an exception is under way or the last step could not be written.
     ~TraceWriter();
@@ -38,6 +39,7 @@ private:
     void insertStep(const StepRecord& record);
     void emptyLogIfDue(bool isUrgent);
 
+    WriterLock lock_;
     Database database_;
     std::set<std::pair<int64_t, int64_t>> tokensWritten_;  // by model and id
     std::chrono::steady_clock::time_point logEmptied_;

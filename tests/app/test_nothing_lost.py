@@ -75,6 +75,19 @@ def test_kill_leaves_every_finished_step(start, cli, tmp_path, step):
     assert_holds_the_run(cli, tmp_path / "a.gstrace", finished)
 
 
+def test_a_second_writer_is_refused_until_the_first_is_gone(start, cli, tmp_path):
+    first = start(*ENDLESS, "--trace", tmp_path / "a.gstrace")
+    await_step(first, 3)
+    first.send_signal(signal.SIGSTOP)
+    second = ("run", "--prompt", "Mia", "--max-new-tokens", 2, "--trace", tmp_path / "a.gstrace")
+    assert "a.gstrace: another run is writing it" in cli(*second, status=2)
+    first.kill()
+    first.wait()
+    assert_holds_the_run(cli, tmp_path / "a.gstrace", 3)
+    cli(*second)
+    assert os.listdir(tmp_path) == ["a.gstrace"]
+
+
 def test_ctrl_c_hands_over_the_work_so_far(start, cli, tmp_path):
     process = start(*ENDLESS, "--trace", tmp_path / "a.gstrace", "--logits", tmp_path / "a.npy")
     await_step(process, 5)
@@ -89,6 +102,7 @@ def test_ctrl_c_hands_over_the_work_so_far(start, cli, tmp_path):
 def test_a_full_disk_stops_the_run_and_keeps_its_steps(start, cli, tmp_path):
     out, log = finish(start(*ENDLESS, "--trace", tmp_path / "a.gstrace", file_bytes=300_000), 2)
     assert re.search(r"error: .*a\.gstrace: .*(full|too large)", log), log[-500:]
+    assert out["complete"] is cli("check", tmp_path / "a.gstrace")["complete"] is False
     assert out["rows"][0]["ids"] == assert_holds_the_run(cli, tmp_path / "a.gstrace", 5)
 
 

@@ -32,14 +32,15 @@ def record(
     With `compiled`, torch.compile stays on, and only what goes into and comes out of the model is recorded.
     Two hints serve a model that cannot be found out: `layers` are its layers, in the order in which they run, and
     `reference` gives the logits [1, length, vocabulary] of ids [1, length] without a cache. It implies `verify`.
-    Raises InputError at once if there is no decoder, or the trace cannot be written.
+    Raises InputError at once if there is no decoder, or the trace cannot be written, or another run is writing it.
     """
     from .output import Output
     from .recorder import Recorder, decoders_of
 
     decoders = decoders_of(model, layers, reference)
     output = Output(Path(tempfile.mkdtemp(prefix="genscope-")) / "run.gstrace" if path is None else path)
-    with Recorder(output, verify or reference is not None, reference, compiled=compiled) as recorder:
+    verifies = verify or reference is not None
+    with contextlib.closing(output), Recorder(output, verifies, reference, compiled=compiled) as recorder:
         recorder.watch(decoders)
         del model, layers, decoders  # the block may want to free them
-        yield Run(output.path)
+        yield Run(output.path, output.is_open)

@@ -119,7 +119,7 @@ class Engines:
         with Remarks():  # the verdict then says that a trace is incomplete
             for path in trace.parent.iterdir() if any(each.package in sys.modules for each in ENGINES) else ():
                 if path.name.startswith(f"{trace.stem}.") and path.suffix == trace.suffix:
-                    close_if_idle(path)
+                    close_if_idle(path, str(self._order.began))
 
 
 def plug_in() -> None:

@@ -14,9 +14,10 @@ from typing import Any
 from . import process
 from .errors import is_interrupt, warn
 from .records.attachments import Attachment, Request
+from .records.locks import BeingWritten, WriterLock
 from .records.session import ModelRecord
 from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
-from .records.writer import OwnStep, TraceWriter, clear, idle_mark
+from .records.writer import OwnStep, TraceWriter, clear, idle_mark, refusing_unwritable
 
 COARSEST_CLOCK = 0.02  # seconds, of a file's time
 
@@ -53,12 +54,13 @@ class Output(Sink):
         began: float | None = None,
         most_bytes: int | None = None,
     ) -> None:
-        """A worker of an engine gives the time at which its program `began`. Older traces are replaced."""
+        """A worker of an engine gives the time at which its program `began`.
+
+        An older trace is replaced. Raises InputError for one that another run is writing, or is about to.
+        """
         super().__init__()
         self.rank = process.rank()
         self.path = process.path_of_rank(Path(path).absolute(), self.rank)
-        if began is None:
-            clear(self.path)
         self._has_claimed, self.began = False, began or time.time() - COARSEST_CLOCK
         self._is_workers, self._is_idle = began is not None, False
         self._command = list(sys.argv if command is None else command)
@@ -70,6 +72,23 @@ class Output(Sink):
         self._notes: list[str] = []
         self._is_early = False  # it was opened before the program had imported its libraries
         self.judgements = 0  # the times that a reference's figures or a request's answer were written
+        self._writer_locks: dict[Path, WriterLock] = {}
+        if began is None:
+            try:
+                self._take_writer_lock()
+                clear(self.path)
+            except BaseException:
+                self._release_writer_locks()
+                raise
+
+    def _take_writer_lock(self) -> None:
+        if self.path not in self._writer_locks:
+            with refusing_unwritable(self.path):
+                self._writer_locks[self.path] = WriterLock(self.path, str(self.began))
+
+    def _release_writer_locks(self) -> None:
+        for each in self._writer_locks.values():
+            each.release()
 
     def is_ours(self) -> bool:
         """A forked child must keep off the file."""
@@ -93,18 +112,20 @@ class Output(Sink):
         return path.exists() and path.stat().st_mtime >= self.began
 
     def _claim(self) -> None:
-        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process of this run has."""
+        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process has."""
         first, numbers = self.path, itertools.count(2)
         while not self._has_claimed:
-            if not self._is_anothers(self.path):
-                clear(self.path)
             try:
+                self._take_writer_lock()
+                if not self._is_anothers(self.path):
+                    clear(self.path)
                 self.path.touch(exist_ok=False)
                 self._has_claimed = True
-            except FileExistsError:
+            except (FileExistsError, BeingWritten):
                 self.path = first.with_name(f"{first.stem}.{next(numbers)}{first.suffix}")
         if self.path != first:
             warn(f"{first} is another process's, so this one writes {self.path}")
+        self._writer_locks[self.path].sign()  # a worker may be on another machine than its program
         clear(self.path, keeps_name=True)  # of what an interrupted start left
 
     def _write(self, work: Callable[[TraceWriter], object]) -> None:
@@ -171,9 +192,12 @@ class Output(Sink):
 
     def _finish(self) -> None:
         self._is_closed = True
-        self.mark_idle(False)
-        if self._writer is not None:
-            self._writer.close()
+        try:
+            self.mark_idle(False)
+            if self._writer is not None:
+                self._writer.close()
+        finally:
+            self._release_writer_locks()
 
     def close(self) -> None:
         def end(writer: TraceWriter) -> None:
@@ -187,7 +211,10 @@ class Output(Sink):
 
         if self._writer is None and self.is_ours() and (written := self.written_by_workers()):
             self.path, self._is_closed = written[0], True
-        self._write(end)
+        try:
+            self._write(end)
+        finally:
+            self._release_writer_locks()
 
     def written_by_workers(self) -> list[Path]:
         """The trace of an engine that ran in another process, or of its first rank."""

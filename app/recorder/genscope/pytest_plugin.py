@@ -15,7 +15,7 @@ import pytest
 from .checker import find_checker
 from .errors import InputError
 from .imports import AfterImport
-from .run import Run
+from .run import CUT_SHORT, Run
 
 FOLDER = "genscope-traces"
 
@@ -97,8 +97,10 @@ class Plugin:
         """Keeps the trace if it has any."""
         self._recorded += 1
         allowed = {rule for mark in item.iter_markers("genscope_allow") for rule in mark.args}
-        findings = Run(trace).findings
-        errors = [each for each in findings if each.severity == "error" and not {each.rule, each.follows} & allowed]
+        run = Run(trace)
+        if not run.complete:
+            item.warn(pytest.PytestWarning(f"genscope: {CUT_SHORT}"))
+        errors = [each for each in run.findings if each.severity == "error" and not {each.rule, each.follows} & allowed]
         if not errors:
             return ""
         self._folder.mkdir(exist_ok=True)

@@ -2,13 +2,15 @@
 
 import html
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from .checker import run_checker, verdict_of
 from .errors import InputError
+
+CUT_SHORT = "incomplete: the recording was cut short, so later steps were not checked"
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Finding:
 class Run:
     """Its verdict is made when it is first asked for, which raises InputError if the trace has no step."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_recording: Callable[[], bool] = lambda: False) -> None:
+        self.path, self._is_recording = path, is_recording
         self._kept: dict[str, Any] | None = None
 
     def _verdict(self) -> dict[str, Any]:
@@ -56,14 +58,21 @@ class Run:
         """Why each of these rules could not judge."""
         return dict(self._verdict()["unchecked_because"])
 
+    @property
+    def complete(self) -> bool:
+        """False inside the block, and if the recording was cut short, as by a full disk."""
+        return bool(self._verdict()["complete"])
+
     def assert_clean(self, allow: Iterable[str] = (), require: Iterable[str] = ()) -> None:
-        """Raises AssertionError for a finding of a rule that is not allowed, or a required rule that did not judge."""
+        """Raises AssertionError for a finding of a rule that is not allowed, a required rule that did not judge, or a
+        recording that was cut short."""
         __tracebackhide__ = True
         allow, require = ([names] if isinstance(names, str) else list(names) for names in (allow, require))
         if allow or require:  # which refuses a name that is no rule's
             run_checker("check", self.path, *(f"--allow={name}" for name in (*allow, *require)))
         faults = [str(each) for each in self.findings if each.rule not in allow]
         faults += [f"not checked [{rule}] {why}" for rule, why in self.unchecked.items() if rule in require]
+        faults += [CUT_SHORT] if not self._is_recording() and not self.complete else []
         if faults:
             raise AssertionError("\n".join([f"genscope, in {self.path}:", *faults]))
 

@@ -76,6 +76,12 @@ def test_a_full_disk_ends_the_trace_and_not_the_program(load, record, monkeypatc
     assert len(trace.query("SELECT * FROM steps")) == 2
     assert trace.verdict()["complete"] is False
     assert "disk is full" in capsys.readouterr().err
+    with genscope.record(model := load("llama"), trace.path) as run:
+        model(PROMPT)
+        run.assert_clean()
+        generate(model)
+    with pytest.raises(AssertionError, match="incomplete"):
+        run.assert_clean()
 
 
 def test_nothing_is_left_on_the_model(load, record, path):

@@ -186,6 +186,44 @@ private Q_SLOTS:
         QCOMPARE(TraceReader(closed).isComplete(), true);
     }
 
+    void theTraceOfASessionWhoseWriterIsGoneIsIncomplete() {
+        const Path copy = folder_.path() / "left.gstrace";
+        Run("gpt2", {{.ids = {5}}}).trace().exportTo(copy);
+        TraceReader trace(copy);
+        trace.takeAsComplete();
+        QCOMPARE(trace.isComplete(), false);
+    }
+
+    void aQueryFromOutsideLeavesTheLogOfATraceThatItsWriterHasRead() {
+        Run run("gpt2", {{.ids = {5}}});
+        QVERIFY(isTraceFile(run.path));
+        QCOMPARE(run.trace().steps().size(), 6);
+        const char* query =
+            "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM steps').fetchall(); "
+            "c.close()";
+        QCOMPARE(QProcess::execute("python3", {"-c", query, run.path.c_str()}), 0);
+        QVERIFY(exists(Path(run.path).concat("-wal")));
+    }
+
+    void aTraceThatIsBeingWrittenIsNotReplaced() {
+        Run run("gpt2", {{.ids = {5}}});
+        QVERIFY_HOLDS(refusalOf([&] { TraceWriter(run.path, {}, {}); }), "another run is writing it");
+        QVERIFY_HOLDS(refusalOf([&] { Run("gpt2", {{.ids = {6}}}).trace().exportTo(run.path); }), "another run");
+        run.session.step();
+        QCOMPARE(run.trace().steps().size(), 7);
+    }
+
+    void aReaderKeepsToItsRunWhenAnotherTakesTheName() {
+        const Path path = folder_.path() / "again.gstrace";
+        const Run first("gpt2", {{.ids = {5}}});
+        const Run second("gpt2", {{.ids = {6, 7}}});
+        first.trace().exportTo(path);
+        const TraceReader trace(path);
+        TraceWriter writer(path, second.trace().session(), second.trace().model());
+        for (const int64_t step : {0, 1, 2}) writer.write(*second.trace().record(step));
+        QCOMPARE(*trace.record(2), *first.trace().record(2));
+    }
+
     void eachInputToARowIsARequestOfItsBranch() {
         Run run("llama", {{.ids = {5, 6}}}, {.maxNewTokens = 2, .ignoreEos = true});
         const std::vector<int64_t> reply = chosenByRow(run.trace().steps().all())[0];

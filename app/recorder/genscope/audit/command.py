@@ -18,6 +18,7 @@ from ..api import record
 from ..checker import find_checker, verdict_of
 from ..errors import InputError, describe_error
 from ..reference.plan import NOT_RETURNED
+from ..run import CUT_SHORT
 from .scenarios import SCENARIOS, Unsuited, text_config
 
 
@@ -81,6 +82,8 @@ def run_case(model: Any, name: str, trace: Path) -> Case:
             return Case(name, skipped=describe_error(error))
     verdict = verdict_of(trace)
     unchecked = {rule: why for rule, why in verdict["unchecked_because"].items() if why != NOT_RETURNED}
+    if not verdict["complete"]:
+        unchecked["every rule"] = CUT_SHORT
     return Case(name, verdict["findings"], unchecked=unchecked)
 
 

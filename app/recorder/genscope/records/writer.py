@@ -5,7 +5,7 @@ import itertools
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ..errors import InputError, is_interrupt, warn
 from .attachments import Attachment, PinnedTensor, Request
 from .encoding import encode, encode_details
 from .limit import SizeLimit
+from .locks import BeingWritten, WriterLock, back_up_sqlite_locks
 from .session import Ending, ModelInfo, ModelRecord, SessionRecord
 from .steps import PlacedFloats, StepRecord
 
@@ -40,9 +41,19 @@ class OwnStep:
     repeats: int | None = None  # the branch whose segments at this step it takes
 
 
-def clear(path: Path, keeps_name: bool = False) -> None:
-    """Makes way for a trace, and fails now if one could not be written there later."""
+@contextlib.contextmanager
+def refusing_unwritable(path: Path) -> Iterator[None]:
     try:
+        yield
+    except OSError as error:
+        if is_interrupt(error):
+            raise
+        raise InputError(path, f"cannot be written: {error.strerror}") from None
+
+
+def clear(path: Path, keeps_name: bool = False) -> None:
+    """Makes way for a trace, and fails now if one could not be written there later. The caller holds its lock."""
+    with refusing_unwritable(path):
         if path.exists():
             if not path.is_file():
                 raise InputError(path, "not a regular file")
@@ -55,22 +66,21 @@ def clear(path: Path, keeps_name: bool = False) -> None:
         path.touch()
         if not keeps_name:
             path.unlink()
-    except OSError as error:
-        if is_interrupt(error):
-            raise
-        raise InputError(path, f"cannot be written: {error.strerror}") from None
 
 
 def idle_mark(path: Path) -> Path:
     return Path(f"{path}-idle")
 
 
-def close_if_idle(path: Path) -> None:
-    """For the trace of a worker that was killed with nothing left to write."""
-    if idle_mark(path).exists():
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            connection.execute("INSERT INTO ending SELECT ? WHERE NOT EXISTS (SELECT * FROM ending)", ["{}"])
-            fold_log(connection, path)
+def close_if_idle(path: Path, run: str) -> None:
+    """For the trace of a worker that was killed with nothing left to write. Another run's is left alone."""
+    if not idle_mark(path).exists():
+        return
+    with contextlib.suppress(BeingWritten), contextlib.ExitStack() as held:
+        held.callback(WriterLock(path, run).release)
+        connection = held.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None)))
+        connection.execute("INSERT INTO ending SELECT ? WHERE NOT EXISTS (SELECT * FROM ending)", ["{}"])
+        fold_log(connection, path)
         idle_mark(path).unlink(missing_ok=True)
 
 
@@ -118,6 +128,7 @@ class TraceWriter:
         self._insert("models", 0, encode(ModelInfo("no model"))[0])
         self.connection.commit()
         self.connection.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps")
+        self._spare_locks = back_up_sqlite_locks(path)
         self._next_checkpoint = 0.0
         self._limit = None if most_bytes is None else SizeLimit(self.connection, most_bytes)
 
@@ -256,5 +267,7 @@ class TraceWriter:
             self._limit.shrink()
 
     def close(self) -> None:
+        for each in self._spare_locks:
+            each.close()
         fold_log(self.connection, self.path)
         self.connection.close()

@@ -1,0 +1,86 @@
+"""Nothing that happens beside a recording takes its trace from it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import handwritten
+import pytest
+
+import genscope
+from genscope.output import Output
+from genscope.records.writer import close_if_idle
+
+QUERY = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM steps').fetchall(); c.close()"
+
+
+@pytest.fixture
+def model():
+    return handwritten.Decoder()
+
+
+def test_a_second_writer_is_refused(model, path, cli, tmp_path):
+    (script := tmp_path / "second.py").write_text("print('it ran')")
+    with genscope.record(model, path) as run:
+        handwritten.decode(model)
+        with pytest.raises(genscope.InputError, match="another run is writing it"), genscope.record(model, path):
+            pass
+        command = [sys.executable, "-m", "genscope", "record", "-o", path, script]
+        second = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+        assert (second.returncode, second.stdout) == (2, "")
+        assert "another run is writing it" in second.stderr
+        assert "another run is writing it" in cli("run", "--prompt", "Once", "--trace", path, status=2)
+        handwritten.decode(model)
+    assert run.complete
+    assert len(cli("show", path)["steps"]) == 6
+    assert set(tmp_path.iterdir()) == {path, script}
+
+
+def test_a_path_is_taken_before_its_model_has_loaded(path):
+    first = Output(path)
+    with pytest.raises(genscope.InputError, match="another run is writing it"):
+        Output(path)
+    first.close()
+    Output(path).close()
+
+
+def test_a_worker_shares_its_programs_path_and_no_other_runs(path, cli):
+    program = Output(path)
+    own, foreign = Output(path, began=program.began), Output(path, began=time.time() + 1)
+    for worker in (foreign, own):
+        worker.open()
+        worker.mark_idle(True)
+    assert (own.path, foreign.path) == (path, path.with_name("run.2.gstrace"))
+    close_if_idle(foreign.path, str(program.began))
+    assert cli("show", foreign.path)["complete"] is False
+    for each in (own, foreign, program):
+        each.close()
+    assert set(path.parent.iterdir()) == {own.path, foreign.path}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_keep_the_path(model, path):
+    reading, writing = os.pipe()
+    with genscope.record(model, path):
+        handwritten.decode(model)
+        if (child := os.fork()) == 0:
+            os.close(writing)
+            os.read(reading, 1)
+            os._exit(0)
+    try:
+        assert list(path.parent.iterdir()) == [path]
+        Output(path).close()
+    finally:
+        os.close(writing), os.close(reading), os.waitpid(child, 0)
+
+
+def test_a_program_may_copy_its_live_trace_and_a_query_from_outside_leaves_the_log(model, path, cli, tmp_path_factory):
+    with genscope.record(model, path):
+        handwritten.decode(model)
+        shutil.copytree(path.parent, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+        subprocess.run([sys.executable, "-c", QUERY, path], check=True, timeout=600)
+        handwritten.decode(model)
+        assert path.with_name("run.gstrace-wal").exists()
+        assert len(cli("show", path)["steps"]) == 6
