@@ -114,16 +114,39 @@ std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& the
         "Have one rank decide when to stop, and broadcast that");
 }
 
+/// The traces whose names are those of its other ranks. Some may be left from an earlier run.
+std::vector<Path> tracesBeside(const TraceReader& trace) {
+    std::vector<Path> files;
+    if (trace.session().group.empty()) return files;
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(absolute(trace.path()).parent_path(), ignored)) {
+        if (entry.path().stem().stem() == trace.path().stem().stem() && isTraceFile(entry.path()))
+            files.push_back(entry.path());
+    }
+    return files;
+}
+
+/// A rank that is damaged, or is being written on another machine, must not pass for one that is clean.
+void noteUnreadableRanks(const Ranks& ranks, Verdict& verdict) {
+    for (const Path& file : tracesBeside(*ranks.front())) {
+        const auto isOpen = [&](const auto& each) { return each->path().filename() == file.filename(); };
+        if (!file.stem().extension().string().starts_with(".rank") || std::ranges::any_of(ranks, isOpen)) continue;
+        try {
+            const TraceReader ofEarlierRun(file);
+        } catch (const InputError& error) {
+            verdict.complete = false;
+            verdict.remarks.push_back(fmt::format("{} was not judged: {}", file.filename().string(), error.cause()));
+        }
+    }
+}
+
 }  // namespace
 
 Ranks otherRanksOf(const TraceReader& trace) {
     Ranks ranks;
-    if (trace.session().group.empty()) return ranks;
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(absolute(trace.path()).parent_path(), ignored)) {
-        if (entry.path().stem().stem() != trace.path().stem().stem() || !isTraceFile(entry.path())) continue;
+    for (const Path& file : tracesBeside(trace)) {
         try {
-            const auto other = std::make_shared<TraceReader>(entry.path());
+            const auto other = std::make_shared<TraceReader>(file);
             if (other->session().group == trace.session().group && other->session().rank != trace.session().rank)
                 ranks.push_back(other);
         } catch (const InputError& error) {
@@ -149,6 +172,7 @@ Ranks openRun(std::span<const std::string> files, int64_t branch) {
 }
 
 void judgeRanks(const Ranks& ranks, Verdict& verdict) {
+    if (!ranks.empty()) noteUnreadableRanks(ranks, verdict);
     std::optional<Finding> earliest;
     for (const auto& ours : ranks) {
         if (ours->session().redacted) return;

@@ -91,7 +91,7 @@ def test_a_trace_that_another_machine_writes_is_refused_until_that_ends(trace, c
     assert index.read_bytes() == b"node7's own"
 
 
-def test_a_rank_that_was_killed_before_its_first_step_counts(cli, tmp_path):
+def test_a_rank_that_was_killed_before_its_first_step_or_is_unreadable_counts(cli, tmp_path):
     for rank, change in enumerate(["", "DELETE FROM steps; DELETE FROM ending"]):
         path = shutil.copyfile(SAMPLES / "version-2.gstrace", tmp_path / f"a.rank{rank}.gstrace")
         with contextlib.closing(sqlite3.connect(path)) as database:
@@ -100,6 +100,10 @@ def test_a_rank_that_was_killed_before_its_first_step_counts(cli, tmp_path):
             )
         assert cli("check", tmp_path / "a.rank0.gstrace", status=1)["complete"] is (rank == 0)
     assert "no steps, and is incomplete" in cli("report", path, "-o", tmp_path / "a.md", status=2)
+    os.truncate(path, 5000)
+    verdict = cli("check", tmp_path / "a.rank0.gstrace", status=1)
+    assert verdict["complete"] is False
+    assert verdict["remarks"][-1].startswith("a.rank1.gstrace was not judged: the trace is damaged")
 
 
 def test_format_1_shows_by_its_files_that_it_was_not_closed(cli, tmp_path):

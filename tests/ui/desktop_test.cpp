@@ -1,8 +1,6 @@
 #include "core/io/model_folder.h"
 #include "tests/ui/driver.h"
 #include "ui/state/lessons.h"
-#include "ui/state/session_store.h"
-#include "ui/widgets/banner.h"
 #include "ui/widgets/plot_library.h"
 #include "ui/widgets/theme.h"
 
@@ -82,19 +80,6 @@ private Q_SLOTS:
         menu->actions().back()->trigger();
         user.settle();
         QCOMPARE(user.moment().model().name, "me/tiny");
-    }
-
-    void aCrashedSessionIsOfferedOnce() {
-        const Driver user;
-        // Named for a process that cannot exist.
-        const Path crashed = ui::sessions::newTracePath("demo").parent_path() / "then demo.99999999.gstrace";
-        Run("", {{.ids = {5}}}).trace().exportTo(crashed);
-        ui::sessions::markInUse(crashed, true);
-        ui::MainWindow window;
-        QVERIFY_HOLDS(window.findChild<ui::Banner*>()->message(), "did not close");
-        window.findChild<ui::Banner*>()->findChildren<QPushButton*>().back()->click();
-        QTRY_COMPARE(window.debugger().document().stepCount(), 6);
-        QVERIFY(!ui::MainWindow().findChild<ui::Banner*>()->message().contains("did not close"));
     }
 
     void aTraceIsFollowedWhileItIsWritten() {

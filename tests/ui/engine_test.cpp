@@ -53,6 +53,7 @@ private Q_SLOTS:
         user.press(Qt::Key_F10);
         QVERIFY_HOLDS(user.banner(), "genscope-engine was ended by signal 9");
         QCOMPARE(user.stepCount(), before);
+        QVERIFY_HOLDS(user.window.findChild<QLabel*>("liveState")->text(), "Incomplete");
         user.press(Qt::Key_F10, 6 - before);
         QCOMPARE(chosenIn(user), due);
         QCOMPARE(summaryOf(*user.moment().verdict), "");

@@ -101,14 +101,20 @@ void ComparePanel::compare(const Question& question) {
         const auto other = std::make_shared<const TraceReader>(question.b.path, question.b.branch);
         const auto comparison = std::make_shared<const Comparison>(compareTraces(
             TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));
+        QStringList lines{
+            comparison->first
+                ? shown(comparison->first->message)
+                : tr("The two agree over %1.").arg(shown(countOf(std::ssize(comparison->positions), "position")))};
+        if (!comparison->first) {
+            for (const std::string& line : describeUncompared(*comparison)) lines << shown(line);
+        }
+        if (question.isIncomplete) lines << tr("This trace is incomplete.");
+        if (question.b.path != question.a.path && other->mayLackSteps()) lines << tr("The other trace is incomplete.");
         return [=, this] {
             otherTrace_ = other;
             comparison_ = comparison;
             rowShown_ = -1;
-            verdict_->setText(
-                comparison->first
-                    ? shown(comparison->first->message)
-                    : tr("The two agree over %1.").arg(shown(countOf(std::ssize(comparison->positions), "position"))));
+            verdict_->setText(lines.join(' '));
         };
     });
 }
@@ -149,8 +155,11 @@ void ComparePanel::present(const Moment& moment) {
     if (moment.trace) offerOthers(moment);
     if (moment.whole && !moment.trace->onlyRequest()) return;  // until the request has been read
     if (chosen_ && !worker_.isBusy() && !moment.trace->steps().empty()) {
-        const Question question{
-            {moment.trace->path(), moment.trace->branch(), moment.request}, *chosen_, moment.trace->steps().size()};
+        const Question question{{moment.trace->path(), moment.trace->branch(), moment.request},
+                                *chosen_,
+                                moment.trace->steps().size(),
+                                moment.all().trace.get(),
+                                moment.all().verdict->complete == false};
         if (question != asked_) compare(question);
     } else if (!worker_.isBusy()) {
         comparison_.reset();

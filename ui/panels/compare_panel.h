@@ -36,6 +36,8 @@ private:
     struct Question {
         Side a, b;
         size_t steps = 0;
+        const TraceReader* onView = nullptr;  // a path may come to hold another run
+        bool isIncomplete = false;
 
         bool operator==(const Question&) const = default;
     };

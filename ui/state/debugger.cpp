@@ -10,6 +10,7 @@
 #include "core/trace/copy.h"
 #include "core/trace/describe.h"
 #include "ui/state/qt_strings.h"
+#include "ui/state/session_store.h"
 
 namespace genscope::ui {
 
@@ -56,6 +57,12 @@ void Debugger::follow(Place place) {
     } else {
         document_.refresh();
     }
+}
+
+void Debugger::inTurn(Turns::Command command) {
+    // A command opens the trace by its path, so that must lead to the run on view.
+    rerunWatch_.look();
+    turns_.add(std::move(command));
 }
 
 void Debugger::withSession(const QString& what, std::function<Worker::Sequel(LiveSession&, const Progress&)> job) {
@@ -111,41 +118,46 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
     const bool loaded = started && started->isAlive();
     const QString what =
         loaded ? tr("Starting over") : tr("Loading %1").arg(name.empty() ? tr("the built-in model") : shown(name));
-    worker().start(what, [=, this, python = python_, trusted = trusted_](const Progress& progress) -> Worker::Sequel {
-        std::shared_ptr<Target> running = loaded ? started : nullptr;
-        try {
-            const bool isTrusted = !trusted.empty() && !name.empty() && trusted.contains(findModelFolder(name));
-            if (!running) running = startModel({name, load, standIns, python, isTrusted}, progress);
-        } catch (const Untrusted&) {
-            return [=, this] { Q_EMIT trustNeeded(QFile::decodeName(name.c_str())); };
-        }
-        const auto live = std::make_shared<LiveSession>(running, run);
-        const auto trace = std::make_shared<TraceReader>(live->path());
-        return [=, this] {
-            const TargetInfo& target = live->target()->info();
-            queueFirstInputs(target);
-            replaceSession(live);
-            load_ = load;
-            if (standIns) load_.devices = target.load.devices;
-            run_ = run;
-            document_.show(trace, -1);
-            if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
-            if (!loaded && isPythonModel_) {
-                Q_EMIT announced(tr("genscope's engine lacks this model, so the transformers of %1 runs it.")
-                                     .arg(shown(target.python.string())));
+    worker().start(
+        what,
+        [=, this, python = python_, trusted = trusted_,
+         onView = pathOnView()](const Progress& progress) -> Worker::Sequel {
+            std::shared_ptr<Target> running = loaded ? started : nullptr;
+            try {
+                const bool isTrusted = !trusted.empty() && !name.empty() && trusted.contains(findModelFolder(name));
+                if (!running) running = startModel({name, load, standIns, python, isTrusted}, progress);
+            } catch (const Untrusted&) {
+                return [=, this] { Q_EMIT trustNeeded(QFile::decodeName(name.c_str())); };
             }
-            if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(target.model.path));
-        };
-    });
+            const auto live = std::make_shared<LiveSession>(running, run);
+            sessions::discardOldest(onView);
+            const auto trace = std::make_shared<TraceReader>(live->path());
+            return [=, this] {
+                const TargetInfo& target = live->target()->info();
+                queueFirstInputs(target);
+                replaceSession(live);
+                load_ = load;
+                if (standIns) load_.devices = target.load.devices;
+                run_ = run;
+                document_.show(trace, -1);
+                if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
+                if (!loaded && isPythonModel_) {
+                    Q_EMIT announced(tr("genscope's engine lacks this model, so the transformers of %1 runs it.")
+                                         .arg(shown(target.python.string())));
+                }
+                if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(target.model.path));
+            };
+        });
 }
 
 void Debugger::debugScript(const Script& script) {
     stepper_.pause();
     inTurn([this, script] {
         const QString what = tr("Starting %1").arg(shown(script.file.filename().string()));
-        worker().start(what, [this, script](const Progress&) -> Worker::Sequel {
+        worker().start(what, [this, script, onView = pathOnView()](const Progress&) -> Worker::Sequel {
             const auto console = std::make_shared<Console>();
             const auto live = std::make_shared<LiveSession>(startProgram(script, console), RunOptions());
+            sessions::discardOldest(onView);
             return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
                 const bool isAgain = script_ && script_->file == script.file;
                 const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
@@ -187,6 +199,7 @@ void Debugger::waitForFirstStep() {
 void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     if (hasUnsavedSteps()) Q_EMIT announced(tr("The last trace is kept under File ▸ Earlier Sessions."));
     unsaved_ = false;
+    rerunWatch_.watch(nullptr);
     stepper_.setNextStepDiffers(false);
     script_.reset();
     console_.reset();
@@ -233,11 +246,13 @@ void Debugger::openTrace(const Path& path) {
     inTurn([this, path] {
         worker().start(tr("Opening %1").arg(shown(path.filename().string())),
                        [this, path](const Progress&) -> Worker::Sequel {
-                           const auto trace = std::make_shared<TraceReader>(std::filesystem::absolute(path));
+                           const auto file = std::make_shared<HeldTrace>(std::filesystem::absolute(path));
+                           const auto trace = std::make_shared<TraceReader>(file->path());
                            const int64_t last = std::ssize(trace->steps()) - 1;
                            const RunOptions run = optionsAt(*trace, last);
                            return [=, this, ranks = otherRanksOf(*trace)] {
                                replaceSession(nullptr);
+                               rerunWatch_.watch(file);
                                inputs_.reset({});
                                stepper_.setFault("");
                                optionsAreBorrowed_ = true;
@@ -293,9 +308,11 @@ void Debugger::goLive() {
             }
             requireSameModel(TraceReader(path), started->info().model);
             const auto live = std::make_shared<LiveSession>(started, run, path, progress);
+            sessions::discardOldest(path);
             return [=, this, trace = std::make_shared<TraceReader>(live->path(), at.branch)] {
                 lastTarget_ = started;
                 live_ = live;
+                rerunWatch_.watch(nullptr);
                 document_.show(trace, at.step);
             };
         });

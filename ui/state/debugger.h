@@ -3,6 +3,7 @@
 #include "ui/state/document.h"
 #include "ui/state/input_list.h"
 #include "ui/state/live_session.h"
+#include "ui/state/rerun_watch.h"
 #include "ui/state/starting.h"
 #include "ui/state/stepper.h"
 #include "ui/state/turns.h"
@@ -22,6 +23,7 @@ public:
     InputList& inputs() { return inputs_; }
     Worker& worker() { return turns_.worker(); }
     Stepper& stepper() { return stepper_; }
+    RerunWatch& rerunWatch() { return rerunWatch_; }
 
     /// The one behind the trace on view, if it has been started.
     std::shared_ptr<Target> target() const { return live_ ? live_->target() : nullptr; }
@@ -71,7 +73,7 @@ public:
     void reset();
 
     /// Runs `command` on this thread once all that came before it is done.
-    void inTurn(Turns::Command command) { turns_.add(std::move(command)); }
+    void inTurn(Turns::Command command);
     /// The same, with the model loaded and the trace on view taken over by a live session.
     void whenLive(Turns::Command command);
     /// The same for a command that is having its turn: this one follows it.
@@ -96,6 +98,7 @@ Q_SIGNALS:
     void keyNeeded(const QString& file, const QStringList& keys);
 
 private:
+    Path pathOnView() const { return document_.trace() != nullptr ? document_.trace()->path() : Path(); }
     void goLive();
     void start(const std::string& name, const LoadOptions& load, const RunOptions& run,
                const std::shared_ptr<Target>& started, bool standIns = false);
@@ -107,6 +110,7 @@ private:
     Document document_;
     InputList inputs_;
     Stepper stepper_{*this};
+    RerunWatch rerunWatch_{*this};
     std::string python_;
     std::set<std::string> trusted_;
     std::optional<Script> script_;

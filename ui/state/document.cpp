@@ -10,6 +10,8 @@
 
 namespace genscope::ui {
 
+constexpr const char* kNotAllJudged = "the rules have not yet been run over all the steps";
+
 /// The rules, folding over their own reader of the trace on the checker's thread.
 struct Document::Judge {
     Path path;
@@ -54,6 +56,7 @@ struct Document::Judge {
                           : done                           ? checker.verdict(*trace, referenceGaps(*trace))
                                                            : checker.verdict();
         if (done) conclude(verdict);
+        if (!done) verdict.remarks.emplace_back(kNotAllJudged);
         trace->disconnect();
         return {std::move(verdict), done};
     }
@@ -66,6 +69,8 @@ Document::Document() {
     connect(&publisher_, &QTimer::timeout, this, &Document::publish);
     connect(&selection_, &Selection::changed, this, [this] { publisher_.start(0); });
     connect(&follower_, &QTimer::timeout, this, [this] {
+        Q_EMIT aboutToPoll();
+        if (!follower_.isActive()) return;
         // A writer removes its log when it closes.
         if (!isPresent(Path(trace_->path()).concat("-wal"))) follower_.stop();
         refresh();
@@ -86,9 +91,8 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     if (trace_) trace_->disconnect();
     if (isOtherFile) otherRanks_.clear();
     unreadable_.clear();
-    hasGrown_ = false;
     trace_ = std::move(trace);
-    verdict_ = std::make_shared<Verdict>();
+    verdict_ = std::make_shared<Verdict>(Verdict{.remarks = {kNotAllJudged}});
     lineage_ = std::make_shared<Lineage>();
     occupancy_ = std::make_shared<Occupancy>();
     focus_.clear();
@@ -112,9 +116,7 @@ void Document::refresh() {
     if (!trace_) return;
     const bool wasAtEnd = selection_.step() == stepCount() - 1;
     try {
-        const bool grew = trace_->refresh();
-        hasGrown_ = hasGrown_ || grew;
-        if (grew && wasAtEnd) selection_.setStep(stepCount() - 1);
+        if (trace_->refresh() && wasAtEnd) selection_.setStep(stepCount() - 1);
     } catch (const InputError& error) {
         follower_.stop();
         Q_EMIT failed(shown(error.what()));

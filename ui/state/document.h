@@ -34,9 +34,8 @@ public:
     void select(const Finding& finding);
     /// Selects that finding, or else the first, once the rules have run, unless a step has been selected by then.
     void seek(const Finding& finding = {});
-    /// Whether the trace is another program's and not closed, and whether steps have arrived since it was opened.
-    bool isFollowing() const { return follower_.isActive(); }
-    bool hasGrown() const { return hasGrown_; }
+    /// For when the path no longer leads to the trace on view.
+    void stopFollowing() { follower_.stop(); }
 
     const Moment& moment() const { return moment_; }
     /// Whether the findings and every view are up to date.
@@ -44,6 +43,8 @@ public:
 
 Q_SIGNALS:
     void momentChanged();
+    /// A followed file is about to be read again.
+    void aboutToPoll();
     void findingSelected(const genscope::Finding& finding);
     void failed(const QString& message);
 
@@ -68,7 +69,6 @@ private:
     QTimer publisher_;
     QTimer follower_;
     bool followed_ = false;
-    bool hasGrown_ = false;
     std::optional<Finding> sought_;
     std::shared_ptr<Judge> judge_;
     bool judgeAgain_ = false;

@@ -15,18 +15,18 @@ LiveSession::LiveSession(std::shared_ptr<Target> target, const RunOptions& optio
         sessions::discard(path_);
         throw;
     }
-    sessions::markInUse(path_, true);
+    lock_ = sessions::lock(path_);
 }
 
 LiveSession::~LiveSession() {
     try {
         // The trace of a target that has died is still on view.
         target_->end(path_);
+        lock_.reset();
         if (disposable_ || TraceReader(path_).steps().empty()) sessions::discard(path_);
     } catch (const std::exception& error) {
         log::debug(error.what());
     }
-    sessions::markInUse(path_, false);
 }
 
 std::string LiveSession::advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QLockFile>
 #include <memory>
 
 #include "core/target/runner.h"
@@ -30,6 +31,7 @@ public:
 private:
     std::shared_ptr<Target> target_;
     Path path_;
+    std::unique_ptr<QLockFile> lock_;
     Runner runner_;
     bool disposable_ = false;
 };

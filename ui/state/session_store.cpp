@@ -6,6 +6,7 @@
 #include <QRegularExpression>
 #include <QStandardPaths>
 
+#include "core/trace/writer_lock.h"
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui::sessions {
@@ -17,10 +18,16 @@ QDir folder() {
     return {QStandardPaths::writableLocation(QStandardPaths::AppLocalDataLocation) + "/sessions"};
 }
 
-/// A name ends in the id of the process that writes it.
-bool isAnothersInUse(const Path& trace) {
-    const QString process = QString::fromStdString(trace.stem().string()).section('.', -1);
-    return process != QString::number(QCoreApplication::applicationPid()) && QDir("/proc").exists(process);
+QString lockNameOf(const Path& trace) {
+    return QFile::decodeName(trace.c_str()) + "-open";
+}
+
+/// The latest first.
+std::vector<Path> all() {
+    std::vector<Path> traces;
+    for (const QFileInfo& file : folder().entryInfoList({"*.gstrace"}, QDir::Files, QDir::Name | QDir::Reversed))
+        traces.emplace_back(pathOf(file.filePath()));
+    return traces;
 }
 
 }  // namespace
@@ -28,8 +35,6 @@ bool isAnothersInUse(const Path& trace) {
 Path newTracePath(const std::string& modelName) {
     QDir home = folder();
     if (!home.mkpath(".") || !QFileInfo(home.path()).isWritable()) home = QDir::temp();
-    const std::vector<Path> older = earlier();
-    for (size_t index = kMostKept; index < older.size(); ++index) discard(older[index]);
     const QString model = QString::fromStdString(modelName).replace(QRegularExpression(R"([^\w-]+)"), "-").right(40);
     const QString time = QDateTime::currentDateTime().toString("yyyy-MM-dd HH.mm.ss.zzz");
     const QString name =
@@ -38,31 +43,34 @@ Path newTracePath(const std::string& modelName) {
 }
 
 std::vector<Path> earlier() {
-    std::vector<Path> traces;
-    for (const QFileInfo& file : folder().entryInfoList({"*.gstrace"}, QDir::Files, QDir::Name | QDir::Reversed)) {
-        const Path trace = pathOf(file.filePath());
-        if (!isAnothersInUse(trace)) traces.push_back(trace);
-    }
+    std::vector<Path> traces = all();
+    std::erase_if(traces, [](const Path& trace) { return lastWriterOf(trace).isRunning; });
     return traces;
 }
 
-void markInUse(const Path& trace, bool inUse) {
-    QFile mark(Path(trace).concat("-open"));
-    inUse ? mark.open(QIODevice::WriteOnly) : mark.remove();
+void discardOldest(const Path& onView) {
+    const std::vector<Path> traces = earlier();
+    for (size_t index = kMostKept; index < traces.size(); ++index) {
+        if (std::error_code ignored; !equivalent(traces[index], onView, ignored)) discard(traces[index]);
+    }
+}
+
+std::unique_ptr<QLockFile> lock(const Path& trace) {
+    auto held = std::make_unique<QLockFile>(lockNameOf(trace));
+    return held->tryLock(0) ? std::move(held) : nullptr;
 }
 
 std::optional<Path> takeCrashed() {
     std::optional<Path> latest;
-    for (const Path& trace : earlier()) {
-        const bool isOwn = trace.stem().extension() == "." + std::to_string(QCoreApplication::applicationPid());
-        if (!isOwn && QFile::remove(Path(trace).concat("-open")) && !latest) latest = trace;
+    for (const Path& trace : all()) {
+        if (QFile::exists(lockNameOf(trace)) && lock(trace) && !latest) latest = trace;
     }
     return latest;
 }
 
 void discard(const Path& trace) {
     std::error_code ignored;
-    for (const char* suffix : {"", "-wal", "-shm", "-open"})
+    for (const char* suffix : {"", "-wal", "-shm", "-lock", "-open"})
         std::filesystem::remove(Path(trace).concat(suffix), ignored);
 }
 

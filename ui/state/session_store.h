@@ -1,5 +1,7 @@
 #pragma once
 
+#include <QLockFile>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -8,14 +10,16 @@
 /// Every session writes its trace to a folder of the user's, so that neither a reset nor a crash loses it.
 namespace genscope::ui::sessions {
 
-/// A name for a new one. The oldest are removed to make room.
 Path newTracePath(const std::string& modelName);
 
-/// The latest first.
+/// Those that have ended, the latest first.
 std::vector<Path> earlier();
+/// Removes all but the latest twenty, and the trace on view. It is for after a new session has begun, which may have
+/// read one of them.
+void discardOldest(const Path& onView);
 
-/// A session that ends without taking its mark off has crashed.
-void markInUse(const Path& trace, bool inUse);
+/// A session holds this while it lasts, so one that leaves it behind has crashed. Null if another has it.
+std::unique_ptr<QLockFile> lock(const Path& trace);
 /// The latest session that crashed. It is named only once.
 std::optional<Path> takeCrashed();
 

@@ -9,7 +9,7 @@
 
 namespace genscope::ui {
 
-/// A thread that runs one job at a time, so that the window never waits.
+/// A thread that runs one job at a time, so that the window need not wait for it.
 class Worker : public QObject {
     Q_OBJECT
 

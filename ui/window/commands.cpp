@@ -7,9 +7,7 @@
 #include <QToolBar>
 
 #include "core/io/model_folder.h"
-#include "ui/panels/input_panel.h"
 #include "ui/state/lessons.h"
-#include "ui/widgets/banner.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
 #include "ui/window/docks.h"
@@ -28,6 +26,7 @@ Commands::Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMai
     addRunMenu();
     addLessonsMenu();
     addToolBar();
+    tellOfReruns();
     connect(&debugger, &Debugger::changed, this, &Commands::update);
     connect(&debugger.document(), &Document::momentChanged, this, &Commands::update);
     update();
@@ -47,14 +46,35 @@ QAction* Commands::add(QMenu* menu, const char* name, const QString& text, const
 
 void Commands::update() {
     for (const auto& [action, when] : conditions_) action->setEnabled(when());
-    named("breakpoints")
-        ->setIconText(debugger_.stepper().breakpoints() == Breakpoints() ? tr("Breakpoints") : tr("Breakpoints ●"));
-    named("reset")->setText(debugger_.isScript() ? tr("Res&tart") : tr("Rese&t"));
-    named("reset")->setIconText(named("reset")->text().remove('&'));
+    actions_.breakpoints->setIconText(debugger_.stepper().breakpoints() == Breakpoints() ? tr("Breakpoints")
+                                                                                         : tr("Breakpoints ●"));
+    actions_.reset->setText(debugger_.isScript() ? tr("Res&tart") : tr("Rese&t"));
+    actions_.reset->setIconText(actions_.reset->text().remove('&'));
     const TraceReader* trace = debugger_.document().trace();
-    if (lessonTrace_.empty() || trace->path() == lessonTrace_) return;
-    lessonTrace_.clear();
+    if (offersTrace_.empty() || trace->path() == offersTrace_) return;
+    offersTrace_.clear();
     banner_.dismissOffer();
+}
+
+void Commands::offerForThisTrace(const QString& text, const std::vector<Banner::Button>& buttons) {
+    offersTrace_ = debugger_.document().trace()->path();
+    banner_.showOffer(text, buttons);
+}
+
+void Commands::tellOfReruns() {
+    const RerunWatch* watch = &debugger_.rerunWatch();
+    connect(watch, &RerunWatch::vanished, this, [this](const QString& name, bool isKept) {
+        const QString earlier =
+            isKept ? tr("This is a copy of the earlier run.") : tr("The earlier run could not be kept.");
+        offerForThisTrace(
+            tr("%1 has been removed, or is being recorded again. %2 A new run opens here once it has a step.")
+                .arg(name, earlier));
+    });
+    connect(watch, &RerunWatch::reopened, this, [this](const QString& name, const QString& earlier) {
+        const QString text = tr("%1 has been replaced, and this is the new run.").arg(name);
+        if (earlier.isEmpty()) return offerForThisTrace(text);
+        offerForThisTrace(text, {{tr("Compare with the Earlier Run"), [this] { docks_->revealCompare(); }}});
+    });
 }
 
 void Commands::addFileMenu() {
@@ -66,15 +86,16 @@ void Commands::addFileMenu() {
     };
     const Condition goesOn = [this] { return debugger_.canGoOn(); };
     const Condition hasSteps = [this] { return debugger_.document().stepCount() > 0; };
-    add(menu, "open", tr("&Open…"), {QKeySequence::Open}, [this] { files_.askForAnyFile(); });
-    add(menu, "debugScript", tr("&Debug a Script…"), {Qt::CTRL | Qt::Key_P}, [this] { files_.askForScript(); });
+    actions_.open = add(menu, "open", tr("&Open…"), {QKeySequence::Open}, [this] { files_.askForAnyFile(); });
+    actions_.debugScript =
+        add(menu, "debugScript", tr("&Debug a Script…"), {Qt::CTRL | Qt::Key_P}, [this] { files_.askForScript(); });
     add(menu, "openModel", tr("Open &Model Folder…"), {Qt::CTRL | Qt::Key_M}, [this] { files_.askForModel(); });
     add(menu, "openTrace", tr("Open &Trace…"), {Qt::CTRL | Qt::Key_T}, [this] { files_.askForTrace(); });
     addList(tr("Models on This Ma&chine"), "cachedModels", &FileCommands::fillCachedModels);
     addList(tr("&Recent"), "recent", &FileCommands::fillRecent);
     addList(tr("Earlier &Sessions"), "earlierSessions", &FileCommands::fillEarlierSessions);
     menu->addSeparator();
-    add(
+    actions_.addEmbeddings = add(
         menu, "addEmbeddings", tr("Add &Embeddings…"), {Qt::CTRL | Qt::Key_E}, [this] { files_.askForEmbeddings(); },
         goesOn);
     const Condition isDemo = [this] {
@@ -87,7 +108,8 @@ void Commands::addFileMenu() {
         menu, "addSpace", tr("Add the Demo's \"Space\" Prompt (8 Rows)"), {},
         [this] { debugger_.addEmbeddings(demoModelFolder() / "space.npy"); }, isDemo);
     menu->addSeparator();
-    add(menu, "export", tr("E&xport…"), {QKeySequence::Save}, [this] { files_.askToExport(); }, hasSteps);
+    actions_.exportTrace =
+        add(menu, "export", tr("E&xport…"), {QKeySequence::Save}, [this] { files_.askToExport(); }, hasSteps);
     add(
         menu, "copyReport", tr("Copy &Bug Report"), {Qt::CTRL | Qt::SHIFT | Qt::Key_C}, [this] { files_.copyReport(); },
         hasSteps);
@@ -103,11 +125,8 @@ void Commands::addEditMenu() {
     redo->setShortcuts({Qt::CTRL | Qt::SHIFT | Qt::Key_Z, Qt::CTRL | Qt::Key_Y});
     menu->addActions({undo, redo});
     menu->addSeparator();
-    add(menu, "type", tr("&Type Input"), {Qt::CTRL | Qt::Key_L}, [this] {
-        window_->findChild<Docks*>()->reveal("input");
-        window_->findChild<InputPanel*>()->startTyping();
-    });
-    add(
+    add(menu, "type", tr("&Type Input"), {Qt::CTRL | Qt::Key_L}, [this] { docks_->startTyping(); });
+    actions_.options = add(
         menu, "options", tr("&Options…"), {Qt::CTRL | Qt::Key_Comma},
         [this] {
             OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_,
@@ -125,19 +144,19 @@ void Commands::addRunMenu() {
     const Condition hasLater = [&document, step] { return step() < document.stepCount() - 1; };
     const Condition advances = [=, this] { return !debugger_.isRunning() && (debugger_.canGoOn() || hasLater()); };
     const Condition hasEarlier = [step] { return step() >= 0; };
-    add(menu, "step", tr("&Step"), {Qt::Key_F10}, [this] { debugger_.stepper().step(); }, advances);
-    add(menu, "run", tr("&Run"), {Qt::Key_F5}, [this] { debugger_.stepper().run(); }, advances);
-    add(
+    actions_.step = add(menu, "step", tr("&Step"), {Qt::Key_F10}, [this] { debugger_.stepper().step(); }, advances);
+    actions_.run = add(menu, "run", tr("&Run"), {Qt::Key_F5}, [this] { debugger_.stepper().run(); }, advances);
+    actions_.pause = add(
         menu, "pause", tr("&Pause"), {Qt::Key_F6}, [this] { debugger_.stepper().pause(); },
         [this] { return debugger_.isRunning(); });
-    add(
+    actions_.cancel = add(
         menu, "cancel", tr("&Cancel"), {Qt::Key_Escape}, [this] { debugger_.cancel(); },
         [this] { return !debugger_.isIdle(); });
-    add(
+    actions_.reset = add(
         menu, "reset", tr("Rese&t"), {Qt::CTRL | Qt::Key_R}, [this] { debugger_.reset(); },
         [this] { return debugger_.canReset(); });
     menu->addSeparator();
-    add(
+    actions_.back = add(
         menu, "back", tr("&Back"), {Qt::SHIFT | Qt::Key_F10, Qt::ALT | Qt::Key_Left},
         [&document, step] { document.selectStep(step() - 1); }, hasEarlier);
     add(
@@ -163,10 +182,11 @@ void Commands::addRunMenu() {
         menu, "branch", tr("&Go On from This Step"), {Qt::CTRL | Qt::Key_G},
         [this] { debugger_.stepper().branchHere(); }, [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
     menu->addSeparator();
-    add(
+    actions_.whatIf = add(
         menu, "whatIf", tr("&What If…"), {Qt::CTRL | Qt::Key_I}, [this] { askWhatIf(debugger_, window_); },
         [this] { return debugger_.canGoOn(); });
-    add(menu, "breakpoints", tr("Brea&kpoints…"), {Qt::Key_F9}, [this] { askForBreakpoints(debugger_, window_); });
+    actions_.breakpoints =
+        add(menu, "breakpoints", tr("Brea&kpoints…"), {Qt::Key_F9}, [this] { askForBreakpoints(debugger_, window_); });
 }
 
 void Commands::addLessonsMenu() {
@@ -174,35 +194,34 @@ void Commands::addLessonsMenu() {
     menu->setToolTipsVisible(true);
     for (const Lesson& lesson : allLessons()) {
         const auto explain = [this, &lesson] {
-            lessonTrace_ = debugger_.document().trace()->path();
-            banner_.showOffer(lesson.text,
-                              {{tr("Broken"), [this] { debugger_.showBranch(1); }, false},
-                               {tr("Fixed"), [this] { debugger_.showBranch(0); }, false},
-                               {tr("Compare"), [this] { window_->findChild<Docks*>()->reveal("compare"); }, false}});
+            offerForThisTrace(lesson.text, {{tr("Broken"), [this] { debugger_.showBranch(1); }, false},
+                                            {tr("Fixed"), [this] { debugger_.showBranch(0); }, false},
+                                            {tr("Compare"), [this] { docks_->revealCompare(); }, false}});
         };
-        add(menu, lesson.fault, lesson.title, {}, [=, this, &lesson] {
-            openLesson(debugger_, lesson, explain);
-        })->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
+        QAction* action =
+            add(menu, lesson.fault, lesson.title, {}, [=, this, &lesson] { openLesson(debugger_, lesson, explain); });
+        action->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
+        if (actions_.firstLesson == nullptr) actions_.firstLesson = action;
     }
     add(menu, "stale-state-slot", serverLesson().title, {}, [this] {
         debugger_.openTrace(serverLesson().trace);
         debugger_.inTurn([this, lesson = serverLesson()] {
             const TraceReader* trace = debugger_.document().trace();
             if (trace == nullptr || trace->path() != std::filesystem::absolute(lesson.trace)) return;
-            lessonTrace_ = trace->path();
-            banner_.showOffer(lesson.text, {});
+            offerForThisTrace(lesson.text);
         });
     });
 }
 
 void Commands::addViewMenu(Docks& docks) {
+    docks_ = &docks;
     QMenu* menu = window_->menuBar()->addMenu(tr("&View"));
     int number = 0;
     for (QDockWidget* dock : docks.all()) {
         const QString name = dock->widget()->objectName();
         const auto key = static_cast<Qt::Key>(Qt::Key_0 + (number + 1) % 10);
         const QKeySequence keys = number++ < 10 ? QKeySequence(Qt::CTRL | key) : QKeySequence(Qt::ALT | key);
-        add(menu, qPrintable(name + "View"), dock->windowTitle(), {keys}, [&docks, name] { docks.reveal(name, true); });
+        add(menu, qPrintable(name + "View"), dock->windowTitle(), {keys}, [dock] { Docks::reveal(dock, true); });
     }
     menu->addSeparator();
     Document& document = debugger_.document();
@@ -218,12 +237,12 @@ void Commands::addViewMenu(Docks& docks) {
     addMove("nextRow", tr("Next Row"), Qt::ALT | Qt::Key_PageDown, &Moment::row, &Selection::setRow, 1);
     addMove("previousRow", tr("Previous Row"), Qt::ALT | Qt::Key_PageUp, &Moment::row, &Selection::setRow, -1);
     menu->addSeparator();
-    QAction* dark = add(menu, "dark", tr("&Dark Theme"), {Qt::CTRL | Qt::Key_D}, [this] {
-        QSettings().setValue("dark", named("dark")->isChecked());
-        theme::apply(named("dark")->isChecked() ? theme::Mode::Dark : theme::Mode::Light);
+    actions_.dark = add(menu, "dark", tr("&Dark Theme"), {Qt::CTRL | Qt::Key_D}, [this] {
+        QSettings().setValue("dark", actions_.dark->isChecked());
+        theme::apply(actions_.dark->isChecked() ? theme::Mode::Dark : theme::Mode::Light);
     });
-    dark->setCheckable(true);
-    dark->setChecked(theme::isDark());
+    actions_.dark->setCheckable(true);
+    actions_.dark->setChecked(theme::isDark());
     add(menu, "arrange", tr("Reset &Layout"), {}, [&docks] { docks.arrange(); });
 
     QMenu* help = window_->menuBar()->addMenu(tr("&Help"));
@@ -248,30 +267,29 @@ void Commands::addToolBar() {
     bar->toggleViewAction()->setVisible(false);
     bar->setIconSize({16, 16});
     bar->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
-    const auto put = [&](const char* name, theme::Glyph glyph, const QString& help) {
-        QAction* action = named(name);
+    const auto put = [&](QAction* action, theme::Glyph glyph, const QString& help) {
         action->setIcon(theme::icon(glyph));
         action->setIconText(action->text().remove('&').remove("…"));
         action->setToolTip(help + " (" + action->shortcut().toString(QKeySequence::NativeText) + ")");
         bar->addAction(action);
     };
     using enum theme::Glyph;
-    put("open", Open, tr("Open a script, a trace, an embedding file, or any file of a model"));
+    put(actions_.open, Open, tr("Open a script, a trace, an embedding file, or any file of a model"));
     bar->addSeparator();
-    put("back", Back, tr("Look at the step before"));
-    put("step", Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
-    put("run", Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
-    put("pause", Pause, tr("Stop after this step"));
-    put("reset", Reset, tr("Start over with the same input, or run the script again as it now is"));
+    put(actions_.back, Back, tr("Look at the step before"));
+    put(actions_.step, Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
+    put(actions_.run, Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
+    put(actions_.pause, Pause, tr("Stop after this step"));
+    put(actions_.reset, Reset, tr("Start over with the same input, or run the script again as it now is"));
     bar->addSeparator();
     bar->addWidget(new SetUpBar(debugger_));
-    put("options", Options, tr("Arithmetic, shards, chunks and sampling"));
+    put(actions_.options, Options, tr("Arithmetic, shards, chunks and sampling"));
     bar->addSeparator();
-    bar->addActions({named("whatIf"), named("breakpoints")});
-    named("whatIf")->setToolTip(tr("Change the next step by hand, on a new branch (Ctrl+I)"));
-    named("breakpoints")->setToolTip(tr("When Run should stop (F9)"));
+    bar->addActions({actions_.whatIf, actions_.breakpoints});
+    actions_.whatIf->setToolTip(tr("Change the next step by hand, on a new branch (Ctrl+I)"));
+    actions_.breakpoints->setToolTip(tr("When Run should stop (F9)"));
     bar->addSeparator();
-    put("export", Export, tr("Write the trace, or a bug report, as one file"));
+    put(actions_.exportTrace, Export, tr("Write the trace, or a bug report, as one file"));
 }
 
 }  // namespace genscope::ui

@@ -3,10 +3,10 @@
 #include <QMainWindow>
 
 #include "ui/state/debugger.h"
+#include "ui/widgets/banner.h"
 
 namespace genscope::ui {
 
-class Banner;
 class Docks;
 class FileCommands;
 
@@ -15,29 +15,40 @@ class Commands : public QObject {
     Q_OBJECT
 
 public:
+    /// Those that the code refers to after it has made them.
+    struct Actions {
+        QAction *open, *debugScript, *addEmbeddings, *exportTrace, *options, *dark;
+        QAction *step, *run, *pause, *cancel, *reset, *back, *whatIf, *breakpoints, *firstLesson;
+    };
+
     Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMainWindow* window);
 
-    QAction* addEmbeddings() const { return named("addEmbeddings"); }
+    const Actions& actions() const { return actions_; }
     void addViewMenu(Docks& docks);
 
 private:
     using Condition = std::function<bool()>;
 
+    /// `name` is for the tests, and for tools that drive a window.
     QAction* add(QMenu* menu, const char* name, const QString& text, const QList<QKeySequence>& keys,
                  const std::function<void()>& effect, const Condition& when = {});
-    QAction* named(const char* name) const { return findChild<QAction*>(name); }
     void addFileMenu();
     void addEditMenu();
     void addRunMenu();
     void addLessonsMenu();
     void addToolBar();
     void update();
+    /// It is withdrawn when another trace comes on view.
+    void offerForThisTrace(const QString& text, const std::vector<Banner::Button>& buttons = {});
+    void tellOfReruns();
 
     Debugger& debugger_;
     FileCommands& files_;
     Banner& banner_;
     QMainWindow* window_;
-    Path lessonTrace_;
+    Docks* docks_ = nullptr;
+    Actions actions_{};
+    Path offersTrace_;
     std::vector<std::pair<QAction*, Condition>> conditions_;
 };
 

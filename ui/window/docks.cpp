@@ -30,23 +30,12 @@ ChartPanel::Maker single(Chart (*make)(const Moment&)) {
     };
 }
 
-const char* panelFor(RuleView view) {
-    switch (view) {
-        case RuleView::Cache: return "cache";
-        case RuleView::Masks: return "masks";
-        case RuleView::State: return "state";
-        case RuleView::Placement: return "placement";
-        case RuleView::Requests: return "requests";
-        case RuleView::Inputs: break;
-    }
-    return "inspector";
-}
-
 }  // namespace
 
 template <typename Widget>
-Widget* Docks::add(const QString& name, const QString& title, const QString& help, Widget* panel) {
-    auto* holder = new QDockWidget(title, this);
+Widget* Docks::add(QDockWidget*& holder, const QString& name, const QString& title, const QString& help,
+                   Widget* panel) {
+    holder = new QDockWidget(title, this);
     holder->setObjectName(name + "Dock");
     holder->setWidget(panel);
     holder->setFeatures(QDockWidget::DockWidgetMovable | QDockWidget::DockWidgetClosable |
@@ -69,52 +58,61 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     setDockOptions(AllowNestedDocks | AllowTabbedDocks | GroupedDragging);
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
     Document& document = debugger.document();
-    add("cache", tr("Cache positions"), tr("What each step found in the cache, and which slots it wrote"),
+    add(dock_.cache, "cache", tr("Cache positions"), tr("What each step found in the cache, and which slots it wrote"),
         new ChartPanel(document, single(cacheChart)));
-    add("masks", tr("Masks"), tr("Which keys each query may attend to. Earlier steps are paler"),
+    add(dock_.masks, "masks", tr("Masks"), tr("Which keys each query may attend to. Earlier steps are paler"),
         new ChartPanel(document, maskCharts));
-    add("state", tr("SSM state"), tr("What the recurrent (state-space) layers remember, head by head"),
+    add(dock_.state, "state", tr("SSM state"), tr("What the recurrent (state-space) layers remember, head by head"),
         makeStatePanel(document));
-    add("placement", tr("Placement"), tr("Which device holds each layer's weights, cache and inputs"),
+    add(dock_.placement, "placement", tr("Placement"), tr("Which device holds each layer's weights, cache and inputs"),
         new ChartPanel(document, single(placementChart)));
-    auto* input = add("input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
-                      new InputPanel(debugger, addEmbeddings));
-    add("model", tr("Model"), tr("The layers. Open one to see its blocks and shards"), new ModelPanel(document));
-    auto* next =
-        add("next", tr("Next token"), tr("What the model predicts at this step"), new NextTokenPanel(document));
-    add("tokens", tr("Tokens"), tr("All that was fed. A dashed token was chosen, and not fed"),
+    input_ = add(dock_.input, "input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
+                 new InputPanel(debugger, addEmbeddings));
+    add(dock_.model, "model", tr("Model"), tr("The layers. Open one to see its blocks and shards"),
+        new ModelPanel(document));
+    auto* next = add(dock_.next, "next", tr("Next token"), tr("What the model predicts at this step"),
+                     new NextTokenPanel(document));
+    add(dock_.tokens, "tokens", tr("Tokens"), tr("All that was fed. A dashed token was chosen, and not fed"),
         new TokenPanel(document));
-    auto* timeline = add("timeline", tr("Timeline"), tr("A step is one forward call"), new TimelinePanel(document));
-    add("findings", tr("Findings"), tr("Which step went wrong, and why. Click one to go there"),
+    auto* timeline =
+        add(dock_.timeline, "timeline", tr("Timeline"), tr("A step is one forward call"), new TimelinePanel(document));
+    add(dock_.findings, "findings", tr("Findings"), tr("Which step went wrong, and why. Click one to go there"),
         new FindingsPanel(document));
-    add("numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
+    add(dock_.numbers, "numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
         new NumbersPanel(debugger));
-    auto* compare = add("compare", tr("Compare"), tr("Where this trace parts from another branch or trace"),
-                        new ComparePanel(document));
-    add("inspector", tr("Inspector"), tr("Every tensor that the step was given"), new InspectorPanel(debugger));
-    auto* bench =
-        add("workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"), new WorkbenchPanel(debugger));
-    add("requests", tr("Requests"), tr("What each call asked for, and what came of it"), new RequestsPanel(document));
-    add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
-    add("source", tr("Source"), tr("The line of the program that called for this step"), new SourcePanel(document));
-    add("output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
-    add("blocks", tr("Blocks"), tr("Which request held each block and state slot of a serving engine's pool"),
+    auto* compare = add(dock_.compare, "compare", tr("Compare"),
+                        tr("Where this trace parts from another branch or trace"), new ComparePanel(document));
+    add(dock_.inspector, "inspector", tr("Inspector"), tr("Every tensor that the step was given"),
+        new InspectorPanel(debugger));
+    auto* bench = add(dock_.workbench, "workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"),
+                      new WorkbenchPanel(debugger));
+    add(dock_.requests, "requests", tr("Requests"), tr("What each call asked for, and what came of it"),
+        new RequestsPanel(document));
+    add(dock_.log, "log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
+    add(dock_.source, "source", tr("Source"), tr("The line of the program that called for this step"),
+        new SourcePanel(document));
+    add(dock_.output, "output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
+    add(dock_.blocks, "blocks", tr("Blocks"),
+        tr("Which request held each block and state slot of a serving engine's pool"),
         new ChartPanel(document, blockCharts));
-    add("lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
+    add(dock_.lanes, "lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
         new ChartPanel(document, single(laneChart)));
 
-    connect(input, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
+    connect(input_, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
     connect(bench, &WorkbenchPanel::occupied, this, [this](bool byBlock) {
-        if (byBlock) return reveal("workbench");
-        if (tabifiedDockWidgets(dock("workbench")).contains(dock("masks"))) dock("masks")->raise();
+        if (byBlock) return reveal(dock_.workbench);
+        if (tabifiedDockWidgets(dock_.workbench).contains(dock_.masks)) dock_.masks->raise();
     });
     connect(next, &NextTokenPanel::tokenPicked, &debugger,
             [&debugger](int64_t token) { debugger.stepper().chooseInstead(token); });
     connect(&debugger, &Debugger::restarted, compare, &ComparePanel::compareWith);
+    connect(&debugger.rerunWatch(), &RerunWatch::reopened, compare, [compare](const QString&, const QString& earlier) {
+        if (!earlier.isEmpty()) compare->compareWith(earlier);
+    });
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
-        if (const Rule* rule = findRule(finding.rule)) reveal(panelFor(rule->view));
-        if (!finding.marks.empty() && finding.marks[0].place) reveal("blocks");
+        if (const Rule* rule = findRule(finding.rule)) reveal(dockFor(rule->view));
+        if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.blocks);
     });
     connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
         fitProgram(debugger, document.moment());
@@ -125,30 +123,41 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
 
 void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
     if (std::exchange(hasOutput_, debugger.isScript()) != debugger.isScript()) {
-        dock("output")->setVisible(hasOutput_);
-        dock(hasOutput_ ? "output" : "placement")->raise();
+        dock_.output->setVisible(hasOutput_);
+        (hasOutput_ ? dock_.output : dock_.placement)->raise();
     }
     const bool isProgram = !moment.trace->session().command.empty();
     if (std::exchange(hasSource_, isProgram) == isProgram) return;
-    dock("source")->setVisible(isProgram);
+    dock_.source->setVisible(isProgram);
     resizeAll();
 }
 
 void Docks::fitEngine(const Moment& moment) {
     const bool hasPool = moment.whole || !moment.occupancy->isEmpty();
     if (std::exchange(hasPool_, hasPool) == hasPool) return;
-    for (const char* name : {"blocks", "lanes"}) dock(name)->setVisible(hasPool);
-    dock(hasPool ? "blocks" : "state")->raise();
-    dock(hasPool ? "lanes" : hasOutput_ ? "output" : "placement")->raise();
+    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool);
+    (hasPool ? dock_.blocks : dock_.state)->raise();
+    (hasPool ? dock_.lanes : hasOutput_ ? dock_.output : dock_.placement)->raise();
 }
 
-QDockWidget* Docks::dock(const QString& name) const {
-    return findChild<QDockWidget*>(name + "Dock");
+QDockWidget* Docks::dockFor(RuleView view) const {
+    switch (view) {
+        case RuleView::Cache: return dock_.cache;
+        case RuleView::Masks: return dock_.masks;
+        case RuleView::State: return dock_.state;
+        case RuleView::Placement: return dock_.placement;
+        case RuleView::Requests: return dock_.requests;
+        case RuleView::Inputs: break;
+    }
+    return dock_.inspector;
 }
 
-void Docks::reveal(const QString& name, bool focus) {
-    QDockWidget* holder = dock(name);
-    if (holder == nullptr) return;
+void Docks::startTyping() {
+    reveal(dock_.input);
+    input_->startTyping();
+}
+
+void Docks::reveal(QDockWidget* holder, bool focus) {
     holder->show();
     holder->raise();
     const auto children = holder->widget()->findChildren<QWidget*>();
@@ -163,9 +172,9 @@ void Docks::reveal(const QString& name, bool focus) {
 void Docks::restore(const QByteArray& layout) {
     if (!restoreState(layout, kLayoutVersion)) return arrange();
     // These follow what is open, and not what was.
-    dock("source")->setVisible(hasSource_);
-    dock("output")->setVisible(hasOutput_);
-    for (const char* name : {"blocks", "lanes"}) dock(name)->setVisible(hasPool_);
+    dock_.source->setVisible(hasSource_);
+    dock_.output->setVisible(hasOutput_);
+    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool_);
 }
 
 void Docks::arrange() {
@@ -173,38 +182,37 @@ void Docks::arrange() {
         holder->setFloating(false);
         removeDockWidget(holder);
     }
-    const auto split = [this](const char* first, const char* second, Qt::Orientation way) {
-        dock(first)->show();
-        splitDockWidget(dock(first), dock(second), way);
-        dock(second)->show();
+    const auto split = [this](QDockWidget* first, QDockWidget* second, Qt::Orientation way) {
+        first->show();
+        splitDockWidget(first, second, way);
+        second->show();
     };
-    addDockWidget(Qt::LeftDockWidgetArea, dock("input"));
-    split("input", "tokens", Qt::Horizontal);
-    split("input", "model", Qt::Vertical);
-    split("model", "next", Qt::Vertical);
-    split("tokens", "cache", Qt::Vertical);
-    split("cache", "state", Qt::Vertical);
-    split("state", "timeline", Qt::Vertical);
-    split("cache", "masks", Qt::Horizontal);
-    split("state", "placement", Qt::Horizontal);
-    split("timeline", "findings", Qt::Horizontal);
-    split("findings", "source", Qt::Horizontal);
-    dock("source")->setVisible(hasSource_);
-    for (const auto& [front, behind] : {std::pair{"cache", "compare"},
-                                        {"masks", "workbench"},
-                                        {"state", "numbers"},
-                                        {"state", "requests"},
-                                        {"state", "blocks"},
-                                        {"placement", "lanes"},
-                                        {"placement", "inspector"},
-                                        {"placement", "output"},
-                                        {"findings", "log"}}) {
-        tabifyDockWidget(dock(front), dock(behind));
-        const std::string_view name = behind;
-        dock(behind)->setVisible(name == "output"                      ? hasOutput_
-                                 : name == "blocks" || name == "lanes" ? hasPool_
-                                                                       : name != "log");
-        dock(front)->raise();
+    addDockWidget(Qt::LeftDockWidgetArea, dock_.input);
+    split(dock_.input, dock_.tokens, Qt::Horizontal);
+    split(dock_.input, dock_.model, Qt::Vertical);
+    split(dock_.model, dock_.next, Qt::Vertical);
+    split(dock_.tokens, dock_.cache, Qt::Vertical);
+    split(dock_.cache, dock_.state, Qt::Vertical);
+    split(dock_.state, dock_.timeline, Qt::Vertical);
+    split(dock_.cache, dock_.masks, Qt::Horizontal);
+    split(dock_.state, dock_.placement, Qt::Horizontal);
+    split(dock_.timeline, dock_.findings, Qt::Horizontal);
+    split(dock_.findings, dock_.source, Qt::Horizontal);
+    dock_.source->setVisible(hasSource_);
+    for (const auto& [front, behind] : {std::pair{dock_.cache, dock_.compare},
+                                        {dock_.masks, dock_.workbench},
+                                        {dock_.state, dock_.numbers},
+                                        {dock_.state, dock_.requests},
+                                        {dock_.state, dock_.blocks},
+                                        {dock_.placement, dock_.lanes},
+                                        {dock_.placement, dock_.inspector},
+                                        {dock_.placement, dock_.output},
+                                        {dock_.findings, dock_.log}}) {
+        tabifyDockWidget(front, behind);
+        behind->setVisible(behind == dock_.output                            ? hasOutput_
+                           : behind == dock_.blocks || behind == dock_.lanes ? hasPool_
+                                                                             : behind != dock_.log);
+        front->raise();
     }
     resizeAll();
 }
@@ -217,15 +225,14 @@ void Docks::resizeAll() {
     const int bottom = hasSource_ ? 2 * down / 7 : 108;
     const int half = (across - kSide) / 2;
     const int view = (down - kTokens - bottom) / 2;
-    resizeDocks({dock("input"), dock("tokens")}, {kSide, across - kSide}, Qt::Horizontal);
-    resizeDocks({dock("cache"), dock("masks"), dock("state"), dock("placement")}, {half, half, half, half},
-                Qt::Horizontal);
-    resizeDocks({dock("timeline"), dock("findings"), dock("source")},
+    resizeDocks({dock_.input, dock_.tokens}, {kSide, across - kSide}, Qt::Horizontal);
+    resizeDocks({dock_.cache, dock_.masks, dock_.state, dock_.placement}, {half, half, half, half}, Qt::Horizontal);
+    resizeDocks({dock_.timeline, dock_.findings, dock_.source},
                 hasSource_ ? QList{2 * half / 5, 4 * half / 5, 4 * half / 5} : QList{4 * half / 5, 6 * half / 5, half},
                 Qt::Horizontal);
-    resizeDocks({dock("tokens"), dock("cache"), dock("state"), dock("timeline")},
-                {kTokens, view + 12, view - 12, bottom}, Qt::Vertical);
-    resizeDocks({dock("input"), dock("model"), dock("next")}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
+    resizeDocks({dock_.tokens, dock_.cache, dock_.state, dock_.timeline}, {kTokens, view + 12, view - 12, bottom},
+                Qt::Vertical);
+    resizeDocks({dock_.input, dock_.model, dock_.next}, {down / 5, 11 * down / 25, 9 * down / 25}, Qt::Vertical);
 }
 
 bool Docks::eventFilter(QObject* /*panel*/, QEvent* event) {
@@ -254,12 +261,12 @@ void Docks::fitTitles() {
 
 std::vector<std::pair<std::string, std::string>> Docks::pictures() const {
     std::vector<std::pair<std::string, std::string>> files;
-    for (const char* name : {"cache", "masks", "state", "placement"}) {
-        auto* panel = findChild<ChartPanel*>(name);
+    for (const QDockWidget* holder : {dock_.cache, dock_.masks, dock_.state, dock_.placement}) {
+        auto* panel = static_cast<Panel*>(holder->widget());
         panel->refreshNow();
         QBuffer png;
         panel->grab().save(&png, "PNG");
-        files.emplace_back(std::string(name) + ".png", png.data().toStdString());
+        files.emplace_back(panel->objectName().toStdString() + ".png", png.data().toStdString());
     }
     return files;
 }

@@ -2,9 +2,12 @@
 
 #include <QMainWindow>
 
+#include "core/check/rule.h"
 #include "ui/state/debugger.h"
 
 namespace genscope::ui {
+
+class InputPanel;
 
 /// The panels, each in a dock that the user can move, stack or close.
 class Docks : public QMainWindow {
@@ -18,8 +21,10 @@ public:
     QByteArray savedLayout() const { return saveState(kLayoutVersion); }
     /// Arranges them anew if that layout is not this release's.
     void restore(const QByteArray& layout);
-    /// Shows the panel of this name, and gives it the keyboard if asked.
-    void reveal(const QString& name, bool focus = false);
+    /// Shows a dock, and gives it the keyboard if asked.
+    static void reveal(QDockWidget* holder, bool focus = false);
+    void revealCompare() const { reveal(dock_.compare); }
+    void startTyping();
     const QList<QDockWidget*>& all() const { return docks_; }
 
     bool isSettled() const;
@@ -37,13 +42,18 @@ private:
     static constexpr int kLayoutVersion = 3;
 
     template <typename Widget>
-    Widget* add(const QString& name, const QString& title, const QString& help, Widget* panel);
+    Widget* add(QDockWidget*& holder, const QString& name, const QString& title, const QString& help, Widget* panel);
     void fitTitles();
     void resizeAll();
     void fitProgram(const Debugger& debugger, const Moment& moment);
     void fitEngine(const Moment& moment);
-    QDockWidget* dock(const QString& name) const;
+    QDockWidget* dockFor(RuleView view) const;
 
+    struct {
+        QDockWidget *cache, *masks, *state, *placement, *input, *model, *next, *tokens, *timeline, *findings, *numbers,
+            *compare, *inspector, *workbench, *requests, *log, *source, *output, *blocks, *lanes;
+    } dock_{};
+    InputPanel* input_ = nullptr;
     QList<QDockWidget*> docks_;
     bool hasSource_ = false;
     bool hasOutput_ = false;

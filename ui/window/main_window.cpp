@@ -15,6 +15,8 @@
 #include <malloc.h>
 
 #include "core/base/log.h"
+#include "core/trace/describe.h"
+#include "core/trace/writer_lock.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/banner.h"
 #include "ui/widgets/text.h"
@@ -47,7 +49,8 @@ MainWindow::MainWindow(bool remembers)
     setAcceptDrops(true);
     setWindowIcon(theme::icon(theme::Glyph::Logo));
     auto* commands = new Commands(debugger_, *files_, *banner_, this);
-    docks_ = new Docks(debugger_, commands->addEmbeddings());
+    const Commands::Actions& actions = commands->actions();
+    docks_ = new Docks(debugger_, actions.addEmbeddings);
     commands->addViewMenu(*docks_);
     auto* centre = new QWidget;
     auto* layout = new QVBoxLayout(centre);
@@ -62,7 +65,7 @@ MainWindow::MainWindow(bool remembers)
     room->setWidget(docks_);
     layout->addWidget(room, 1);
     setCentralWidget(centre);
-    addStatusBar();
+    addStatusBar(actions.cancel);
 
     connect(&debugger_, &Debugger::failed, this, &MainWindow::showError);
     connect(docks_, &Docks::failed, this, &MainWindow::showError);
@@ -74,17 +77,16 @@ MainWindow::MainWindow(bool remembers)
         banner_->showOffer(tr("genscope did not close properly last time. The steps of that session are kept."),
                            {{tr("Reopen It"), [this, crashed] { debugger_.openTrace(*crashed); }}});
     } else if (remembers_ && !QSettings().contains("docks")) {
-        const auto trigger = [this](const char* name) {
-            return [this, name] { findChild<QAction*>(name)->trigger(); };
-        };
+        const auto trigger = [](QAction* action) { return [action] { action->trigger(); }; };
         banner_->showOffer(
             tr("New here? Step runs one forward call of the built-in model. Each of the Lessons shows a real kind of "
                "bug being caught. To find one of your own, drop its script here."),
-            {{tr("Run the Demo"), trigger("run")},
-             {tr("Show Me a Bug"), trigger("refeed-single-embedding")},
-             {tr("Debug My Script"), trigger("debugScript")}});
-        connect(&debugger_, &Debugger::opened, banner_, &Banner::dismissOffer, Qt::SingleShotConnection);
+            {{tr("Run the Demo"), trigger(actions.run)},
+             {tr("Show Me a Bug"), trigger(actions.firstLesson)},
+             {tr("Debug My Script"), trigger(actions.debugScript)}});
     }
+    // Either offer is out of date once the user has opened something.
+    connect(&debugger_, &Debugger::opened, banner_, &Banner::dismissOffer, Qt::SingleShotConnection);
     // A picture or a test has no screen to fit.
     const QSize usual(1366, 740);
     resize(remembers_ ? usual.boundedTo(screen()->availableSize() * 0.95) : usual);
@@ -96,13 +98,13 @@ MainWindow::~MainWindow() {
     while (!children().isEmpty()) delete children().back();
 }
 
-void MainWindow::addStatusBar() {
+void MainWindow::addStatusBar(QAction* cancelAction) {
     auto* progress = new QProgressBar;
     auto* cancel = new QToolButton;
     auto* delay = new QTimer(this);
     progress->setFixedSize(180, 14);
     progress->setTextVisible(false);
-    cancel->setDefaultAction(findChild<QAction*>("cancel"));
+    cancel->setDefaultAction(cancelAction);
     cancel->setAutoRaise(true);
     cancel->setMaximumHeight(fontMetrics().height() + 2);
     news_->setObjectName("news");
@@ -166,11 +168,15 @@ void MainWindow::showState() {
         : debugger_.hasScriptEnded() ? tr("The script has ended")
         : debugger_.isIdle()         ? tr("● The script is paused")
                                      : tr("● The script is live");
-    state_->setText(debugger_.isScript()      ? script
-                    : debugger_.isLive()      ? tr("● The model is live")
-                    : !document.isFollowing() ? QString()
-                    : document.hasGrown()     ? tr("● Live: another program is writing this trace")
-                                              : tr("○ This trace is not closed. New steps will show as they come"));
+    const bool isOpen = document.moment().all().verdict->complete == false;
+    const bool isWritten = isOpen && lastWriterOf(document.trace()->path()).isRunning;
+    const bool isIncomplete = isOpen && !isWritten;
+    state_->setText(isIncomplete           ? tr("⚠ Incomplete trace: steps may be missing")
+                    : debugger_.isScript() ? script
+                    : debugger_.isLive()   ? tr("● The model is live")
+                    : isWritten            ? tr("● Live: another program is writing this trace")
+                                           : QString());
+    state_->setToolTip(isIncomplete ? toolTipOf(QString(kWhyIncomplete) + ".") : QString());
 }
 
 void MainWindow::showTitle() {

@@ -32,7 +32,7 @@ protected:
     void showEvent(QShowEvent* event) override;
 
 private:
-    void addStatusBar();
+    void addStatusBar(QAction* cancelAction);
     void showError(const QString& message);
     void showTitle();
     void showState();

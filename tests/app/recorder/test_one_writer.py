@@ -1,6 +1,5 @@
 """Nothing that happens beside a recording takes its trace from it."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -60,20 +59,21 @@ def test_a_worker_shares_its_programs_path_and_no_other_runs(path, cli):
     assert set(path.parent.iterdir()) == {own.path, foreign.path}
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_does_not_keep_the_path(model, path):
-    reading, writing = os.pipe()
-    with genscope.record(model, path):
-        handwritten.decode(model)
-        if (child := os.fork()) == 0:
-            os.close(writing)
-            os.read(reading, 1)
-            os._exit(0)
-    try:
-        assert list(path.parent.iterdir()) == [path]
+def test_the_forked_child_of_a_killed_program_does_not_keep_the_path(path):
+    program = """if True:
+        import os, sys
+        from genscope.output import Output
+        Output(sys.argv[1])
+        if os.fork() == 0:
+            print("forked", flush=True)
+            sys.stdin.read()
+        os._exit(0)
+    """
+    with subprocess.Popen([sys.executable, "-c", program, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as dead:
+        assert dead.stdout.readline() == b"forked\n"
+        dead.wait()
         Output(path).close()
-    finally:
-        os.close(writing), os.close(reading), os.waitpid(child, 0)
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_program_may_copy_its_live_trace_and_a_query_from_outside_leaves_the_log(model, path, cli, tmp_path_factory):

@@ -1,3 +1,5 @@
+#include <QProcess>
+
 #include "core/engine/generate/restart.h"
 #include "core/trace/describe.h"
 #include "tests/support/fixtures.h"
