@@ -20,7 +20,7 @@ class BeingWritten(InputError):
 
 
 class LockedFile:
-    """Its lock belongs to its descriptor. An ordinary one is lost when the process closes any descriptor of the file."""
+    """Its lock belongs to its descriptor. An ordinary one is lost when the process closes any that the file has."""
 
     _open: ClassVar[set["LockedFile"]] = set()
 
