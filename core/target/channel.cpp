@@ -37,17 +37,25 @@ bool Channel::read(void* bytes, size_t count) const {
 }
 
 std::optional<Message> Channel::receive() const {
+    // A user's script can write to this descriptor by mistake, so memory is taken only as the bytes arrive.
     const auto take = [&](std::string& bytes) {
+        constexpr std::uint64_t kFirstPart = 1 << 20;
         std::uint64_t size = 0;
         if (!read(&size, sizeof size)) return false;
-        bytes.resize(size);
-        return read(bytes.data(), size);
+        for (size_t done = 0; done < size; done = bytes.size()) {
+            bytes.resize(std::min<std::uint64_t>(size, std::max<std::uint64_t>(2 * done, kFirstPart)));
+            if (!read(&bytes[done], bytes.size() - done)) return false;
+        }
+        return true;
     };
     std::uint64_t count = 0;
     std::string text;
     if (!read(&count, sizeof count) || !take(text)) return std::nullopt;
-    Message message{Json::parse(text), std::vector<std::string>(count)};
-    if (!std::ranges::all_of(message.blobs, take)) return std::nullopt;
+    Message message{Json::parse(text, nullptr, false)};
+    if (!message.fields.is_object()) return std::nullopt;
+    while (message.blobs.size() < count) {
+        if (!take(message.blobs.emplace_back())) return std::nullopt;
+    }
     return message;
 }
 

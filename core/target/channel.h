@@ -56,7 +56,7 @@ public:
     Channel(const Channel&) = delete;
     Channel& operator=(const Channel&) = delete;
 
-    /// False, and nothing, once the other end is gone.
+    /// False, and nothing, once the other end is gone or has sent what is no message.
     bool send(const Message& message) const;
     std::optional<Message> receive() const;
     /// Whether `receive` would not wait, within that time.

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 seconds=${1:-30}
 readers=("${@:2}")
-((${#readers[@]})) || readers=(safetensors npy pickle table json tokenizer trace)
+((${#readers[@]})) || readers=(safetensors npy pickle table json tokenizer trace protocol)
 
 [[ -f build-fuzz/build.ninja ]] ||
     CXX=${CXX:-clang++} cmake -S . -B build-fuzz -G Ninja -DGENSCOPE_FUZZ=ON -DGENSCOPE_GUI=OFF -DGENSCOPE_CUDA=OFF
@@ -21,11 +21,13 @@ for reader in "${readers[@]}"; do
         json) seeds=("$files"/*/*.json) ;;
         tokenizer) program=tokenizer seeds=(build/fixtures/tokenizer_files/*/tokenizer.json) ;;
         trace) program=trace seeds=(tests/core/trace/samples/*.gstrace) ;;
+        protocol) program=protocol seeds=() ;;
         *) echo "run.sh: no reader $reader" >&2; exit 2 ;;
     esac
     corpus=build-fuzz/corpus/$reader
     mkdir -p "$corpus"
     for index in "${!seeds[@]}"; do cp "${seeds[index]}" "$corpus/seed-$index"; done
+    [[ $reader != protocol ]] || python3 tests/fuzz/protocol_seeds.py "$corpus"
     cmake --build build-fuzz --target "fuzz-$program"
     "build-fuzz/bin/fuzz-$program" "$corpus" -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=1024 \
         -artifact_prefix="build-fuzz/$reader-" -verbosity=0 -print_funcs=0 -print_final_stats=1

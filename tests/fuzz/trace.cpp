@@ -30,5 +30,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
         trace.segments();
         trace.pieces(0);
         checkTrace(trace);
+        if (std::ranges::any_of(trace.steps(), &StepOutline::isServed)) checkTrace(TraceReader(file, 0, 0));
     });
 }
