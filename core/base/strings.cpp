@@ -19,7 +19,7 @@ std::pair<UChar32, int> firstCharacter(std::string_view text) {
     const auto available = static_cast<int>(std::min<size_t>(text.size(), U8_MAX_LENGTH));
     UChar32 point = 0;
     int length = 0;
-    U8_NEXT(bytes, length, available, point);
+    U8_NEXT(bytes, length, available, point);  // NOLINT(bugprone-inc-dec-in-conditions): inside ICU's macro
     return {point, length};
 }
 

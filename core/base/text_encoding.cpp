@@ -17,7 +17,8 @@ const char* encodingOf(std::string_view bytes) {
     constexpr int32_t kNoEvidence = 10;
     UErrorCode status = U_ZERO_ERROR;
     const std::unique_ptr<UCharsetDetector, decltype(&ucsdet_close)> detector(ucsdet_open(&status), ucsdet_close);
-    ucsdet_setText(detector.get(), bytes.data(), static_cast<int32_t>(std::min(bytes.size(), kSampled)), &status);
+    const std::string_view start = bytes.substr(0, kSampled);
+    ucsdet_setText(detector.get(), start.data(), static_cast<int32_t>(start.size()), &status);
     int32_t count = 0;
     const UCharsetMatch** matches = ucsdet_detectAll(detector.get(), &count, &status);
     for (const UCharsetMatch* match : std::span(matches, count)) {

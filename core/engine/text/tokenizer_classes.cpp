@@ -83,7 +83,7 @@ std::string chooseTokenizerClass(const Path& folder, const Json& settings, const
         {"qwen3_vl", kQwenClass},
     };
     const std::string family = config.value("model_type", "");
-    const std::string named = classNamedIn(classNamedIn(settings).empty() ? config : settings);
+    std::string named = classNamedIn(classNamedIn(settings).empty() ? config : settings);
     if (named.empty()) return kOfFamily.contains(family) ? kOfFamily.at(family) : kPlainClass;
     const Json code = settings.value("auto_map", Json());
     if (code.is_array() || code.contains("AutoTokenizer")) return named;
