@@ -60,7 +60,9 @@ private Q_SLOTS:
         user.trigger("compareView");
         user.onFileDialog(other.path);
         user.pick("compareWith", "Another");
-        QCOMPARE(user.window.findChild<QLabel*>("divergence")->text(), "The two agree over 7 positions.");
+        QCOMPARE(user.window.findChild<QLabel*>("divergence")->text(),
+                 "The two agree over 7 positions. Not compared: 3 positions that the first does not reach. "
+                 "The other trace is incomplete.");
     }
 
     void switchingTheFaultAtAnEarlierStepBranches() {
