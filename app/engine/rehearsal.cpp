@@ -19,10 +19,10 @@ Tensor copyOn(Device device, DType dtype, const Tensor& x) {
 /// With the heads of a large model, which decide the backend, and a causal mask with some padding.
 double attentionError(Device device, DType dtype, int64_t fed) {
     constexpr int64_t kKeys = 77, kPadding = 3, kHeads = 8, kKvHeads = 2, kWidth = 128;
-    trials::Dice dice({}, 0);
-    const Tensor queries = dice.dense(dtype, {1, fed, kHeads, kWidth});
-    const Tensor keys = dice.dense(dtype, {1, kKvHeads, kKeys, kWidth});
-    const Tensor values = dice.dense(dtype, keys.shape());
+    trials::RandomOperands draw({}, 0);
+    const Tensor queries = draw.dense(dtype, {1, fed, kHeads, kWidth});
+    const Tensor keys = draw.dense(dtype, {1, kKvHeads, kKeys, kWidth});
+    const Tensor values = draw.dense(dtype, keys.shape());
     std::vector<int64_t> ends;
     for (int64_t end = kKeys - fed + 1; end <= kKeys; ++end) ends.insert(ends.end(), {kPadding, end});
     const Tensor runs = Tensor::borrow({}, DType::Int64, {1, fed, 1, 2}, ends.data());

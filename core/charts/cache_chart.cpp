@@ -30,11 +30,11 @@ std::optional<int64_t> indexAt(const StepOutline& step, int64_t slot) {
 }
 
 void addCell(Chart& chart, int64_t slot, int64_t step, Ink ink, bool faded) {
-    Patch* last = chart.blocks.empty() ? nullptr : &chart.blocks.back();
+    Patch* last = chart.patches.empty() ? nullptr : &chart.patches.back();
     if (last != nullptr && last->ink == ink && last->y.begin == step && last->x.end == slot) {
         ++last->x.end;
     } else {
-        chart.blocks.push_back({only(slot), only(step), ink, faded});
+        chart.patches.push_back({only(slot), only(step), ink, faded});
     }
 }
 
@@ -42,10 +42,10 @@ void addLine(Chart& chart, const Moment& moment, const StepOutline& step, int64_
     if (step.isServed) return;
     const bool isLater = step.step > moment.step();
     const Range line = only(step.step);
-    if (capacity > step.past) chart.blocks.push_back({{step.past, capacity}, line, Ink::Unwritten, isLater});
-    if (step.past > 0) chart.blocks.push_back({{0, step.past}, line, Ink::Held, isLater});
+    if (capacity > step.past) chart.patches.push_back({{step.past, capacity}, line, Ink::Unwritten, isLater});
+    if (step.past > 0) chart.patches.push_back({{0, step.past}, line, Ink::Held, isLater});
     if (!step.slots.empty() && std::ssize(step.slots) != step.fed) {
-        for (const Range run : toRuns(step.slots)) chart.blocks.push_back({run, line, Ink::Wrong, isLater});
+        for (const Range run : toRuns(step.slots)) chart.patches.push_back({run, line, Ink::Wrong, isLater});
         return;
     }
     for (int64_t index = 0; index < step.fed && moment.row < step.rows; ++index) {
@@ -60,7 +60,7 @@ int64_t ringContent(int64_t slot, int64_t length, int64_t window) {
 }
 
 void addRingLine(Chart& chart, const Moment& moment, const StepRecord& step, const KvRecord& kv, int64_t window) {
-    chart.blocks.push_back({{0, std::min(kv.lengthAfter, window)}, only(step.step), Ink::Held});
+    chart.patches.push_back({{0, std::min(kv.lengthAfter, window)}, only(step.step), Ink::Held});
     for (const Range run : kv.written) {
         for (int64_t slot = run.begin; slot < std::min(run.end, run.begin + step.fed); ++slot) {
             const int64_t index = ringContent(slot, kv.lengthAfter, window) - step.past;
@@ -78,8 +78,8 @@ void addExpected(Chart& chart, const Moment& moment) {
             if (mark.row != moment.row && mark.slot) continue;
             const bool isLater = mark.step > moment.step();
             if (mark.slot && finding.isError())
-                chart.blocks.push_back({only(*mark.slot), only(mark.step), Ink::Wrong, isLater});
-            for (const Range run : mark.slots) chart.blocks.push_back({run, only(mark.step), Ink::Expected, isLater});
+                chart.patches.push_back({only(*mark.slot), only(mark.step), Ink::Wrong, isLater});
+            for (const Range run : mark.slots) chart.patches.push_back({run, only(mark.step), Ink::Expected, isLater});
         }
     }
 }
@@ -99,7 +99,7 @@ std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, i
         due = line + stride;
     }
     addExpected(chart, moment);
-    return std::move(chart.blocks);
+    return std::move(chart.patches);
 }
 
 /// The other lines of a long trace are made only if they come into view.
@@ -108,9 +108,9 @@ void addNearbyLines(Chart& chart, const Moment& moment, int64_t capacity) {
     const Range all = moment.trace->steps().numbers();
     chart.linesMade = {std::max(moment.step() - kLinesEachWay, all.begin),
                        std::min(moment.step() + kLinesEachWay, all.end)};
-    chart.blocks = blocksOf(moment, chart.linesMade, 1, capacity);
+    chart.patches = blocksOf(moment, chart.linesMade, 1, capacity);
     if (chart.linesMade == all) return;
-    chart.blocksIn = [=](Range lines, int64_t stride) { return blocksOf(moment, lines, stride, capacity); };
+    chart.patchesIn = [=](Range lines, int64_t stride) { return blocksOf(moment, lines, stride, capacity); };
     for (const StepOutline& step : moment.trace->steps())
         chart.x.all.end = std::max(chart.x.all.end, step.past + step.fed);
 }
@@ -174,12 +174,12 @@ void addReadouts(Chart& chart, const Moment& moment, std::optional<int64_t> wind
 Range slotsOfNote(const Chart& chart, const Moment& moment, bool isRing) {
     Range written;
     Range padded;
-    for (const Patch& block : chart.blocks) {
-        if (block.y.begin != moment.step() || block.ink == Ink::Held || block.ink == Ink::Unwritten ||
-            block.ink == Ink::Expected)
+    for (const Patch& patch : chart.patches) {
+        if (patch.y.begin != moment.step() || patch.ink == Ink::Held || patch.ink == Ink::Unwritten ||
+            patch.ink == Ink::Expected)
             continue;
-        Range& kind = block.ink == Ink::Padding ? padded : written;
-        kind = hullOf(kind, block.x);
+        Range& kind = patch.ink == Ink::Padding ? padded : written;
+        kind = hullOf(kind, patch.x);
     }
     if (written.size() == 0) written = padded;
     for (const Mark* mark : moment.marksFor(RuleView::Cache)) {
@@ -194,11 +194,11 @@ Range slotsOfNote(const Chart& chart, const Moment& moment, bool isRing) {
 /// In a long cache, only the slots of note are shown, each wide enough for its position.
 void frameSlots(Chart& chart, const Moment& moment, bool isRing) {
     Axis& slots = chart.x;
-    for (const Patch& block : chart.blocks) {
-        slots.all.end = std::max(slots.all.end, block.x.end);
+    for (const Patch& patch : chart.patches) {
+        slots.all.end = std::max(slots.all.end, patch.x.end);
         // A long static cache would squeeze what is written into a sliver.
-        const int64_t end = block.ink == Ink::Unwritten ? std::min(block.x.end, block.x.begin + 6) : block.x.end;
-        if (chart.y.shown.contains(block.y.begin)) slots.shown.end = std::max(slots.shown.end, end);
+        const int64_t end = patch.ink == Ink::Unwritten ? std::min(patch.x.end, patch.x.begin + 6) : patch.x.end;
+        if (chart.y.shown.contains(patch.y.begin)) slots.shown.end = std::max(slots.shown.end, end);
     }
     slots.all = atLeast(slots.all, isRing ? 1 : 16);
     slots.shown = atLeast(slots.shown, isRing ? 1 : 16);

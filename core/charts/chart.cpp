@@ -60,15 +60,15 @@ Ink inkOf(Origin origin) {
 
 void Chart::makeLines(Range lines, int64_t pixels) {
     const int64_t stride = std::max<int64_t>(lines.size() / (4 * pixels), 1);
-    if (!blocksIn || (linesMade.contains(lines) && strideMade <= stride)) return;
-    blocks = blocksIn(lines, stride);
+    if (!patchesIn || (linesMade.contains(lines) && strideMade <= stride)) return;
+    patches = patchesIn(lines, stride);
     linesMade = lines;
     strideMade = stride;
 }
 
 std::vector<Ink> Chart::legend() const {
     std::array<bool, kInkCount> used{};
-    for (const Patch& block : blocks) used[static_cast<size_t>(block.ink)] = true;
+    for (const Patch& patch : patches) used[static_cast<size_t>(patch.ink)] = true;
     for (const Series& line : series) used[static_cast<size_t>(line.ink)] = true;
     used[static_cast<size_t>(Ink::Transfer)] = !arrows.empty() && !used[static_cast<size_t>(Ink::Copied)];
     std::vector<Ink> inks;
@@ -79,8 +79,8 @@ std::vector<Ink> Chart::legend() const {
 }
 
 std::optional<Ink> Chart::inkAt(int64_t column, int64_t line) const {
-    for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
-        if (block->ink != Ink::Expected && block->x.contains(column) && block->y.contains(line)) return block->ink;
+    for (auto patch = patches.rbegin(); patch != patches.rend(); ++patch) {
+        if (patch->ink != Ink::Expected && patch->x.contains(column) && patch->y.contains(line)) return patch->ink;
     }
     return std::nullopt;
 }

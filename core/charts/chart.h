@@ -46,7 +46,7 @@ InkMeaning meaningOf(Ink ink);
 Ink inkOf(Origin origin);
 Ink inkOf(const LayerInfo& layer);
 
-/// How small a block may be drawn. What is wrong must show at any zoom.
+/// How small a patch may be drawn. What is wrong must show at any zoom.
 inline int leastPixelsOf(Ink ink) {
     return ink == Ink::Wrong ? 3 : 1;
 }
@@ -109,9 +109,9 @@ struct Chart {
     std::string note;     // a line above the plot
     std::string problem;  // takes the note's place where a rule fired
     Axis x, y;
-    std::vector<Patch> blocks;
+    std::vector<Patch> patches;
     /// For a chart with too many lines to make at once. Of each `stride` lines that are much alike, it makes one.
-    std::function<std::vector<Patch>(Range lines, int64_t stride)> blocksIn;
+    std::function<std::vector<Patch>(Range lines, int64_t stride)> patchesIn;
     Range linesMade;
     int64_t strideMade = 1;
     Heat heat;
@@ -123,11 +123,11 @@ struct Chart {
     std::function<Spot(int64_t x, int64_t y)> spotAt;
     std::function<std::vector<Patch>(int64_t slot)> lightFor;
 
-    /// Sees to it that `blocks` is right for these lines, when they are drawn in so many pixels.
+    /// Sees to it that `patches` is right for these lines, when they are drawn in so many pixels.
     void makeLines(Range lines, int64_t pixels);
     /// Those in use, in their order.
     std::vector<Ink> legend() const;
-    /// The topmost block's.
+    /// The topmost patch's.
     std::optional<Ink> inkAt(int64_t column, int64_t line) const;
 };
 

@@ -46,14 +46,14 @@ FloatArray numbersOf(const Chart& chart) {
         }
         return points;
     }
-    FloatArray blocks{{std::ssize(chart.blocks), 5}};
-    for (const Patch& block : chart.blocks) {
+    FloatArray patches{{std::ssize(chart.patches), 5}};
+    for (const Patch& patch : chart.patches) {
         for (const int64_t value :
-             {block.x.begin, block.x.end - 1, block.y.begin, block.y.end - 1, static_cast<int64_t>(block.ink)}) {
-            blocks.values.push_back(static_cast<float>(value));
+             {patch.x.begin, patch.x.end - 1, patch.y.begin, patch.y.end - 1, static_cast<int64_t>(patch.ink)}) {
+            patches.values.push_back(static_cast<float>(value));
         }
     }
-    return blocks;
+    return patches;
 }
 
 std::string csvOf(const Chart& chart) {
@@ -70,10 +70,10 @@ std::string csvOf(const Chart& chart) {
     }
     std::string text =
         fmt::format("first {0},last {0},first {1},last {1},meaning,text\n", headingOf(chart.x), headingOf(chart.y));
-    for (const Patch& block : chart.blocks) {
-        text += fmt::format("{},{},{},{},{},{}\n", block.x.begin, block.x.end - 1, block.y.begin, block.y.end - 1,
-                            csvCell(meaningOf(block.ink).name),
-                            csvCell(chart.spotAt ? chart.spotAt(block.x.begin, block.y.begin).text : ""));
+    for (const Patch& patch : chart.patches) {
+        text += fmt::format("{},{},{},{},{},{}\n", patch.x.begin, patch.x.end - 1, patch.y.begin, patch.y.end - 1,
+                            csvCell(meaningOf(patch.ink).name),
+                            csvCell(chart.spotAt ? chart.spotAt(patch.x.begin, patch.y.begin).text : ""));
     }
     return text;
 }

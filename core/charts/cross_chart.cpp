@@ -24,12 +24,12 @@ Range linesOf(const StepRecord& step, int64_t row) {
 void addStep(Chart& chart, const StepRecord& step, const Moment& moment, bool faded) {
     const MaskRecord& mask = readOf(step, moment.layer).mask;
     const Range lines = linesOf(step, moment.row);
-    chart.blocks.push_back({{0, mask.keys}, lines, Ink::Hidden, faded});
+    chart.patches.push_back({{0, mask.keys}, lines, Ink::Hidden, faded});
     for (const Range run : step.sources.empty() ? Runs() : step.sources[moment.row].padding.value_or(Runs()))
-        chart.blocks.push_back({run, lines, Ink::Padding, faded});
+        chart.patches.push_back({run, lines, Ink::Padding, faded});
     for (int64_t query = 0; query < step.fed; ++query) {
         for (const Range run : mask.slotsSeen(moment.row, query))
-            chart.blocks.push_back({run, only(lines.begin + query), Ink::Visible, faded});
+            chart.patches.push_back({run, only(lines.begin + query), Ink::Visible, faded});
     }
 }
 
@@ -42,9 +42,9 @@ void addExpected(Chart& chart, const Moment& moment, const CrossRead& read) {
             for (int64_t query = 0; query < lines.size(); ++query) {
                 const Runs seen = read.mask.slotsSeen(moment.row, query);
                 for (const Range run : isStale ? seen : unite(subtract(seen, mark.slots), subtract(mark.slots, seen)))
-                    chart.blocks.push_back({run, only(lines.begin + query), Ink::Wrong});
+                    chart.patches.push_back({run, only(lines.begin + query), Ink::Wrong});
             }
-            for (const Range run : mark.slots) chart.blocks.push_back({run, lines, Ink::Expected});
+            for (const Range run : mark.slots) chart.patches.push_back({run, lines, Ink::Expected});
         }
     }
 }

@@ -38,14 +38,14 @@ void addMask(Chart& chart, const StepRecord& step, const MaskRecord& mask, int64
              bool faded) {
     const Range lines = linesOf(step, mask, row);
     const Range keys{mask.firstKey, mask.firstKey + mask.keys};
-    chart.blocks.push_back({keys, lines, Ink::Hidden, faded});
-    for (const Range run : intersect(padding, Runs{keys})) chart.blocks.push_back({run, lines, Ink::Padding, faded});
+    chart.patches.push_back({keys, lines, Ink::Hidden, faded});
+    for (const Range run : intersect(padding, Runs{keys})) chart.patches.push_back({run, lines, Ink::Padding, faded});
     if (const Range beyond{step.sequenceAt(row, 0).past + step.fed, keys.end}; beyond.size() > 0) {
-        chart.blocks.push_back({beyond, lines, Ink::Unwritten, faded});
+        chart.patches.push_back({beyond, lines, Ink::Unwritten, faded});
     }
     for (int64_t query = 0; query < lines.size(); ++query) {
         for (const Range run : mask.runsOf(mask.rows == 1 ? 0 : row, query)) {
-            chart.blocks.push_back(
+            chart.patches.push_back(
                 {{run.begin + mask.firstKey, run.end + mask.firstKey}, only(lines.begin + query), Ink::Visible, faded});
         }
     }
@@ -54,7 +54,7 @@ void addMask(Chart& chart, const StepRecord& step, const MaskRecord& mask, int64
         for (const StrayKeys& strays : read.strays) {
             if (sequence.row != row || strays.kind == kUnknownKey) continue;
             for (const Range run : strays.places)
-                chart.blocks.push_back({run, only(lines.begin + sequence.begin + strays.query), Ink::Wrong, faded});
+                chart.patches.push_back({run, only(lines.begin + sequence.begin + strays.query), Ink::Wrong, faded});
         }
     }
 }
@@ -67,14 +67,14 @@ void addExpected(Chart& chart, const Moment& moment, const MaskRecord& mask) {
             if (mark.step != moment.step() || mark.row != moment.row || mark.mask != mask.kind) continue;
             if (mark.slots.empty() && mark.expected.empty() && lines.contains(line)) {
                 for (const Range run : mask.slotsSeen(moment.row, line - lines.begin))
-                    chart.blocks.push_back({run, only(line), Ink::Wrong});
+                    chart.patches.push_back({run, only(line), Ink::Wrong});
             }
             if (mark.slots.empty() || !lines.contains(line)) continue;
             const Runs seen = mask.slotsSeen(moment.row, line - lines.begin);
             for (const Range run : unite(subtract(seen, mark.slots), subtract(mark.slots, seen))) {
-                chart.blocks.push_back({run, only(line), Ink::Wrong});
+                chart.patches.push_back({run, only(line), Ink::Wrong});
             }
-            for (const Range run : mark.slots) chart.blocks.push_back({run, only(line), Ink::Expected});
+            for (const Range run : mark.slots) chart.patches.push_back({run, only(line), Ink::Expected});
         }
     }
 }
@@ -99,9 +99,9 @@ std::optional<Patch> firstWrongCell(const Chart& chart, Range lines, const Momen
         lines = only(*mark->slot);
         break;
     }
-    for (const Patch& block : chart.blocks) {
-        if (block.ink == Ink::Wrong && lines.contains(block.y))
-            return Patch{only(block.x.begin > 0 ? block.x.begin : block.x.end - 1), only(block.y.begin)};
+    for (const Patch& patch : chart.patches) {
+        if (patch.ink == Ink::Wrong && lines.contains(patch.y))
+            return Patch{only(patch.x.begin > 0 ? patch.x.begin : patch.x.end - 1), only(patch.y.begin)};
     }
     return std::nullopt;
 }

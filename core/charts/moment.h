@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "core/charts/lineage.h"
 #include "core/charts/occupancy.h"
+#include "core/charts/run_index.h"
 #include "core/check/rule.h"
 #include "core/trace/reader.h"
 
@@ -23,7 +23,7 @@ struct Moment {
     std::shared_ptr<const TraceReader> trace;
     std::shared_ptr<const StepRecord> record;  // null before the first step
     std::shared_ptr<const Verdict> verdict = std::make_shared<Verdict>();
-    std::shared_ptr<const Lineage> lineage = std::make_shared<Lineage>();
+    std::shared_ptr<const RunIndex> runIndex = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy = std::make_shared<Occupancy>();
     std::optional<int64_t> request;       // of a serving engine, which the trace and the record then show alone
     std::shared_ptr<const Moment> whole;  // and then the same step with all of its requests

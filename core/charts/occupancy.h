@@ -8,7 +8,7 @@
 namespace genscope {
 
 /// A stretch of steps for which a request ran, or held a place in the pool. It is small, since there are millions.
-struct Tenancy {
+struct Lease {
     enum class Kind : std::uint8_t { Prefill, Decode, Block, SharedBlock, Copy, State };
 
     Kind kind = Kind::Block;
@@ -27,7 +27,7 @@ public:
     void add(const StepRecord& step);
 
     /// Those that overlap these steps.
-    std::vector<Tenancy> during(Range steps) const;
+    std::vector<Lease> during(Range steps) const;
     int64_t stepsAdded() const { return end_; }
     int64_t lastRequest() const { return lastRequest_; }
     bool isEmpty() const { return lastRequest_ < 0; }
@@ -35,20 +35,20 @@ public:
 private:
     struct Chunk {
         Range steps;
-        std::vector<Tenancy> tenancies;
+        std::vector<Lease> leases;
     };
-    struct Tenant {
-        Tenancy lane;
+    struct LiveRequest {
+        Lease lane;
         std::vector<std::vector<int64_t>> tables;  // by group
-        std::vector<Tenancy> states;               // likewise
+        std::vector<Lease> states;                 // likewise
     };
     struct Held {
-        Tenancy tenancy;
+        Lease lease;
         int64_t holders = 0;
         int64_t sumOfHolders = 0;  // which names the last one
     };
 
-    void close(const Tenancy& tenancy, int64_t end);
+    void close(const Lease& lease, int64_t end);
     void changeHolders(size_t group, int64_t block, int64_t request, int64_t by);
     void release(int64_t request);
     void addTables(size_t group, const StepRecord& step);
@@ -56,7 +56,7 @@ private:
 
     std::vector<std::shared_ptr<const Chunk>> chunks_;
     Chunk latest_;
-    std::unordered_map<int64_t, Tenant> tenants_;
+    std::unordered_map<int64_t, LiveRequest> live_;
     std::vector<std::unordered_map<int64_t, Held>> blocks_;  // by group
     int64_t now_ = 0;
     int64_t end_ = 0;

@@ -36,7 +36,7 @@ public:
     void add(const std::string& device, Line line, int64_t column, Ink ink, const std::string& readout,
              const std::string& label = "") {
         const int64_t y = lineOf(device, line);
-        chart.blocks.push_back({only(column), only(y), ink});
+        chart.patches.push_back({only(column), only(y), ink});
         explain(column, y, readout);
         if (!label.empty()) (*notes)[{column, y}].label = label;
     }
@@ -170,8 +170,8 @@ void addStep(Lanes& lanes, const StepRecord& step) {
 
 /// Where there are too many lanes to read, those in view start with one that is wrong, or with the selected layer's.
 void follow(Chart& chart) {
-    const auto wrong = std::ranges::find(chart.blocks, Ink::Wrong, &Patch::ink);
-    const Patch cell = wrong != chart.blocks.end() ? *wrong : chart.selected.empty() ? Patch() : chart.selected[0];
+    const auto wrong = std::ranges::find(chart.patches, Ink::Wrong, &Patch::ink);
+    const Patch cell = wrong != chart.patches.end() ? *wrong : chart.selected.empty() ? Patch() : chart.selected[0];
     const int64_t top = cell.y.begin / LinesPerLane * LinesPerLane;
     chart.x.followed = cell.x;
     chart.y.followed = {top + Weights, top + LinesPerLane};

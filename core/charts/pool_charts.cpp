@@ -8,8 +8,8 @@
 namespace genscope {
 namespace {
 
-using Kind = Tenancy::Kind;
-using Tenancies = std::vector<Tenancy>;
+using Kind = Lease::Kind;
+using Leases = std::vector<Lease>;
 
 constexpr int64_t kStepsBefore = 384;
 constexpr int64_t kStepsAfter = 128;
@@ -19,33 +19,31 @@ constexpr int64_t kPlacesShown = 12;
 /// Those of one chart, in order of place and step.
 class Sheet {
 public:
-    Sheet(const Tenancies& all, std::initializer_list<Kind> kinds, size_t group) {
-        std::ranges::copy_if(all, std::back_inserter(tenancies_), [&](const Tenancy& each) {
+    Sheet(const Leases& all, std::initializer_list<Kind> kinds, size_t group) {
+        std::ranges::copy_if(all, std::back_inserter(leases_), [&](const Lease& each) {
             return each.group == group && std::ranges::count(kinds, each.kind) > 0;
         });
-        std::ranges::sort(tenancies_, {}, [](const Tenancy& each) { return (int64_t{each.place} << 32) + each.begin; });
+        std::ranges::sort(leases_, {}, [](const Lease& each) { return (int64_t{each.place} << 32) + each.begin; });
     }
 
-    const Tenancies& all() const { return tenancies_; }
-    Range places() const {
-        return tenancies_.empty() ? Range() : Range{tenancies_.front().place, tenancies_.back().place + 1L};
-    }
+    const Leases& all() const { return leases_; }
+    Range places() const { return leases_.empty() ? Range() : Range{leases_.front().place, leases_.back().place + 1L}; }
 
     /// The last that began by this step, though it may have ended.
-    const Tenancy* latestAt(int64_t step, int64_t place, bool isCopy = false) const {
-        const Tenancy* found = nullptr;
-        for (const Tenancy& each : std::ranges::equal_range(tenancies_, place, {}, &Tenancy::place)) {
+    const Lease* latestAt(int64_t step, int64_t place, bool isCopy = false) const {
+        const Lease* found = nullptr;
+        for (const Lease& each : std::ranges::equal_range(leases_, place, {}, &Lease::place)) {
             if (each.begin <= step && (each.kind == Kind::Copy) == isCopy) found = &each;
         }
         return found;
     }
-    const Tenancy* at(int64_t step, int64_t place, bool isCopy = false) const {
-        const Tenancy* found = latestAt(step, place, isCopy);
+    const Lease* at(int64_t step, int64_t place, bool isCopy = false) const {
+        const Lease* found = latestAt(step, place, isCopy);
         return found != nullptr && step < found->end ? found : nullptr;
     }
 
 private:
-    Tenancies tenancies_;
+    Leases leases_;
 };
 
 Ink inkOf(Kind kind) {
@@ -78,11 +76,11 @@ Chart chartOf(const Moment& moment, const Sheet& sheet, const char* noun) {
     chart.x = {"step", atLeast(steps, 8), atLeast({std::max(last - kStepsInView, steps.begin), last}, 8)};
     chart.x.followed = only(moment.step());
     chart.y = {noun, atLeast(sheet.places(), 4), atLeast(sheet.places(), 4)};
-    chart.blocks.reserve(sheet.all().size() + 1);
-    for (const Tenancy& each : sheet.all()) {
+    chart.patches.reserve(sheet.all().size() + 1);
+    for (const Lease& each : sheet.all()) {
         const Range held{std::max<int64_t>(each.begin, steps.begin), std::min<int64_t>(each.end, steps.end)};
         if (each.kind != Kind::Copy)
-            chart.blocks.push_back({held, only(each.place), inkOf(each.kind), false, tintOf(each.request)});
+            chart.patches.push_back({held, only(each.place), inkOf(each.kind), false, tintOf(each.request)});
     }
     chart.selected = {{only(moment.step()), chart.y.all}};
     return chart;
@@ -102,7 +100,7 @@ void addFindings(Chart& chart, const Moment& moment, bool isState, std::span<con
         for (const Mark& mark : finding.marks) {
             const auto& place = mark.place;
             if (!place || place->isState != isState || std::ranges::count(layers, place->layer) == 0) continue;
-            chart.blocks.push_back({only(mark.step), only(place->number), Ink::Wrong});
+            chart.patches.push_back({only(mark.step), only(place->number), Ink::Wrong});
             if (mark.step != moment.step()) continue;
             if (place->writer) chart.selected.push_back({only(place->writtenAt), only(place->number)});
             chart.problem =
@@ -116,8 +114,8 @@ void addFindings(Chart& chart, const Moment& moment, bool isState, std::span<con
 }
 
 std::string describeHolder(const Sheet& sheet, int64_t step, int64_t place) {
-    const Tenancy* last = sheet.latestAt(step, place);
-    const Tenancy* copy = sheet.at(step, place, true);
+    const Lease* last = sheet.latestAt(step, place);
+    const Lease* copy = sheet.at(step, place, true);
     const std::string copied = copy != nullptr ? fmt::format(", copied from block {}", copy->request) : "";
     if (last == nullptr) return "free" + copied;
     if (step >= last->end)
@@ -130,12 +128,12 @@ std::string describeHolder(const Sheet& sheet, int64_t step, int64_t place) {
 Chart placesChart(const Moment& moment, const std::shared_ptr<const Sheet>& sheet, bool isState,
                   std::span<const int64_t> layers) {
     Chart chart = chartOf(moment, *sheet, isState ? "state slot" : "block");
-    chart.blocks.insert(chart.blocks.begin(), {stepsAround(moment), chart.y.all, Ink::Free});
+    chart.patches.insert(chart.patches.begin(), {stepsAround(moment), chart.y.all, Ink::Free});
     int64_t held = 0;
-    for (const Tenancy& each : sheet->all()) {
+    for (const Lease& each : sheet->all()) {
         held += each.kind != Kind::Copy && each.steps().contains(moment.step()) ? 1 : 0;
         if (each.kind != Kind::Copy) continue;
-        chart.blocks.push_back({each.steps(), only(each.place), Ink::Copied});
+        chart.patches.push_back({each.steps(), only(each.place), Ink::Copied});
         const double x = each.begin;
         chart.arrows.push_back({x, static_cast<double>(each.request), x, static_cast<double>(each.place)});
     }
@@ -143,7 +141,7 @@ Chart placesChart(const Moment& moment, const std::shared_ptr<const Sheet>& shee
                              layers.size() > 1 ? "layers" : "layer", formatRuns(toRuns(layers)));
     addFindings(chart, moment, isState, layers);
     const auto requestAt = [sheet](int64_t step, int64_t place) {
-        const Tenancy* found = sheet->at(step, place);
+        const Lease* found = sheet->at(step, place);
         return found != nullptr && found->kind != Kind::SharedBlock ? std::optional<int64_t>(found->request)
                                                                     : std::nullopt;
     };
@@ -176,7 +174,7 @@ std::vector<Chart> blockCharts(const Moment& shown) {
     const std::string whyEmpty = whyNoPool(moment);
     if (whyEmpty.empty()) {
         const PoolRecord& pool = *moment.record->pool;
-        const Tenancies all = moment.occupancy->during(stepsAround(moment));
+        const Leases all = moment.occupancy->during(stepsAround(moment));
         if (const size_t group = groupOf(pool.keys, moment.layer); group < pool.keys.size()) {
             const auto sheet =
                 std::make_shared<const Sheet>(Sheet(all, {Kind::Block, Kind::SharedBlock, Kind::Copy}, group));
@@ -203,7 +201,7 @@ Chart laneChart(const Moment& shown) {
                              countOf(moment.record->fed > 0 ? std::ssize(moment.record->sequences) : 0, "request"));
     for (const Finding& finding : moment.verdict->findings) {
         if (finding.request && finding.isError())
-            chart.blocks.push_back({only(finding.step), only(*finding.request), Ink::Wrong});
+            chart.patches.push_back({only(finding.step), only(*finding.request), Ink::Wrong});
     }
     if (shown.request && chart.y.all.contains(*shown.request)) {
         chart.selected.push_back({chart.x.all, only(*shown.request)});
@@ -211,7 +209,7 @@ Chart laneChart(const Moment& shown) {
     }
     chart.spotAt = [sheet, steps = stepsAround(moment)](int64_t step, int64_t request) -> Spot {
         if (!steps.contains(step) || sheet->latestAt(steps.end, request) == nullptr) return {};
-        const Tenancy* found = sheet->at(step, request);
+        const Lease* found = sheet->at(step, request);
         const char* what = found == nullptr               ? "not in the batch"
                            : found->kind == Kind::Prefill ? "fed its prompt"
                                                           : "fed what it generated";

@@ -59,11 +59,11 @@ std::string settingsOf(const Request& request, bool areMain) {
     return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-std::string whyStopped(const Request& request, const Service& service, std::span<const int64_t> ids, int64_t row) {
-    const auto stop = service.stops.find(row);
+std::string whyStopped(const Request& request, const RequestResult& result, std::span<const int64_t> ids, int64_t row) {
+    const auto stop = result.stops.find(row);
     const std::string told =
-        stop == service.stops.end() || request.returned.size() > service.stops.size() ? "" : stop->second;
-    if (service.failed) return "a step failed";
+        stop == result.stops.end() || request.returned.size() > result.stops.size() ? "" : stop->second;
+    if (result.failed) return "a step failed";
     if (told == "eos" || (!ids.empty() && std::ranges::count(request.eosIds, ids.back()) > 0)) return "at its EOS";
     if (told == "length" || std::ssize(ids) == request.maxNewTokens) return "at its limit of tokens";
     if (!told.empty()) return "by a stopping criterion";
@@ -90,12 +90,12 @@ RequestLine partingOf(const Moment& moment, const Request& request, const Findin
 }  // namespace
 
 RequestLine headingOf(const Moment& moment, const Request& request) {
-    const Service service = moment.lineage->serviceOf(request);
+    const RequestResult result = moment.runIndex->resultOf(request);
     const auto& findings = moment.verdict->findings;
     const auto first = std::ranges::find(findings, request.id, &Finding::request);
     const int64_t length = request.prompts.empty() ? 0 : std::ssize(request.prompts[0].ids);
     return {fmt::format("request {}", request.id),
-            fmt::format("{}, a prompt of {}{}{}", describePlace({.step = request.step, .lastStep = service.lastStep}),
+            fmt::format("{}, a prompt of {}{}{}", describePlace({.step = request.step, .lastStep = result.lastStep}),
                         countOf(length, "position"),
                         request.prompts.size() > 1 ? fmt::format(" in {} rows", request.prompts.size()) : "",
                         request.inferred ? ", inferred from the steps" : ""),
@@ -103,20 +103,20 @@ RequestLine headingOf(const Moment& moment, const Request& request) {
 }
 
 std::vector<RequestLine> linesOf(const Moment& moment, const Request& request) {
-    const Service service = moment.lineage->serviceOf(request);
+    const RequestResult result = moment.runIndex->resultOf(request);
     std::vector<RequestLine> lines;
     if (!request.name.empty()) lines.push_back({"name", printable(request.name)});
     for (size_t row = 0; row < request.prompts.size(); ++row) {
         const Prompt& prompt = request.prompts[row];
         lines.push_back({labelOf("prompt", row, request.prompts.size()),
                          (prompt.past > 0 ? fmt::format("[{} in the cache] ", prompt.past) : "") +
-                             spell(moment, service.model, prompt.ids, prompt.padding)});
+                             spell(moment, result.model, prompt.ids, prompt.padding)});
     }
     for (const Finding& finding : moment.verdict->findings) {
         if (finding.request != request.id || !finding.follows.empty()) continue;
         const bool parts = finding.rule == "input-continuity" && !finding.marks.empty() && !request.prompts.empty() &&
                            finding.step == request.step && finding.step < std::ssize(moment.trace->steps());
-        lines.push_back(parts ? partingOf(moment, request, finding, service.model)
+        lines.push_back(parts ? partingOf(moment, request, finding, result.model)
                               : RequestLine{finding.rule, finding.message, &finding});
     }
     for (const RequestAttachment& attachment : request.attachments) {
@@ -127,12 +127,12 @@ std::vector<RequestLine> linesOf(const Moment& moment, const Request& request) {
     }
     if (std::string settings = settingsOf(request, true); !settings.empty())
         lines.push_back({"settings", std::move(settings)});
-    auto outputs = request.returned.empty() ? service.generated : std::map<int64_t, std::vector<int64_t>>();
+    auto outputs = request.returned.empty() ? result.generated : std::map<int64_t, std::vector<int64_t>>();
     for (const auto& ids : request.returned) outputs[std::ssize(outputs)] = ids;
-    if (outputs.empty() && service.failed) lines.push_back({"stopped", "a step failed"});
+    if (outputs.empty() && result.failed) lines.push_back({"stopped", "a step failed"});
     for (const auto& [row, ids] : outputs) {
-        lines.push_back({labelOf("output", row, outputs.size()), spell(moment, service.model, ids)});
-        lines.push_back({"stopped", whyStopped(request, service, ids, row)});
+        lines.push_back({labelOf("output", row, outputs.size()), spell(moment, result.model, ids)});
+        lines.push_back({"stopped", whyStopped(request, result, ids, row)});
     }
     if (!request.source.empty()) lines.push_back({"called from", request.source});
     if (std::string rest = settingsOf(request, false); !rest.empty()) lines.push_back({"defaults", std::move(rest)});

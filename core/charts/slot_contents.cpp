@@ -21,19 +21,18 @@ void traceBack(const Moment& moment, int64_t last, Range slots, const Visitor& v
          number >= steps.first() && known.value_or(slots.end) > std::max<int64_t>(slots.begin, 0); --number) {
         const StepOutline& step = steps[number];
         if (step.model != start.model || step.cache != start.cache || (step.failed && number != last)) continue;
-        const std::vector<Strand> strands = moment.lineage->strandsOf(step);
-        const bool isFlat = sequence && std::ssize(strands) > step.rows;
-        const auto strand = isFlat ? std::ranges::find(strands, *sequence, &Strand::sequence)
-                                   : std::ranges::find(strands, row, &Strand::row);
-        if (strand == strands.end()) continue;
-        const int64_t end = strand->past + strand->fed;
-        if (known && strand->past >= *known) continue;  // what it fed was cropped
-        if (known && end < *known) return;              // the cache was filled unseen
-        for (int64_t slot = std::max(strand->past, slots.begin); slot < std::min(known.value_or(end), slots.end);
-             ++slot)
-            visit(slot, step, strand->row, strand->begin + slot - strand->past);
-        known = strand->past;
-        row = strand->fromRow.value_or(strand->row);
+        const std::vector<RowPart> parts = moment.runIndex->partsOf(step);
+        const bool isFlat = sequence && std::ssize(parts) > step.rows;
+        const auto part = isFlat ? std::ranges::find(parts, *sequence, &RowPart::sequence)
+                                 : std::ranges::find(parts, row, &RowPart::row);
+        if (part == parts.end()) continue;
+        const int64_t end = part->past + part->fed;
+        if (known && part->past >= *known) continue;  // what it fed was cropped
+        if (known && end < *known) return;            // the cache was filled unseen
+        for (int64_t slot = std::max(part->past, slots.begin); slot < std::min(known.value_or(end), slots.end); ++slot)
+            visit(slot, step, part->row, part->begin + slot - part->past);
+        known = part->past;
+        row = part->fromRow.value_or(part->row);
     }
 }
 

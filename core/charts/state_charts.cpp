@@ -76,7 +76,7 @@ Chart overTime(const Moment& moment, int64_t layer, int64_t head) {
     chart.selected = {{only(moment.step())}};
     for (const Finding& finding : moment.verdict->findings) {
         if (finding.rule != "state-continuity") continue;
-        for (const Mark& mark : finding.marks) chart.blocks.push_back({only(mark.step), {}, Ink::Wrong, true});
+        for (const Mark& mark : finding.marks) chart.patches.push_back({only(mark.step), {}, Ink::Wrong, true});
     }
     chart.spotAt = [=](int64_t number, int64_t) -> Spot {
         const auto step = std::ranges::find(history, number, [](const auto& record) { return record->step; });

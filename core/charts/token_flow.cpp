@@ -2,20 +2,20 @@
 
 namespace genscope {
 
-void TokenFlow::add(const StepOutline& step, const Lineage& lineage) {
+void TokenFlow::add(const StepOutline& step, const RunIndex& runIndex) {
     stepsAdded_ = step.step + 1;
     if (step.failed || step.isServed || step.fed == 0) return;
-    const std::vector<Strand> strands = lineage.strandsOf(step);
-    reorder(step.model, strands);
-    for (const Strand& strand : strands) addStrand(step, strand);
+    const std::vector<RowPart> parts = runIndex.partsOf(step);
+    reorder(step.model, parts);
+    for (const RowPart& part : parts) addPart(step, part);
 }
 
 /// Each beam takes over the history of the one that it goes on from.
-void TokenFlow::reorder(int64_t model, std::span<const Strand> strands) {
+void TokenFlow::reorder(int64_t model, std::span<const RowPart> parts) {
     std::map<int64_t, std::pair<Open, std::vector<Chip>>> taken;
-    for (const Strand& strand : strands) {
-        const auto from = strand.fromRow ? open_.find({model, *strand.fromRow}) : open_.end();
-        if (from != open_.end()) taken[strand.row] = {from->second, paragraphs_[from->second.paragraph].chips};
+    for (const RowPart& part : parts) {
+        const auto from = part.fromRow ? open_.find({model, *part.fromRow}) : open_.end();
+        if (from != open_.end()) taken[part.row] = {from->second, paragraphs_[from->second.paragraph].chips};
     }
     for (auto& [row, history] : taken) {
         const auto [entry, isNew] = open_.try_emplace({model, row}, Open{paragraphs_.size()});
@@ -25,16 +25,16 @@ void TokenFlow::reorder(int64_t model, std::span<const Strand> strands) {
     }
 }
 
-void TokenFlow::addStrand(const StepOutline& step, const Strand& strand) {
-    const auto [sequence, row, begin, fed, past, fromRow] = strand;
+void TokenFlow::addPart(const StepOutline& step, const RowPart& part) {
+    const auto [sequence, row, begin, fed, past, fromRow] = part;
     const bool isFlat = fed < step.fed || open_.contains({step.model, -1 - sequence});
     const auto [entry, isFirst] = open_.try_emplace({step.model, isFlat ? -1 - sequence : row});
     Open& open = entry->second;
     const int64_t end = open.firstSlot + std::ssize(open.bySlot);
     const auto repeats = [&](int64_t index) {
-        const int64_t place = strand.past + index - open.firstSlot;
-        if (index >= strand.fed || !Range{0, std::ssize(open.bySlot)}.contains(place)) return false;
-        return paragraphs_[open.paragraph].chips[open.bySlot[place]].id == step.idAt(strand.row, strand.begin + index);
+        const int64_t place = part.past + index - open.firstSlot;
+        if (index >= part.fed || !Range{0, std::ssize(open.bySlot)}.contains(place)) return false;
+        return paragraphs_[open.paragraph].chips[open.bySlot[place]].id == step.idAt(part.row, part.begin + index);
     };
     int64_t kept = 0;
     while (!isFirst && repeats(kept)) ++kept;
@@ -46,12 +46,12 @@ void TokenFlow::addStrand(const StepOutline& step, const Strand& strand) {
         kept = 0;
     }
     std::vector<Chip>& chips = paragraphs_[open.paragraph].chips;
-    if (!chips.empty() && chips.back().fate == Chip::Fate::Next) {
-        chips.back().fate = Chip::Fate::Dropped;
+    if (!chips.empty() && chips.back().status == Chip::Status::Next) {
+        chips.back().status = Chip::Status::Dropped;
         if (kept < fed && chips.back().id == step.idAt(row, begin + kept)) chips.pop_back();
     }
     for (; open.firstSlot + std::ssize(open.bySlot) > past + kept; open.bySlot.pop_back()) {
-        chips[open.bySlot.back()].fate = Chip::Fate::Dropped;
+        chips[open.bySlot.back()].status = Chip::Status::Dropped;
     }
     int64_t embeddings = 0;
     for (int64_t index = kept; index < fed; ++index) {
@@ -61,7 +61,7 @@ void TokenFlow::addStrand(const StepOutline& step, const Strand& strand) {
                          origin == Origin::Embedding ? embeddings++ : 0, origin});
     }
     if (step.chosen[row] != kNoToken && begin + fed == step.fed) {
-        chips.push_back({step.step, past + fed, step.chosen[row], 0, Origin::Generated, Chip::Fate::Next});
+        chips.push_back({step.step, past + fed, step.chosen[row], 0, Origin::Generated, Chip::Status::Next});
     }
 }
 

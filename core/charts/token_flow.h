@@ -1,12 +1,12 @@
 #pragma once
 
-#include "core/charts/lineage.h"
+#include "core/charts/run_index.h"
 
 namespace genscope {
 
 /// One token or embedding row in the strip.
 struct Chip {
-    enum class Fate : std::uint8_t {
+    enum class Status : std::uint8_t {
         Fed,
         Next,     // chosen, and waiting for the next step
         Dropped,  // chosen and never fed, or cropped from the cache
@@ -17,7 +17,7 @@ struct Chip {
     int64_t id = kNoToken;
     int64_t embeddingRow = 0;  // counted within its step
     Origin origin = Origin::Unknown;
-    Fate fate = Fate::Fed;
+    Status status = Status::Fed;
 };
 
 /// One row of one sequence.
@@ -30,7 +30,7 @@ struct Paragraph {
 /// What was fed and chosen, in reading order. What a step feeds again from an empty cache is not repeated.
 class TokenFlow {
 public:
-    void add(const StepOutline& step, const Lineage& lineage);
+    void add(const StepOutline& step, const RunIndex& runIndex);
 
     const std::vector<Paragraph>& paragraphs() const { return paragraphs_; }
     int64_t stepsAdded() const { return stepsAdded_; }
@@ -42,8 +42,8 @@ private:
         std::vector<size_t> bySlot;  // indices of chips
     };
 
-    void reorder(int64_t model, std::span<const Strand> strands);
-    void addStrand(const StepOutline& step, const Strand& strand);
+    void reorder(int64_t model, std::span<const RowPart> parts);
+    void addPart(const StepOutline& step, const RowPart& part);
 
     std::vector<Paragraph> paragraphs_;
     std::map<std::pair<int64_t, int64_t>, Open> open_;  // by model and row, or by sequence in a flattened row

@@ -121,14 +121,14 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
                   const std::function<std::string(int64_t)>& nameOfEnded) {
     for (const Request& request : requests) ledger_.addRequest(request);
     ledger_.begin(step, sequenceSegments);
-    Speller speller(pieceOf);
-    const Evidence evidence{*step, model, ledger_, speller, nameOfEnded};
+    TokenQuoter quoter(pieceOf);
+    const Evidence evidence{*step, model, ledger_, quoter, nameOfEnded};
     bool isNews = false;
     for (const Rule& rule : allRules()) {
         // A step that feeds nothing stands for an exception outside the model.
         if (rule.check == nullptr || (step->fed == 0 && rule.name != std::string_view("step-failed"))) continue;
         Outcome outcome = rule.check(evidence);
-        const bool quotes = speller.takeQuoted();
+        const bool quotes = quoter.takeQuoted();
         if (outcome) isNews = note(rule, std::move(*outcome), *step, quotes) || isNews;
     }
     for (const FedSequence& sequence : ledger_.sequences()) {
@@ -167,15 +167,15 @@ void Checker::judgeAnswers(const TraceReader& trace, Verdict& verdict) const {
     for (const auto& [id, lastStep] : lastStepFor_) {
         const Request request = requestOrStandIn(trace, id, verdict);
         const int64_t model = trace.steps()[lastStep].model;
-        Speller speller(piecesIn(trace, model));
+        TokenQuoter quoter(piecesIn(trace, model));
         for (const Rule& rule : allRules()) {
             const auto isTold = [&](const Finding& told) { return told.rule == rule.name && told.request == id; };
             if (rule.checkAnswer == nullptr || std::ranges::any_of(verdict.findings, isTold)) continue;
-            Outcome outcome = rule.checkAnswer({request, trace.model(model), speller});
+            Outcome outcome = rule.checkAnswer({request, trace.model(model), quoter});
             const auto count = std::ranges::count(verdict.findings, rule.name, &Finding::rule);
             if (!outcome || std::cmp_greater_equal(count, kMaxFindingsOfRule)) continue;
             verdict.findings.push_back(
-                findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), speller.takeQuoted()));
+                findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), quoter.takeQuoted()));
         }
     }
 }

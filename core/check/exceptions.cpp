@@ -226,7 +226,7 @@ std::string noText(const Failure& failure) {
     const auto id = last == nullptr || failure.step.fed > 0 ? std::nullopt : last->sequences[0].request;
     const Request* request = id ? failure.seen.ledger.findRequest(*id) : nullptr;
     if (request == nullptr || request->returned.empty() || !failure.says("NoneType|KeyError|piece id")) return "";
-    const auto hasText = [&](int64_t token) { return !failure.seen.speller.piece(token).empty(); };
+    const auto hasText = [&](int64_t token) { return !failure.seen.quoter.piece(token).empty(); };
     const std::vector<int64_t>& answer = request->returned[0];
     const auto spare = std::ranges::find_if_not(answer, hasText);
     if (spare == answer.end() || std::ranges::none_of(answer, hasText)) return "";

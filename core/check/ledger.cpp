@@ -118,7 +118,7 @@ Digest totalState(const StepRecord& step, int64_t row, std::vector<Digest> State
 }
 
 /// A sequence that simply goes on takes its account along, since a copy would cost as much as the context.
-Ledger::Account Ledger::sourceOf(const SequenceRecord& sequence, bool mayTake) {
+Ledger::SequenceEntry Ledger::sourceOf(const SequenceRecord& sequence, bool mayTake) {
     const Key key(step_->model, sequence.parent.value_or(sequence.id));
     if (sequence.past == 0) return {};
     // A later part of a row can branch off an earlier one.
@@ -128,10 +128,10 @@ Ledger::Account Ledger::sourceOf(const SequenceRecord& sequence, bool mayTake) {
     }
     const auto found = byKey_.find(key);
     if (found == byKey_.end() || found->second->held.end() < sequence.past) return {};
-    return mayTake && !sequence.parent ? std::move(*found->second) : Account(*found->second);
+    return mayTake && !sequence.parent ? std::move(*found->second) : SequenceEntry(*found->second);
 }
 
-void Ledger::open(const SequenceRecord& sequence, Account account) {
+void Ledger::open(const SequenceRecord& sequence, SequenceEntry account) {
     account.key = {step_->model, sequence.id};
     FedSequence fed{sequence, std::ssize(sequences_)};
     if (account.lastStep) {
@@ -164,7 +164,7 @@ void Ledger::open(const SequenceRecord& sequence, Account account) {
         entry.media = media != nullptr ? media->digest.value_or(Digest{}) : Digest{};
         held.push(entry);
     }
-    current_.push_back(std::make_unique<Account>(std::move(account)));
+    current_.push_back(std::make_unique<SequenceEntry>(std::move(account)));
     fed.held = &current_.back()->held;
     sequences_.push_back(std::move(fed));
 }
@@ -209,7 +209,7 @@ void Ledger::begin(std::shared_ptr<const StepRecord> step, std::span<const Segme
     pool_.add(*step_, sequences_);
 }
 
-void Ledger::close(const FedSequence& sequence, Account& account) {
+void Ledger::close(const FedSequence& sequence, SequenceEntry& account) {
     const auto fed = std::span(account.held.entries).last(sequence.fed);
     addPredictions(step_->outcomeOf(sequence), sequence, fed);
     fed.back().state = totalState(*step_, sequence.row, &StateRecord::after);
@@ -231,7 +231,7 @@ void Ledger::forget(Key key) {
     accounts_.erase(old.mapped());
 }
 
-void Ledger::keep(Account account) {
+void Ledger::keep(SequenceEntry account) {
     forget(account.key);
     // It also keeps its last step's record alive.
     constexpr int64_t kWeightOfLayer = 8;
@@ -247,7 +247,7 @@ void Ledger::keep(Account account) {
 
 void Ledger::end() {
     for (const FedSequence& sequence : sequences_) {
-        Account& account = *current_[sequence.index];
+        SequenceEntry& account = *current_[sequence.index];
         step_->failed ? account.held.crop(sequence.past) : close(sequence, account);
         keep(std::move(account));
     }

@@ -99,7 +99,7 @@ public:
 private:
     using Key = std::pair<int64_t, int64_t>;  // model and sequence
 
-    struct Account {
+    struct SequenceEntry {
         Key key;
         History held;
         int64_t taken = 0;
@@ -108,18 +108,18 @@ private:
         int64_t weight = 0;
     };
 
-    Account sourceOf(const SequenceRecord& sequence, bool mayTake);
-    void open(const SequenceRecord& sequence, Account account);
-    void close(const FedSequence& sequence, Account& account);
-    void keep(Account account);
+    SequenceEntry sourceOf(const SequenceRecord& sequence, bool mayTake);
+    void open(const SequenceRecord& sequence, SequenceEntry account);
+    void close(const FedSequence& sequence, SequenceEntry& account);
+    void keep(SequenceEntry account);
     void forget(Key key);
     void extendInput(const Segment& segment);
 
-    std::list<Account> accounts_;  // the latest first
-    std::map<Key, std::list<Account>::iterator> byKey_;
+    std::list<SequenceEntry> accounts_;  // the latest first
+    std::map<Key, std::list<SequenceEntry>::iterator> byKey_;
     int64_t weight_ = 0;
     std::shared_ptr<const StepRecord> step_;
-    std::vector<std::unique_ptr<Account>> current_;
+    std::vector<std::unique_ptr<SequenceEntry>> current_;
     std::vector<FedSequence> sequences_;
     std::map<int64_t, std::array<std::shared_ptr<const StepRecord>, 2>> recent_;
     std::map<int64_t, Request> requests_;

@@ -73,9 +73,9 @@ bool rejoins(const Prefill& prefill) {
 Observation partsInCache(const Prefill& prefill) {
     const auto& [seen, sequence, asked, match] = prefill;
     const Entry& held = sequence.held->at(match.slot);
-    const std::string wanted = seen.speller.quote(asked[match.index]);
+    const std::string wanted = seen.quoter.quote(asked[match.index]);
     const bool areRows = held.isRow() && asked[match.index].isRow();
-    const std::string found = held.isPadding() ? "padding" : areRows ? "another" : seen.speller.quote(held);
+    const std::string found = held.isPadding() ? "padding" : areRows ? "another" : seen.quoter.quote(held);
     const std::string crop = fmt::format("Crop the cache to the {} that they share", countOf(match.slot, "position"));
     const std::string cause =
         held.isPadding()   ? "The batch was padded anew. Keep each row's padding where the cache has it"
@@ -241,8 +241,8 @@ Outcome againstLoop(const Evidence& seen, const FedSequence& sequence) {
                          "The {} was probably not cut back to the tokens that were accepted. Crop it to those "
                          "after each draft",
                          store);
-        const std::string wanted = seen.speller.quote(due);
-        const std::string found = seen.speller.quote(entry);
+        const std::string wanted = seen.quoter.quote(due);
+        const std::string found = seen.quoter.quote(entry);
         return Observation{.message = fmt::format(
                                "At step {}, the {}{} holds another history than the loop has for it: {} at position "
                                "{}, where the loop has {}. {}.",

@@ -28,7 +28,7 @@ std::vector<const StepOutline*> sharedSteps(const TraceReader& trace, int64_t ot
 }
 
 /// The same call of one model, on two of its ranks.
-struct Twins {
+struct RankPair {
     const TraceReader& ours;
     const TraceReader& theirs;
     const StepOutline& here;
@@ -50,22 +50,22 @@ struct Twins {
                 .quotesInput = true};
     }
     std::string tokens(int64_t first, int64_t second) const {
-        Speller speller([&](int64_t id) { return ours.piece(here.model, id); });
+        TokenQuoter quoter([&](int64_t id) { return ours.piece(here.model, id); });
         return first == kNoToken || second == kNoToken
                    ? "a token on one of them only"
-                   : fmt::format("{} and {}", speller.quote(first), speller.quote(second));
+                   : fmt::format("{} and {}", quoter.quote(first), quoter.quote(second));
     }
 };
 
 constexpr const char* kOwnDraws =
     "Each samples with its own random numbers. Seed them alike, or sample on one rank and broadcast the token";
 
-std::optional<Finding> judgeInputs(const Twins& twins, bool followsStep) {
-    const auto& [ours, theirs, here, there] = twins;
+std::optional<Finding> judgeInputs(const RankPair& calls, bool followsStep) {
+    const auto& [ours, theirs, here, there] = calls;
     constexpr const char* kOwnInputs =
         "Give every rank of the model the same batch, and split the data only between copies of it";
     if (here.rows != there.rows || here.fed != there.fed) {
-        return twins.finding(
+        return calls.finding(
             0, fmt::format("feed {} × {} and {} × {} positions", here.rows, here.fed, there.rows, there.fed),
             kOwnInputs);
     }
@@ -75,14 +75,14 @@ std::optional<Finding> judgeInputs(const Twins& twins, bool followsStep) {
         const int64_t second = there.idAt(row, place % here.fed);
         if (first == second) continue;
         const bool isChoice = followsStep && place % here.fed == here.fed - 1;
-        return twins.finding(row, "feed different tokens: " + twins.tokens(first, second),
+        return calls.finding(row, "feed different tokens: " + calls.tokens(first, second),
                              isChoice ? kOwnDraws : kOwnInputs);
     }
     return std::nullopt;
 }
 
-std::optional<Finding> judgeChoices(const Twins& twins) {
-    const auto& [ours, theirs, here, there] = twins;
+std::optional<Finding> judgeChoices(const RankPair& calls) {
+    const auto& [ours, theirs, here, there] = calls;
     const auto differ = std::ranges::mismatch(here.chosen, there.chosen);
     if (differ.in1 == here.chosen.end() || differ.in2 == there.chosen.end()) return std::nullopt;
     const int64_t row = differ.in1 - here.chosen.begin();
@@ -92,7 +92,7 @@ std::optional<Finding> judgeChoices(const Twins& twins) {
     const bool agree =
         !haveLogits || logitDistance(first->rowRecords[row].top.logits, second->rowRecords[row].top.logits) <=
                            toleranceOf(ours.model(here.model).dtype);
-    return twins.finding(row, "choose different tokens: " + twins.tokens(*differ.in1, *differ.in2),
+    return calls.finding(row, "choose different tokens: " + calls.tokens(*differ.in1, *differ.in2),
                          agree ? kOwnDraws
                                : "Their logits differ too, so each probably holds only its shard of the head's. Gather "
                                  "them before choosing");
@@ -103,13 +103,13 @@ std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& the
     const auto there = sharedSteps(theirs, rankOf(ours));
     const size_t count = std::min(here.size(), there.size());
     for (size_t index = 0; index < count; ++index) {
-        const Twins twins{ours, theirs, *here[index], *there[index]};
-        if (auto finding = judgeInputs(twins, index > 0 && !here[index - 1]->choseAny())) return finding;
-        if (auto finding = judgeChoices(twins)) return finding;
+        const RankPair calls{ours, theirs, *here[index], *there[index]};
+        if (auto finding = judgeInputs(calls, index > 0 && !here[index - 1]->choseAny())) return finding;
+        if (auto finding = judgeChoices(calls)) return finding;
     }
     const TraceReader& shorter = here.size() < there.size() ? ours : theirs;
     if (count == 0 || here.size() == there.size() || shorter.isComplete() != true) return std::nullopt;
-    return Twins{ours, theirs, *here[count - 1], *there[count - 1]}.finding(
+    return RankPair{ours, theirs, *here[count - 1], *there[count - 1]}.finding(
         0, fmt::format("rank {} stops there while the other goes on", rankOf(shorter)),
         "Have one rank decide when to stop, and broadcast that");
 }

@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/check/cause_finder.h"
 #include "core/check/distances.h"
-#include "core/check/inquest.h"
 #include "core/check/rule.h"
 #include "core/check/visibility.h"
 
@@ -65,7 +65,7 @@ bool routingCanFlip(const ModelInfo& model, int64_t layer) {
     if (model.dtype != "bfloat16" && model.dtype != "float16") return false;
     const auto layers = std::span(model.layers).first(std::min(layer + 1, std::ssize(model.layers)));
     return std::ranges::any_of(
-        layers, [](const LayerInfo& info) { return std::ranges::count(info.blocks, "moe", &BlockInfo::kind) > 0; });
+        layers, [](const LayerInfo& info) { return std::ranges::count(info.blocks, "moe", &ModuleInfo::kind) > 0; });
 }
 
 /// An excess in its step.
@@ -73,7 +73,7 @@ struct Site {
     const Excess& excess;
     const StepRecord& step;
     const ModelInfo& model;
-    std::optional<Inquest> inquest;
+    std::optional<CauseFinder> finder;
 
     int64_t row() const { return std::clamp<int64_t>(excess.gap->row, 0, step.rows - 1); }
     int64_t index() const {
@@ -176,7 +176,7 @@ std::string causeOf(const Site& site) {
         if (seen < due || (seen > due && site.windowOf(layer)))
             return fmt::format("Its query sees {}, and in that pass {}. {}", countOf(seen, "key"), due, cause);
     }
-    if (const std::string cause = site.inquest ? site.inquest->causeIn(layer) : ""; !cause.empty()) return cause;
+    if (const std::string cause = site.finder ? site.finder->causeIn(layer) : ""; !cause.empty()) return cause;
     return site.sequence().past == 0 ? "No cache is involved yet, so look at this layer's code, weights and inputs"
                                      : "Earlier layers agree, so look at how this layer uses its cache or state";
 }
@@ -217,8 +217,8 @@ std::vector<Diagnosis> diagnosesOf(const TraceReader& trace, Range steps) {
 void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& tolerances, Verdict& verdict) {
     for (const Diagnosis& diagnosis : diagnosesOf(trace, kAllSteps)) {
         const auto step = trace.record(diagnosis.step);
-        const Inquest inquest(diagnosis, *step, trace.model(step->model), tolerances.at(step->model));
-        const auto distance = inquest.stateDistance();
+        const CauseFinder finder(diagnosis, *step, trace.model(step->model), tolerances.at(step->model));
+        const auto distance = finder.stateDistance();
         const SequenceRecord& sequence = step->sequenceAt(diagnosis.row, diagnosis.index);
         if (!distance || sequence.guessed) continue;
         verdict.findings.push_back(
@@ -230,7 +230,7 @@ void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& t
              .row = diagnosis.row,
              .message = fmt::format("Step {} leaves layer {} in a state that is {} off that of a pass over the whole "
                                     "sequence, though its output hardly shows that yet. {}.",
-                                    step->step, diagnosis.layer, formatDistance(*distance), inquest.causeOfState()),
+                                    step->step, diagnosis.layer, formatDistance(*distance), finder.causeOfState()),
              .source = step->source,
              .request = sequence.request});
         return;
@@ -321,9 +321,9 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
         const auto step = trace.record(excess.gap->step);
         Site site{excess, *step, model};
         for (Diagnosis& diagnosis : diagnosesOf(trace, {step->step, step->step + 1}))
-            site.inquest.emplace(std::move(diagnosis), *step, model, *excess.tolerance);
+            site.finder.emplace(std::move(diagnosis), *step, model, *excess.tolerance);
         verdict.findings.push_back(findingAt(site, excesses.back().gap->step));
-        if (site.inquest) site.inquest->prove(verdict.findings);
+        if (site.finder) site.finder->prove(verdict.findings);
         return;
     }
     if (!verdict.unchecked.contains(kRule)) judgeStates(trace, tolerances, verdict);

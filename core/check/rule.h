@@ -8,9 +8,9 @@
 namespace genscope {
 
 /// The one way for a rule to put a token into its message, so that redaction knows which messages hold one.
-class Speller {
+class TokenQuoter {
 public:
-    explicit Speller(PieceOf pieceOf) : pieceOf_(std::move(pieceOf)) {}
+    explicit TokenQuoter(PieceOf pieceOf) : pieceOf_(std::move(pieceOf)) {}
 
     /// `token 12 ("fox")`, or "token 12" without a tokenizer.
     std::string quote(int64_t id);
@@ -30,7 +30,7 @@ struct Evidence {
     const StepRecord& step;
     const ModelInfo& model;
     const Ledger& ledger;
-    Speller& speller;
+    TokenQuoter& quoter;
     std::function<std::string(int64_t)> nameOfEnded;  // for a request that the ledger has let go of
 
     const std::vector<FedSequence>& sequences() const { return ledger.sequences(); }
@@ -84,10 +84,10 @@ Outcome firstAmong(const Evidence& seen, Judge judge) {
 }
 
 /// A request that has returned.
-struct Answered {
+struct ReturnedRequest {
     const Request& request;
     const ModelInfo& model;
-    Speller& speller;
+    TokenQuoter& quoter;
 };
 
 /// The view that shows a finding best.
@@ -99,7 +99,7 @@ struct Rule {
     RuleView view;
     std::vector<std::string> causes;              // rules whose findings explain this one's; "*" for any
     Outcome (*check)(const Evidence&) = nullptr;  // null for the rules that judge a reference's figures, and ranks
-    Outcome (*checkAnswer)(const Answered&) = nullptr;
+    Outcome (*checkAnswer)(const ReturnedRequest&) = nullptr;
     bool isPlain = false;  // its messages speak only of shapes, slots, positions and devices, unless they quote a token
 };
 

@@ -26,12 +26,12 @@ const std::vector<Rule>& allRules() {
     return list;
 }
 
-std::string Speller::piece(int64_t id) {
+std::string TokenQuoter::piece(int64_t id) {
     hasQuoted_ = true;
     return pieceOf_ ? pieceOf_(id).value_or("") : "";
 }
 
-std::string Speller::quote(int64_t id) {
+std::string TokenQuoter::quote(int64_t id) {
     constexpr size_t kMostBytes = 40;
     const std::string text = printable(piece(id).substr(0, kMostBytes));
     return "token " + std::to_string(id) + (text.empty() ? "" : " (\"" + text + "\")");

@@ -57,7 +57,7 @@ std::vector<Size> knownSizes(const Failure& failure) {
     for (const LayerInfo& layer :
          std::span(seen.model.layers).subspan(error.layer.value_or(0)).first(seen.model.layers.empty() ? 0 : 1)) {
         if (layer.window) sizes.push_back({*layer.window, Limit, "the sliding window"});
-        for (const BlockInfo& block : layer.blocks) {
+        for (const ModuleInfo& block : layer.blocks) {
             for (const auto& [name, value] : block.sizes)
                 sizes.push_back({value, name == "head_dim" ? Width : Heads,
                                  name == "kv_heads" ? "the KV heads"

@@ -12,46 +12,46 @@ namespace genscope {
 namespace {
 
 /// A setting of `generate` that genscope lacks, and the value, as JSON, with which it does nothing.
-struct Lacking {
+struct UnsupportedSetting {
     const char* key;
     const char* neutral = "";
 };
 
-constexpr auto kLacking = std::to_array<Lacking>({{"num_beams", "1"},
-                                                  {"num_return_sequences", "1"},
-                                                  {"penalty_alpha", "0"},
-                                                  {"dola_layers"},
-                                                  {"guidance_scale", "1"},
-                                                  {"prompt_lookup_num_tokens"},
-                                                  {"assistant_early_exit"},
-                                                  {"use_mtp", "false"},
-                                                  {"min_length", "0"},
-                                                  {"min_new_tokens", "0"},
-                                                  {"max_time"},
-                                                  {"stop_strings", "[]"},
-                                                  {"no_repeat_ngram_size", "0"},
-                                                  {"encoder_no_repeat_ngram_size", "0"},
-                                                  {"encoder_repetition_penalty", "1"},
-                                                  {"bad_words_ids", "[]"},
-                                                  {"force_words_ids", "[]"},
-                                                  {"sequence_bias", "[]"},
-                                                  {"suppress_tokens", "[]"},
-                                                  {"begin_suppress_tokens", "[]"},
-                                                  {"forced_bos_token_id"},
-                                                  {"forced_eos_token_id"},
-                                                  {"exponential_decay_length_penalty"},
-                                                  {"remove_invalid_values", "false"},
-                                                  {"token_healing", "false"},
-                                                  {"watermarking_config"},
-                                                  {"max_cache_len"}});
-constexpr auto kLackingIfSampling = std::to_array<Lacking>(
+constexpr auto kLacking = std::to_array<UnsupportedSetting>({{"num_beams", "1"},
+                                                             {"num_return_sequences", "1"},
+                                                             {"penalty_alpha", "0"},
+                                                             {"dola_layers"},
+                                                             {"guidance_scale", "1"},
+                                                             {"prompt_lookup_num_tokens"},
+                                                             {"assistant_early_exit"},
+                                                             {"use_mtp", "false"},
+                                                             {"min_length", "0"},
+                                                             {"min_new_tokens", "0"},
+                                                             {"max_time"},
+                                                             {"stop_strings", "[]"},
+                                                             {"no_repeat_ngram_size", "0"},
+                                                             {"encoder_no_repeat_ngram_size", "0"},
+                                                             {"encoder_repetition_penalty", "1"},
+                                                             {"bad_words_ids", "[]"},
+                                                             {"force_words_ids", "[]"},
+                                                             {"sequence_bias", "[]"},
+                                                             {"suppress_tokens", "[]"},
+                                                             {"begin_suppress_tokens", "[]"},
+                                                             {"forced_bos_token_id"},
+                                                             {"forced_eos_token_id"},
+                                                             {"exponential_decay_length_penalty"},
+                                                             {"remove_invalid_values", "false"},
+                                                             {"token_healing", "false"},
+                                                             {"watermarking_config"},
+                                                             {"max_cache_len"}});
+constexpr auto kLackingIfSampling = std::to_array<UnsupportedSetting>(
     {{"min_p", "0"}, {"top_h"}, {"typical_p", "1"}, {"epsilon_cutoff", "0"}, {"eta_cutoff", "0"}});
 
 std::string spell(const Config& config, const std::string& key) {
     return key + "=" + config.quote(key);
 }
 
-std::vector<std::string> activeAmong(std::span<const Lacking> settings, const Config& config) {
+std::vector<std::string> activeAmong(std::span<const UnsupportedSetting> settings, const Config& config) {
     std::vector<std::string> active;
     for (const auto& [key, neutral] : settings) {
         const std::string value = config.quote(key);

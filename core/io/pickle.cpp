@@ -19,9 +19,9 @@ constexpr size_t kMaxOperations = 4'000'000;
 constexpr size_t kMaxNodes = 1'000'000;
 constexpr Ref kNothing = 0;
 
-class Machine {
+class Unpickler {
 public:
-    explicit Machine(std::string_view bytes) : rest_(bytes) {
+    explicit Unpickler(std::string_view bytes) : rest_(bytes) {
         pickle_.nodes.emplace_back();
         pickle_.length = bytes.size();
     }
@@ -236,7 +236,7 @@ private:
 }  // namespace
 
 Pickle parsePickle(std::string_view bytes) {
-    return Machine(bytes).run();
+    return Unpickler(bytes).run();
 }
 
 }  // namespace genscope

@@ -40,14 +40,14 @@ Lines setUpOf(const TraceReader& trace) {
 }
 
 /// Goes through all the steps, for what was done to them on purpose and for what each request got.
-void survey(const TraceReader& trace, Lineage& lineage, Occupancy& occupancy, Lines& tampering) {
+void survey(const TraceReader& trace, RunIndex& runIndex, Occupancy& occupancy, Lines& tampering) {
     std::string fault;
     for (const StepOutline& outline : trace.steps()) {
         const auto step = trace.recordOrStandIn(outline.step);
-        lineage.add(*step);
+        runIndex.add(*step);
         occupancy.add(*step);
         for (const SequenceRecord& each : step->sequences) {
-            if (step->isServed && each.request) lineage.add(cutStep(*step, {*each.request}));
+            if (step->isServed && each.request) runIndex.add(cutStep(*step, {*each.request}));
         }
         if (tampering.size() >= kMostListed) continue;
         if (std::exchange(fault, step->fault) != step->fault && !fault.empty())
@@ -144,12 +144,12 @@ Contents::Contents(const TraceReader& from, const Verdict& judged, const std::st
     : trace(from), verdict(judged), setUp(setUpOf(from)), commands(commandsOf(from, traceName)) {
     first = leadingFinding(verdict);
     step = std::clamp(first != nullptr ? first->step : kAllSteps.end, trace.steps().first(), trace.steps().back().step);
-    const auto lineage = std::make_shared<Lineage>();
+    const auto runIndex = std::make_shared<RunIndex>();
     const auto occupancy = std::make_shared<Occupancy>();
-    survey(trace, *lineage, *occupancy, tampering);
+    survey(trace, *runIndex, *occupancy, tampering);
     Moment moment{.trace = std::shared_ptr<const TraceReader>(std::shared_ptr<void>(), &trace),
                   .verdict = std::make_shared<Verdict>(verdict),
-                  .lineage = lineage,
+                  .runIndex = runIndex,
                   .occupancy = occupancy};
     goTo(moment, step);
     if (first != nullptr) {

@@ -42,9 +42,9 @@ void writeZip(const Path& target, const Path& trace, const std::vector<std::pair
 }
 
 /// The trace and the verdict that may be passed on. A report is made from these, so that it cannot say more.
-class Disclosed {
+class SharedEvidence {
 public:
-    Disclosed(const TraceReader& whole, Verdict judged, const ReportOptions& options, const Progress& progress)
+    SharedEvidence(const TraceReader& whole, Verdict judged, const ReportOptions& options, const Progress& progress)
         : trace(&whole), verdict(std::move(judged)) {
         whole.requireSteps();
         const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
@@ -81,7 +81,7 @@ private:
 }  // namespace
 
 std::string reportAsMarkdown(const TraceReader& trace, const Verdict& verdict, const ReportOptions& options) {
-    const Disclosed told(trace, verdict, options, {});
+    const SharedEvidence told(trace, verdict, options, {});
     return markdownReport({*told.trace, told.verdict, kTraceName});
 }
 
@@ -92,7 +92,7 @@ void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& t
     if (!isReportName(target)) throw InputError(target, "a report's name ends in .md, .html or .zip");
     if (isTraceFile(target)) throw InputError(target, "it is a trace, so it is left alone; choose another name");
     const bool redacted = options.redact;
-    const Disclosed told(trace, verdict, options, progress);
+    const SharedEvidence told(trace, verdict, options, progress);
     const Contents contents(*told.trace, told.verdict,
                             zips || redacted ? kTraceName : trace.path().filename().string());
     if (!zips) {

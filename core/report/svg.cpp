@@ -75,8 +75,8 @@ public:
     std::string svg() {
         const std::string& heading = chart_.problem.empty() ? chart_.note : chart_.problem;
         write(8, 18, heading, "start", chart_.problem.empty() ? kText : colourOf(Ink::Wrong));
-        drawBlocks(false);
-        drawBlocks(true);  // last, so that no neighbour in the same pixel hides one
+        drawPatches(false);
+        drawPatches(true);  // last, so that no neighbour in the same pixel hides one
         drawHeat();
         chart_.series.empty() ? drawCells() : drawSeries();
         drawMarks();
@@ -103,32 +103,32 @@ private:
                         height, colour, tip.empty() ? "/>" : "><title>" + plainMarkup(tip) + "</title></rect>");
     }
 
-    /// Left, top, width and height. A block without lines runs through them all.
-    std::optional<std::array<double, 4>> pixelsOf(const Patch& block) const {
-        const Range lines = block.y.size() == 0 ? y_.cells : block.y;
-        if (!x_.shows(block.x) || !y_.shows(lines) || block.x.size() == 0) return std::nullopt;
-        const double left = x_.edge(block.x.begin);
+    /// Left, top, width and height. A patch without lines runs through them all.
+    std::optional<std::array<double, 4>> pixelsOf(const Patch& patch) const {
+        const Range lines = patch.y.size() == 0 ? y_.cells : patch.y;
+        if (!x_.shows(patch.x) || !y_.shows(lines) || patch.x.size() == 0) return std::nullopt;
+        const double left = x_.edge(patch.x.begin);
         const double top = y_.edge(lines.begin);
-        const double least = leastPixelsOf(block.ink);
-        return std::array{left, top, std::max(x_.edge(block.x.end) - left, least),
+        const double least = leastPixelsOf(patch.ink);
+        return std::array{left, top, std::max(x_.edge(patch.x.end) - left, least),
                           std::max(y_.edge(lines.end) - top, least)};
     }
 
-    void drawBlocks(bool areWrong) {
+    void drawPatches(bool areWrong) {
         std::array<std::array<double, 4>, kInkCount> last{};
-        for (const Patch& block : chart_.blocks) {
-            const auto box = pixelsOf(block);
+        for (const Patch& patch : chart_.patches) {
+            const auto box = pixelsOf(patch);
             // Where many lines share a pixel, one stands for them.
-            auto& before = last[static_cast<size_t>(block.ink)];
-            if (!box || block.ink == Ink::Expected || (block.ink == Ink::Wrong) != areWrong ||
+            auto& before = last[static_cast<size_t>(patch.ink)];
+            if (!box || patch.ink == Ink::Expected || (patch.ink == Ink::Wrong) != areWrong ||
                 (before[0] == (*box)[0] && before[1] == (*box)[1] && y_.perCell() < 1))
                 continue;
             before = *box;
-            const bool isOneCell = block.x.size() == 1 && block.y.size() == 1 && chart_.spotAt;
+            const bool isOneCell = patch.x.size() == 1 && patch.y.size() == 1 && chart_.spotAt;
             fill(before[0], before[1], before[2], before[3],
-                 mix(block.ink == Ink::Request ? tintColour(block.tint) : colourOf(block.ink), kWhite,
-                     block.faded ? 0.5 : 0),
-                 isOneCell ? chart_.spotAt(block.x.begin, block.y.begin).text : meaningOf(block.ink).name);
+                 mix(patch.ink == Ink::Request ? tintColour(patch.tint) : colourOf(patch.ink), kWhite,
+                     patch.faded ? 0.5 : 0),
+                 isOneCell ? chart_.spotAt(patch.x.begin, patch.y.begin).text : meaningOf(patch.ink).name);
         }
     }
 
@@ -200,8 +200,8 @@ private:
     }
 
     void drawMarks() {
-        for (const Patch& block : chart_.blocks) {
-            if (const auto box = block.ink == Ink::Expected ? pixelsOf(block) : std::nullopt) outline(*box);
+        for (const Patch& patch : chart_.patches) {
+            if (const auto box = patch.ink == Ink::Expected ? pixelsOf(patch) : std::nullopt) outline(*box);
         }
         for (const Arrow& arrow : chart_.arrows) {
             const double x = x_.centre(arrow.toX);

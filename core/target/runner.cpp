@@ -21,10 +21,10 @@ std::string stateOverLimit(const StepRecord& step, double limit) {
 }
 
 /// Reads each step from the trace, and says which breakpoint it hits.
-class Lookout {
+class BreakpointWatcher {
 public:
-    Lookout(const Path& path, const Advance& request, std::map<int64_t, std::string>& recentText,
-            const Progress& progress)
+    BreakpointWatcher(const Path& path, const Advance& request, std::map<int64_t, std::string>& recentText,
+                      const Progress& progress)
         : breakpoints_(request.breakpoints), recentText_(recentText), trace_(path, request.from.branch) {
         if (!breakpoints_.onFinding) return;
         checker_.catchUp(trace_, request.from.step + 1, progress);
@@ -99,8 +99,8 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
     if (request.from != place_) recentText_.clear();
     // A single step stops anyway, but its token may begin the text that a later run looks for.
     if (request.once) request.breakpoints = {.text = request.breakpoints.text};
-    std::optional<Lookout> lookout;
-    if (request.breakpoints != Breakpoints()) lookout.emplace(trace_, request, recentText_, progress);
+    std::optional<BreakpointWatcher> watcher;
+    if (request.breakpoints != Breakpoints()) watcher.emplace(trace_, request, recentText_, progress);
     target_.prepare(request.from, request.options, request.inputs, progress);
     while (true) {
         const Stepped step = target_.step(request.tampering, request.label, progress);
@@ -108,8 +108,8 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
         hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
         request.tampering.edits.clear();
         request.label.clear();
-        if (lookout) finding_ = lookout->findingAt(step);
-        const std::string hit = lookout && step.end != Stepped::End::Exit ? lookout->hitAt(place_) : "";
+        if (watcher) finding_ = watcher->findingAt(step);
+        const std::string hit = watcher && step.end != Stepped::End::Exit ? watcher->hitAt(place_) : "";
         const bool goesOn = stepped(place_);
         if (!step.news.empty()) return step.news;
         switch (step.end) {

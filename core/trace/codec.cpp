@@ -28,7 +28,7 @@ void require(bool holds, const char* problem) {
 }
 
 /// Writes the text directly: building a tree of it first would cost a small model a twentieth of its step.
-class Encoder {
+class FieldWriter {
 public:
     bool inlinesFloats = false;
     fmt::basic_memory_buffer<char, 16384> text;
@@ -141,9 +141,9 @@ constexpr size_t kMostFields = 64;
 using Element = simdjson::dom::element;
 using Array = simdjson::dom::array;
 
-class Decoder {
+class FieldReader {
 public:
-    explicit Decoder(std::string_view floatBytes)
+    explicit FieldReader(std::string_view floatBytes)
         : floatBytes_(floatBytes), floatCount_(static_cast<int64_t>(floatBytes.size() / sizeof(float))) {}
 
     template <typename T>
@@ -305,14 +305,14 @@ private:
 
 template <typename Record>
 Encoded encode(const Record& record) {
-    Encoder encoder;
+    FieldWriter encoder;
     encoder.write(record);
     return {fmt::to_string(encoder.text), std::move(encoder.floats)};
 }
 
 template <typename Record>
 std::string encodeInline(const Record& record) {
-    Encoder encoder;
+    FieldWriter encoder;
     encoder.inlinesFloats = true;
     encoder.write(record);
     // Through the library, which sorts the keys.
@@ -337,7 +337,7 @@ Record decode(std::string_view json, std::string_view floatBytes) {
     if (error != simdjson::SUCCESS)
         throw InputError("a record", fmt::format("not valid JSON: {}", simdjson::error_message(error)));
     Record record;
-    Decoder(floatBytes).read(root, record);
+    FieldReader(floatBytes).read(root, record);
     return record;
 }
 

@@ -130,14 +130,14 @@ std::string describeKind(const LayerInfo& layer) {
     static const std::map<std::string, std::string> names{
         {"mamba", "Mamba"}, {"mamba2", "Mamba-2"}, {"mlp", "MLP"}, {"moe", "MoE"}};
     std::vector<std::string> parts;
-    for (const BlockInfo& block : layer.blocks) {
+    for (const ModuleInfo& block : layer.blocks) {
         const bool slides = block.kind == "attention" && layer.window;
         parts.push_back(slides ? "sliding attention" : names.contains(block.kind) ? names.at(block.kind) : block.kind);
     }
     return fmt::format("{}", fmt::join(parts, " + "));
 }
 
-std::string describeSizes(const BlockInfo& block) {
+std::string describeSizes(const ModuleInfo& block) {
     std::vector<std::string> parts;
     for (const auto& [name, size] : block.sizes) {
         parts.push_back(fmt::format("{} {}", name, size));

@@ -53,7 +53,7 @@ std::string describeOptions(const SessionInfo& session);
 std::string describeKind(const LayerInfo& layer);
 
 /// "heads 8, kv heads 2"
-std::string describeSizes(const BlockInfo& block);
+std::string describeSizes(const ModuleInfo& block);
 
 /// "nemotron_h, 10 layers, 0.9 M parameters, float32"
 std::string describeModel(const ModelInfo& model);

@@ -70,7 +70,7 @@ void of(Holding& value, Visit&& field) {
 }
 
 template <typename Visit>
-void of(BlockInfo& value, Visit&& field) {
+void of(ModuleInfo& value, Visit&& field) {
     field("kind", value.kind);
     field("name", value.name);
     field("sizes", value.sizes);

@@ -95,19 +95,19 @@ struct Holding {
 };
 
 /// One part of a layer: attention, mamba, mamba2, mlp or moe.
-struct BlockInfo {
+struct ModuleInfo {
     std::string kind;
     std::string name;
     std::map<std::string, int64_t> sizes;
 
-    bool operator==(const BlockInfo&) const = default;
+    bool operator==(const ModuleInfo&) const = default;
 };
 
 struct LayerInfo {
     std::string name;
     std::string mask;  // the kind that it takes; empty for a layer that treats each position alone
     std::optional<int64_t> window;
-    std::vector<BlockInfo> blocks;
+    std::vector<ModuleInfo> blocks;
     std::vector<Holding> weights;
     bool mayHaveWindow = false;    // nothing says whether it is meant to see all of its past
     std::optional<int64_t> chunk;  // the length of the blocks within which it attends

@@ -120,13 +120,13 @@ private:
     std::mutex failing_;
 };
 
-class Pool {
+class ThreadPool {
 public:
-    Pool() {
+    ThreadPool() {
         for (int worker = 1; worker < threadCount(); ++worker) workers_.emplace_back([this, worker] { serve(worker); });
     }
 
-    ~Pool() {
+    ~ThreadPool() {
         closing_ = true;
         wakeAll();
     }
@@ -202,8 +202,8 @@ private:
     std::vector<std::jthread> workers_;
 };
 
-Pool& pool() {
-    static Pool shared;
+ThreadPool& pool() {
+    static ThreadPool shared;
     return shared;
 }
 

@@ -18,7 +18,7 @@ import transformers as tf
 import genscope
 from genscope.checker import verdict_of
 from genscope.observe.anatomy import find_layers
-from genscope.reference.claims import distances
+from genscope.reference.checks import distances
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 TEXT = (Path(__file__).parents[2] / "ui/LICENSE").read_text()

@@ -20,7 +20,7 @@
 namespace genscope::test {
 namespace {
 
-using trials::Dice;
+using trials::RandomOperands;
 constexpr DType kFloat = DType::Float32;
 constexpr std::uint32_t kSeeds = 40;
 constexpr std::array kTypes{kFloat, DType::BFloat16, DType::Float16};
@@ -50,15 +50,15 @@ bool same(const Tensor& a, const Tensor& b) {
     return trials::errorOf(converted(a, kFloat), converted(b, kFloat)) == 0;
 }
 
-Tensor integers(const Dims& shape, Dice& dice, int64_t least, int64_t most) {
+Tensor integers(const Dims& shape, RandomOperands& draw, int64_t least, int64_t most) {
     Tensor tensor = Tensor::allocate({}, DType::Int64, shape);
-    std::generate_n(tensor.data<int64_t>(), tensor.count(), [&] { return dice.between(least, most); });
+    std::generate_n(tensor.data<int64_t>(), tensor.count(), [&] { return draw.between(least, most); });
     return tensor;
 }
 
 /// Runs that may be empty, overlap, come in any order, or pass the keys' ends.
-Mask anyMask(Dice& dice, int64_t rows, int64_t queries, int64_t keys) {
-    return {integers({rows, queries, dice.between(1, 4), 2}, dice, -2, keys + 2), keys};
+Mask anyMask(RandomOperands& draw, int64_t rows, int64_t queries, int64_t keys) {
+    return {integers({rows, queries, draw.between(1, 4), 2}, draw, -2, keys + 2), keys};
 }
 
 }  // namespace
@@ -97,18 +97,18 @@ private Q_SLOTS:
     void deepProductsAreExact() {
         constexpr std::array kStored{kFloat, DType::BFloat16, DType::Float16, DType::Float8E4M3, DType::Float8E5M2};
         for (std::uint32_t seed = 0; seed < 60; ++seed) {
-            Dice dice({}, seed);
+            RandomOperands draw({}, seed);
             const DType dtype = kTypes[seed % 3], stored = kStored[seed % 5];
-            const int64_t count = seed % 2 == 0 ? dice.between(1, 11) : dice.between(12, 30);
-            const int64_t inputs = dice.between(1, 2300) * (seed % 7 == 0 ? 1 : 2), outputs = dice.between(1, 110);
+            const int64_t count = seed % 2 == 0 ? draw.between(1, 11) : draw.between(12, 30);
+            const int64_t inputs = draw.between(1, 2300) * (seed % 7 == 0 ? 1 : 2), outputs = draw.between(1, 110);
             const auto whole = [&](DType type, const Dims& shape) {
-                return converted(integers(shape, dice, -3, 3), type);
+                return converted(integers(shape, draw, -3, 3), type);
             };
             const Tensor x = whole(dtype, {count, inputs + 1}).narrow(1, {1, inputs + 1});
             const Matrix matrix{
                 seed % 4 < 2 ? whole(stored, {outputs, inputs}) : whole(stored, {inputs, outputs}).transposed(0, 1),
                 0.5, whole(kFloat, {outputs})};
-            const Tensor got = dice.cut(dtype, {count, outputs}), due = converted(got, kFloat);
+            const Tensor got = draw.cut(dtype, {count, outputs}), due = converted(got, kFloat);
             QVERIFY(cpu::linear(x, matrix, got));
             libtorch::linear(converted(x, kFloat), matrix, due);
             QVERIFY2(same(got, converted(due, dtype)), qPrintable(QString("seed %1").arg(seed)));
@@ -133,9 +133,9 @@ private Q_SLOTS:
 
     void aMatrixIsTransposedAsItIsNarrowed() {
         for (std::uint32_t seed = 0; seed < 10; ++seed) {
-            Dice dice({}, seed);
-            const Tensor wide = dice.cut(kFloat, {dice.between(1, 200), dice.between(1, 200)});
-            const Tensor got = dice.cut(kTypes[1 + seed % 2], {wide.size(1), wide.size(0)}).transposed(0, 1);
+            RandomOperands draw({}, seed);
+            const Tensor wide = draw.cut(kFloat, {draw.between(1, 200), draw.between(1, 200)});
+            const Tensor got = draw.cut(kTypes[1 + seed % 2], {wide.size(1), wide.size(0)}).transposed(0, 1);
             QVERIFY(cpu::copy(wide, got) && same(got, converted(wide, got.dtype())));
         }
     }
@@ -163,7 +163,7 @@ private Q_SLOTS:
             };
             for (int64_t bits = 0; bits < outputs; ++bits) std::memcpy(valueOf(bits), &bits, sizeOf(stored));
             const Tensor got = Tensor::allocate({}, kFloat, {1, outputs});
-            QVERIFY(cpu::linear(Dice({}, 0).dense(kFloat, {1, kInputs}, 1, 1), {weight}, got));
+            QVERIFY(cpu::linear(RandomOperands({}, 0).dense(kFloat, {1, kInputs}, 1, 1), {weight}, got));
             for (int64_t bits = 0; bits < outputs; ++bits) {
                 const float due = readFloat(stored, valueOf(bits));
                 QVERIFY(std::isnan(due) ? std::isnan(got.data<float>()[bits]) : got.data<float>()[bits] == due);
@@ -173,20 +173,20 @@ private Q_SLOTS:
 
     void attention() {
         for (const auto [seed, dtype] : trialsOf(2 * kSeeds)) {
-            Dice dice({}, seed);
-            const int64_t rows = dice.between(1, 2), fed = dice.between(1, dice.toss() ? 3 : 70);
-            const int64_t heads = dice.between(1, 4), count = dice.between(1, 300);
-            const int64_t width = dice.toss() ? dice.between(1, 140) : 16 * dice.between(1, 9);
-            const HeadMap map{dice.between(0, 2), dice.between(1, 3)};
+            RandomOperands draw({}, seed);
+            const int64_t rows = draw.between(1, 2), fed = draw.between(1, draw.toss() ? 3 : 70);
+            const int64_t heads = draw.between(1, 4), count = draw.between(1, 300);
+            const int64_t width = draw.toss() ? draw.between(1, 140) : 16 * draw.between(1, 9);
+            const HeadMap map{draw.between(0, 2), draw.between(1, 3)};
             const int64_t kvHeads = (map.firstQueryHead + heads - 1) / map.queriesPerKv + 1;
             const auto cached = [&, type = dtype] {
-                return dice.toss() ? dice.dense(type, {rows, kvHeads, count + 3, width}).narrow(2, {0, count})
-                                   : dice.dense(type, {rows, count, kvHeads, width}).transposed(1, 2);
+                return draw.toss() ? draw.dense(type, {rows, kvHeads, count + 3, width}).narrow(2, {0, count})
+                                   : draw.dense(type, {rows, count, kvHeads, width}).transposed(1, 2);
             };
-            const Tensor queries = dice.cut(dtype, {rows, fed, heads * width}).splitLast(width);
+            const Tensor queries = draw.cut(dtype, {rows, fed, heads * width}).splitLast(width);
             const Tensor keys = cached(), values = cached();
-            const Tensor got = dice.dense(dtype, queries.shape()), due = converted(got, kFloat);
-            const Mask mask = anyMask(dice, rows, fed, count);
+            const Tensor got = draw.dense(dtype, queries.shape()), due = converted(got, kFloat);
+            const Mask mask = anyMask(draw, rows, fed, count);
             QVERIFY(cpu::attend(queries, keys, values, mask, map, 0.7, got));
             libtorch::attend(converted(queries, kFloat), converted(keys, kFloat), converted(values, kFloat), mask, map,
                              0.7, due);
@@ -197,12 +197,12 @@ private Q_SLOTS:
     void attentionPassesOnANanThatItSees() {
         for (int trial = 0; trial < 18; ++trial) {
             const int64_t fed = trial % 2 == 0 ? 1 : 20;
-            Dice dice({}, 0);
-            std::array operands{dice.dense(kFloat, {1, fed, 1, 16}), dice.dense(kFloat, {1, 1, 130, 16}),
-                                dice.dense(kFloat, {1, 1, 130, 16})};
+            RandomOperands draw({}, 0);
+            std::array operands{draw.dense(kFloat, {1, fed, 1, 16}), draw.dense(kFloat, {1, 1, 130, 16}),
+                                draw.dense(kFloat, {1, 1, 130, 16})};
             operands[trial / 2 % 3].data<float>()[0] = NAN;
             for (Tensor& operand : operands) operand = converted(operand, kTypes[trial / 6]);
-            const Mask mask{integers({1, fed, 1, 2}, dice, 130, 130), 130};
+            const Mask mask{integers({1, fed, 1, 2}, draw, 130, 130), 130};
             ops::zero(mask.runs.narrow(3, {0, 1}));
             const Tensor got = ops::clone(operands[0]);
             QVERIFY(cpu::attend(operands[0], operands[1], operands[2], mask, {}, 1, got));
@@ -212,13 +212,13 @@ private Q_SLOTS:
 
     void activations() {
         for (const auto [seed, dtype] : trialsOf(kSeeds)) {
-            Dice dice({}, seed);
+            RandomOperands draw({}, seed);
             const auto activation = static_cast<Activation>(seed % 6);
             const float reach = std::array{0.1F, 4.0F, 12.0F, 300.0F, 1e9F}[seed % (dtype == DType::Float16 ? 3 : 5)];
-            const Tensor floats = dice.dense(kFloat, {dice.between(1, 90), dice.between(1, 200)}, -reach, reach);
-            floats.data<float>()[dice.between(0, floats.count() - 1)] = NAN;
+            const Tensor floats = draw.dense(kFloat, {draw.between(1, 90), draw.between(1, 200)}, -reach, reach);
+            floats.data<float>()[draw.between(0, floats.count() - 1)] = NAN;
             const Tensor x = converted(floats, dtype);
-            const Tensor got = dice.cut(dtype, x.shape()), due = ops::clone(got);
+            const Tensor got = draw.cut(dtype, x.shape()), due = ops::clone(got);
             QVERIFY(cpu::gate(got, x, activation));
             libtorch::gate(due, x, activation);
             QVERIFY_CLOSE(got, due);
@@ -231,21 +231,21 @@ private Q_SLOTS:
 
     void normsAndRotations() {
         for (const auto [seed, dtype] : trialsOf(kSeeds)) {
-            Dice dice({}, seed);
-            const int64_t rows = dice.between(1, 3), fed = dice.between(1, 60), half = dice.between(2, 45);
-            const int64_t groups = dice.between(1, 3), width = 2 * half * groups, axes = dice.toss() ? 1 : 3;
-            const Tensor got = dice.cut(dtype, {rows, fed, width}), due = ops::clone(got);
-            const Norm norm{dice.dense(kFloat, {width}), dice.toss() ? dice.dense(kFloat, {width}) : Tensor(), 1e-3,
+            RandomOperands draw({}, seed);
+            const int64_t rows = draw.between(1, 3), fed = draw.between(1, 60), half = draw.between(2, 45);
+            const int64_t groups = draw.between(1, 3), width = 2 * half * groups, axes = draw.toss() ? 1 : 3;
+            const Tensor got = draw.cut(dtype, {rows, fed, width}), due = ops::clone(got);
+            const Norm norm{draw.dense(kFloat, {width}), draw.toss() ? draw.dense(kFloat, {width}) : Tensor(), 1e-3,
                             groups};
-            const Tensor residual = dice.cut(kFloat, got.shape());
-            const Tensor& x = dice.toss() ? residual : got;
+            const Tensor residual = draw.cut(kFloat, got.shape());
+            const Tensor& x = draw.toss() ? residual : got;
             libtorch::normalize(x, norm, due);
             QVERIFY(cpu::normalize(x, norm, got));
             QVERIFY_CLOSE(got, due);
 
-            const Tensor gotKeys = dice.dense(dtype, {rows, fed, 1, 2 * half}), dueKeys = ops::clone(gotKeys);
-            const Tensor positions = integers({axes, rows, fed}, dice, 0, axes == 1 ? 5000 : 9);
-            const Rotation rotation{dice.dense(kFloat, {axes, half}, 0, 1), 1.2};
+            const Tensor gotKeys = draw.dense(dtype, {rows, fed, 1, 2 * half}), dueKeys = ops::clone(gotKeys);
+            const Tensor positions = integers({axes, rows, fed}, draw, 0, axes == 1 ? 5000 : 9);
+            const Rotation rotation{draw.dense(kFloat, {axes, half}, 0, 1), 1.2};
             QVERIFY(cpu::rotate(got.splitLast(2 * half), gotKeys, positions, rotation));
             libtorch::rotate(due.splitLast(2 * half), dueKeys, positions, rotation);
             QVERIFY_CLOSE(got, due);
@@ -255,12 +255,12 @@ private Q_SLOTS:
 
     void copiesSumsAndLookUps() {
         for (const auto [seed, dtype] : trialsOf(kSeeds)) {
-            Dice dice({}, seed);
-            const Dims shape{dice.between(1, 3), dice.between(1, 20), dice.between(1, 70)};
-            const Tensor got = dice.cut(dtype, shape), due = ops::clone(got), other = dice.cut(kTypes[seed % 3], shape);
-            const Tensor table = dice.cut(kTypes[dice.between(0, 2)], {9, shape[2]});
-            const Tensor ids = integers({shape[0], shape[1]}, dice, 0, 8);
-            const Mask mask = anyMask(dice, shape[0], 1, shape[1]);
+            RandomOperands draw({}, seed);
+            const Dims shape{draw.between(1, 3), draw.between(1, 20), draw.between(1, 70)};
+            const Tensor got = draw.cut(dtype, shape), due = ops::clone(got), other = draw.cut(kTypes[seed % 3], shape);
+            const Tensor table = draw.cut(kTypes[draw.between(0, 2)], {9, shape[2]});
+            const Tensor ids = integers({shape[0], shape[1]}, draw, 0, 8);
+            const Mask mask = anyMask(draw, shape[0], 1, shape[1]);
             QVERIFY(cpu::lookUp(table, ids, got) && cpu::add(got, other, 0.3) && cpu::scale(got, -1.7) &&
                     cpu::zeroPadding(got, mask));
             libtorch::lookUp(table, ids, due);
@@ -269,15 +269,15 @@ private Q_SLOTS:
             libtorch::zeroPadding(due, mask);
             QVERIFY_CLOSE(got, due);
 
-            const Range some{dice.between(0, shape[1] - 1), shape[1]};
-            const Tensor source = dice.cut(dtype, shape);
+            const Range some{draw.between(0, shape[1] - 1), shape[1]};
+            const Tensor source = draw.cut(dtype, shape);
             QVERIFY(cpu::copy(source.narrow(1, some), got.narrow(1, some)) && cpu::zero(got.narrow(2, {0, 1})));
             libtorch::copy(source.narrow(1, some), due.narrow(1, some));
             libtorch::zero(due.narrow(2, {0, 1}));
             QVERIFY_CLOSE(got, due);
 
-            const Tensor gotRows = dice.cut(dtype, {9, shape[2]}), dueRows = ops::clone(gotRows);
-            const Tensor added = dice.cut(dtype, {ids.count(), shape[2]}), weights = dice.dense(kFloat, {ids.count()});
+            const Tensor gotRows = draw.cut(dtype, {9, shape[2]}), dueRows = ops::clone(gotRows);
+            const Tensor added = draw.cut(dtype, {ids.count(), shape[2]}), weights = draw.dense(kFloat, {ids.count()});
             QVERIFY(cpu::addToRows(gotRows, ids.reshaped({ids.count()}), added, weights));
             libtorch::addToRows(dueRows, ids.reshaped({ids.count()}), added, weights);
             QVERIFY_CLOSE(gotRows, dueRows);
@@ -286,12 +286,12 @@ private Q_SLOTS:
 
     void summariesFollowTheirFormulas() {
         for (std::uint32_t seed = 0; seed < 2 * kSeeds; ++seed) {
-            Dice dice({}, seed);
+            RandomOperands draw({}, seed);
             const float reach = std::array{1.0F, 1.0F, 1e-25F, 1e25F}[seed % 4];
-            const int64_t width = dice.between(1, 2000);
-            const Tensor x = dice.dense(kFloat, {2, 6, width}, -reach, reach);
-            for (const float odd : {-0.0F, NAN, HUGE_VALF}) x.data<float>()[dice.between(0, x.count() - 1)] = odd;
-            const kernels::SummaryJob job{x.data<float>(), dice.toss() ? x.data<float>() + 6 * width : nullptr, 6,
+            const int64_t width = draw.between(1, 2000);
+            const Tensor x = draw.dense(kFloat, {2, 6, width}, -reach, reach);
+            for (const float odd : {-0.0F, NAN, HUGE_VALF}) x.data<float>()[draw.between(0, x.count() - 1)] = odd;
+            const kernels::SummaryJob job{x.data<float>(), draw.toss() ? x.data<float>() + 6 * width : nullptr, 6,
                                           width, 3};
             std::array<kernels::Summary, 6> all{};
             kernels::cpu::summarize(job, all.data());
@@ -311,8 +311,8 @@ private Q_SLOTS:
     }
 
     void lateSummariesAreThoseTakenAtOnceForTwoCallersToo() {
-        Dice dice({}, 1);
-        const Tensor x = dice.dense(kFloat, {2, 40, 3001});
+        RandomOperands draw({}, 1);
+        const Tensor x = draw.dense(kFloat, {2, 40, 3001});
         const kernels::SummaryJob job{x.data<float>(), x.data<float>() + x.count() / 2, 40, 3001, 8};
         std::array<kernels::Summary, 40> due{};
         kernels::cpu::summarize(job, due.data());
@@ -356,9 +356,9 @@ private Q_SLOTS:
     /// A caller that finds the pool busy works alone, and must get the very same bits.
     void twoCallersAtOnceGetWhatOneDoes() {
         for (int trial = 0; trial < 8; ++trial) {
-            Dice dice({}, 1);
-            const Tensor x = dice.dense(kTypes[trial % 2], {trial / 2 % 2 == 0 ? 2 : 20, 500});
-            const Matrix matrix{dice.dense(DType::BFloat16, {500, 500}).transposed(0, trial / 4)};
+            RandomOperands draw({}, 1);
+            const Tensor x = draw.dense(kTypes[trial % 2], {trial / 2 % 2 == 0 ? 2 : 20, 500});
+            const Matrix matrix{draw.dense(DType::BFloat16, {500, 500}).transposed(0, trial / 4)};
             const Tensor due = ops::clone(x);
             QVERIFY(cpu::linear(x, matrix, due));
             std::atomic<int> differences = 0;

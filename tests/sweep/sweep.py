@@ -24,7 +24,7 @@ from attached import FAMILIES, inputs_for, tiny_attached
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import genscope
-from genscope.audit.scenarios import SCENARIOS, Unsuited, prompt_for
+from genscope.audit.scenarios import SCENARIOS, NotApplicable, prompt_for
 from genscope.audit.tiny import tiny_model
 from genscope.checker import verdict_of
 from genscope.reference.plan import NOT_RETURNED
@@ -105,7 +105,7 @@ def judge(model, scenario, trace, rounding):
         distance = distance_from_cache_free(model, expected)
         if not is_same(run(), expected):
             return "not run", "it gives another result each time"
-    except Unsuited:
+    except NotApplicable:
         return "unsuited", ""
     except Exception as error:
         return "not run", f"{type(error).__name__}: {error}".splitlines()[0][:80]

@@ -138,7 +138,7 @@ private Q_SLOTS:
         typed->setFocus();
         user.onFileDialog(demoModelFolder() / "sea.npy");
         user.press(Qt::CTRL | Qt::Key_E);
-        QCOMPARE(user.window.debugger().inputs().blocks().size(), 2);
+        QCOMPARE(user.window.debugger().inputs().entries().size(), 2);
         QCOMPARE(typed->text(), "some words");
     }
 };

@@ -153,7 +153,7 @@ QString Driver::tokens() {
         rows << QString();
         for (const Chip& chip : paragraph.chips) {
             const QString label = strip->labelOf(paragraph, chip);
-            rows.back() += chip.fate == Chip::Fate::Fed ? label : "[" + label + "]";
+            rows.back() += chip.status == Chip::Status::Fed ? label : "[" + label + "]";
         }
     }
     return rows.join('\n');

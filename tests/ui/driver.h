@@ -47,8 +47,8 @@ public:
     const Chart& chart(const char* panel, size_t pane = 0) { return view(panel, pane)->chart(); }
     const Moment& moment() { return window.debugger().document().moment(); }
     int64_t stepCount() { return window.debugger().document().stepCount(); }
-    /// A block of the input list.
-    const Segment& waiting(size_t index) { return *window.debugger().inputs().blocks().at(index); }
+    /// A segment of the input list.
+    const Segment& waiting(size_t index) { return *window.debugger().inputs().entries().at(index); }
     /// The strip's chips, with those that were not fed in brackets.
     QString tokens();
     QString banner();

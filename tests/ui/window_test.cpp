@@ -133,7 +133,7 @@ private Q_SLOTS:
         Driver user;
         user.press(Qt::Key_F10);
         // Holds the worker until the user cancels, as a large model would.
-        user.window.debugger().worker().start("Waiting", [](const Progress& progress) -> ui::Worker::Sequel {
+        user.window.debugger().worker().start("Waiting", [](const Progress& progress) -> ui::Worker::Completion {
             while (true) progress(0.5);
         });
         user.window.debugger().openModel(checkpoint("gpt2"));
@@ -221,7 +221,7 @@ private Q_SLOTS:
         const Chart& mask = user.chart("masks");
         QCOMPARE(mask.inkAt(0, 3), Ink::Visible);
         QCOMPARE(mask.inkAt(3, 3), Ink::Wrong);
-        QCOMPARE(std::ranges::count(mask.blocks, Patch{{0, 4}, {3, 4}, Ink::Expected}), 1);
+        QCOMPARE(std::ranges::count(mask.patches, Patch{{0, 4}, {3, 4}, Ink::Expected}), 1);
     }
 
     void afterAFailedStepTheFaultCanBeSwitchedOff() {

@@ -51,7 +51,7 @@ void wireChart(ChartView& view, QWidget& panel, Document& document,
     for (QAction* action : {copy, save}) action->setShortcutContext(Qt::WidgetShortcut);
 }
 
-ChartPanel::ChartPanel(Document& document, Maker maker)
+ChartPanel::ChartPanel(Document& document, ChartFunction maker)
     : Panel(document),
       maker_(std::move(maker)),
       problem_(plainLabel()),

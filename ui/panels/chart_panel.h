@@ -11,9 +11,9 @@ class ChartPanel : public Panel {
     Q_OBJECT
 
 public:
-    using Maker = std::function<std::vector<Chart>(const Moment&)>;
+    using ChartFunction = std::function<std::vector<Chart>(const Moment&)>;
 
-    ChartPanel(Document& document, Maker maker);
+    ChartPanel(Document& document, ChartFunction maker);
 
     /// Beside the legend.
     void addControl(QWidget* control);
@@ -29,7 +29,7 @@ protected:
 private:
     ChartView* addView();
 
-    Maker maker_;
+    ChartFunction maker_;
     QLabel* problem_;
     QHBoxLayout* panes_;
     QHBoxLayout* footer_;

@@ -97,7 +97,7 @@ void ComparePanel::compare(const Question& question) {
         verdict_->setText(tr("Comparing…"));
     }
     asked_ = question;
-    worker_.start({}, [this, question](const Progress& progress) -> Worker::Sequel {
+    worker_.start({}, [this, question](const Progress& progress) -> Worker::Completion {
         const auto other = std::make_shared<const TraceReader>(question.b.path, question.b.branch);
         const auto comparison = std::make_shared<const Comparison>(compareTraces(
             TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));

@@ -79,14 +79,14 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     column().addWidget(list_, 1);
     column().addWidget(notice_);
     column().addLayout(controls_);
-    addBlockActions();
+    addEntryActions();
     addRoles();
     offerChat(false);
     showPrompt();
     new ShortcutGuard(this);
     connect(&reader_, &Worker::finished, this, &InputPanel::readModel);
     connect(typed_, &TypingField::submitted, this, [this] { addTyped(Segment::Kind::Text, false); });
-    connect(list_, &QListWidget::itemDoubleClicked, this, [this] { editBlock(currentBlock()); });
+    connect(list_, &QListWidget::itemDoubleClicked, this, [this] { editEntry(currentEntry()); });
     connect(list_->model(), &QAbstractItemModel::rowsMoved, this, &InputPanel::takeOrder, Qt::QueuedConnection);
     connect(&debugger.inputs(), &InputList::changed, this, &InputPanel::rebuild);
 }
@@ -95,22 +95,22 @@ void InputPanel::startTyping() {
     typed_->setFocus();
 }
 
-void InputPanel::addBlockActions() {
+void InputPanel::addEntryActions() {
     const auto add = [this](const QString& text, const QKeySequence& key, const std::function<void(int)>& effect) {
         list_
             ->addAction(text, key, this,
                         [=, this] {
-                            if (currentBlock() >= 0) effect(currentBlock());
+                            if (currentEntry() >= 0) effect(currentEntry());
                         })
             ->setShortcutContext(Qt::WidgetShortcut);
     };
-    add(tr("Edit…"), Qt::Key_Return, [this](int block) { editBlock(block); });
-    add(tr("Move Up"), Qt::CTRL | Qt::Key_Up, [this](int block) { moveBlock(block, -1); });
-    add(tr("Move Down"), Qt::CTRL | Qt::Key_Down, [this](int block) { moveBlock(block, 1); });
-    add(tr("Remove"), Qt::Key_Delete, [this](int block) {
-        InputList::Blocks blocks = debugger_.inputs().blocks();
-        blocks.erase(blocks.begin() + block);
-        debugger_.inputs().change(tr("Remove Input"), blocks);
+    add(tr("Edit…"), Qt::Key_Return, [this](int entry) { editEntry(entry); });
+    add(tr("Move Up"), Qt::CTRL | Qt::Key_Up, [this](int entry) { moveEntry(entry, -1); });
+    add(tr("Move Down"), Qt::CTRL | Qt::Key_Down, [this](int entry) { moveEntry(entry, 1); });
+    add(tr("Remove"), Qt::Key_Delete, [this](int entry) {
+        InputList::Entries entries = debugger_.inputs().entries();
+        entries.erase(entries.begin() + entry);
+        debugger_.inputs().change(tr("Remove Input"), entries);
     });
 }
 
@@ -122,11 +122,11 @@ void InputPanel::addRoles() {
                                      {tr("Plain"), ""}}) {
         role_->addItem(name, role);
         menu->addAction(name, this, [this, role = role] {
-            if (currentBlock() < 0) return;
-            const auto old = debugger_.inputs().blocks()[currentBlock()];
+            if (currentEntry() < 0) return;
+            const auto old = debugger_.inputs().entries()[currentEntry()];
             Segment changed = *old;
             changed.role = role;
-            replaceBlock(old, changed);
+            replaceEntry(old, changed);
         });
     }
     roleAction_ = menu->menuAction();
@@ -141,7 +141,7 @@ void InputPanel::readModel() {
     const TraceReader* trace = document().trace();
     const std::string folder = trace != nullptr && trace->models().contains(0) ? trace->model().path : "";
     if (reader_.isBusy() || std::exchange(modelRead_, folder) == folder) return;
-    reader_.start({}, [this, folder](const Progress&) -> Worker::Sequel {
+    reader_.start({}, [this, folder](const Progress&) -> Worker::Completion {
         return
             [this, chats = readOrWarn(hasChatTemplate, folder), config = readOrWarn(GenerationConfig::read, folder)] {
                 offerChat(chats);
@@ -173,17 +173,17 @@ void InputPanel::showPrompt() {
                                                                                      : tr("Type text, press Enter"));
 }
 
-int InputPanel::currentBlock() const {
+int InputPanel::currentEntry() const {
     const QListWidgetItem* item = list_->currentItem();
     return item != nullptr && item->data(Qt::UserRole).isValid() ? item->data(Qt::UserRole).toInt() : -1;
 }
 
 void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
     if (typed_->text().isEmpty()) return typed_->setFocus();
-    const auto& blocks = debugger_.inputs().blocks();
+    const auto& entries = debugger_.inputs().entries();
     const Moment& moment = document().moment();
     const int64_t lastRow =
-        std::max(blocks.empty() ? -1 : blocks.back()->row, moment.record ? moment.record->rows - 1 : -1);
+        std::max(entries.empty() ? -1 : entries.back()->row, moment.record ? moment.record->rows - 1 : -1);
     Segment segment{.kind = kind,
                     .row = inNewRow        ? lastRow + 1
                            : moment.record ? moment.row
@@ -206,10 +206,10 @@ void InputPanel::addTyped(Segment::Kind kind, bool inNewRow) {
     typed_->clear();
 }
 
-void InputPanel::editBlock(int block) {
-    if (block < 0) return;
-    const auto old = debugger_.inputs().blocks()[block];
-    if (old->kind == Segment::Kind::Embeddings) return Q_EMIT embeddingsActivated(block);
+void InputPanel::editEntry(int entry) {
+    if (entry < 0) return;
+    const auto old = debugger_.inputs().entries()[entry];
+    if (old->kind == Segment::Kind::Embeddings) return Q_EMIT embeddingsActivated(entry);
     const bool isText = old->kind == Segment::Kind::Text;
     bool accepted = false;
     const QString text = QInputDialog::getMultiLineText(
@@ -223,34 +223,34 @@ void InputPanel::editBlock(int block) {
                              .text = isText ? typed : "",
                              .ids = isText ? std::vector<int64_t>() : parseIds(typed),
                              .role = old->role};
-        replaceBlock(old, edited);
+        replaceEntry(old, edited);
     } catch (const InputError& error) {
         Q_EMIT failed(shown(error.what()));
     }
 }
 
-void InputPanel::replaceBlock(const std::shared_ptr<const Segment>& old, const Segment& segment) {
-    InputList::Blocks blocks = debugger_.inputs().blocks();
-    std::ranges::replace(blocks, old, std::make_shared<const Segment>(segment));
-    debugger_.inputs().change(tr("Edit Input"), blocks);
+void InputPanel::replaceEntry(const std::shared_ptr<const Segment>& old, const Segment& segment) {
+    InputList::Entries entries = debugger_.inputs().entries();
+    std::ranges::replace(entries, old, std::make_shared<const Segment>(segment));
+    debugger_.inputs().change(tr("Edit Input"), entries);
 }
 
-void InputPanel::moveBlock(int block, int by) {
-    InputList::Blocks blocks = debugger_.inputs().blocks();
-    if (!Range{0, std::ssize(blocks)}.contains(block + by) || blocks[block]->row != blocks[block + by]->row) return;
+void InputPanel::moveEntry(int entry, int by) {
+    InputList::Entries entries = debugger_.inputs().entries();
+    if (!Range{0, std::ssize(entries)}.contains(entry + by) || entries[entry]->row != entries[entry + by]->row) return;
     const int line = list_->currentRow();
-    std::swap(blocks[block], blocks[block + by]);
-    debugger_.inputs().change(tr("Move Input"), blocks);
+    std::swap(entries[entry], entries[entry + by]);
+    debugger_.inputs().change(tr("Move Input"), entries);
     list_->setCurrentRow(line + by);
 }
 
 void InputPanel::takeOrder() {
-    InputList::Blocks blocks;
+    InputList::Entries entries;
     for (int line = 0; line < list_->count(); ++line) {
-        const QVariant block = list_->item(line)->data(Qt::UserRole);
-        if (block.isValid()) blocks.push_back(debugger_.inputs().blocks().at(block.toInt()));
+        const QVariant entry = list_->item(line)->data(Qt::UserRole);
+        if (entry.isValid()) entries.push_back(debugger_.inputs().entries().at(entry.toInt()));
     }
-    debugger_.inputs().change(tr("Move Input"), blocks);
+    debugger_.inputs().change(tr("Move Input"), entries);
     rebuild();
 }
 
@@ -263,7 +263,7 @@ void InputPanel::rebuild() {
     };
     for (size_t index = 0; index < fed_.size(); ++index) {
         const auto& [step, text] = fed_[index];
-        if (step > stepShown_ && !debugger_.inputs().blocks().empty()) break;
+        if (step > stepShown_ && !debugger_.inputs().entries().empty()) break;
         QListWidgetItem* item =
             add(tr("step %1: ").arg(step) + text, fedInks_[index], tr("Already fed. Reset, or go back, to change it."));
         item->setFlags(Qt::ItemIsEnabled);
@@ -272,14 +272,14 @@ void InputPanel::rebuild() {
         item->setFont(font);
     }
     std::vector<const Segment*> waiting;
-    for (const auto& segment : debugger_.inputs().blocks()) waiting.push_back(segment.get());
+    for (const auto& segment : debugger_.inputs().entries()) waiting.push_back(segment.get());
     const std::vector<std::string> roles = rolesOf(waiting);
-    for (int block = 0; block < std::ssize(waiting); ++block) {
+    for (int entry = 0; entry < std::ssize(waiting); ++entry) {
         const QString help =
             debugger_.inputs().isSample()
                 ? tr("A sample. The first thing that you add takes its place.")
                 : tr("The next step feeds it. Drag to move it, double-click to edit it, Delete to remove it.");
-        add(labelOf(*waiting[block], roles[block]), inkOf(*waiting[block]), help)->setData(Qt::UserRole, block);
+        add(labelOf(*waiting[entry], roles[entry]), inkOf(*waiting[entry]), help)->setData(Qt::UserRole, entry);
     }
     list_->scrollToBottom();
 }
@@ -314,7 +314,7 @@ void InputPanel::present(const Moment& moment) {
     }
     stepsRead_ = steps;
     const bool moved =
-        std::exchange(stepShown_, moment.step()) != moment.step() && !debugger_.inputs().blocks().empty();
+        std::exchange(stepShown_, moment.step()) != moment.step() && !debugger_.inputs().entries().empty();
     if (isOther || fed_.size() != known || moved) rebuild();
 }
 

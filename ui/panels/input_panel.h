@@ -15,7 +15,8 @@ namespace genscope::ui {
 class SettingsNotice;
 class TypingField;
 
-/// What has been fed, and the blocks of text, ids and embeddings that the next step will feed, as chat turns or plain.
+/// What has been fed, and the segments of text, ids and embeddings that the next step will feed, as chat turns or
+/// plain.
 class InputPanel : public Panel {
     Q_OBJECT
 
@@ -27,7 +28,7 @@ public:
 
 Q_SIGNALS:
     void failed(const QString& message);
-    void embeddingsActivated(int block);
+    void embeddingsActivated(int entry);
 
 protected:
     void present(const Moment& moment) override;
@@ -35,16 +36,16 @@ protected:
 private:
     void rebuild();
     void addTyped(Segment::Kind kind, bool inNewRow);
-    void addBlockActions();
+    void addEntryActions();
     void addRoles();
     void readModel();
     void offerChat(bool offers);
     void showPrompt();
-    void replaceBlock(const std::shared_ptr<const Segment>& old, const Segment& segment);
+    void replaceEntry(const std::shared_ptr<const Segment>& old, const Segment& segment);
     void takeOrder();
-    void editBlock(int block);
-    void moveBlock(int block, int by);
-    int currentBlock() const;
+    void editEntry(int entry);
+    void moveEntry(int entry, int by);
+    int currentEntry() const;
 
     Debugger& debugger_;
     QListWidget* list_;

@@ -63,7 +63,7 @@ void InspectorPanel::askForValues(const Moment& moment) {
     asked_ = moment.record;
     debugger_.withSession(tr("Reading the inputs"),
                           [this, place = Place{moment.trace->branch(), moment.step()}](
-                              LiveSession& live, const Progress&) -> Worker::Sequel {
+                              LiveSession& live, const Progress&) -> Worker::Completion {
                               return [this, values = live.target()->inputValues(place)] {
                                   values_ = values;
                                   refresh();

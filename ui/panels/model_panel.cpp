@@ -59,7 +59,7 @@ void ModelPanel::listLayers(const ModelInfo& model) {
         item->setToolTip(0, toolTipOf(shown(layer.name)));
         for (const Holding& shard : layer.weights)
             table_->add({shown(formatBytes(shard.bytes)), shown(shard.device)}, item);
-        for (const BlockInfo& block : layer.blocks) {
+        for (const ModuleInfo& block : layer.blocks) {
             table_->add({shown(block.kind + ": " + describeSizes(block))}, item)->setFirstColumnSpanned(true);
         }
     }

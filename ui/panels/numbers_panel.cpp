@@ -51,7 +51,7 @@ NumbersPanel::Subject NumbersPanel::subjectOf(const Moment& moment) const {
     const int64_t layer = moment.nearestLayer(name != "attention").value_or(0);
     const LayerRecord* record = moment.record->findLayer(layer);
     int64_t heads = 1;
-    for (const BlockInfo& block : moment.model().layers.at(layer).blocks)
+    for (const ModuleInfo& block : moment.model().layers.at(layer).blocks)
         heads = block.sizes.contains("heads") ? block.sizes.at("heads") : heads;
     if (record != nullptr && !record->shards.empty() && record->shards[0].state &&
         !record->shards[0].state->norm.shape.empty()) {
@@ -112,7 +112,7 @@ void NumbersPanel::compute(const Subject& subject) {
     asked_ = subject;
     const Place place{document().moment().trace->branch(), subject.step->step};
     debugger_.withSession(tr("Running the step again"),
-                          [=, this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
+                          [=, this](LiveSession& live, const Progress& progress) -> Worker::Completion {
                               std::vector<PinnedTensor> tensors;
                               std::string refusal;
                               try {
@@ -137,7 +137,7 @@ void NumbersPanel::compute(const Subject& subject) {
 void NumbersPanel::pin() {
     if (!onView_) return;
     debugger_.whenLive([this, tensor = *onView_, place = debugger_.place()] {
-        debugger_.withSession(tr("Pinning"), [=, this](LiveSession& live, const Progress&) -> Worker::Sequel {
+        debugger_.withSession(tr("Pinning"), [=, this](LiveSession& live, const Progress&) -> Worker::Completion {
             live.target()->pin(place, tensor);
             return [this] { debugger_.markUnsaved(); };
         });

@@ -38,7 +38,7 @@ RequestsPanel::RequestsPanel(Document& document) : Panel(document), table_(new T
 }
 
 void RequestsPanel::fill(QTreeWidgetItem* heading) {
-    const auto lines = linesOf(shown_, shown_.lineage->requests.at(table_->indexOfTopLevelItem(heading)));
+    const auto lines = linesOf(shown_, shown_.runIndex->requests.at(table_->indexOfTopLevelItem(heading)));
     while (heading->childCount() > std::ssize(lines)) delete heading->child(heading->childCount() - 1);
     for (int index = 0; index < std::ssize(lines); ++index) {
         ui::show(index < heading->childCount() ? heading->child(index) : table_->add({}, heading), lines[index],
@@ -50,15 +50,15 @@ void RequestsPanel::pick(const QTreeWidgetItem* item) {
     const int finding = item->data(RequestColumn::Label, Qt::UserRole).toInt();
     if (item->parent() != nullptr && finding >= 0) return document().select(shown_.verdict->findings.at(finding));
     if (item->parent() == nullptr)
-        document().selectStep(shown_.lineage->requests.at(table_->indexFromItem(item).row()).step);
+        document().selectStep(shown_.runIndex->requests.at(table_->indexFromItem(item).row()).step);
 }
 
 void RequestsPanel::present(const Moment& moment) {
-    const bool isNew = moment.lineage != shown_.lineage || moment.verdict != shown_.verdict;
+    const bool isNew = moment.runIndex != shown_.runIndex || moment.verdict != shown_.verdict;
     const bool moved = moment.step() != shown_.step() || moment.row != shown_.row || table_->currentItem() == nullptr;
     if (moment.trace != shown_.trace) table_->clear();
     shown_ = moment;
-    const std::vector<Request>& requests = moment.lineage->requests;
+    const std::vector<Request>& requests = moment.runIndex->requests;
     while (table_->topLevelItemCount() > std::ssize(requests))
         delete table_->topLevelItem(table_->topLevelItemCount() - 1);
     for (int index = 0; index < std::ssize(requests); ++index) {

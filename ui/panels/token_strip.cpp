@@ -75,7 +75,7 @@ void TokenStrip::wrap() {
 
 bool TokenStrip::isMarked(const Paragraph& paragraph, const Chip& chip) const {
     return marked_ && chip.step == marked_->step && chip.slot == marked_->slot && paragraph.row == marked_->row &&
-           chip.fate != Chip::Fate::Next;
+           chip.status != Chip::Status::Next;
 }
 
 /// The marked token, or else the last that the selected step fed.
@@ -98,9 +98,9 @@ void TokenStrip::present(const Moment& moment) {
     const bool moved = isOther || moment.step() != moment_.step() || moment.row != moment_.row;
     // A beam's row holds another history at each step, so beams are shown as they stood at the selected one.
     const int64_t all = moment.trace ? std::ssize(moment.trace->steps()) : 0;
-    const int64_t steps = moment.lineage->hasReorders() && moment.record ? moment.step() + 1 : all;
-    const bool startsOver =
-        isOther || steps < flow_.stepsAdded() || moment.lineage->irregularSteps() != moment_.lineage->irregularSteps();
+    const int64_t steps = moment.runIndex->hasReorders() && moment.record ? moment.step() + 1 : all;
+    const bool startsOver = isOther || steps < flow_.stepsAdded() ||
+                            moment.runIndex->irregularSteps() != moment_.runIndex->irregularSteps();
     moment_ = moment;
     if (startsOver) flow_ = {};
     if (isOther) widths_.clear();
@@ -108,7 +108,7 @@ void TokenStrip::present(const Moment& moment) {
     if (startsOver || flow_.stepsAdded() < steps) {
         for (int64_t step = std::max(flow_.stepsAdded(), steps > 0 ? moment.trace->steps().first() : 0); step < steps;
              ++step)
-            flow_.add(moment.trace->steps()[step], *moment.lineage);
+            flow_.add(moment.trace->steps()[step], *moment.runIndex);
         wrap();
     }
     if (moved) revealSelection();
@@ -139,7 +139,7 @@ QPoint TokenStrip::pointOf(size_t paragraph, size_t chip) const {
 void TokenStrip::drawChip(QPainter& painter, const Paragraph& paragraph, const Chip& chip, const QRect& rect) const {
     const QColor ink = theme::colourOf(inkOf(chip.origin));
     const bool isLater = chip.step > moment_.step();
-    const bool isFed = chip.fate == Chip::Fate::Fed;
+    const bool isFed = chip.status == Chip::Status::Fed;
     const bool isSelected = isFed && chip.step == moment_.step() && paragraph.row == moment_.row;
     const bool isLit = isFed && chip.slot == document_.selection().slot() && paragraph.row == moment_.row;
     const QRectF box = QRectF(rect).adjusted(0.5, 1.5, -1.5, -1.5);
@@ -149,7 +149,7 @@ void TokenStrip::drawChip(QPainter& painter, const Paragraph& paragraph, const C
                    : isFed                   ? QPen(Qt::NoPen)
                                              : QPen(ink, 1, Qt::DashLine));
     painter.drawRoundedRect(box, 3, 3);
-    const bool isDropped = chip.fate == Chip::Fate::Dropped;
+    const bool isDropped = chip.status == Chip::Status::Dropped;
     QFont style = font();
     style.setStrikeOut(isDropped);
     painter.setFont(style);
@@ -193,20 +193,20 @@ bool TokenStrip::viewportEvent(QEvent* event) {
     visit(verticalScrollBar()->value() + point.y() / lineHeight(),
           [&](const Paragraph& paragraph, const Chip& chip, const QRect& rect) {
               if (!rect.contains(point)) return;
-              if (chip.fate == Chip::Fate::Fed) slot = chip.slot;
+              if (chip.status == Chip::Status::Fed) slot = chip.slot;
               if (type == QEvent::MouseButtonPress) {
                   document_.selectStep(chip.step);
                   document_.selection().setRow(paragraph.row);
               }
               if (type != QEvent::ToolTip) return;
-              const QString fate = chip.fate == Chip::Fate::Fed
-                                       ? tr("fed at step %1, into slot %2").arg(chip.step).arg(chip.slot)
-                                   : chip.fate == Chip::Fate::Next
-                                       ? tr("chosen at step %1; the next step feeds it").arg(chip.step)
-                                       : tr("from step %1, but never fed, or cropped from the cache").arg(chip.step);
+              const QString status = chip.status == Chip::Status::Fed
+                                         ? tr("fed at step %1, into slot %2").arg(chip.step).arg(chip.slot)
+                                     : chip.status == Chip::Status::Next
+                                         ? tr("chosen at step %1; the next step feeds it").arg(chip.step)
+                                         : tr("from step %1, but never fed, or cropped from the cache").arg(chip.step);
               const QString what =
                   chip.id == kNoToken ? nameOf(chip.origin) : tr("%1 token %2").arg(nameOf(chip.origin)).arg(chip.id);
-              QToolTip::showText(viewport()->mapToGlobal(point), toolTipOf(what + ", " + fate), viewport(), rect);
+              QToolTip::showText(viewport()->mapToGlobal(point), toolTipOf(what + ", " + status), viewport(), rect);
           });
     document_.selection().pointAt(slot);
     return true;

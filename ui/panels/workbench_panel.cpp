@@ -75,7 +75,7 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
     connect(&debugger.document(), &Document::momentChanged, this, &WorkbenchPanel::forgetFed);
     connect(&debugger.inputs(), &InputList::changed, this, &WorkbenchPanel::followInputs);
     connect(&debugger, &Debugger::embeddingsAdded, this, [this](const QString& file) {
-        if (block_) recipes_[block_].file = pathOf(file);
+        if (entry_) recipes_[entry_].file = pathOf(file);
     });
     connect(&worker_, &Worker::failed, this, &WorkbenchPanel::failed);
     connect(&worker_, &Worker::finished, this, &WorkbenchPanel::study);
@@ -133,8 +133,8 @@ QWidget* WorkbenchPanel::makeMenuButton() {
             });
     });
     connect(menu, &QMenu::aboutToShow, this, [=, this] {
-        place->setEnabled(block_ && !fedInto_);
-        write->setEnabled(block_ != nullptr);
+        place->setEnabled(entry_ && !fedInto_);
+        write->setEnabled(entry_ != nullptr);
     });
     auto* button = new QToolButton;
     button->setText(tr("Actions "));
@@ -148,24 +148,24 @@ void WorkbenchPanel::present(const Moment& /*moment*/) {
 }
 
 void WorkbenchPanel::followInputs() {
-    std::erase_if(recipes_, [](const auto& entry) { return entry.first.expired(); });
-    const auto& blocks = debugger_.inputs().blocks();
-    BlockPointer next = std::ranges::count(blocks, block_) > 0 ? block_ : nullptr;
+    std::erase_if(recipes_, [](const auto& known) { return known.first.expired(); });
+    const auto& entries = debugger_.inputs().entries();
+    Entry next = std::ranges::count(entries, entry_) > 0 ? entry_ : nullptr;
     bool isNew = false;
-    for (const BlockPointer& block : blocks) {
-        if (block->kind != Segment::Kind::Embeddings) continue;
+    for (const Entry& entry : entries) {
+        if (entry->kind != Segment::Kind::Embeddings) continue;
         // A copy, so that the recipe does not keep its own key alive.
-        const bool isUnknown = !recipes_.contains(block);
-        if (isUnknown) recipes_[block] = wholeOf(std::make_shared<const Segment>(*block));
-        if (isUnknown || !next) next = block;
+        const bool isUnknown = !recipes_.contains(entry);
+        if (isUnknown) recipes_[entry] = wholeOf(std::make_shared<const Segment>(*entry));
+        if (isUnknown || !next) next = entry;
         isNew = isNew || isUnknown;
     }
-    const bool hasLeft = block_ && !fedInto_ && !next;
-    // A step takes its blocks while it is under way, and leaves nothing to undo.
+    const bool hasLeft = entry_ && !fedInto_ && !next;
+    // A step takes its segments while it is under way, and leaves nothing to undo.
     if (hasLeft && debugger_.worker().isBusy() && debugger_.inputs().undoStack().count() == 0)
         fedInto_ = document().trace()->path();
     if (next) fedInto_.reset();
-    if (!fedInto_) block_ = next;
+    if (!fedInto_) entry_ = next;
     showRecipe();
     if (isNew || hasLeft) Q_EMIT occupied(isNew);
 }
@@ -173,40 +173,40 @@ void WorkbenchPanel::followInputs() {
 void WorkbenchPanel::forgetFed() {
     if (!fedInto_ || fedInto_ == document().trace()->path()) return;
     fedInto_.reset();
-    block_.reset();
+    entry_.reset();
     showRecipe();
 }
 
 void WorkbenchPanel::feedAgain() {
-    const Recipe recipe = recipes_.at(block_);
-    InputList::Blocks blocks = debugger_.inputs().blocks();
-    blocks.push_back(std::make_shared<const Segment>(*block_));
-    recipes_[blocks.back()] = recipe;
-    debugger_.inputs().change(tr("Feed Again"), blocks);
+    const Recipe recipe = recipes_.at(entry_);
+    InputList::Entries entries = debugger_.inputs().entries();
+    entries.push_back(std::make_shared<const Segment>(*entry_));
+    recipes_[entries.back()] = recipe;
+    debugger_.inputs().change(tr("Feed Again"), entries);
 }
 
-void WorkbenchPanel::showBlock(int index) {
-    block_ = debugger_.inputs().blocks().at(index);
+void WorkbenchPanel::showEntry(int index) {
+    entry_ = debugger_.inputs().entries().at(index);
     showRecipe();
     Q_EMIT occupied(true);
 }
 
 void WorkbenchPanel::showRecipe() {
-    controls_->setVisible(block_ != nullptr);
+    controls_->setVisible(entry_ != nullptr);
     controls_->setEnabled(!fedInto_);
-    tensor_->setEnabled(block_ && !fedInto_);
+    tensor_->setEnabled(entry_ && !fedInto_);
     again_->setVisible(fedInto_.has_value());
-    if (std::exchange(listed_, block_) == block_ && block_) return;
+    if (std::exchange(listed_, entry_) == entry_ && entry_) return;
     studied_.reset();
     table_->clear();
     tensor_->clear();
-    if (!block_) return;
-    const Recipe& recipe = recipes_.at(block_);
+    if (!entry_) return;
+    const Recipe& recipe = recipes_.at(entry_);
     tensor_->addItem(shown(recipe.original->source + ": " + formatShape(recipe.original->embeddings.shape)));
     showControls(recipe);
     const double usual = document().trace() != nullptr ? document().trace()->model().embeddingNorm : 0;
     matches_->setEnabled(usual > 0);
-    table_->list(block_->embeddings, recipe.rows.begin, usual);
+    table_->list(entry_->embeddings, recipe.rows.begin, usual);
     QMetaObject::invokeMethod(this, &WorkbenchPanel::study, Qt::QueuedConnection);
 }
 
@@ -226,15 +226,16 @@ void WorkbenchPanel::showControls(const Recipe& recipe) {
 }
 
 void WorkbenchPanel::study() {
-    if (!block_ || block_ == studied_ || worker_.isBusy()) return;
-    studied_ = block_;
-    const Recipe recipe = recipes_.at(block_);
+    if (!entry_ || entry_ == studied_ || worker_.isBusy()) return;
+    studied_ = entry_;
+    const Recipe recipe = recipes_.at(entry_);
     worker_.start(
-        {}, [this, recipe, block = block_, target = debugger_.target()](const Progress& progress) -> Worker::Sequel {
-            const int64_t width = block->embeddings.shape[1];
+        {},
+        [this, recipe, entry = entry_, target = debugger_.target()](const Progress& progress) -> Worker::Completion {
+            const int64_t width = entry->embeddings.shape[1];
             const auto tensors = recipe.file.empty() ? std::vector<TensorSummary>() : listTensors(recipe.file, width);
-            return [=, this, nearest = nearestTo(block->embeddings, target.get(), progress)] {
-                if (block != block_) return;
+            return [=, this, nearest = nearestTo(entry->embeddings, target.get(), progress)] {
+                if (entry != entry_) return;
                 offerTensors(recipe, tensors);
                 table_->showNearest(nearest.tokens, nearest.pieces);
                 if (!nearest.whyNone.empty()) table_->showWhyNoNearest(nearest.whyNone);
@@ -257,32 +258,32 @@ void WorkbenchPanel::offerTensors(const Recipe& recipe, const std::vector<Tensor
     }
 }
 
-void WorkbenchPanel::replaceBlock(const Recipe& recipe) {
-    const auto cooked = std::make_shared<const Segment>(recipe.cook(block_->row));
-    InputList::Blocks blocks = debugger_.inputs().blocks();
-    std::ranges::replace(blocks, block_, cooked);
-    recipes_[block_ = cooked] = recipe;
-    debugger_.inputs().change(tr("Change Embeddings"), blocks);
+void WorkbenchPanel::replaceEntry(const Recipe& recipe) {
+    const auto cooked = std::make_shared<const Segment>(recipe.cook(entry_->row));
+    InputList::Entries entries = debugger_.inputs().entries();
+    std::ranges::replace(entries, entry_, cooked);
+    recipes_[entry_ = cooked] = recipe;
+    debugger_.inputs().change(tr("Change Embeddings"), entries);
 }
 
 void WorkbenchPanel::takeControls() {
-    if (!block_ || fedInto_) return;
-    Recipe recipe = recipes_.at(block_);
+    if (!entry_ || fedInto_) return;
+    Recipe recipe = recipes_.at(entry_);
     recipe.rows = {first_->value(), last_->value() + 1};
     recipe.factor = factor_->value();
     recipe.length = matches_->isChecked() ? std::optional(document().trace()->model().embeddingNorm) : std::nullopt;
     // A box gives its value again when it loses the focus.
-    if (recipe != recipes_.at(block_)) replaceBlock(recipe);
+    if (recipe != recipes_.at(entry_)) replaceEntry(recipe);
 }
 
 void WorkbenchPanel::pickTensor() {
-    if (!block_ || tensor_->count() < 2) return;
-    debugger_.inTurn([this, block = block_, file = recipes_.at(block_).file,
-                      key = tensor_->currentData().toString().toStdString()] {
-        debugger_.worker().start(tr("Reading"), [=, this](const Progress&) -> Worker::Sequel {
+    if (!entry_ || tensor_->count() < 2) return;
+    debugger_.enqueue([this, entry = entry_, file = recipes_.at(entry_).file,
+                       key = tensor_->currentData().toString().toStdString()] {
+        debugger_.worker().start(tr("Reading"), [=, this](const Progress&) -> Worker::Completion {
             return [=, this,
-                    rows = std::make_shared<const Segment>(readEmbeddings({file, key}, block->embeddings.shape[1]))] {
-                if (block == block_ && !fedInto_) replaceBlock(wholeOf(rows, file));
+                    rows = std::make_shared<const Segment>(readEmbeddings({file, key}, entry->embeddings.shape[1]))] {
+                if (entry == entry_ && !fedInto_) replaceEntry(wholeOf(rows, file));
             };
         });
     });
@@ -290,12 +291,13 @@ void WorkbenchPanel::pickTensor() {
 
 void WorkbenchPanel::make(const std::function<Segment(Target&)>& maker) {
     debugger_.whenLive([=, this] {
-        debugger_.withSession(tr("Making a prefix"), [=, this](LiveSession& live, const Progress&) -> Worker::Sequel {
-            return [this, segment = maker(*live.target())]() mutable {
-                segment.row = document().moment().row;
-                debugger_.inputs().add(std::move(segment));
-            };
-        });
+        debugger_.withSession(tr("Making a prefix"),
+                              [=, this](LiveSession& live, const Progress&) -> Worker::Completion {
+                                  return [this, segment = maker(*live.target())]() mutable {
+                                      segment.row = document().moment().row;
+                                      debugger_.inputs().add(std::move(segment));
+                                  };
+                              });
     });
 }
 
@@ -303,20 +305,20 @@ void WorkbenchPanel::replacePlaceholder() {
     const QString placeholder =
         QInputDialog::getText(this, tr("Placeholder"), tr("The text, or the token id, that these rows stand in for:"),
                               QLineEdit::Normal, "<audio>");
-    if (placeholder.isEmpty() || !block_) return;
-    debugger_.inTurn([=, this, block = block_] {
+    if (placeholder.isEmpty() || !entry_) return;
+    debugger_.enqueue([=, this, entry = entry_] {
         debugger_.inputs().change(tr("Replace Placeholder"),
-                                  inPlaceOf(debugger_.inputs().blocks(), block, placeholder.toStdString()));
+                                  inPlaceOf(debugger_.inputs().entries(), entry, placeholder.toStdString()));
     });
 }
 
 void WorkbenchPanel::save() {
     const QString name = QFileDialog::getSaveFileName(this, tr("Save Embeddings"), "prefix.npy", tr("NumPy (*.npy)"));
-    if (name.isEmpty() || !block_) return;
-    debugger_.inTurn([this, name, block = block_] {
+    if (name.isEmpty() || !entry_) return;
+    debugger_.enqueue([this, name, entry = entry_] {
         debugger_.worker().start(tr("Saving"), [=](const Progress&) {
-            writeNpy(pathOf(name), block->embeddings);
-            return Worker::Sequel();
+            writeNpy(pathOf(name), entry->embeddings);
+            return Worker::Completion();
         });
     });
 }

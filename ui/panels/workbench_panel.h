@@ -15,7 +15,7 @@ namespace genscope::ui {
 
 class EmbeddingTable;
 
-/// A block of embeddings, looked at and reshaped before a step feeds it. It then stays on view.
+/// A segment of embeddings, looked at and reshaped before a step feeds it. It then stays on view.
 class WorkbenchPanel : public Panel {
     Q_OBJECT
 
@@ -23,19 +23,19 @@ public:
     explicit WorkbenchPanel(Debugger& debugger);
 
     /// One of the input list's.
-    void showBlock(int index);
+    void showEntry(int index);
     bool isSettled() const override { return !worker_.isBusy(); }
 
 Q_SIGNALS:
     void failed(const QString& message);
-    /// A block has come onto the bench, or none is waiting any more.
-    void occupied(bool byBlock);
+    /// A segment has come onto the bench, or none is waiting any more.
+    void occupied(bool byEntry);
 
 protected:
     void present(const Moment& moment) override;
 
 private:
-    using BlockPointer = std::shared_ptr<const Segment>;
+    using Entry = std::shared_ptr<const Segment>;
 
     QWidget* makeControls();
     QWidget* makeMenuButton();
@@ -46,7 +46,7 @@ private:
     void feedAgain();
     void study();
     void offerTensors(const Recipe& recipe, const std::vector<TensorSummary>& tensors);
-    void replaceBlock(const Recipe& recipe);
+    void replaceEntry(const Recipe& recipe);
     void takeControls();
     void pickTensor();
     void make(const std::function<Segment(Target&)>& maker);
@@ -54,10 +54,10 @@ private:
     void save();
 
     Debugger& debugger_;
-    BlockPointer block_;
-    std::optional<Path> fedInto_;  // the trace, once a step has fed the block
-    BlockPointer listed_;
-    BlockPointer studied_;
+    Entry entry_;
+    std::optional<Path> fedInto_;  // the trace, once a step has fed the segment
+    Entry listed_;
+    Entry studied_;
     std::map<std::weak_ptr<const Segment>, Recipe, std::owner_less<>> recipes_;
     QWidget* controls_;
     QComboBox* tensor_;

@@ -16,8 +16,8 @@ namespace genscope::ui {
 
 Debugger::Debugger() {
     connect(&document_, &Document::failed, this, &Debugger::failed);
-    connect(&turns_, &Turns::failed, this, &Debugger::meetFailure);
-    connect(&turns_, &Turns::taken, this, &Debugger::changed);
+    connect(&queue_, &CommandQueue::failed, this, &Debugger::meetFailure);
+    connect(&queue_, &CommandQueue::taken, this, &Debugger::changed);
     connect(&worker(), &Worker::cancelled, this,
             [this] { Q_EMIT announced(isRunning() ? tr("Paused.") : tr("Cancelled.")); });
     connect(&worker(), &Worker::ended, this, [this] { stepper_.noteStop(); });
@@ -59,13 +59,13 @@ void Debugger::follow(Place place) {
     }
 }
 
-void Debugger::inTurn(Turns::Command command) {
+void Debugger::enqueue(CommandQueue::Command command) {
     // A command opens the trace by its path, so that must lead to the run on view.
     rerunWatch_.look();
-    turns_.add(std::move(command));
+    queue_.add(std::move(command));
 }
 
-void Debugger::withSession(const QString& what, std::function<Worker::Sequel(LiveSession&, const Progress&)> job) {
+void Debugger::withSession(const QString& what, std::function<Worker::Completion(LiveSession&, const Progress&)> job) {
     worker().start(what,
                    [live = live_, job = std::move(job)](const Progress& progress) { return job(*live, progress); });
 }
@@ -92,10 +92,10 @@ void Debugger::open(const std::vector<std::string>& paths) {
 
 void Debugger::openModel(const std::string& name) {
     stepper_.pause();
-    inTurn([this, name] {
+    enqueue([this, name] {
         const bool afresh = optionsAreBorrowed_;
         start(name, afresh ? LoadOptions() : load_, afresh ? RunOptions() : run_, nullptr);
-        turns_.addNext([this] { optionsAreBorrowed_ = false; });
+        queue_.addNext([this] { optionsAreBorrowed_ = false; });
     });
 }
 
@@ -106,7 +106,7 @@ void Debugger::openTrusting(const std::string& name) {
 
 void Debugger::openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run) {
     stepper_.pause();
-    inTurn([=, this] {
+    enqueue([=, this] {
         optionsAreBorrowed_ = true;
         stepper_.setFault("");
         start(name, load, run, nullptr);
@@ -121,7 +121,7 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
     worker().start(
         what,
         [=, this, python = python_, trusted = trusted_,
-         onView = pathOnView()](const Progress& progress) -> Worker::Sequel {
+         onView = pathOnView()](const Progress& progress) -> Worker::Completion {
             std::shared_ptr<Target> running = loaded ? started : nullptr;
             try {
                 const bool isTrusted = !trusted.empty() && !name.empty() && trusted.contains(findModelFolder(name));
@@ -152,16 +152,16 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
 
 void Debugger::debugScript(const Script& script) {
     stepper_.pause();
-    inTurn([this, script] {
+    enqueue([this, script] {
         const QString what = tr("Starting %1").arg(shown(script.file.filename().string()));
-        worker().start(what, [this, script, onView = pathOnView()](const Progress&) -> Worker::Sequel {
+        worker().start(what, [this, script, onView = pathOnView()](const Progress&) -> Worker::Completion {
             const auto console = std::make_shared<Console>();
             const auto live = std::make_shared<LiveSession>(startProgram(script, console), RunOptions());
             sessions::discardOldest(onView);
             return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
                 const bool isAgain = script_ && script_->file == script.file;
                 const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
-                turns_.addNext([this] { waitForFirstStep(); });
+                queue_.addNext([this] { waitForFirstStep(); });
                 replaceSession(live);
                 script_ = script;
                 console_ = console;
@@ -181,7 +181,7 @@ void Debugger::debugScript(const Script& script) {
 
 void Debugger::waitForFirstStep() {
     const QString what = tr("Running the script up to its first step");
-    withSession(what, [this](LiveSession& live, const Progress& progress) -> Worker::Sequel {
+    withSession(what, [this](LiveSession& live, const Progress& progress) -> Worker::Completion {
         live.target()->prepare({}, {}, {}, progress);
         QString news =
             tr("The script is paused before its first step. Run (F5) goes on until a rule fires, and Step "
@@ -211,10 +211,10 @@ void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     auto holder = std::make_shared<std::pair<std::shared_ptr<LiveSession>, std::shared_ptr<Target>>>(
         std::exchange(live_, std::move(live)), freed);
     if (!holder->first && !holder->second) return;
-    turns_.addNext([this, holder] {
+    queue_.addNext([this, holder] {
         worker().start(tr("Closing the last session"), [holder](const Progress&) {
             *holder = {};
-            return Worker::Sequel();
+            return Worker::Completion();
         });
     });
 }
@@ -243,9 +243,9 @@ void Debugger::queueFirstInputs(const TargetInfo& target) {
 
 void Debugger::openTrace(const Path& path) {
     stepper_.pause();
-    inTurn([this, path] {
+    enqueue([this, path] {
         worker().start(tr("Opening %1").arg(shown(path.filename().string())),
-                       [this, path](const Progress&) -> Worker::Sequel {
+                       [this, path](const Progress&) -> Worker::Completion {
                            const auto file = std::make_shared<HeldTrace>(std::filesystem::absolute(path));
                            const auto trace = std::make_shared<TraceReader>(file->path());
                            const int64_t last = std::ssize(trace->steps()) - 1;
@@ -269,14 +269,14 @@ void Debugger::openTrace(const Path& path) {
     });
 }
 
-void Debugger::whenLive(Turns::Command command) {
-    inTurn([this, command = std::move(command)] {
+void Debugger::whenLive(CommandQueue::Command command) {
+    enqueue([this, command = std::move(command)] {
         if (document_.trace() != nullptr) nextWhenLive(command);
     });
 }
 
-void Debugger::nextWhenLive(Turns::Command command) {
-    turns_.addNext(std::move(command));
+void Debugger::nextWhenLive(CommandQueue::Command command) {
+    queue_.addNext(std::move(command));
     goLive();
 }
 
@@ -297,7 +297,7 @@ void Debugger::goLive() {
     worker().start(
         tr("Loading %1").arg(shown(traced.name)),
         [this, name, path = source.path(), at = place(), load = load_, run = run_,
-         ready = isReady ? lastTarget_ : nullptr](const Progress& progress) -> Worker::Sequel {
+         ready = isReady ? lastTarget_ : nullptr](const Progress& progress) -> Worker::Completion {
             std::shared_ptr<Target> started = ready;
             try {
                 if (!started) started = startEngine(name, load, true, progress);
@@ -320,18 +320,18 @@ void Debugger::goLive() {
 
 void Debugger::addEmbeddings(const std::string& fileAndKey) {
     stepper_.pause();
-    inTurn([this, fileAndKey] {
+    enqueue([this, fileAndKey] {
         if (document_.trace() == nullptr) throw InputError(fileAndKey, "embeddings need a model; open one first");
         if (!live_) requireRepeatable(*document_.trace());
         worker().start(
             tr("Reading %1").arg(shown(fileAndKey)),
-            [this, fileAndKey, width = document_.trace()->model().width](const Progress&) -> Worker::Sequel {
+            [this, fileAndKey, width = document_.trace()->model().width](const Progress&) -> Worker::Completion {
                 const EmbeddingSource source = EmbeddingSource::parse(fileAndKey);
                 try {
                     return [this, source, segment = readEmbeddings(source, width)]() mutable {
                         segment.row = std::max(
                             document_.moment().row,
-                            inputs_.blocks().empty() || document_.stepCount() > 0 ? 0 : inputs_.blocks().back()->row);
+                            inputs_.entries().empty() || document_.stepCount() > 0 ? 0 : inputs_.entries().back()->row);
                         Q_EMIT announced(
                             tr("The next step will feed %1 from %2.")
                                 .arg(shown(countOf(segment.length(), "embedding row")), shown(segment.source)));
@@ -350,9 +350,9 @@ void Debugger::addEmbeddings(const std::string& fileAndKey) {
 
 void Debugger::showBranch(int64_t branch) {
     stepper_.pause();
-    inTurn([this, branch] {
+    enqueue([this, branch] {
         worker().start(tr("Opening the branch"),
-                       [this, branch, path = document_.trace()->path()](const Progress&) -> Worker::Sequel {
+                       [this, branch, path = document_.trace()->path()](const Progress&) -> Worker::Completion {
                            return [this, trace = std::make_shared<TraceReader>(path, branch)] {
                                const bool wasAtEnd = place().step == document_.stepCount() - 1;
                                document_.show(trace, wasAtEnd ? std::ssize(trace->steps()) : place().step, !isLive());
@@ -363,7 +363,7 @@ void Debugger::showBranch(int64_t branch) {
 
 void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
     stepper_.pause();
-    inTurn([=, this] {
+    enqueue([=, this] {
         if (script_ && load != load_)
             throw InputError(script_->file.filename(), "a script chooses its model's devices and arithmetic itself");
         if (script_ || (load == load_ && run.cache == run_.cache)) {
@@ -377,7 +377,7 @@ void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
 
 void Debugger::reset() {
     cancel();
-    inTurn([this] {
+    enqueue([this] {
         if (script_) return debugScript(*script_);
         if (canReset()) start(document_.trace()->model().path, load_, run_, target(), !live_);
     });

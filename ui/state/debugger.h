@@ -1,12 +1,12 @@
 #pragma once
 
+#include "ui/state/command_queue.h"
 #include "ui/state/document.h"
 #include "ui/state/input_list.h"
 #include "ui/state/live_session.h"
 #include "ui/state/rerun_watch.h"
 #include "ui/state/starting.h"
 #include "ui/state/stepper.h"
-#include "ui/state/turns.h"
 
 namespace genscope::ui {
 
@@ -21,7 +21,7 @@ public:
 
     Document& document() { return document_; }
     InputList& inputs() { return inputs_; }
-    Worker& worker() { return turns_.worker(); }
+    Worker& worker() { return queue_.worker(); }
     Stepper& stepper() { return stepper_; }
     RerunWatch& rerunWatch() { return rerunWatch_; }
 
@@ -29,7 +29,7 @@ public:
     std::shared_ptr<Target> target() const { return live_ ? live_->target() : nullptr; }
     bool isLive() const { return live_ != nullptr; }
     bool isRunning() const { return stepper_.isRunning(); }
-    bool isIdle() const { return turns_.isIdle(); }
+    bool isIdle() const { return queue_.isIdle(); }
     /// Whether steps can be added: a redacted trace can only be looked at, and so can a recording once its Python is
     /// gone.
     bool canGoOn() const;
@@ -68,18 +68,18 @@ public:
     /// A change of placement, dtype or kind of cache starts over. Any other counts from the next step.
     void configure(const LoadOptions& load, const RunOptions& run);
 
-    void cancel() { turns_.cancel(); }
+    void cancel() { queue_.cancel(); }
     /// A new trace, with the first step's inputs ready to be fed again. A script is run again as it now is.
     void reset();
 
     /// Runs `command` on this thread once all that came before it is done.
-    void inTurn(Turns::Command command);
+    void enqueue(CommandQueue::Command command);
     /// The same, with the model loaded and the trace on view taken over by a live session.
-    void whenLive(Turns::Command command);
+    void whenLive(CommandQueue::Command command);
     /// The same for a command that is having its turn: this one follows it.
-    void nextWhenLive(Turns::Command command);
+    void nextWhenLive(CommandQueue::Command command);
     /// For a command that is having its turn, with a live session.
-    void withSession(const QString& what, std::function<Worker::Sequel(LiveSession&, const Progress&)> job);
+    void withSession(const QString& what, std::function<Worker::Completion(LiveSession&, const Progress&)> job);
     /// Shows a step that the live session has made.
     void follow(Place place);
 
@@ -122,7 +122,7 @@ private:
     bool unsaved_ = false;
     std::shared_ptr<Target> lastTarget_;
     std::shared_ptr<LiveSession> live_;
-    Turns turns_;  // last, so that its job ends before anything that it uses
+    CommandQueue queue_;  // last, so that its job ends before anything that it uses
 };
 
 }  // namespace genscope::ui

@@ -13,18 +13,18 @@ namespace genscope::ui {
 constexpr const char* kNotAllJudged = "the rules have not yet been run over all the steps";
 
 /// The rules, folding over their own reader of the trace on the checker's thread.
-struct Document::Judge {
+struct Document::BackgroundCheck {
     Path path;
     int64_t branch = 0;
     bool isOurs = false;  // the live session's, which is not closed because it can go on
     std::optional<TraceReader> trace;
     Checker checker;
-    Lineage lineage;
+    RunIndex runIndex;
     Occupancy occupancy;
 
     void conclude(Verdict& verdict) {
         try {
-            lineage.readRequests(*trace);
+            runIndex.readRequests(*trace);
         } catch (const InputError& error) {
             log::debug(error.what());  // the verdict names it
         }
@@ -40,7 +40,7 @@ struct Document::Judge {
         trace->scan({checker.stepsSeen(), count}, [&](const auto& step) {
             report(progress, static_cast<double>(step->step), static_cast<double>(count));
             checker.add(*trace, step);
-            lineage.add(*step);
+            runIndex.add(*step);
             occupancy.add(*step);
             return timer.elapsed() < kMillisecondsPerSlice;
         });
@@ -93,10 +93,10 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     unreadable_.clear();
     trace_ = std::move(trace);
     verdict_ = std::make_shared<Verdict>(Verdict{.remarks = {kNotAllJudged}});
-    lineage_ = std::make_shared<Lineage>();
+    runIndex_ = std::make_shared<RunIndex>();
     occupancy_ = std::make_shared<Occupancy>();
     focus_.clear();
-    judge_ = std::make_shared<Judge>(Judge{trace_->path(), trace_->branch(), !followed});
+    check_ = std::make_shared<BackgroundCheck>(BackgroundCheck{trace_->path(), trace_->branch(), !followed});
     checker_.cancel();
     judge();
     followed_ = followed && isPresent(Path(trace_->path()).concat("-wal"));
@@ -128,14 +128,14 @@ void Document::refresh() {
 void Document::judge() {
     judgeAgain_ = checker_.isBusy();
     if (judgeAgain_) return;
-    checker_.start({}, [this, judge = judge_](const Progress& progress) -> Worker::Sequel {
+    checker_.start({}, [this, judge = check_](const Progress& progress) -> Worker::Completion {
         const auto outcome = judge->advance(progress);
-        return [this, judge, outcome, lineage = std::make_shared<Lineage>(judge->lineage),
+        return [this, judge, outcome, runIndex = std::make_shared<RunIndex>(judge->runIndex),
                 occupancy = std::make_shared<Occupancy>(judge->occupancy)] {
-            if (judge != judge_) return;
+            if (judge != check_) return;
             judgeAgain_ = judgeAgain_ || !outcome.second;
             if (outcome.first != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.first);
-            lineage_ = lineage;
+            runIndex_ = runIndex;
             occupancy_ = occupancy;
             if (!judgeAgain_) selectSought();
             publisher_.start(0);
@@ -183,15 +183,15 @@ std::shared_ptr<const StepRecord> Document::recordOrFetch(int64_t step) {
     if (outline.rows * outline.fed * (std::ssize(model.layers) + 10) <= kMostAtOnce) return trace_->record(step);
     auto kept = trace_->recordIfKept(step);
     if (kept || fetcher_.isBusy() || !unreadable_.insert(step).second) return kept;
-    fetcher_.start(
-        {},
-        [=, this, address = trace_->addressOf(step), trace = std::weak_ptr(trace_)](const Progress&) -> Worker::Sequel {
-            return [=, this, record = readRecord(address)] {
-                if (trace.lock() != trace_) return;
-                unreadable_.erase(step);
-                trace_->keep(record);
-            };
-        });
+    fetcher_.start({},
+                   [=, this, address = trace_->addressOf(step),
+                    trace = std::weak_ptr(trace_)](const Progress&) -> Worker::Completion {
+                       return [=, this, record = readRecord(address)] {
+                           if (trace.lock() != trace_) return;
+                           unreadable_.erase(step);
+                           trace_->keep(record);
+                       };
+                   });
     return nullptr;
 }
 
@@ -230,7 +230,7 @@ bool Document::loadHistory() {
 void Document::publish() {
     publisher_.stop();
     if (!trace_) return;
-    moment_ = {.trace = trace_, .verdict = verdict_, .lineage = lineage_, .occupancy = occupancy_};
+    moment_ = {.trace = trace_, .verdict = verdict_, .runIndex = runIndex_, .occupancy = occupancy_};
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {

@@ -49,7 +49,7 @@ Q_SIGNALS:
     void failed(const QString& message);
 
 private:
-    struct Judge;
+    struct BackgroundCheck;
 
     void publish();
     std::shared_ptr<const StepRecord> recordOrFetch(int64_t step);
@@ -63,14 +63,14 @@ private:
     Selection selection_;
     Moment moment_;
     std::shared_ptr<const Verdict> verdict_ = std::make_shared<Verdict>();
-    std::shared_ptr<const Lineage> lineage_ = std::make_shared<Lineage>();
+    std::shared_ptr<const RunIndex> runIndex_ = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy_ = std::make_shared<Occupancy>();
     RequestFocus focus_;
     QTimer publisher_;
     QTimer follower_;
     bool followed_ = false;
     std::optional<Finding> sought_;
-    std::shared_ptr<Judge> judge_;
+    std::shared_ptr<BackgroundCheck> check_;
     bool judgeAgain_ = false;
     std::set<int64_t> unreadable_;  // large steps that are damaged
     Worker checker_;

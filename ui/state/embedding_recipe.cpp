@@ -41,10 +41,10 @@ Segment prefixFromNoise(const ModelInfo& model, int64_t rows, std::uint64_t seed
     return segment;
 }
 
-InputList::Blocks inPlaceOf(InputList::Blocks blocks, const std::shared_ptr<const Segment>& block,
-                            const std::string& placeholder) {
-    std::erase(blocks, block);
-    for (auto host = blocks.begin(); host != blocks.end() && !placeholder.empty(); ++host) {
+InputList::Entries inPlaceOf(InputList::Entries entries, const std::shared_ptr<const Segment>& entry,
+                             const std::string& placeholder) {
+    std::erase(entries, entry);
+    for (auto host = entries.begin(); host != entries.end() && !placeholder.empty(); ++host) {
         const Segment& whole = **host;
         Segment before{.kind = whole.kind, .row = whole.row, .role = whole.role};
         Segment after = before;
@@ -58,17 +58,17 @@ InputList::Blocks inPlaceOf(InputList::Blocks blocks, const std::shared_ptr<cons
         } else {
             continue;
         }
-        Segment moved = *block;
+        Segment moved = *entry;
         moved.row = whole.row;
-        InputList::Blocks parts{moved.row == block->row ? block : std::make_shared<const Segment>(moved)};
+        InputList::Entries parts{moved.row == entry->row ? entry : std::make_shared<const Segment>(moved)};
         // Text that begins a row stays even if it is empty, since it brings the tokenizer's start token.
         const bool beginsRow =
-            whole.kind == Segment::Kind::Text && (host == blocks.begin() || (*(host - 1))->row != whole.row);
+            whole.kind == Segment::Kind::Text && (host == entries.begin() || (*(host - 1))->row != whole.row);
         if (beginsRow || !before.text.empty() || !before.ids.empty())
             parts.insert(parts.begin(), std::make_shared<const Segment>(before));
         if (!after.text.empty() || !after.ids.empty()) parts.push_back(std::make_shared<const Segment>(after));
-        blocks.insert(blocks.erase(host), parts.begin(), parts.end());
-        return blocks;
+        entries.insert(entries.erase(host), parts.begin(), parts.end());
+        return entries;
     }
     throw InputError(placeholder, "no text or ids that are waiting to be fed hold this placeholder");
 }

@@ -3,10 +3,10 @@
 #include "core/base/error.h"
 #include "ui/state/input_list.h"
 
-/// What the embedding workbench does to rows and blocks, without any widget.
+/// What the embedding workbench does to rows and segments, without any widget.
 namespace genscope::ui {
 
-/// How a block is made from the rows that were read.
+/// How a segment is made from the rows that were read.
 struct Recipe {
     std::shared_ptr<const Segment> original;
     Path file;  // empty if the rows were made here
@@ -23,8 +23,9 @@ double lengthOfRow(const FloatArray& rows, int64_t row);
 /// Gaussian rows, about as long as the model's embeddings.
 Segment prefixFromNoise(const ModelInfo& model, int64_t rows, std::uint64_t seed);
 
-/// Moves `block` to where `placeholder` first stands in the text or ids among `blocks`. Throws `InputError` if nowhere.
-InputList::Blocks inPlaceOf(InputList::Blocks blocks, const std::shared_ptr<const Segment>& block,
-                            const std::string& placeholder);
+/// Moves `entry` to where `placeholder` first stands in the text or ids among `entries`. Throws `InputError` if
+/// nowhere.
+InputList::Entries inPlaceOf(InputList::Entries entries, const std::shared_ptr<const Segment>& entry,
+                             const std::string& placeholder);
 
 }  // namespace genscope::ui

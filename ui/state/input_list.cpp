@@ -8,62 +8,62 @@ namespace genscope::ui {
 
 class InputList::Change : public QUndoCommand {
 public:
-    Change(const QString& what, InputList& list, Blocks blocks)
-        : QUndoCommand(what), list_(list), other_(std::move(blocks)) {}
+    Change(const QString& what, InputList& list, Entries entries)
+        : QUndoCommand(what), list_(list), other_(std::move(entries)) {}
 
     void undo() override { redo(); }
     void redo() override {
-        std::swap(list_.blocks_, other_);
+        std::swap(list_.entries_, other_);
         Q_EMIT list_.changed();
     }
 
 private:
     InputList& list_;
-    Blocks other_;
+    Entries other_;
 };
 
 std::vector<Segment> InputList::segments() const {
     std::vector<Segment> copies;
-    copies.reserve(blocks_.size());
-    for (const auto& block : blocks_) copies.push_back(*block);
+    copies.reserve(entries_.size());
+    for (const auto& entry : entries_) copies.push_back(*entry);
     return copies;
 }
 
 void InputList::add(Segment segment) {
-    Blocks blocks = isSample() && segment.row == 0 ? Blocks() : blocks_;
-    const auto followsSystem = [&](const auto& block) {
-        return block->row == segment.row && !block->role.empty() && block->role != role::kSystem;
+    Entries entries = isSample() && segment.row == 0 ? Entries() : entries_;
+    const auto followsSystem = [&](const auto& entry) {
+        return entry->row == segment.row && !entry->role.empty() && entry->role != role::kSystem;
     };
-    auto place = segment.role == role::kSystem ? std::ranges::find_if(blocks, followsSystem) : blocks.end();
+    auto place = segment.role == role::kSystem ? std::ranges::find_if(entries, followsSystem) : entries.end();
     // Embeddings that open the user's turn stay in it.
-    while (place != blocks.end() && place != blocks.begin() && (*(place - 1))->row == segment.row &&
+    while (place != entries.end() && place != entries.begin() && (*(place - 1))->row == segment.row &&
            (*(place - 1))->kind == Segment::Kind::Embeddings && (*(place - 1))->role.empty())
         --place;
-    blocks.insert(place, std::make_shared<const Segment>(std::move(segment)));
-    change(tr("Add Input"), std::move(blocks));
+    entries.insert(place, std::make_shared<const Segment>(std::move(segment)));
+    change(tr("Add Input"), std::move(entries));
 }
 
-void InputList::change(const QString& what, Blocks blocks) {
-    std::ranges::stable_sort(blocks, {}, [](const auto& block) { return block->row; });
-    if (blocks != blocks_) undoStack_.push(new Change(what, *this, std::move(blocks)));
+void InputList::change(const QString& what, Entries entries) {
+    std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry->row; });
+    if (entries != entries_) undoStack_.push(new Change(what, *this, std::move(entries)));
 }
 
 void InputList::reset(const std::vector<Segment>& segments, bool isSample) {
-    blocks_.clear();
+    entries_.clear();
     for (Segment segment : segments) {
         // Turns wait as they were typed, and go through the template anew.
         if (segment.role == role::kTemplate) continue;
         if (segment.kind == Segment::Kind::Text && !segment.role.empty()) segment.ids.clear();
-        blocks_.push_back(std::make_shared<const Segment>(std::move(segment)));
+        entries_.push_back(std::make_shared<const Segment>(std::move(segment)));
     }
-    sample_ = isSample && !blocks_.empty() ? blocks_.front() : nullptr;
+    sample_ = isSample && !entries_.empty() ? entries_.front() : nullptr;
     undoStack_.clear();
     Q_EMIT changed();
 }
 
-void InputList::markFed(const Blocks& fed) {
+void InputList::markFed(const Entries& fed) {
     if (fed.empty()) return;
-    std::erase_if(blocks_, [&](const auto& block) { return std::ranges::count(fed, block) > 0; });
+    std::erase_if(entries_, [&](const auto& entry) { return std::ranges::count(fed, entry) > 0; });
     undoStack_.clear();
     Q_EMIT changed();
 }

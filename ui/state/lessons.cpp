@@ -239,17 +239,17 @@ void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> 
     debugger.openBorrowing(model, load, options);
     debugger.whenLive([&debugger, &lesson, options, done = std::move(done)] {
         debugger.inputs().reset({});
-        debugger.withSession(QObject::tr("Running the lesson"),
-                             [=, &debugger, &lesson](LiveSession& live, const Progress& progress) -> Worker::Sequel {
-                                 const auto trace = std::make_shared<TraceReader>(
-                                     live.path(), runBoth(live, lesson, options, progress).branch);
-                                 return [=, &debugger, verdict = checkTrace(*trace)] {
-                                     debugger.document().show(trace, 0);
-                                     if (!verdict.findings.empty())
-                                         debugger.document().select(verdict.findings.front());
-                                     done();
-                                 };
-                             });
+        debugger.withSession(
+            QObject::tr("Running the lesson"),
+            [=, &debugger, &lesson](LiveSession& live, const Progress& progress) -> Worker::Completion {
+                const auto trace =
+                    std::make_shared<TraceReader>(live.path(), runBoth(live, lesson, options, progress).branch);
+                return [=, &debugger, verdict = checkTrace(*trace)] {
+                    debugger.document().show(trace, 0);
+                    if (!verdict.findings.empty()) debugger.document().select(verdict.findings.front());
+                    done();
+                };
+            });
     });
 }
 

@@ -7,16 +7,16 @@
 namespace genscope::ui {
 namespace {
 
-std::shared_ptr<const Lineage> extended(Lineage lineage, const TraceReader& trace, int64_t from,
-                                        const Progress& progress) {
+std::shared_ptr<const RunIndex> extended(RunIndex runIndex, const TraceReader& trace, int64_t from,
+                                         const Progress& progress) {
     trace.scan({from, std::ssize(trace.steps())}, [&](const auto& step) {
         report(progress, 0, 1);
-        lineage.add(*step);
+        runIndex.add(*step);
         return true;
     });
-    lineage.readRequests(trace);
+    runIndex.readRequests(trace);
     trace.disconnect();
-    return std::make_shared<Lineage>(std::move(lineage));
+    return std::make_shared<RunIndex>(std::move(runIndex));
 }
 
 }  // namespace
@@ -38,20 +38,20 @@ void RequestFocus::read(const TraceReader& whole, int64_t request) {
     clear();
     if (reader_.isBusy()) return;  // `changed` asks again
     request_ = request;
-    reader_.start({},
-                  [=, this, path = whole.path(), branch = whole.branch()](const Progress& progress) -> Worker::Sequel {
-                      const auto trace = std::make_shared<TraceReader>(path, branch, request, progress);
-                      return [=, this, lineage = extended({}, *trace, 0, progress)] {
-                          if (request_ != request) return;
-                          trace_ = trace;
-                          lineage_ = lineage;
-                      };
-                  });
+    reader_.start(
+        {}, [=, this, path = whole.path(), branch = whole.branch()](const Progress& progress) -> Worker::Completion {
+            const auto trace = std::make_shared<TraceReader>(path, branch, request, progress);
+            return [=, this, runIndex = extended({}, *trace, 0, progress)] {
+                if (request_ != request) return;
+                trace_ = trace;
+                runIndex_ = runIndex;
+            };
+        });
 }
 
 void RequestFocus::catchUp(int64_t step) {
     const int64_t known = std::ssize(trace_->steps());
-    if (step >= known && trace_->refresh()) lineage_ = extended(*lineage_, *trace_, known, {});
+    if (step >= known && trace_->refresh()) runIndex_ = extended(*runIndex_, *trace_, known, {});
 }
 
 Moment RequestFocus::narrow(const Moment& whole, std::optional<int64_t> chosen) {
@@ -72,7 +72,7 @@ Moment RequestFocus::narrow(const Moment& whole, std::optional<int64_t> chosen) 
     if (std::exchange(wholeVerdict_, whole.verdict) != whole.verdict)
         verdict_ = std::make_shared<Verdict>(verdictOn(*whole.verdict, {*alone.request}));
     alone.trace = trace_;
-    alone.lineage = lineage_;
+    alone.runIndex = runIndex_;
     alone.verdict = verdict_;
     alone.whyNoStep = fmt::format("Request {} has no part in this step. Click another in Lanes.", *alone.request);
     return alone;

@@ -27,7 +27,7 @@ private:
 
     std::optional<int64_t> request_;  // that was last asked for
     std::shared_ptr<TraceReader> trace_;
-    std::shared_ptr<const Lineage> lineage_;
+    std::shared_ptr<const RunIndex> runIndex_;
     std::shared_ptr<const Verdict> wholeVerdict_, verdict_;
     std::string problem_;
     Worker reader_;

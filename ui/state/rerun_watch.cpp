@@ -28,7 +28,7 @@ void RerunWatch::look() {
 }
 
 void RerunWatch::keepEarlierRun() {
-    const auto job = [this, file = file_, branch = debugger_.place().branch](const Progress&) -> Worker::Sequel {
+    const auto job = [this, file = file_, branch = debugger_.place().branch](const Progress&) -> Worker::Completion {
         std::shared_ptr<Copy> copy;
         std::shared_ptr<TraceReader> trace;
         try {
@@ -56,7 +56,7 @@ void RerunWatch::keepEarlierRun() {
 
 void RerunWatch::tryNewRun() {
     if (reader_.isBusy()) return;
-    reader_.start({}, [this, path = awaited_](const Progress& progress) -> Worker::Sequel {
+    reader_.start({}, [this, path = awaited_](const Progress& progress) -> Worker::Completion {
         const TraceReader trace(path, 0, std::nullopt, progress);
         if (trace.steps().empty() && trace.isComplete() != true) return {};
         return [this, path] {
@@ -68,7 +68,7 @@ void RerunWatch::tryNewRun() {
 void RerunWatch::openNewRun() {
     const Path path = std::exchange(awaited_, {});
     debugger_.openTrace(path);
-    debugger_.inTurn([this, path] {
+    debugger_.enqueue([this, path] {
         if (kept_) compared_ = kept_;
         Q_EMIT reopened(shown(path.filename().string()), kept_ ? QFile::decodeName(kept_->trace.c_str()) : QString());
     });

@@ -40,8 +40,8 @@ void Stepper::setBreakpoints(Breakpoints breakpoints) {
 }
 
 std::string Stepper::branchLabel() const {
-    if (!debugger_.inputs().blocks().empty()) {
-        const Segment& first = *debugger_.inputs().blocks().front();
+    if (!debugger_.inputs().entries().empty()) {
+        const Segment& first = *debugger_.inputs().entries().front();
         return first.kind == Segment::Kind::Embeddings ? "with " + first.source : "other input";
     }
     if (!fault_.empty()) return fault_;
@@ -50,9 +50,9 @@ std::string Stepper::branchLabel() const {
 }
 
 void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>& edits) {
-    debugger_.inTurn([=, this] {
+    debugger_.enqueue([=, this] {
         const int64_t last = debugger_.document().stepCount() - 1;
-        const bool differs = mustBranch || nextStepDiffers_ || !debugger_.inputs().blocks().empty();
+        const bool differs = mustBranch || nextStepDiffers_ || !debugger_.inputs().entries().empty();
         if (!debugger_.canGoOn() || (debugger_.place().step < last && !differs)) {
             const bool staysInTrace = once || !debugger_.isLive();
             debugger_.document().selectStep(once ? debugger_.place().step + 1 : last);
@@ -61,7 +61,7 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
         debugger_.nextWhenLive([=, this] {
             const Place from = debugger_.place();
             const bool leavesScript =
-                debugger_.isScript() && from.branch == 0 && (mustBranch || !debugger_.inputs().blocks().empty());
+                debugger_.isScript() && from.branch == 0 && (mustBranch || !debugger_.inputs().entries().empty());
             const bool branches = leavesScript || from.step < debugger_.document().stepCount() - 1;
             Advance request{from,
                             debugger_.inputs().segments(),
@@ -74,7 +74,7 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
                             breakpoints_};
             if (branches && request.inputs.empty())
                 request.inputs = inputsToRepeat(*debugger_.document().trace(), from.step + 1);
-            startAdvance(std::move(request), debugger_.inputs().blocks());
+            startAdvance(std::move(request), debugger_.inputs().entries());
         });
     });
 }
@@ -96,7 +96,7 @@ void Stepper::chooseInstead(int64_t token) {
     });
 }
 
-void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
+void Stepper::startAdvance(Advance request, const InputList::Entries& fed) {
     pausing_ = false;
     running_ = !request.once;
     const QString what = request.once ? tr("Stepping") : tr("Running");
@@ -108,8 +108,8 @@ void Stepper::startAdvance(Advance request, const InputList::Blocks& fed) {
     });
 }
 
-Worker::Sequel Stepper::runOnWorker(Advance request, const InputList::Blocks& fed, LiveSession& live,
-                                    const Progress& progress) {
+Worker::Completion Stepper::runOnWorker(Advance request, const InputList::Entries& fed, LiveSession& live,
+                                        const Progress& progress) {
     constexpr int kMillisecondsBetweenViews = 50;
     QElapsedTimer sinceView;
     std::optional<Place> reached;

@@ -42,9 +42,9 @@ public:
 
 private:
     void advance(bool once, bool mustBranch, const std::vector<std::string>& edits);
-    void startAdvance(Advance request, const InputList::Blocks& fed);
-    Worker::Sequel runOnWorker(Advance request, const InputList::Blocks& fed, LiveSession& live,
-                               const Progress& progress);
+    void startAdvance(Advance request, const InputList::Entries& fed);
+    Worker::Completion runOnWorker(Advance request, const InputList::Entries& fed, LiveSession& live,
+                                   const Progress& progress);
     std::string branchLabel() const;
 
     Debugger& debugger_;

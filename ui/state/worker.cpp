@@ -18,11 +18,11 @@ Worker::~Worker() {
     thread_.wait();
 }
 
-void Worker::post(Sequel call) {
+void Worker::post(Completion call) {
     QMetaObject::invokeMethod(this, std::move(call), Qt::QueuedConnection);
 }
 
-Worker::Sequel Worker::guarded(const Job& job) {
+Worker::Completion Worker::guarded(const Job& job) {
     constexpr int kMillisecondsBetweenReports = 40;
     QElapsedTimer sinceReport;
     sinceReport.start();
@@ -49,10 +49,10 @@ void Worker::start(const QString& what, Job job) {
     cancelled_ = false;
     Q_EMIT started(what);
     QMetaObject::invokeMethod(&inbox_, [this, job = std::move(job)] {
-        post([this, sequel = guarded(job)] {
+        post([this, completion = guarded(job)] {
             busy_ = false;
             try {
-                if (sequel) sequel();
+                if (completion) completion();
             } catch (const std::exception& error) {
                 Q_EMIT failed(shown(error.what()));
             }

@@ -15,8 +15,8 @@ class Worker : public QObject {
 
 public:
     /// Runs on the worker's thread. What it returns, if anything, is then called on the window's.
-    using Sequel = std::function<void()>;
-    using Job = std::function<Sequel(const Progress&)>;
+    using Completion = std::function<void()>;
+    using Job = std::function<Completion(const Progress&)>;
 
     Worker();
     ~Worker() override;
@@ -28,7 +28,7 @@ public:
     bool isBusy() const { return busy_; }
 
     /// For a job: calls this on the window's thread.
-    void post(Sequel call);
+    void post(Completion call);
 
 Q_SIGNALS:
     void started(const QString& what);
@@ -40,7 +40,7 @@ Q_SIGNALS:
     void finished();
 
 private:
-    Sequel guarded(const Job& job);
+    Completion guarded(const Job& job);
 
     QThread thread_;
     QObject inbox_;

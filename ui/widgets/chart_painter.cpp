@@ -34,16 +34,16 @@ struct Scale {
     }
 };
 
-QRect rectOf(const Patch& block, const Scale& x, const Scale& y, const QRect& plot) {
+QRect rectOf(const Patch& patch, const Scale& x, const Scale& y, const QRect& plot) {
     // Cells that are less than a pixel get one, which must not lie just beyond the plot.
     const auto extent = [](const Scale& scale, Range cells, int limit) {
         const int begin = scale.at(cells.begin);
         const int size = scale.at(cells.end) - begin;
         return std::pair(size == 0 && begin == limit ? begin - 1 : begin, std::max(size, 1));
     };
-    const auto [left, width] = extent(x, block.x, plot.right() + 1);
-    if (block.y.size() == 0) return {left, plot.top(), width, plot.height()};
-    const auto [top, height] = extent(y, block.y, plot.bottom() + 1);
+    const auto [left, width] = extent(x, patch.x, plot.right() + 1);
+    if (patch.y.size() == 0) return {left, plot.top(), width, plot.height()};
+    const auto [top, height] = extent(y, patch.y, plot.bottom() + 1);
     return {left, top, width, height};
 }
 
@@ -68,11 +68,11 @@ void ChartPainter::applyDefaultAntialiasingHint(QCPPainter* painter) const {
     painter->setAntialiasing(false);
 }
 
-QRect ChartPainter::pixelsOf(const Patch& block) const {
-    return rectOf(block, Scale(*mParentPlot->xAxis), Scale(*mParentPlot->yAxis), clipRect());
+QRect ChartPainter::pixelsOf(const Patch& patch) const {
+    return rectOf(patch, Scale(*mParentPlot->xAxis), Scale(*mParentPlot->yAxis), clipRect());
 }
 
-void ChartPainter::drawBlocks(QPainter& painter) const {
+void ChartPainter::drawPatches(QPainter& painter) const {
     std::array<std::array<QColor, 2>, kInkCount> colours;
     for (size_t ink = 0; ink < kInkCount; ++ink) {
         const QColor colour = theme::colourOf(static_cast<Ink>(ink));
@@ -83,13 +83,13 @@ void ChartPainter::drawBlocks(QPainter& painter) const {
     const QRect plot = clipRect();
     std::array<QRect, kInkCount> last;
     std::vector<std::pair<QRect, bool>> wrong;
-    for (const Patch& block : chart_.blocks) {
-        const auto ink = static_cast<size_t>(block.ink);
-        const QRect rect = rectOf(block, x, y, plot) & plot;
-        if (block.ink == Ink::Expected || rect.isEmpty() || std::exchange(last[ink], rect) == rect) continue;
-        if (block.ink == Ink::Wrong) wrong.emplace_back(rect, block.faded);
+    for (const Patch& patch : chart_.patches) {
+        const auto ink = static_cast<size_t>(patch.ink);
+        const QRect rect = rectOf(patch, x, y, plot) & plot;
+        if (patch.ink == Ink::Expected || rect.isEmpty() || std::exchange(last[ink], rect) == rect) continue;
+        if (patch.ink == Ink::Wrong) wrong.emplace_back(rect, patch.faded);
         painter.fillRect(
-            rect, block.ink == Ink::Request ? QColor(tintColour(block.tint)) : colours[ink][block.faded ? 1 : 0]);
+            rect, patch.ink == Ink::Request ? QColor(tintColour(patch.tint)) : colours[ink][patch.faded ? 1 : 0]);
     }
     // Again, and wider, since their neighbours may have covered them.
     const int least = leastPixelsOf(Ink::Wrong);
@@ -124,8 +124,8 @@ void ChartPainter::drawCells(QPainter& painter) const {
         static_cast<int>(std::clamp(std::min(cellPixels(yAxis) - 1, 0.7 * cellPixels(xAxis)), kSmallestText, 11.0)));
     painter.setFont(font);
     Chart inView;
-    std::ranges::copy_if(chart_.blocks, std::back_inserter(inView.blocks),
-                         [&](const Patch& block) { return block.y.begin < lines.end && block.y.end > lines.begin; });
+    std::ranges::copy_if(chart_.patches, std::back_inserter(inView.patches),
+                         [&](const Patch& patch) { return patch.y.begin < lines.end && patch.y.end > lines.begin; });
     for (int64_t line = lines.begin; line < lines.end; ++line) {
         for (int64_t column = columns.begin; column < columns.end; ++column) {
             QString text = shown(chart_.cellText(column, line));
@@ -137,13 +137,13 @@ void ChartPainter::drawCells(QPainter& painter) const {
             if (text.isEmpty() ||
                 painter.fontMetrics().horizontalAdvance(text) > cellPixels(xAxis) - (text.size() > 3 ? 4 : 0))
                 continue;
-            const auto block = std::find_if(inView.blocks.rbegin(), inView.blocks.rend(), [&](const Patch& other) {
+            const auto patch = std::find_if(inView.patches.rbegin(), inView.patches.rend(), [&](const Patch& other) {
                 return other.ink != Ink::Expected && other.x.contains(column) && other.y.contains(line);
             });
             QColor behind = base;
-            if (block != inView.blocks.rend())
-                behind = block->ink == Ink::Request ? QColor(tintColour(block->tint))
-                                                    : theme::faded(theme::colourOf(block->ink), block->faded ? 0.5 : 0);
+            if (patch != inView.patches.rend())
+                behind = patch->ink == Ink::Request ? QColor(tintColour(patch->tint))
+                                                    : theme::faded(theme::colourOf(patch->ink), patch->faded ? 0.5 : 0);
             painter.setPen(theme::textOn(heat_.colourAt(column, line).value_or(behind)));
             painter.drawText(cell, Qt::AlignCenter | Qt::TextDontClip, text);
         }
@@ -154,19 +154,19 @@ void ChartPainter::drawMarks(QPainter& painter) const {
     const QColor text = mParentPlot->palette().color(QPalette::Text);
     QColor tint = mParentPlot->palette().color(QPalette::Link);
     painter.setBrush(Qt::NoBrush);
-    for (const Patch& block : chart_.selected) {
+    for (const Patch& patch : chart_.selected) {
         // The tint would be lost on heat, and on a column of attention's blue.
-        const bool isBold = !chart_.heat.values.values.empty() || (block.x.size() == 1 && chart_.series.empty());
+        const bool isBold = !chart_.heat.values.values.empty() || (patch.x.size() == 1 && chart_.series.empty());
         painter.setPen(isBold ? QPen(text, 2) : QPen(tint, 1));
-        painter.drawRect(pixelsOf(block) & clipRect().adjusted(0, 0, -1, -1));
+        painter.drawRect(pixelsOf(patch) & clipRect().adjusted(0, 0, -1, -1));
     }
     painter.setPen(QPen(text, 1, Qt::DashLine));
-    for (const Patch& block : chart_.blocks) {
-        if (block.ink == Ink::Expected && block.x.size() > 0)
-            painter.drawRect(pixelsOf(block) & clipRect().adjusted(-2, -2, 2, 2));
+    for (const Patch& patch : chart_.patches) {
+        if (patch.ink == Ink::Expected && patch.x.size() > 0)
+            painter.drawRect(pixelsOf(patch) & clipRect().adjusted(-2, -2, 2, 2));
     }
     tint.setAlpha(70);
-    for (const Patch& block : lit_) painter.fillRect(pixelsOf(block), tint);
+    for (const Patch& patch : lit_) painter.fillRect(pixelsOf(patch), tint);
 
     painter.setRenderHint(QPainter::Antialiasing);
     painter.setPen(QPen(text, 1));
@@ -216,7 +216,7 @@ void ChartPainter::drawExtent(QPainter& painter) const {
 
 void ChartPainter::draw(QCPPainter* painter) {
     heat_.draw(*painter);
-    drawBlocks(*painter);
+    drawPatches(*painter);
     if (chart_.series.empty()) drawCells(*painter);
     drawMarks(*painter);
     drawExtent(*painter);

@@ -5,7 +5,7 @@
 
 namespace genscope::ui {
 
-/// Draws a chart's blocks, text and marks in a QCustomPlot. Its time goes with the pixels, and not with the cells.
+/// Draws a chart's patches, text and marks in a QCustomPlot. Its time goes with the pixels, and not with the cells.
 class ChartPainter : public QCPLayerable {
 public:
     ChartPainter(QCustomPlot* plot, const Chart& chart, const HeatMap& heat, const std::vector<Patch>& lit);
@@ -16,8 +16,8 @@ protected:
     void draw(QCPPainter* painter) override;
 
 private:
-    QRect pixelsOf(const Patch& block) const;
-    void drawBlocks(QPainter& painter) const;
+    QRect pixelsOf(const Patch& patch) const;
+    void drawPatches(QPainter& painter) const;
     void drawCells(QPainter& painter) const;
     void drawMarks(QPainter& painter) const;
     void drawExtent(QPainter& painter) const;

@@ -205,7 +205,7 @@ void Commands::addLessonsMenu() {
     }
     add(menu, "stale-state-slot", serverLesson().title, {}, [this] {
         debugger_.openTrace(serverLesson().trace);
-        debugger_.inTurn([this, lesson = serverLesson()] {
+        debugger_.enqueue([this, lesson = serverLesson()] {
             const TraceReader* trace = debugger_.document().trace();
             if (trace == nullptr || trace->path() != std::filesystem::absolute(lesson.trace)) return;
             offerForThisTrace(lesson.text);

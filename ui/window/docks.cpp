@@ -22,7 +22,7 @@
 namespace genscope::ui {
 namespace {
 
-ChartPanel::Maker single(Chart (*make)(const Moment&)) {
+ChartPanel::ChartFunction single(Chart (*make)(const Moment&)) {
     return [make](const Moment& moment) {
         std::vector<Chart> charts;
         charts.push_back(make(moment));
@@ -92,15 +92,15 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     add(dock_.source, "source", tr("Source"), tr("The line of the program that called for this step"),
         new SourcePanel(document));
     add(dock_.output, "output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
-    add(dock_.blocks, "blocks", tr("Blocks"),
+    add(dock_.entries, "blocks", tr("Blocks"),
         tr("Which request held each block and state slot of a serving engine's pool"),
         new ChartPanel(document, blockCharts));
     add(dock_.lanes, "lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
         new ChartPanel(document, single(laneChart)));
 
-    connect(input_, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showBlock);
-    connect(bench, &WorkbenchPanel::occupied, this, [this](bool byBlock) {
-        if (byBlock) return reveal(dock_.workbench);
+    connect(input_, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showEntry);
+    connect(bench, &WorkbenchPanel::occupied, this, [this](bool byEntry) {
+        if (byEntry) return reveal(dock_.workbench);
         if (tabifiedDockWidgets(dock_.workbench).contains(dock_.masks)) dock_.masks->raise();
     });
     connect(next, &NextTokenPanel::tokenPicked, &debugger,
@@ -112,7 +112,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
         if (const Rule* rule = findRule(finding.rule)) reveal(dockFor(rule->view));
-        if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.blocks);
+        if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.entries);
     });
     connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
         fitProgram(debugger, document.moment());
@@ -135,8 +135,8 @@ void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
 void Docks::fitEngine(const Moment& moment) {
     const bool hasPool = moment.whole || !moment.occupancy->isEmpty();
     if (std::exchange(hasPool_, hasPool) == hasPool) return;
-    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool);
-    (hasPool ? dock_.blocks : dock_.state)->raise();
+    for (QDockWidget* holder : {dock_.entries, dock_.lanes}) holder->setVisible(hasPool);
+    (hasPool ? dock_.entries : dock_.state)->raise();
     (hasPool ? dock_.lanes : hasOutput_ ? dock_.output : dock_.placement)->raise();
 }
 
@@ -174,7 +174,7 @@ void Docks::restore(const QByteArray& layout) {
     // These follow what is open, and not what was.
     dock_.source->setVisible(hasSource_);
     dock_.output->setVisible(hasOutput_);
-    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool_);
+    for (QDockWidget* holder : {dock_.entries, dock_.lanes}) holder->setVisible(hasPool_);
 }
 
 void Docks::arrange() {
@@ -203,15 +203,15 @@ void Docks::arrange() {
                                         {dock_.masks, dock_.workbench},
                                         {dock_.state, dock_.numbers},
                                         {dock_.state, dock_.requests},
-                                        {dock_.state, dock_.blocks},
+                                        {dock_.state, dock_.entries},
                                         {dock_.placement, dock_.lanes},
                                         {dock_.placement, dock_.inspector},
                                         {dock_.placement, dock_.output},
                                         {dock_.findings, dock_.log}}) {
         tabifyDockWidget(front, behind);
-        behind->setVisible(behind == dock_.output                            ? hasOutput_
-                           : behind == dock_.blocks || behind == dock_.lanes ? hasPool_
-                                                                             : behind != dock_.log);
+        behind->setVisible(behind == dock_.output                             ? hasOutput_
+                           : behind == dock_.entries || behind == dock_.lanes ? hasPool_
+                                                                              : behind != dock_.log);
         front->raise();
     }
     resizeAll();

@@ -117,7 +117,7 @@ bool FileCommands::askToExport(const std::function<void()>& done) {
 
 void FileCommands::exportTo(const Path& target, bool redact, const std::function<void()>& done) {
     debugger_.stepper().pause();
-    debugger_.inTurn([=, this] {
+    debugger_.enqueue([=, this] {
         const bool isReport = redact || isReportName(target);
         const ReportOptions options{redact, target.extension() == ".zip" && !redact ? takePictures_() : Pictures(),
                                     debugger_.document().moment().request};
@@ -127,7 +127,7 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
             throw InputError(target, "it is the trace on view; choose another name");
         debugger_.worker().start(tr("Exporting"),
                                  [=, this, branch = debugger_.place().branch,
-                                  isLive = debugger_.isLive()](const Progress& progress) -> Worker::Sequel {
+                                  isLive = debugger_.isLive()](const Progress& progress) -> Worker::Completion {
                                      TraceReader trace(source, branch);
                                      if (isLive) trace.takeAsComplete();
                                      isReport ? writeReport(trace, checkTrace(trace, {}, progress), target, options,
@@ -144,12 +144,12 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
 }
 
 void FileCommands::copyReport() {
-    debugger_.inTurn([this] {
+    debugger_.enqueue([this] {
         const Moment& moment = debugger_.document().moment();
         debugger_.worker().start(
             tr("Writing the report"),
             [this, path = moment.trace->path(), branch = moment.trace->branch(), verdict = moment.all().verdict,
-             request = moment.request](const Progress&) -> Worker::Sequel {
+             request = moment.request](const Progress&) -> Worker::Completion {
                 const TraceReader trace(path, branch);
                 return [this, text = reportAsMarkdown(trace, *verdict, {.request = request})] {
                     QApplication::clipboard()->setText(QString::fromStdString(text));

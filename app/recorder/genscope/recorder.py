@@ -112,7 +112,7 @@ class Recorder:
         remarks = Remarks()
         with remarks:
             if stays_on:
-                self._on_compiler.callback(self._tracer.open_doors().remove)
+                self._on_compiler.callback(self._tracer.watch_compiled().remove)
                 return
         for note in remarks.notes:
             self._output.add_note(f"compiled code runs eagerly, since this release of torch is unknown: {note}")

@@ -18,7 +18,7 @@ from .heap import Heap
 from .imports import AfterImport
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
-from .observe.compiled import Doors, call_inside
+from .observe.compiled import CompileBoundary, call_inside
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.failure import error_of
@@ -40,20 +40,20 @@ from .output import Sink
 from .process import calling_line, raising_line
 from .records.attachments import ReferenceProblem, Request
 from .records.session import ModelRecord
-from .reference.claims import Claim
+from .reference.checks import PendingCheck
 from .reference.passes import RUNNING, Reference
-from .reference.verifier import Outset, Verifier
+from .reference.verifier import StateBefore, Verifier
 
 
 @dataclass(eq=False)
-class Finished:
+class FinishedStep:
     """A step that waits for its logits and its choice before it is written."""
 
     step: Step
     assembly: Assembly
     module: nn.Module  # the outermost that was given the same tokens, and gave the logits
     predictions: Predictions = field(default_factory=Predictions)
-    claims: list[Claim] = field(default_factory=list)
+    checks: list[PendingCheck] = field(default_factory=list)
     head: nn.Module | None = None  # the innermost that gave logits
 
     @property
@@ -67,7 +67,7 @@ class ThreadState(threading.local):
     step: Step | None = None
     calls: tuple[Call, ...] = ()
     callers: tuple[Caller, ...] = ()
-    finished: tuple[Finished, ...] = ()
+    finished: tuple[FinishedStep, ...] = ()
 
 
 class Tracer:
@@ -192,9 +192,9 @@ class Tracer:
             return proceed()
         return self._around_call(Call(module, arguments), proceed)
 
-    def open_doors(self) -> Doors:
+    def watch_compiled(self) -> CompileBoundary:
         """Once the compiler has been imported."""
-        return Doors(self._taps, self._around_compiled, lambda: RUNNING.is_reference)
+        return CompileBoundary(self._taps, self._around_compiled, lambda: RUNNING.is_reference)
 
     def _stacks_in(self, module: nn.Module) -> list[nn.Module]:
         if (known := self._stacks.get(module)) is None:
@@ -289,11 +289,11 @@ class Tracer:
             self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
-        thread, outset = self._thread, None
+        thread, before = self._thread, None
         with step.remarks:
             if self._verifier is not None:
                 deliver()
-                outset = self._verifier.before_step(step)
+                before = self._verifier.before_step(step)
         outer, outer_effects, effects = thread.step, CURRENT.effects, Effects(step.running_layer, step.model.info.width)
         try:
             try:
@@ -311,10 +311,10 @@ class Tracer:
         if step.outside is not None:
             with step.remarks:
                 step.outside.meet_result(result)
-        self._finish(step, effects, outset, None)
+        self._finish(step, effects, before, None)
         return result
 
-    def _finish(self, step: Step, effects: Effects, outset: Outset | None, error: BaseException | None) -> None:
+    def _finish(self, step: Step, effects: Effects, before: StateBefore | None, error: BaseException | None) -> None:
         if not step.visits and not step.calls[-1].is_forward:
             return
         thread = self._thread
@@ -325,7 +325,7 @@ class Tracer:
         is_embedded, has_drafts = entry.embeddings is not None, any(each.has_drafts for each in thread.callers)
         context = Context(request, is_embedded, padding_mask, self._caches, self._encodings, effects, has_drafts)
         assembly = Assembly(step, context, error)
-        finished, record = Finished(step, assembly, step.calls[-1].module), assembly.record
+        finished, record = FinishedStep(step, assembly, step.calls[-1].module), assembly.record
         if step.uses_gpu:
             step.copies.ask(padding_mask)
             gather(step)
@@ -340,15 +340,15 @@ class Tracer:
                 caller.adopt(step, record, finished.predictions)
             elif caller is not None and caller.request.step is None:
                 caller.read_prompts(step.model.table)
-            if self._verifier is not None and outset is not None:
-                finished.claims = self._verifier.after_step(step, assembly, outset, caller)
+            if self._verifier is not None and before is not None:
+                finished.checks = self._verifier.after_step(step, assembly, before, caller)
         if error is not None:
             self._last_error = id(error), describe_error(error)
         for call in step.calls:
             call.steps += 1
         thread.finished += (finished,)
 
-    def _assemble(self, finished: Finished, caller: Caller | None) -> None:
+    def _assemble(self, finished: FinishedStep, caller: Caller | None) -> None:
         """On a GPU this is put off until the step's logits and its choice can come with the same wait."""
         step, assembly = finished.step, finished.assembly
         with step.model.lock:
@@ -356,7 +356,7 @@ class Tracer:
         with step.remarks:
             add_requests(assembly.record, assembly.spans, caller, self._requests)
 
-    def _meet_result(self, call: Call, finished: Finished, result: Any) -> None:
+    def _meet_result(self, call: Call, finished: FinishedStep, result: Any) -> None:
         step, record = finished.step, finished.assembly.record
         generates = anatomy.generates(call.module)
         logits = logits_in(result, record.rows, step.model, generates) if record.fed else None
@@ -403,13 +403,13 @@ class Tracer:
             with step.remarks:
                 assembly.conclude(finished.has_logits)
             with step.remarks:
-                if self._verifier is not None and finished.claims:
-                    self._verifier.add_subject(step, finished.module, finished.claims)
+                if self._verifier is not None and finished.checks:
+                    self._verifier.add_frozen(step, finished.module, finished.checks)
             self._output.add_step(step.model.record, record)
             assembly.note_number()
             self._last_number = record.number
             if self._verifier is not None:
-                self._verifier.wait(finished.claims)
+                self._verifier.wait(finished.checks)
             self._heap.after_step(record.rows * record.past)
             if self._follower is not None:
                 self._follower.after_step(step, record, finished.head, lambda: self._settle(True, is_extra=True))

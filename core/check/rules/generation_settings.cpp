@@ -117,7 +117,7 @@ Outcome countsPadding(const Evidence& seen, const FedSequence& sequence) {
     return Observation{
         .message = fmt::format("At step {}, {} counts the padding{} as text, and so holds back {}{}. {} Pad with a "
                                "token that is never generated, or give the processor the ids without their padding.",
-                               seen.step.step, effect.processor, seen.of(sequence), seen.speller.quote(effect.token),
+                               seen.step.step, effect.processor, seen.of(sequence), seen.quoter.quote(effect.token),
                                isEos ? ", the EOS" : "",
                                decides ? "For the row alone, another token would be the best."
                                        : "The row is less likely to stop than it would be alone."),

@@ -116,7 +116,7 @@ Outcome secondBos(const Stretch& prompt) {
     const auto& chat = model.tokens.chat;
     const bool opensTurns =
         chat && !chat->generationPrompt.empty() &&
-        (chat->afterUser + chat->generationPrompt).find(prompt.seen.speller.piece(first->id)) != std::string::npos;
+        (chat->afterUser + chat->generationPrompt).find(prompt.seen.quoter.piece(first->id)) != std::string::npos;
     for (int64_t slot = std::max(start + 1, prompt.slots.begin); slot < prompt.slots.end && !isShared && !opensTurns;
          ++slot) {
         if (!prompt.isGiven(slot) || prompt.at(slot).id != first->id) continue;
@@ -147,7 +147,7 @@ Outcome againstTemplate(const Stretch& prompt) {
     std::string plain;  // with a break for each special token
     for (int64_t slot = prompt.slots.begin; slot < prompt.slots.end; ++slot) {
         if (!prompt.isGiven(slot)) continue;
-        const std::string piece = prompt.seen.speller.piece(prompt.at(slot).id);
+        const std::string piece = prompt.seen.quoter.piece(prompt.at(slot).id);
         const bool isSpecial = piece.empty() || std::ranges::count(chat.specials, piece) > 0;
         text += piece;
         plain += isSpecial ? std::string(1, '\0') : piece;

@@ -14,13 +14,13 @@ bool stopsAt(const Request& request, int64_t id) {
 
 /// Nothing unless the token should have ended the request. Whoever wants a fixed length gives no EOS, or none that
 /// exists.
-Outcome ranPast(const Answered& answered, int64_t id, const std::string& where) {
-    const auto& [request, model, speller] = answered;
+Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& where) {
+    const auto& [request, model, quoter] = answered;
     if (stopsAt(request, id)) {
         const bool hasOwnCriteria = request.given.contains("stopping_criteria");
         return Observation{
             .message = fmt::format(
-                "Request {} generated its EOS, {}, {}, and went on past it. {}.", request.id, speller.quote(id), where,
+                "Request {} generated its EOS, {}, {}, and went on past it. {}.", request.id, quoter.quote(id), where,
                 request.hasDrafts() ? "It lay in the middle of an accepted draft, and only the last token was looked "
                                       "at. Cut each draft at its first EOS"
                 : hasOwnCriteria    ? "The stopping criteria that were given replace the test for it. "
@@ -36,7 +36,7 @@ Outcome ranPast(const Answered& answered, int64_t id, const std::string& where) 
     return Observation{
         .message = fmt::format("Request {} generated {} {}, and did not stop. That is {}, but the EOS ids in force are "
                                "only {}. Add it to eos_token_id, unless the text is meant to go on.",
-                               request.id, speller.quote(id), where,
+                               request.id, quoter.quote(id), where,
                                endsTurn ? "how the chat template ends a turn" : "the tokenizer's EOS",
                                fmt::join(request.eosIds, ", ")),
         .isWarning = true};
@@ -86,7 +86,7 @@ Outcome judgeStopCondition(const Evidence& seen) {
         const RowRecord* before = last.outcomeOf(*sequence.before);
         if (id == kNoToken || before == nullptr || !before->stop.empty() || seen.step.chosenFor(sequence) == kNoToken)
             return {};
-        Outcome outcome = ranPast({*sequence.asked, seen.model, seen.speller}, id,
+        Outcome outcome = ranPast({*sequence.asked, seen.model, seen.quoter}, id,
                                   fmt::format("at step {}{}", last.step, seen.ofRow(sequence.row)));
         if (outcome) {
             outcome->row = sequence.row;
@@ -98,7 +98,7 @@ Outcome judgeStopCondition(const Evidence& seen) {
 }
 
 /// Beams and drafts do not show each choice, so what came back is judged too.
-Outcome stopOfAnswer(const Answered& answered) {
+Outcome stopOfAnswer(const ReturnedRequest& answered) {
     const Request& request = answered.request;
     if (request.returned.empty()) return {};
     const auto pad = parseInteger(request.setting("pad_token_id"));

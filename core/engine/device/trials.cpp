@@ -21,54 +21,54 @@ Tensor asFloats(const Tensor& x) {
     return floats;
 }
 
-double linearError(const Kernels& kernels, Dice& dice, DType dtype, DType stored, int64_t mostVectors) {
-    const int64_t count = dice.between(1, dice.toss() ? mostVectors : std::min<int64_t>(mostVectors, 3));
-    const int64_t inputs = dice.toss() ? dice.between(1, 700) : 8 * dice.between(1, 80);
-    const int64_t outputs = dice.between(1, 250);
-    const Tensor x = dice.cut(dtype, {1, count, inputs});
+double linearError(const Kernels& kernels, RandomOperands& draw, DType dtype, DType stored, int64_t mostVectors) {
+    const int64_t count = draw.between(1, draw.toss() ? mostVectors : std::min<int64_t>(mostVectors, 3));
+    const int64_t inputs = draw.toss() ? draw.between(1, 700) : 8 * draw.between(1, 80);
+    const int64_t outputs = draw.between(1, 250);
+    const Tensor x = draw.cut(dtype, {1, count, inputs});
     const Matrix matrix{
-        dice.toss() ? dice.cut(stored, {outputs, inputs}) : dice.cut(stored, {inputs, outputs}).transposed(0, 1),
-        sizeOf(stored) == 1 ? 0.3F : 1, dice.toss() ? dice.dense(DType::Float32, {outputs}) : Tensor()};
-    const Tensor got = dice.cut(dtype, {1, count, outputs});
+        draw.toss() ? draw.cut(stored, {outputs, inputs}) : draw.cut(stored, {inputs, outputs}).transposed(0, 1),
+        sizeOf(stored) == 1 ? 0.3F : 1, draw.toss() ? draw.dense(DType::Float32, {outputs}) : Tensor()};
+    const Tensor got = draw.cut(dtype, {1, count, outputs});
     // In float32, as LibTorch would round the weights to a 16-bit type, and the kernels do not.
     const Tensor due = asFloats(got);
     libtorch::linear(asFloats(x), matrix, due);
     return kernels.linear(x, matrix, got) ? errorOf(got, due) : HUGE_VAL;
 }
 
-double convolutionError(const Kernels& kernels, Dice& dice, DType dtype) {
-    const Dims shape{dice.between(1, 3), dice.between(1, dice.toss() ? 2 : 20), dice.between(1, 600)};
-    const int64_t taps = dice.between(1, 5);
-    const Convolution convolution{dice.dense(DType::Float32, {shape[2], taps}),
-                                  dice.toss() ? dice.dense(DType::Float32, {shape[2]}) : Tensor()};
-    const Tensor x = dice.cut(dtype, shape);
-    const Tensor before = dice.dense(dtype, {shape[0], taps - 1, shape[2]});
-    const Tensor got = dice.cut(dtype, shape), due = twinOf(got);
-    const Tensor gotWindow = dice.dense(dtype, before.shape()), dueWindow = twinOf(before);
+double convolutionError(const Kernels& kernels, RandomOperands& draw, DType dtype) {
+    const Dims shape{draw.between(1, 3), draw.between(1, draw.toss() ? 2 : 20), draw.between(1, 600)};
+    const int64_t taps = draw.between(1, 5);
+    const Convolution convolution{draw.dense(DType::Float32, {shape[2], taps}),
+                                  draw.toss() ? draw.dense(DType::Float32, {shape[2]}) : Tensor()};
+    const Tensor x = draw.cut(dtype, shape);
+    const Tensor before = draw.dense(dtype, {shape[0], taps - 1, shape[2]});
+    const Tensor got = draw.cut(dtype, shape), due = twinOf(got);
+    const Tensor gotWindow = draw.dense(dtype, before.shape()), dueWindow = twinOf(before);
     libtorch::convolve(x, convolution, before, dueWindow, due);
     if (!kernels.convolve(x, convolution, before, gotWindow, got)) return HUGE_VAL;
     return std::max(errorOf(got, due), errorOf(gotWindow, dueWindow));
 }
 
-double scanError(const Kernels& kernels, Dice& dice, DType dtype, bool ratePerState) {
-    const int64_t rows = dice.between(1, 2);
-    const int64_t fed = dice.toss() ? 1 : dice.between(2, 40);
-    const int64_t groups = dice.between(1, 3);
-    const int64_t heads = groups * dice.between(1, 3);
-    const int64_t headDim = dice.between(1, 9);
-    const int64_t size = dice.between(1, dice.toss() ? 20 : 200);
+double scanError(const Kernels& kernels, RandomOperands& draw, DType dtype, bool ratePerState) {
+    const int64_t rows = draw.between(1, 2);
+    const int64_t fed = draw.toss() ? 1 : draw.between(2, 40);
+    const int64_t groups = draw.between(1, 3);
+    const int64_t heads = groups * draw.between(1, 3);
+    const int64_t headDim = draw.between(1, 9);
+    const int64_t size = draw.between(1, draw.toss() ? 20 : 200);
     const auto split = [&](int64_t count, int64_t width) {
-        return dice.cut(dtype, {rows, fed, count * width}).splitLast(width);
+        return draw.cut(dtype, {rows, fed, count * width}).splitLast(width);
     };
-    const ScanInputs inputs{split(heads, headDim), dice.cut(dtype, {rows, fed, heads}), split(groups, size),
+    const ScanInputs inputs{split(heads, headDim), draw.cut(dtype, {rows, fed, heads}), split(groups, size),
                             split(groups, size)};
-    const bool clamps = dice.toss();
-    const Ssm ssm{dice.dense(DType::Float32, {heads, ratePerState ? size : 1}, -2, 0),
-                  dice.dense(DType::Float32, {heads}), dice.toss() ? dice.dense(DType::Float32, {heads}) : Tensor(),
+    const bool clamps = draw.toss();
+    const Ssm ssm{draw.dense(DType::Float32, {heads, ratePerState ? size : 1}, -2, 0),
+                  draw.dense(DType::Float32, {heads}), draw.toss() ? draw.dense(DType::Float32, {heads}) : Tensor(),
                   clamps ? 0.5 : 0, clamps ? 0.9 : HUGE_VAL};
-    const Tensor before = dice.dense(DType::Float32, {rows, heads, headDim, size});
+    const Tensor before = draw.dense(DType::Float32, {rows, heads, headDim, size});
     const Tensor got = split(heads, headDim), due = twinOf(got);
-    const Tensor gotState = dice.dense(DType::Float32, before.shape()), dueState = twinOf(before);
+    const Tensor gotState = draw.dense(DType::Float32, before.shape()), dueState = twinOf(before);
     libtorch::scan(inputs, ssm, before, dueState, due);
     if (!kernels.scan(inputs, ssm, before, gotState, got)) return HUGE_VAL;
     return std::max(errorOf(got, due), errorOf(gotState, dueState));
@@ -76,7 +76,7 @@ double scanError(const Kernels& kernels, Dice& dice, DType dtype, bool ratePerSt
 
 }  // namespace
 
-Tensor Dice::dense(DType dtype, const Dims& shape, float least, float most) {
+Tensor RandomOperands::dense(DType dtype, const Dims& shape, float least, float most) {
     std::vector<float> values(shape.product());
     for (float& value : values) value = std::uniform_real_distribution(least, most)(engine_);
     Tensor tensor = Tensor::allocate(device_, dtype, shape);
@@ -84,7 +84,7 @@ Tensor Dice::dense(DType dtype, const Dims& shape, float least, float most) {
     return tensor;
 }
 
-Tensor Dice::cut(DType dtype, const Dims& shape) {
+Tensor RandomOperands::cut(DType dtype, const Dims& shape) {
     const int64_t width = shape[shape.size() - 1];
     const int64_t margin = toss() ? 0 : between(1, 8);
     return dense(dtype, shape.withLast(width + 2 * margin)).narrow(-1, {margin, margin + width});
@@ -113,15 +113,15 @@ double toleranceOf(DType dtype) {
 
 std::vector<Outcome> compare(const Kernels& kernels, Device device, DType dtype, std::uint32_t seed,
                              int64_t mostVectors) {
-    Dice dice(device, seed);
+    RandomOperands draw(device, seed);
     std::vector<Outcome> outcomes;
     for (const DType stored : {DType::Float32, DType::BFloat16, DType::Float16, DType::Float8E4M3, DType::Float8E5M2}) {
         outcomes.push_back(
-            {"linear, " + nameOf(stored) + " weights", dtype, linearError(kernels, dice, dtype, stored, mostVectors)});
+            {"linear, " + nameOf(stored) + " weights", dtype, linearError(kernels, draw, dtype, stored, mostVectors)});
     }
-    outcomes.push_back({"convolution", dtype, convolutionError(kernels, dice, dtype)});
-    outcomes.push_back({"Mamba scan", dtype, scanError(kernels, dice, dtype, true)});
-    outcomes.push_back({"Mamba-2 scan", dtype, scanError(kernels, dice, dtype, false)});
+    outcomes.push_back({"convolution", dtype, convolutionError(kernels, draw, dtype)});
+    outcomes.push_back({"Mamba scan", dtype, scanError(kernels, draw, dtype, true)});
+    outcomes.push_back({"Mamba-2 scan", dtype, scanError(kernels, draw, dtype, false)});
     return outcomes;
 }
 

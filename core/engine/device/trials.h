@@ -9,9 +9,9 @@
 /// and in the tests.
 namespace genscope::trials {
 
-class Dice {
+class RandomOperands {
 public:
-    Dice(Device device, std::uint32_t seed) : device_(device), engine_(seed) {}
+    RandomOperands(Device device, std::uint32_t seed) : device_(device), engine_(seed) {}
 
     /// Both ends included.
     int64_t between(int64_t least, int64_t most) { return std::uniform_int_distribution(least, most)(engine_); }

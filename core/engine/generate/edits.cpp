@@ -18,23 +18,23 @@ void changePosition(const Edit& edit, StepPlan& plan, Change change) {
     }
 }
 
-void shiftPosition(const Edit& edit, Scene& scene) {
+void shiftPosition(const Edit& edit, PendingStep& pending) {
     const int64_t by = edit.number("by");
-    changePosition(edit, scene.plan, [&](int64_t& position) { position += by; });
+    changePosition(edit, pending.plan, [&](int64_t& position) { position += by; });
 }
 
-void repeatPosition(const Edit& edit, Scene& scene) {
-    changePosition(edit, scene.plan, [&](int64_t& position) {
+void repeatPosition(const Edit& edit, PendingStep& pending) {
+    changePosition(edit, pending.plan, [&](int64_t& position) {
         if (position == 0) edit.refuse("no position comes before the first");
         --position;
     });
 }
 
 template <Runs (*combine)(std::span<const Range>, std::span<const Range>)>
-void changeKey(const Edit& edit, Scene& scene) {
+void changeKey(const Edit& edit, PendingStep& pending) {
     const int64_t slot = edit.number("slot");
     bool found = false;
-    for (MaskRecord& mask : scene.plan.masks) {
+    for (MaskRecord& mask : pending.plan.masks) {
         const int64_t key = slot - mask.firstKey;
         if (mask.kind == kRecurrent || !Range{0, mask.keys}.contains(key)) continue;
         Runs& runs = mask.runs[edit.index("row", mask.rows) * mask.queries + edit.index("index", mask.queries)];
@@ -44,8 +44,8 @@ void changeKey(const Edit& edit, Scene& scene) {
     if (!found) edit.refuse(fmt::format("no attention mask of this step has a key at slot {}", slot));
 }
 
-int64_t layerOf(const Edit& edit, const Scene& scene) {
-    return edit.index("layer", std::ssize(scene.model.info.layers));
+int64_t layerOf(const Edit& edit, const PendingStep& pending) {
+    return edit.index("layer", std::ssize(pending.model.info.layers));
 }
 
 Tensor rowOf(const Tensor& tensor, const Edit& edit) {
@@ -53,46 +53,47 @@ Tensor rowOf(const Tensor& tensor, const Edit& edit) {
     return tensor.narrow(0, {row, row + 1});
 }
 
-void zeroState(const Edit& edit, Scene& scene) {
-    const auto states = scene.cache.statesOf(layerOf(edit, scene));
-    if (states.empty() || scene.cache.length() == 0) edit.refuse("that layer holds no recurrent state yet");
+void zeroState(const Edit& edit, PendingStep& pending) {
+    const auto states = pending.cache.statesOf(layerOf(edit, pending));
+    if (states.empty() || pending.cache.length() == 0) edit.refuse("that layer holds no recurrent state yet");
     for (const RecurrentState& state : states) {
         const int64_t head = edit.index("head", state.ssm.size(1));
-        ops::zero(scene.cache.writableState(rowOf(state.ssm, edit).narrow(1, {head, head + 1})));
+        ops::zero(pending.cache.writableState(rowOf(state.ssm, edit).narrow(1, {head, head + 1})));
     }
 }
 
-void zeroSlot(const Edit& edit, Scene& scene) {
-    const auto slots = scene.cache.slotsOf(layerOf(edit, scene), edit.number("slot"));
+void zeroSlot(const Edit& edit, PendingStep& pending) {
+    const auto slots = pending.cache.slotsOf(layerOf(edit, pending), edit.number("slot"));
     if (slots.empty()) edit.refuse("that layer's cache holds no key at that slot");
     for (const KeysAndValues& slot : slots) {
-        ops::zero(scene.cache.writableSlots(rowOf(slot.keys, edit)));
-        ops::zero(scene.cache.writableSlots(rowOf(slot.values, edit)));
+        ops::zero(pending.cache.writableSlots(rowOf(slot.keys, edit)));
+        ops::zero(pending.cache.writableSlots(rowOf(slot.values, edit)));
     }
 }
 
-void leaveInput(const Edit& edit, Scene& scene) {
+void leaveInput(const Edit& edit, PendingStep& pending) {
     std::vector<std::string> paths{"input_ids", "inputs_embeds", "position_ids"};
-    for (const MaskRecord& mask : scene.plan.masks) paths.push_back(maskPath(mask.kind));
+    for (const MaskRecord& mask : pending.plan.masks) paths.push_back(maskPath(mask.kind));
     if (std::ranges::count(paths, edit.word("input")) == 0)
         edit.refuse(fmt::format("the inputs are {}", fmt::join(paths, ", ")));
-    scene.plan.misplaced[edit.word("input")] = Device::parse(edit.word("device"));
+    pending.plan.misplaced[edit.word("input")] = Device::parse(edit.word("device"));
 }
 
-void choose(const Edit& edit, Scene& scene) {
-    scene.plan.forcedTokens[edit.index("row", scene.plan.rows)] = edit.index("token", scene.model.info.vocabulary);
+void choose(const Edit& edit, PendingStep& pending) {
+    pending.plan.forcedTokens[edit.index("row", pending.plan.rows)] =
+        edit.index("token", pending.model.info.vocabulary);
 }
 
 }  // namespace
 
-void applyEdit(const Edit& edit, Scene& scene) {
-    static const std::map<std::string_view, void (*)(const Edit&, Scene&)> edits{
+void applyEdit(const Edit& edit, PendingStep& pending) {
+    static const std::map<std::string_view, void (*)(const Edit&, PendingStep&)> edits{
         {"shift-position", shiftPosition}, {"repeat-position", repeatPosition},
         {"hide-key", changeKey<subtract>}, {"reveal-key", changeKey<unite>},
         {"zero-state", zeroState},         {"zero-slot", zeroSlot},
         {"leave-input", leaveInput},       {"choose", choose},
     };
-    edits.at(edit.kind().name)(edit, scene);
+    edits.at(edit.kind().name)(edit, pending);
 }
 
 }  // namespace genscope

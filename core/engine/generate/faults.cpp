@@ -7,16 +7,16 @@ namespace genscope {
 namespace {
 
 /// Positions, slots and masks all come from the cache positions, as they do in transformers.
-void useSlots(Scene& scene, Range slots) {
-    StepPlan wrong = planSlots(scene.sequence, scene.model.info, scene.layout(), slots);
-    scene.plan.slots = std::move(wrong.slots);
-    scene.plan.positions = std::move(wrong.positions);
-    scene.plan.masks = std::move(wrong.masks);
+void useSlots(PendingStep& pending, Range slots) {
+    StepPlan wrong = planSlots(pending.sequence, pending.model.info, pending.layout(), slots);
+    pending.plan.slots = std::move(wrong.slots);
+    pending.plan.positions = std::move(wrong.positions);
+    pending.plan.masks = std::move(wrong.masks);
 }
 
 template <typename Change>
-void changeMasks(Scene& scene, bool recurrent, Change change) {
-    for (MaskRecord& mask : scene.plan.masks) {
+void changeMasks(PendingStep& pending, bool recurrent, Change change) {
+    for (MaskRecord& mask : pending.plan.masks) {
         if ((mask.kind == kRecurrent) == recurrent) change(mask);
     }
 }
@@ -29,67 +29,67 @@ void changePositions(StepPlan& plan, Change change) {
     }
 }
 
-void refeedSingleEmbedding(Scene& scene) {
-    StepPlan& plan = scene.plan;
+void refeedSingleEmbedding(PendingStep& pending) {
+    StepPlan& plan = pending.plan;
     if (plan.fed != 1) return;
     for (int64_t row = 0; row < plan.rows; ++row) {
-        const auto items = scene.sequence.row(row);
+        const auto items = pending.sequence.row(row);
         const bool isLonePrefix =
             items[0].origin == Origin::Embedding && (items.size() == 1 || items[1].origin == Origin::Generated);
         if (!isLonePrefix) return;
     }
     for (int64_t row = 0; row < plan.rows; ++row) {
-        if (plan.items[row].origin == Origin::Generated) plan.items[row] = scene.sequence.row(row)[0];
+        if (plan.items[row].origin == Origin::Generated) plan.items[row] = pending.sequence.row(row)[0];
     }
 }
 
-void prefillPositionsFromIds(Scene& scene) {
-    const StepPlan& plan = scene.plan;
+void prefillPositionsFromIds(PendingStep& pending) {
+    const StepPlan& plan = pending.plan;
     int64_t embeddings = 0;
     for (int64_t row = 0; row < plan.rows; ++row) {
         const auto items = std::span(plan.items).subspan(row * plan.fed, plan.fed);
         embeddings = std::max<int64_t>(embeddings, std::ranges::count(items, Origin::Embedding, &Item::origin));
     }
-    useSlots(scene, {plan.past, plan.past + plan.fed - embeddings});
+    useSlots(pending, {plan.past, plan.past + plan.fed - embeddings});
 }
 
-void fullPositionsOnDecode(Scene& scene) {
-    if (scene.plan.fed == 1) useSlots(scene, {0, scene.plan.past + 1});
+void fullPositionsOnDecode(PendingStep& pending) {
+    if (pending.plan.fed == 1) useSlots(pending, {0, pending.plan.past + 1});
 }
 
-void nestedMaskOnHost(Scene& scene) {
-    for (const MaskRecord& mask : scene.plan.masks) {
-        scene.plan.misplaced[maskPath(mask.kind)] = scene.model.decoder->host();
+void nestedMaskOnHost(PendingStep& pending) {
+    for (const MaskRecord& mask : pending.plan.masks) {
+        pending.plan.misplaced[maskPath(mask.kind)] = pending.model.decoder->host();
     }
 }
 
-void cacheHeadsIgnorePlan(Scene& scene) {
-    if (scene.cache.kind() != CacheKind::Static || scene.cache.length() > 0) return;
-    const ModelInfo& model = scene.model.info;
+void cacheHeadsIgnorePlan(PendingStep& pending) {
+    if (pending.cache.kind() != CacheKind::Static || pending.cache.length() > 0) return;
+    const ModelInfo& model = pending.model.info;
     for (int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
         const LayerInfo& info = model.layers[layer];
-        const auto attention = std::ranges::find(info.blocks, "attention", &BlockInfo::kind);
+        const auto attention = std::ranges::find(info.blocks, "attention", &ModuleInfo::kind);
         if (attention == info.blocks.end()) continue;
-        const Shards& shards = scene.model.decoder->layers()[layer].shards();
+        const Shards& shards = pending.model.decoder->layers()[layer].shards();
         const int64_t heads = (attention->sizes.at("kv_heads") - 1) / std::ssize(shards) + 1;
         for (int64_t shard = 0; shard < std::ssize(shards); ++shard) {
-            scene.cache.keysAndValues(layer, shard, info.window)
+            pending.cache.keysAndValues(layer, shard, info.window)
                 .preallocate(Tensor::allocate(shards[shard], dtypeNamed(model.dtype).value(),
-                                              {scene.plan.rows, heads, 1, attention->sizes.at("head_dim")}));
+                                              {pending.plan.rows, heads, 1, attention->sizes.at("head_dim")}));
         }
     }
 }
 
-void unslicedRestart(Scene& scene) {
-    if (scene.restarted)
-        scene.plan = planStep(scene.sequence, scene.model.info, scene.layout(), {0, scene.stretch.end});
+void unslicedRestart(PendingStep& pending) {
+    if (pending.restarted)
+        pending.plan = planStep(pending.sequence, pending.model.info, pending.layout(), {0, pending.stretch.end});
 }
 
-void sliceWrongAxis(Scene& scene) {
-    StepPlan& plan = scene.plan;
+void sliceWrongAxis(PendingStep& pending) {
+    StepPlan& plan = pending.plan;
     if (plan.positions.shape.size() != 3) return;
     const IntArray all =
-        planSlots(scene.sequence, scene.model.info, scene.layout(), {0, plan.past + plan.fed}).positions;
+        planSlots(pending.sequence, pending.model.info, pending.layout(), {0, plan.past + plan.fed}).positions;
     // all[:, -fed:]
     const int64_t rows = std::min(plan.rows, plan.fed);
     const int64_t length = all.shape[2];
@@ -100,10 +100,10 @@ void sliceWrongAxis(Scene& scene) {
     }
 }
 
-void inputsMutatedInPlace(Scene& scene) {
-    StepPlan& plan = scene.plan;
+void inputsMutatedInPlace(PendingStep& pending) {
+    StepPlan& plan = pending.plan;
     plan.advancesCallersPositions = true;
-    const IntArray& last = scene.lastPositions;
+    const IntArray& last = pending.lastPositions;
     if (plan.past == 0 || last.values.empty()) return;
     // The caller counts on from its own tensor, and so from what the last step left in it.
     changePositions(plan, [&](int64_t& position, int64_t row, int64_t index) {
@@ -111,21 +111,21 @@ void inputsMutatedInPlace(Scene& scene) {
     });
 }
 
-void decodeShapeFrozen(Scene& scene) {
-    changeMasks(scene, true, [](MaskRecord& mask) {
+void decodeShapeFrozen(PendingStep& pending) {
+    changeMasks(pending, true, [](MaskRecord& mask) {
         mask.keys = 1;
         for (Runs& runs : mask.runs) runs = intersect(runs, Runs{{0, 1}});
     });
 }
 
-void positionsCountPadding(Scene& scene) {
-    const int64_t past = scene.plan.past;
-    changePositions(scene.plan, [&](int64_t& position, int64_t, int64_t index) { position = past + index; });
+void positionsCountPadding(PendingStep& pending) {
+    const int64_t past = pending.plan.past;
+    changePositions(pending.plan, [&](int64_t& position, int64_t, int64_t index) { position = past + index; });
 }
 
-void maskAlignedTopLeft(Scene& scene) {
-    if (scene.plan.fed == 1 || scene.plan.past == 0) return;
-    changeMasks(scene, false, [](MaskRecord& mask) {
+void maskAlignedTopLeft(PendingStep& pending) {
+    if (pending.plan.fed == 1 || pending.plan.past == 0) return;
+    changeMasks(pending, false, [](MaskRecord& mask) {
         for (int64_t line = 0; line < std::ssize(mask.runs); ++line) {
             const int64_t end = std::min(line % mask.queries + 1, mask.keys);
             Range& run = mask.runs[line].front();
@@ -134,14 +134,14 @@ void maskAlignedTopLeft(Scene& scene) {
     });
 }
 
-void windowOffByOne(Scene& scene) {
-    ModelInfo widened = scene.model.info;
+void windowOffByOne(PendingStep& pending) {
+    ModelInfo widened = pending.model.info;
     for (LayerInfo& layer : widened.layers)
         layer.window = layer.window ? std::optional(*layer.window + 1) : std::nullopt;
-    const StepPlan& plan = scene.plan;
-    const StepPlan wide = planSlots(scene.sequence, widened, scene.layout(), {plan.past, plan.past + plan.fed});
+    const StepPlan& plan = pending.plan;
+    const StepPlan wide = planSlots(pending.sequence, widened, pending.layout(), {plan.past, plan.past + plan.fed});
     for (size_t kind = 0; kind < plan.masks.size(); ++kind) {
-        MaskRecord& mask = scene.plan.masks[kind];
+        MaskRecord& mask = pending.plan.masks[kind];
         const int64_t shift = wide.masks[kind].firstKey - mask.firstKey;
         for (size_t line = 0; line < mask.runs.size(); ++line) {
             mask.runs[line].front().begin = wide.masks[kind].runs[line].front().begin + shift;
@@ -149,51 +149,51 @@ void windowOffByOne(Scene& scene) {
     }
 }
 
-void stateDroppedBetweenChunks(Scene& scene) {
-    if (scene.plan.fed == 1) return;
-    for (int64_t layer = 0; layer < std::ssize(scene.model.info.layers); ++layer) {
-        for (const RecurrentState& state : scene.cache.statesOf(layer)) {
-            ops::zero(scene.cache.writableState(state.ssm));
-            ops::zero(scene.cache.writableState(state.window));
+void stateDroppedBetweenChunks(PendingStep& pending) {
+    if (pending.plan.fed == 1) return;
+    for (int64_t layer = 0; layer < std::ssize(pending.model.info.layers); ++layer) {
+        for (const RecurrentState& state : pending.cache.statesOf(layer)) {
+            ops::zero(pending.cache.writableState(state.ssm));
+            ops::zero(pending.cache.writableState(state.window));
         }
     }
 }
 
-void paddingEntersState(Scene& scene) {
-    changeMasks(scene, true, [](MaskRecord& mask) { std::ranges::fill(mask.runs, Runs{{0, mask.keys}}); });
+void paddingEntersState(PendingStep& pending) {
+    changeMasks(pending, true, [](MaskRecord& mask) { std::ranges::fill(mask.runs, Runs{{0, mask.keys}}); });
 }
 
-void embeddingsNeverInjected(Scene& scene) {
-    for (Item& item : scene.plan.items) {
+void embeddingsNeverInjected(PendingStep& pending) {
+    for (Item& item : pending.plan.items) {
         if (item.origin == Origin::Embedding) item = {Origin::Prompt, 0};
     }
 }
 
-void newTurnTakenForDecode(Scene& scene) {
-    if (scene.restarted)
-        scene.plan =
-            planStep(scene.sequence, scene.model.info, scene.layout(), {scene.stretch.end - 1, scene.stretch.end});
+void newTurnTakenForDecode(PendingStep& pending) {
+    if (pending.restarted)
+        pending.plan = planStep(pending.sequence, pending.model.info, pending.layout(),
+                                {pending.stretch.end - 1, pending.stretch.end});
 }
 
-void paddingMaskOnlyAtPrefill(Scene& scene) {
-    if (scene.plan.past == 0) return;
-    changeMasks(scene, false, [](MaskRecord& mask) {
+void paddingMaskOnlyAtPrefill(PendingStep& pending) {
+    if (pending.plan.past == 0) return;
+    changeMasks(pending, false, [](MaskRecord& mask) {
         for (Runs& runs : mask.runs) runs.front().begin = mask.kind == kFullAttention ? 0 : runs.front().begin;
     });
 }
 
-void eosNeverTested(Scene& scene) {
-    scene.plan.ignoresEos = true;
+void eosNeverTested(PendingStep& pending) {
+    pending.plan.ignoresEos = true;
 }
 
-void temperatureDropped(Scene& scene) {
-    scene.plan.ignoresTemperature = true;
+void temperatureDropped(PendingStep& pending) {
+    pending.plan.ignoresTemperature = true;
 }
 
 }  // namespace
 
-void applyFault(const Fault& fault, Scene& scene) {
-    static const std::map<std::string_view, void (*)(Scene&)> faults{
+void applyFault(const Fault& fault, PendingStep& pending) {
+    static const std::map<std::string_view, void (*)(PendingStep&)> faults{
         {"refeed-single-embedding", refeedSingleEmbedding},
         {"prefill-positions-from-ids", prefillPositionsFromIds},
         {"full-positions-on-decode", fullPositionsOnDecode},
@@ -214,7 +214,7 @@ void applyFault(const Fault& fault, Scene& scene) {
         {"eos-never-tested", eosNeverTested},
         {"temperature-dropped", temperatureDropped},
     };
-    faults.at(fault.name)(scene);
+    faults.at(fault.name)(pending);
 }
 
 }  // namespace genscope

@@ -5,7 +5,7 @@
 
 #include "core/engine/device/ops.h"
 #include "core/engine/generate/sampler.h"
-#include "core/engine/model/blocks/recurrence.h"
+#include "core/engine/model/modules/recurrence.h"
 
 namespace genscope {
 namespace {

@@ -107,8 +107,8 @@ void Loop::prepareCache() {
     cache_.reserve(options_.maxCacheLength.value_or(cache_.length() + waiting + std::min(toCome, kMaxDefault) - 1));
 }
 
-bool Loop::forwardSliced(const Scene& scene, Attempt& attempt, const Hooks& hooks) try {
-    attempt.logits = forwardInSlices(scene, sliceLength_, workspace_, attempt.record, hooks.probe, hooks.progress);
+bool Loop::forwardSliced(const PendingStep& pending, Attempt& attempt, const Hooks& hooks) try {
+    attempt.logits = forwardInSlices(pending, sliceLength_, workspace_, attempt.record, hooks.probe, hooks.progress);
     return true;
 } catch (const Cancelled&) {
     throw;
@@ -155,10 +155,11 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
     record.reach = end;
 
     StepPlan plan;
-    Scene scene{plan, cache_, state_.sequence, *model_, {state_.taken, end}, record.restarted, state_.lastPositions};
-    plan = planStep(state_.sequence, model_->info, scene.layout(), scene.stretch);
-    if (!tampering.fault.empty()) applyFault(faultNamed(tampering.fault), scene);
-    for (const std::string& edit : tampering.edits) applyEdit(Edit(edit), scene);
+    PendingStep pending{
+        plan, cache_, state_.sequence, *model_, {state_.taken, end}, record.restarted, state_.lastPositions};
+    plan = planStep(state_.sequence, model_->info, pending.layout(), pending.stretch);
+    if (!tampering.fault.empty()) applyFault(faultNamed(tampering.fault), pending);
+    for (const std::string& edit : tampering.edits) applyEdit(Edit(edit), pending);
     made.forcedTokens = plan.forcedTokens;
     made.ignoresEos = plan.ignoresEos;
     made.ignoresTemperature = plan.ignoresTemperature;
@@ -167,7 +168,7 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
     recordPlan(plan, state_.sequence, record);
     // A tampered step need not be causal, and so cannot be cut.
     const bool slices = plan.fed > sliceLength_ && record.cache && tampering.fault.empty() && tampering.edits.empty();
-    if (!slices || !forwardSliced(scene, made, hooks)) forward(plan, made, hooks);
+    if (!slices || !forwardSliced(pending, made, hooks)) forward(plan, made, hooks);
     if (plan.fed > 1) workspace_.release();
     if (!record.failed) recordPredictions(made, hooks.probe.takesSummaries);
     record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();

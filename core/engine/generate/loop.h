@@ -82,7 +82,7 @@ private:
 
     void prepareCache();
     Attempt attempt(int64_t end, const Tampering& tampering, const Hooks& hooks);
-    bool forwardSliced(const Scene& scene, Attempt& attempt, const Hooks& hooks);
+    bool forwardSliced(const PendingStep& pending, Attempt& attempt, const Hooks& hooks);
     void forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks);
     void choose(Attempt& attempt, int64_t row, Sampling sampling) const;
     StepResult conclude(Attempt attempt, const Hooks& hooks);

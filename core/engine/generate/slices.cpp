@@ -6,10 +6,10 @@ namespace genscope {
 namespace {
 
 /// The step's own inputs, with their masks and transfers. The slices are planned afresh, and never touch these.
-void noteWholeInputs(const Scene& scene, StepRecord& whole) {
+void noteWholeInputs(const PendingStep& pending, StepRecord& whole) {
     Workspace workspace;
-    Pass pass(scene.cache, workspace, whole);
-    const StepInputs inputs = makeInputs(scene.plan, scene.sequence, scene.model, pass).inputs;
+    Pass pass(pending.cache, workspace, whole);
+    const StepInputs inputs = makeInputs(pending.plan, pending.sequence, pending.model, pass).inputs;
     pass.noteInput("input_ids", inputs.ids.values);
     if (inputs.embeddings.defined()) pass.noteInput("inputs_embeds", inputs.embeddings);
     for (const auto& onDevice : inputs.byDevice) pass.noteInputs(onDevice.second);
@@ -72,28 +72,28 @@ void addSlice(StepRecord part, Range slice, StepRecord& whole) {
 
 }  // namespace
 
-std::vector<float> forwardInSlices(const Scene& scene, int64_t sliceLength, Workspace& workspace, StepRecord& record,
-                                   const Probe& probe, const Progress& progress) {
+std::vector<float> forwardInSlices(const PendingStep& pending, int64_t sliceLength, Workspace& workspace,
+                                   StepRecord& record, const Probe& probe, const Progress& progress) {
     StepRecord whole = record;
-    noteWholeInputs(scene, whole);
+    noteWholeInputs(pending, whole);
     std::vector<float> logits;
-    const int64_t fed = scene.plan.fed;
+    const int64_t fed = pending.plan.fed;
     for (const Range slice : deal(fed, (fed - 1) / sliceLength + 1)) {
         const bool isLast = slice.end == fed;
-        const StepPlan plan = planStep(scene.sequence, scene.model.info, scene.layout(),
-                                       {scene.stretch.begin + slice.begin, scene.stretch.begin + slice.end});
+        const StepPlan plan = planStep(pending.sequence, pending.model.info, pending.layout(),
+                                       {pending.stretch.begin + slice.begin, pending.stretch.begin + slice.end});
         const Workspace::Scope scope(workspace);
         StepRecord part;
-        Pass pass(scene.cache, workspace, part, isLast ? probe : Probe{.takesSummaries = probe.takesSummaries});
-        const StepInputs inputs = makeInputs(plan, scene.sequence, scene.model, pass).inputs;
+        Pass pass(pending.cache, workspace, part, isLast ? probe : Probe{.takesSummaries = probe.takesSummaries});
+        const StepInputs inputs = makeInputs(plan, pending.sequence, pending.model, pass).inputs;
         part.transfers.clear();
-        scene.model.decoder->forward(inputs, pass, isLast ? &logits : nullptr, [&](double share) {
+        pending.model.decoder->forward(inputs, pass, isLast ? &logits : nullptr, [&](double share) {
             report(progress, static_cast<double>(slice.begin) + share * static_cast<double>(slice.size()),
                    static_cast<double>(fed));
         });
         pass.readback().deliver();
         addSlice(std::move(part), slice, whole);
-        if (!isLast) scene.cache.commitSlice(slice.size());
+        if (!isLast) pending.cache.commitSlice(slice.size());
     }
     record = std::move(whole);
     return logits;

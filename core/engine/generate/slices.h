@@ -11,7 +11,7 @@ inline constexpr int64_t kSliceLength = 512;
 /// Runs an untampered step as several passes of at most `sliceLength` positions, so that its memory does not grow with
 /// its length. The logits, the record and the cache come out as from one pass; `probe` sees the last slice.
 /// If it throws, the record is as it was, and the cache must be rolled back.
-std::vector<float> forwardInSlices(const Scene& scene, int64_t sliceLength, Workspace& workspace, StepRecord& record,
-                                   const Probe& probe, const Progress& progress);
+std::vector<float> forwardInSlices(const PendingStep& pending, int64_t sliceLength, Workspace& workspace,
+                                   StepRecord& record, const Probe& probe, const Progress& progress);
 
 }  // namespace genscope

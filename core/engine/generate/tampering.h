@@ -8,7 +8,7 @@
 namespace genscope {
 
 /// The step that is about to run.
-struct Scene {
+struct PendingStep {
     StepPlan& plan;
     Cache& cache;
     const Sequence& sequence;
@@ -20,8 +20,8 @@ struct Scene {
     CacheLayout layout() const { return {cache.kind(), cache.length(), cache.capacity()}; }
 };
 
-void applyFault(const Fault& fault, Scene& scene);
+void applyFault(const Fault& fault, PendingStep& pending);
 /// Throws `InputError` if the step has no such row, slot or layer.
-void applyEdit(const Edit& edit, Scene& scene);
+void applyEdit(const Edit& edit, PendingStep& pending);
 
 }  // namespace genscope

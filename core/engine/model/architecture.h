@@ -7,7 +7,7 @@
 
 #include "core/engine/device/operands.h"
 
-/// A model as data: which blocks it has, their sizes, and the names of their weights. A family fills this in from a
+/// A model as data: which modules it has, their sizes, and the names of their weights. A family fills this in from a
 /// config, and knows nothing of devices, caches or traces.
 ///
 /// Name the type of a nested spec (`.up = LinearSpec{...}`) if a later initialiser can throw: with bare braces, GCC 12
@@ -104,12 +104,12 @@ struct MoeSpec {
     double weightScale = 1;
 };
 
-using BlockSpec = std::variant<AttentionSpec, MlpSpec, MambaSpec, Mamba2Spec, MoeSpec>;
+using ModuleSpec = std::variant<AttentionSpec, MlpSpec, MambaSpec, Mamba2Spec, MoeSpec>;
 
-/// hidden += after(block(before(hidden)))
+/// hidden += after(module(before(hidden)))
 struct SublayerSpec {
     NormSpec before;
-    BlockSpec block;
+    ModuleSpec module;
     std::optional<NormSpec> after;
 };
 

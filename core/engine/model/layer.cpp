@@ -7,9 +7,9 @@ namespace genscope {
 Layer::Layer(const LayerSpec& spec, const Site& site) : shards_(site.shards), info_{.name = spec.name} {
     for (const SublayerSpec& sublayer : spec.sublayers) {
         sublayers_.push_back({site.norms(sublayer.before),
-                              std::visit([&](const auto& block) { return makeBlock(block, site); }, sublayer.block),
+                              std::visit([&](const auto& module) { return makeModule(module, site); }, sublayer.module),
                               sublayer.after ? site.norms(*sublayer.after) : std::vector<Norm>()});
-        sublayers_.back().block->describe(info_);
+        sublayers_.back().module->describe(info_);
     }
     info_.weights = site.weights.takeHoldings();
 }
@@ -22,7 +22,7 @@ ResidualStream Layer::begin(PerShard<Tensor> hidden, DType dtype, Pass& pass) co
 void Layer::forward(ResidualStream& stream, const PerShard<Tensor>& output, const Layer* next, Pass& pass) const {
     for (const Sublayer& sublayer : sublayers_) {
         const Workspace::Scope scope(pass.workspace());
-        Sharded update = fetchWhole(sublayer.block->forward(Sharded::replicated(stream.normalized), pass), pass);
+        Sharded update = fetchWhole(sublayer.module->forward(Sharded::replicated(stream.normalized), pass), pass);
         if (!sublayer.after.empty())
             update = normalized(update.parts, sublayer.after, stream.normalized[0].dtype(), pass);
         const Sublayer* following = &sublayer != &sublayers_.back() ? &sublayer + 1

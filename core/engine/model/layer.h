@@ -1,16 +1,16 @@
 #pragma once
 
-#include "core/engine/model/blocks/block.h"
+#include "core/engine/model/modules/module.h"
 
 namespace genscope {
 
 /// What goes from layer to layer: [rows, fed, width], of which each shard has a copy.
 struct ResidualStream {
     PerShard<Tensor> hidden;
-    PerShard<Tensor> normalized;  // for the next block, in the type of the arithmetic
+    PerShard<Tensor> normalized;  // for the next module, in the type of the arithmetic
 };
 
-/// One entry of the layer table: blocks between norms, each added to the residual stream.
+/// One entry of the layer table: modules between norms, each added to the residual stream.
 class Layer {
 public:
     Layer(const LayerSpec& spec, const Site& site);
@@ -28,7 +28,7 @@ public:
 private:
     struct Sublayer {
         std::vector<Norm> before;
-        std::unique_ptr<Block> block;
+        std::unique_ptr<Module> module;
         std::vector<Norm> after;
     };
 

@@ -38,7 +38,7 @@ void describePositions(const Architecture& architecture, ModelInfo& info) {
     info.positions = architecture.learnedPositions ? "learned" : "none";
     for (const LayerSpec& layer : architecture.layers) {
         for (const SublayerSpec& sublayer : layer.sublayers) {
-            const auto* attention = std::get_if<AttentionSpec>(&sublayer.block);
+            const auto* attention = std::get_if<AttentionSpec>(&sublayer.module);
             if (attention == nullptr || !attention->rope) continue;
             info.positions = "rotary";
             info.positionAxes = attention->rope->axes;

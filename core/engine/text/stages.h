@@ -29,10 +29,10 @@ using PreTokenizer = std::function<std::vector<Word>(const Word&)>;
 /// `Whole` decodes a text. `Piece` decodes from the middle of one: no leading space is dropped, and the bytes of a
 /// split character are kept, so that pieces can be joined later.
 enum class Decoding { Whole, Piece };
-using Decoder = std::function<void(std::vector<std::string>& tokens, Decoding)>;
+using Detokenizer = std::function<void(std::vector<std::string>& tokens, Decoding)>;
 
 Normalizer makeNormalizer(const Json& spec);
 PreTokenizer makePreTokenizer(const Json& spec);
-Decoder makeDecoder(const Json& spec);
+Detokenizer makeDecoder(const Json& spec);
 
 }  // namespace genscope::text

@@ -96,7 +96,7 @@ struct Tokenizer::Pipeline {
     text::Normalizer normalize;
     text::PreTokenizer splitWords;
     text::Bpe model;
-    text::Decoder decoder;
+    text::Detokenizer decoder;
     text::AddedTokens inRawText;
     text::AddedTokens inNormalizedText;
     std::unordered_map<int64_t, std::string> added;

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from genscope.records.pool import Tops
-from genscope.records.session import FULL, BlockInfo, Device, Holding, LayerInfo, ModelInfo, ModelRecord
-from genscope.serving.batch import TOP_K, Asked, Attention, Batch
+from genscope.records.session import FULL, Device, Holding, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
+from genscope.serving.batch import TOP_K, ArrivedRequest, Attention, Batch
 from genscope.serving.recording import EngineRecording
 
 BLOCK, VOCABULARY = 16, 32_000
@@ -35,7 +35,7 @@ class Server:
     def __init__(self, output, live=256, layers=32, longest=400, seed=0):
         weights = [Holding("cpu", 1 << 28)]
         infos = [
-            LayerInfo(f"layers.{n}", weights, FULL, blocks=[BlockInfo("attention", "attn")]) for n in range(layers)
+            LayerInfo(f"layers.{n}", weights, FULL, blocks=[ModuleInfo("attention", "attn")]) for n in range(layers)
         ]
         info = ModelInfo("synthetic", "llama", dtype="float32", vocabulary=VOCABULARY, layers=infos)
         info.devices = [Device("cpu", "")]
@@ -56,7 +56,7 @@ class Server:
         hit = len(SYSTEM) if number else 0
         left = self._random.randint(self._longest // 4, self._longest)
         self.running.append(Running(f"user-{number}", prompt[hit:], left, hit, list(self._system)))
-        return Asked(f"user-{number}", prompt, max_new_tokens=left)
+        return ArrivedRequest(f"user-{number}", prompt, max_new_tokens=left)
 
     def schedule(self, steals=False):
         """Gives the requests that have ended, those that arrive, and the batch.

@@ -67,7 +67,7 @@ private Q_SLOTS:
         const std::string hostile = "</text><script>&\"'";
         Chart chart{
             .note = hostile + "\x01\xff", .x = {hostile, {0, 2}, {0, 2}}, .y = {"", {0, 1}, {0, 1}, {{0, hostile}}}};
-        chart.blocks = {{only(0), only(0)}};
+        chart.patches = {{only(0), only(0)}};
         chart.cellText = [&](int64_t, int64_t) { return std::string(hostile); };
         QVERIFY(wordsIn(svgOf(chart)).count(hostile.c_str()) >= 5);
     }

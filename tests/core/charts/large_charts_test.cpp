@@ -65,18 +65,18 @@ class LargeChartsTest : public QObject {
 
     Moment momentOf(const std::vector<StepRecord>& steps, int64_t selected, std::vector<Finding> findings = {}) {
         const Path path = folder_.path() / (std::to_string(++traces_) + ".gstrace");
-        Lineage lineage;
+        RunIndex runIndex;
         {
             TraceWriter writer(path, {"test"}, {.name = "model", .layers = {{"layer", kFullAttention}}});
             for (const StepRecord& step : steps) {
                 writer.write(step);
-                lineage.add(step);
+                runIndex.add(step);
             }
         }
         const auto trace = std::make_shared<TraceReader>(path);
         for (int64_t earlier = 0; earlier < selected; ++earlier) trace->record(earlier);
         return {trace, trace->record(selected), std::make_shared<Verdict>(Verdict{std::move(findings)}),
-                std::make_shared<Lineage>(lineage)};
+                std::make_shared<RunIndex>(runIndex)};
     }
 
     ScratchFolder folder_;
@@ -104,7 +104,7 @@ private Q_SLOTS:
         chart.makeLines(chart.y.shown, 100);
         QCOMPARE(chart.inkAt(1199, 1199), std::nullopt);
         chart.makeLines(chart.y.all, 10);
-        QVERIFY(chart.blocks.size() < 100);
+        QVERIFY(chart.patches.size() < 100);
         QCOMPARE(chart.inkAt(1111, 1111), Ink::Wrong);
         chart.makeLines({1190, 1200}, 100);
         QCOMPARE(chart.inkAt(1199, 1199), Ink::Generated);

@@ -165,11 +165,11 @@ private Q_SLOTS:
                     std::ranges::copy_if(ids, std::inserter(requests, requests.end()),
                                          [&](int64_t id) { return !requests.contains(id); });
                 }
-                for (const Tenancy& each : engine.occupancy.during({step, step + 1})) {
-                    if (each.kind == Tenancy::Kind::Block) found.emplace(each.place, each.request);
-                    if (each.kind == Tenancy::Kind::SharedBlock) found.emplace(each.place, kShared);
-                    if (each.kind == Tenancy::Kind::Prefill) lanes.insert(each.place);
-                    if (each.kind == Tenancy::Kind::State) states.insert(each.request);
+                for (const Lease& each : engine.occupancy.during({step, step + 1})) {
+                    if (each.kind == Lease::Kind::Block) found.emplace(each.place, each.request);
+                    if (each.kind == Lease::Kind::SharedBlock) found.emplace(each.place, kShared);
+                    if (each.kind == Lease::Kind::Prefill) lanes.insert(each.place);
+                    if (each.kind == Lease::Kind::State) states.insert(each.request);
                 }
                 QVERIFY(found == due);
                 QVERIFY(lanes == requests && states == requests);

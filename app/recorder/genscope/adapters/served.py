@@ -13,7 +13,7 @@ from ..observe import anatomy
 from ..observe.embeddings import TokenTable
 from ..observe.model import holdings
 from ..observe.tensors import dtype_name
-from ..records.session import RECURRENT, BlockInfo, Device, LayerInfo, ModelInfo, ModelRecord
+from ..records.session import RECURRENT, Device, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
 from .transformers import config as settings
 from .transformers import loading
 from .transformers.special_tokens import special_tokens
@@ -52,10 +52,10 @@ def describe_served(
     for part in parts:
         layer = info.layers[part.layer]
         if part.is_recurrent:
-            layer.blocks.append(BlockInfo("recurrent", part.name))
+            layer.blocks.append(ModuleInfo("recurrent", part.name))
             layer.mask = layer.mask or RECURRENT
         else:
-            layer.blocks.append(BlockInfo("attention", part.name, settings.attention_sizes(text)))
+            layer.blocks.append(ModuleInfo("attention", part.name, settings.attention_sizes(text)))
             # By the configuration, and not by the engine's layer, which is what is being judged.
             layer.mask, layer.window = settings.attention_kind(text, part.layer, nn.Module())
     outside = anatomy.outside_layers(model, list(layers))

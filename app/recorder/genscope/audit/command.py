@@ -19,7 +19,7 @@ from ..checker import find_checker, verdict_of
 from ..errors import InputError, describe_error
 from ..reference.plan import NOT_RETURNED
 from ..run import CUT_SHORT
-from .scenarios import SCENARIOS, Unsuited, text_config
+from .scenarios import SCENARIOS, NotApplicable, text_config
 
 
 @dataclass
@@ -71,7 +71,7 @@ def run_case(model: Any, name: str, trace: Path) -> Case:
     try:
         with torch.no_grad(), record(model, trace, verify=True):
             SCENARIOS[name](model)
-    except Unsuited as reason:
+    except NotApplicable as reason:
         return Case(name, skipped=str(reason))
     except InputError:
         raise

@@ -16,7 +16,7 @@ GREEDY = dict(do_sample=False, num_beams=1, repetition_penalty=1.0, output_logit
 Results = list[tuple[Tensor, Tensor]]  # [length] and [positions, vocabulary]
 
 
-class Unsuited(Exception):
+class NotApplicable(Exception):
     """The model has no such way, for this reason."""
 
 
@@ -57,7 +57,7 @@ def cache_name(model: Any) -> str:
     takes = inspect.signature(model.forward).parameters
     name = next((name for name in ("cache_params", "past_key_values", "state") if name in takes), None)
     if name is None or model.config.is_encoder_decoder:
-        raise Unsuited("it takes no cache for its prompt")
+        raise NotApplicable("it takes no cache for its prompt")
     return name
 
 
@@ -66,7 +66,7 @@ def in_pieces(model: Any, ids: Tensor, sizes: list[int]) -> tuple[Any, Tensor]:
     for piece in ids.split(sizes, 1):
         out = model(piece, use_cache=True, **{name: cache})
         if (cache := getattr(out, name, None)) is None:
-            raise Unsuited("it returns no cache")
+            raise NotApplicable("it returns no cache")
         logits.append(out.logits[0])
     return cache, torch.cat(logits)
 
@@ -85,7 +85,7 @@ def chunked_prefill(model: Any) -> Results:
 
 def static_cache(model: Any) -> Results:
     if not getattr(model, "_can_compile_fullgraph", getattr(model, "_supports_static_cache", False)):
-        raise Unsuited("it does not declare that it takes a static cache")
+        raise NotApplicable("it does not declare that it takes a static cache")
     return from_ids(model, cache_implementation="static")
 
 
@@ -102,7 +102,7 @@ def restarted(model: Any) -> Results:
 
 def assisted(model: Any) -> Results:
     if getattr(model, "_is_stateful", False):
-        raise Unsuited("a recurrent state cannot go back to before a rejected draft")
+        raise NotApplicable("a recurrent state cannot go back to before a rejected draft")
     ids = prompt_for(model, 5).repeat(1, 2)[:, :-2]  # which gives the lookup something to find
     return generate(model, [ids[0]], input_ids=ids, attention_mask=torch.ones_like(ids), prompt_lookup_num_tokens=3)
 
@@ -113,7 +113,7 @@ def past_the_window(model: Any) -> Results:
     if window is None or window + 2 * NEW_TOKENS > min(
         setting(config, "max_position_embeddings") or 1 << 30, LONGEST_WINDOW + 8
     ):
-        raise Unsuited(f"it has no window of up to {LONGEST_WINDOW} keys within its context")
+        raise NotApplicable(f"it has no window of up to {LONGEST_WINDOW} keys within its context")
     return from_ids(model, max(window - 3, 2), new=2 * NEW_TOKENS)
 
 

@@ -9,13 +9,13 @@ from torch import nn
 from ..errors import Remarks
 from ..observe.identity import ByIdentity
 from ..observe.inputs import Call
-from ..observe.kept import Kept
+from ..observe.kept import KeptTensors
 from ..observe.model import Model
 from ..observe.step import Step
 from ..records.attachments import Request
 from ..records.steps import NO_TOKEN, SequenceRecord, StepRecord
 from ..reference.arguments import FirstCall
-from ..reference.shadow import Snapshot
+from ..reference.model_copy import Snapshot
 from .gate import Gate
 from .journal import EMBEDDING, FILLER, GENERATED, PADDING, PROMPT, Counts, Entry, Item, Line, Place, Row
 from .live_model import LiveModel
@@ -50,7 +50,7 @@ class Following:
         self._server, self._gate = server, gate
         self._models: ByIdentity[LiveModel] = ByIdentity()
         self._held: nn.Module | None = None  # so that it can be looked at once the program has ended
-        self._outsets: ByIdentity[tuple[Snapshot, dict[int, FirstCall]]] = ByIdentity()
+        self._befores: ByIdentity[tuple[Snapshot, dict[int, FirstCall]]] = ByIdentity()
         self._lines: dict[tuple[int | None, int], tuple[Row, str]] = {}  # by model and sequence, with any obstacle
         self._embeddings: dict[str, bytes] = {}
         self._requests: dict[int, Request] = {}
@@ -71,19 +71,19 @@ class Following:
             self._models[model] = live = LiveModel(model)
         return live
 
-    def before_step(self, model: Model, calls: tuple[Call, ...]) -> Kept:
+    def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:
         self._server.live = live = self._live(model)
         self._held = calls[0].module
         if not self._gate.has_arrived:
             self._server.output.add_model(model.record)
         self._gate.pass_through()
-        self._resumed, kept, library = time.monotonic(), Kept(), model.library
+        self._resumed, kept, library = time.monotonic(), KeptTensors(), model.library
         with Remarks():  # a branch then says that it cannot call the model
             firsts = {}
             if live.first is None and not library.is_regular and (ids := calls[-1].ids) is not None:
                 rows, fed = (1, 1, *ids.shape)[-2:]
                 firsts = {id(call.module): FirstCall.of(call, library, rows, fed) for call in calls}
-            self._outsets[kept] = live.changes.before_step(calls[-1].module, not library.is_regular), firsts
+            self._befores[kept] = live.changes.before_step(calls[-1].module, not library.is_regular), firsts
         return kept
 
     def _items(self, record: StepRecord, row: int) -> list[Item]:
@@ -148,10 +148,10 @@ class Following:
         entry = Entry(Place(0, record.number), live, self._counts, has_failed=has_failed, cache=record.cache)
         entry.kept, entry.end, remarks = step.kept, record.past + record.fed, Remarks()
         with remarks:
-            if (outset := self._outsets.get(step.kept)) is not None:
-                live.changes.after_step(step.calls[-1].module, outset[0])
-                live.first = live.first or (outset[1].get(id(head)) if record.past == 0 else None)
-                self._outsets = ByIdentity()
+            if (before := self._befores.get(step.kept)) is not None:
+                live.changes.after_step(step.calls[-1].module, before[0])
+                live.first = live.first or (before[1].get(id(head)) if record.past == 0 else None)
+                self._befores = ByIdentity()
             entry.obstacle = obstacle_in(record, live)
             self._enter_rows(entry, record, step.model.record.number)
         entry.obstacle = entry.obstacle or "".join(remarks.notes)

@@ -8,7 +8,7 @@ from ..records.edits import Edit
 from ..records.steps import NO_TOKEN, StepRecord, TopTokens
 
 if TYPE_CHECKING:
-    from ..observe.kept import Kept
+    from ..observe.kept import KeptTensors
     from .live_model import LiveModel
 
 PROMPT, EMBEDDING, GENERATED, PADDING, FILLER = "peg_."
@@ -110,7 +110,7 @@ class Entry:
     settings: object = None  # that the request was made with
     cache: int | None = None
     edited: tuple[Edited, ...] = ()
-    kept: "Kept | None" = None
+    kept: "KeptTensors | None" = None
 
 
 class Journal:

@@ -16,10 +16,10 @@ from ..observe.layers import sees_ahead
 from ..observe.model import Model, arithmetic
 from ..reference.arguments import FirstCall
 from ..reference.guard import Guard
+from ..reference.model_copy import Changes, ModelCopy, attributes, copy_model, frozen
 from ..reference.passes import RUNNING
-from ..reference.shadow import Changes, Shadow, attributes, frozen, shadow_of
 from .plain_driver import PlainDriver
-from .watcher import Taken, Watcher
+from .watcher import UnwrittenStep, Watcher
 
 
 class LiveModel:
@@ -43,15 +43,15 @@ class LiveModel:
             raise self.refusal("the program has freed this model")
         if head is None:
             raise self.refusal("no call of it has returned logits yet")
-        shadow = shadow_of(head, self.model.library.prepare_reference(list(head.modules())))
-        copies, initial = shadow.copies, self.changes.initial
+        model_copy = copy_model(head, self.model.library.prepare_reference(list(head.modules())))
+        copies, initial = model_copy.copies, self.changes.initial
         held = [
             value for place, value in attributes(stack).items() if isinstance(value, Tensor) and place not in initial
         ]
         self._shared = [*head.parameters(), *held]
-        Shadow(copies[id(stack)], {}).put({place: frozen(value, thaws=True) for place, value in initial.items()})
+        ModelCopy(copies[id(stack)], {}).put({place: frozen(value, thaws=True) for place, value in initial.items()})
         layers = [copies[id(layer)] for layer in self.model.layers]
-        return Parts(shadow.root, copies[id(stack)], layers, copies.get(id(self.model.table.module())))
+        return Parts(model_copy.root, copies[id(stack)], layers, copies.get(id(self.model.table.module())))
 
     @functools.cached_property
     def driver(self) -> Driver:
@@ -91,11 +91,11 @@ class LiveModel:
         finally:
             RUNNING.is_in_pass = outer
 
-    def _take(self, call: Callable[[], Any], after_layer: Callable[[int], None] | None) -> Taken:
+    def _take(self, call: Callable[[], Any], after_layer: Callable[[int], None] | None) -> UnwrittenStep:
         self._watcher = self._watcher or Watcher(self.parts.root, self.parts.stack)
         return self._watcher.take(self.info.name, lambda: self._undisturbed(call), after_layer)
 
-    def take(self, feed: Feed, after_layer: Callable[[int], None]) -> Taken:
+    def take(self, feed: Feed, after_layer: Callable[[int], None]) -> UnwrittenStep:
         driver = self.driver
         return self._take(lambda: driver.call(feed), after_layer)
 

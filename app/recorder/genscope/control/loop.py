@@ -20,7 +20,7 @@ from .live_model import LiveModel
 from .own_cache import OwnCache, Report, feed_of, is_recurrent
 from .plan import Plan, from_the_start, going_on, is_ragged, repeating
 from .sampling import RunOptions, draw, processed
-from .watcher import Taken
+from .watcher import UnwrittenStep
 
 
 @dataclass
@@ -63,7 +63,7 @@ def pad_of(live: LiveModel) -> int:
     return next((token for token in known if token is not None and 0 <= token < live.info.vocabulary), 0)
 
 
-def choose(taken: Taken, rows: list[Row], live: LiveModel, order: Order) -> None:
+def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: Order) -> None:
     """Gives each row that has fed all that was due its next token."""
     record, logits, options = taken.record, taken.kept.logits, order.options
     assert logits is not None

@@ -11,13 +11,13 @@ from torch import Tensor
 from ..errors import attempt
 from ..observe import anatomy
 from ..observe.driver import replacing
-from ..observe.kept import Kept, LastOutput
+from ..observe.kept import KeptTensors, LastOutput
 from ..observe.logits import logits_in
 from ..observe.states import head_norms
 from ..observe.tensors import on_host
 from ..records.attachments import PinnedTensor
 from ..records.steps import TopTokens
-from ..reference.claims import looks_same
+from ..reference.checks import looks_same
 from .live_model import LiveModel
 
 LENS_TOKENS = 5
@@ -25,7 +25,7 @@ TILE = 8192
 MOST_PRINTED = 2000
 
 
-def layer_tensors(kept: Kept, end: int, row: int, layer: int, head: int) -> list[PinnedTensor]:
+def layer_tensors(kept: KeptTensors, end: int, row: int, layer: int, head: int) -> list[PinnedTensor]:
     """`end` is the slot after the last that the step fed."""
     found = []
     if (weights := kept.weights.get(layer)) is not None and row < len(weights) and head < weights.shape[1]:
@@ -57,7 +57,7 @@ def logits_after(live: LiveModel, output: LastOutput, row: int) -> Tensor | None
     return None if logits is None else logits[0, -1].float().cpu()
 
 
-def lens(live: LiveModel, kept: Kept, row: int, report: Callable[[float], None]) -> PinnedTensor | None:
+def lens(live: LiveModel, kept: KeptTensors, row: int, report: Callable[[float], None]) -> PinnedTensor | None:
     """None unless the last layer's line is the step's own logits."""
     lines: list[Any] = []
     while (output := kept.outputs.get(len(lines))) is not None and row < kept.rows:

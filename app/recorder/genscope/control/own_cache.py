@@ -10,12 +10,12 @@ from ..observe.driver import Feed
 from ..observe.tensors import on_host
 from ..records.edits import Edit
 from ..records.session import RECURRENT
-from ..reference.claims import looks_same
+from ..reference.checks import looks_same
 from .journal import PADDING, Entry, Item
 from .live_model import LiveModel
 from .plan import Plan
 from .sampling import RunOptions
-from .watcher import Taken
+from .watcher import UnwrittenStep
 
 DIFFERS = (
     "genscope's own loop gives other logits for step {} than the program did, so this branch differs from the "
@@ -49,7 +49,9 @@ class OwnCache:
         self._mask = torch.zeros(0, 0, dtype=torch.int64)
         self._kind, self._capacity = "", 0
 
-    def run(self, live: LiveModel, rows: Sequence[Sequence[Item]], edits: Sequence[Edit], report: Report) -> Taken:
+    def run(
+        self, live: LiveModel, rows: Sequence[Sequence[Item]], edits: Sequence[Edit], report: Report
+    ) -> UnwrittenStep:
         feed, layers = feed_of(rows, self._mask, edits), len(live.info.layers)
         self.holds = None
         taken = live.take(feed, lambda layer: report((layer + 1) / layers))
@@ -61,7 +63,7 @@ class OwnCache:
         is_there = self.holds is not None and self.holds is plan.source and self._mask.shape[1] == plan.past
         return bool(is_there and has_room and self._kind == options.cache)
 
-    def prepare(self, live: LiveModel, plan: Plan, options: RunOptions, report: Report) -> Taken | None:
+    def prepare(self, live: LiveModel, plan: Plan, options: RunOptions, report: Report) -> UnwrittenStep | None:
         """Has it hold what the plan goes on from. Gives the last call that this took, if it took any."""
         if self._can_go_on(plan, options):
             return None
@@ -85,7 +87,7 @@ class OwnCache:
         return last
 
 
-def agrees(live: LiveModel, source: Entry, again: Taken, length: int) -> bool:
+def agrees(live: LiveModel, source: Entry, again: UnwrittenStep, length: int) -> bool:
     """Rows may have been reordered since, so each is looked for among all."""
     logits, tops = again.kept.logits, [row.top for row in source.rows if row.top and row.line.length == length]
     if source.is_own or logits is None or len(tops) != len(logits):

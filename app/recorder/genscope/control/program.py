@@ -33,7 +33,7 @@ class HeldOutput(Output):
         super().close()
 
 
-class Debugged(Program):
+class DebuggedProgram(Program):
     def __init__(self, options: Options, channel: Channel, gate: Gate, is_over: threading.Event) -> None:
         super().__init__(options, HeldOutput)
         self._channel, self._gate, self._is_over = channel, gate, is_over
@@ -70,7 +70,7 @@ class Target:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._gate = channel, Gate()
         self._words, self._verifies = sys.argv[2:], False
-        self.program: Debugged | None = None
+        self.program: DebuggedProgram | None = None
         self.has_begun, self._is_over = threading.Event(), threading.Event()
         self._told = 0  # the program's steps that have been answered with
         self._judged = 0
@@ -93,7 +93,7 @@ class Target:
         if self.program is not None:
             raise InputError(self._words[0], "it has been started already")
         options = Options(self._words, False, question.path("trace"), self._verifies, False, [])
-        self.program = Debugged(options, self._channel, self._gate, self._is_over)
+        self.program = DebuggedProgram(options, self._channel, self._gate, self._is_over)
         self.program.output.open()
         self.has_begun.set()
 
@@ -129,7 +129,7 @@ class Target:
             server.step(question, answer)
             self._is_programs_turn = False
 
-    def _step_program(self, program: Debugged, answer: Message) -> None:
+    def _step_program(self, program: DebuggedProgram, answer: Message) -> None:
         gate, server = self._gate, program.server
         if program.following is not None:
             program.following.release()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..observe.kept import Kept
+from ..observe.kept import KeptTensors
 from ..observe.tensors import on_host
 from ..output import Output
 from ..records.attachments import PinnedTensor
@@ -33,7 +33,7 @@ class Server:
         self.live = live  # the model that was called last
         self.loop = Loop(output, self.journal)
         self.order = Order(Place(0, -1), RunOptions(), [], [], "")
-        self._lens: tuple[Kept, int, PinnedTensor | None] | None = None
+        self._lens: tuple[KeptTensors, int, PinnedTensor | None] | None = None
 
     def _model(self) -> LiveModel:
         entry = self.journal.find(self.order.place)
@@ -66,7 +66,7 @@ class Server:
         )
         answer.fields.update(entry.place._asdict(), end=end)
 
-    def _kept(self, entry: Entry) -> Kept:
+    def _kept(self, entry: Entry) -> KeptTensors:
         if entry.kept is None and entry.is_own:
             self.loop.repeat_for_numbers(entry, self._channel.report)
         if entry.kept is None:

@@ -7,46 +7,48 @@ from torch import nn
 
 from ..errors import InputError
 from ..observe.inputs import Call
-from ..observe.kept import Kept
+from ..observe.kept import KeptTensors
 from ..observe.model import Model
 from ..observe.step import Step
 from ..output import Sink
 from ..recorder import Decoder, Recorder
 from ..records.steps import StepRecord
-from ..reference.shadow import Declined
+from ..reference.model_copy import NoReference
 
 
 @dataclass
-class Taken:
+class UnwrittenStep:
     """A step that has not been written."""
 
     record: StepRecord
-    kept: Kept
+    kept: KeptTensors
 
 
 class Watcher:
     def __init__(self, root: nn.Module, stack: nn.Module) -> None:
         self._recorder = Recorder(Sink(), False, follower=self)
         self.model = self._recorder.watch([Decoder(root, stack)])
-        self._taken: list[Taken] = []
+        self._taken: list[UnwrittenStep] = []
         self._after_layer: Callable[[int], None] | None = None
 
     def meet_model(self) -> None:
         pass
 
-    def before_step(self, model: Model, calls: tuple[Call, ...]) -> Kept:
-        return Kept(self._after_layer)
+    def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:
+        return KeptTensors(self._after_layer)
 
     def after_step(self, step: Step, record: StepRecord, head: nn.Module | None, verify: Callable[[], None]) -> None:
         assert step.kept is not None
-        self._taken.append(Taken(record, step.kept))
+        self._taken.append(UnwrittenStep(record, step.kept))
 
-    def take(self, name: str, call: Callable[[], object], after_layer: Callable[[int], None] | None = None) -> Taken:
+    def take(
+        self, name: str, call: Callable[[], object], after_layer: Callable[[int], None] | None = None
+    ) -> UnwrittenStep:
         """What a layer throws is in the record. Anything else is raised."""
         self._taken, self._after_layer = [], after_layer
         try:
             call()
-        except Declined as reason:
+        except NoReference as reason:
             raise InputError(name, f"genscope's own loop cannot run it: {reason}") from None
         except Exception as error:
             if isinstance(error, InputError) or len(self._taken) != 1 or self._taken[0].record.details.error is None:

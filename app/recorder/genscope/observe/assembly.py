@@ -22,7 +22,7 @@ from .layers import add_layers, add_summaries, add_unwatched_layers, remark_on_l
 from .media import kind_of
 from .origins import Padding, add_origins, add_tokens, name_choices, padding_of
 from .rotation import UNKNOWN
-from .sequences import Clues, Row, Span
+from .sequences import Row, Span, StepEvidence
 from .step import Step
 from .tensors import ZERO_DIGEST, Floats, Integers
 
@@ -129,10 +129,10 @@ class Assembly:
         if step.outside is not None:
             return self._from_outside
         first_ids, states = [row[0] for row in record.ids] or [NO_TOKEN] * step.rows, self._states(are_new=False)
-        clues = Clues(
+        evidence = StepEvidence(
             step.fed, self._positions, first_ids, self._widest, states, step.cache, held, self._context.request
         )
-        spans = [span for row in range(step.rows) for span in Row(self._model.history, clues, row).spans()]
+        spans = [span for row in range(step.rows) for span in Row(self._model.history, evidence, row).spans()]
         for visit in step.visits.values() if states else ():
             found, state = visit.found, visit.shard.state
             if found is None or state is None or state.before is None or set(state.before) == {ZERO_DIGEST}:

@@ -43,7 +43,7 @@ def samples_of(pairs: list[tuple[Tensor, Tensor]]) -> Floats:
 
 
 @dataclass(slots=True)
-class Attended:
+class AttentionCall:
     """One call of attention, or several that together cover a step."""
 
     batch: int
@@ -56,7 +56,7 @@ class Attended:
     unsampled: tuple[Tensor, Tensor] | None = None  # the keys and values, in place of `samples`
 
 
-def join(calls: list[Attended], rows: int, fed: int) -> Attended | None:
+def join(calls: list[AttentionCall], rows: int, fed: int) -> AttentionCall | None:
     """Lays the keys of calls for single sequences side by side, as if each row had been one call with a block mask."""
     by_row: list[list[Tensor]] = [[] for _ in range(rows)]
     runs: list[Runs] = []
@@ -75,7 +75,7 @@ def join(calls: list[Attended], rows: int, fed: int) -> Attended | None:
     queries = [call.query.flatten(0, 1) for call in calls if call.query is not None]
     query_rows = torch.cat(queries).view(rows, fed, -1) if len(queries) == len(calls) else None
     visible = VisibleKeys(rows, fed, samples.shape[1], runs, calls[0].visible.implied)
-    return Attended(rows, fed, visible, samples, query_rows, calls[0].value_width)
+    return AttentionCall(rows, fed, visible, samples, query_rows, calls[0].value_width)
 
 
 class LayerAttention:
@@ -99,7 +99,7 @@ class LayerAttention:
 
     def __init__(self, rows: int, fed: int, masks: MaskReader, remarks: Remarks, wants_query: bool) -> None:
         self.rows, self.fed, self.masks, self.remarks, self.wants_query = rows, fed, masks, remarks, wants_query
-        self.calls: list[Attended] = []
+        self.calls: list[AttentionCall] = []
         self.missing = rows * fed
         self.is_open, self.wants_key = True, False
         self.parts: PartReader | None = None
@@ -121,7 +121,7 @@ class LayerAttention:
             return
         self.missing -= batch * queries
         self.is_open = self.missing > 0
-        call = Attended(batch, queries, visible, value_width=value.shape[3])
+        call = AttentionCall(batch, queries, visible, value_width=value.shape[3])
         self.calls.append(call)
         if self.parts is not None:
             self.parts.add_operands(query, key, value, visible)
@@ -133,7 +133,7 @@ class LayerAttention:
         if self.keep is not None:
             self.keep(query, key, visible, given)
 
-    def whole(self) -> Attended | None:
+    def whole(self) -> AttentionCall | None:
         if self.missing or not self.calls:
             return None
         first = self.calls[0]

@@ -1,4 +1,4 @@
-"""Stands at the door of each compiled function, so that a call can be watched without the compiler seeing that."""
+"""Wraps each compiled function from outside, so that a call can be watched without the compiler seeing that."""
 
 import functools
 import gc
@@ -62,7 +62,7 @@ def module_of(function: Any) -> nn.Module | None:
     return inner if isinstance(inner, nn.Module) else module_of(inner)
 
 
-class Doors:
+class CompileBoundary:
     """The compiler guards on all that it reads, so the taps are taken off for as long as compiled code runs."""
 
     def __init__(self, taps: Taps, observer: Observer, is_reference: Callable[[], bool]) -> None:
@@ -72,14 +72,14 @@ class Doors:
         self._compile = compile_ = self._frames._TorchDynamoContext.__call__
 
         @functools.wraps(compile_)
-        def compile_with_door(context: Any, function: Any) -> Any:
+        def compile_with_boundary(context: Any, function: Any) -> Any:
             made = compile_(context, untapped(function))
             attempt(lambda: self._add(made))
             return made
 
         for earlier in gc.get_referrers(vars(self._frames)):
             self._add(earlier)
-        self._frames._TorchDynamoContext.__call__ = compile_with_door
+        self._frames._TorchDynamoContext.__call__ = compile_with_boundary
 
     def _add(self, wrapper: Any) -> None:
         if (cell := cell_of(wrapper)) is None or wrapper in self._wrappers:
@@ -98,7 +98,7 @@ class Doors:
                 thread.is_inside = False
                 self._taps.show()
 
-        def door(*args: Any, **kwargs: Any) -> Any:
+        def boundary(*args: Any, **kwargs: Any) -> Any:
             if thread.is_inside:
                 return function(*args, **kwargs)
             callback = set_callback(None)
@@ -110,10 +110,10 @@ class Doors:
             finally:
                 set_callback(callback)
 
-        self._frames.skip_code(door.__code__)
-        vars(door)["stands_for"] = function
+        self._frames.skip_code(boundary.__code__)
+        vars(boundary)["stands_for"] = function
         self._wrappers.add(wrapper)
-        cell.cell_contents = door
+        cell.cell_contents = boundary
 
     def remove(self) -> None:
         self._frames._TorchDynamoContext.__call__ = self._compile

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..records.attachments import Runs
 from ..records.steps import CrossRead, MaskRecord, Source, StaleKeys, StepRecord
-from .attention import CHANNELS, Attended
+from .attention import CHANNELS, AttentionCall
 from .inputs import Call
 from .keys import are_close
 from .masks import runs_in
@@ -85,7 +85,7 @@ class Encodings:
 @dataclass
 class CrossVisit:
     layer: int
-    attended: Attended
+    attended: AttentionCall
     source: Floats | None = None
 
     def meet_source(self, source: Tensor | None) -> None:

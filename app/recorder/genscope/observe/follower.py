@@ -7,7 +7,7 @@ from torch import nn
 
 from ..records.steps import StepRecord
 from .inputs import Call
-from .kept import Kept
+from .kept import KeptTensors
 from .model import Model
 from .step import Step
 
@@ -18,7 +18,7 @@ class Follower(Protocol):
     def meet_model(self) -> None:
         """A module that may decode is being built."""
 
-    def before_step(self, model: Model, calls: tuple[Call, ...]) -> Kept:
+    def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:
         """Gives what the step's numbers are to be kept in."""
 
     def after_step(self, step: Step, record: StepRecord, head: nn.Module | None, verify: Callable[[], None]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention import Attended, sample_of
+from .attention import AttentionCall, sample_of
 from .masks import AwaitedKeys
 from .origins import ids_beside
 from .readback import later, set_later
@@ -16,7 +16,7 @@ from .tensors import local
 
 def send_samples(step: Step) -> None:
     """Those that are alike go in one copy."""
-    alike: dict[Any, list[tuple[Attended, Tensor]]] = defaultdict(list)
+    alike: dict[Any, list[tuple[AttentionCall, Tensor]]] = defaultdict(list)
     own = [visit.attended for visit in step.visits.values() if visit.attended is not None]
     for call in own + [each.attended for each in step.crossings]:
         samples = call.samples if call.unsampled is None else sample_of(*call.unsampled)
@@ -25,7 +25,7 @@ def send_samples(step: Step) -> None:
             call.samples = call.unsampled = None
     for pairs in alike.values():
 
-        def receive(stacked: Tensor, calls: tuple[Attended, ...] = tuple(call for call, _ in pairs)) -> None:
+        def receive(stacked: Tensor, calls: tuple[AttentionCall, ...] = tuple(call for call, _ in pairs)) -> None:
             for call, samples in zip(calls, stacked, strict=True):
                 call.samples = samples
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..records.session import FULL
-from .attention import CHANNELS, Attended, samples_of
+from .attention import CHANNELS, AttentionCall, samples_of
 from .keys import KeyGroup, find_own
 from .masks import VisibleKeys
 from .step import Step
@@ -14,12 +14,12 @@ from .tensors import Floats, on_host
 from .visit import LayerVisit
 
 
-def is_readable(attended: Attended, rows: int, fed: int) -> bool:
+def is_readable(attended: AttentionCall, rows: int, fed: int) -> bool:
     has_keys = attended.unsampled is not None or (attended.samples is not None and len(attended.samples) == rows)
     return has_keys and attended.visible.queries == fed and attended.visible.rows in (1, rows)
 
 
-def samples_in(calls: list[Attended], rows: int) -> Floats:
+def samples_in(calls: list[AttentionCall], rows: int) -> Floats:
     samples = np.empty((len(calls), rows, calls[0].visible.keys, 2 * CHANNELS), np.float32)
     taken = {line: call.samples for line, call in enumerate(calls) if call.samples is not None}
     waiting = {line: call.unsampled for line, call in enumerate(calls) if call.unsampled is not None}

@@ -53,7 +53,7 @@ class LastOutput:
     is_listed: bool
 
 
-class Kept:
+class KeptTensors:
     """All of it is copied to the host, so it holds on to nothing of the program's."""
 
     def __init__(self, after_layer: Callable[[int], None] | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..records.session import RECURRENT, BlockInfo, Device, Holding, LayerInfo, ModelInfo, ModelRecord
+from ..records.session import RECURRENT, Device, Holding, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
 from . import anatomy
 from .cross import CrossKeys
 from .embeddings import TokenTable
@@ -18,7 +18,7 @@ from .frequencies import FrequencyTables
 from .history import History
 from .library import Library
 from .probes import Probes
-from .routine import Routine
+from .routine import DecodePattern
 from .tensors import byte_count, device_name, dtype_name
 
 POINTWISE = "MLP|FeedForward|FFN"
@@ -105,7 +105,7 @@ class Model:
         self.is_seen_inside = False  # an engine's model is not, nor one that may be compiled
         self.has_named_layers = False  # by the user
         self.cache_shows_states = False  # through its view, so that they need not be searched for
-        self.routine: Routine | None = None
+        self.routine: DecodePattern | None = None
         self.unfollowed: set[int] = set()
         self.adds_positions = False  # it has been seen to run more positions than it was given
         self.leaves_outputs_alone = False
@@ -164,7 +164,7 @@ class Model:
         for kind, part, module in mixers:
             if kind == "recurrent":
                 family = re.search("mamba2?", type(module).__name__.lower())
-                info.blocks.append(BlockInfo(family[0] if family else kind, part))
+                info.blocks.append(ModuleInfo(family[0] if family else kind, part))
                 info.mask = info.mask or RECURRENT
             elif kind == "attention":
                 self._describe_attention(info, index, part)
@@ -172,9 +172,9 @@ class Model:
             if any("experts" in key for key in module._modules) or any(
                 "experts" in key for each in module.children() for key in each._modules
             ):
-                info.blocks.append(BlockInfo("moe", part))
+                info.blocks.append(ModuleInfo("moe", part))
             elif re.search(POINTWISE, type(module).__name__):
-                info.blocks.append(BlockInfo("mlp", part))
+                info.blocks.append(ModuleInfo("mlp", part))
         return info
 
     def _describe_attention(self, info: LayerInfo, index: int, part: str) -> None:
@@ -182,7 +182,7 @@ class Model:
         layer = self._layers[index]()
         assert stack is not None
         assert layer is not None
-        info.blocks.append(BlockInfo("attention", part))
+        info.blocks.append(ModuleInfo("attention", part))
         self.library.describe_attention(info, stack, index, layer)
 
     def learn(self, index: int, attends: bool) -> None:
@@ -192,7 +192,7 @@ class Model:
             self._describe_attention(info, index, "")
         elif not attends and info.mask != RECURRENT and not (info.mask and self.library.is_regular):
             info.mask, info.may_have_window = RECURRENT, None
-            info.blocks = [BlockInfo("recurrent", ""), *(block for block in info.blocks if block.kind != "attention")]
+            info.blocks = [ModuleInfo("recurrent", ""), *(block for block in info.blocks if block.kind != "attention")]
         else:
             return
         self.record.is_written = False

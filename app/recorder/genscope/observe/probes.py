@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from ..records.session import RECURRENT, ModelInfo
-from .attention import CHANNELS, Attended
+from .attention import CHANNELS, AttentionCall
 from .projections import LEARNED_FROM, Capture, Probe, find_values
 from .rotation import UNKNOWN, Rotation, RotationLearner
 from .tensors import Floats, Integers, on_host
@@ -42,7 +42,7 @@ class Probes:
         if index not in self.of_values and not self._is_delicate:
             self.of_values[index] = Probe(layer)
 
-    def values(self, capture: Capture, attended: Attended) -> Floats | None:
+    def values(self, capture: Capture, attended: AttentionCall) -> Floats | None:
         """[rows, fed, CHANNELS]: the step's own, as its projection gave them."""
         if capture.probe.source is None and attended.samples is not None:
             capture.probe.tries += 1
@@ -54,7 +54,7 @@ class Probes:
         channels = capture.channels()
         return None if channels is None else on_host(channels)
 
-    def positions(self, capture: Capture, attended: Attended, likely: Integers) -> Integers | None:
+    def positions(self, capture: Capture, attended: AttentionCall, likely: Integers) -> Integers | None:
         """[rows, fed]. None while it is not known how the model turns its queries."""
         if attended.query is None:
             return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import Remarks
 from ..records.steps import KvRecord
-from .attention import Attended, LayerAttention
+from .attention import AttentionCall, LayerAttention
 from .kernels import read_sdpa
 from .library import CacheView
 from .masks import MaskReader
@@ -20,21 +20,21 @@ from .visit import LayerVisit
 MOST_HELD = 1 << 19  # values of a layer's keys that may wait until the step ends
 
 
-class Routine:
+class DecodePattern:
     """How the last decode step went."""
 
     def __init__(self, cache: Any, rows: int) -> None:
         self._cache, self._rows = weakref.ref(cache), rows
         self._updates: dict[int, tuple[int, KvRecord]] = {}  # by layer: its entry in the cache, and what it stored
         self._lengths: dict[int, int] = {}
-        self._last: tuple[Any, Attended] | None = None
+        self._last: tuple[Any, AttentionCall] | None = None
         self.waiting: set[int] = set()  # the layers whose calls are only noted
 
     @staticmethod
     def after(
         visits: Iterable[LayerVisit], cache: Any, rows: int, width: int, kinds: list[set[str]]
-    ) -> "Routine | None":
-        routine = Routine(cache, rows)
+    ) -> "DecodePattern | None":
+        routine = DecodePattern(cache, rows)
         for visit in visits:
             index, kv, attended = visit.index, visit.shard.kv, visit.attended
             if kv is None:
@@ -85,7 +85,7 @@ class Routine:
         is_plain = read is read_sdpa and len(args) == 3
         form = is_plain and (id(kwargs.get("attn_mask")), kwargs.get("is_causal"), args[1].shape, args[2].shape)
         if self._last is not None and form == self._last[0]:
-            visit.attended = Attended(self._rows, 1, self._last[1].visible, unsampled=args[1:])
+            visit.attended = AttentionCall(self._rows, 1, self._last[1].visible, unsampled=args[1:])
             return
         attention = LayerAttention(self._rows, 1, masks, remarks, wants_query=False)
         read(attention, by_name(names, args, kwargs))

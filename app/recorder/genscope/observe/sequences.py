@@ -37,7 +37,7 @@ class Span:
 
 
 @dataclass
-class Clues:
+class StepEvidence:
     """What a step was seen to do."""
 
     fed: int
@@ -58,36 +58,36 @@ def mask_of(runs: Runs, keys: int) -> NDArray[np.bool_]:
 
 
 class Row:
-    def __init__(self, history: History, clues: Clues, row: int) -> None:
-        self._history, self._clues, self._row = history, clues, row
-        self._candidates = history.candidates(clues.cache, clues.request, row)
-        self._positions: list[int] = clues.positions[row].tolist()
+    def __init__(self, history: History, evidence: StepEvidence, row: int) -> None:
+        self._history, self._evidence, self._row = history, evidence, row
+        self._candidates = history.candidates(evidence.cache, evidence.request, row)
+        self._positions: list[int] = evidence.positions[row].tolist()
 
     def spans(self) -> list[Span]:
-        clues = self._clues
+        evidence = self._evidence
         spans = (
-            [self._by_state() if clues.states else self._by_cache()]
-            if clues.group is None
-            else self._by_keys(clues.group)
+            [self._by_state() if evidence.states else self._by_cache()]
+            if evidence.group is None
+            else self._by_keys(evidence.group)
         )
-        for span, end in zip(spans, [*(each.begin for each in spans[1:]), clues.fed], strict=True):
+        for span, end in zip(spans, [*(each.begin for each in spans[1:]), evidence.fed], strict=True):
             span.fed = end - span.begin
         return spans
 
     def _own(self) -> Sequence | None:
         """What this row of this cache object held after its last step."""
-        last = self._history.by_cache.get(self._clues.cache) or []
-        return last[self._row] if len(last) == len(self._clues.positions) else None
+        last = self._history.by_cache.get(self._evidence.cache) or []
+        return last[self._row] if len(last) == len(self._evidence.positions) else None
 
     def _by_cache(self) -> Span:
-        held, own = self._clues.held, self._own()
+        held, own = self._evidence.held, self._own()
         if own is not None and held == own.length:
             # Rows may have been reordered, and nothing here would show it.
-            return Span(self._row, past=own.length, parent=own, guessed=len(self._clues.positions) > 1)
+            return Span(self._row, past=own.length, parent=own, guessed=len(self._evidence.positions) > 1)
         return Span(self._row, past=held or 0, guessed=held is None)
 
     def _by_state(self) -> Span:
-        states, held, own = self._clues.states[self._row], self._clues.held, self._own()
+        states, held, own = self._evidence.states[self._row], self._evidence.held, self._own()
         is_zero = all(each == ZERO_DIGEST for each in states)
         if held == 0 or (is_zero and own is None):
             return Span(self._row, past=held or 0)
@@ -107,7 +107,7 @@ class Row:
         return Span(self._row, past=held or 1)
 
     def _agreement(self, sequence: Sequence) -> int:
-        states = self._clues.states[self._row] if self._clues.states else ()
+        states = self._evidence.states[self._row] if self._evidence.states else ()
         return sum(ours == theirs != ZERO_DIGEST for ours, theirs in zip(states, sequence.states, strict=False))
 
     def _by_keys(self, group: KeyGroup) -> list[Span]:
@@ -146,7 +146,7 @@ class Row:
         if place > 0 and (holds(runs, place - 1) or position != 0):
             last = keys[place - 1].tobytes()
             # The beams of one prompt have the same keys, but their states may round differently.
-            by_state = sorted(self._candidates, key=self._agreement, reverse=True) if self._clues.states else None
+            by_state = sorted(self._candidates, key=self._agreement, reverse=True) if self._evidence.states else None
             for sequence in by_state or self._candidates:
                 count = min(sequence.length, place)
                 if count and sequence.rows[layer, sequence.length - 1].tobytes() == last:
@@ -162,7 +162,7 @@ class Row:
         is_padded = len(before) > 0 and self._is_padding(layer, keys[before[-1]])
         if not held.any() or (position in (0, PADDING) and not len(seen_before) and not is_padded):
             return Span(self._row)
-        if not seen.any() and not is_padded and position == UNKNOWN and self._clues.held is None:
+        if not seen.any() and not is_padded and position == UNKNOWN and self._evidence.held is None:
             return Span(self._row)
         # The nearest key that it sees, the nearest that it was handed, and in a ring the last of all.
         anchors = list(dict.fromkeys([*seen_before[-1:], *before[-1:], *np.flatnonzero(seen)[-1:]]))
@@ -224,21 +224,21 @@ class Row:
             for length in dict.fromkeys((sequence.length, min(end, sequence.length))):
                 count, rows = min(length, end), sequence.keys(layer)
                 drift = drift_between(keys[end - count : end], rows[length - count : length], rows)
-                if count and drift < best[0] and (length >= end or self._clues.fed > 1):
+                if count and drift < best[0] and (length >= end or self._evidence.fed > 1):
                     best = drift, Span(self._row, past=length, parent=sequence)
         last = self._history.last_step
-        if best[1] is None and len(last) == len(self._clues.positions) and self._clues.fed == 1:
+        if best[1] is None and len(last) == len(self._evidence.positions) and self._evidence.fed == 1:
             # Nothing is as it was written, but the length and the token say that it is the last step's cache.
             sequence = last[self._row]
-            if sequence.length == end and self._clues.first_ids[self._row] in sequence.likely:
+            if sequence.length == end and self._evidence.first_ids[self._row] in sequence.likely:
                 return Span(self._row, past=end, parent=sequence)
         return best[1]
 
     def _unseen(self, held: NDArray[np.bool_], seen: NDArray[np.bool_], place: int) -> Span:
         is_plain = not seen[place:].any() and held[:place].sum() * 2 > place and self._is_whole_row()
-        return Span(self._row, past=max(self._clues.held or 0, place) if is_plain else int(seen.sum()))
+        return Span(self._row, past=max(self._evidence.held or 0, place) if is_plain else int(seen.sum()))
 
     def _is_whole_row(self) -> bool:
-        assert self._clues.group is not None
-        own = self._clues.group.own[self._row]
+        assert self._evidence.group is not None
+        own = self._evidence.group.own[self._row]
         return bool(own[-1] - own[0] == len(own) - 1)

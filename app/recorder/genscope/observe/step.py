@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from ..errors import Remarks
 from ..records.attachments import RequestAttachment
 from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
-from .attention import WATCHED, Attended, LayerAttention, sample_of
+from .attention import WATCHED, AttentionCall, LayerAttention, sample_of
 from .cross import CrossVisit, source_among
 from .inputs import Call, Given, Inputs, cache_among, hidden_among
-from .kept import Kept
+from .kept import KeptTensors
 from .library import CacheView
 from .masks import MaskReader, VisibleKeys, runs_in
 from .media import kind_of
@@ -26,7 +26,7 @@ from .positions import positions_among, start_among
 from .products import ProductMode
 from .projections import Capture
 from .readback import Copies, Count, counts_later, has_gpu, later, then
-from .routine import Routine
+from .routine import DecodePattern
 from .states import StateFinder, reach, set_digests
 from .taps import Arguments, Proceed
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
@@ -42,7 +42,7 @@ class Step:
         calls: tuple[Call, ...],
         tap_cache: Callable[[Any], None],
         reads_parts: bool,
-        kept: Kept | None = None,
+        kept: KeptTensors | None = None,
     ) -> None:
         """`calls` has the outermost first, and the stack's last."""
         self.model, self.calls, self._tap_cache = model, calls, tap_cache
@@ -82,7 +82,7 @@ class Step:
         self.lacks_state = True
         self._finder: StateFinder | None = None
         self._last_device = ""
-        self.routine: Routine | None = None
+        self.routine: DecodePattern | None = None
         self.outside: Outside | None = None
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
@@ -177,7 +177,7 @@ class Step:
             is_whole = self.visit is None and self.outside is None
             if self.fed == 1 and self.view is not None and is_whole and self.view.counts_layers():
                 model = self.model
-                model.routine = Routine.after(
+                model.routine = DecodePattern.after(
                     self.visits.values(), self.cache, self.rows, model.info.width, model.kinds
                 )
 
@@ -336,7 +336,7 @@ class Step:
         window, keys = self.model.info.layers[visit.index].window, visit.key_count or self.past + self.fed
         visible = self.model.library.declared_mask(self.masks, module, arguments, self.fed, keys, window)
         if visible is not None:
-            visit.attended = Attended(self.rows, self.fed, visible)
+            visit.attended = AttentionCall(self.rows, self.fed, visible)
             if stored is not None and len(stored[0]) == self.rows and visible.keys == keys and not stored[0].is_meta:
                 visit.attended.samples, visit.attended.value_width = sample_of(*stored), stored[1].shape[3]
 

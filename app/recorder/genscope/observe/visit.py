@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..records.steps import ShardRecord
-from .attention import Attended, LayerAttention, Noted
+from .attention import AttentionCall, LayerAttention, Noted
 from .masks import VisibleKeys
 from .projections import Capture
 from .states import Found
@@ -17,7 +17,7 @@ class LayerVisit:
     arguments: Arguments | None  # until they are read
     noted: list[Noted] | None = None  # likewise
     attention: LayerAttention | None = None
-    attended: Attended | None = None
+    attended: AttentionCall | None = None
     entering: VisibleKeys | None = None  # the positions that enter its state
     found: Found | None = None
     cache_index: int = 0

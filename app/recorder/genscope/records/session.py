@@ -36,7 +36,7 @@ class Holding:
 
 
 @dataclass
-class BlockInfo:
+class ModuleInfo:
     kind: str
     name: str
     sizes: dict[str, int] | None = None
@@ -50,7 +50,7 @@ class LayerInfo:
     window: int | None = None
     may_have_window: bool | None = None
     chunk: int | None = None
-    blocks: list[BlockInfo] = field(default_factory=list)
+    blocks: list[ModuleInfo] = field(default_factory=list)
 
 
 @dataclass

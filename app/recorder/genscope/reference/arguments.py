@@ -11,7 +11,7 @@ from ..observe import anatomy
 from ..observe.inputs import Call, is_cache_name
 from ..observe.library import Library
 from ..observe.taps import Arguments
-from .shadow import Declined, frozen
+from .model_copy import NoReference, frozen
 
 TARGETS = ("labels", "targets", "target")
 
@@ -78,7 +78,7 @@ class FirstCall:
             ):
                 return value + length - self.fed
         if value.shape[-1:] == (self.fed,) or (self.fed > 1 and self.fed in value.shape):
-            raise Declined(f"the model was also given {name}, which cannot be made for a longer sequence")
+            raise NoReference(f"the model was also given {name}, which cannot be made for a longer sequence")
         return frozen(value, thaws=True)
 
     def arguments_for(self, module: nn.Module, library: Library, given: Tensor, is_whole: bool) -> Arguments:
@@ -96,7 +96,7 @@ class FirstCall:
         known = anatomy.EMBEDDING_NAMES if is_embedded else anatomy.ID_NAMES
         name_of = self.names[is_embedded] or next((each for each in known if each in parameters), None)
         if name_of is None:
-            raise Declined("the model cannot be given a whole sequence of what this one holds")
+            raise NoReference("the model cannot be given a whole sequence of what this one holds")
         return arguments | {name_of: given[0] if self.axes == 1 and not is_embedded else given}
 
 

@@ -13,7 +13,7 @@ from ..observe.tensors import Floats
 from ..records.attachments import Diagnosis, Trial
 from ..records.pool import BatchColumns
 from ..records.session import RECURRENT
-from .claims import Claim, Node
+from .checks import Node, PendingCheck
 from .tampering import NoState, NoWindow, OtherKeys, OtherPositions, OwnChunks, Tampering
 from .watch import PLAIN, Pass, Variant
 
@@ -29,14 +29,14 @@ def apart(ours: Floats, theirs: Floats) -> Floats:
     return distances.astype(np.float32)
 
 
-class Inquiry:
-    def __init__(self, claim: Claim, layer: int, run: Run) -> None:
-        assert claim.written is not None
-        assert claim.subject is not None
-        self._claim, self._layer, self._run, self._model = claim, layer, run, claim.subject.model
-        self._path = claim.nodes[-1].path()
-        keys, positions = claim.written.whole(layer)
-        end = claim.sequence.past + claim.indices[-1] - claim.sequence.begin + 1
+class CauseSearch:
+    def __init__(self, check: PendingCheck, layer: int, run: Run) -> None:
+        assert check.written is not None
+        assert check.frozen is not None
+        self._add_check, self._layer, self._run, self._model = check, layer, run, check.frozen.model
+        self._path = check.nodes[-1].path()
+        keys, positions = check.written.whole(layer)
+        end = check.sequence.past + check.indices[-1] - check.sequence.begin + 1
         self._slots = np.flatnonzero(positions[:end] != PADDING)[-len(self._path) :]
         self._keys, self._positions = keys[self._slots], positions[self._slots]
 
@@ -46,7 +46,7 @@ class Inquiry:
 
     def _keys_told(self, batch: BatchColumns) -> dict[int, Tensor]:
         """An engine's kernel aligns a request's queries with the last of the keys that it is told of."""
-        sequence, slots, found = self._claim.sequence, torch.from_numpy(self._slots), {}
+        sequence, slots, found = self._add_check.sequence, torch.from_numpy(self._slots), {}
         for layer, mask in [
             (layer, batch.masks[number]) for layer, number in enumerate(batch.layer_masks) if number >= 0
         ]:
@@ -56,19 +56,19 @@ class Inquiry:
         return found
 
     def _keys_seen(self) -> dict[int, Tensor]:
-        """By layer, for each of the claim's queries."""
-        claim, details, found = self._claim, self._claim.record.details, {}
+        """By layer, for each of the check's queries."""
+        check, details, found = self._add_check, self._add_check.record.details, {}
         if not len(self._slots) == len(self._path) <= LONGEST_MASKED:
             return {}
         if details.batch is not None:
             return self._keys_told(details.batch)
         for layer in details.layers:
             mask = None if layer.mask is None else details.masks[layer.mask]
-            if mask is None or mask.kind == RECURRENT or mask.queries != claim.record.fed:
+            if mask is None or mask.kind == RECURRENT or mask.queries != check.record.fed:
                 continue
-            lines = np.zeros((len(claim.indices), max(mask.first_key + mask.keys, self._slots[-1] + 1)), bool)
-            for line, index in zip(lines, claim.indices, strict=True):
-                for begin, end in mask.runs[(claim.sequence.row if mask.rows > 1 else 0) * mask.queries + index]:
+            lines = np.zeros((len(check.indices), max(mask.first_key + mask.keys, self._slots[-1] + 1)), bool)
+            for line, index in zip(lines, check.indices, strict=True):
+                for begin, end in mask.runs[(check.sequence.row if mask.rows > 1 else 0) * mask.queries + index]:
                     line[mask.first_key + begin : mask.first_key + end] = True
             found[layer.layer] = torch.from_numpy(lines[:, self._slots])
         return found
@@ -85,16 +85,16 @@ class Inquiry:
             yield "keys", OtherKeys(seen), None
         if self._model.info.layers[self._layer].mask == RECURRENT:
             yield "chunks", OwnChunks(), None
-            if len(self._path) > len(self._claim.nodes):
+            if len(self._path) > len(self._add_check.nodes):
                 recurrent = [index for index, layer in enumerate(self._model.info.layers) if layer.mask == RECURRENT]
-                yield "no_state", NoState(recurrent, len(self._claim.nodes)), None
-                yield "no_window", NoWindow(len(self._claim.nodes)), None
+                yield "no_state", NoState(recurrent, len(self._add_check.nodes)), None
+                yield "no_window", NoWindow(len(self._add_check.nodes)), None
 
     def _add_parts(self, diagnosis: Diagnosis, exact: Pass) -> None:
-        claim = self._claim
-        ours, theirs, own = claim.parts.get(self._layer), exact.parts, claim.parts_line
-        if own is None and claim.indices[-1] == claim.record.fed - 1:
-            own = claim.sequence.row
+        check = self._add_check
+        ours, theirs, own = check.parts.get(self._layer), exact.parts, check.parts_line
+        if own is None and check.indices[-1] == check.record.fed - 1:
+            own = check.sequence.row
         if ours is not None and theirs is not None and own is not None:
             due = {key: line for line, key in enumerate(zip(theirs.names, theirs.widths, strict=True))}
             lines = [
@@ -109,9 +109,9 @@ class Inquiry:
             diagnosis.values = apart(written[:, CHANNELS:], exact.keys[:, CHANNELS:])
 
     def diagnosis(self) -> Diagnosis:
-        claim, wanted = self._claim, self._claim.wanted()
-        assert claim.record.number is not None
-        found = Diagnosis(claim.record.number, claim.sequence.row, claim.indices[-1], self._layer)
+        check, wanted = self._add_check, self._add_check.wanted()
+        assert check.record.number is not None
+        found = Diagnosis(check.record.number, check.sequence.row, check.indices[-1], self._layer)
         exact = self._run(self._path, wanted, Variant(Tampering(), self._layer))
         found.trials.append(self._trial("plain", exact))
         self._add_parts(found, exact)
@@ -119,8 +119,8 @@ class Inquiry:
             done = attempt(lambda: self._run(self._path, wanted, Variant(tampering)))  # noqa: B023 (it is called at once)
             if done is not None and tampering.was_applied:
                 found.trials.append(self._trial(kind, done, numbers))
-        if claim.as_fed is not None:
-            path = claim.as_fed.path()
+        if check.as_fed is not None:
+            path = check.as_fed.path()
             ids = {len(path) - 1: each for each in wanted.values()}
             if (done := attempt(lambda: self._run(path, ids, PLAIN))) is not None:
                 found.trials.append(self._trial("as_fed", done))

@@ -11,7 +11,7 @@ from ..errors import attempt
 from ..observe.kernels import SDPA_NAMES
 from ..observe.modes import Mode
 from ..observe.tensors import local
-from .shadow import Declined
+from .model_copy import NoReference
 
 IN_PLACE_OPERATORS = frozenset(
     {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__", "__iand__"}
@@ -53,9 +53,11 @@ class Guard(Mode):
         if name == "rand" and args in (([],), ((),)):  # LayerDrop draws one in eval mode too, and does not use it
             return torch.ones((), **kwargs)
         if draws(name):
-            raise Declined("the model draws random numbers, and a second pass would change those that the program gets")
+            raise NoReference(
+                "the model draws random numbers, and a second pass would change those that the program gets"
+            )
         is_in_place = name in IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
         target = args[0] if is_in_place and args else kwargs.get("out")
         if isinstance(target, Tensor) and address_of(target) in self._shared:
-            raise Declined("a second pass would write to one of the model's own tensors")
+            raise NoReference("a second pass would write to one of the model's own tensors")
         return func(*args, **kwargs)

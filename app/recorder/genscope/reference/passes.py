@@ -18,8 +18,8 @@ from ..observe.model import Model, arithmetic
 from ..observe.tensors import Floats, on_host
 from .arguments import FirstCall, call_with
 from .guard import Guard
+from .model_copy import Changes, ModelCopy, NoReference, attributes, copy_model, frozen
 from .opening import Feed
-from .shadow import Changes, Declined, Shadow, attributes, frozen, shadow_of
 from .tampering import chunked_parts
 from .watch import PLAIN, Pass, Variant, Watch
 
@@ -36,7 +36,7 @@ class Running(threading.local):
 RUNNING = Running()  # no recording takes the calls of a pass for steps
 
 
-class Subject:
+class FrozenModel:
     """A model as it stood at some step: enough to run it again, though the program has changed or dropped it since."""
 
     def __init__(
@@ -53,13 +53,16 @@ class Subject:
         assert stack is not None
         self.model, self._changes, self.first, self._kernels = model, changes, first, kernels
         parts = [part for _, part in anatomy.parts_of(module)]
-        self._shadow = shadow = shadow_of(module, replacements)
-        self.left_out_hooks = shadow.left_out_hooks
-        self._stack, self._layers = shadow.copies[id(stack)], [shadow.copies[id(layer)] for layer in model.layers]
-        self._table, self._head = (
-            shadow.copies.get(id(each)) for each in (model.table.module(), model.head_of(module))
+        self._model_copy = model_copy = copy_model(module, replacements)
+        self.left_out_hooks = model_copy.left_out_hooks
+        self._stack, self._layers = (
+            model_copy.copies[id(stack)],
+            [model_copy.copies[id(layer)] for layer in model.layers],
         )
-        shadow.copies = {}
+        self._table, self._head = (
+            model_copy.copies.get(id(each)) for each in (model.table.module(), model.head_of(module))
+        )
+        model_copy.copies = {}
         self._weights = [weight for part in parts for weight in part._parameters.values() if weight is not None]
         self._versions = self._current_versions()
         self._form: tuple[bool, int] | None = None
@@ -79,7 +82,7 @@ class Subject:
 
     def embed(self, ids: Tensor) -> Tensor:
         if (table := self._table) is None:
-            raise Declined("the model has no table of embeddings, so one pass cannot mix tokens and embedding rows")
+            raise NoReference("the model has no table of embeddings, so one pass cannot mix tokens and embedding rows")
         rows: Tensor = self._undisturbed(lambda: table(ids), [])
         return rows
 
@@ -87,14 +90,14 @@ class Subject:
         """`given` is one row of ids or embeddings, and `wanted` the tokens whose logits count, by position."""
         if self.reference is not None:
             if given.is_floating_point():
-                raise Declined("the reference that was given takes ids, and the sequence holds embedding rows")
+                raise NoReference("the reference that was given takes ids, and the sequence holds embedding rows")
             output = self._undisturbed(functools.partial(self.reference, given), [])
             logits = getattr(output, "logits", output)
             return Pass(logits=gather(logits.reshape(-1, logits.shape[-1]), given.shape[1], wanted))
         # A model's own cache may need its positions, and as many rows as it was made for.
         forms = [(is_whole, rows) for is_whole in (False, True) for rows in dict.fromkeys((1, self.first.rows))]
         forms = [self._form] if self._form else forms[:1] if self.model.library.is_regular else forms
-        failure: Exception = Declined()
+        failure: Exception = NoReference()
         for form in forms:
             try:
                 done = self._run(
@@ -103,15 +106,15 @@ class Subject:
             except Exception as error:
                 if is_interrupt(error):
                     raise
-                failure = Declined(
-                    str(error) if isinstance(error, Declined) else f"the pass failed: {describe_error(error)}"
+                failure = NoReference(
+                    str(error) if isinstance(error, NoReference) else f"the pass failed: {describe_error(error)}"
                 )
                 continue
             if (done.layers and not done.sees_ahead) or form == forms[-1]:
                 self._form = form
                 return done
         hint = "" if self.model.library.is_regular else "; give record() a reference="
-        raise Declined(f"{failure}{hint}")
+        raise NoReference(f"{failure}{hint}")
 
     def _feed_of(self, given: Tensor, is_whole: bool) -> Feed:
         arguments = functools.partial(
@@ -124,12 +127,12 @@ class Subject:
         for feed in feeds:
             if not (done := self._run(feed, wanted, variant)).leaks:
                 return done
-        raise Declined("queries see later keys, so a longer sequence would change them")
+        raise NoReference("queries see later keys, so a longer sequence would change them")
 
     def _run(self, feed: Feed, wanted: dict[int, list[int]], variant: Variant) -> Pass:
         model, rows = self.model, feed.rows
-        shadow = shadow_of(self._shadow.root, {})
-        stack = Shadow(shadow.copies[id(self._stack)], {})
+        model_copy = copy_model(self._model_copy.root, {})
+        stack = ModelCopy(model_copy.copies[id(self._stack)], {})
         initial = dict(self._changes.initial)
         held = [
             value
@@ -139,10 +142,10 @@ class Subject:
         stack.put({place: frozen(value, thaws=True) for place, value in initial.items()})
         for part in chunked_parts(stack.root):
             vars(part)["chunk_size"] *= 2  # so that the pass does not share a fault between two chunks
-        variant.tampering.prepare(stack.root, [shadow.copies[id(each)] for each in self._layers])
+        variant.tampering.prepare(stack.root, [model_copy.copies[id(each)] for each in self._layers])
         watch = Watch(model, feed, variant)
-        for layer in {id(each): shadow.copies[id(each)] for each in self._layers}.values():
-            indices = [index for index, each in enumerate(self._layers) if shadow.copies[id(each)] is layer]
+        for layer in {id(each): model_copy.copies[id(each)] for each in self._layers}.values():
+            indices = [index for index, each in enumerate(self._layers) if model_copy.copies[id(each)] is layer]
             vars(layer)["forward"] = functools.partial(watch.around_layer, indices, layer, layer.forward)
         places = sorted(wanted) or [-1]
         stride = -(-len(places) * rows * model.info.vocabulary // MOST_LOGITS) or 1
@@ -155,19 +158,19 @@ class Subject:
             return arguments[0][:, [watch.places[place] for place in places]], *arguments[1:]
 
         if self._head is not None:
-            shadow.copies[id(self._head)]._forward_pre_hooks[-1] = cut
-        arguments = feed.arguments(shadow.root)
+            model_copy.copies[id(self._head)]._forward_pre_hooks[-1] = cut
+        arguments = feed.arguments(model_copy.root)
         if variant.layer is not None and "use_cache" in arguments and "recurrent" in model.kinds[variant.layer]:
             arguments = arguments | {"use_cache": True}  # which then holds the states that the whole sequence leaves
         try:
             self._kernels.enter()
-            output = self._undisturbed(lambda: call_with(shadow.root, arguments), [*self._weights, *held])
+            output = self._undisturbed(lambda: call_with(model_copy.root, arguments), [*self._weights, *held])
         finally:
             self._kernels.leave()
             for each in self._layers:
-                vars(shadow.copies[id(each)]).pop("forward", None)  # a cycle, which would keep the copied caches
+                vars(model_copy.copies[id(each)]).pop("forward", None)  # a cycle, which would keep the copied caches
         done = watch.result()
-        logits = logits_in(output, rows, model, anatomy.generates(shadow.root))
+        logits = logits_in(output, rows, model, anatomy.generates(model_copy.root))
         if logits is not None and was_cut and logits.shape[1] == len(places):
             done.logits = {
                 place: on_host(line[wanted[place]])

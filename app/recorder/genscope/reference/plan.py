@@ -1,4 +1,4 @@
-"""Chooses the passes that answer for a model's claims, within a budget of positions."""
+"""Chooses the passes that answer for a model's checks, within a budget of positions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from ..errors import attempt
 from ..observe.parts import STATE
 from ..observe.tensors import Floats
 from ..records.attachments import Attachment, Rounding
-from .claims import Claim, Node, distances, looks_same
-from .diagnosis import Inquiry
-from .passes import Subject
-from .shadow import Declined
-from .tampering import Nudged
+from .checks import Node, PendingCheck, distances, looks_same
+from .diagnosis import CauseSearch
+from .model_copy import NoReference
+from .passes import FrozenModel
+from .tampering import RoundingNoise
 from .watch import PLAIN, Pass, Variant
 
 TIMES_THE_PROGRAM = 5
@@ -39,28 +39,28 @@ class Budget:
 
 
 class Answer:
-    """One pass over a path, beside the claims that lie on it."""
+    """One pass over a path, beside the checks that lie on it."""
 
-    def __init__(self, plan: "Plan", path: list[Node], claims: list[Claim]) -> None:
-        self.counts = {claim: count for claim in claims if (count := claim.count_on(path))}
+    def __init__(self, plan: "Plan", path: list[Node], checks: list[PendingCheck]) -> None:
+        self.counts = {check: count for check in checks if (count := check.count_on(path))}
         self._wanted: dict[int, list[int]] = {}
-        for claim, count in self.counts.items():
-            for place, ids in claim.wanted().items() if count == len(claim.nodes) else ():
+        for check, count in self.counts.items():
+            for place, ids in check.wanted().items() if count == len(check.nodes) else ():
                 self._wanted[place] = list(dict.fromkeys(self._wanted.get(place, []) + ids))
         self._plan, self._path, self.done = plan, path, plan.run(path, self._wanted)
 
-    def _logits(self, claim: Claim) -> Floats | None:
-        for place, ids in claim.wanted().items():
-            if self.counts[claim] == len(claim.nodes) and place in self.done.logits:
+    def _logits(self, check: PendingCheck) -> Floats | None:
+        for place, ids in check.wanted().items():
+            if self.counts[check] == len(check.nodes) and place in self.done.logits:
                 return self.done.logits[place][[self._wanted[place].index(token) for token in ids]]
         return None
 
-    def looks_right(self, claim: Claim) -> bool:
-        return claim.looks_right(self.done, self.counts[claim], self._logits(claim), self._plan.floor)
+    def looks_right(self, check: PendingCheck) -> bool:
+        return check.looks_right(self.done, self.counts[check], self._logits(check), self._plan.floor)
 
     def rounding(self, dtype: torch.dtype, layers: int) -> Rounding | None:
         """How far this pass is from the same with its input nudged, at worst."""
-        nudge, wanted = Nudged(dtype), dict(sorted(self._wanted.items())[-PROBED_LOGITS:])
+        nudge, wanted = RoundingNoise(dtype), dict(sorted(self._wanted.items())[-PROBED_LOGITS:])
         other = self._plan.run(self._path, wanted, Variant(nudge))
         if not nudge.was_applied or not other.layers or other.layers != self.done.layers:
             return None
@@ -68,37 +68,37 @@ class Answer:
         floor[other.layers] = np.maximum(distances(self.done.summaries, other.summaries).max(1), floor[0])
         pairs = [(each, self.done.logits[place]) for place, each in other.logits.items() if place in self.done.logits]
         logits = [np.nan_to_num(np.abs(ours - theirs).max() / max(np.abs(ours).max(), 1)) for ours, theirs in pairs]
-        first = min(self.counts, key=lambda claim: claim.record.number or 0)
+        first = min(self.counts, key=lambda check: check.record.number or 0)
         worst = np.array(max(logits), np.float32) if logits else None
         return Rounding(first.record.number or 0, first.sequence.row, np.maximum.accumulate(floor), worst)
 
-    def first_apart(self, claim: Claim) -> int | None:
-        return claim.first_apart(self.done, self.counts[claim], self._plan.floor)
+    def first_apart(self, check: PendingCheck) -> int | None:
+        return check.first_apart(self.done, self.counts[check], self._plan.floor)
 
-    def attachment(self, claim: Claim) -> Attachment:
-        if self.counts[claim] == len(claim.nodes) and (layer := self.first_apart(claim)) is not None:
-            self._plan.suspects[claim] = layer
-        elif self.counts[claim] == len(claim.nodes) > 1 and claim.nodes[0].depth > 0:
+    def attachment(self, check: PendingCheck) -> Attachment:
+        if self.counts[check] == len(check.nodes) and (layer := self.first_apart(check)) is not None:
+            self._plan.suspects[check] = layer
+        elif self.counts[check] == len(check.nodes) > 1 and check.nodes[0].depth > 0:
             # A scan that ignores its state may hardly show in its output, but it shows in the state that it leaves.
-            recurrent = [layer for layer, parts in claim.parts.items() if STATE in parts.names]
-            self._plan.scans += [(claim, layer) for layer in recurrent[:1]]
-        return claim.answered(self.done, self.counts[claim], self._logits(claim))
+            recurrent = [layer for layer, parts in check.parts.items() if STATE in parts.names]
+            self._plan.scans += [(check, layer) for layer in recurrent[:1]]
+        return check.answered(self.done, self.counts[check], self._logits(check))
 
 
 class Plan:
-    def __init__(self, subject: Subject, budget: Budget) -> None:
-        self._subject, self._budget = subject, budget
+    def __init__(self, frozen: FrozenModel, budget: Budget) -> None:
+        self._frozen, self._budget = frozen, budget
         self._mixes_well = False
         self.floor: Floats | None = None  # by layer
-        self.scans: list[tuple[Claim, int]] = []  # of several positions, from a cached state
-        self.suspects: dict[Claim, int] = {}  # each with the first layer that looks wrong
+        self.scans: list[tuple[PendingCheck, int]] = []  # of several positions, from a cached state
+        self.suspects: dict[PendingCheck, int] = {}  # each with the first layer that looks wrong
 
     def run(self, path: list[Node], wanted: dict[int, list[int]], variant: Variant = PLAIN) -> Pass:
-        device = self._subject.device
+        device = self._frozen.device
         if (start := path[-1].start) is not None:
             self._budget.spent += max(len(path), start.length)
             more = [node.token for node in path[start.length :]]
-            return self._subject.run_from(start.opening.feeds(start, more, device), wanted, variant)
+            return self._frozen.run_from(start.opening.feeds(start, more, device), wanted, variant)
         tokens = [node.token for node in path if node.embedding is None]
         given = torch.tensor([tokens], dtype=torch.int64, device=device)
         if len(tokens) < len(path):
@@ -107,46 +107,46 @@ class Plan:
                 None
             ]
         self._budget.spent += len(path)
-        return self._subject.run(given, wanted, variant)
+        return self._frozen.run(given, wanted, variant)
 
     def _embed(self, ids: Tensor) -> Tensor:
         """Some models scale their tokens' embeddings, and not those that they are given."""
-        rows = self._subject.embed(ids)
+        rows = self._frozen.embed(ids)
         if not self._mixes_well:
-            by_id, by_row = (self._subject.run(each[:, :PROBED_TOKENS].clone(), {}).summaries for each in (ids, rows))
+            by_id, by_row = (self._frozen.run(each[:, :PROBED_TOKENS].clone(), {}).summaries for each in (ids, rows))
             self._budget.spent += 2 * by_id.shape[1]
-            if not looks_same(by_id, by_row, by_id[..., 4:5], self._subject.model.info.dtype):
-                raise Declined("the model treats a token and its embedding differently, so one pass cannot mix them")
+            if not looks_same(by_id, by_row, by_id[..., 4:5], self._frozen.model.info.dtype):
+                raise NoReference("the model treats a token and its embedding differently, so one pass cannot mix them")
             self._mixes_well = True
         return rows
 
-    def answer(self, claims: list[Claim], returned: set[Node]) -> Iterator[Attachment]:
+    def answer(self, checks: list[PendingCheck], returned: set[Node]) -> Iterator[Attachment]:
         """The longest sequences go first, since a pass over one answers for all the steps that lead up to it."""
-        waiting = dict.fromkeys(claims)
-        partly: dict[Claim, tuple[int, Attachment]] = {}
-        for leaf in sorted(claims, key=lambda claim: -claim.nodes[-1].depth):
+        waiting = dict.fromkeys(checks)
+        partly: dict[PendingCheck, tuple[int, Attachment]] = {}
+        for leaf in sorted(checks, key=lambda check: -check.nodes[-1].depth):
             end = leaf.nodes[-1]
             if leaf not in waiting or (leaf.is_beam and end not in returned) or not self._budget.allows(end.depth + 1):
                 continue
             answer = Answer(self, end.path(), list(waiting))
             yield from self._measure_rounding(answer)
-            whole = [claim for claim, count in answer.counts.items() if count == len(claim.nodes)]
+            whole = [check for check, count in answer.counts.items() if count == len(check.nodes)]
             yield from self._confirm(answer, whole, end)
-            for claim in whole:
-                del waiting[claim]
-            for claim, count in answer.counts.items():
-                if claim in waiting and count > partly.get(claim, (0, None))[0] and answer.looks_right(claim):
-                    partly[claim] = count, answer.attachment(claim)
-        for claim in waiting:
-            if claim in partly:
-                yield partly[claim][1]
-            yield claim.declined(NOT_RETURNED if claim.is_beam and claim.nodes[-1] not in returned else OVER_BUDGET)
+            for check in whole:
+                del waiting[check]
+            for check, count in answer.counts.items():
+                if check in waiting and count > partly.get(check, (0, None))[0] and answer.looks_right(check):
+                    partly[check] = count, answer.attachment(check)
+        for check in waiting:
+            if check in partly:
+                yield partly[check][1]
+            yield check.declined(NOT_RETURNED if check.is_beam and check.nodes[-1] not in returned else OVER_BUDGET)
         yield from self._diagnose()
 
     def _measure_rounding(self, answer: Answer) -> Iterator[Attachment]:
         """Once, on the longest sequence. In float32 a fixed tolerance is tight enough."""
-        info = self._subject.model.info
-        if self.floor is None and info.dtype in ("bfloat16", "float16") and self._subject.reference is None:
+        info = self._frozen.model.info
+        if self.floor is None and info.dtype in ("bfloat16", "float16") and self._frozen.reference is None:
             rounding = attempt(lambda: answer.rounding(getattr(torch, info.dtype), len(info.layers)))
             if rounding is not None:
                 self.floor = np.asarray(rounding.layers)
@@ -160,25 +160,25 @@ class Plan:
                 dict([min(self.scans, key=lambda each: each[0].nodes[0].depth)]),
             )
         in_order = sorted(self.suspects, key=lambda each: (each.sequence.row, each.sequence.begin))
-        firsts = {claim.record.number: claim for claim in reversed(in_order)}
-        for _, claim in (
-            [] if self._subject.model.info.ranks else sorted(firsts.items())[: min(MOST_IN_A_ROW, budget.diagnoses)]
+        firsts = {check.record.number: check for check in reversed(in_order)}
+        for _, check in (
+            [] if self._frozen.model.info.ranks else sorted(firsts.items())[: min(MOST_IN_A_ROW, budget.diagnoses)]
         ):
             budget.diagnoses -= 1
-            if (found := attempt(Inquiry(claim, self.suspects[claim], self.run).diagnosis)) is not None:
+            if (found := attempt(CauseSearch(check, self.suspects[check], self.run).diagnosis)) is not None:
                 yield found
         budget.spent = spent
 
-    def _confirm(self, long: Answer, claims: list[Claim], end: Node) -> Iterator[Attachment]:
+    def _confirm(self, long: Answer, checks: list[PendingCheck], end: Node) -> Iterator[Attachment]:
         """Where RoPE depends on the length, only a pass as long as a step's own sequence can speak against it."""
         doubtful = sorted(
-            (each for each in claims if each.nodes[-1] is not end and not long.looks_right(each)),
+            (each for each in checks if each.nodes[-1] is not end and not long.looks_right(each)),
             key=lambda each: each.nodes[-1].depth,
         )
-        if self._subject.model.info.ranks:
+        if self._frozen.model.info.ranks:
             doubtful = []  # every rank must run the same passes, whatever its own numbers say
         in_doubt = set(doubtful)
-        yield from (long.attachment(claim) for claim in claims if claim not in in_doubt)
+        yield from (long.attachment(check) for check in checks if check not in in_doubt)
         groups, is_first = [doubtful] if doubtful else [], True
         while groups:
             group = groups.pop()
@@ -186,7 +186,7 @@ class Plan:
             middle = 0 if is_first else len(group) // 2
             last = group[middle].nodes[-1]
             if not self._budget.allows(last.depth + 1):
-                yield from (claim.declined(OVER_BUDGET) for claim in group)
+                yield from (check.declined(OVER_BUDGET) for check in group)
                 continue
             exact = Answer(self, last.path(), group[: middle + 1])
             if is_first and not self._depends_on_length(long, exact, group[0]):
@@ -198,12 +198,12 @@ class Plan:
             rest = [group[middle + 1 :], [each for each in group[:middle] if each not in settled]]
             groups += filter(None, rest)
 
-    def _depends_on_length(self, long: Answer, exact: Answer, claim: Claim) -> bool:
+    def _depends_on_length(self, long: Answer, exact: Answer, check: PendingCheck) -> bool:
         """Later tokens can reach the first attention's queries only through the encoding of their positions."""
         ours, theirs = long.done.queries, exact.done.queries
         if ours is None or theirs is None:
-            return self._subject.model.info.positions == "rotary" and exact.looks_right(claim)
+            return self._frozen.model.info.positions == "rotary" and exact.looks_right(check)
         ours = ours[: len(theirs)]
         scale = np.abs(theirs).max(1, keepdims=True)
-        is_same = looks_same(ours, theirs, scale, self._subject.model.info.dtype)
-        return not is_same or (len(theirs) == 1 and exact.looks_right(claim))
+        is_same = looks_same(ours, theirs, scale, self._frozen.model.info.dtype)
+        return not is_same or (len(theirs) == 1 and exact.looks_right(check))

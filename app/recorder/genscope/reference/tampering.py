@@ -45,7 +45,7 @@ class OwnChunks(Tampering):
             self.was_applied = True
 
 
-class Nudged(Tampering):
+class RoundingNoise(Tampering):
     """Moves a quarter of the first layer's input by one step of its type, so that everything after rounds anew."""
 
     def __init__(self, dtype: torch.dtype) -> None:

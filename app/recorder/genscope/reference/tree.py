@@ -18,9 +18,9 @@ from ..observe.step import Step
 from ..observe.tensors import local
 from ..records.attachments import Prompt
 from ..records.steps import NO_TOKEN, StepRecord
-from .claims import Claim, Node
+from .checks import Node, PendingCheck
 from .opening import Opening, Start
-from .written import Written
+from .written import WrittenKeys
 
 MOST_OPENINGS = 16
 UNSEEN = "a cache was filled or changed where the trace did not see it"
@@ -29,7 +29,7 @@ RANDOM = "the model is in training mode, and its dropout is random"
 
 
 @dataclass(slots=True)
-class Fed:
+class FedSlot:
     """What a slot of a sequence stands for: the last real position up to it, or why that cannot be run again."""
 
     node: Node | None
@@ -98,12 +98,12 @@ class Tree:
     def forget(self) -> None:
         self._nodes = {}
 
-    def _after(self, last: Fed, key: Any, token: int, embedding: Tensor | None = None) -> Fed:
+    def _after(self, last: FedSlot, key: Any, token: int, embedding: Tensor | None = None) -> FedSlot:
         parent, key = last.node, tuple(key) if isinstance(key, list) else key
         if (node := self._nodes.get((parent or last.start, key))) is None:
             node = Node(parent, key, embedding, 0 if parent is None else parent.depth + 1, last.start)
             self._nodes[parent or last.start, key] = node
-        return Fed(node, last.condition, "", token, last.start, last.unseen_past)
+        return FedSlot(node, last.condition, "", token, last.start, last.unseen_past)
 
     def _open(self, call: WholeCall, rows: int) -> Opening:
         self._openings.append(opening := Opening(call, rows))
@@ -130,26 +130,26 @@ class Tree:
             self._asked[caller] = found
         return found
 
-    def claims_of(self, step: Step, assembly: Assembly, caller: Caller | None, condition: object) -> list[Claim]:
+    def checks_of(self, step: Step, assembly: Assembly, caller: Caller | None, condition: object) -> list[PendingCheck]:
         record, spans = assembly.record, assembly.spans
         problem = "" if self._has_reference else more_than_tokens(step, record)
         opened = self._opening_of(step, spans, caller, bool(problem)) if spans else None
         is_noisy = not self._has_reference and is_random(step.calls[-1].module)
-        claims, parts = [], {} if step.parts is None else step.parts.summaries()
+        checks, parts = [], {} if step.parts is None else step.parts.summaries()
         for span, sequence in zip(spans, record.details.sequences, strict=False):
             assert span.sequence is not None
-            inputs: list[Fed] = span.sequence.inputs
+            inputs: list[FedSlot] = span.sequence.inputs
             start = None if opened is None else opened[0].start_of(span.row, opened[1])
             held = inputs[-1] if inputs else None
             self._settle_past(inputs, span, prompt_for(caller, record, span), start, condition)
-            last = inputs[-1] if inputs else Fed(None, condition, start=start)
+            last = inputs[-1] if inputs else FedSlot(None, condition, start=start)
             why = last.problem or (RANDOM if is_noisy else "" if last.condition is condition else CHANGED)
             last = replace(last, problem=why or self._problem_of(step, record, span, last, problem))
             indices, nodes = self._feed(step, record, span, last)
             summaries = assembly.summaries[:, span.row, indices] if assembly.layers else assembly.summaries
-            claim = Claim(record, sequence, indices, nodes, assembly.layers, summaries)
-            claim.problem, claim.unseen_past = last.problem, last.unseen_past
-            claim.written, claim.parts = Written.add_to(span.sequence, span.past), parts
+            check = PendingCheck(record, sequence, indices, nodes, assembly.layers, summaries)
+            check.problem, check.unseen_past = last.problem, last.unseen_past
+            check.written, check.parts = WrittenKeys.add_to(span.sequence, span.past), parts
             if (
                 held is not None
                 and nodes
@@ -157,23 +157,25 @@ class Tree:
                 and held.node is not nodes[0].parent
                 and held.start is last.start
             ):
-                claim.as_fed = held.node
+                check.as_fed = held.node
                 for node in nodes:
-                    claim.as_fed = replace(
-                        node, parent=claim.as_fed, depth=claim.as_fed.depth + 1 if claim.as_fed else 0
+                    check.as_fed = replace(
+                        node, parent=check.as_fed, depth=check.as_fed.depth + 1 if check.as_fed else 0
                     )
-            claims.append(claim)
-        return claims
+            checks.append(check)
+        return checks
 
     def _settle_past(
-        self, inputs: list[Fed], span: Span, prompt: Prompt | None, start: Start | None, condition: object
+        self, inputs: list[FedSlot], span: Span, prompt: Prompt | None, start: Start | None, condition: object
     ) -> None:
         """Makes `inputs` stand for the slots before the step: as the request has them, or else as they were fed."""
         if span.earlier is not None and span.earlier.sequence is not None:
             inputs[:] = span.earlier.sequence.inputs[: span.past]
         if len(inputs) != span.past:
             is_prefix = start is not None and span.past == start.opening.prefix
-            inputs[:] = [Fed(None, condition, start=start) if is_prefix else Fed(None, condition, UNSEEN)] * span.past
+            inputs[:] = [
+                FedSlot(None, condition, start=start) if is_prefix else FedSlot(None, condition, UNSEEN)
+            ] * span.past
         if prompt is None or not inputs or (start is not None and start.opening.prefix):
             return
         asked = [None if holds(prompt.padding or [], slot) else prompt.ids[slot] for slot in range(span.past)]
@@ -181,12 +183,12 @@ class Tree:
         is_unseen = last.problem in (UNSEEN, CHANGED) or last.condition is not condition
         if start is None and (last.start or NO_TOKEN in held or NO_TOKEN in asked or (held == asked and not is_unseen)):
             return
-        last = Fed(None, condition, start=start, unseen_past=is_unseen or last.unseen_past)
+        last = FedSlot(None, condition, start=start, unseen_past=is_unseen or last.unseen_past)
         for slot, token in enumerate(asked):
             inputs[slot] = last = replace(last, token=None) if token is None else self._after(last, token, token)
 
     @staticmethod
-    def _problem_of(step: Step, record: StepRecord, span: Span, last: Fed, problem: str) -> str:
+    def _problem_of(step: Step, record: StepRecord, span: Span, last: FedSlot, problem: str) -> str:
         assert span.sequence is not None
         if last.start is None:
             has_axes = bool(record.positions) and step.model.info.position_axes > 1
@@ -203,7 +205,7 @@ class Tree:
             return "embedding rows were fed after a prompt with attachments, and one call cannot be given both"
         return ""
 
-    def _feed(self, step: Step, record: StepRecord, span: Span, last: Fed) -> tuple[list[int], list[Node]]:
+    def _feed(self, step: Step, record: StepRecord, span: Span, last: FedSlot) -> tuple[list[int], list[Node]]:
         """Gives the places in the row that count, with their nodes."""
         assert span.sequence is not None
         rows, digests = None, record.details.embeddings

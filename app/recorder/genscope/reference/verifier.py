@@ -16,10 +16,10 @@ from ..observe.requests import Caller
 from ..observe.step import Step
 from ..records.attachments import Attachment
 from .arguments import FirstCall
-from .claims import Claim, Node
-from .passes import Reference, Subject
+from .checks import Node, PendingCheck
+from .model_copy import Changes, NoReference, Snapshot
+from .passes import FrozenModel, Reference
 from .plan import Budget, Plan
-from .shadow import Changes, Declined, Snapshot
 from .tree import CHANGED, UNSEEN, Tree
 
 MOST_WAITING = 1024
@@ -34,11 +34,11 @@ class Watched:
     condition: object = field(default_factory=object)  # another once the program has changed the model
     replacements: dict[int, Any] = field(default_factory=dict)  # for its copies, as of that change
     first_calls: dict[int, FirstCall] = field(default_factory=dict)  # by the id of the stack, or of a module around it
-    subjects: dict[int, Subject] = field(default_factory=dict)  # likewise
+    frozen_models: dict[int, FrozenModel] = field(default_factory=dict)  # likewise
 
 
 @dataclass
-class Outset:
+class StateBefore:
     """How things stood before a step."""
 
     snapshot: Snapshot
@@ -62,7 +62,7 @@ class Verifier:
     ) -> None:
         self._store, self._kernels, self._reference = store, kernels, reference
         self._watched: ByIdentity[Watched] = ByIdentity()
-        self._waiting: list[Claim] = []
+        self._waiting: list[PendingCheck] = []
         self._tree = Tree(has_reference=reference is not None)
         self._returned: set[Node] = set()
         self._budget = Budget()
@@ -74,61 +74,63 @@ class Verifier:
             self._watched[step.model] = watched = Watched()
         return watched
 
-    def before_step(self, step: Step) -> Outset:
+    def before_step(self, step: Step) -> StateBefore:
         library = step.model.library
         with self._lock:
             watched, settings = self._watch(step), settings_of(step)
             snapshot = watched.changes.before_step(step.calls[-1].module, not library.is_regular)
             if snapshot.was_set or settings != watched.settings:
-                watched.settings, watched.condition, watched.subjects = settings, object(), {}
+                watched.settings, watched.condition, watched.frozen_models = settings, object(), {}
                 watched.replacements = library.prepare_reference(list(step.calls[0].module.modules()))
         is_needed = library.is_regular or step.fed > 1 or not watched.first_calls
         calls = {id(call.module): FirstCall.of(call, library, step.rows, step.fed) for call in step.calls if is_needed}
-        return Outset(snapshot, calls)
+        return StateBefore(snapshot, calls)
 
-    def after_step(self, step: Step, assembly: Assembly, outset: Outset, caller: Caller | None) -> list[Claim]:
+    def after_step(
+        self, step: Step, assembly: Assembly, before: StateBefore, caller: Caller | None
+    ) -> list[PendingCheck]:
         with self._lock:
             watched = self._watch(step)
-            watched.changes.after_step(step.calls[-1].module, outset.snapshot)
+            watched.changes.after_step(step.calls[-1].module, before.snapshot)
             watched.settings = settings_of(step)  # a first call may rescale weights, or add a library's hooks
         if step.model.library.is_regular or all(span.past == 0 for span in assembly.spans):
-            watched.first_calls = watched.first_calls | outset.calls
+            watched.first_calls = watched.first_calls | before.calls
         self._budget.fed += step.rows * step.fed
-        claims = self._tree.claims_of(step, assembly, caller, watched.condition)
+        checks = self._tree.checks_of(step, assembly, caller, watched.condition)
         is_first = caller is not None and caller.request.step is None
-        for claim in claims:
-            self._budget.fed += claim.sequence.past if is_first and claim.unseen_past else 0
-            claim.is_beam = caller is not None and caller.has_beams
-        return [claim for claim in claims if claim.indices]
+        for check in checks:
+            self._budget.fed += check.sequence.past if is_first and check.unseen_past else 0
+            check.is_beam = caller is not None and caller.has_beams
+        return [check for check in checks if check.indices]
 
-    def add_subject(self, step: Step, module: nn.Module, claims: list[Claim]) -> None:
+    def add_frozen(self, step: Step, module: nn.Module, checks: list[PendingCheck]) -> None:
         """`module` is the one to call again: the stack, or the module around it that gave the logits."""
         watched = self._watch(step)
-        start = next((claim.nodes[0].start for claim in claims if claim.nodes), None)
+        start = next((check.nodes[0].start for check in checks if check.nodes), None)
         module = (start and start.opening.module()) or module
         first = watched.first_calls.get(id(module), FirstCall((None, None), {}, 1, 1, 2) if start else None)
-        subject = watched.subjects.get(id(module))
-        if first is not None and subject is None and not all(claim.problem for claim in claims):
-            watched.subjects[id(module)] = subject = Subject(
+        frozen = watched.frozen_models.get(id(module))
+        if first is not None and frozen is None and not all(check.problem for check in checks):
+            watched.frozen_models[id(module)] = frozen = FrozenModel(
                 step.model, module, watched.replacements, watched.changes, first, self._kernels
             )
-            subject.reference = self._reference
-        for claim in claims:
-            claim.subject, claim.problem = subject, claim.problem or ("" if subject else UNSEEN)
+            frozen.reference = self._reference
+        for check in checks:
+            check.frozen, check.problem = frozen, check.problem or ("" if frozen else UNSEEN)
 
-    def wait(self, claims: list[Claim]) -> None:
+    def wait(self, checks: list[PendingCheck]) -> None:
         """Once their step has been written."""
         with self._lock:
             self._waiting += [
-                claim for claim in claims if claim.record.number is not None and (claim.subject or claim.problem)
+                check for check in checks if check.record.number is not None and (check.frozen or check.problem)
             ]
 
     def meet_returned(self, caller: Caller) -> None:
         """Follows each returned beam down from the end of its prompt."""
-        claims = [
+        checks = [
             each for each in self._waiting if each.is_beam and each.nodes and each.sequence.request == caller.request.id
         ]
-        prompts = {each.nodes[-1] for each in claims if "g" not in each.record.origins[each.sequence.row]}
+        prompts = {each.nodes[-1] for each in checks if "g" not in each.record.origins[each.sequence.row]}
         self._returned |= prompts
         for tokens in caller.request.returned or ():
             paths = [[node] for node in prompts]
@@ -152,30 +154,30 @@ class Verifier:
         with self._lock:
             # Another thread's beams may not have been returned yet.
             later = {each for each in self._waiting if each.is_beam and each.sequence.request in self.running}
-            claims, self._waiting = [each for each in self._waiting if each not in later], list(later)
+            checks, self._waiting = [each for each in self._waiting if each not in later], list(later)
             returned = set(self._returned)
             if not self._waiting and not self.running:
                 self._returned = set()
                 self._tree.forget()
-        found = [claim.declined(claim.problem) for claim in claims if claim.problem]
-        for subject in dict.fromkeys(claim.subject for claim in claims if not claim.problem):
-            assert subject is not None
+        found = [check.declined(check.problem) for check in checks if check.problem]
+        for frozen in dict.fromkeys(check.frozen for check in checks if not check.problem):
+            assert frozen is not None
             found += self._answer(
-                subject, [each for each in claims if each.subject is subject and not each.problem], returned
+                frozen, [each for each in checks if each.frozen is frozen and not each.problem], returned
             )
-            if (watched := self._watched.get(subject.model)) is not None:
-                watched.subjects = {}  # they hold the weights, which the program may want to free
+            if (watched := self._watched.get(frozen.model)) is not None:
+                watched.frozen_models = {}  # they hold the weights, which the program may want to free
         self._budget.spent = spent if is_extra else self._budget.spent
         if found:
             self._store(sorted(found, key=lambda each: (each.step, each.row)))
 
-    def _answer(self, subject: Subject, claims: list[Claim], returned: set[Node]) -> list[Attachment]:
+    def _answer(self, frozen: FrozenModel, checks: list[PendingCheck], returned: set[Node]) -> list[Attachment]:
         try:
-            if not subject.is_intact():
-                raise Declined(CHANGED)
-            return list(Plan(subject, self._budget).answer(claims, returned))
+            if not frozen.is_intact():
+                raise NoReference(CHANGED)
+            return list(Plan(frozen, self._budget).answer(checks, returned))
         except Exception as error:
             if is_interrupt(error):
                 raise
-            problem = str(error) if isinstance(error, Declined) else f"the pass failed: {describe_error(error)}"
-            return [claim.declined(problem) for claim in claims]
+            problem = str(error) if isinstance(error, NoReference) else f"the pass failed: {describe_error(error)}"
+            return [check.declined(problem) for check in checks]

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from ..errors import Remarks
-from ..observe.attention import WATCHED, Attended, LayerAttention
+from ..observe.attention import WATCHED, AttentionCall, LayerAttention
 from ..observe.inputs import hidden_among
 from ..observe.masks import MaskReader, holds
 from ..observe.model import Model
@@ -92,7 +92,7 @@ class Watch:
                 self._pass.parts = attention.parts.summaries().get(index)
         return output
 
-    def _read(self, index: int, attended: Attended) -> None:
+    def _read(self, index: int, attended: AttentionCall) -> None:
         done, places, line, boundary = self._pass, self.places, self._feed.line, self._feed.boundary
         first, last = (sum(end - begin for begin, end in attended.visible.of(line, places[at])) for at in (0, -1))
         # An adapter may add keys before the sequence's own. A buffer's spare slots come after them, and are not seen.

@@ -9,17 +9,17 @@ from ..observe.tensors import Floats, Integers
 
 
 @dataclass(eq=False, slots=True)
-class Written:
-    """One step's slots. Each fork and each rollback copies a whole `Sequence`, so a claim cannot keep that."""
+class WrittenKeys:
+    """One step's slots. Each fork and each rollback copies a whole `Sequence`, so a pending check cannot keep that."""
 
-    before: "Written | None"
+    before: "WrittenKeys | None"
     begin: int
     rows: Floats  # [layers, slots, 2 × CHANNELS]
     positions: Integers
 
     @classmethod
-    def add_to(cls, sequence: Sequence, past: int) -> "Written":
-        before: Written | None = sequence.written
+    def add_to(cls, sequence: Sequence, past: int) -> "WrittenKeys":
+        before: WrittenKeys | None = sequence.written
         while before is not None and before.begin >= past:
             before = before.before
         begin = 0 if before is None else min(past, before.begin + len(before.positions))

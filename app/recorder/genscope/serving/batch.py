@@ -32,7 +32,7 @@ def tops_of(logits: Tensor, have_logits: list[bool] | None = None) -> Tops:
 
 
 @dataclass
-class Asked:
+class ArrivedRequest:
     """A request as it arrived."""
 
     name: str

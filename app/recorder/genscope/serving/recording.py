@@ -26,9 +26,9 @@ from ..records.steps import (
     StepRecord,
     TopTokens,
 )
-from .batch import Asked, Batch
+from .batch import ArrivedRequest, Batch
 from .reference import EngineReference
-from .requests import Live, Roster, digests_of
+from .requests import LiveRequest, LiveRequests, digests_of
 from .tables import Tables
 
 NO_MASK = -1
@@ -51,7 +51,7 @@ class EngineRecording:
 
     def __init__(self, output: Output, model: ModelRecord, device: str, reference: EngineReference | None) -> None:
         self._output, self._model, self._device, self._reference = output, model, device, reference
-        self._roster = Roster()
+        self._live = LiveRequests()
         self._numbers: Callable[[], int] = output.request_numbers.__next__
         self._unwritten: dict[str, Request] = {}
         self._released: list[int] = []
@@ -60,23 +60,23 @@ class EngineRecording:
         self._is_mentioned = np.zeros(model.info.vocabulary + 1, bool)  # the last stands for all outside it
         self._lock = threading.RLock()
 
-    def meet(self, asked: Asked) -> None:
+    def meet(self, asked: ArrivedRequest) -> None:
         """One that was preempted is met again, and goes on as the same request."""
         self._output.mark_idle(False)
-        if asked.name not in self._roster.seats:
+        if asked.name not in self._live.seats:
             # A worker is started by `python -c`, which is no line of the user's.
             line = calling_line()
-            self._roster.add(live := Live.of(asked, self._numbers(), "" if line.startswith("<string>") else line))
+            self._live.add(live := LiveRequest.of(asked, self._numbers(), "" if line.startswith("<string>") else line))
             self._unwritten[asked.name] = live.record
 
     def release(self, names: Iterable[str], has_ended: bool) -> None:
-        for name in sorted(self._roster.seats.keys() & set(names)):
-            live = self._roster.named(name)
+        for name in sorted(self._live.seats.keys() & set(names)):
+            live = self._live.named(name)
             self._released.append(live.record.id)
             for tables in self._tables.values():
-                tables.clear(self._roster.seats[name])
+                tables.clear(self._live.seats[name])
             if has_ended:
-                self._roster.remove(name)
+                self._live.remove(name)
                 self._unwritten.pop(name, None)
                 self._ended.append(live.record.id)
                 if self._reference is not None:
@@ -84,8 +84,8 @@ class EngineRecording:
 
     def _add_inputs(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         origins, rows = bytearray(b"g" * record.fed), []
-        for index in (self._roster.prompt_lengths[seats] > columns.pasts).nonzero()[0].tolist():
-            live, past, begin = self._roster.named(batch.names[index]), batch.pasts[index], batch.starts[index]
+        for index in (self._live.prompt_lengths[seats] > columns.pasts).nonzero()[0].tolist():
+            live, past, begin = self._live.named(batch.names[index]), batch.pasts[index], batch.starts[index]
             asked = live.asked.ids[past : past + batch.starts[index + 1] - begin]
             origins[begin : begin + len(asked)] = b"p" * len(asked)
             if NO_TOKEN in asked:
@@ -130,7 +130,7 @@ class EngineRecording:
 
     def _add_outcomes(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         columns.chosen = packed([tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen])
-        self._roster.note_answers(batch)
+        self._live.note_answers(batch)
         tops = [] if batch.tops is None else [batch.tops.ids.ravel()]
         ids = np.concatenate([columns.ids + columns.chosen, *tops], dtype=int, casting="unsafe")
         if not (are_mentioned := self._is_mentioned.take(ids, mode="clip")).all():
@@ -138,15 +138,15 @@ class EngineRecording:
             self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")
 
     def add(self, batch: Batch) -> None:
-        seats, fed, remarks = self._roster.seats_of(batch.names), batch.starts[-1], Remarks()
+        seats, fed, remarks = self._live.seats_of(batch.names), batch.starts[-1], Remarks()
         record = StepRecord(1, fed, [], [NO_TOKEN], cache=0, seconds=batch.seconds)
         details = record.details
-        details.error, details.source = batch.error, self._roster.named(batch.names[0]).record.source
+        details.error, details.source = batch.error, self._live.named(batch.names[0]).record.source
         details.batch = columns = BatchColumns(
             ids=packed(batch.ids),
             positions=packed(batch.positions),
             origins="?" * fed,
-            requests=array("i", self._roster.numbers[seats].tobytes()),
+            requests=array("i", self._live.numbers[seats].tobytes()),
             starts=packed(batch.starts),
             pasts=packed(batch.pasts),
             chosen=packed([]),
@@ -165,14 +165,14 @@ class EngineRecording:
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
                 details.rows, details.sequences = [Outcome()], sequences_of(columns)
-                self._reference.add(record, batch, [*map(self._roster.named, batch.names)])
+                self._reference.add(record, batch, [*map(self._live.named, batch.names)])
                 if self._reference.is_due():
                     self.settle()
             self.rest_if_idle()
 
     def rest_if_idle(self) -> None:
         """A worker is killed when it is told to end, so the passes run whenever no request waits."""
-        if all(live.is_answered for live in self._roster.lives.values()):
+        if all(live.is_answered for live in self._live.lives.values()):
             self.settle()
             self._output.mark_idle(True)
 

@@ -18,14 +18,14 @@ from ..recorder import decoders_in
 from ..records.attachments import Attachment, ReferenceOutput
 from ..records.steps import NO_TOKEN, StepRecord
 from ..reference.arguments import FirstCall
-from ..reference.claims import Claim, Node
-from ..reference.passes import Reference, Subject
+from ..reference.checks import Node, PendingCheck
+from ..reference.model_copy import Changes, NoReference
+from ..reference.passes import FrozenModel, Reference
 from ..reference.plan import Budget, Plan
-from ..reference.shadow import Changes, Declined
 from ..reference.tree import CHANGED
-from ..reference.written import Written
+from ..reference.written import WrittenKeys
 from .batch import Batch
-from .requests import Live
+from .requests import LiveRequest
 
 MOST_WAITING = 4096
 HAS_ADAPTER = "the reference does not apply a request's adapter"
@@ -35,13 +35,13 @@ HAS_MEDIA = "the reference is not given a request's images or audio"
 def reason_of(error: Exception) -> str:
     if is_interrupt(error):
         raise error
-    return str(error) if isinstance(error, Declined) else describe_error(error)
+    return str(error) if isinstance(error, NoReference) else describe_error(error)
 
 
-def subject_of(root: nn.Module, model: Model) -> Subject:
+def freeze(root: nn.Module, model: Model) -> FrozenModel:
     kernels, replacements = Kernels(), model.library.prepare_reference(list(root.modules()))
     kernels.search([])
-    return Subject(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
+    return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
 
 
 def place_of(attachment: Attachment) -> tuple[int, int]:
@@ -52,18 +52,20 @@ def place_of(attachment: Attachment) -> tuple[int, int]:
 class EngineReference:
     def __init__(self, load: Callable[[], nn.Module], layers: int) -> None:
         self._load, self._layers = load, layers
-        self._root: nn.Module | None = None  # which a subject holds only weakly
-        self._paths: dict[Live, tuple[list[Node], Written | None]] = {}
-        self._waiting: list[Claim] = []
+        self._root: nn.Module | None = None  # which a `FrozenModel` holds only weakly
+        self._paths: dict[LiveRequest, tuple[list[Node], WrittenKeys | None]] = {}
+        self._waiting: list[PendingCheck] = []
         self._budget = Budget()
 
-    def forget(self, live: Live) -> None:
+    def forget(self, live: LiveRequest) -> None:
         self._paths.pop(live, None)
 
     def is_due(self) -> bool:
         return len(self._waiting) >= MOST_WAITING
 
-    def _extend(self, live: Live, past: int, ids: list[int], positions: list[int]) -> tuple[list[Node], Written]:
+    def _extend(
+        self, live: LiveRequest, past: int, ids: list[int], positions: list[int]
+    ) -> tuple[list[Node], WrittenKeys]:
         """The prompt is as it was asked for, whatever the cache holds and whatever was fed."""
         path, written = self._paths.get(live, ([], None))
         begin, prompt = min(len(path), past), live.asked.ids
@@ -75,25 +77,25 @@ class EngineReference:
             written = written.before
         applied = np.array([*range(begin, past), *positions])
         unread = np.broadcast_to(np.float32("nan"), (self._layers, len(applied), 2 * CHANNELS))
-        self._paths[live] = path, (written := Written(written, begin, unread, applied))
+        self._paths[live] = path, (written := WrittenKeys(written, begin, unread, applied))
         self._budget.fed += len(applied)
         return path[past:], written
 
-    def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
+    def add(self, record: StepRecord, batch: Batch, lives: list[LiveRequest]) -> None:
         for line, (live, each) in enumerate(zip(lives, record.details.sequences, strict=True)):
             places = slice(each.begin, each.begin + each.fed)
             nodes, written = self._extend(live, each.past, batch.ids[places], batch.positions[places])
             summaries = (
                 np.zeros((0, each.fed, 6), np.float32) if batch.summaries is None else batch.summaries[:, places]
             )
-            claim = Claim(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
+            check = PendingCheck(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
             is_whole = live.asked.ids.count(NO_TOKEN) == len(live.asked.rows)
-            claim.written, claim.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
-            claim.parts, claim.parts_line = batch.parts, line
-            self._waiting.append(claim)
+            check.written, check.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
+            check.parts, check.parts_line = batch.parts, line
+            self._waiting.append(check)
 
     @functools.cached_property
-    def _subject(self) -> Subject | str:
+    def _frozen(self) -> FrozenModel | str:
         """Or why there is none."""
         try:
             self._root = root = self._load()
@@ -103,26 +105,26 @@ class EngineReference:
             return f"the reference could not be loaded: {reason_of(error)}"
         if len(model.layers) != self._layers:
             return f"the reference has {len(model.layers)} layers, where the engine's model has {self._layers}"
-        return subject_of(root, model)
+        return freeze(root, model)
 
-    def _answer(self, claims: list[Claim]) -> list[Attachment]:
+    def _answer(self, checks: list[PendingCheck]) -> list[Attachment]:
         try:
-            if isinstance(subject := self._subject, str):
-                raise Declined(subject)
-            if not subject.is_intact():
-                raise Declined(CHANGED)
-            for claim in claims:
-                claim.subject = subject
-            return list(Plan(subject, self._budget).answer(claims, set()))
+            if isinstance(frozen := self._frozen, str):
+                raise NoReference(frozen)
+            if not frozen.is_intact():
+                raise NoReference(CHANGED)
+            for check in checks:
+                check.frozen = frozen
+            return list(Plan(frozen, self._budget).answer(checks, set()))
         except Exception as error:
-            return [claim.declined(reason_of(error)) for claim in claims]
+            return [check.declined(reason_of(error)) for check in checks]
 
     def answer(self) -> list[Attachment]:
-        claims, self._waiting = self._waiting, []
-        found = [claim.declined(claim.problem) for claim in claims if claim.problem]
-        if open_claims := [claim for claim in claims if not claim.problem]:
+        checks, self._waiting = self._waiting, []
+        found = [check.declined(check.problem) for check in checks if check.problem]
+        if open_checks := [check for check in checks if not check.problem]:
             with torch.inference_mode(False), torch.no_grad():
-                found += self._answer(open_claims)
+                found += self._answer(open_checks)
         return sorted(found, key=place_of)
 
 
@@ -133,17 +135,17 @@ class OwnReference(EngineReference):
         super().__init__(weakref.ref(root), len(model.layers))  # type: ignore[arg-type]
         self._model, self._hint = model, hint
 
-    def add(self, record: StepRecord, batch: Batch, lives: list[Live]) -> None:
+    def add(self, record: StepRecord, batch: Batch, lives: list[LiveRequest]) -> None:
         if not self._waiting:
             try:
-                self._subject = subject_of(self._load(), self._model)
-                self._subject.reference = self._hint
+                self._frozen = freeze(self._load(), self._model)
+                self._frozen.reference = self._hint
             except Exception as error:
-                self._subject = f"the model could not be copied: {reason_of(error)}"
+                self._frozen = f"the model could not be copied: {reason_of(error)}"
         super().add(record, batch, lives)
 
     def answer(self) -> list[Attachment]:
         try:
             return super().answer()
         finally:
-            vars(self).pop("_subject", None)  # it holds the weights
+            vars(self).pop("_frozen", None)  # it holds the weights

@@ -10,7 +10,7 @@ from ..observe.tensors import Integers, digest_sums, format_digests
 from ..records.attachments import Prompt, Request
 from ..records.pool import packed
 from ..records.steps import NO_TOKEN
-from .batch import Asked, Batch
+from .batch import ArrivedRequest, Batch
 
 
 def digests_of(rows: list[Tensor]) -> list[str]:
@@ -18,20 +18,20 @@ def digests_of(rows: list[Tensor]) -> list[str]:
 
 
 @dataclass(eq=False)
-class Live:
-    asked: Asked
+class LiveRequest:
+    asked: ArrivedRequest
     record: Request
     is_answered: bool = False
 
     @staticmethod
-    def of(asked: Asked, number: int, source: str) -> "Live":
+    def of(asked: ArrivedRequest, number: int, source: str) -> "LiveRequest":
         given = dict(zip(asked.rows, digests_of(list(asked.rows.values())), strict=True)) | asked.media
         digests = [given[position] for position, token in enumerate(asked.ids) if token == NO_TOKEN]
         record = Request(number, source, prompts=[Prompt(asked.ids, digests or None)], name=asked.name)
         record.attachments = None if asked.adapter is None else [asked.adapter]
         # Its EOS ids are left out: an engine that schedules ahead rightly runs one step past them.
         record.given, record.max_new_tokens = asked.settings or None, asked.max_new_tokens
-        return Live(asked, record)
+        return LiveRequest(asked, record)
 
     def ends_in(self, batch: Batch, index: int) -> bool:
         """As far as its tokens show. A stop string or its client can end it sooner."""
@@ -45,16 +45,16 @@ class Live:
         return (limit is not None and generated >= limit) or any(each in self.asked.stop_ids for each in latest)
 
 
-class Roster:
+class LiveRequests:
     """Each live request has a seat, which a later one takes over. What each step needs of them all lies in arrays."""
 
     def __init__(self) -> None:
         self.seats: dict[str, int] = {}  # by name
-        self.lives: dict[int, Live] = {}  # by seat
+        self.lives: dict[int, LiveRequest] = {}  # by seat
         self.numbers, self.prompt_lengths = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self._free: list[int] = []
 
-    def add(self, live: Live) -> None:
+    def add(self, live: LiveRequest) -> None:
         seat = self._free.pop() if self._free else len(self.seats)
         if seat == len(self.numbers):
             self.numbers, self.prompt_lengths = (
@@ -67,7 +67,7 @@ class Roster:
         self._free.append(seat := self.seats.pop(name))
         del self.lives[seat]
 
-    def named(self, name: str) -> Live:
+    def named(self, name: str) -> LiveRequest:
         return self.lives[self.seats[name]]
 
     def seats_of(self, names: list[str]) -> Integers:

@@ -130,7 +130,7 @@ std::string nextMixerName(const Architecture& architecture) {
     return fmt::format("layers.{}.mixer", architecture.layers.size());
 }
 
-void addMambaLayer(Architecture& architecture, BlockSpec mixer) {
+void addMambaLayer(Architecture& architecture, ModuleSpec mixer) {
     const std::string name = fmt::format("layers.{}", architecture.layers.size());
     const NormSpec norm{name + ".norm", architecture.width, architecture.finalNorm.epsilon};
     architecture.layers.push_back({name, {{norm, std::move(mixer)}}});

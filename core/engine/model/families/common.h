@@ -54,7 +54,7 @@ Architecture readQwen(const Config& config, LlamaLayout layout);
 
 /// Mamba and Mamba-2 without their layers, which `addMambaLayer` adds.
 Architecture mambaStack(const Config& config, int64_t vocabulary, int64_t width, bool tied);
-void addMambaLayer(Architecture& architecture, BlockSpec mixer);
+void addMambaLayer(Architecture& architecture, ModuleSpec mixer);
 std::string nextMixerName(const Architecture& architecture);
 
 /// Checks the groups, and reads the limits on dt from `limitKey`.

@@ -6,14 +6,14 @@
 namespace genscope::families {
 namespace {
 
-/// Gemma norms each block's output as well as its input.
+/// Gemma norms each module's output as well as its input.
 LayerSpec sandwiched(LayerSpec layer, const LlamaLayout& layout) {
     SublayerSpec& attention = layer.sublayers[0];
     SublayerSpec& mlp = layer.sublayers[1];
     attention.after = layout.norm(layer.name + ".post_attention_layernorm", layout.width);
     mlp.before = layout.norm(layer.name + ".pre_feedforward_layernorm", layout.width);
     mlp.after = layout.norm(layer.name + ".post_feedforward_layernorm", layout.width);
-    std::get<AttentionSpec>(attention.block).scale = 1 / std::sqrt(layout.config.number("query_pre_attn_scalar", 256));
+    std::get<AttentionSpec>(attention.module).scale = 1 / std::sqrt(layout.config.number("query_pre_attn_scalar", 256));
     return layer;
 }
 

@@ -74,7 +74,7 @@ private Q_SLOTS:
         Loop loop = decoding(name, {"float32", {"cpu:1"}});
         int64_t routers = 0;
         for (const LayerInfo& layer : loop.model().info.layers)
-            routers += std::ranges::count(layer.blocks, "moe", &BlockInfo::kind);
+            routers += std::ranges::count(layer.blocks, "moe", &ModuleInfo::kind);
         const int64_t before = ops::copiesToHost();
         QVERIFY(!loop.step({}, {}).record.failed);
         QCOMPARE(ops::copiesToHost() - before, 1 + routers);

@@ -9,7 +9,7 @@ from torch import nn
 from ...records.attachments import RequestAttachment
 from ...records.session import ModelRecord
 from ...records.steps import NO_TOKEN
-from ...serving.batch import Asked
+from ...serving.batch import ArrivedRequest
 from .. import served
 
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
@@ -40,8 +40,8 @@ def describe(runner: Any) -> ModelRecord:
     return served.describe_served(runner.model, config.model_path, config, sizes, parts)
 
 
-def asked_of(request: Any, name: str, dtype: torch.dtype) -> Asked:
-    asked = Asked(name, list(request.origin_input_ids))
+def asked_of(request: Any, name: str, dtype: torch.dtype) -> ArrivedRequest:
+    asked = ArrivedRequest(name, list(request.origin_input_ids))
     if request.input_embeds is not None:
         asked.rows = dict(enumerate(torch.tensor(request.input_embeds).to(dtype)))
     if (overrides := request.positional_embed_overrides) is not None:

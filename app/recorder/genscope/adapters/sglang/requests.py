@@ -12,7 +12,7 @@ from .describe import asked_of
 
 
 @dataclass
-class Followed:
+class FollowedRequest:
     name: str
     request: weakref.ref[Any]
     retractions: int
@@ -21,8 +21,8 @@ class Followed:
 class Requests:
     def __init__(self, recording: EngineRecording, dtype: torch.dtype) -> None:
         self._recording, self._dtype = recording, dtype
-        self._met: ByIdentity[Followed] = ByIdentity()
-        self._live: dict[str, Followed] = {}
+        self._met: ByIdentity[FollowedRequest] = ByIdentity()
+        self._live: dict[str, FollowedRequest] = {}
 
     def __bool__(self) -> bool:
         return bool(self._live)
@@ -34,7 +34,7 @@ class Requests:
             name = request.rid
             while name in self._live:  # a client may choose the id
                 name += "'"
-            self._met[request] = self._live[name] = followed = Followed(
+            self._met[request] = self._live[name] = followed = FollowedRequest(
                 name, weakref.ref(request), request.retraction_count
             )
             self._recording.meet(asked_of(request, name, self._dtype))

@@ -20,19 +20,19 @@ from ...observe.tensors import device_name, first_tensor
 from ...output import Output
 from ...recorder import decoders_in
 from ...reference.passes import RUNNING, Reference
-from ...serving.batch import Asked, Batch, tops_of
+from ...serving.batch import ArrivedRequest, Batch, tops_of
 from ...serving.parts import BatchParts
 from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
 from ...serving.reference import OwnReference
 from .. import library_of
-from .pages import Group, Moves, size_of
+from .pages import BlockMoves, Group, size_of
 
 SAMPLING = ("temperature", "top_k", "top_p")
 COMPILED = "continuous batching ran a compiled or captured graph, so its layers' outputs and logits were not recorded"
 
 
-class Served:
+class ServedModel:
     """A model, which each call of `generate_batch` gives a new pool."""
 
     def __init__(self, root: nn.Module, output: Output, verify: bool, hint: Reference | None) -> None:
@@ -54,9 +54,9 @@ class Served:
 class Pool:
     """One cache, and the requests that have used it."""
 
-    served: Served
+    served: ServedModel
     cache: weakref.ref[Any]
-    moves: Moves
+    moves: BlockMoves
     end: int  # of its blocks' numbers
     states: dict[str, Any] = field(default_factory=dict)  # by the library's id of each request that has not ended
     freed: set[str] = field(default_factory=set)
@@ -80,7 +80,7 @@ class Pool:
     def meet(self, state: Any, samples: bool) -> None:
         if state.request_id not in self.states:
             ids = list(state.initial_tokens[: state._true_initial_tokens or None])
-            asked = Asked(self.name_of(state.request_id), ids, max_new_tokens=state.max_new_tokens)
+            asked = ArrivedRequest(self.name_of(state.request_id), ids, max_new_tokens=state.max_new_tokens)
             given = {name: value for name, value in state.logit_processor_kwargs.items() if name in SAMPLING}
             asked.settings = {name: str(value) for name, value in ({"do_sample": samples} | given).items()}
             asked.stop_ids = sorted(state._eos_token_ids)
@@ -164,8 +164,8 @@ class BatchingTaps:
     ) -> None:
         self._output, self._watches, self._verify, self._hint, self._compiled = output, watches, verify, hint, compiled
         self._taps, self._has_failed = Taps(), False
-        self._served: ByIdentity[Served] = ByIdentity()
-        self._everyone: list[Served] = []  # whose passes may outlast their models
+        self._served: ByIdentity[ServedModel] = ByIdentity()
+        self._everyone: list[ServedModel] = []  # whose passes may outlast their models
         self._pools: list[Pool] = []
         self._scheduled: ByIdentity[bool] = ByIdentity()  # by cache: its next batch is of requests, and no warm-up
 
@@ -199,10 +199,10 @@ class BatchingTaps:
             pool.release(None)
             self._pools.remove(pool)
         if (served := self._served.get(root)) is None or not served.model.is_current():
-            self._served[root] = served = Served(root, self._output, self._verify, self._hint)
+            self._served[root] = served = ServedModel(root, self._output, self._verify, self._hint)
             self._everyone.append(served)
         first = max((each.end for each in self._pools), default=0)
-        self._pools.append(pool := Pool(served, weakref.ref(cache), Moves([], first), first + size_of(cache)))
+        self._pools.append(pool := Pool(served, weakref.ref(cache), BlockMoves([], first), first + size_of(cache)))
         return pool
 
     def _around_schedule(self, processor: Any, arguments: Arguments, proceed: Proceed) -> Any:

@@ -16,7 +16,7 @@ from ...observe.taps import Arguments
 from . import edits
 
 
-class Seen(BaseException):
+class ArgumentsCaptured(BaseException):
     """Ends a call once its arguments have been seen."""
 
     def __init__(self, arguments: Arguments) -> None:
@@ -27,12 +27,12 @@ def arguments_of(module: nn.Module, work: Callable[[], Any]) -> Arguments:
     """Those with which `work` first calls the module. The call is not made."""
 
     def stop(_: nn.Module, args: tuple[Any, ...], kwargs: Arguments) -> None:
-        raise Seen({**{f"args[{index}]": each for index, each in enumerate(args)}, **kwargs})
+        raise ArgumentsCaptured({**{f"args[{index}]": each for index, each in enumerate(args)}, **kwargs})
 
     with module.register_forward_pre_hook(stop, with_kwargs=True, prepend=True):
         try:
             work()
-        except Seen as seen:
+        except ArgumentsCaptured as seen:
             return seen.arguments
     raise LookupError(f"{type(module).__name__} was never called")
 
@@ -139,7 +139,7 @@ class TransformersDriver:
         arguments = self._arguments(feed)
         with contextlib.ExitStack() as undo:
             for edit in feed.edits:
-                edits.apply(edit, edits.Scene(self._parts, feed, arguments, undo))
+                edits.apply(edit, edits.PendingStep(self._parts, feed, arguments, undo))
             output = self._parts.root(**arguments)
         if self._uses_cache and (cache := getattr(output, self._cache_name, None)) is not None:
             self._cache = cache

@@ -18,15 +18,15 @@ from .library import implementation_of
 
 
 @dataclass
-class Scene:
+class PendingStep:
     parts: Parts
     feed: Feed
     arguments: Arguments
     undo: contextlib.ExitStack  # is closed after the call
 
 
-def change_position(edit: Edit, scene: Scene) -> None:
-    if (positions := scene.arguments.get("position_ids")) is None:
+def change_position(edit: Edit, pending: PendingStep) -> None:
+    if (positions := pending.arguments.get("position_ids")) is None:
         raise edit.refusal("this model is given no positions")
     place = edit.index("row", len(positions)), edit.index("index", positions.shape[1])
     if edit.kind == "repeat-position" and positions[place] == 0:
@@ -34,15 +34,15 @@ def change_position(edit: Edit, scene: Scene) -> None:
     positions[place] += edit.number("by") if edit.kind == "shift-position" else -1
 
 
-def change_key(edit: Edit, scene: Scene) -> None:
+def change_key(edit: Edit, pending: PendingStep) -> None:
     """In the mask as each attention gets it, which is the one form that all families share."""
-    (rows, fed), end, slot = scene.feed.ids.shape, scene.feed.mask.shape[1], edit.number("slot")
+    (rows, fed), end, slot = pending.feed.ids.shape, pending.feed.mask.shape[1], edit.number("slot")
     row, index, shows = edit.index("row", rows), edit.index("index", fed), edit.kind == "reveal-key"
-    found = [part for layer in scene.parts.layers for kind, _, part in anatomy.mixers(layer) if kind == "attention"]
+    found = [part for layer in pending.parts.layers for kind, _, part in anatomy.mixers(layer) if kind == "attention"]
     mixers = [part for part in dict.fromkeys(found) if "attention_mask" in anatomy.parameters(part)]
     if not mixers or not 0 <= slot < end:
         raise edit.refusal(f"no attention mask of this step has a key at slot {slot}")
-    if (name := implementation_of(scene.parts.stack)) not in ("sdpa", "eager"):
+    if (name := implementation_of(pending.parts.stack)) not in ("sdpa", "eager"):
         raise edit.refusal(f"{name} takes no mask that could say this. Load the model with sdpa or eager attention")
 
     def change(mixer: nn.Module, args: tuple[Any, ...], kwargs: Arguments) -> tuple[tuple[Any, ...], Arguments]:
@@ -63,21 +63,21 @@ def change_key(edit: Edit, scene: Scene) -> None:
         return args, kwargs | {"attention_mask": mask}
 
     for mixer in mixers:
-        scene.undo.enter_context(mixer.register_forward_pre_hook(change, with_kwargs=True))
+        pending.undo.enter_context(mixer.register_forward_pre_hook(change, with_kwargs=True))
 
 
-def zero_state(edit: Edit, scene: Scene) -> None:
-    rows, view = len(scene.feed.ids), caches.view_of(scene.arguments)
-    layer = edit.index("layer", len(scene.parts.layers))
-    state = view.state(layer, rows).main() if view is not None and scene.feed.past else None
+def zero_state(edit: Edit, pending: PendingStep) -> None:
+    rows, view = len(pending.feed.ids), caches.view_of(pending.arguments)
+    layer = edit.index("layer", len(pending.parts.layers))
+    state = view.state(layer, rows).main() if view is not None and pending.feed.past else None
     if state is None:
         raise edit.refusal("that layer holds no recurrent state yet")
     state[edit.index("row", rows), edit.index("head", state.shape[1])] = 0
 
 
-def zero_slot(edit: Edit, scene: Scene) -> None:
-    view, slot, past = caches.view_of(scene.arguments), edit.number("slot"), scene.feed.past
-    held = view.tensors(edit.index("layer", len(scene.parts.layers))) if view is not None else ()
+def zero_slot(edit: Edit, pending: PendingStep) -> None:
+    view, slot, past = caches.view_of(pending.arguments), edit.number("slot"), pending.feed.past
+    held = view.tensors(edit.index("layer", len(pending.parts.layers))) if view is not None else ()
     stores = [each for each in held if isinstance(each, Tensor) and each.dim() == 4]
     if not stores or not max(past - stores[0].shape[2], 0) <= slot < past:
         raise edit.refusal("that layer's cache holds no key at that slot")
@@ -85,17 +85,17 @@ def zero_slot(edit: Edit, scene: Scene) -> None:
         each[edit.index("row", len(each)), :, slot - max(past - each.shape[2], 0)] = 0
 
 
-def leave_input(edit: Edit, scene: Scene) -> None:
-    names = [name for name, value in scene.arguments.items() if isinstance(value, Tensor)]
+def leave_input(edit: Edit, pending: PendingStep) -> None:
+    names = [name for name, value in pending.arguments.items() if isinstance(value, Tensor)]
     if (name := edit.values["input"].partition(".")[0]) not in names:
         raise edit.refusal(f"the inputs are {', '.join(names)}")
-    moved = attempt(lambda: scene.arguments[name].to(edit.values["device"]))
-    if moved is None or moved.device == scene.arguments[name].device:
+    moved = attempt(lambda: pending.arguments[name].to(edit.values["device"]))
+    if moved is None or moved.device == pending.arguments[name].device:
         raise edit.refusal("PyTorch has no such other device here. Only genscope's engine simulates further CPUs")
-    scene.arguments[name] = moved
+    pending.arguments[name] = moved
 
 
-EDITS: dict[str, Callable[[Edit, Scene], None]] = {
+EDITS: dict[str, Callable[[Edit, PendingStep], None]] = {
     "shift-position": change_position,
     "repeat-position": change_position,
     "hide-key": change_key,
@@ -106,5 +106,5 @@ EDITS: dict[str, Callable[[Edit, Scene], None]] = {
 }
 
 
-def apply(edit: Edit, scene: Scene) -> None:
-    EDITS[edit.kind](edit, scene)
+def apply(edit: Edit, pending: PendingStep) -> None:
+    EDITS[edit.kind](edit, pending)

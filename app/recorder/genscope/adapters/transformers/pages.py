@@ -30,7 +30,7 @@ def size_of(cache: Any) -> int:
 
 
 @dataclass
-class Moves:
+class BlockMoves:
     """What was done to the blocks since the last step."""
 
     copies: list[tuple[int | None, int]]
@@ -115,7 +115,7 @@ class Group:
             table[past - len(old) : past + fed] = np.concatenate([old, written[begin : begin + fed]])
         return written, tables
 
-    def attention(self, moves: Moves, window_of_kernel: int | None) -> Attention:
+    def attention(self, moves: BlockMoves, window_of_kernel: int | None) -> Attention:
         size, first, copies = self._cache.block_size, moves.first_block, moves.copies
         if self._is_ring:
             copies = [

@@ -10,7 +10,7 @@ from torch import nn
 from ...records.attachments import RequestAttachment
 from ...records.session import ModelRecord
 from ...records.steps import NO_TOKEN
-from ...serving.batch import Asked
+from ...serving.batch import ArrivedRequest
 from .. import served
 from ..served import digest_of
 
@@ -44,10 +44,10 @@ def describe(runner: Any) -> ModelRecord:
     return served.describe_served(runner.model, config.model, config, sizes, parts)
 
 
-def asked_of(request: Any, dtype: torch.dtype) -> Asked:
+def asked_of(request: Any, dtype: torch.dtype) -> ArrivedRequest:
     rows = request.prompt_embeds
     ids = [NO_TOKEN] * len(rows) if request.prompt_token_ids is None else list(request.prompt_token_ids)
-    asked = Asked(request.req_id, ids)
+    asked = ArrivedRequest(request.req_id, ids)
     if rows is not None:
         are_tokens = getattr(request, "prompt_is_token_ids", None) or [False] * len(ids)
         asked.rows = {at: rows[at].to("cpu", dtype) for at, is_token in enumerate(are_tokens) if not is_token}

@@ -5,7 +5,7 @@
 namespace genscope {
 
 /// The part of a row that continues one sequence.
-struct Strand {
+struct RowPart {
     int64_t sequence = 0;
     int64_t row = 0;
     int64_t begin = 0;
@@ -15,7 +15,7 @@ struct Strand {
 };
 
 /// What the steps did for one request.
-struct Service {
+struct RequestResult {
     int64_t model = 0;
     int64_t lastStep = 0;
     bool failed = false;
@@ -24,7 +24,7 @@ struct Service {
 };
 
 /// What the views need of all the steps' full records, gathered while the checker reads them.
-class Lineage {
+class RunIndex {
 public:
     /// A serving engine has too many requests to hold, so its steps count only once they are cut to one.
     void add(const StepRecord& step);
@@ -32,16 +32,16 @@ public:
     void readRequests(const TraceReader& trace);
 
     /// A row each, for a step that has not been added.
-    std::vector<Strand> strandsOf(const StepOutline& step) const;
+    std::vector<RowPart> partsOf(const StepOutline& step) const;
     int64_t irregularSteps() const { return std::ssize(irregular_); }
     bool hasReorders() const { return hasReorders_; }
-    Service serviceOf(const Request& request) const;
+    RequestResult resultOf(const Request& request) const;
 
     std::vector<Request> requests;
 
 private:
-    std::map<int64_t, std::vector<Strand>> irregular_;  // by step, where the outline would mislead
-    std::map<int64_t, Service> services_;
+    std::map<int64_t, std::vector<RowPart>> irregular_;  // by step, where the outline would mislead
+    std::map<int64_t, RequestResult> results_;
     bool hasReorders_ = false;
     bool leftStepsOut_ = false;
 };

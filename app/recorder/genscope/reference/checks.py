@@ -13,9 +13,9 @@ from ..observe.tensors import Floats
 from ..records.attachments import Attachment, ReferenceOutput, ReferenceProblem
 from ..records.steps import SequenceRecord, StepRecord
 from .opening import Start
-from .passes import Subject
+from .passes import FrozenModel
 from .watch import Pass
-from .written import Written
+from .written import WrittenKeys
 
 TIMES_THE_FLOOR = 2.5
 FAINT = 0.05
@@ -60,7 +60,7 @@ def distances(ours: Floats, theirs: Floats) -> Floats:
 
 
 @dataclass(eq=False)
-class Claim:
+class PendingCheck:
     """What one step computed for one sequence."""
 
     record: StepRecord
@@ -69,11 +69,11 @@ class Claim:
     nodes: list[Node]  # for each of those
     layers: list[int]
     summaries: Floats  # [layers, indices, 6]
-    subject: Subject | None = None
+    frozen: FrozenModel | None = None
     problem: str = ""
     is_beam: bool = False
     unseen_past: bool = False
-    written: Written | None = None
+    written: WrittenKeys | None = None
     parts: dict[int, LayerParts] = field(default_factory=dict)  # by layer
     parts_line: int | None = None  # its own among them, if they were read for each sequence and not for each row
     as_fed: Node | None = None  # its last position, if its cache holds something other than its request
@@ -100,11 +100,11 @@ class Claim:
 
     def first_apart(self, done: Pass, count: int, floor: Floats | None) -> int | None:
         """The first layer that looks wrong. `floor` is what rounding does to each, if it was measured."""
-        assert self.subject is not None
+        assert self.frozen is not None
         layers, ours, theirs = self._beside(done, count)
         if not layers:
             return None
-        limits = trigger_of(self.subject.model.info.dtype) if floor is None else TIMES_THE_FLOOR * floor[layers, None]
+        limits = trigger_of(self.frozen.model.info.dtype) if floor is None else TIMES_THE_FLOOR * floor[layers, None]
         shares = (distances(ours, theirs) / limits).max(1)
         if not (shares > 1).any():
             return None
@@ -112,8 +112,8 @@ class Claim:
         return layers[int(np.argmax(shares > (1 if floor is not None else FAINT)))]
 
     def looks_right(self, done: Pass, count: int, logits: Floats | None, floor: Floats | None) -> bool:
-        assert self.subject is not None
-        dtype = self.subject.model.info.dtype
+        assert self.frozen is not None
+        dtype = self.frozen.model.info.dtype
         if set(self.layers) & set(done.layers):
             return self.first_apart(done, count, floor) is None
         outcome = self.record.outcome_of(self.sequence)
@@ -122,12 +122,12 @@ class Claim:
         return looks_same(np.array(outcome.top.logits), logits, np.abs(logits).max(keepdims=True), dtype)
 
     def answered(self, done: Pass, count: int, logits: Floats | None) -> Attachment:
-        assert self.subject is not None
+        assert self.frozen is not None
         assert self.record.number is not None
         layers, _, theirs = self._beside(done, count)
         indices, windows = runs_of(self.indices[:count]), [done.windows.get(layer, -1) for layer in layers]
         figures = theirs[..., :4], theirs[..., 4], self.nodes[0].depth, windows, logits
-        has_hooks = self.subject.left_out_hooks and self.subject.reference is None
+        has_hooks = self.frozen.left_out_hooks and self.frozen.reference is None
         return ReferenceOutput(
             self.record.number,
             self.sequence.row,
@@ -135,7 +135,7 @@ class Claim:
             layers,
             *figures,
             has_hooks,
-            self.subject.first.has_mask(),
+            self.frozen.first.has_mask(),
             self.unseen_past,
         )
 

@@ -1,6 +1,6 @@
 #include "core/engine/device/ops.h"
-#include "core/engine/model/blocks/block.h"
-#include "core/engine/model/blocks/routing.h"
+#include "core/engine/model/modules/module.h"
+#include "core/engine/model/modules/routing.h"
 
 namespace genscope {
 namespace {
@@ -14,7 +14,7 @@ bool spreadsExperts(const MoeSpec& spec, const Site& site) {
     return spreads;
 }
 
-class Moe : public Block {
+class Moe : public Module {
 public:
     Moe(const MoeSpec& spec, const Site& site)
         : spec_(spec),
@@ -23,7 +23,7 @@ public:
                   {site.weights, site.placement, {site.shards[0]}}),
           routerBias_(site.weights.values(spec.name + ".gate.e_score_correction_bias", {std::ssize(spec.experts)},
                                           site.shards[0])),
-          shared_(makeBlock(spec.shared, site)),
+          shared_(makeModule(spec.shared, site)),
           experts_(site.shards.size()) {
         if (spec.toLatent) toLatent_.emplace(*spec.toLatent, site);
         if (spec.fromLatent) fromLatent_.emplace(*spec.fromLatent, site);
@@ -32,7 +32,7 @@ public:
             const Range held = isSpread_ ? deal(count, site.shardCount())[shard] : Range{0, count};
             for (int64_t expert = held.begin; expert < held.end; ++expert) {
                 experts_[shard][expert] =
-                    makeBlock(spec.experts[expert], {site.weights, site.placement, {site.shards[shard]}});
+                    makeModule(spec.experts[expert], {site.weights, site.placement, {site.shards[shard]}});
             }
         }
     }
@@ -77,7 +77,8 @@ private:
         return {std::span(onHost.data<float>(), onHost.count()), routerBias_, spec_, workspace};
     }
 
-    static void addExpert(const Block& expert, const Assignment& work, const Tensor& x, const Tensor& sum, Pass& pass) {
+    static void addExpert(const Module& expert, const Assignment& work, const Tensor& x, const Tensor& sum,
+                          Pass& pass) {
         if (work.positions.empty()) return;
         Workspace& workspace = pass.workspace();
         const Workspace::Scope scope(workspace);
@@ -95,14 +96,14 @@ private:
     bool isSpread_;
     Linear router_;
     std::vector<float> routerBias_;
-    std::unique_ptr<Block> shared_;
-    std::vector<std::map<int64_t, std::unique_ptr<Block>>> experts_;  // of each shard
+    std::unique_ptr<Module> shared_;
+    std::vector<std::map<int64_t, std::unique_ptr<Module>>> experts_;  // of each shard
     std::optional<Linear> toLatent_, fromLatent_;
 };
 
 }  // namespace
 
-std::unique_ptr<Block> makeBlock(const MoeSpec& spec, const Site& site) {
+std::unique_ptr<Module> makeModule(const MoeSpec& spec, const Site& site) {
     return std::make_unique<Moe>(spec, site);
 }
 

@@ -56,7 +56,7 @@ void byteFallback(Tokens& tokens, Decoding decoding) {
     tokens = std::move(decoded);
 }
 
-Decoder strip(const Json& spec) {
+Detokenizer strip(const Json& spec) {
     return [mark = spec.at("content").get<std::string>(), start = spec.at("start").get<size_t>(),
             stop = spec.at("stop").get<size_t>()](Tokens& tokens, Decoding decoding) {
         if (decoding == Decoding::Piece || mark.empty()) return;
@@ -67,7 +67,7 @@ Decoder strip(const Json& spec) {
     };
 }
 
-Decoder replace(const Json& spec) {
+Detokenizer replace(const Json& spec) {
     return [pattern = Pattern::fromSpec(spec.at("pattern")), content = spec.at("content").get<std::string>()](
                Tokens& tokens, Decoding) {
         for (std::string& token : tokens) {
@@ -76,7 +76,7 @@ Decoder replace(const Json& spec) {
     };
 }
 
-Decoder fromMetaspace(const Json& spec) {
+Detokenizer fromMetaspace(const Json& spec) {
     const bool prepended = spec.value("add_prefix_space", true) && spec.value("prepend_scheme", "always") != "never";
     return [mark = Pattern::literal(spec.at("replacement")), prepended](Tokens& tokens, Decoding decoding) {
         bool drops = prepended && decoding == Decoding::Whole;
@@ -90,17 +90,17 @@ void separateBySpaces(Tokens& tokens, Decoding decoding) {
     }
 }
 
-Decoder detokenizersOf(const Json& specs) {
-    std::vector<Decoder> stages;
+Detokenizer detokenizersOf(const Json& specs) {
+    std::vector<Detokenizer> stages;
     for (const Json& spec : specs) stages.push_back(makeDecoder(spec));
     return [stages](Tokens& tokens, Decoding decoding) {
-        for (const Decoder& stage : stages) stage(tokens, decoding);
+        for (const Detokenizer& stage : stages) stage(tokens, decoding);
     };
 }
 
 }  // namespace
 
-Decoder makeDecoder(const Json& spec) {
+Detokenizer makeDecoder(const Json& spec) {
     if (spec.is_null()) return separateBySpaces;
     const std::string type = spec.at("type");
     if (type == "Sequence") return detokenizersOf(spec.at("decoders"));

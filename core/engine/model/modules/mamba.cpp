@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "core/engine/device/ops.h"
-#include "core/engine/model/blocks/block.h"
-#include "core/engine/model/blocks/recurrence.h"
+#include "core/engine/model/modules/module.h"
+#include "core/engine/model/modules/recurrence.h"
 
 /// Every shard runs the whole recurrence. A plan can split only the projections around it.
 namespace genscope {
@@ -38,7 +38,7 @@ void describeSsm(const char* kind, const SsmSpec& spec, LayerInfo& layer) {
                              {"kernel", spec.kernel}}});
 }
 
-class Mamba : public Block {
+class Mamba : public Module {
 public:
     Mamba(const MambaSpec& spec, const Site& site)
         : ssm_(spec.ssm),
@@ -88,7 +88,7 @@ private:
     std::vector<Recurrence> recurrences_;
 };
 
-class Mamba2 : public Block {
+class Mamba2 : public Module {
 public:
     Mamba2(const Mamba2Spec& spec, const Site& site)
         : ssm_(spec.ssm),
@@ -135,11 +135,11 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Block> makeBlock(const MambaSpec& spec, const Site& site) {
+std::unique_ptr<Module> makeModule(const MambaSpec& spec, const Site& site) {
     return std::make_unique<Mamba>(spec, site);
 }
 
-std::unique_ptr<Block> makeBlock(const Mamba2Spec& spec, const Site& site) {
+std::unique_ptr<Module> makeModule(const Mamba2Spec& spec, const Site& site) {
     return std::make_unique<Mamba2>(spec, site);
 }
 

@@ -1,28 +1,28 @@
-#include "ui/state/turns.h"
+#include "ui/state/command_queue.h"
 
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
 
-Turns::Turns() {
+CommandQueue::CommandQueue() {
     connect(&worker_, &Worker::failed, this, [this](const QString& message) {
         waiting_.clear();
         Q_EMIT failed(message);
     });
-    connect(&worker_, &Worker::finished, this, &Turns::take);
+    connect(&worker_, &Worker::finished, this, &CommandQueue::take);
 }
 
-void Turns::add(Command command) {
+void CommandQueue::add(Command command) {
     waiting_.push_back(std::move(command));
     take();
 }
 
-void Turns::cancel() {
+void CommandQueue::cancel() {
     waiting_.clear();
     worker_.cancel();
 }
 
-void Turns::take() {
+void CommandQueue::take() {
     while (!worker_.isBusy() && !waiting_.empty()) {
         const Command command = std::move(waiting_.front());
         waiting_.pop_front();

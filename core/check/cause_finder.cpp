@@ -1,4 +1,4 @@
-#include "core/check/inquest.h"
+#include "core/check/cause_finder.h"
 
 #include <algorithm>
 #include <array>
@@ -76,10 +76,11 @@ std::string causeInEngine(const Diagnosis& diagnosis, size_t part) {
 
 }  // namespace
 
-Inquest::Inquest(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model, const Tolerance& tolerance)
+CauseFinder::CauseFinder(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model,
+                         const Tolerance& tolerance)
     : diagnosis_(std::move(diagnosis)), step_(step), model_(model), tolerance_(tolerance) {}
 
-bool Inquest::reproduces(const Trial& trial) const {
+bool CauseFinder::reproduces(const Trial& trial) const {
     std::vector<LayerOutput> outputs;
     outputs.reserve(trial.layers.size());
     for (size_t line = 0; line < trial.layers.size(); ++line) {
@@ -97,7 +98,7 @@ bool Inquest::reproduces(const Trial& trial) const {
            (outcome == nullptr || logitDistance(outcome->top.logits, trial.logits) <= tolerance_.at({}));
 }
 
-const Trial* Inquest::provingTrial() const {
+const Trial* CauseFinder::provingTrial() const {
     for (const Experiment& experiment : kExperiments) {
         const auto trial = std::ranges::find(diagnosis_.trials, experiment.kind, &Trial::kind);
         if (trial == diagnosis_.trials.end() || !reproduces(*trial)) continue;
@@ -107,7 +108,7 @@ const Trial* Inquest::provingTrial() const {
     return nullptr;
 }
 
-float Inquest::distanceOf(size_t part) const {
+float CauseFinder::distanceOf(size_t part) const {
     const auto outputOf = [&](const std::vector<float>& summaries) {
         const auto line = std::span(summaries).subspan(part * (kFigures + 1), kFigures + 1);
         return LayerOutput{0, line.first(kFigures), line.back()};
@@ -115,11 +116,11 @@ float Inquest::distanceOf(size_t part) const {
     return layerDistances({{outputOf(diagnosis_.ours)}}, {{outputOf(diagnosis_.theirs)}})[0];
 }
 
-bool Inquest::differs(size_t part) const {
+bool CauseFinder::differs(size_t part) const {
     return !(distanceOf(part) <= (model_.dtype == "float32" ? 0.2F : 1) * tolerance_.at(diagnosis_.layer));
 }
 
-std::optional<float> Inquest::stateDistance() const {
+std::optional<float> CauseFinder::stateDistance() const {
     // A cache may keep its state in half precision, whatever the model's dtype.
     constexpr float kLeast = 0.05F;
     const auto state = static_cast<size_t>(std::ranges::find(diagnosis_.parts, "<state>") - diagnosis_.parts.begin());
@@ -128,19 +129,19 @@ std::optional<float> Inquest::stateDistance() const {
     return distance > std::max(kLeast, 3 * tolerance_.at(diagnosis_.layer)) ? std::optional(distance) : std::nullopt;
 }
 
-bool Inquest::differs(std::string_view part) const {
+bool CauseFinder::differs(std::string_view part) const {
     const auto found = std::ranges::find(diagnosis_.parts, part);
     return found != diagnosis_.parts.end() && differs(static_cast<size_t>(found - diagnosis_.parts.begin()));
 }
 
-std::optional<size_t> Inquest::firstWrongPart() const {
+std::optional<size_t> CauseFinder::firstWrongPart() const {
     for (size_t part = 0; part < diagnosis_.parts.size(); ++part) {
         if (differs(part)) return part;
     }
     return std::nullopt;
 }
 
-std::string Inquest::causeInKeys(bool valuesDiffer) const {
+std::string CauseFinder::causeInKeys(bool valuesDiffer) const {
     const auto wrongAmong = [&](const std::vector<float>& distances) {
         Runs positions;
         for (int64_t position = 0; position < std::ssize(distances); ++position) {
@@ -179,7 +180,7 @@ std::string Inquest::causeInKeys(bool valuesDiffer) const {
         differs("<keys>") ? "keys and values" : "values");
 }
 
-std::string Inquest::causeOfState() const {
+std::string CauseFinder::causeOfState() const {
     if (differs("<window>")) {
         return fmt::format(
             "The convolution's window that it leaves is not the last inputs of the sequence. Keep the "
@@ -194,7 +195,7 @@ std::string Inquest::causeOfState() const {
                                          "limits and gates");
 }
 
-std::string Inquest::causeInPart(size_t part) const {
+std::string CauseFinder::causeInPart(size_t part) const {
     if (step_.pool) return causeInEngine(diagnosis_, part);
     const std::string& name = diagnosis_.parts[part];
     const char* here = past() > 0 ? "with a cache" : "in this step";
@@ -235,7 +236,7 @@ std::string Inquest::causeInPart(size_t part) const {
                                           "from those before it");
 }
 
-std::string Inquest::causeIn(int64_t layer) const {
+std::string CauseFinder::causeIn(int64_t layer) const {
     if (const Trial* trial = provingTrial()) return experimentOf(*trial).cause;
     const auto part = layer >= diagnosis_.layer ? firstWrongPart() : std::nullopt;
     if (!part) return "";
@@ -243,7 +244,7 @@ std::string Inquest::causeIn(int64_t layer) const {
            causeInPart(*part);
 }
 
-void Inquest::prove(std::vector<Finding>& findings) const {
+void CauseFinder::prove(std::vector<Finding>& findings) const {
     const Trial* trial = provingTrial();
     if (trial == nullptr) return;
     const Experiment& experiment = experimentOf(*trial);

@@ -1,4 +1,4 @@
-#include "core/engine/model/blocks/recurrence.h"
+#include "core/engine/model/modules/recurrence.h"
 
 #include <cmath>
 

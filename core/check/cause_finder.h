@@ -6,10 +6,10 @@ namespace genscope {
 
 /// Reads the diagnosis of a step that parts from the reference: the part at which it begins, and the fault that, put
 /// into the reference, gives the same wrong result.
-class Inquest {
+class CauseFinder {
 public:
     /// The diagnosis must lie within the step.
-    Inquest(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model, const Tolerance& tolerance);
+    CauseFinder(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model, const Tolerance& tolerance);
 
     /// The cause and its fix, or nothing if the diagnosis does not tell.
     std::string causeIn(int64_t layer) const;

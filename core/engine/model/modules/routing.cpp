@@ -1,4 +1,4 @@
-#include "core/engine/model/blocks/routing.h"
+#include "core/engine/model/modules/routing.h"
 
 #include <cmath>
 #include <numeric>

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "core/engine/device/ops.h"
-#include "core/engine/model/blocks/block.h"
+#include "core/engine/model/modules/module.h"
 #include "core/io/options.h"
 
 namespace genscope {
@@ -27,7 +27,7 @@ std::vector<Range> columnsReadBy(std::vector<Range> queries, const AttentionSpec
     return queries;
 }
 
-class Attention : public Block {
+class Attention : public Module {
 public:
     Attention(const AttentionSpec& spec, const Site& site)
         : spec_(spec),
@@ -105,7 +105,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Block> makeBlock(const AttentionSpec& spec, const Site& site) {
+std::unique_ptr<Module> makeModule(const AttentionSpec& spec, const Site& site) {
     return std::make_unique<Attention>(spec, site);
 }
 

@@ -7,13 +7,13 @@
 namespace genscope::ui {
 
 /// The commands that wait for the worker. One that fails drops those behind it.
-class Turns : public QObject {
+class CommandQueue : public QObject {
     Q_OBJECT
 
 public:
     using Command = std::function<void()>;
 
-    Turns();
+    CommandQueue();
 
     Worker& worker() { return worker_; }
     bool isIdle() const { return waiting_.empty() && !worker_.isBusy(); }

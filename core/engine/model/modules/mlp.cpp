@@ -1,10 +1,10 @@
 #include "core/engine/device/ops.h"
-#include "core/engine/model/blocks/block.h"
+#include "core/engine/model/modules/module.h"
 
 namespace genscope {
 namespace {
 
-class Mlp : public Block {
+class Mlp : public Module {
 public:
     Mlp(const MlpSpec& spec, const Site& site)
         : spec_(spec), up_(spec.up, site, Split::Columns), down_(spec.down, site, Split::Rows) {
@@ -36,7 +36,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Block> makeBlock(const MlpSpec& spec, const Site& site) {
+std::unique_ptr<Module> makeModule(const MlpSpec& spec, const Site& site) {
     return std::make_unique<Mlp>(spec, site);
 }
 

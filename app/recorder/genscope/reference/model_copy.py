@@ -23,7 +23,7 @@ Place = tuple[str, str]  # a module's name, and an attribute of it
 MISSING = object()
 
 
-class Declined(Exception):
+class NoReference(Exception):
     """There can be no reference, for this reason."""
 
 
@@ -88,7 +88,7 @@ def is_programs(hook: Any) -> bool:
 
 
 @dataclass
-class Shadow:
+class ModelCopy:
     root: nn.Module
     copies: dict[int, Any]  # by the id of the original
     left_out_hooks: bool = False
@@ -143,10 +143,10 @@ class Shadow:
                     table[key] = value
 
 
-def shadow_of(root: nn.Module, replacements: dict[int, Any]) -> Shadow:
-    shadow = Shadow(root, dict(replacements))
-    shadow.root = shadow.copy_of(root)
-    return shadow
+def copy_model(root: nn.Module, replacements: dict[int, Any]) -> ModelCopy:
+    model_copy = ModelCopy(root, dict(replacements))
+    model_copy.root = model_copy.copy_of(root)
+    return model_copy
 
 
 @dataclass
