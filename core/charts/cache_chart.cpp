@@ -84,7 +84,7 @@ void addExpected(Chart& chart, const Moment& moment) {
     }
 }
 
-std::vector<Patch> blocksOf(const Moment& moment, Range lines, int64_t stride, int64_t capacity) {
+std::vector<Patch> patchesOf(const Moment& moment, Range lines, int64_t stride, int64_t capacity) {
     Chart chart;
     const auto& steps = moment.trace->steps();
     const auto add = [&](const StepOutline& step) {
@@ -108,9 +108,9 @@ void addNearbyLines(Chart& chart, const Moment& moment, int64_t capacity) {
     const Range all = moment.trace->steps().numbers();
     chart.linesMade = {std::max(moment.step() - kLinesEachWay, all.begin),
                        std::min(moment.step() + kLinesEachWay, all.end)};
-    chart.patches = blocksOf(moment, chart.linesMade, 1, capacity);
+    chart.patches = patchesOf(moment, chart.linesMade, 1, capacity);
     if (chart.linesMade == all) return;
-    chart.patchesIn = [=](Range lines, int64_t stride) { return blocksOf(moment, lines, stride, capacity); };
+    chart.patchesIn = [=](Range lines, int64_t stride) { return patchesOf(moment, lines, stride, capacity); };
     for (const StepOutline& step : moment.trace->steps())
         chart.x.all.end = std::max(chart.x.all.end, step.past + step.fed);
 }

@@ -133,7 +133,7 @@ private Q_SLOTS:
         QCOMPARE(user.chart("masks").inkAt(0, 7), Ink::Visible);
     }
 
-    void theWorkbenchKeepsUpWithTypingAndKeepsAFedBlock() {
+    void theWorkbenchKeepsUpWithTypingAndKeepsAFedSegment() {
         Driver user;
         user.drop({demoModelFolder() / "space.npy"});
         user.window.findChild<QCheckBox*>("matchLength")->click();
@@ -148,13 +148,13 @@ private Q_SLOTS:
         user.settle();
         QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
 
-        const Segment patch = user.waiting(0);
+        const Segment segment = user.waiting(0);
         user.press(Qt::Key_F10);
         user.trigger("workbenchView");
         QCOMPARE(user.tableText("workbench").count("|2.50|\""), 8);
         QVERIFY(!factor->isEnabled());
         user.pressButton("Feed Again");
-        QCOMPARE(user.waiting(0), patch);
+        QCOMPARE(user.waiting(0), segment);
         QVERIFY(factor->isEnabled() && factor->value() == 2.5);
         user.window.debugger().inputs().undoStack().undo();
         QCOMPARE(user.tableText("workbench"), "");

@@ -47,7 +47,7 @@ QString textOf(Driver& user, const char* panel) {
 
 QString markedLine(Driver& user) {
     const auto marks = user.in<QPlainTextEdit>("source")->extraSelections();
-    return marks.isEmpty() ? QString() : marks[0].cursor.patch().text().simplified();
+    return marks.isEmpty() ? QString() : marks[0].cursor.block().text().simplified();
 }
 
 /// Runs tests/ui/other_family.py, whose answers are transformers' own.

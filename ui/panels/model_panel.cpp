@@ -59,8 +59,8 @@ void ModelPanel::listLayers(const ModelInfo& model) {
         item->setToolTip(0, toolTipOf(shown(layer.name)));
         for (const Holding& shard : layer.weights)
             table_->add({shown(formatBytes(shard.bytes)), shown(shard.device)}, item);
-        for (const ModuleInfo& block : layer.blocks) {
-            table_->add({shown(block.kind + ": " + describeSizes(block))}, item)->setFirstColumnSpanned(true);
+        for (const ModuleInfo& module : layer.blocks) {
+            table_->add({shown(module.kind + ": " + describeSizes(module))}, item)->setFirstColumnSpanned(true);
         }
     }
 }

@@ -51,8 +51,8 @@ NumbersPanel::Subject NumbersPanel::subjectOf(const Moment& moment) const {
     const int64_t layer = moment.nearestLayer(name != "attention").value_or(0);
     const LayerRecord* record = moment.record->findLayer(layer);
     int64_t heads = 1;
-    for (const ModuleInfo& block : moment.model().layers.at(layer).blocks)
-        heads = block.sizes.contains("heads") ? block.sizes.at("heads") : heads;
+    for (const ModuleInfo& module : moment.model().layers.at(layer).blocks)
+        heads = module.sizes.contains("heads") ? module.sizes.at("heads") : heads;
     if (record != nullptr && !record->shards.empty() && record->shards[0].state &&
         !record->shards[0].state->norm.shape.empty()) {
         heads = record->shards[0].state->norm.shape[1];

@@ -60,7 +60,7 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
     tensor_->setObjectName("tensor");
     tensor_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     tensor_->setToolTip(tr("The tensors in the file, with their types and shapes"));
-    again_->setToolTip(tr("A step has fed this block. Have the next one feed a copy, which can be changed"));
+    again_->setToolTip(tr("A step has fed these rows. Have the next one feed a copy, which can be changed"));
     table_->setWhyEmpty(
         tr("Drop an embedding file on the window, or make a prefix under Actions, to see it here before it is fed."));
     auto* top = new QHBoxLayout;

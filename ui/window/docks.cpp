@@ -68,7 +68,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         new ChartPanel(document, single(placementChart)));
     input_ = add(dock_.input, "input", tr("Input"), tr("Text, ids and embeddings, in the order in which they are fed"),
                  new InputPanel(debugger, addEmbeddings));
-    add(dock_.model, "model", tr("Model"), tr("The layers. Open one to see its blocks and shards"),
+    add(dock_.model, "model", tr("Model"), tr("The layers. Open one to see its modules and shards"),
         new ModelPanel(document));
     auto* next = add(dock_.next, "next", tr("Next token"), tr("What the model predicts at this step"),
                      new NextTokenPanel(document));
@@ -84,7 +84,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
                         tr("Where this trace parts from another branch or trace"), new ComparePanel(document));
     add(dock_.inspector, "inspector", tr("Inspector"), tr("Every tensor that the step was given"),
         new InspectorPanel(debugger));
-    auto* bench = add(dock_.workbench, "workbench", tr("Embeddings"), tr("A block of embeddings, before it is fed"),
+    auto* bench = add(dock_.workbench, "workbench", tr("Embeddings"), tr("Embedding rows, before they are fed"),
                       new WorkbenchPanel(debugger));
     add(dock_.requests, "requests", tr("Requests"), tr("What each call asked for, and what came of it"),
         new RequestsPanel(document));
@@ -92,7 +92,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     add(dock_.source, "source", tr("Source"), tr("The line of the program that called for this step"),
         new SourcePanel(document));
     add(dock_.output, "output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
-    add(dock_.entries, "blocks", tr("Blocks"),
+    add(dock_.blocks, "blocks", tr("Blocks"),
         tr("Which request held each block and state slot of a serving engine's pool"),
         new ChartPanel(document, blockCharts));
     add(dock_.lanes, "lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
@@ -112,7 +112,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
         if (const Rule* rule = findRule(finding.rule)) reveal(dockFor(rule->view));
-        if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.entries);
+        if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.blocks);
     });
     connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
         fitProgram(debugger, document.moment());
@@ -135,8 +135,8 @@ void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
 void Docks::fitEngine(const Moment& moment) {
     const bool hasPool = moment.whole || !moment.occupancy->isEmpty();
     if (std::exchange(hasPool_, hasPool) == hasPool) return;
-    for (QDockWidget* holder : {dock_.entries, dock_.lanes}) holder->setVisible(hasPool);
-    (hasPool ? dock_.entries : dock_.state)->raise();
+    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool);
+    (hasPool ? dock_.blocks : dock_.state)->raise();
     (hasPool ? dock_.lanes : hasOutput_ ? dock_.output : dock_.placement)->raise();
 }
 
@@ -174,7 +174,7 @@ void Docks::restore(const QByteArray& layout) {
     // These follow what is open, and not what was.
     dock_.source->setVisible(hasSource_);
     dock_.output->setVisible(hasOutput_);
-    for (QDockWidget* holder : {dock_.entries, dock_.lanes}) holder->setVisible(hasPool_);
+    for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool_);
 }
 
 void Docks::arrange() {
@@ -203,14 +203,14 @@ void Docks::arrange() {
                                         {dock_.masks, dock_.workbench},
                                         {dock_.state, dock_.numbers},
                                         {dock_.state, dock_.requests},
-                                        {dock_.state, dock_.entries},
+                                        {dock_.state, dock_.blocks},
                                         {dock_.placement, dock_.lanes},
                                         {dock_.placement, dock_.inspector},
                                         {dock_.placement, dock_.output},
                                         {dock_.findings, dock_.log}}) {
         tabifyDockWidget(front, behind);
         behind->setVisible(behind == dock_.output                             ? hasOutput_
-                           : behind == dock_.entries || behind == dock_.lanes ? hasPool_
+                           : behind == dock_.blocks || behind == dock_.lanes ? hasPool_
                                                                               : behind != dock_.log);
         front->raise();
     }

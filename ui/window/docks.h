@@ -51,7 +51,7 @@ private:
 
     struct {
         QDockWidget *cache, *masks, *state, *placement, *input, *model, *next, *tokens, *timeline, *findings, *numbers,
-            *compare, *inspector, *workbench, *requests, *log, *source, *output, *entries, *lanes;
+            *compare, *inspector, *workbench, *requests, *log, *source, *output, *blocks, *lanes;
     } dock_{};
     InputPanel* input_ = nullptr;
     QList<QDockWidget*> docks_;

@@ -61,7 +61,7 @@ class Output(Sink):
         super().__init__()
         self.rank = process.rank()
         self.path = process.path_of_rank(Path(path).absolute(), self.rank)
-        self._has_checks, self.began = False, began or time.time() - COARSEST_CLOCK
+        self._has_path, self.began = False, began or time.time() - COARSEST_CLOCK
         self._is_workers, self._is_idle = began is not None, False
         self._command = list(sys.argv if command is None else command)
         self._script, self._may_be_empty, self._most_bytes = script, may_be_empty, most_bytes
@@ -111,16 +111,16 @@ class Output(Sink):
     def _is_anothers(self, path: Path) -> bool:
         return path.exists() and path.stat().st_mtime >= self.began
 
-    def _add_check(self) -> None:
+    def _take_free_path(self) -> None:
         """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process has."""
         first, numbers = self.path, itertools.count(2)
-        while not self._has_checks:
+        while not self._has_path:
             try:
                 self._take_writer_lock()
                 if not self._is_anothers(self.path):
                     clear(self.path)
                 self.path.touch(exist_ok=False)
-                self._has_checks = True
+                self._has_path = True
             except (FileExistsError, BeingWritten):
                 self.path = first.with_name(f"{first.stem}.{next(numbers)}{first.suffix}")
         if self.path != first:
@@ -134,7 +134,7 @@ class Output(Sink):
         with self._lock:
             try:
                 if self._writer is None:
-                    self._add_check()
+                    self._take_free_path()
                     session = process.session_record(self._command, self._script, self.rank)
                     self._writer = TraceWriter(self.path, session, self._most_bytes)
                     # A forked child that freed its copy of the connection would fold and delete the parent's log.
@@ -219,5 +219,5 @@ class Output(Sink):
     def written_by_workers(self) -> list[Path]:
         """The trace of an engine that ran in another process, or of its first rank."""
         return (
-            [] if self._has_checks else list(filter(self._is_anothers, (self.path, process.path_of_rank(self.path, 0))))
+            [] if self._has_path else list(filter(self._is_anothers, (self.path, process.path_of_rank(self.path, 0))))
         )

@@ -18,7 +18,7 @@ public:
     bool toss() { return between(0, 1) == 1; }
 
     Tensor dense(DType dtype, const Dims& shape, float least = -1, float most = 1);
-    /// Perhaps some columns of a wider tensor, as the blocks pass.
+    /// Perhaps some columns of a wider tensor, as the modules pass.
     Tensor cut(DType dtype, const Dims& shape);
 
 private:

@@ -64,7 +64,7 @@ public:
     PerShard<Tensor> beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden);
     void endLayer(const Tensor& output);
 
-    // For the blocks of the current layer.
+    // For the modules of the current layer.
     const Tensor& positions(size_t shard);
     const Mask& mask(size_t shard, std::string_view kind);
     std::span<const int64_t> slots() const { return inputs_->slots; }

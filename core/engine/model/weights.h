@@ -11,7 +11,7 @@
 
 namespace genscope {
 
-/// Hands a checkpoint's tensors to the blocks, on the devices that they ask for, and counts the bytes.
+/// Hands a checkpoint's tensors to the modules, on the devices that they ask for, and counts the bytes.
 /// On the CPU a matrix is a view of the mapped file, unless that is wider than the arithmetic: then it is narrowed
 /// once.
 class Weights {
@@ -27,7 +27,7 @@ public:
     /// With the prefix that the checkpoint uses for `module.weight`.
     std::string fullName(const std::string& module) const;
 
-    /// The block of the weight that maps the inputs `in` to the outputs `out`.
+    /// The part of the weight that maps the inputs `in` to the outputs `out`.
     Matrix matrix(const LinearSpec& spec, Device device, Range out, Range in, bool withBias);
     Tensor table(const std::string& module, int64_t rows, int64_t width, Device device);
     Norm norm(const NormSpec& spec, Device device);

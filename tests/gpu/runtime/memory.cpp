@@ -10,7 +10,7 @@
 namespace standin {
 namespace {
 
-struct Block {
+struct Allocation {
     const char* begin;
     size_t bytes;
     int device;  // -1 for pinned host memory
@@ -18,7 +18,7 @@ struct Block {
 
 struct Memory {
     std::mutex mutex;
-    std::map<const void*, Block> blocks;
+    std::map<const void*, Allocation> allocations;
     std::map<int, size_t> used;
 };
 
@@ -33,22 +33,22 @@ bool keepsValues() {
     return setting("KEEPS_VALUES") != 0;
 }
 
-std::optional<Block> blockAt(const void* address) {
+std::optional<Allocation> allocationAt(const void* address) {
     const std::scoped_lock lock(memory().mutex);
-    const auto after = memory().blocks.upper_bound(address);
-    if (after == memory().blocks.begin()) return std::nullopt;
-    const Block& block = std::prev(after)->second;
-    return address < block.begin + block.bytes ? std::optional(block) : std::nullopt;
+    const auto after = memory().allocations.upper_bound(address);
+    if (after == memory().allocations.begin()) return std::nullopt;
+    const Allocation& allocation = std::prev(after)->second;
+    return address < allocation.begin + allocation.bytes ? std::optional(allocation) : std::nullopt;
 }
 
 bool isOnDevice(const void* address) {
-    const auto block = blockAt(address);
-    return block && block->device >= 0;
+    const auto allocation = allocationAt(address);
+    return allocation && allocation->device >= 0;
 }
 
 bool fitsDevice(const void* address, size_t bytes) {
     return isOnDevice(address) &&
-           static_cast<const char*>(address) + bytes <= blockAt(address)->begin + blockAt(address)->bytes;
+           static_cast<const char*>(address) + bytes <= allocationAt(address)->begin + allocationAt(address)->bytes;
 }
 
 size_t freeBytes() {
@@ -65,7 +65,7 @@ cudaError_t allocate(void** address, size_t bytes, int device) {
         bytes == 0 ? nullptr : ::mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (*address == MAP_FAILED) return fail(cudaErrorMemoryAllocation);
     const std::scoped_lock lock(memory().mutex);
-    memory().blocks[*address] = {static_cast<char*>(*address), bytes, device};
+    memory().allocations[*address] = {static_cast<char*>(*address), bytes, device};
     memory().used[device] += bytes;
     if (device >= 0) report("memory " + std::to_string(device) + " " + std::to_string(memory().used[device]));
     return cudaSuccess;
@@ -73,13 +73,13 @@ cudaError_t allocate(void** address, size_t bytes, int device) {
 
 cudaError_t release(void* address) {
     if (address == nullptr) return use();
-    const auto block = blockAt(address);
-    if (!block || block->begin != address) return misuse("a free of what was not allocated");
+    const auto allocation = allocationAt(address);
+    if (!allocation || allocation->begin != address) return misuse("a free of what was not allocated");
     const cudaError_t waited = wait();
     const std::scoped_lock lock(memory().mutex);
-    ::munmap(address, block->bytes);
-    memory().blocks.erase(address);
-    memory().used[block->device] -= block->bytes;
+    ::munmap(address, allocation->bytes);
+    memory().allocations.erase(address);
+    memory().used[allocation->device] -= allocation->bytes;
     return waited;
 }
 
@@ -119,9 +119,9 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
     *attributes = {};
-    if (const auto block = blockAt(address)) {
-        attributes->type = block->device < 0 ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
-        attributes->device = std::max(block->device, 0);
+    if (const auto allocation = allocationAt(address)) {
+        attributes->type = allocation->device < 0 ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+        attributes->device = std::max(allocation->device, 0);
     }
     return cudaSuccess;
 }
@@ -142,7 +142,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
         std::memset(to, 0, bytes);
     }
     // Only pinned memory can be written while the host goes on.
-    return writes || blockAt(to) ? cudaSuccess : standin::wait();
+    return writes || allocationAt(to) ? cudaSuccess : standin::wait();
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {

@@ -50,7 +50,7 @@ class Following:
         self._server, self._gate = server, gate
         self._models: ByIdentity[LiveModel] = ByIdentity()
         self._held: nn.Module | None = None  # so that it can be looked at once the program has ended
-        self._befores: ByIdentity[tuple[Snapshot, dict[int, FirstCall]]] = ByIdentity()
+        self._before_steps: ByIdentity[tuple[Snapshot, dict[int, FirstCall]]] = ByIdentity()
         self._lines: dict[tuple[int | None, int], tuple[Row, str]] = {}  # by model and sequence, with any obstacle
         self._embeddings: dict[str, bytes] = {}
         self._requests: dict[int, Request] = {}
@@ -83,7 +83,7 @@ class Following:
             if live.first is None and not library.is_regular and (ids := calls[-1].ids) is not None:
                 rows, fed = (1, 1, *ids.shape)[-2:]
                 firsts = {id(call.module): FirstCall.of(call, library, rows, fed) for call in calls}
-            self._befores[kept] = live.changes.before_step(calls[-1].module, not library.is_regular), firsts
+            self._before_steps[kept] = live.changes.before_step(calls[-1].module, not library.is_regular), firsts
         return kept
 
     def _items(self, record: StepRecord, row: int) -> list[Item]:
@@ -148,10 +148,10 @@ class Following:
         entry = Entry(Place(0, record.number), live, self._counts, has_failed=has_failed, cache=record.cache)
         entry.kept, entry.end, remarks = step.kept, record.past + record.fed, Remarks()
         with remarks:
-            if (before := self._befores.get(step.kept)) is not None:
+            if (before := self._before_steps.get(step.kept)) is not None:
                 live.changes.after_step(step.calls[-1].module, before[0])
                 live.first = live.first or (before[1].get(id(head)) if record.past == 0 else None)
-                self._befores = ByIdentity()
+                self._before_steps = ByIdentity()
             entry.obstacle = obstacle_in(record, live)
             self._enter_rows(entry, record, step.model.record.number)
         entry.obstacle = entry.obstacle or "".join(remarks.notes)

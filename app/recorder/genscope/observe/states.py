@@ -129,7 +129,7 @@ class StateFinder:
         for path, tensor in self._reachable(layer, arguments, hidden).items():
             old = found.tensors.get(path)
             if old is not tensor or self._mark_of(tensor) != found.marks[path]:
-                self._add_check(found, tensor, old)
+                self._note_written(found, tensor, old)
                 found.is_inside |= path.startswith(".")
         if found.written or not isinstance(output, tuple | list):
             return
@@ -142,9 +142,9 @@ class StateFinder:
         for tensor in sorted(parts, key=lambda part: all(each.shape != part.shape for each in given)):
             old = next((each for each in given if each.shape == tensor.shape), next(iter(given), None))
             given = [each for each in given if each is not old]
-            self._add_check(found, tensor, old)
+            self._note_written(found, tensor, old)
 
-    def _add_check(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
+    def _note_written(self, found: Found, tensor: Tensor, old: Tensor | None) -> None:
         found.written.append(tensor)
         if old is not None:
             found.grows |= old.shape != tensor.shape

@@ -33,7 +33,7 @@ class CauseSearch:
     def __init__(self, check: PendingCheck, layer: int, run: Run) -> None:
         assert check.written is not None
         assert check.frozen is not None
-        self._add_check, self._layer, self._run, self._model = check, layer, run, check.frozen.model
+        self._check, self._layer, self._run, self._model = check, layer, run, check.frozen.model
         self._path = check.nodes[-1].path()
         keys, positions = check.written.whole(layer)
         end = check.sequence.past + check.indices[-1] - check.sequence.begin + 1
@@ -46,7 +46,7 @@ class CauseSearch:
 
     def _keys_told(self, batch: BatchColumns) -> dict[int, Tensor]:
         """An engine's kernel aligns a request's queries with the last of the keys that it is told of."""
-        sequence, slots, found = self._add_check.sequence, torch.from_numpy(self._slots), {}
+        sequence, slots, found = self._check.sequence, torch.from_numpy(self._slots), {}
         for layer, mask in [
             (layer, batch.masks[number]) for layer, number in enumerate(batch.layer_masks) if number >= 0
         ]:
@@ -57,7 +57,7 @@ class CauseSearch:
 
     def _keys_seen(self) -> dict[int, Tensor]:
         """By layer, for each of the check's queries."""
-        check, details, found = self._add_check, self._add_check.record.details, {}
+        check, details, found = self._check, self._check.record.details, {}
         if not len(self._slots) == len(self._path) <= LONGEST_MASKED:
             return {}
         if details.batch is not None:
@@ -85,13 +85,13 @@ class CauseSearch:
             yield "keys", OtherKeys(seen), None
         if self._model.info.layers[self._layer].mask == RECURRENT:
             yield "chunks", OwnChunks(), None
-            if len(self._path) > len(self._add_check.nodes):
+            if len(self._path) > len(self._check.nodes):
                 recurrent = [index for index, layer in enumerate(self._model.info.layers) if layer.mask == RECURRENT]
-                yield "no_state", NoState(recurrent, len(self._add_check.nodes)), None
-                yield "no_window", NoWindow(len(self._add_check.nodes)), None
+                yield "no_state", NoState(recurrent, len(self._check.nodes)), None
+                yield "no_window", NoWindow(len(self._check.nodes)), None
 
     def _add_parts(self, diagnosis: Diagnosis, exact: Pass) -> None:
-        check = self._add_check
+        check = self._check
         ours, theirs, own = check.parts.get(self._layer), exact.parts, check.parts_line
         if own is None and check.indices[-1] == check.record.fed - 1:
             own = check.sequence.row
@@ -109,7 +109,7 @@ class CauseSearch:
             diagnosis.values = apart(written[:, CHANNELS:], exact.keys[:, CHANNELS:])
 
     def diagnosis(self) -> Diagnosis:
-        check, wanted = self._add_check, self._add_check.wanted()
+        check, wanted = self._check, self._check.wanted()
         assert check.record.number is not None
         found = Diagnosis(check.record.number, check.sequence.row, check.indices[-1], self._layer)
         exact = self._run(self._path, wanted, Variant(Tampering(), self._layer))

@@ -8,7 +8,7 @@ namespace genscope {
 /// Picks the family by `model_type`. An unknown family or option is refused by name.
 Architecture readArchitecture(const Config& config);
 
-/// Each maps a config onto the shared blocks. Defaults are those of transformers' config class.
+/// Each maps a config onto the shared modules. Defaults are those of transformers' config class.
 namespace families {
 Architecture gemma3(const Config& whole);
 Architecture gpt2(const Config& config);

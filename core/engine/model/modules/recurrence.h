@@ -4,7 +4,7 @@
 
 namespace genscope {
 
-/// The part of a Mamba block that remembers: its convolution and its scan, on one shard.
+/// The part of a Mamba module that remembers: its convolution and its scan, on one shard.
 class Recurrence {
 public:
     /// `channels` go through the convolution. `ssm` lacks only its skip weights.
