@@ -21,7 +21,7 @@ int complain(const QString& message) {
 
 /// Selects the step, after running a live model as far as that.
 void goToStep(Debugger& debugger, int64_t step) {
-    debugger.inTurn([&debugger, step] {
+    debugger.enqueue([&debugger, step] {
         Document& document = debugger.document();
         if (debugger.isLive() && !debugger.hasScriptEnded() && document.stepCount() <= step) {
             debugger.stepper().step();

@@ -11,75 +11,14 @@
 #include "core/base/scratch.h"
 #include "core/base/strings.h"
 #include "core/trace/codec.h"
-#include "core/trace/columns.h"
-#include "core/trace/cut.h"
 #include "core/trace/describe.h"
 #include "core/trace/outline_codec.h"
-#include "core/trace/upgrade.h"
+#include "core/trace/step_loading.h"
 #include "core/trace/validate.h"
 #include "core/trace/writer_lock.h"
 
 namespace genscope {
 namespace {
-
-Path requireTrace(const Path& path) {
-    if (isTraceFile(path)) return path;
-    if (isSqliteFile(path)) throw InputError(path, "an SQLite database, but not a genscope trace");
-    throw InputError(path, MappedFile(path).bytes().starts_with(kSqliteSignature)
-                               ? "SQLite cannot open it: it is cut short, or its path is too long"
-                               : "not a genscope trace");
-}
-
-/// Runs `read`, and blames the file for whatever it throws.
-template <typename Read>
-auto guarded(const Path& path, Read read) {
-    try {
-        return read();
-    } catch (const std::bad_alloc&) {
-        throw;
-    } catch (const Cancelled&) {
-        throw;
-    } catch (const std::exception& error) {
-        if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
-        throw InputError(path, "the trace is damaged: " + jsonCause(error));
-    }
-}
-
-std::shared_ptr<const StepRecord> decodeRecord(std::string_view info, std::string_view floats, int64_t version,
-                                               const SessionInfo& session, const ModelInfo& model,
-                                               const StepOutline& outline, const StepOutline* before) {
-    auto record = std::make_shared<StepRecord>(codec::decode<StepRecord>(info, floats));
-    static_cast<StepOutline&>(*record) = outline;
-    if (record->batch || outline.isServed) expandColumns(*record);
-    validate(*record, model);
-    if (version == 1) upgrade::addSequences(*record, before, session);
-    validateSequences(*record);
-    return record;
-}
-
-std::shared_ptr<const StepRecord> loadRecord(const Database& database, int64_t version, const SessionInfo& session,
-                                             const ModelInfo& model, const StepOutline& outline,
-                                             const StepOutline* before) {
-    return guarded(database.path(), [&] {
-        Query row =
-            database.query("SELECT info, floats FROM steps JOIN details USING (id) WHERE branch = ? AND step = ?",
-                           outline.branch, outline.step);
-        if (!row.next()) throw std::runtime_error(fmt::format("it lacks the details of step {}", outline.step));
-        return decodeRecord(row.bytes(0), row.bytes(1), version, session, model, outline, before);
-    });
-}
-
-std::shared_ptr<const StepRecord> cutTo(std::optional<int64_t> request, std::shared_ptr<const StepRecord> step) {
-    return request ? std::make_shared<StepRecord>(cutStep(*step, {*request})) : std::move(step);
-}
-
-Request requestIn(const Query& row) {
-    auto request = codec::decode<Request>(row.bytes(2));
-    request.id = row.integer(0);
-    request.step = row.integer(1);
-    validate(request);
-    return request;
-}
 
 /// Messages start with the name of a file.
 std::string withoutFile(std::string_view message, const Path& file) {
@@ -357,12 +296,6 @@ StepAddress TraceReader::addressOf(int64_t step) const {
             onlyRequest_};
 }
 
-std::shared_ptr<const StepRecord> readRecord(const StepAddress& address) {
-    const Database database(requireTrace(address.path), Database::Mode::ReadUntrusted);
-    return cutTo(address.request, loadRecord(database, address.version, address.session, address.model, address.outline,
-                                             address.before ? &*address.before : nullptr));
-}
-
 std::shared_ptr<const StepRecord> TraceReader::keep(std::shared_ptr<const StepRecord> loaded) const {
     const int64_t step = loaded->step;
     if (std::ssize(records_) >= kRecordsKept) {
@@ -376,89 +309,6 @@ std::shared_ptr<const StepRecord> TraceReader::keep(std::shared_ptr<const StepRe
 std::shared_ptr<const StepRecord> TraceReader::recordIfKept(int64_t step) const {
     const auto kept = records_.find(step);
     return kept == records_.end() ? nullptr : kept->second;
-}
-
-template <typename Attachment>
-std::vector<Attachment> TraceReader::attachments(Range steps) const {
-    std::vector<Attachment> found;
-    // They count positions in the whole batch.
-    for (const Stretch& stretch :
-         onlyRequest_ && !std::is_same_v<Attachment, Rounding> ? std::vector<Stretch>() : lineage_) {
-        Query rows = database().query(
-            "SELECT info, floats FROM steps JOIN attachments ON step_id = steps.id "
-            "WHERE kind = ? AND branch = ? AND step >= ? AND step < ? ORDER BY step, attachments.id",
-            std::string(Attachment::kKind), stretch.branch, std::max(steps.begin, stretch.steps.begin),
-            std::min(steps.end, stretch.steps.end));
-        guarded(path(), [&] {
-            while (rows.next()) validate(found.emplace_back(codec::decode<Attachment>(rows.bytes(0), rows.bytes(1))));
-        });
-    }
-    return found;
-}
-
-template std::vector<Verdict> TraceReader::attachments(Range) const;
-template std::vector<ReferenceGap> TraceReader::attachments(Range) const;
-template std::vector<ReferenceOutput> TraceReader::attachments(Range) const;
-template std::vector<Rounding> TraceReader::attachments(Range) const;
-template std::vector<Diagnosis> TraceReader::attachments(Range) const;
-template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
-
-std::vector<Request> TraceReader::requests() const {
-    if (const auto one = onlyRequest_ ? request(*onlyRequest_) : std::nullopt) return {*one};
-    std::map<int64_t, Request> found;
-    for (int64_t step = 0; version_ == 1 && step < std::ssize(steps_); ++step)
-        upgrade::addRequests(*recordOrStandIn(step), found);
-    for (const Stretch& stretch : version_ == 1 ? std::vector<Stretch>() : lineage_) {
-        Query rows = database().query("SELECT id, step, info FROM requests WHERE branch = ? AND step >= ? AND step < ?",
-                                      stretch.branch, stretch.steps.begin, stretch.steps.end);
-        guarded(path(), [&] {
-            while (rows.next()) found[rows.integer(0)] = requestIn(rows);
-        });
-    }
-    std::vector<Request> ordered;
-    ordered.reserve(found.size());
-    for (auto& entry : found) ordered.push_back(std::move(entry.second));
-    return ordered;
-}
-
-std::optional<Request> TraceReader::request(int64_t id) const {
-    for (auto stretch = lineage_.rbegin(); version_ > 1 && stretch != lineage_.rend(); ++stretch) {
-        Query row = database().query("SELECT id, step, info FROM requests WHERE branch = ? AND id = ? AND step < ?",
-                                     stretch->branch, id, stretch->steps.end);
-        if (row.next()) return guarded(path(), [&] { return requestIn(row); });
-    }
-    return std::nullopt;
-}
-
-TokenPieces TraceReader::pieces(int64_t model) const {
-    TokenPieces all;
-    for (Query rows = database().query("SELECT id, bytes FROM tokens WHERE model = ?", model); rows.next();) {
-        all[rows.integer(0)] = rows.bytes(1);
-    }
-    return all;
-}
-
-std::vector<PlacedSegment> TraceReader::segments(Range steps) const {
-    std::vector<PlacedSegment> placed;
-    for (const Stretch& stretch : lineage_) {
-        Query rows = database().query(
-            "SELECT step, info, floats FROM segments WHERE branch = ? AND step >= ? AND step < ? ORDER BY id",
-            stretch.branch, std::max(steps.begin, stretch.steps.begin), std::min(steps.end, stretch.steps.end));
-        guarded(path(), [&] {
-            while (rows.next()) {
-                placed.push_back({rows.integer(0), codec::decode<Segment>(rows.bytes(1), rows.bytes(2))});
-                validate(placed.back().segment);
-            }
-        });
-    }
-    return placed;
-}
-
-std::optional<std::string> TraceReader::piece(int64_t model, int64_t token) const {
-    if (const auto kept = pieces_.find({model, token}); kept != pieces_.end()) return kept->second;
-    Query row = database().query("SELECT bytes FROM tokens WHERE model = ? AND id = ?", model, token);
-    if (!row.next()) return std::nullopt;
-    return pieces_[{model, token}] = row.bytes(0);
 }
 
 void TraceReader::exportTo(const Path& target) const {

@@ -154,7 +154,7 @@ class Recorder:
             self._tracer.watch(decoder.stack)
         # A lone model is described now, so that the window can follow the trace from its start.
         with Remarks():  # a failure recurs at the first call, and is reported there
-            if len(decoders) == 1 and (model := self._tracer.model_of(decoder.stack, decoder.root, decoder.layers)):
+            if len(decoders) == 1 and (model := self._tracer.models.of(decoder.stack, decoder.root, decoder.layers)):
                 self._output.add_model(model.record)
                 return model
         return None

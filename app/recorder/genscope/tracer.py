@@ -4,70 +4,42 @@ import functools
 import itertools
 import sys
 import threading
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
 
 from .adapters import GenerateTaps, Generation, library_of
-from .errors import Remarks, attempt, describe_error
+from .errors import Remarks, attempt
+from .failures import Failures
 from .heap import Heap
 from .imports import AfterImport
+from .known_models import KnownModels
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
 from .observe.compiled import CompileBoundary, call_inside
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
-from .observe.failure import error_of
 from .observe.follower import Follower
 from .observe.gathering import gather
-from .observe.identity import ByIdentity
 from .observe.inputs import Call
 from .observe.kept import copy_on_host
 from .observe.kernels import Kernels
-from .observe.logits import Predictions, logits_in
+from .observe.logits import logits_in
 from .observe.model import Model
 from .observe.modes import remove_stale_modes
 from .observe.readback import READBACK, deliver, is_capturing, then
-from .observe.requests import Caller, add_requests, request_of
+from .observe.requests import Caller, add_requests
 from .observe.scatters import Scatters
 from .observe.step import Step
 from .observe.taps import Arguments, Observer, Proceed, Taps
 from .output import Sink
-from .process import calling_line, raising_line
+from .process import calling_line
 from .records.attachments import ReferenceProblem, Request
-from .records.session import ModelRecord
-from .reference.checks import PendingCheck
 from .reference.passes import RUNNING, Reference
 from .reference.verifier import StateBefore, Verifier
-
-
-@dataclass(eq=False)
-class FinishedStep:
-    """A step that waits for its logits and its choice before it is written."""
-
-    step: Step
-    assembly: Assembly
-    module: nn.Module  # the outermost that was given the same tokens, and gave the logits
-    predictions: Predictions = field(default_factory=Predictions)
-    checks: list[PendingCheck] = field(default_factory=list)
-    head: nn.Module | None = None  # the innermost that gave logits
-
-    @property
-    def has_logits(self) -> bool:
-        return self.head is not None
-
-
-class ThreadState(threading.local):
-    """Each is put back by a plain assignment in a `finally`, which no signal can come between."""
-
-    step: Step | None = None
-    calls: tuple[Call, ...] = ()
-    callers: tuple[Caller, ...] = ()
-    finished: tuple[FinishedStep, ...] = ()
+from .step_taps import StepTaps
+from .thread_state import FinishedStep, ThreadState
 
 
 class Tracer:
@@ -86,29 +58,14 @@ class Tracer:
         self._encodings, self._scatters = Encodings(), Scatters()
         if not compiled:
             self._scatters.start()
-        self._around_layer, self._around_attention, self._around_cross, self._around_recurrence, self._around_update = (
-            map(
-                self._in_step,
-                (
-                    Step.around_layer,
-                    Step.around_attention,
-                    Step.around_cross,
-                    Step.around_recurrence,
-                    Step.around_update,
-                ),
-            )
-        )
         self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
         self._settling = threading.RLock()
-        self._watched: ByIdentity[bool] = ByIdentity()
-        self._models: ByIdentity[Model | bool] = ByIdentity()
+        self.models, self._step_taps = KnownModels(self._meet_model), StepTaps(self._taps, self._thread)
+        self._watched, self._failures = self.models.watched, Failures(output, self.models)
         self._caches, self._requests = itertools.count(), output.request_numbers
-        self._stacks: ByIdentity[list[weakref.ref[nn.Module]]] = ByIdentity()  # in each module that is compiled
         self._last_number: int | None = None
         self._unseen: str | None = None  # why some steps may be missing
         self._has_replayed = False
-        self._last_error: tuple[int, str] | None = None  # the exception itself would keep its frames alive
-        self._last_failure: tuple[int, ModelRecord | None, Request | None] = 0, None, None  # outside a decoder
 
     def _tap_class(self, module: str, kind: str, method: str, observer: Observer) -> None:
         attempt(lambda: self._taps.add_to_class(getattr(sys.modules[module], kind), method, observer))
@@ -126,38 +83,16 @@ class Tracer:
     def watches(self, module: nn.Module) -> bool:
         return module in self._watched
 
-    def model_of(self, module: nn.Module, owner: nn.Module, layers: anatomy.Named | None = None) -> Model | None:
-        """None unless the module is a decoder stack, as it is taken to be if its `layers` are given."""
-        known = self._models.get(module)
-        if known is False or (isinstance(known, Model) and known.is_current()):
-            return known or None
-        library = library_of(module)
-        if isinstance(known, Model) and known.has_named_layers:
-            layers = [(info.name, layer) for info, layer in zip(known.info.layers, known.layers, strict=False)]
-        if not layers and not (anatomy.is_stack(module) and library.is_decoder(module, anatomy.generates(owner))):
-            self._models[module] = False
-            return None
-        self._models[module] = model = Model(module, owner, layers or anatomy.find_layers(module), library)
-        model.has_named_layers = bool(layers)
+    def _meet_model(self, model: Model, stack: nn.Module) -> None:
         self._kernels.search(
-            [] if library.is_regular else [part for _, part in anatomy.parts_of(module)] + model.layers
+            [] if model.library.is_regular else [part for _, part in anatomy.parts_of(stack)] + model.layers
         )
-        for layer in () if self._is_compiled else {type(each): each for each in model.layers}.values():
-            for name in library.methods_of(layer):
-                self._taps.add(layer, name, self._around_layer)
-        return model
+        if not self._is_compiled:
+            self._step_taps.add_layers(model)
 
-    def _tap_parts(self, step: Step) -> None:
-        """At each step, since the program may have given a layer another `forward` or another kernel."""
-        model, taps = step.model, self._taps
-        taps.add_to_each(model.layers, self._around_layer)
-        taps.add_to_each([part() for part in model.encoders], self._around_positions)
-        if model.library.is_regular:
-            taps.add_to_each([part() for kind, part in model.mixers if kind == "recurrent"], self._around_recurrence)
-        if model.crossers:
-            taps.add_to_each([part() for part in model.crossers.values()], self._around_cross)
-        if step.declares_masks:
-            taps.add_to_each([part() for kind, part in model.mixers if kind == "attention"], self._around_attention)
+    def _tap_cache(self, cache: Any) -> None:
+        if not self._is_compiled:
+            self._step_taps.add_cache(cache)
 
     def _is_off(self, module: nn.Module) -> bool:
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
@@ -196,21 +131,13 @@ class Tracer:
         """Once the compiler has been imported."""
         return CompileBoundary(self._taps, self._around_compiled, lambda: RUNNING.is_reference)
 
-    def _stacks_in(self, module: nn.Module) -> list[nn.Module]:
-        if (known := self._stacks.get(module)) is None:
-            calls = self._thread.calls
-            owner = next((each.module for each in calls if anatomy.generates(each.module)), module)
-            parts = [part for _, part in anatomy.parts_of(module) if part in self._watched]
-            self._stacks[module] = known = [weakref.ref(part) for part in parts if self.model_of(part, owner)]
-        return [stack for each in known if (stack := each()) is not None]
-
     def _around_compiled(self, name: str, module: nn.Module | None, arguments: Arguments, proceed: Proceed) -> Any:
         thread, inner, may_decode = self._thread, None, True
         if thread.step is not None or RUNNING.is_in_pass or not self._output.is_open() or is_capturing():
             return proceed()
         with Remarks():  # its steps are then said to be missing
             if module is not None:
-                outer, stacks = Call(module, arguments), self._stacks_in(module)
+                outer, stacks = Call(module, arguments), self.models.stacks_in(module, thread.calls)
                 may_decode = bool(stacks)
                 inner = call_inside(outer, stacks[0], library_of(stacks[0])) if len(stacks) == 1 else None
         if inner is None:
@@ -250,7 +177,7 @@ class Tracer:
             return result
         except Exception as error:
             if not outer and not thread.callers and not call.steps:
-                self._note_failure(error, call, None)
+                self._failures.note_outside(error, call, None)
             raise
         finally:
             thread.calls = outer
@@ -268,7 +195,7 @@ class Tracer:
         if (call.ids is None and call.embeddings is None) or is_inside:
             return None
         owners = [each.module for each in calls if anatomy.generates(each.module)]
-        model = self.model_of(call.module, owners[0] if owners else calls[0].module)
+        model = self.models.of(call.module, owners[0] if owners else calls[0].module)
         if model is None:
             return None
         if not any(each.is_choosing for each in self._thread.callers):
@@ -277,16 +204,8 @@ class Tracer:
             deliver()
         kept = None if self._follower is None else self._follower.before_step(model, calls)
         step = Step(model, calls, self._tap_cache, self._verifier is not None, kept)
-        step.watch_from_outside() if self._is_compiled else self._tap_parts(step)
+        step.watch_from_outside() if self._is_compiled else self._step_taps.add_parts(step)
         return step
-
-    def _wants_updates(self) -> bool:
-        step = self._thread.step
-        return step is not None and step.routine is None
-
-    def _tap_cache(self, cache: Any) -> None:
-        if not self._is_compiled:
-            self._taps.add_to_class(type(cache), "update", self._around_update, self._wants_updates)
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, before = self._thread, None
@@ -343,7 +262,7 @@ class Tracer:
             if self._verifier is not None and before is not None:
                 finished.checks = self._verifier.after_step(step, assembly, before, caller)
         if error is not None:
-            self._last_error = id(error), describe_error(error)
+            self._failures.note_in_step(error)
         for call in step.calls:
             call.steps += 1
         thread.finished += (finished,)
@@ -414,26 +333,9 @@ class Tracer:
             if self._follower is not None:
                 self._follower.after_step(step, record, finished.head, lambda: self._settle(True, is_extra=True))
 
-    def _note_failure(self, error: Exception, call: Call, caller: Caller | None) -> None:
-        """It is written only if it ends the program, which may have expected it."""
-        if self._last_failure[0] == id(error) or (self._last_error or (0,))[0] == id(error):
-            return
-        with Remarks():
-            stacks = (part for _, part in anatomy.parts_of(call.module) if part in self._watched)
-            model = next(filter(None, (self.model_of(part, call.module) for part in stacks)))
-            request = caller.request if caller else request_of(call, next(self._requests), model.library)
-            if caller is not None and request.step is None:
-                caller.read_prompts(model.table)
-            self._last_failure = id(error), model.record, request
-
     def meet_error(self, error: BaseException) -> None:
         self.flush()
-        if (id(error), describe_error(error)) != self._last_error:
-            key, model, request = self._last_failure
-            is_known = key == id(error)
-            self._output.add_exception(
-                error_of(error), raising_line(error), model if is_known else None, request if is_known else None
-            )
+        self._failures.write(error)
 
     def close(self, verifies: bool) -> None:
         try:
@@ -448,29 +350,8 @@ class Tracer:
             self._scatters.stop()
             self._taps.remove()
             remove_stale_modes()
-            for model in self._models.values():
-                if isinstance(model, Model):
-                    model.probes.remove_hooks()
+            self.models.remove_hooks()
             self._kernels.leave(everyone=True)
-
-    def _in_step(self, method: Callable[[Step, Any, Arguments, Proceed], Any]) -> Observer:
-        """An observer that hands a call to the step that this thread is in."""
-        thread = self._thread
-
-        def observe(owner: Any, arguments: Arguments, proceed: Proceed) -> Any:
-            step = thread.step
-            if step is None or (step.uses_gpu and is_capturing()):
-                return proceed()
-            return method(step, owner, arguments, proceed)
-
-        return observe
-
-    def _around_positions(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
-        step = self._thread.step
-        if step is not None and step.positions is None and any(part() is module for part in step.model.encoders):
-            with step.remarks:
-                step.meet_positions(arguments.get("position_ids", arguments.get("input")))
-        return proceed()
 
     def _around_request(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         if self._is_off(module):
@@ -489,7 +370,7 @@ class Tracer:
             caller.finish(result)
             return result
         except Exception as error:
-            self._note_failure(error, caller.call, caller)
+            self._failures.note_outside(error, caller.call, caller)
             raise
         finally:
             thread.callers = outer
