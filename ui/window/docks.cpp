@@ -209,9 +209,9 @@ void Docks::arrange() {
                                         {dock_.placement, dock_.output},
                                         {dock_.findings, dock_.log}}) {
         tabifyDockWidget(front, behind);
-        behind->setVisible(behind == dock_.output                             ? hasOutput_
+        behind->setVisible(behind == dock_.output                            ? hasOutput_
                            : behind == dock_.blocks || behind == dock_.lanes ? hasPool_
-                                                                              : behind != dock_.log);
+                                                                             : behind != dock_.log);
         front->raise();
     }
     resizeAll();

@@ -49,7 +49,7 @@ Path findCudaHalf() {
     for (const Path& python : likelyPythons()) {
         if (const Path torch = torchOf(python); fits(torch)) return torch / "lib" / kCudaHalf;
     }
-    if (fits(libtorch::builtFolder().parent_path())) return libtorch::builtFolder() / kCudaHalf;
+    if (const Path built = libtorch::builtFolder(); fits(built.parent_path())) return built / kCudaHalf;
     throw std::runtime_error(
         fmt::format("its CUDA libraries come from torch {}, and no Python was found that has it. Install it, and name "
                     "its Python in GENSCOPE_PYTHON{}",

@@ -7,7 +7,7 @@ import pytest
 from programs import PROMPT
 
 from genscope.observe import history
-from genscope.reference.written import Written
+from genscope.reference.written import WrittenKeys
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -23,7 +23,7 @@ def test_a_step_s_keys_are_those_that_its_sequence_then_held(seed):
         slots, held = slice(past, sequence.length), slice(sequence.length)
         sequence.rows[:, slots] = random.random(sequence.rows[:, slots].shape)
         sequence.marks[slots, 0] = random.integers(1000, size=fed)
-        kept.append((Written.add_to(sequence, past), sequence.rows[1, held].copy(), sequence.marks[held, 0].copy()))
+        kept.append((WrittenKeys.add_to(sequence, past), sequence.rows[1, held].copy(), sequence.marks[held, 0].copy()))
     for written, keys, positions in kept:
         np.testing.assert_equal(written.whole(1), (keys, positions))
 

@@ -30,7 +30,9 @@ std::filesystem::path loadedFolder() {
     return std::filesystem::path(library.dli_fname).parent_path();
 }
 
-std::filesystem::path builtFolder() {
+// Making a path here would have the compiler cut the text into pieces, which a tool that relocates programs cannot
+// find.
+const char* builtFolder() {
     return GENSCOPE_TORCH_LIBRARIES;
 }
 

@@ -11,7 +11,7 @@ namespace genscope::libtorch {
 
 /// The folder of the LibTorch that is loaded, and that of the one which genscope was built with.
 std::filesystem::path loadedFolder();
-std::filesystem::path builtFolder();
+const char* builtFolder();
 
 /// Loads LibTorch's CUDA half, and gives the number of GPUs. Call it once.
 int loadCuda(const std::filesystem::path& library);
