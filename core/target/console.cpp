@@ -24,11 +24,11 @@ Console::~Console() {
 
 void Console::gather(const std::stop_token& stop) {
     constexpr size_t kMostKept = size_t{1} << 18;
-    constexpr int kMillisecondsBetweenLooks = 20;
+    constexpr int kMillisecondsBetweenReads = 20;
     std::string buffer(size_t{1} << 16, '\0');
     while (!stop.stop_requested()) {
         pollfd waiting{output_[0], POLLIN, 0};
-        if (poll(&waiting, 1, kMillisecondsBetweenLooks) <= 0) continue;
+        if (poll(&waiting, 1, kMillisecondsBetweenReads) <= 0) continue;
         const ssize_t count = read(output_[0], buffer.data(), buffer.size());
         const std::scoped_lock lock(lock_);
         printed_.append(buffer, 0, std::max<ssize_t>(count, 0));

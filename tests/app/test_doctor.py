@@ -1,3 +1,8 @@
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+
 def test_doctor_holds_the_kernels_to_libtorch(cli):
     report = cli("doctor")
     host = report["devices"][0]
@@ -19,3 +24,20 @@ def test_the_kernels_can_be_turned_off(cli, monkeypatch):
     monkeypatch.setenv("GENSCOPE_KERNELS", "off")
     assert cli("doctor")["devices"][0]["kernels"] == []
     assert cli(*arguments)["rows"] == tuned["rows"]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "gemma3", "qwen3", "mamba", "nemotron-h-fp8"])
+def test_a_whole_model_runs_through_the_gpus_grids(cli, checkpoints, tmp_path, monkeypatch, name):
+    answers = load_file(checkpoints / f"{name}.answers")
+    ids = ",".join(str(int(token)) for token in answers["ids"][0, :9])
+
+    def logits():
+        options = ("--prefill-chunk", 4, "--max-new-tokens", 1, "--logits", tmp_path / "logits.npy")
+        cli("run", checkpoints / name, "--ids", ids, *options)
+        return np.load(tmp_path / "logits.npy")
+
+    usual = logits()
+    monkeypatch.setenv("GENSCOPE_KERNELS", "cuda")
+    found = logits()
+    np.testing.assert_allclose(found, answers["logits"][:1, 8:9], atol=1e-3)
+    assert not np.array_equal(found, usual)  # other kernels round otherwise
