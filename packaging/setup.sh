@@ -56,6 +56,7 @@ install_system_packages() {
     [[ $action == wheel ]] || wanted+=(qt6-base-dev qt6-qpa-plugins qt6-wayland libgl-dev libqcustomplot-dev
         libpcre2-dev libutf8proc-dev libhwy-dev fonts-dejavu-core)
     command -v dpkg-query >/dev/null || fail "this script needs Debian or Ubuntu. Elsewhere, see docs/building.md"
+    [[ $action == test ]] && wanted+=(python3-dev) # for torch.compile
     [[ $action == tools ]] && wanted+=(clang-format-19 "$(newest_clang_tidy)")
     local missing=() package
     for package in "${wanted[@]}"; do

@@ -90,7 +90,10 @@ def test_the_wheel(tmp_path):
 
 
 def test_a_git_url(tmp_path, url):
-    install(tmp_path, url)
+    compiler = tmp_path / "c++"  # which does not optimise, and so takes half the time
+    compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
+    compiler.chmod(0o755)
+    install(tmp_path, url, CXX=str(compiler))
     assert_named(record_the_bug(tmp_path))
 
 
