@@ -89,6 +89,8 @@ GENSCOPE_HOST_DEVICE inline void merge(Summary& into, const Summary& other) {
 namespace cpu {
 /// Writes one summary a vector. Projections are taken only without `previous`.
 void summarize(const SummaryJob& job, Summary* summaries);
+/// The same for some of the vectors, on the caller's thread.
+void summarizeSome(const SummaryJob& job, std::int64_t begin, std::int64_t end, Summary* summaries);
 }  // namespace cpu
 
 }  // namespace genscope::kernels

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/any_type.h"
+#include "kernels/summaries.h"
 
 /// Arithmetic in the widest vectors that this CPU has. Activations are float32, bfloat16 or float16, and sums are
 /// always float32. Results do not depend on the number of threads.
@@ -24,7 +25,8 @@ using OfAnyType = std::variant<Job<float>, Job<BFloat16>, Job<Float16>>;
 void linear(const OfAnyType<LinearJob>& job);
 void attend(const AttentionJob& job);
 void convolve(const OfAnyType<ConvolutionJob>& job);
-void scan(const OfAnyType<ScanJob>& job);
+/// `heads` is optional. It gets the summary of each head's change of state, taken while that is in the cache.
+void scan(const OfAnyType<ScanJob>& job, Summary* heads);
 void normalize(const NormJob& job);
 void rotate(const RotationJob& job);
 /// x = y, rounded to the nearest.

@@ -124,7 +124,9 @@ void scanHead(const ScanJob<T>& job, int64_t row, int64_t head, int64_t first, C
 }
 
 template <typename T>
-void scanAll(const ScanJob<T>& job) {
+void scanAll(const ScanJob<T>& job, Summary* heads) {
+    const SummaryJob change{job.stateAfter, job.stateBefore, job.rows * job.heads, job.headDim * job.stateSize,
+                            job.heads};
     const int64_t cost = 4 * job.fed * job.headDim * job.stateSize;
     const int64_t headsOfGroup = job.heads / job.groups;
     inParallel(job.rows * job.heads, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -143,13 +145,14 @@ void scanAll(const ScanJob<T>& job) {
                     convertValues(job.c[row * job.fed + first + t] + column, job.stateSize, chunk.c[t]);
                 }
                 scanHead(job, row, head, first, chunk);
+                if (heads != nullptr && first + kChunk >= job.fed) summarizeSome(change, item, item + 1, heads);
             }
         }
     });
 }
 
-void scan(const OfAnyType<ScanJob>& job) {
-    std::visit([](const auto& typed) HWY_ATTR { scanAll(typed); }, job);
+void scan(const OfAnyType<ScanJob>& job, Summary* heads) {
+    std::visit([&](const auto& typed) HWY_ATTR { scanAll(typed, heads); }, job);
 }
 
 }  // namespace
@@ -166,8 +169,8 @@ void convolve(const OfAnyType<ConvolutionJob>& job) {
     HWY_DYNAMIC_DISPATCH(convolve)(job);
 }
 
-void scan(const OfAnyType<ScanJob>& job) {
-    HWY_DYNAMIC_DISPATCH(scan)(job);
+void scan(const OfAnyType<ScanJob>& job, Summary* heads) {
+    HWY_DYNAMIC_DISPATCH(scan)(job, heads);
 }
 
 }  // namespace genscope::kernels::cpu

@@ -4,7 +4,6 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/elements.h"
-#include "kernels/cpu/late_summaries.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace genscope::kernels::cpu::HWY_NAMESPACE {
@@ -14,8 +13,6 @@ using Longs = hn::Repartition<std::uint64_t, Floats>;
 
 /// Values summed as floats before the sum goes into a double.
 constexpr int64_t kBlock = 32 * kLanes;
-/// A state was last touched by another core, if it is in any cache at all.
-constexpr int64_t kAhead = 512;
 
 /// `hashIndex` of consecutive indices. Its first product is kept up by adding.
 class Hashes {
@@ -55,13 +52,14 @@ Summary summarizeVector(const SummaryJob& job, int64_t vector) {
         V squares = all(0), changes = all(0);
         std::array<V, kProjections> projections{all(0), all(0), all(0), all(0)};
         const auto add = [&](int64_t at, int64_t count) GENSCOPE_INLINED {
-            hwy::Prefetch(values + at + kAhead);
             const V value = load(values + at, count);
             const auto factors = hn::Or(ofIndex.next(), hn::Set(Words(), 1));
             squares = hn::MulAdd(value, value, squares);
             digest += digestTerms(value, factors);
             if constexpr (kHasPrevious) {
-                hwy::Prefetch(previous + at + kAhead);
+                // A state comes from memory, so the scan's next head is fetched behind this arithmetic.
+                __builtin_prefetch(values + job.width + at, 0, 2);
+                __builtin_prefetch(previous + job.width + at, 0, 2);
                 const V earlier = load(previous + at, count);
                 changes = hn::MulAdd(value - earlier, value - earlier, changes);
                 previousDigest += digestTerms(earlier, factors);
@@ -108,36 +106,14 @@ namespace genscope::kernels::cpu {
 
 HWY_EXPORT(summarizeVectors);
 
-namespace {
-
 void summarizeSome(const SummaryJob& job, int64_t begin, int64_t end, Summary* summaries) {
     if (!instructionSets().empty()) return HWY_DYNAMIC_DISPATCH(summarizeVectors)(job, begin, end, summaries);
     for (int64_t vector = begin; vector < end; ++vector) summaries[vector] = summarizeLane(job, vector, 0, 1);
 }
 
-}  // namespace
-
 void summarize(const SummaryJob& job, Summary* summaries) {
     inParallel(job.vectors, 4 * job.width,
                [&](int64_t begin, int64_t end) { summarizeSome(job, begin, end, summaries); });
-}
-
-void LateSummaries::start(const SummaryJob& job, Summary* summaries) {
-    finish();
-    job_ = job;
-    summaries_ = summaries;
-    const auto task = [](const void* erased, int64_t vector) {
-        const auto& late = *static_cast<const LateSummaries*>(erased);
-        summarizeSome(late.job_, vector, vector + 1, late.summaries_);
-    };
-    if (startChores(job.vectors, task, this)) return;
-    summaries_ = nullptr;
-    summarize(job, summaries);
-}
-
-void LateSummaries::finish() {
-    if (summaries_ != nullptr) finishChores();
-    summaries_ = nullptr;
 }
 
 }  // namespace genscope::kernels::cpu

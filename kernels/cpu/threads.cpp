@@ -88,11 +88,11 @@ public:
     bool hasUnclaimed(int share) const { return shares_[share].hasUnclaimed(); }
     bool isDone() const { return unfinished_ == 0; }
 
-    /// Runs up to `most` tasks, of the share `own` and then of the next `others`. False if none was left.
-    bool run(int own, int others, int64_t most = INT64_MAX) {
+    /// Runs the tasks of the share `own`, and then of the next `others`.
+    void run(int own, int others) {
         int64_t done = 0;
         for (int64_t next = 0; next <= std::min<int64_t>(others, std::ssize(shares_) - 1); ++next) {
-            for (Share& share = shares_[(own + next) % shares_.size()]; done < most; ++done) {
+            for (Share& share = shares_[(own + next) % shares_.size()];; ++done) {
                 const std::optional<int64_t> index = share.claim(next == 0);
                 if (!index) break;
                 try {
@@ -104,7 +104,6 @@ public:
             }
         }
         if (done > 0) unfinished_ -= done;
-        return done > 0;
     }
 
     void rethrow() {
@@ -143,24 +142,13 @@ public:
         return true;
     }
 
-    bool startChores(int64_t count, TaskCall task, const void* context) {
-        if (hasChores_.exchange(true)) return false;
-        chores_.post(count, task, context);
-        return true;
-    }
-
-    void finishChores() {
-        while (!spinFor([&] { return chores_.isDone(); })) continue;
-        hasChores_ = false;
-    }
-
 private:
-    /// Does chores, reads ahead or spins a little, and then lets another thread have the core.
+    /// Reads ahead or spins a little, and then lets another thread have the core.
     template <typename Condition>
-    bool spinFor(Condition isMet, ReadAhead* ahead = nullptr) {
+    static bool spinFor(Condition isMet, ReadAhead* ahead = nullptr) {
         for (int spin = 0; spin < 256;) {
             if (isMet()) return true;
-            if (chores_.run(0, 0, 1) || (ahead != nullptr && ahead->advance())) continue;
+            if (ahead != nullptr && ahead->advance()) continue;
             hwy::Pause();
             ++spin;
         }
@@ -193,8 +181,7 @@ private:
         }
     }
 
-    Batch tasks_{threadCount()}, chores_{1};
-    std::atomic<bool> hasChores_ = false;
+    Batch tasks_{threadCount()};
     std::atomic<int> sleepers_ = 0;
     std::atomic<bool> closing_ = false;
     std::condition_variable wake_;
@@ -221,14 +208,6 @@ int threadCount() {
 void runTasks(int64_t count, TaskCall task, const void* context) {
     if (pool().run(count, task, context)) return;
     for (int64_t index = 0; index < count; ++index) task(context, index);
-}
-
-bool startChores(int64_t count, TaskCall task, const void* context) {
-    return pool().startChores(count, task, context);
-}
-
-void finishChores() {
-    pool().finishChores();
 }
 
 float* scratch(Scratch kind, int64_t count) {

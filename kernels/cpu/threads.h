@@ -14,11 +14,6 @@ using TaskCall = void (*)(const void* context, int64_t index);
 /// Calls `task` for each index below `count`, on the caller's thread and the pool's.
 void runTasks(int64_t count, TaskCall task, const void* context);
 
-/// The same for short tasks that do not throw, which the threads take up only when they would otherwise wait. It
-/// returns at once: with false, and nothing started, if another caller has chores. After true, call `finishChores`.
-bool startChores(int64_t count, TaskCall task, const void* context);
-void finishChores();
-
 /// Calls `work(begin, end)` on stretches that cover [0, count). `cost` is about how many values one item touches: a
 /// small job is not worth a second thread.
 template <typename Work>

@@ -10,7 +10,6 @@
 #include "core/engine/device/ops.h"
 #include "core/engine/device/torch/ops.h"
 #include "core/engine/device/trials.h"
-#include "kernels/cpu/late_summaries.h"
 #include "kernels/cpu/threads.h"
 
 #define QVERIFY_CLOSE(got, due)                                               \
@@ -310,31 +309,25 @@ private Q_SLOTS:
         }
     }
 
-    void lateSummariesAreThoseTakenAtOnceForTwoCallersToo() {
-        RandomOperands draw({}, 1);
-        const Tensor x = draw.dense(kFloat, {2, 40, 3001});
-        const kernels::SummaryJob job{x.data<float>(), x.data<float>() + x.count() / 2, 40, 3001, 8};
-        std::array<kernels::Summary, 40> due{};
-        kernels::cpu::summarize(job, due.data());
-        std::atomic<int> differences = 0;
-        const auto repeat = [&] {
-            const Tensor other = ops::clone(x);
-            for (int round = 0; round < 50; ++round) {
-                std::array<kernels::Summary, 40> got{};
-                kernels::cpu::LateSummaries late;
-                late.start(job, got.data());
-                ops::scale(other, 1);
-                late.finish();
-                const auto agree = [](const kernels::Summary& a, const kernels::Summary& b) {
-                    return a.digest == b.digest && a.previousDigest == b.previousDigest && a.squares == b.squares;
-                };
-                differences += std::ranges::equal(got, due, agree) ? 0 : 1;
-            }
-        };
-        std::thread other(repeat);
-        repeat();
-        other.join();
-        QCOMPARE(differences.load(), 0);
+    void aScanTakesTheSummariesThatWouldBeTakenAfterIt() {
+        for (const auto [seed, dtype] : trialsOf(kSeeds)) {
+            RandomOperands draw({}, seed);
+            const int64_t rows = draw.between(1, 3), fed = draw.between(1, 40), heads = draw.between(1, 9);
+            const Dims state{rows, heads, draw.between(1, 20), draw.between(1, 140)};
+            const ScanInputs inputs{draw.dense(dtype, {rows, fed, heads, state[2]}),
+                                    draw.dense(dtype, {rows, fed, heads}), draw.dense(dtype, {rows, fed, 1, state[3]}),
+                                    draw.dense(dtype, {rows, fed, 1, state[3]})};
+            const Ssm ssm{draw.dense(kFloat, {heads, 1}, -2, 0), draw.dense(kFloat, {heads}), {}, 0, HUGE_VAL};
+            const Tensor before = draw.dense(kFloat, state), after = draw.dense(kFloat, state);
+            std::vector<kernels::Summary> got(rows * heads), due(rows * heads);
+            QVERIFY(cpu::scanAndSummarize(inputs, ssm, before, after, ops::clone(inputs.x), got.data()));
+            kernels::cpu::summarize(
+                {after.data<float>(), before.data<float>(), rows * heads, state[2] * state[3], heads}, due.data());
+            QVERIFY(std::ranges::equal(got, due, [](const kernels::Summary& a, const kernels::Summary& b) {
+                return a.digest == b.digest && a.previousDigest == b.previousDigest && a.squares == b.squares &&
+                       a.changeSquares == b.changeSquares;
+            }));
+        }
     }
 
     void everyTaskRunsOnceAndAFailureIsPassedOn() {

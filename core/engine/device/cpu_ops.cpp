@@ -151,8 +151,13 @@ bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& win
 
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out) {
+    return scanAndSummarize(inputs, ssm, stateBefore, stateAfter, out, nullptr);
+}
+
+bool scanAndSummarize(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
+                      const Tensor& out, kernels::Summary* heads) {
     return isHere(inputs.x) && jobs::withTypeOf(inputs.x, [&]<typename T>(T) {
-               return run(jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan);
+               return run(jobs::scan<T>(inputs, ssm, stateBefore, stateAfter, out), tuned::scan, heads);
            });
 }
 

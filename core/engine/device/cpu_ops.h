@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/engine/device/operands.h"
+#include "kernels/summaries.h"
 
 /// core/engine/device/ops.h by the kernels in kernels/cpu. Operands have already been checked. Each does nothing and
 /// returns false unless they are in host memory, with a type and a layout that its kernel takes.
@@ -27,5 +28,7 @@ bool convolve(const Tensor& x, const Convolution& convolution, const Tensor& win
               const Tensor& out);
 bool scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
           const Tensor& out);
+bool scanAndSummarize(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
+                      const Tensor& out, kernels::Summary* heads);
 
 }  // namespace genscope::cpu

@@ -242,7 +242,7 @@ void convolve(const Tensor& x, const Convolution& convolution, const Tensor& win
 }
 
 void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
-          const Tensor& out) {
+          const Tensor& out, kernels::Summary* summaries) {
     const Tensor& x = inputs.x;
     const int64_t heads = x.size(2);
     const Dims state{x.size(0), heads, x.size(3), inputs.b.size(3)};
@@ -253,8 +253,11 @@ void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, c
     check.typed("the state", stateBefore, state, DType::Float32)
         .typed("the next state", stateAfter, state, DType::Float32);
     if (cuda::serves(x.device()) && cuda::scan(inputs, ssm, stateBefore, stateAfter, out)) return;
-    if (!cpu::scan(inputs, ssm, stateBefore, stateAfter, out))
-        libtorch::scan(inputs, ssm, stateBefore, stateAfter, out);
+    if (cpu::scanAndSummarize(inputs, ssm, stateBefore, stateAfter, out, summaries)) return;
+    libtorch::scan(inputs, ssm, stateBefore, stateAfter, out);
+    if (summaries == nullptr) return;
+    kernels::cpu::summarize(
+        {stateAfter.data<float>(), stateBefore.data<float>(), state[0] * heads, state[2] * state[3], heads}, summaries);
 }
 
 void write(std::span<const float> values, const Tensor& to) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/engine/device/operands.h"
+#include "kernels/summaries.h"
 
 /// Everything that a forward pass computes. Each op checks shapes, types and devices, throws `std::runtime_error` if
 /// they disagree, and hands the arithmetic to an implementation. Results go into buffers that the caller provides.
@@ -51,9 +52,10 @@ void zeroPadding(const Tensor& x, const Mask& mask);
 void convolve(const Tensor& x, const Convolution& convolution, const Tensor& windowBefore, const Tensor& windowAfter,
               const Tensor& out);
 
-/// The selective scan. States are float32 [rows, heads, head_dim, state]; out is shaped like `inputs.x`.
+/// The selective scan. States are float32 [rows, heads, head_dim, state]; out is shaped like `inputs.x`. On a CPU,
+/// `summaries` may ask for one of each head's change of state, which costs less there than it does afterwards.
 void scan(const ScanInputs& inputs, const Ssm& ssm, const Tensor& stateBefore, const Tensor& stateAfter,
-          const Tensor& out);
+          const Tensor& out, kernels::Summary* summaries = nullptr);
 
 /// Host values to and from any device, converted to and from the tensor's type.
 void write(std::span<const float> values, const Tensor& to);

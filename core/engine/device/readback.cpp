@@ -38,7 +38,6 @@ Readback::Place Readback::reserve(Device device, int64_t bytes) {
     const int64_t begin = kernels::ceilDiv(used, kAlignment) * kAlignment;
     Tensor& sheet = workspace_.sheetOn(device);
     if (!sheet.defined() || sheet.bytes() < begin + bytes) {
-        late_.finish();
         const Tensor larger = Tensor::allocate(device, DType::UInt8, {2 * (begin + bytes)});
         if (used > 0) ops::copy(sheet.narrow(0, {0, used}), larger.narrow(0, {0, used}));
         sheet = larger;
@@ -65,11 +64,7 @@ Readback::Place Readback::placeSummaries(const Vectors& vectors) {
     const kernels::SummaryJob job{floatsOn(device, x, workspace_), floatsOn(device, vectors.previous, workspace_),
                                   x.count() / vectors.width, vectors.width, vectors.perDigest};
     const Place place = reserve(device, job.vectors * static_cast<int64_t>(sizeof(Summary)));
-    if (vectors.outlastDelivery && job.values == x.data() && job.previous == vectors.previous.data()) {
-        late_.start(job, at(place).data<Summary>());
-    } else {
-        kernels::cpu::summarize(job, at(place).data<Summary>());
-    }
+    kernels::cpu::summarize(job, at(place).data<Summary>());
     return place;
 }
 
@@ -92,7 +87,6 @@ void Readback::launchSummaries(Device device) {
 
 void Readback::deliver() {
     for (const auto& waiting : unlaunched_) launchSummaries(waiting.first);
-    late_.finish();
     const std::vector<Order> orders = std::exchange(orders_, {});
     const Workspace::Scope scope(workspace_);
     std::map<Device, const char*> fetched;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/engine/device/workspace.h"
-#include "kernels/cpu/late_summaries.h"
+#include "kernels/summaries.h"
 
 namespace genscope {
 
@@ -23,13 +23,21 @@ public:
         int64_t width;
         int64_t perDigest = 1;
         Tensor previous;
-        bool outlastDelivery = false;  // then a GPU takes them all in one launch, and the CPU when it would be idle
+        bool outlastDelivery = false;  // then a GPU takes them all in one launch
     };
 
     /// `receiver` gets a span of one summary for each vector.
     template <typename Receiver>
     void summarize(const Vectors& vectors, Receiver receiver) {
         order<Summary>(placeSummaries(vectors), std::move(receiver));
+    }
+
+    /// The same for an op on a CPU that takes `count` summaries itself. It is called at once, with where they go.
+    template <typename Op, typename Receiver>
+    void summarizeIn(Op op, Device device, int64_t count, Receiver receiver) {
+        const Place place = reserve(device, count * static_cast<int64_t>(sizeof(Summary)));
+        op(at(place).data<Summary>());
+        order<Summary>(place, std::move(receiver));
     }
 
     /// `receiver` gets a span of the values as floats.
@@ -90,7 +98,6 @@ private:
     std::map<Device, int64_t> used_;  // bytes of each sheet
     std::vector<Order> orders_;
     std::map<Device, std::vector<Unlaunched>> unlaunched_;
-    kernels::cpu::LateSummaries late_;
 };
 
 }  // namespace genscope

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/engine/device/cuda_ops.h"
 #include "core/engine/device/ops.h"
 
 namespace genscope {
@@ -115,12 +116,22 @@ Tensor Recurrence::scan(const ScanInputs& inputs, size_t shard, Pass& pass) cons
     const Tensor& x = inputs.x;
     const RecurrentCache& cache = cacheOf(pass, shard);
     Tensor out = pass.workspace().take(x.device(), x.dtype(), {x.size(0), x.size(1), spec_.inner()});
-    ops::scan(inputs, ssm_, cache.before().ssm, cache.after().ssm, out.splitLast(spec_.headDim));
     const auto addHeads = [place = StatePlace(pass, shard)](std::span<const Summary> heads) {
         addFigures(heads, place.record());
         addDigests(heads, place.record());
     };
-    summarizeChange(cache.stepStart().ssm, cache.after().ssm, bandsOf(spec_), pass, addHeads);
+    const Tensor& before = cache.before().ssm;
+    const auto advance = [&](Summary* summaries) {
+        ops::scan(inputs, ssm_, before, cache.after().ssm, out.splitLast(spec_.headDim), summaries);
+    };
+    const bool isOnCpu = !x.device().isCuda && !cuda::serves(x.device());
+    const bool isWholeStep = cache.stepStart().ssm.data() == before.data();
+    if (pass.probe().takesSummaries && isOnCpu && isWholeStep && bandsOf(spec_) == spec_.heads) {
+        pass.readback().summarizeIn(advance, x.device(), x.size(0) * spec_.heads, addHeads);
+    } else {
+        advance(nullptr);
+        summarizeChange(cache.stepStart().ssm, cache.after().ssm, bandsOf(spec_), pass, addHeads);
+    }
     return out;
 }
 
