@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fuzzes each reader for SECONDS (default 30), starting from the tests' fixtures. Needs Clang and a finished test run.
+# Fuzzes each reader for SECONDS (default 30), starting from the tests' fixtures. Needs a finished test run, the
+# Clang that `packaging/setup.sh tools` brings, and its runtime (libclang-rt-22-dev or -19-dev). CXX names another.
 # Usage: tests/fuzz/run.sh [SECONDS [READER...]]
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
@@ -7,8 +8,10 @@ seconds=${1:-30}
 readers=("${@:2}")
 ((${#readers[@]})) || readers=(safetensors npy pickle table json tokenizer trace protocol)
 
+# Debian's plain clang++ is too old for this C++20.
+export CXX=${CXX:-$(command -v clang++-22 || echo clang++-19)}
 [[ -f build-fuzz/build.ninja ]] ||
-    CXX=${CXX:-clang++} cmake -S . -B build-fuzz -G Ninja -DGENSCOPE_FUZZ=ON -DGENSCOPE_GUI=OFF -DGENSCOPE_CUDA=OFF
+    cmake -S . -B build-fuzz -G Ninja -DGENSCOPE_FUZZ=ON -DGENSCOPE_GUI=OFF -DGENSCOPE_CUDA=OFF
 
 files=build/fixtures/embedding_files
 for reader in "${readers[@]}"; do
