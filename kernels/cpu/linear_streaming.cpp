@@ -12,11 +12,15 @@ namespace {
 /// Values of a row that are read at once.
 constexpr int64_t kStride = 2 * kLanes;
 /// The hardware's prefetcher stops at each page's end, and a mapped file's pages are small.
+/// Twice as far makes a step a tenth slower on an Ice Lake.
 constexpr int64_t kPrefetchBytes = 1536;
 
+/// Into the L2 cache: asking for the L1 is slower on a Zen 5, and no faster on an Ice Lake.
 template <typename W>
 HWY_INLINE void prefetchAhead(const W* at) {
-    hwy::Prefetch(reinterpret_cast<const char*>(at) + kPrefetchBytes);
+    GENSCOPE_UNROLLED
+    for (int64_t value = 0; value < kStride; value += kLine<W>)
+        __builtin_prefetch(reinterpret_cast<const char*>(at + value) + kPrefetchBytes, 0, 2);
 }
 
 /// The outputs from `begin` to `end` of each quarter. So a stream reads one unbroken stretch of memory, from one task

@@ -21,6 +21,7 @@ constexpr int64_t kMappedBytes = int64_t{256} << 10;
 std::shared_ptr<void> mapPages(int64_t bytes) {
     void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) throw std::bad_alloc();
+    ::madvise(pages, bytes, MADV_HUGEPAGE);  // only a hint: a step reads these from end to end
     return {pages, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
 }
 
