@@ -81,9 +81,12 @@ void packPanel(const Stored<W>& stored, bool transposed, float* panel, float* ro
 template <typename F>
 HWY_NOINLINE void multiplyInto(const Factors<F>& x, int64_t first, const float* panel, float* tile) {
     const Factors<F> rows{x.data, x.rows, x.depth, x.rowStride, kPerWord<F>};
-    multiplyTile<kPanelVectors, true>(rows, first, panel, [=](int64_t row, int64_t part, V sums) GENSCOPE_INLINED {
-        store(sums, tile + (row - first) * kBlockOutputs + part * kLanes);
-    });
+    // Only for pairs: floats are 4% faster without, on an Ice Lake.
+    constexpr bool kPrefetches = kPerWord<F> == 2;
+    multiplyTile<kPanelVectors, kPrefetches>(rows, first, panel,
+                                             [=](int64_t row, int64_t part, V sums) GENSCOPE_INLINED {
+                                                 store(sums, tile + (row - first) * kBlockOutputs + part * kLanes);
+                                             });
 }
 
 /// Adds a tile [kTileRows, kBlockOutputs] to the sums of the blocks before it, and after the last writes the output.
