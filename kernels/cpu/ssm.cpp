@@ -51,7 +51,7 @@ constexpr int64_t kChunk = 16;
 
 /// One channel of one head, over one chunk.
 struct Chunk {
-    int64_t length;
+    int64_t length, headSize;
     Vectors<float> b, c;
     const float* rates;  // if each of the state's values has its own
     const float* before;
@@ -69,6 +69,7 @@ HWY_INLINE void advance(Chunk& chunk, int64_t at, int64_t count = kLanes) {
         if (part * kLanes % 16 == 0) {
             hwy::Prefetch(chunk.before + at + part * kLanes + 512);
             hwy::Prefetch(chunk.after + at + part * kLanes + 512);
+            __builtin_prefetch(chunk.before + at + part * kLanes + chunk.headSize, 0, 2);
         }
         state[part] = load(chunk.before + at + part * kLanes, count);
     }
@@ -131,6 +132,7 @@ void scanAll(const ScanJob<T>& job, Summary* heads) {
     const int64_t headsOfGroup = job.heads / job.groups;
     inParallel(job.rows * job.heads, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
         Chunk chunk;
+        chunk.headSize = change.width;
         chunk.b = {scratch(Scratch::Task, 2 * kChunk * job.stateSize), job.stateSize};
         chunk.c = {chunk.b[kChunk], job.stateSize};
         for (int64_t first = 0; first < job.fed; first += kChunk) {

@@ -57,9 +57,8 @@ Summary summarizeVector(const SummaryJob& job, int64_t vector) {
             squares = hn::MulAdd(value, value, squares);
             digest += digestTerms(value, factors);
             if constexpr (kHasPrevious) {
-                // A state comes from memory, so the scan's next head is fetched behind this arithmetic.
+                // The scan fetches its next head's old state, and this the new one's place, so memory is never idle.
                 __builtin_prefetch(values + job.width + at, 0, 2);
-                __builtin_prefetch(previous + job.width + at, 0, 2);
                 const V earlier = load(previous + at, count);
                 changes = hn::MulAdd(value - earlier, value - earlier, changes);
                 previousDigest += digestTerms(earlier, factors);
