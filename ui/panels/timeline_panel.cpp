@@ -5,6 +5,7 @@
 #include <QMouseEvent>
 #include <QPainter>
 #include <QSpinBox>
+#include <numeric>
 
 #include "core/trace/describe.h"
 #include "ui/widgets/text.h"
@@ -60,9 +61,15 @@ int Timeline::xOf(int64_t step) const {
 }
 
 void Timeline::present(const Moment& moment) {
+    const Range steps = moment.trace ? moment.trace->steps().numbers() : Range();
+    const bool isSameTrace = moment.trace == moment_.trace;
+    if (!isSameTrace) notable_.clear();
+    for (int64_t step = isSameTrace ? maximum() + 1 : steps.begin; step < steps.end; ++step) {
+        const StepOutline& outline = moment.trace->steps()[step];
+        if (outline.failed || (outline.fed > 1 && !outline.isServed)) notable_.push_back(step);
+    }
     moment_ = moment;
     const QSignalBlocker quiet(this);
-    const Range steps = moment.trace ? moment.trace->steps().numbers() : Range();
     setRange(static_cast<int>(steps.begin) - 1, static_cast<int>(steps.end) - 1);
     if (moment.record || !isSliderDown()) setValue(static_cast<int>(moment.step()));
     update();
@@ -70,6 +77,14 @@ void Timeline::present(const Moment& moment) {
 
 void Timeline::mouseMoveEvent(QMouseEvent* event) {
     setValue(static_cast<int>(std::lround((event->position().x() - kMargin) / spacing())) + minimum());
+}
+
+/// Among too many steps for a dot each, only the notable ones keep theirs.
+std::vector<int64_t> Timeline::stepsToMark(bool isCrowded) const {
+    if (isCrowded) return notable_;
+    std::vector<int64_t> all(maximum() - minimum());
+    std::iota(all.begin(), all.end(), minimum() + 1);
+    return all;
 }
 
 void Timeline::paintEvent(QPaintEvent* /*event*/) {
@@ -91,12 +106,10 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
     }
     int lastCross = -1;
     int lastDot = -1;
-    for (int64_t step = minimum() + 1; step <= maximum(); ++step) {
+    const bool isCrowded = spacing() < 5;
+    for (const int64_t step : stepsToMark(isCrowded)) {
         const StepOutline& outline = moment_.trace->steps()[step];
-        // Among too many steps for a dot each, those that fed several positions keep theirs.
-        const bool isCrowded = !outline.failed && spacing() < 5;
-        if (isCrowded && (outline.fed < 2 || outline.isServed || std::exchange(lastDot, xOf(step)) == xOf(step)))
-            continue;
+        if (isCrowded && !outline.failed && std::exchange(lastDot, xOf(step)) == xOf(step)) continue;
         const QPointF at(xOf(step), y);
         if (!outline.failed) {
             const bool feeds = outline.fed > 0 && moment_.row < outline.rows && !outline.isServed;

@@ -29,8 +29,10 @@ protected:
 
 private:
     double spacing() const;
+    std::vector<int64_t> stepsToMark(bool isCrowded) const;
 
     Moment moment_;
+    std::vector<int64_t> notable_;  // the steps that failed, or fed several positions
 };
 
 class TimelinePanel : public Panel {

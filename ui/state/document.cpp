@@ -65,8 +65,10 @@ struct Document::BackgroundCheck {
 Document::Document() {
     constexpr int kMillisecondsBetweenPolls = 300;
     publisher_.setSingleShot(true);
+    historyLoader_.setInterval(1);
     follower_.setInterval(kMillisecondsBetweenPolls);
     connect(&publisher_, &QTimer::timeout, this, &Document::publish);
+    connect(&historyLoader_, &QTimer::timeout, this, &Document::loadMoreHistory);
     connect(&selection_, &Selection::changed, this, [this] { publisher_.start(0); });
     connect(&follower_, &QTimer::timeout, this, [this] {
         Q_EMIT aboutToPoll();
@@ -227,6 +229,12 @@ bool Document::loadHistory() {
     return true;
 }
 
+/// The views hear of it only at the end, since a redraw takes longer than a slice.
+void Document::loadMoreHistory() {
+    if (loadHistory()) publisher_.start(0);
+    releaseFollowed();
+}
+
 void Document::publish() {
     publisher_.stop();
     if (!trace_) return;
@@ -251,14 +259,20 @@ void Document::publish() {
     moment_.layer = within(selection_.layer(), std::ssize(moment_.model().layers));
     moment_.head = selection_.head();
     if (moment_.record && moment_.record->pool) narrow();
-    if (!loadHistory()) publisher_.start(1);
+    loadHistory() ? historyLoader_.stop() : historyLoader_.start();
     Q_EMIT momentChanged();
-    if (followed_) trace_->disconnect();
-    if (followed_) moment_.trace->disconnect();
+    releaseFollowed();
+}
+
+void Document::releaseFollowed() {
+    if (!followed_) return;
+    trace_->disconnect();
+    moment_.trace->disconnect();
 }
 
 bool Document::isSettled() const {
-    return !publisher_.isActive() && !checker_.isBusy() && !fetcher_.isBusy() && !focus_.isBusy();
+    return !publisher_.isActive() && !historyLoader_.isActive() && !checker_.isBusy() && !fetcher_.isBusy() &&
+           !focus_.isBusy();
 }
 
 }  // namespace genscope::ui

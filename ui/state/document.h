@@ -55,6 +55,8 @@ private:
     std::shared_ptr<const StepRecord> recordOrFetch(int64_t step);
     void narrow();
     bool loadHistory();
+    void loadMoreHistory();
+    void releaseFollowed();
     void judge();
     void selectSought();
 
@@ -67,6 +69,7 @@ private:
     std::shared_ptr<const Occupancy> occupancy_ = std::make_shared<Occupancy>();
     RequestFocus focus_;
     QTimer publisher_;
+    QTimer historyLoader_;
     QTimer follower_;
     bool followed_ = false;
     std::optional<Finding> sought_;

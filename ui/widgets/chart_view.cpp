@@ -65,6 +65,7 @@ ChartView::ChartView()
     connect(zoom_, &ChartZoom::framed, heat_, &HeatMap::fit);
     connect(zoom_, &ChartZoom::framed, this, &ChartView::offerZoom);
 
+    plot_->setPlottingHint(QCP::phImmediateRefresh, false);  // so that one paint serves all the views
     plot_->setMinimumSize(120, 70);
     plot_->setFocusPolicy(Qt::StrongFocus);
     plot_->setContextMenuPolicy(Qt::ActionsContextMenu);
