@@ -1,6 +1,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/summaries.cpp"
 #include "kernels/summaries.h"
 
+#include <numeric>
+
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/elements.h"
@@ -39,6 +41,13 @@ HWY_INLINE hn::Vec<Words> oddLanes(hn::Vec<Words> words) {
 HWY_INLINE hn::Vec<Longs> digestTerms(V values, hn::Vec<Words> factors) {
     const auto words = hn::BitCast(Words(), values + all(0));
     return hn::MulEven(words, factors) + hn::MulEven(oddLanes(words), oddLanes(factors));
+}
+
+/// GCC's reduction for AVX-512 adds signed numbers, which may not overflow.
+HWY_INLINE std::uint64_t wrappingSumOf(hn::Vec<Longs> terms) {
+    std::array<std::uint64_t, kLanes / 2> lanes{};
+    hn::StoreU(terms, Longs(), lanes.data());
+    return std::accumulate(lanes.begin(), lanes.end(), std::uint64_t{0});
 }
 
 template <bool kHasPrevious>
@@ -80,8 +89,8 @@ Summary summarizeVector(const SummaryJob& job, int64_t vector) {
         GENSCOPE_UNROLLED
         for (int k = 0; k < kProjections; ++k) sums.projection[k] += kHasPrevious ? 0 : sumOf(projections[k]);
     }
-    sums.digest = hn::GetLane(hn::SumOfLanes(Longs(), digest));
-    sums.previousDigest = hn::GetLane(hn::SumOfLanes(Longs(), previousDigest));
+    sums.digest = wrappingSumOf(digest);
+    sums.previousDigest = wrappingSumOf(previousDigest);
     return sums;
 }
 
