@@ -36,6 +36,7 @@ FindingsPanel::FindingsPanel(Document& document)
     unjudged_->setObjectName("unjudged");
     unjudged_->setReadOnly(true);
     unjudged_->setFrameShape(QFrame::NoFrame);
+    unjudged_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);  // the lines wrap, and a bar would hide one
     unjudged_->viewport()->setAutoFillBackground(false);
     unjudged_->document()->setDocumentMargin(2);
     unjudged_->setFixedHeight((kUnjudgedLines * fontMetrics().lineSpacing()) + 6);
