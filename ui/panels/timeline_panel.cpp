@@ -153,10 +153,8 @@ TimelinePanel::TimelinePanel(Document& document)
     line->addWidget(timeline_, 1);
     line->addWidget(branches_);
     column().addLayout(line);
-    auto* below = new QHBoxLayout;
-    below->addWidget(summary_, 1);
-    below->addWidget(request_, 0, Qt::AlignTop);
-    column().addLayout(below, 1);
+    column().addWidget(request_, 0, Qt::AlignLeft);
+    column().addWidget(summary_, 1);
     connect(timeline_, &Timeline::valueChanged, &document, &Document::selectStep);
     connect(request_, &QSpinBox::valueChanged, &document.selection(), &Selection::setRequest);
     connect(branches_, &QComboBox::activated, this,
