@@ -13,7 +13,7 @@ Installs what is missing, builds, and then does one of these:
   test    runs the tests
   build   stops after building the programs
   wheel   makes the Python wheel, in build/packages; it needs neither Qt nor torch
-  tools   installs what only .ci/run needs, and builds nothing
+  tools   installs what only .ci/run and .ci/full need, and builds nothing
 
   --python PYTHON  use the torch (2.11 or later) that this Python has, and download none
   --yes            install without asking

@@ -28,6 +28,7 @@ jobs:
       # With nvcc the CUDA kernels are compiled, and the tests under the stand-in for a GPU run.
       - run: micromamba create --yes --prefix /opt/cuda --channel conda-forge cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static
       - run: .ci/run
+      - run: .ci/full
       - run: test -f build/tests/gpu/libcuda-stand-in.so
       - run: apt-get install --yes --no-install-recommends dpkg-dev file && cpack --config build/CPackConfig.cmake
       - uses: actions/upload-artifact@v4
