@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(genscope VERSION 0.1.0 DESCRIPTION "A debugger for LLM generation" LANGUAGES CXX)
+project(genscope VERSION 0.2.0 DESCRIPTION "A debugger for LLM generation" LANGUAGES CXX)
 
 option(GENSCOPE_GUI "Build the window (needs Qt 6 and QCustomPlot)" ON)
 option(GENSCOPE_ENGINE "Build genscope-engine, which runs models (needs LibTorch)" ON)

@@ -1,3 +1,3 @@
-foreach(folder base trace check charts report target io)
+foreach(folder base trace check charts io session report target)
     add_subdirectory(${folder})
 endforeach()

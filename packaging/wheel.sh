@@ -21,7 +21,7 @@ options=(-DGENSCOPE_HEADER_ONLY=ON -DGENSCOPE_ENGINE=OFF -DGENSCOPE_GUI=OFF -DGE
 if command -v micromamba >/dev/null; then
     build=old-glibc
     # The versions are Debian 12's, which the project is tested with. Its ICU would ask for a new libstdc++.
-    libraries=(fmt=9.1 spdlog=1.11 nlohmann_json=3.11 simdjson=3 cli11=2 libsqlite=3.40 libzip=1.10 icu=70)
+    libraries=(fmt=9.1 spdlog=1.11 nlohmann_json=3.11 simdjson=3 cli11=2 libsqlite=3.40 libzip=1.10 icu=70 pcre2=10.42)
     if ! grep -qsxF "${libraries[*]}" env/complete; then
         platform=$([[ $(uname -m) == aarch64 ]] && echo linux-aarch64 || echo linux-64)
         echo "Packages to install in build/wheel/env (1 GB on disk): a compiler, and ${libraries[*]}"
@@ -31,12 +31,13 @@ if command -v micromamba >/dev/null; then
         echo "${libraries[*]}" >env/complete
     fi
     options+=("-DCMAKE_CXX_COMPILER=$(echo "$work"/env/bin/*-conda-linux-gnu-g++)" "-DCMAKE_PREFIX_PATH=$work/env")
-    for name in fmt spdlog nlohmann_json simdjson cli11 icu libzip openssl zstd bzip2 libzlib; do
+    for name in fmt spdlog nlohmann_json simdjson cli11 icu pcre2 libzip openssl zstd bzip2 libzlib; do
         cp -r "$(find mamba/pkgs -type d -path "*/$name-[0-9]*/info/licenses" | head -1)" "checker/licenses/$name"
     done
 else
     build=this-glibc
-    for name in libfmt-dev libspdlog-dev nlohmann-json3-dev libsimdjson-dev libcli11-dev libicu-dev libzip-dev; do
+    for name in libfmt-dev libspdlog-dev nlohmann-json3-dev libsimdjson-dev libcli11-dev libicu-dev libpcre2-dev \
+        libzip-dev; do
         cp "/usr/share/doc/$name/copyright" "checker/licenses/$name"
     done
 fi

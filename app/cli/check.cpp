@@ -4,8 +4,8 @@
 
 #include "app/cli/output.h"
 #include "core/base/strings.h"
-#include "core/check/checker.h"
 #include "core/report/report.h"
+#include "core/session/opening.h"
 
 namespace genscope::cli {
 namespace {
@@ -19,9 +19,9 @@ void requireRule(const std::string& name) {
 
 }  // namespace
 
-TraceReader openWithSteps(const TraceArguments& arguments) {
-    TraceReader trace(arguments.trace, arguments.branch.value_or(0), arguments.request);
-    trace.requireSteps();
+std::shared_ptr<TraceReader> openWithSteps(const TraceArguments& arguments) {
+    auto trace = openTrace(arguments.trace, arguments.branch, arguments.request);
+    trace->requireSteps();
     return trace;
 }
 
@@ -31,53 +31,51 @@ int printComparison(const Comparison& comparison, std::initializer_list<const Tr
     for (const TraceReader* trace : traces) {
         if (trace->mayLackSteps()) incomplete.push_back(trace->path());
     }
-    const bool isWhole = comparison.isWhole() && incomplete.empty();
     const auto& first = comparison.first;
-    const std::string count = countOf(std::ssize(comparison.positions), "position");
-    const std::string message = first ? first->message
-                                      : fmt::format("{} over {}{}.", agreement, count,
-                                                    !comparison.isWhole() ? ", which is only a part of them"
-                                                    : isWhole             ? ""
-                                                                          : ", which may be only a part of the run");
+    const bool hasAnswer = comparison.whyNot.empty();
+    const std::string message = describeOutcome(comparison, agreement, !incomplete.empty());
     if (json) {
-        printJson({{"diverged", first.has_value()},
+        printJson({{"diverged", hasAnswer ? Json(first.has_value()) : Json()},
                    {"step", first ? Json(first->step) : Json()},
                    {"row", first ? Json(first->row) : Json()},
                    {"position", first ? orNull(first->position) : Json()},
                    {"layer", first ? orNull(first->layer) : Json()},
-                   {"compared", comparison.positions.size()},
+                   {"compared", comparison.compared()},
+                   {"compared_layers", comparison.hasLayers},
+                   {"compared_logits", comparison.hasLogits},
                    {"only_in_a", comparison.onlyInA},
                    {"only_in_b", comparison.onlyInB},
                    {"unfollowed", comparison.unfollowed},
-                   {"complete", isWhole},
+                   {"complete", comparison.isWhole() && incomplete.empty()},
                    {"incomplete_traces", incomplete},
                    {"message", message}});
     } else {
         printLine(message);
         std::ranges::for_each(describeUncompared(comparison), printLine);
-        for (const std::string& name : incomplete) printLine(name + " is " + describeIncomplete());
+        for (const std::string& name : incomplete) printLine(name + " is incomplete: steps may be missing");
     }
-    return first ? kFoundProblem : kClean;
+    return first ? kFoundProblem : hasAnswer ? kClean : kIncomplete;
 }
 
-Ranks openToCheck(const std::vector<std::string>& files, const TraceArguments& arguments) {
+RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments& arguments) {
     std::ranges::for_each(arguments.allowed, requireRule);
     std::ranges::for_each(arguments.required, requireRule);
-    Ranks ranks = openRun(files, arguments.branch.value_or(0));
-    longestOf(ranks).requireSteps();
-    return ranks;
+    Ranks given;
+    for (const std::string& file : files) given.push_back(openTrace(file, arguments.branch));
+    return RunJudge(std::move(given), arguments.branch.has_value());
 }
 
-const TraceReader& longestOf(const Ranks& ranks) {
-    return *std::ranges::max(ranks, {}, [](const auto& each) { return each->steps().size(); });
-}
-
-int printVerdict(const Verdict& verdict, const Ranks& ranks, const TraceArguments& arguments, bool json) {
+int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json) {
+    run.requireSteps(true);
+    const Verdict verdict = run.verdict();
+    const Ranks& traces = run.members().all();
+    const bool areRanks = run.members().groupOf(*traces.front()) == traces;
     if (json) {
-        printJson(verdictAsJson(verdict));
+        printJson(verdictAsJson(verdict, arguments.allowed));
     } else {
-        if (ranks.size() > 1) printLine(fmt::format("The run has {} ranks.", ranks.size()));
-        printJudgement(verdict, longestOf(ranks).steps().numbers().size());
+        if (traces.size() > 1)
+            printLine(fmt::format("The run has {} {}.", traces.size(), areRanks ? "ranks" : "processes"));
+        printJudgement(verdict, run.stepCount());
     }
     bool lacksOne = false;
     for (const std::string& rule : arguments.required) {
@@ -85,29 +83,38 @@ int printVerdict(const Verdict& verdict, const Ranks& ranks, const TraceArgument
         lacksOne = true;
         if (!json) printLine(fmt::format("{} is required, and was not checked.", rule));
     }
-    return lacksOne || hasError(verdict, arguments.allowed) ? kFoundProblem : kClean;
+    return lacksOne ? kFoundProblem : exitStatusOf(verdict, arguments.allowed);
 }
 
 int check(const std::vector<std::string>& files, const TraceArguments& arguments, bool json) {
-    const Ranks ranks = openToCheck(files, arguments);
-    return printVerdict(checkRun(ranks), ranks, arguments, json);
+    RunJudge run = openToCheck(files, arguments);
+    return printVerdict(run, arguments, json);
 }
 
 int diff(const TraceArguments& a, const TraceArguments& b, bool json) {
-    const TraceReader first = openWithSteps(a);
-    const TraceReader second = openWithSteps(b);
-    return printComparison(compareTraces(first, second), {&first, &second}, "The traces agree", json);
+    const auto first = openWithSteps(a);
+    const auto second = openWithSteps(b);
+    return printComparison(compareTraces(*first, *second), {first.get(), second.get()}, "The traces agree", json);
 }
 
-int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json) {
-    const TraceReader trace = openWithSteps({arguments.trace, arguments.branch});
-    const Verdict verdict = checkRun(openRun({{arguments.trace}}, trace.branch()));
-    writeReport(trace, verdict, target, {.redact = redact, .request = arguments.request});
+int report(const TraceArguments& arguments, const ReportArguments& given, bool json) {
+    RunJudge run = openToCheck({arguments.trace}, arguments);
+    const std::optional<OutputKind> kind = kindOfReport(given.target);
+    if (!kind) throw InputError(given.target, kNoReportName);
+    requireReplaceable(given.target, *kind, {{Path(arguments.trace)}}, given.force);
+    const Report made(run, {.redact = given.redact, .full = given.full, .request = arguments.request});
+    made.write(given.target);
+    const Verdict& verdict = made.verdict();
     if (json) {
-        printJson({{"report", target}, {"redacted", redact}, {"complete", orNull(verdict.complete)}});
+        printJson({{"report", given.target},
+                   {"redacted", given.redact},
+                   {"holds", made.holds()},
+                   {"verdict", nameOf(standingOf(verdict))},
+                   {"complete", orNull(verdict.complete)}});
     } else {
-        printLine("Wrote " + target);
-        if (verdict.complete == false) printLine(describeIncomplete());
+        printLine("Wrote " + given.target);
+        std::ranges::for_each(made.holds(), printLine);
+        std::ranges::for_each(describeLost(verdict), printLine);
     }
     return kClean;
 }

@@ -17,6 +17,8 @@ namespace {
 
 using Kind = InputArgument::Kind;
 
+constexpr const char* kForceHelp = "Replace an output even if genscope did not write it, unless it is an input";
+
 void addInput(CLI::App& command, std::vector<InputArgument>& inputs, Kind kind, const char* name, const char* value,
               const char* help) {
     const auto add = [&inputs, kind](const std::string& text) { inputs.push_back({kind, text}); };
@@ -30,6 +32,13 @@ void addInteger(CLI::App& command, const char* name, std::optional<int64_t>& val
         if (!value) throw CLI::ValidationError(name, text + " is not a whole number");
     };
     command.add_option_function<std::string>(name, parse, help)->type_name("N");
+}
+
+/// --NAME and --no-NAME. CLI11 would take neither for a no.
+void addEither(CLI::App& command, const std::string& name, std::optional<bool>& value, const char* yes,
+               const char* no) {
+    CLI::Option* on = command.add_flag_callback("--" + name, [&value] { value = true; }, yes);
+    command.add_flag_callback("--no-" + name, [&value] { value = false; }, no)->excludes(on);
 }
 
 void addLoadOptions(CLI::App& command, LoadArguments& load) {
@@ -61,8 +70,9 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
     addInteger(command, "--top-k", run.topK, "Sample among the N likeliest tokens");
     command.add_option("--top-p", run.topP, "Sample among the likeliest tokens that add up to this probability");
     command.add_option("--repetition-penalty", run.repetitionPenalty, "Above 1, hold back the tokens that a row has");
-    command.add_flag("--generation-config", run.usesGenerationConfig,
-                     "Use the settings of the model's generation_config.json; other flags win");
+    addEither(command, "generation-config", run.usesGenerationConfig,
+              "Use all of generation_config.json that can be applied, also with --from; other flags win",
+              "Ignore the model's generation_config.json");
     addInteger(command, "--seed", run.seed, "For sampling (default 0)");
     command.add_option("--cache", run.cache, "dynamic (the default), static or none");
     addInteger(command, "--max-cache-len", run.maxCacheLength, "The slots of a static cache (default: just enough)");
@@ -77,12 +87,15 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
         ->allow_extra_args(false);
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
     command.add_option("--logits", run.logits, "Write the logits behind each new token")->type_name("OUT.npy");
+    command.add_flag("--force", run.force, kForceHelp);
     command.add_option("--python", run.python, "Have this Python run the script, or its transformers the model")
         ->type_name("PYTHON")
         ->group("Python");
     command.add_flag("--trust-remote-code", run.trustsCode, "Let it run the code that comes with a checkpoint")
         ->group("Python");
-    command.add_flag("--verify", run.verifies, "Hold a script's steps to a cache-free pass")->group("Python");
+    addEither(command, "verify", run.verifies, "Hold all of a script's steps to a cache-free pass", "Hold none to one");
+    addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on, as is the default",
+              "Turn it off, to see inside the model");
     command.footer("In the place of MODEL, SCRIPT.py runs a program. Its own arguments follow --.");
 }
 
@@ -115,8 +128,8 @@ int takeScriptArguments(std::span<char*> words, RunArguments& run) {
 }
 
 void addTrace(CLI::App& command, TraceArguments& trace, const char* name = "TRACE", const char* branch = "--branch") {
-    command.add_option(name, trace.trace, "A .gstrace file")->required();
-    addInteger(command, branch, trace.branch, "Its branch (default 0)");
+    command.add_option(name, trace.trace, "A .gstrace file, or a report's zip")->required();
+    addInteger(command, branch, trace.branch, "Its branch (default 0, or the one that the report is about)");
 }
 
 /// Becomes the engine, with the same arguments.
@@ -145,8 +158,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     TraceArguments trace;
     TraceArguments other;
     std::vector<std::string> files;
-    std::string target;
-    bool redact = false;
+    ReportArguments reported;
     std::optional<int64_t> step;
 
     CLI::App& running =
@@ -154,7 +166,8 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
             given.flags = flagsGivenTo(*app.get_subcommand("run"));
             if (namesScript(given)) return runScript(given, json);
             if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
-            refuseFlags(given, {"--verify"}, "it is for a script. For a model, write a trace and use check --model");
+            refuseFlags(given, {"--verify", "--no-verify", "--compiled", "--no-compiled"},
+                        "it is for a script. For a model, write a trace and use check --model");
             return given.python ? runInPython(given, json) : engine().run(given, json);
         });
     addRunOptions(running, given);
@@ -167,8 +180,8 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
         return trace.model ? engine().check(files, trace, json) : check(files, trace, json);
     });
-    checking.add_option("TRACE", files, "A .gstrace file, or those of the ranks of one run")->required();
-    addInteger(checking, "--branch", trace.branch, "Its branch (default 0)");
+    checking.add_option("TRACE", files, "A .gstrace file, a report's zip, or the traces of one run")->required();
+    addInteger(checking, "--branch", trace.branch, "Judge only this branch");
     checking.add_option("--model", trace.model, "Also compare with a cache-free pass of this model; '' is the demo");
     checking.add_option("--allow", trace.allowed, "Keep this rule out of the exit status")
         ->type_name("RULE")
@@ -189,15 +202,17 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     addTrace(replaying, trace);
     replaying.add_option("--model", trace.model, "The model, if it is not where the trace says");
 
-    CLI::App& reporting =
-        addCommand("report", "Write a bug report", [&] { return report(trace, target, redact, json); });
+    CLI::App& reporting = addCommand("report", "Write a bug report", [&] { return report(trace, reported, json); });
     addTrace(reporting, trace);
-    addInteger(reporting, "--request", trace.request, "Of a serving engine: this one, and not the first finding's");
+    addInteger(reporting, "--request", trace.request, "Report this request, and not the first finding's");
     reporting
-        .add_option("-o,--output", target,
+        .add_option("-o,--output", reported.target,
                     "OUT.html for a page with the views, OUT.md for Markdown, or OUT.zip for both and the trace")
         ->required();
-    reporting.add_flag("--redact", redact, "Leave out the prompt, tokens, embeddings, paths and all that betrays them");
+    reporting.add_flag("--full", reported.full, "Include every request and branch, and the whole script");
+    reporting.add_flag("--force", reported.force, kForceHelp);
+    reporting.add_flag("--redact", reported.redact,
+                       "Leave out the prompt, tokens, embeddings, paths and all that betrays them");
 
     addLoadOptions(addCommand("inspect", "List a model's layers and its bytes on each device, without loading it",
                               [&] { return engine().inspect(given.load, json); }),

@@ -12,6 +12,7 @@ namespace genscope::cli {
 inline constexpr int kClean = 0;
 inline constexpr int kFoundProblem = 1;
 inline constexpr int kBadInput = 2;
+inline constexpr int kIncomplete = 3;
 inline constexpr int kInterrupted = 130;
 
 struct InputArgument {
@@ -40,9 +41,11 @@ struct RunArguments {
     std::vector<std::string> edits;
     std::optional<int64_t> branch;
     bool ignoreEos = false;
-    bool usesGenerationConfig = false;
+    std::optional<bool> usesGenerationConfig;
+    bool force = false;
     bool trustsCode = false;
-    bool verifies = false;
+    std::optional<bool> verifies;
+    std::optional<bool> compiles;
     std::vector<std::string> scriptArguments;
     std::vector<std::string> flags;  // all that were given, by name
 };
@@ -54,10 +57,17 @@ struct TraceArguments {
     std::vector<std::string> allowed, required;
 };
 
+struct ReportArguments {
+    std::string target;
+    bool redact = false;
+    bool full = false;
+    bool force = false;
+};
+
 int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json);
 int check(const std::vector<std::string>& files, const TraceArguments& arguments, bool json);
 int diff(const TraceArguments& a, const TraceArguments& b, bool json);
-int report(const TraceArguments& arguments, const std::string& target, bool redact, bool json);
+int report(const TraceArguments& arguments, const ReportArguments& given, bool json);
 
 int runInPython(const RunArguments& arguments, bool json);
 int runScript(const RunArguments& arguments, bool json);

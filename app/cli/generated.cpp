@@ -6,7 +6,6 @@
 
 #include "app/cli/run.h"
 #include "core/base/log.h"
-#include "core/check/checker.h"
 #include "core/io/npy.h"
 
 namespace genscope::cli {
@@ -50,19 +49,20 @@ FloatArray Generated::takeLogits() {
     return array;
 }
 
-int Generated::finish(const Verdict& verdict, const PieceOf& pieceOf, bool json) {
+int Generated::finish(Verdict verdict, const PieceOf& pieceOf, bool json) {
+    if (failure_) verdict.lose("the run could not go on");
     if (json) {
         Json object = verdictAsJson(verdict);
-        if (failure_) object["complete"] = false;
         object["rows"] = rowsAsJson(ids_, pieceOf);
         printJson(object);
     } else {
         printRows(ids_, pieceOf);
         printFindings(verdict);
+        if (!failure_) std::ranges::for_each(describeLost(verdict), printLine);
     }
     if (logitsFile_) writeNpy(*logitsFile_, takeLogits());
     if (failure_) std::rethrow_exception(failure_);
-    if (!isInterrupted()) return hasError(verdict) ? kFoundProblem : kClean;
+    if (!isInterrupted()) return exitStatusOf(verdict);
     log::warn("interrupted; the steps so far are kept");
     return kInterrupted;
 }

@@ -20,7 +20,7 @@ public:
     /// generated until then is still handed over, and `finish` throws.
     void takeSteps(const std::function<bool()>& step);
     /// Prints the rows and the findings, writes the logits, and gives the exit status.
-    int finish(const Verdict& verdict, const PieceOf& pieceOf, bool json);
+    int finish(Verdict verdict, const PieceOf& pieceOf, bool json);
 
 private:
     FloatArray takeLogits();

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "app/cli/commands.h"
 #include "core/base/strings.h"
+#include "core/session/verdict.h"
 
 namespace genscope::cli {
 namespace {
@@ -59,9 +61,16 @@ void printRows(const Rows& rows, const PieceOf& pieceOf) {
     }
 }
 
-Json verdictAsJson(const Verdict& verdict) {
+int exitStatusOf(const Verdict& verdict, std::span<const std::string> allowed) {
+    const Standing standing = standingOf(verdict, allowed);
+    return standing == Standing::Clean ? kClean : standing == Standing::Errors ? kFoundProblem : kIncomplete;
+}
+
+Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed) {
     const auto textOrNull = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-    Json object{{"findings", Json::array()},
+    Json object{{"verdict", nameOf(standingOf(verdict, allowed))},
+                {"incomplete_because", verdict.lost},
+                {"findings", Json::array()},
                 {"unchecked", Json::array()},
                 {"unchecked_because", withFlags(verdict).unchecked},
                 {"remarks", verdict.remarks},
@@ -75,6 +84,8 @@ Json verdictAsJson(const Verdict& verdict) {
                                       {"row", finding.row},
                                       {"request", orNull(finding.request)},
                                       {"rank", orNull(finding.rank)},
+                                      {"branch", finding.branch},
+                                      {"trace", textOrNull(finding.trace)},
                                       {"proof", textOrNull(finding.proof)},
                                       {"message", finding.message},
                                       {"follows", textOrNull(finding.follows)},

@@ -24,8 +24,9 @@ Json rowsAsJson(const Rows& rows, const PieceOf& pieceOf);
 /// As text, or as ids where there is no tokenizer.
 void printRows(const Rows& rows, const PieceOf& pieceOf);
 
-/// An object with "findings" and "unchecked".
-Json verdictAsJson(const Verdict& verdict);
+int exitStatusOf(const Verdict& verdict, std::span<const std::string> allowed = {});
+/// An object with "verdict", "findings" and "unchecked".
+Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed = {});
 void printFindings(const Verdict& verdict);
 /// The findings or that there are none, and then what was not judged.
 void printJudgement(const Verdict& verdict, int64_t steps);

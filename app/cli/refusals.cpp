@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/io/options.h"
+#include "core/io/outputs.h"
 #include "core/target/child.h"
 
 namespace genscope::cli {
@@ -24,6 +25,7 @@ std::string describeRefusal(const std::exception& error) {
         return fmt::format("{}. To have Python's transformers run the model, use run --python PYTHON", error.what());
     if (dynamic_cast<const Untrusted*>(&error) != nullptr)
         return fmt::format("{}. If you trust that code, add --trust-remote-code", error.what());
+    if (dynamic_cast<const NotOurs*>(&error) != nullptr) return fmt::format("{}, or add --force", error.what());
     const auto* refusal = dynamic_cast<const InputError*>(&error);
     if (refusal == nullptr) return error.what();
     if (refusal->cause().ends_with("whose loop genscope cannot run"))

@@ -5,8 +5,12 @@
 
 #include <unistd.h>
 
+#include "core/base/mapped_file.h"
 #include "core/base/strings.h"
+#include "core/io/embeddings.h"
+#include "core/io/outputs.h"
 #include "core/target/tampering.h"
+#include "core/trace/database.h"
 #include "core/trace/writer_lock.h"
 
 namespace genscope::cli {
@@ -14,13 +18,22 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-void requireWritable(const Path& file) {
-    std::error_code ignored;
-    if (std::filesystem::is_directory(file, ignored)) throw InputError(file, "it cannot be written: it is a folder");
-    const bool isStream = std::filesystem::is_other(file, ignored);
-    if (::access((isStream ? file : std::filesystem::absolute(file).parent_path()).c_str(), W_OK) != 0) {
-        throw InputError(file, "it cannot be written: " + std::generic_category().message(errno));
+/// The files that a run reads, and its model's folder.
+std::vector<Path> inputsOf(const RunArguments& arguments) {
+    std::vector<Path> inputs{arguments.load.model, arguments.load.plan.value_or(""), arguments.python.value_or("")};
+    if (const auto& from = arguments.from) inputs.insert(inputs.end(), {*from, from->substr(0, from->rfind('@'))});
+    for (const InputArgument& input : arguments.inputs) {
+        if (input.kind == InputArgument::Kind::Embeddings) inputs.push_back(EmbeddingSource::parse(input.value).file);
     }
+    for (const std::string& word : arguments.scriptArguments) {
+        std::error_code ignored;
+        const Path file = word.substr(word.starts_with('-') ? word.find('=') + 1 : 0);
+        if (std::filesystem::is_regular_file(file, ignored)) inputs.push_back(file);
+    }
+    const Path folder =
+        std::filesystem::absolute(arguments.load.model.empty() ? "." : arguments.load.model).parent_path();
+    if (!arguments.load.model.empty() && isPresent(folder / "config.json")) inputs.push_back(folder);
+    return inputs;
 }
 
 }  // namespace
@@ -41,11 +54,22 @@ std::vector<std::string> Edits::at(int64_t step) const {
 }
 
 void requireWritableOutputs(const RunArguments& arguments) {
-    if (arguments.logits) requireWritable(*arguments.logits);
+    const std::vector<Path> inputs = inputsOf(arguments);
+    if (arguments.logits) requireReplaceable(*arguments.logits, OutputKind::Logits, inputs, arguments.force);
     if (!arguments.trace) return;
-    requireWritable(*arguments.trace);
+    const auto plain = [](const Path& file) { return sideFile(std::filesystem::absolute(file), ""); };
+    if (arguments.logits && plain(*arguments.logits) == plain(*arguments.trace))
+        throw InputError(*arguments.trace, "--trace and --logits name the same file");
+    requireReplaceable(*arguments.trace, OutputKind::Trace, inputs, arguments.force);
     // Another writer is then met before the wait for the model.
     const WriterLock trial(*arguments.trace);
+}
+
+void makeWayForTrace(const RunArguments& arguments) {
+    std::error_code ignored;
+    if (arguments.force && arguments.trace && std::filesystem::is_regular_file(*arguments.trace, ignored) &&
+        !isTraceFile(*arguments.trace))
+        std::filesystem::remove(*arguments.trace, ignored);
 }
 
 void refuseFlags(const RunArguments& arguments, std::initializer_list<std::string_view> flags,

@@ -22,8 +22,10 @@ private:
     std::map<int64_t, std::vector<std::string>> byStep_;
 };
 
-/// So that a long run does not end in an output that cannot be written.
+/// So that a long run does not end in an output that cannot be written, or that replaces a file of the user's.
 void requireWritableOutputs(const RunArguments& arguments);
+/// A trace's writer replaces nothing but a trace, so with --force any other file goes just before that starts.
+void makeWayForTrace(const RunArguments& arguments);
 
 /// Throws `InputError`, with this cause, if one of the flags was given.
 void refuseFlags(const RunArguments& arguments, std::initializer_list<std::string_view> flags,

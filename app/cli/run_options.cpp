@@ -19,6 +19,7 @@ RunOptions withFlags(const RunArguments& arguments, RunOptions options) {
     take(options.maxCacheLength, arguments.maxCacheLength);
     take(options.prefillChunk, arguments.prefillChunk);
     take(options.maxNewTokens, arguments.maxNewTokens);
+    if (arguments.maxNewTokens) options.maxLength.reset();
     take(options.sampling.temperature, arguments.temperature);
     take(options.sampling.topK, arguments.topK);
     take(options.sampling.topP, arguments.topP);
@@ -29,44 +30,35 @@ RunOptions withFlags(const RunArguments& arguments, RunOptions options) {
     return options;
 }
 
-void warnOfUnsupported(const GenerationConfig& config) {
-    if (config.unsupported().empty()) return;
-    log::warn(fmt::format("{} has settings that genscope cannot apply, so transformers may generate otherwise: {}",
-                          GenerationConfig::kFileName, fmt::join(config.unsupported(), ", ")));
-}
+constexpr const char* kWayRound = "To generate without that file's settings, add --no-generation-config";
 
-void warnOfUnused(const RunArguments& arguments, const Path& folder, const RunOptions& options) try {
-    const auto config = GenerationConfig::read(folder);
-    if (!config) return;
-    // A setting that a flag replaces is unused on purpose.
-    const std::vector<std::string> replaced = config->unusedBy(withFlags(arguments, config->over(options)));
-    std::vector<std::string> unused = config->unusedBy(options);
-    std::erase_if(unused, [&](const std::string& setting) { return std::ranges::count(replaced, setting) > 0; });
-    if (!unused.empty()) {
-        log::warn(fmt::format("{} has settings that are not in use: {}. Add --generation-config to use them",
-                              GenerationConfig::kFileName, fmt::join(unused, ", ")));
-    }
-    warnOfUnsupported(*config);
+std::optional<GenerationConfig> configIn(const Path& folder) try {
+    return GenerationConfig::read(folder);
 } catch (const InputError& error) {
-    log::warn(fmt::format("{}. Its settings are not in use", error.what()));
+    throw InputError(error.subject(), fmt::format("{}. {}", error.cause(), kWayRound));
 }
 
 }  // namespace
 
 RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder, const RunOptions& base) {
-    if (!arguments.usesGenerationConfig) {
-        RunOptions options = withFlags(arguments, base);
-        warnOfUnused(arguments, modelFolder, options);
-        return options;
-    }
-    auto config = GenerationConfig::read(modelFolder);
-    if (!config) {
-        throw InputError(modelFolder / GenerationConfig::kFileName,
-                         "no such file, so --generation-config has no settings to use");
-    }
+    // A run that goes on from a trace has that one's settings.
+    if (!arguments.usesGenerationConfig.value_or(!arguments.from)) return withFlags(arguments, base);
+    const Path file = modelFolder / GenerationConfig::kFileName;
+    auto config = configIn(modelFolder);
+    if (!config && !arguments.usesGenerationConfig) return withFlags(arguments, base);
+    if (!config) throw InputError(file, "no such file, so --generation-config has no settings to use");
     // A flag that samples is `do_sample=True`, with which the file's other settings of sampling come into force.
     if (arguments.temperature || arguments.topK || arguments.topP) config->samples = arguments.temperature != 0.0;
-    warnOfUnsupported(*config);
+    if (!arguments.usesGenerationConfig && !config->changingTokens().empty()) {
+        throw InputError(file,
+                         fmt::format("genscope cannot apply {}, so its tokens would not be those of transformers. "
+                                     "{}, or --generation-config to use all the others",
+                                     fmt::join(config->changingTokens(), ", "), kWayRound));
+    }
+    if (!config->unsupported().empty()) {
+        log::warn(fmt::format("{} has settings that genscope cannot apply, so transformers may generate otherwise: {}",
+                              GenerationConfig::kFileName, fmt::join(config->unsupported(), ", ")));
+    }
     return withFlags(arguments, config->over(base));
 }
 

@@ -5,8 +5,8 @@
 
 namespace genscope::cli {
 
-/// `base`, then the model's generation_config.json if that was asked for, and then the flags. It warns of the file's
-/// settings that are not in use, and throws `InputError` for a value out of range.
+/// `base`, then the model's generation_config.json unless that is turned off, and then the flags. Throws `InputError`
+/// for a value out of range, and for a setting of that file that would change the tokens and cannot be applied.
 RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder, const RunOptions& base = {});
 
 }  // namespace genscope::cli

@@ -6,9 +6,9 @@
 #include "app/cli/run_options.h"
 #include "core/base/scratch.h"
 #include "core/base/strings.h"
-#include "core/check/checker.h"
 #include "core/io/checkpoint.h"
 #include "core/io/model_folder.h"
+#include "core/session/verdict.h"
 #include "core/target/python_target.h"
 
 namespace genscope::cli {
@@ -50,6 +50,7 @@ int runInPython(const RunArguments& arguments, bool json) {
         {.dtype = load.dtype.value_or(""), .devices = splitList(load.devices.value_or(""))}, arguments.trustsCode);
     const std::vector<Segment> inputs = readInputs(arguments, target->info().model);
     requireFeedable(inputs, target->info());
+    makeWayForTrace(arguments);
     target->begin(path, options, {}, {});
     target->prepare({}, options, inputs, {});
 
@@ -67,10 +68,8 @@ int runInPython(const RunArguments& arguments, bool json) {
     // The writer can only finish its file while no reader holds it.
     trace.reset();
     if (target->isAlive()) target->end(path);
-    const TraceReader whole(path);
-    Checker checker;
-    checker.catchUp(whole, std::ssize(whole.steps()));
-    return generated.finish(checker.verdict(), [&](int64_t id) { return whole.piece(0, id); }, json);
+    const auto whole = std::make_shared<TraceReader>(path);
+    return generated.finish(RunJudge({whole}).verdict(), [&](int64_t id) { return whole->piece(0, id); }, json);
 }
 
 }  // namespace genscope::cli

@@ -1,3 +1,4 @@
+#include <array>
 #include <charconv>
 
 #include <fmt/format.h>
@@ -7,16 +8,17 @@
 #include "core/base/log.h"
 #include "core/base/scratch.h"
 #include "core/base/strings.h"
-#include "core/check/checker.h"
+#include "core/session/verdict.h"
 #include "core/target/python_target.h"
 
 namespace genscope::cli {
 namespace {
 
 void requireFlagsOfScript(const RunArguments& arguments) {
+    constexpr std::array kOfScripts{"--python",    "--edit",     "--trace",       "--force", "--verify",
+                                    "--no-verify", "--compiled", "--no-compiled", "--json"};
     for (const std::string& flag : arguments.flags) {
-        if (flag == "--python" || flag == "--edit" || flag == "--trace" || flag == "--verify" || flag == "--json")
-            continue;
+        if (std::ranges::count(kOfScripts, flag) > 0) continue;
         throw InputError(flag, "it is for a model, and not for a script. If it is the script's own, put it after --");
     }
 }
@@ -73,7 +75,8 @@ int64_t runBranch(Target& target, const Path& path, int64_t steps, const Edits& 
     return stepped.place.branch;
 }
 
-void printOutcome(const TraceReader& trace, const Verdict& verdict, std::optional<int> status, bool json) {
+void printOutcome(const RunJudge& run, const Verdict& verdict, std::optional<int> status, bool json) {
+    const TraceReader& trace = *run.members().first();
     const Rows rows = chosenByRow(trace.steps().all());
     const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
     if (json) {
@@ -84,10 +87,10 @@ void printOutcome(const TraceReader& trace, const Verdict& verdict, std::optiona
     }
     // The program has printed its own text, if it wanted to.
     if (trace.branch() != 0) {
-        printLine("The text and the verdict of " + describeBranch(trace.branches().back()));
+        printLine("The text of " + describeBranch(trace.branches().back()));
         printRows(rows, pieceOf);
     }
-    printJudgement(verdict, std::ssize(trace.steps()));
+    printJudgement(verdict, run.stepCount());
 }
 
 }  // namespace
@@ -103,26 +106,31 @@ int runScript(const RunArguments& arguments, bool json) {
     const Script script{.file = arguments.load.model,
                         .python = arguments.python.value_or(""),
                         .arguments = arguments.scriptArguments,
-                        .verifies = arguments.verifies};
+                        .verifies = arguments.verifies,
+                        .compiles = arguments.compiles.value_or(true)};
     const auto target = startProgram(script, {}, json);
     // Ctrl-C reaches the script too, which ends as it would without genscope.
     stopOnInterrupt();
+    makeWayForTrace(arguments);
     target->begin(path, {}, {}, {});
     const std::optional<int> status = runToEnd(*target);
     const std::string ending = status ? fmt::format("ended with status {}", *status) : "died";
     const int64_t steps = std::ssize(TraceReader(path).steps());
-    if (steps == 0 && isInterrupted()) return kInterrupted;
-    if (steps == 0) throw InputError(script.file, "it " + ending + ", and called no model that genscope could find");
+    const bool hasSteps =
+        std::ranges::any_of(Members({std::make_shared<TraceReader>(path)}).all(),
+                            [](const auto& each) { return !each->steps().empty() || !each->ending().lost.empty(); });
+    if (!hasSteps && isInterrupted()) return kInterrupted;
+    if (!hasSteps) throw InputError(script.file, "it " + ending + ", and called no model that genscope could find");
     if (status.value_or(0) != 0) log::warn("the script " + ending);
 
     if (!edits.empty() && !status) throw InputError(script.file, "its process is gone, so no edit can be run");
     const int64_t branch = edits.empty() || isInterrupted() ? 0 : runBranch(*target, path, steps, edits);
     if (target->isAlive()) target->end(path);
-    const TraceReader trace(path, branch);
-    const Verdict verdict = checkTrace(trace);
-    printOutcome(trace, verdict, status, json);
+    RunJudge run({std::make_shared<TraceReader>(path, branch)});
+    const Verdict verdict = run.verdict();
+    printOutcome(run, verdict, status, json);
     if (isInterrupted()) return kInterrupted;
-    return hasError(verdict) || (branch == 0 && status != 0) ? kFoundProblem : kClean;
+    return status != 0 ? kFoundProblem : exitStatusOf(verdict);
 }
 
 }  // namespace genscope::cli

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "app/cli/commands.h"
+#include "app/cli/check.h"
 #include "app/cli/output.h"
 #include "core/base/strings.h"
 #include "core/check/checker.h"
@@ -97,16 +97,20 @@ Json stepsAsJson(std::span<const StepOutline> steps) {
 }  // namespace
 
 int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json) {
-    const TraceReader trace(arguments.trace, arguments.branch.value_or(0), arguments.request);
+    RunJudge run = openToCheck({arguments.trace}, arguments);
+    const auto& whole = run.members().first();
+    const auto shown =
+        arguments.request ? std::make_shared<TraceReader>(whole->path(), whole->branch(), arguments.request) : whole;
+    const TraceReader& trace = *shown;
     const auto record = step ? trace.record(*step) : nullptr;
     const auto steps = step ? std::span(static_cast<const StepOutline*>(record.get()), 1) : trace.steps().all();
     const Rows rows = chosenByRow(trace.steps().all());
     const PieceOf pieceOf = [&](int64_t id) { return trace.piece(0, id); };
-    const Verdict verdict = arguments.request
-                                ? verdictOn(checkTrace(TraceReader(trace.path(), trace.branch())), {*arguments.request})
-                                : checkTrace(trace);
+    const Verdict ofRun = run.verdict();
+    const Verdict verdict = arguments.request ? verdictOn(ofRun, {*arguments.request}) : ofRun;
     if (json) {
         Json object = verdictAsJson(verdict);
+        object["verdict"] = nameOf(standingOf(ofRun));
         object.update(
             {{"rows", rowsAsJson(rows, pieceOf)}, {"steps", stepsAsJson(steps)}, {"branches", Json::array()}});
         for (const Branch& branch : trace.branches()) {
@@ -139,7 +143,7 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
     if (record) printDetails(trace, *record);
     if (!verdict.findings.empty() || verdict.complete == false) printLine("");
     printFindings(verdict);
-    if (verdict.complete == false) printLine(describeIncomplete());
+    std::ranges::for_each(describeLost(verdict), printLine);
     return kClean;
 }
 

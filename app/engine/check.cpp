@@ -17,18 +17,20 @@ LoadOptions referenceOptions(const TraceReader& trace) {
 }  // namespace
 
 int checkWithModel(const std::vector<std::string>& files, const TraceArguments& arguments, bool json) {
-    const Ranks ranks = openToCheck(files, arguments);
+    RunJudge run = openToCheck(files, arguments);
+    run.requireSteps();
+    const TraceReader& longest =
+        *std::ranges::max(run.members().all(), {}, [](const auto& each) { return each->steps().size(); });
     const std::string name = arguments.model.value_or("");
-    const auto model = loadModel(name, referenceOptions(longestOf(ranks)));
-    const auto precise = model->info.dtype != "float32" ? loadModel(name, {.dtype = "float32"}) : nullptr;
-    const auto judge = [&](const TraceReader& rank) {
-        return checkTrace(rank, measureAgainstReference(rank, model, precise));
-    };
-    return printVerdict(checkRun(ranks, judge), ranks, arguments, json);
+    const auto model = loadModel(name, referenceOptions(longest), {}, !longest.model().weightsHash.empty());
+    const auto precise = model->info.dtype != "float32" ? loadModel(name, {.dtype = "float32"}, {}, false) : nullptr;
+    run.setReference([&](const TraceReader& trace) { return measureAgainstReference(trace, model, precise); });
+    return printVerdict(run, arguments, json);
 }
 
 int replay(const TraceArguments& arguments, bool json) {
-    const TraceReader trace = openWithSteps(arguments);
+    const auto opened = openWithSteps(arguments);
+    const TraceReader& trace = *opened;
     requireRepeatable(trace);
     const auto model = loadModel(arguments.model.value_or(trace.model().path), usableHere(trace.session().load));
     return printComparison(reproduce(trace, model), {&trace}, "The trace reproduces", json);

@@ -10,6 +10,7 @@
 #include "core/engine/generate/restart.h"
 #include "core/engine/generate/segments.h"
 #include "core/io/model_folder.h"
+#include "core/session/opening.h"
 #include "core/target/chat.h"
 
 namespace genscope::cli {
@@ -27,13 +28,9 @@ std::unique_ptr<Restart> openRestart(const RunArguments& arguments) {
     const size_t at = isPresent(text) ? std::string::npos : text.rfind('@');
     const auto step = at == std::string::npos ? std::nullopt : parseInteger(text.substr(at + 1));
     std::unique_ptr<Restart> restart(
-        new Restart{TraceReader(step ? text.substr(0, at) : text, arguments.branch.value_or(0))});
+        new Restart{std::move(*openTrace(step ? text.substr(0, at) : text, arguments.branch))});
     requireRepeatable(restart->trace);
     restart->step = restartStep(restart->trace, step);
-    std::error_code ignored;
-    if (arguments.trace && std::filesystem::equivalent(*arguments.trace, restart->trace.path(), ignored)) {
-        throw InputError(*arguments.trace, "--trace would replace the trace that --from reads; give it another name");
-    }
     return restart;
 }
 
@@ -60,11 +57,14 @@ int run(const RunArguments& arguments, bool json) {
     const bool usesTracedModel = restart && arguments.load.model.empty();
     const auto model =
         loadModel(usesTracedModel ? restart->trace.model().path : arguments.load.model,
-                  arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions()));
+                  arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions()), {},
+                  restart || arguments.trace);
     const RunOptions options =
         runOptionsFor(arguments, model->info.path.empty() ? demoModelFolder() : Path(model->info.path),
                       restart ? optionsAt(restart->trace, restart->step) : RunOptions());
     std::vector<Segment> segments = readSegments(arguments, *model, restart.get());
+    if (restart) requireSameModel(restart->trace, model->info);
+    makeWayForTrace(arguments);
     Session session(model, options, arguments.trace);
     Checker checker;
     if (restart) {

@@ -1,11 +1,15 @@
 #include <QApplication>
+#include <QBuffer>
 #include <QCommandLineParser>
 #include <QSettings>
 #include <csignal>
 #include <cstdio>
 
+#include "core/base/scratch.h"
 #include "core/base/strings.h"
+#include "core/io/outputs.h"
 #include "ui/state/qt_strings.h"
+#include "ui/state/session_store.h"
 #include "ui/widgets/theme.h"
 #include "ui/window/main_window.h"
 
@@ -43,7 +47,11 @@ int takeScreenshot(MainWindow& window, const QString& file) {
         QTimer::singleShot(10, &pause, &QEventLoop::quit);
         pause.exec();
     }
-    if (!window.grab().save(file, "PNG")) return complain(file + ": it cannot be written");
+    QImage picture = window.grab().toImage();
+    picture.setText("Software", QString::fromUtf8(kPictureMark));
+    QBuffer png;
+    picture.save(&png, "PNG");
+    replaceFile(pathOf(file), {png.data().toStdString()});
     return failed ? kBadInput : 0;
 }
 
@@ -73,7 +81,8 @@ int launch(int argc, char** argv) {
     parser.addOptions(
         {{"step", "Select step N, running a model or a script as far as that.", "N"},
          {"python", "The Python for a script, a chat template, or a model that the engine lacks.", "PYTHON"},
-         {"screenshot", "Save a picture of the window, and exit.", "OUT.png"}});
+         {"screenshot", "Save a picture of the window, and exit.", "OUT.png"},
+         {"force", "Let that picture replace a file that genscope did not write, unless it is a FILE."}});
     parser.addHelpOption();
     parser.addVersionOption();
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
@@ -83,11 +92,17 @@ int launch(int argc, char** argv) {
     const bool onlyPictures = parser.isSet("screenshot");
     if (!hasDisplay && !onlyPictures) return complain("there is no display. Use genscope-cli here, or --screenshot");
 
+    std::vector<std::string> files;
+    for (const QString& file : parser.positionalArguments()) files.push_back(pathOf(file));
+    std::optional<ScratchFolder> scratch;
+    if (onlyPictures) {
+        requireReplaceable(pathOf(parser.value("screenshot")), OutputKind::Picture,
+                           std::vector<Path>(files.begin(), files.end()), parser.isSet("force"));
+        sessions::keepIn(scratch.emplace().path());
+    }
     theme::apply(QSettings().value("dark", theme::isDark()).toBool() ? theme::Mode::Dark : theme::Mode::Light);
     MainWindow window(!onlyPictures);
     window.show();
-    std::vector<std::string> files;
-    for (const QString& file : parser.positionalArguments()) files.push_back(pathOf(file));
     window.debugger().setPython(pathOf(parser.value("python")));
     // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
     if (!files.empty() && isScript(files[0]) &&

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace genscope {
@@ -10,8 +11,8 @@ namespace {
 
 /// Opens the file for `use`, which says whether it succeeded. Throws `std::system_error`.
 template <typename Use>
-void withFile(const Path& path, int flags, Use use) {
-    const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+void withFile(const Path& path, int flags, Use use, std::filesystem::perms mode = kByUmask) {
+    const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, static_cast<mode_t>(mode));
     const bool done = descriptor >= 0 && use(descriptor);
     const std::error_code error(errno, std::generic_category());
     if (descriptor >= 0) ::close(descriptor);
@@ -54,8 +55,25 @@ ScratchFolder::~ScratchFolder() {
     std::filesystem::remove_all(path_, ignored);
 }
 
-Replacement::Replacement(const Path& target)
-    : target_(behindLinks(target)), partial_(Path(target_).concat("." + std::to_string(::getpid()) + ".partial")) {}
+void createFile(const Path& path, const std::filesystem::file_status& like, std::filesystem::perms mode) {
+    const bool isRewritten = std::filesystem::is_regular_file(like);
+    const auto keepMode = [&](int descriptor) {
+        // Its owner has yet to write it. Some file systems have no modes.
+        if (isRewritten) ::fchmod(descriptor, static_cast<mode_t>(like.permissions() | kOwnerOnly));
+        return true;
+    };
+    withFile(path, O_WRONLY | O_CREAT | O_TRUNC, keepMode, isRewritten ? kOwnerOnly : mode);
+}
+
+Replacement::Replacement(const Path& target, std::filesystem::perms mode)
+    : target_(behindLinks(target)),
+      partial_(Path(target_).concat("." + std::to_string(::getpid()) + ".partial")),
+      mode_(mode) {}
+
+void Replacement::create() const {
+    std::error_code ignored;
+    createFile(partial_, std::filesystem::status(target_, ignored), mode_);
+}
 
 Replacement::~Replacement() {
     std::error_code ignored;
@@ -64,6 +82,9 @@ Replacement::~Replacement() {
 
 void Replacement::finish(const std::function<void()>& beforeRenaming) const {
     withFile(partial_, O_RDONLY, [](int descriptor) { return ::fsync(descriptor) == 0; });
+    std::error_code ignored;
+    if (const auto older = std::filesystem::status(target_, ignored); std::filesystem::is_regular_file(older))
+        std::filesystem::permissions(partial_, older.permissions(), ignored);
     if (beforeRenaming) beforeRenaming();
     std::filesystem::rename(partial_, target_);
 }
@@ -72,6 +93,7 @@ void replaceFile(const Path& target, std::initializer_list<std::string_view> par
     try {
         if (std::error_code ignored; std::filesystem::is_other(target, ignored)) return writeAll(target, parts);
         const Replacement replacement(target);
+        replacement.create();
         writeAll(replacement.partial(), parts);
         replacement.finish();
     } catch (const std::system_error& error) {

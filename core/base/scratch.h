@@ -21,14 +21,24 @@ private:
     Path path_;
 };
 
-/// A file that is made beside its target and then takes its place, so that a failure leaves an older file whole.
+inline constexpr std::filesystem::perms kOwnerOnly{0600};
+inline constexpr std::filesystem::perms kByUmask{0666};
+
+/// Makes an empty file with the mode of `like`, or if there is none, with `mode`. Throws `std::system_error`.
+void createFile(const Path& path, const std::filesystem::file_status& like, std::filesystem::perms mode);
+
+/// A file that is made beside its target and then takes its place, so that a failure leaves an older file whole. It
+/// keeps that file's mode.
 class Replacement {
 public:
-    explicit Replacement(const Path& target);
+    /// `mode` is for a file that is new.
+    explicit Replacement(const Path& target, std::filesystem::perms mode = kByUmask);
     ~Replacement();
     Replacement(const Replacement&) = delete;
     Replacement& operator=(const Replacement&) = delete;
 
+    /// Makes `partial`, empty. Throws `std::system_error`.
+    void create() const;
     /// Where to write.
     const Path& partial() const { return partial_; }
     /// With its links followed.
@@ -39,6 +49,7 @@ public:
 private:
     Path target_;
     Path partial_;
+    std::filesystem::perms mode_;
 };
 
 /// Writes a `Replacement`, or straight to a pipe or a device. Throws `InputError`.

@@ -31,6 +31,8 @@ std::string escaped(std::string_view bytes, bool keepLines) {
         bytes.remove_prefix(length);
         if (point == '\n' || point == '\t') {
             text += keepLines ? character : point == '\n' ? "\\n" : "\\t";
+        } else if (point == 0x2028 || point == 0x2029 || u_hasBinaryProperty(point, UCHAR_BIDI_CONTROL) != 0) {
+            text += fmt::format("\\u{:04x}", point);
         } else if (point >= 0 && u_isISOControl(point) == 0) {
             text += character;
         } else {

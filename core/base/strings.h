@@ -16,7 +16,8 @@ bool isUtf8(std::string_view text);
 /// Replaces each broken character with U+FFFD, as Python's and Rust's lossy decoders do.
 std::string toUtf8Lossy(std::string_view bytes);
 
-/// Spells control characters and stray bytes as escapes (\n, \x1b), so that they show and cannot drive a terminal.
+/// Spells control characters and stray bytes as escapes (\n, \x1b), so that they show, and can neither drive a terminal
+/// nor turn the text around them backwards.
 std::string printable(std::string_view bytes);
 
 /// The same, but line breaks and tabs are kept.

@@ -44,10 +44,6 @@ const Experiment& experimentOf(const Trial& trial) {
     return *std::ranges::find(kExperiments, trial.kind, &Experiment::kind);
 }
 
-void dropDoubt(std::string& message) {
-    for (size_t at = 0; (at = message.find(" probably", at)) != std::string::npos;) message.erase(at, 9);
-}
-
 /// An engine's layer is other code than the reference's, so the cause need have nothing to do with its cache.
 std::string causeInEngine(const Diagnosis& diagnosis, size_t part) {
     const auto nameOf = [&](size_t index) {
@@ -256,11 +252,11 @@ void CauseFinder::prove(std::vector<Finding>& findings) const {
     proved.proof = fmt::format("{}, the reference gives these very {}.",
                                fmt::format(fmt::runtime(experiment.change), numbers[0], numbers[1]),
                                trial->logits.empty() ? "outputs" : "logits");
-    dropDoubt(proved.message);
     // The rule's own finding knows more of the cause.
     std::string& mismatch = findings.back().message;
     if (const size_t at = mismatch.find(experiment.cause); cause != findings.end() && at != std::string::npos)
-        mismatch.replace(at, std::string::npos, fmt::format("The finding of {} explains all of it.", experiment.rule));
+        mismatch.replace(at, std::string::npos,
+                         fmt::format("What {} found is enough to cause this difference.", experiment.rule));
 }
 
 }  // namespace genscope

@@ -23,15 +23,6 @@ void addRemarks(Verdict& verdict, std::span<const std::string> remarks) {
     }
 }
 
-bool explains(const Finding& cause, const Finding& effect) {
-    const auto& causes = findRule(effect.rule)->causes;
-    if (!cause.isError() || cause.step > effect.step) return false;
-    // Wrong numbers stay in the cache, but a step fails for its own reasons.
-    const int64_t lasts = effect.rule == "reference-mismatch" ? effect.step : effect.rule == "step-failed" ? 0 : 1;
-    return cause.lastStep + lasts >= effect.step &&
-           std::ranges::any_of(causes, [&](const std::string& name) { return name == cause.rule || name == "*"; });
-}
-
 Finding findingOf(const Rule& rule, Observation observation, const StepRecord& step, bool quotes) {
     const bool isWarning = observation.isWarning || observation.isSuspicion;
     return {.rule = rule.name,
@@ -45,22 +36,41 @@ Finding findingOf(const Rule& rule, Observation observation, const StepRecord& s
             .marks = std::move(observation.marks),
             .request = observation.request ? observation.request
                                            : step.sequenceAt(std::min(observation.row, step.rows - 1), 0).request,
+            .cache = step.pool ? std::nullopt : step.cache,
             .quotesInput = quotes,
             .isSuspicion = observation.isSuspicion};
 }
 
 /// A suspicion falls if the reference agrees with its steps, and is an error if the reference parts from them.
-void settleSuspicions(Verdict& verdict, std::span<const ReferenceGap> gaps) {
-    const auto mismatch = std::ranges::find(verdict.findings, "reference-mismatch", &Finding::rule);
-    const Range wrong = mismatch == verdict.findings.end() ? Range() : Range{mismatch->step, mismatch->lastStep + 1};
-    const bool judgedAll = !verdict.unchecked.contains("reference-mismatch");
+void settleSuspicions(Verdict& verdict, const ReferenceCoverage& coverage) {
+    const auto countAt = [](const Finding& finding, const std::set<int64_t>& steps) {
+        return std::distance(steps.lower_bound(finding.step), steps.upper_bound(finding.lastStep));
+    };
     for (Finding& finding : verdict.findings) {
-        if (!finding.isSuspicion || finding.step >= wrong.end || finding.lastStep < wrong.begin) continue;
+        if (!finding.isSuspicion || countAt(finding, coverage.wrong) == 0) continue;
         finding.severity = kError;
         finding.isSuspicion = false;
     }
-    std::erase_if(verdict.findings,
-                  [&](const Finding& finding) { return finding.isSuspicion && judgedAll && !gaps.empty(); });
+    std::erase_if(verdict.findings, [&](const Finding& finding) {
+        return finding.isSuspicion && countAt(finding, coverage.doubtful) == 0 &&
+               countAt(finding, coverage.judged) > finding.lastStep - finding.step;
+    });
+}
+
+/// For a reference that was asked for by name.
+void noteUnjudged(std::span<const int64_t> requests, Verdict& verdict) {
+    if (requests.empty()) return;
+    const auto why = verdict.unchecked.find("reference-mismatch");
+    const int64_t others = std::ssize(requests) - 1;
+    verdict.lose(fmt::format("the reference was asked for, and could judge nothing of request {}{}{}", requests[0],
+                             others > 0 ? " and " + countOf(others, "other") : "",
+                             why == verdict.unchecked.end() ? "" : ": " + why->second));
+}
+
+/// Errors have room of their own, so that no number of warnings crowds one out.
+bool isFull(const Verdict& verdict, const Rule& rule, const std::string& severity) {
+    const auto isAlike = [&](const Finding& each) { return each.rule == rule.name && each.severity == severity; };
+    return std::cmp_greater_equal(std::ranges::count_if(verdict.findings, isAlike), kMaxFindingsOfRule);
 }
 
 Request requestOrStandIn(const TraceReader& trace, int64_t id, Verdict& verdict) {
@@ -76,13 +86,30 @@ PieceOf piecesIn(const TraceReader& trace, int64_t model) {
     return [&trace, model](int64_t id) { return trace.piece(model, id); };
 }
 
+bool feedsContent(const StepRecord& step, const SequenceRecord& sequence) {
+    return step.origins.empty() || step.origins[sequence.row].find_first_not_of("_.", sequence.begin) <
+                                       static_cast<size_t>(sequence.begin + sequence.fed);
+}
+
+Verdict storedIn(const TraceReader& trace) {
+    const auto stored = trace.attachments<Verdict>();
+    if (stored.empty())
+        throw InputError(trace.path(), trace.session().redacted
+                                           ? "the trace is redacted, and has lost its findings"
+                                           : "the trace was cut out of another, and has lost its findings");
+    Verdict verdict = stored.back();
+    if (verdict.complete == false && verdict.lost.empty()) verdict.lose(describeUnclosed());
+    return verdict;
+}
+
 Verdict ordered(Verdict verdict) {
     auto& findings = verdict.findings;
     std::ranges::stable_sort(findings, {},
                              [](const Finding& finding) { return std::pair(finding.step, findRule(finding.rule)); });
     for (auto effect = findings.begin(); effect != findings.end(); ++effect) {
-        const auto cause =
-            std::find_if(findings.begin(), effect, [&](const Finding& earlier) { return explains(earlier, *effect); });
+        const auto cause = std::find_if(findings.begin(), effect, [&](const Finding& earlier) {
+            return earlier.isError() && explains(earlier, *effect);
+        });
         if (cause != effect) effect->follows = cause->follows.empty() ? cause->rule : cause->follows;
         verdict.unchecked.erase(effect->rule);
     }
@@ -98,12 +125,10 @@ bool Checker::note(const Rule& rule, Observation observation, const StepRecord& 
     }
     for (Mark& mark : observation.marks) mark.step = step.step;
     const std::string severity = observation.isWarning || observation.isSuspicion ? kWarning : kError;
-    const auto open = open_.find({&rule, step.model});
+    const auto open = open_.find({&rule, step.model, severity});
     if (open != open_.end()) {
         Finding& latest = found_.findings[open->second];
-        const bool goesOn = latest.lastStep == lastStepOf_[step.model] && latest.severity == severity;
-        if (goesOn || std::cmp_greater_equal(std::ranges::count(found_.findings, rule.name, &Finding::rule),
-                                             kMaxFindingsOfRule)) {
+        if (latest.lastStep == lastStepOf_[step.model] || isFull(found_, rule, severity)) {
             latest.lastStep = step.step;
             const size_t room = 4 * kMaxMarks - latest.marks.size();
             std::copy_n(observation.marks.begin(), std::min(room, observation.marks.size()),
@@ -111,7 +136,7 @@ bool Checker::note(const Rule& rule, Observation observation, const StepRecord& 
             return false;
         }
     }
-    open_[{&rule, step.model}] = found_.findings.size();
+    open_[{&rule, step.model, severity}] = found_.findings.size();
     found_.findings.push_back(findingOf(rule, std::move(observation), step, quotes));
     return true;
 }
@@ -134,6 +159,11 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
     for (const FedSequence& sequence : ledger_.sequences()) {
         if (sequence.asked != nullptr && !ledger_.knowsInput() && !step->pool)
             lastStepFor_[sequence.asked->id] = step->step;
+        // Drafts are judged by the model that accepts them.
+        const bool isDraft = sequence.asked != nullptr && sequence.asked->draftsFor;
+        if (sequence.request && sequence.past < sequence.end() && !step->failed && !isDraft &&
+            !modelOf_.contains(*sequence.request) && feedsContent(*step, sequence))
+            modelOf_[*sequence.request] = step->model;
     }
     ledger_.end();
     addRemarks(found_, step->remarks);
@@ -169,13 +199,16 @@ void Checker::judgeAnswers(const TraceReader& trace, Verdict& verdict) const {
         const int64_t model = trace.steps()[lastStep].model;
         TokenQuoter quoter(piecesIn(trace, model));
         for (const Rule& rule : allRules()) {
-            const auto isTold = [&](const Finding& told) { return told.rule == rule.name && told.request == id; };
-            if (rule.checkAnswer == nullptr || std::ranges::any_of(verdict.findings, isTold)) continue;
-            Outcome outcome = rule.checkAnswer({request, trace.model(model), quoter});
-            const auto count = std::ranges::count(verdict.findings, rule.name, &Finding::rule);
-            if (!outcome || std::cmp_greater_equal(count, kMaxFindingsOfRule)) continue;
-            verdict.findings.push_back(
-                findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), quoter.takeQuoted()));
+            Outcome outcome =
+                rule.checkAnswer == nullptr ? Outcome() : rule.checkAnswer({request, trace.model(model), quoter});
+            const bool quotes = quoter.takeQuoted();
+            const auto isTold = [&](const Finding& told) {
+                return told.rule == rule.name && told.request == request.id && (told.isError() || !isError(outcome));
+            };
+            if (!outcome || std::ranges::any_of(verdict.findings, isTold) ||
+                isFull(verdict, rule, isError(outcome) ? kError : kWarning))
+                continue;
+            verdict.findings.push_back(findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), quotes));
         }
     }
 }
@@ -186,24 +219,33 @@ Verdict Checker::verdict() const {
     return ordered(std::move(all));
 }
 
-Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const {
+Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps, bool ofGivenModel) const {
     // With no step left to judge, the damage is the answer.
     if (standIns_ > 0 && standIns_ == stepsSeen_ - trace.steps().first()) trace.record(trace.steps().first());
     Verdict all = found_;
-    all.complete = standIns_ > 0 ? false : trace.isComplete();
+    all.complete = trace.isComplete();
+    if (all.complete == false) all.lose(describeUnclosed());
+    if (standIns_ > 0)
+        all.lose(fmt::format("the trace is damaged, and {} could not be read", countOf(standIns_, "step")));
+    for (const std::string& why : trace.ending().lost) all.lose(why);
     addRemarks(all, trace.ending().remarks);
     if (trace.session().keeps == kLatestSteps && trace.steps().first() > 0) {
-        all.remarks.insert(all.remarks.begin(),
-                           fmt::format("the steps before step {} were dropped to keep the trace within its size, and "
-                                       "were not judged",
-                                       trace.steps().first()));
+        all.lose(
+            fmt::format("the steps before step {} were dropped to keep the trace within its size, and were not "
+                        "judged",
+                        trace.steps().first()));
     }
-    if (gaps.empty()) {
-        all.unchecked["reference-mismatch"] = kNoReference;
-    } else {
-        judgeReference(trace, gaps, all);
+    if (gaps.empty()) all.unchecked["reference-mismatch"] = kNoReference;
+    const ReferenceCoverage coverage = gaps.empty() ? ReferenceCoverage() : judgeReference(trace, gaps, all);
+    settleSuspicions(all, coverage);
+    // Only the program's own steps are verified as it runs, and a given model stands for the trace's first.
+    if (ofGivenModel || (trace.session().verifies && trace.branch() == 0)) {
+        std::vector<int64_t> unjudged;
+        for (const auto& [request, model] : modelOf_) {
+            if (!coverage.requests.contains(request) && (!ofGivenModel || model == 0)) unjudged.push_back(request);
+        }
+        noteUnjudged(unjudged, all);
     }
-    settleSuspicions(all, gaps);
     judgeAnswers(trace, all);
     return ordered(std::move(all));
 }
@@ -211,26 +253,16 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
 Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps,
                    const Progress& progress) {
     if (trace.session().storesVerdict()) {
-        const auto stored = trace.attachments<Verdict>();
-        if (stored.empty())
-            throw InputError(trace.path(), trace.session().redacted
-                                               ? "the trace is redacted, and has lost its findings"
-                                               : "the trace was cut out of another, and has lost its findings");
-        return stored.back();
+        Verdict stored = storedIn(trace);
+        if (!gaps || std::ranges::count(stored.findings, "reference-mismatch", &Finding::rule) > 0) return stored;
+        stored.unchecked.erase("reference-mismatch");
+        if (judgeReference(trace, *gaps, stored).judged.empty())
+            stored.lose("the reference was asked for, and could judge nothing of what the trace has kept");
+        return ordered(std::move(stored));
     }
     Checker checker;
     checker.catchUp(trace, std::ssize(trace.steps()), progress);
-    return checker.verdict(trace, gaps ? *gaps : referenceGaps(trace));
-}
-
-Verdict checkRun(const Ranks& ranks, const std::function<Verdict(const TraceReader&)>& check) {
-    Verdict run;
-    for (const auto& trace : ranks) {
-        if (!trace->steps().empty()) merge(run, check(*trace), trace->session().rank);
-        if (trace->steps().empty() && trace->isComplete() == false) run.complete = false;
-    }
-    judgeRanks(ranks, run);
-    return run;
+    return checker.verdict(trace, gaps ? *gaps : referenceGaps(trace), gaps.has_value());
 }
 
 const Finding* leadingFinding(const Verdict& verdict) {
@@ -243,12 +275,6 @@ Verdict verdictOn(Verdict verdict, const std::set<int64_t>& requests) {
     if (const size_t count = std::erase_if(verdict.findings, isOthers); count > 0)
         verdict.remarks.push_back(countOf(static_cast<int64_t>(count), "finding") + " about other requests, left out");
     return verdict;
-}
-
-bool hasError(const Verdict& verdict, std::span<const std::string> allowed) {
-    return std::ranges::any_of(verdict.findings, [&](const Finding& finding) {
-        return finding.isError() && std::ranges::count(allowed, finding.rule) == 0;
-    });
 }
 
 }  // namespace genscope

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/progress.h"
-#include "core/check/ranks.h"
+#include "core/check/reference_gaps.h"
 #include "core/check/rule.h"
 
 namespace genscope {
@@ -22,8 +22,8 @@ public:
     bool catchUp(const TraceReader& trace, int64_t end, const Progress& progress = {});
     int64_t stepsSeen() const { return stepsSeen_; }
 
-    /// With what `gaps` show, if a reference was run.
-    Verdict verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps) const;
+    /// With what `gaps` show, if a reference was run. `ofGivenModel` says that the user has just asked for them.
+    Verdict verdict(const TraceReader& trace, std::span<const ReferenceGap> gaps, bool ofGivenModel = false) const;
     Verdict verdict() const;
 
 private:
@@ -32,31 +32,23 @@ private:
 
     Ledger ledger_;
     Verdict found_;
-    std::map<int64_t, int64_t> lastStepOf_;                   // by model
-    std::map<std::pair<const Rule*, int64_t>, size_t> open_;  // the latest finding of each rule and model
-    std::map<int64_t, int64_t> lastStepFor_;                  // by request, of those that a call made
+    std::map<int64_t, int64_t> lastStepOf_;                                 // by model
+    std::map<std::tuple<const Rule*, int64_t, std::string>, size_t> open_;  // the latest by rule, model and severity
+    std::map<int64_t, int64_t> lastStepFor_;                                // by request, of those that a call made
+    std::map<int64_t, int64_t> modelOf_;  // by request, of those that a reference could judge
     int64_t stepsSeen_ = 0;
     int64_t standIns_ = 0;
 };
 
-/// All the rules over a whole trace, with the reference figures that it holds unless others are given.
-/// A trace that was redacted or cut out gives the findings that it stores.
+/// All the rules over one branch of one trace, with the reference figures that it holds unless others are given.
+/// A trace that was redacted or cut out gives the findings that it stores. core/session judges a whole run.
 Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps = {},
                    const Progress& progress = {});
-
-/// The same for all the ranks of a run, which are also held against one another.
-Verdict checkRun(
-    const Ranks& ranks, const std::function<Verdict(const TraceReader&)>& check = [](const TraceReader& trace) {
-        return checkTrace(trace);
-    });
 
 /// The first error, or else the first warning, or null.
 const Finding* leadingFinding(const Verdict& verdict);
 
 /// Without the findings about other requests.
 Verdict verdictOn(Verdict verdict, const std::set<int64_t>& requests);
-
-/// Whether there is an error of a rule that is not among `allowed`.
-bool hasError(const Verdict& verdict, std::span<const std::string> allowed = {});
 
 }  // namespace genscope

@@ -43,9 +43,6 @@ std::vector<Point> pointsOf(const TraceReader& trace, int64_t& unfollowed, const
             }
         }
     }
-    if (points.empty()) {
-        throw InputError(trace.path(), "the trace holds no sequence from its start, so it has nothing to compare");
-    }
     return points;
 }
 
@@ -108,6 +105,8 @@ struct Side {
         const RowRecord* outcome = step.outcomeOf(sequence());
         return outcome != nullptr && outcome->choiceIndex == point.index ? outcome : nullptr;
     }
+    bool hasLogits() const { return prediction() != nullptr && !prediction()->top.ids.empty(); }
+    int64_t choice() const { return prediction() != nullptr ? step.chosenFor(sequence()) : kNoToken; }
 };
 
 std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const float> distances,
@@ -131,6 +130,8 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
                              : fmt::format("its output differs by {}, where rounding explains {}",
                                            formatDistance(distances[layer]), formatDistance(tolerance.at(layer))));
     }
+    if (a.id() != b.id() && a.id() != kNoToken && b.id() != kNoToken)
+        return at(std::nullopt, "they are fed different things there");
     const auto& errorInA = a.step.error;
     const auto& errorInB = b.step.error;
     if (a.step.failed != b.step.failed || (errorInA && errorInB && errorInA->layer != errorInB->layer)) {
@@ -138,8 +139,8 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
         return at(error ? error->layer : std::nullopt,
                   a.step.failed ? "the first fails there" : "the second fails there");
     }
-    if (a.prediction() == nullptr || b.prediction() == nullptr) return std::nullopt;
-    if (!(logitDistance(a.prediction()->top.logits, b.prediction()->top.logits) <= tolerance.at({}))) {
+    if (!a.hasLogits() || !b.hasLogits()) return std::nullopt;
+    if (!(logitDistance(a.prediction()->top, b.prediction()->top) <= tolerance.at({}))) {
         return at(std::nullopt, distances.empty() ? "the logits differ, and no layer's output could be compared"
                                                   : "every layer agrees, but the logits do not");
     }
@@ -148,17 +149,15 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
 
 /// The last token is never fed, so only its choice can show a difference.
 std::optional<Divergence> judgeChoice(const Side& a, const Side& b) {
-    const int64_t inA = a.prediction() != nullptr ? a.step.chosenFor(a.sequence()) : kNoToken;
-    const int64_t inB = b.prediction() != nullptr ? b.step.chosenFor(b.sequence()) : kNoToken;
-    if (inA == kNoToken || inB == kNoToken || inA == inB) return std::nullopt;
-    return Divergence{a.step.step,
-                      a.point.row,
-                      a.point.position + 1,
-                      std::nullopt,
-                      b.step.step,
-                      fmt::format("The traces part at step {}: the logits agree, but another token is chosen for "
-                                  "position {}.",
-                                  a.step.step, a.point.position + 1)};
+    if (a.choice() == kNoToken || b.choice() == kNoToken || a.choice() == b.choice()) return std::nullopt;
+    return Divergence{
+        a.step.step,
+        a.point.row,
+        a.point.position + 1,
+        std::nullopt,
+        b.step.step,
+        fmt::format("The traces part at step {}: {}another token is chosen for position {}.", a.step.step,
+                    a.hasLogits() && b.hasLogits() ? "the logits agree, but " : "", a.point.position + 1)};
 }
 
 /// That of the coarser dtype, with any floor that was measured in it.
@@ -175,14 +174,26 @@ Tolerance toleranceBetween(const TraceReader& a, const TraceReader& b) {
 
 }  // namespace
 
+std::string describeOutcome(const Comparison& comparison, const std::string& agreement, bool mayLackSteps) {
+    if (comparison.first) return comparison.first->message;
+    if (!comparison.whyNot.empty()) return fmt::format("Nothing could be compared: {}.", comparison.whyNot);
+    return fmt::format("{} over {}{}.", agreement, countOf(comparison.compared(), "position"),
+                       !comparison.isWhole() ? ", which is only a part of them"
+                       : mayLackSteps        ? ", which may be only a part of the run"
+                                             : "");
+}
+
 std::vector<std::string> describeUncompared(const Comparison& comparison) {
     std::vector<std::string> lines;
+    if (!comparison.whyNot.empty()) return lines;
     const auto add = [&](int64_t count, const char* why) {
         if (count > 0) lines.push_back(fmt::format("Not compared: {} {}.", countOf(count, "position"), why));
     };
     add(comparison.onlyInA, "that the second does not reach");
     add(comparison.onlyInB, "that the first does not reach");
     add(comparison.unfollowed, "whose past is not in the trace");
+    if (!comparison.hasLayers) lines.emplace_back("Not compared: the layers' outputs, which one of them lacks.");
+    if (!comparison.hasLogits) lines.emplace_back("Not compared: the logits, which one of them lacks.");
     return lines;
 }
 
@@ -208,8 +219,6 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
     for (const Point& point : pointsOfA) {
         if (const Point* twin = counterparts.of(point)) pairs.push_back({pairs.size(), &point, twin});
     }
-    if (pairs.empty())
-        throw InputError(b.path(), "none of its sequences begins as one of " + a.path().string() + " does");
     comparison.onlyInA = std::ssize(pointsOfA) - std::ssize(pairs);
     // One step of A can have its counterparts all over B. This order reads B once for each stretch of A that is kept.
     std::ranges::stable_sort(pairs, {}, [](const Pair& pair) {
@@ -227,12 +236,23 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
         const Side inB{*recordOfB, *twin};
         std::vector<float> distances =
             layerDistances(outputsAt(inA.step, inA.place()), outputsAt(inB.step, inB.place()));
+        const bool hasLogits = inA.hasLogits() && inB.hasLogits();
+        const bool haveChosen = inA.choice() != kNoToken && inB.choice() != kNoToken;
+        comparison.hasLayers |= !distances.empty();
+        comparison.hasLogits |= hasLogits;
+        comparison.blind += distances.empty() && !hasLogits && !haveChosen && !inA.step.failed ? 1 : 0;
         if (number < inNumbers.number) inNumbers.take(number, judge(inA, inB, distances, tolerance));
         if (number < inChoice.number) inChoice.take(number, judgeChoice(inA, inB));
         comparison.positions[number] = {point->step, point->row, point->position,     inA.id(),
                                         inB.id(),    twin->step, std::move(distances)};
     }
     comparison.first = inNumbers.divergence ? inNumbers.divergence : inChoice.divergence;
+    if (!comparison.first && comparison.compared() == 0) {
+        comparison.whyNot = pointsOfA.empty()   ? "the first holds no sequence from its start"
+                            : pointsOfB.empty() ? "the second holds no sequence from its start"
+                            : pairs.empty()     ? "no sequence of the one begins as a sequence of the other does"
+                                                : "at no position do both hold a layer's output, logits or a choice";
+    }
     return comparison;
 }
 

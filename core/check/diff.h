@@ -32,15 +32,23 @@ struct Comparison {
     int64_t onlyInA = 0;            // positions that B does not reach
     int64_t onlyInB = 0;
     int64_t unfollowed = 0;  // in either, positions whose past the trace does not hold
+    int64_t blind = 0;       // positions of both, at which they hold no figure of the same kind
+    bool hasLayers = false;  // whether any layer's output was compared
+    bool hasLogits = false;
+    std::string whyNot;  // nothing at all could be compared, for this reason
 
-    bool isWhole() const { return onlyInA == 0 && onlyInB == 0 && unfollowed == 0; }
+    int64_t compared() const { return std::ssize(positions) - blind; }
+    bool isWhole() const { return onlyInA == 0 && onlyInB == 0 && unfollowed == 0 && whyNot.empty(); }
 };
 
-/// A sentence for each kind of position that was left out.
+/// Where they part, or that `agreement` holds and over how much, or why nothing could be compared.
+std::string describeOutcome(const Comparison& comparison, const std::string& agreement, bool mayLackSteps);
+
+/// A sentence for each kind of position or figure that was left out.
 std::vector<std::string> describeUncompared(const Comparison& comparison);
 
 /// Aligns two traces by position in the sequence, so that chunking, cache, padding and placement do not count.
-/// Throws `InputError` if they cannot be compared.
+/// Throws `InputError` if one is redacted or empty, or their models have other shapes.
 Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress = {});
 
 }  // namespace genscope

@@ -90,6 +90,23 @@ float logitDistance(std::span<const float> a, std::span<const float> b) {
     return difference / largest;
 }
 
+float logitDistance(const TopK& a, const TopK& b) {
+    // Among NaNs the order says nothing.
+    const auto isBroken = [](const TopK& top) { return !top.logits.empty() && !std::isfinite(top.logits[0]); };
+    if (isBroken(a) || isBroken(b) || a.logits.empty() || b.logits.empty()) return logitDistance(a.logits, b.logits);
+    std::vector<float> listed;
+    std::vector<float> others;
+    for (const auto& [ours, theirs] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+        for (size_t rank = 0; rank < ours->ids.size(); ++rank) {
+            const auto twin = std::ranges::find(theirs->ids, ours->ids[rank]);
+            listed.push_back(ours->logits[rank]);
+            others.push_back(twin != theirs->ids.end() ? theirs->logits[twin - theirs->ids.begin()]
+                                                       : std::min(listed.back(), theirs->logits.back()));
+        }
+    }
+    return logitDistance(listed, others);
+}
+
 std::string formatDistance(float distance) {
     const double percent = 100.0 * distance;
     if (!std::isfinite(percent)) return "∞%";

@@ -41,6 +41,9 @@ std::vector<float> layerDistances(std::span<const LayerOutput> a, std::span<cons
 /// The largest difference, relative to the largest of the logits.
 float logitDistance(std::span<const float> a, std::span<const float> b);
 
+/// The same between two lists of the best tokens, token by token. One that a list lacks lies below all that it has.
+float logitDistance(const TopK& a, const TopK& b);
+
 /// "0.31%", "42%", "350%". The distance from a value that is not finite is "∞%".
 std::string formatDistance(float distance);
 

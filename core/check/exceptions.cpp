@@ -1,6 +1,7 @@
 #include "core/check/exceptions.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/base/strings.h"
@@ -53,19 +54,29 @@ std::string countsDisagree(const Failure& failure) {
     return fmt::format("{}. {}", has, cause);
 }
 
+/// Whether older releases had it. Any other missing name may as well be a typo.
+bool wasRemoved(const MissingName& missing) {
+    constexpr std::array<std::string_view, 10> kOfCaches{
+        "seen_tokens", "_seen_tokens",      "get_max_length",  "get_usable_length", "key_cache",
+        "value_cache", "from_legacy_cache", "to_legacy_cache", "batch_split",       "from_batch_splits"};
+    return missing.library == "transformers" && missing.owner.ends_with("Cache") &&
+           std::ranges::count(kOfCaches, missing.name) > 0;
+}
+
 std::string otherRelease(const Failure& failure) {
     const auto& missing = failure.error.missing;
     const std::string where = failure.where();
-    if (missing && !missing->version.empty()) {
-        const bool isCache = missing->owner.find("Cache") != std::string::npos;
+    if (missing && wasRemoved(*missing)) {
         return fmt::format(
-            "{} was written for another release of {}: in {}, {} has no {}. {}", where, missing->library,
-            missing->version, missing->owner, missing->name,
-            !missing->nearest.empty()
-                ? fmt::format("Port it (the nearest name is {}), or pin the release that it was written for",
-                              missing->nearest[0])
-            : isCache ? "Port it (get_seq_length() gives a cache's length), or pin the release that it was written for"
-                      : "Port it, or pin the release that it was written for");
+            "{} was written for another release of {}: {} has been removed from {} by {}. Port it "
+            "(get_seq_length() gives a cache's length, and layers its tensors), or pin the release that it was "
+            "written for",
+            where, missing->library, missing->name, missing->owner, missing->version);
+    }
+    if (missing && !missing->version.empty()) {
+        return fmt::format("{} asks for {}, which {} does not have in {} {}{}", where, missing->name, missing->owner,
+                           missing->library, missing->version,
+                           missing->nearest.empty() ? "" : ". The nearest name is " + missing->nearest[0]);
     }
     if (failure.says("'(tuple|list)' object has no attribute '(get_seq_length|get_mask_sizes|update|layers|is_\\w+)'"))
         return "A legacy cache of tuples was passed where this release needs a Cache object. Put its tensors into a "
@@ -79,8 +90,8 @@ std::string otherRelease(const Failure& failure) {
     if (const auto match = failure.find("([\\w.]+)\\(\\) got an unexpected keyword argument '(\\w+)'");
         !match.empty()) {
         return fmt::format(
-            "The caller and {} were written for different releases: one passes {}, and the other does not "
-            "take it. Accept it there, or **kwargs",
+            "The caller passes {1}, and {0} does not take it. Accept it there, or **kwargs, or leave it out of the "
+            "call",
             match.str(1), match.str(2));
     }
     const bool readsCache = std::regex_search(failure.error.statement.substr(0, 600), std::regex("past|cache"));

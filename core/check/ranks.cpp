@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "core/base/log.h"
 #include "core/base/strings.h"
 #include "core/check/distances.h"
 #include "core/check/rule.h"
@@ -47,6 +46,7 @@ struct RankPair {
                 .source = step->source,
                 .request = step->sequenceAt(std::min(row, step->rows - 1), 0).request,
                 .rank = rankOf(ours),
+                .trace = ours.path().filename(),
                 .quotesInput = true};
     }
     std::string tokens(int64_t first, int64_t second) const {
@@ -89,9 +89,8 @@ std::optional<Finding> judgeChoices(const RankPair& calls) {
     const auto first = ours.recordOrStandIn(here.step);
     const auto second = theirs.recordOrStandIn(there.step);
     const bool haveLogits = row < std::ssize(first->rowRecords) && row < std::ssize(second->rowRecords);
-    const bool agree =
-        !haveLogits || logitDistance(first->rowRecords[row].top.logits, second->rowRecords[row].top.logits) <=
-                           toleranceOf(ours.model(here.model).dtype);
+    const bool agree = !haveLogits || logitDistance(first->rowRecords[row].top, second->rowRecords[row].top) <=
+                                          toleranceOf(ours.model(here.model).dtype);
     return calls.finding(row, "choose different tokens: " + calls.tokens(*differ.in1, *differ.in2),
                          agree ? kOwnDraws
                                : "Their logits differ too, so each probably holds only its shard of the head's. Gather "
@@ -114,73 +113,20 @@ std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& the
         "Have one rank decide when to stop, and broadcast that");
 }
 
-/// The traces whose names are those of its other ranks. Some may be left from an earlier run.
-std::vector<Path> tracesBeside(const TraceReader& trace) {
-    std::vector<Path> files;
-    if (trace.session().group.empty()) return files;
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(absolute(trace.path()).parent_path(), ignored)) {
-        if (entry.path().stem().stem() == trace.path().stem().stem() && isTraceFile(entry.path()))
-            files.push_back(entry.path());
-    }
-    return files;
-}
-
-/// A rank that is damaged, or is being written on another machine, must not pass for one that is clean.
-void noteUnreadableRanks(const Ranks& ranks, Verdict& verdict) {
-    for (const Path& file : tracesBeside(*ranks.front())) {
-        const auto isOpen = [&](const auto& each) { return each->path().filename() == file.filename(); };
-        if (!file.stem().extension().string().starts_with(".rank") || std::ranges::any_of(ranks, isOpen)) continue;
-        try {
-            const TraceReader ofEarlierRun(file);
-        } catch (const InputError& error) {
-            verdict.complete = false;
-            verdict.remarks.push_back(fmt::format("{} was not judged: {}", file.filename().string(), error.cause()));
-        }
-    }
-}
-
 }  // namespace
 
-Ranks otherRanksOf(const TraceReader& trace) {
-    Ranks ranks;
-    for (const Path& file : tracesBeside(trace)) {
-        try {
-            const auto other = std::make_shared<TraceReader>(file);
-            if (other->session().group == trace.session().group && other->session().rank != trace.session().rank)
-                ranks.push_back(other);
-        } catch (const InputError& error) {
-            log::warn(error.what());
-        }
-    }
-    return ranks;
-}
-
-Ranks openRun(std::span<const std::string> files, int64_t branch) {
-    std::map<int64_t, std::shared_ptr<TraceReader>> byRank;
-    for (const std::string& file : files) {
-        const auto trace = std::make_shared<TraceReader>(file, branch);
-        const TraceReader& first = byRank.empty() ? *trace : *byRank.begin()->second;
-        if (files.size() > 1 && (!trace->session().rank || trace->session().group != first.session().group))
-            throw InputError(file, "the traces are not the ranks of one run; check them one by one");
-        byRank.try_emplace(rankOf(*trace), trace);
-    }
-    for (const auto& other : otherRanksOf(*byRank.begin()->second)) byRank.try_emplace(rankOf(*other), other);
-    Ranks ranks;
-    for (const auto& entry : byRank) ranks.push_back(entry.second);
-    return ranks;
-}
-
 void judgeRanks(const Ranks& ranks, Verdict& verdict) {
-    if (!ranks.empty()) noteUnreadableRanks(ranks, verdict);
     std::optional<Finding> earliest;
     for (const auto& ours : ranks) {
         if (ours->session().redacted) return;
         for (const auto& [id, model] : ours->models()) {
             for (const int64_t rank : model.ranks) {
                 const auto theirs = std::ranges::find(ranks, rank, [](const auto& each) { return rankOf(*each); });
-                if (theirs == ranks.end())
-                    verdict.unchecked.try_emplace(kRankRule, fmt::format("the trace of rank {} is not there", rank));
+                if (theirs == ranks.end()) {
+                    const std::string why = fmt::format("the trace of rank {} is not there", rank);
+                    verdict.unchecked.try_emplace(kRankRule, why);
+                    verdict.lose(why);
+                }
                 // Each is held against the first of its model's ranks.
                 if (theirs == ranks.end() || *theirs == ours || rankOf(*ours) != model.ranks.front()) continue;
                 if (ours->steps().first() > 0 || (*theirs)->steps().first() > 0) {
@@ -200,22 +146,6 @@ void judgeRanks(const Ranks& ranks, Verdict& verdict) {
         if (finding.follows.empty() && finding.rule == "reference-mismatch") finding.follows = kRankRule;
     }
     verdict.findings.insert(later, std::move(*earliest));
-}
-
-void merge(Verdict& run, Verdict own, std::optional<int64_t> rank) {
-    for (Finding& finding : own.findings) {
-        const auto isSame = [&](const Finding& known) {
-            return known.rank != rank && known.rule == finding.rule && known.step == finding.step;
-        };
-        finding.rank = rank;
-        if (std::ranges::none_of(run.findings, isSame)) run.findings.push_back(std::move(finding));
-    }
-    std::ranges::stable_sort(run.findings, {}, &Finding::step);
-    run.unchecked.merge(own.unchecked);
-    for (std::string& remark : own.remarks) {
-        if (std::ranges::count(run.remarks, remark) == 0) run.remarks.push_back(std::move(remark));
-    }
-    if (run.complete != false) run.complete = own.complete;
 }
 
 namespace rules {

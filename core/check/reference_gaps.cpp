@@ -39,6 +39,7 @@ ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
         gap.places.push_back(output.past + countIn(intersect(output.indices, Runs{{0, index}})));
     const int64_t last = output.indices.back().end - 1;
     if (gap.index.empty()) gap.index = {last};
+    gap.request = step.sequenceAt(output.row, last).request;
     const RowRecord* outcome = step.outcomeOf(step.sequenceAt(output.row, last));
     if (outcome != nullptr && !output.logits.empty()) gap.logits = logitDistance(outcome->top.logits, output.logits);
     if (gap.layers.empty() && !gap.logits) gap.problem = "neither a layer's output nor the logits could be read";
@@ -200,7 +201,8 @@ Finding findingAt(const Site& site, int64_t lastStep) {
                                    site.step.step, where, formatDistance(excess.distance), dtype,
                                    formatDistance(excess.tolerance->at(excess.layer)), causeOf(site)),
             .source = site.step.source,
-            .request = site.sequence().request};
+            .request = site.sequence().request,
+            .cache = site.step.pool ? std::nullopt : site.step.cache};
 }
 
 std::vector<Diagnosis> diagnosesOf(const TraceReader& trace, Range steps) {
@@ -237,6 +239,39 @@ void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& t
     }
 }
 
+/// Format 1 stores gaps, and without their requests.
+std::optional<int64_t> requestOf(const TraceReader& trace, const ReferenceGap& gap) {
+    if (gap.request) return gap.request;
+    const auto step = trace.recordOrStandIn(gap.step);
+    return step->sequenceAt(std::clamp<int64_t>(gap.row, 0, step->rows - 1), 0).request;
+}
+
+/// One finding stands for all the steps from its own on, unless a later request's is graver: an error after a
+/// warning, or one that no other rule explains after one that it does.
+void tellExcesses(const TraceReader& trace, std::span<const Excess> excesses, Verdict& verdict) {
+    constexpr int kUnexplained = 3;
+    std::set<std::optional<int64_t>> met;
+    int gravest = 0;
+    int64_t lastStep = 0;
+    for (const Excess& excess : excesses) {
+        const int64_t before = std::exchange(lastStep, excess.gap->step);
+        if (gravest == kUnexplained || !met.insert(requestOf(trace, *excess.gap)).second) continue;
+        const auto step = trace.record(excess.gap->step);
+        Site site{excess, *step, trace.model(step->model)};
+        for (Diagnosis& diagnosis : diagnosesOf(trace, {step->step, step->step + 1}))
+            site.finder.emplace(std::move(diagnosis), *step, site.model, *excess.tolerance);
+        Finding finding = findingAt(site, excesses.back().gap->step);
+        const bool isExplained = std::ranges::any_of(verdict.findings, [&](const Finding& cause) {
+            return (cause.isError() || cause.isSuspicion) && explains(cause, finding);
+        });
+        const int weight = !finding.isError() ? 1 : isExplained ? 2 : kUnexplained;
+        if (weight <= gravest) continue;
+        if (std::exchange(gravest, weight) > 0) verdict.findings.back().lastStep = before;
+        verdict.findings.push_back(std::move(finding));
+        if (site.finder) site.finder->prove(verdict.findings);
+    }
+}
+
 void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
     std::set<int64_t> reached;
     for (const ReferenceGap& gap : gaps) reached.insert(gap.step);
@@ -269,7 +304,16 @@ std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first)
     return gaps;
 }
 
-void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
+ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
+    ReferenceCoverage coverage;
+    const auto decline = [&](const ReferenceGap& gap, const std::string& why) {
+        verdict.unchecked.try_emplace(kRule, why);
+        coverage.doubtful.insert(gap.step);
+    };
+    const auto accept = [&](const ReferenceGap& gap) {
+        coverage.judged.insert(gap.step);
+        if (const auto request = requestOf(trace, gap)) coverage.requests.insert(*request);
+    };
     std::map<int64_t, Tolerance> tolerances;
     for (const auto& [id, model] : trace.models()) tolerances.emplace(id, Tolerance(model.dtype));
     for (const ReferenceGap& gap : gaps) {
@@ -281,7 +325,7 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
     bool hooksMatter = trace.steps().first() > 0;  // the step that would tell may have been dropped
     std::set<int64_t> driftAnyway;                 // models
     for (const ReferenceGap& gap : gaps) {
-        if (!gap.problem.empty()) verdict.unchecked.try_emplace(kRule, gap.problem);
+        if (!gap.problem.empty()) decline(gap, gap.problem);
         if (!gap.problem.empty() || gap.step >= std::ssize(trace.steps())) continue;
         const ModelInfo& model = trace.model(trace.steps()[gap.step].model);
         const Tolerance& tolerance = tolerances.at(trace.steps()[gap.step].model);
@@ -296,13 +340,15 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
                                        "not fire them; give record() a reference= that does"
                                      : excuseFor(site, driftAnyway.contains(step->model));
             if (excuse != nullptr) {
-                verdict.unchecked.try_emplace(kRule, excuse);
+                decline(gap, excuse);
                 continue;
             }
             excesses.push_back(*excess);
-        } else if (const StepOutline& step = trace.steps()[gap.step];
-                   step.past == 0 && showsOwnDrift(*trace.recordOrStandIn(gap.step), tolerance)) {
-            driftAnyway.insert(step.model);
+        } else {
+            accept(gap);
+            const StepOutline& step = trace.steps()[gap.step];
+            if (step.past == 0 && showsOwnDrift(*trace.recordOrStandIn(gap.step), tolerance))
+                driftAnyway.insert(step.model);
         }
         judgedSinceFirst += excesses.empty() ? 0 : 1;
     }
@@ -310,23 +356,21 @@ void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps
     // A near tie between two experts throws one token off. A bug throws off most of those that follow it.
     constexpr int64_t kFewestToTell = 4;
     const bool persists = std::ssize(excesses) >= kFewestToTell && 4 * std::ssize(excesses) > 3 * judgedSinceFirst;
-    for (const Excess& excess : excesses) {
+    std::erase_if(excesses, [&](const Excess& excess) {
         const ModelInfo& model = trace.model(trace.steps()[excess.gap->step].model);
-        if (!persists && routingCanFlip(model, excess.layer.value_or(std::ssize(model.layers)))) {
-            verdict.unchecked.try_emplace(kRule,
-                                          "a few steps differ after a layer of experts, as a near tie in "
-                                          "routing would make them; run in float32 to be sure");
-            continue;
-        }
-        const auto step = trace.record(excess.gap->step);
-        Site site{excess, *step, model};
-        for (Diagnosis& diagnosis : diagnosesOf(trace, {step->step, step->step + 1}))
-            site.finder.emplace(std::move(diagnosis), *step, model, *excess.tolerance);
-        verdict.findings.push_back(findingAt(site, excesses.back().gap->step));
-        if (site.finder) site.finder->prove(verdict.findings);
-        return;
+        if (persists || !routingCanFlip(model, excess.layer.value_or(std::ssize(model.layers)))) return false;
+        decline(*excess.gap,
+                "a few steps differ after a layer of experts, as a near tie in routing would make them; run in "
+                "float32 to be sure");
+        return true;
+    });
+    for (const Excess& excess : excesses) {
+        accept(*excess.gap);
+        coverage.wrong.insert(excess.gap->step);
     }
-    if (!verdict.unchecked.contains(kRule)) judgeStates(trace, tolerances, verdict);
+    tellExcesses(trace, excesses, verdict);
+    if (excesses.empty() && !verdict.unchecked.contains(kRule)) judgeStates(trace, tolerances, verdict);
+    return coverage;
 }
 
 namespace rules {

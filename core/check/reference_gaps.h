@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "core/trace/reader.h"
 
 namespace genscope {
@@ -7,7 +9,15 @@ namespace genscope {
 /// How far each step is from the reference passes that the trace holds, from step `first` on.
 std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first = 0);
 
+/// What a reference could say.
+struct ReferenceCoverage {
+    std::set<int64_t> requests;  // of which it judged anything
+    std::set<int64_t> judged;    // steps
+    std::set<int64_t> doubtful;  // steps with a part that it could not judge
+    std::set<int64_t> wrong;     // steps that part from it
+};
+
 /// The `reference-mismatch` rule.
-void judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict);
+ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict);
 
 }  // namespace genscope

@@ -70,17 +70,32 @@ inline Outcome unchecked(std::string why) {
     return Observation{.message = std::move(why), .isUnchecked = true};
 }
 
-/// The first finding among the step's sequences, or else the last reason that one could not be judged.
+inline bool isError(const Outcome& outcome) {
+    return outcome && !outcome->isUnchecked && !outcome->isWarning && !outcome->isSuspicion;
+}
+
+/// A rule says one thing of a step, so an error must win over a warning, and that over a doubt. The first wins a tie.
+Outcome graver(Outcome first, Outcome second);
+
+/// The gravest that `judge` gives for these, which it is asked about in order, up to the first error.
+template <typename Items, typename Judge>
+Outcome gravestOf(const Items& items, Judge judge) {
+    Outcome gravest;
+    for (const auto& item : items) {
+        if (Outcome outcome = judge(item)) gravest = graver(std::move(gravest), std::move(outcome));
+        if (isError(gravest)) break;
+    }
+    return gravest;
+}
+
+/// The same over the step's sequences.
 template <typename Judge>
-Outcome firstAmong(const Evidence& seen, Judge judge) {
-    Outcome doubt;
-    for (const FedSequence& sequence : seen.sequences()) {
+Outcome gravestAmong(const Evidence& seen, Judge judge) {
+    return gravestOf(seen.sequences(), [&](const FedSequence& sequence) {
         Outcome outcome = judge(sequence);
         if (outcome && !outcome->request) outcome->request = sequence.request;
-        if (outcome && !outcome->isUnchecked) return outcome;
-        if (outcome) doubt = std::move(outcome);
-    }
-    return doubt;
+        return outcome;
+    });
 }
 
 /// A request that has returned.
@@ -106,6 +121,9 @@ struct Rule {
 /// In the order in which they lead within a step: nearest the mistake first.
 const std::vector<Rule>& allRules();
 const Rule* findRule(std::string_view name);
+
+/// Whether the one finding, if it is an error, accounts for the other.
+bool explains(const Finding& cause, const Finding& effect);
 
 /// Of an embedding's length over that of the model's own. Trained soft prompts are often a few times longer than
 /// tokens, and a forgotten scaling is √width.

@@ -37,6 +37,26 @@ std::string TokenQuoter::quote(int64_t id) {
     return "token " + std::to_string(id) + (text.empty() ? "" : " (\"" + text + "\")");
 }
 
+Outcome graver(Outcome first, Outcome second) {
+    const auto weightOf = [](const Outcome& outcome) {
+        return !outcome ? 0 : outcome->isUnchecked ? 1 : outcome->isWarning ? 2 : outcome->isSuspicion ? 3 : 4;
+    };
+    return weightOf(second) > weightOf(first) ? std::move(second) : std::move(first);
+}
+
+bool explains(const Finding& cause, const Finding& effect) {
+    const Rule* rule = findRule(effect.rule);
+    if (rule == nullptr || cause.step > effect.step || cause.rule == effect.rule) return false;
+    // Wrong numbers stay in the cache, but a step fails for its own reasons.
+    const bool sharesCache = !cause.request || !effect.request || cause.request == effect.request ||
+                             (cause.cache && cause.cache == effect.cache);
+    const bool reaches = effect.rule == "reference-mismatch"
+                             ? sharesCache || cause.lastStep >= effect.step
+                             : cause.lastStep + (effect.rule == "step-failed" ? 0 : 1) >= effect.step;
+    return reaches && std::ranges::any_of(rule->causes,
+                                          [&](const std::string& name) { return name == cause.rule || name == "*"; });
+}
+
 const Rule* findRule(std::string_view name) {
     const auto found = std::ranges::find_if(allRules(), [&](const Rule& rule) { return rule.name == name; });
     return found == allRules().end() ? nullptr : &*found;

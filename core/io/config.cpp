@@ -1,5 +1,7 @@
 #include "core/io/config.h"
 
+#include <algorithm>
+#include <functional>
 #include <limits>
 
 #include <fmt/format.h>
@@ -116,6 +118,17 @@ std::vector<int64_t> Config::integers(const std::string& key) const {
         values.push_back(element->get<int64_t>());
     }
     return values;
+}
+
+std::vector<std::vector<int64_t>> Config::integerLists(const std::string& key) const {
+    std::vector<std::vector<int64_t>> lists;
+    for (const Json* list : elements(key)) {
+        if (!list->is_array() || list->empty() ||
+            !std::all_of(list->begin(), list->end(), std::mem_fn(&Json::is_number_integer)))
+            reject(key, "expected lists of integers");
+        lists.push_back(list->get<std::vector<int64_t>>());
+    }
+    return lists;
 }
 
 std::vector<double> Config::numbers(const std::string& key) const {

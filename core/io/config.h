@@ -39,6 +39,7 @@ public:
 
     /// Empty if absent. A lone value is a list of one.
     std::vector<int64_t> integers(const std::string& key) const;
+    std::vector<std::vector<int64_t>> integerLists(const std::string& key) const;
     std::vector<double> numbers(const std::string& key) const;
     std::vector<std::string> texts(const std::string& key) const;
 

@@ -1,6 +1,7 @@
 #include "core/io/file_kind.h"
 
 #include <algorithm>
+#include <fstream>
 #include <set>
 
 #include "core/base/text_encoding.h"
@@ -24,6 +25,12 @@ bool holdsNumbers(const MappedFile& file) {
     return looksLikeText(start) && digits > 2 * letters;
 }
 
+bool holdsTrace(const Path& path) try {
+    return isZipFile(path) && traceEntryOf(ZipArchive(MappedFile(path)));
+} catch (const InputError&) {
+    return path.extension() == ".zip";
+}
+
 bool holdsTensors(const Path& path) {
     static const std::set<Path> kExtensions{".npy", ".npz", ".pt", ".pth", ".safetensors", ".csv", ".tsv"};
     if (kExtensions.contains(path.extension())) return true;
@@ -37,10 +44,25 @@ bool holdsTensors(const Path& path) {
 
 }  // namespace
 
+bool isZipFile(const Path& path) {
+    // SQLite is asked first, since opening a trace by any other means would drop this process's locks on it.
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path, ignored) || isSqliteFile(path)) return false;
+    std::string start(4, '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return ZipArchive::looksLikeOne(start);
+}
+
+std::optional<std::string> traceEntryOf(const ZipArchive& archive) {
+    const std::vector<std::string> names = archive.names();
+    const auto found = std::ranges::find(names, kTraceInReport, [](const Path& name) { return name.filename(); });
+    return found == names.end() ? std::nullopt : std::optional(*found);
+}
+
 FileKind kindOfFile(const Path& path) {
     std::error_code ignored;
     if (std::filesystem::is_directory(path, ignored)) return FileKind::Model;
-    if (isSqliteFile(path) || path.extension() == ".gstrace") return FileKind::Trace;
+    if (isSqliteFile(path) || path.extension() == ".gstrace" || holdsTrace(path)) return FileKind::Trace;
     if (!isPresent(path)) {
         // A name in the Hugging Face cache, unless it reads as FILE[:KEY].
         const bool namesTensors = EmbeddingSource::parse(path).key || holdsTensors(path);

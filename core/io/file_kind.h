@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/base/error.h"
+#include "core/io/zip_archive.h"
 
 namespace genscope {
 
@@ -8,5 +9,13 @@ enum class FileKind { Model, Embeddings, Trace };
 
 /// What the user means by dropping this path. It need not be sound: opening it says what is wrong.
 FileKind kindOfFile(const Path& path);
+
+bool isZipFile(const Path& path);
+
+/// What a report's zip calls its trace.
+inline constexpr const char* kTraceInReport = "trace.gstrace";
+
+/// That entry, also if the report was unpacked and zipped again inside a folder.
+std::optional<std::string> traceEntryOf(const ZipArchive& archive);
 
 }  // namespace genscope

@@ -7,6 +7,7 @@
 
 #include "core/base/mapped_file.h"
 #include "core/io/config.h"
+#include "core/trace/describe.h"
 
 namespace genscope {
 namespace {
@@ -18,34 +19,31 @@ struct UnsupportedSetting {
 };
 
 constexpr auto kLacking = std::to_array<UnsupportedSetting>({{"num_beams", "1"},
-                                                             {"num_return_sequences", "1"},
                                                              {"penalty_alpha", "0"},
                                                              {"dola_layers"},
                                                              {"guidance_scale", "1"},
-                                                             {"prompt_lookup_num_tokens"},
-                                                             {"assistant_early_exit"},
-                                                             {"use_mtp", "false"},
-                                                             {"min_length", "0"},
-                                                             {"min_new_tokens", "0"},
-                                                             {"max_time"},
                                                              {"stop_strings", "[]"},
-                                                             {"no_repeat_ngram_size", "0"},
                                                              {"encoder_no_repeat_ngram_size", "0"},
                                                              {"encoder_repetition_penalty", "1"},
-                                                             {"bad_words_ids", "[]"},
                                                              {"force_words_ids", "[]"},
                                                              {"sequence_bias", "[]"},
-                                                             {"suppress_tokens", "[]"},
-                                                             {"begin_suppress_tokens", "[]"},
                                                              {"forced_bos_token_id"},
                                                              {"forced_eos_token_id"},
                                                              {"exponential_decay_length_penalty"},
-                                                             {"remove_invalid_values", "false"},
                                                              {"token_healing", "false"},
-                                                             {"watermarking_config"},
-                                                             {"max_cache_len"}});
-constexpr auto kLackingIfSampling = std::to_array<UnsupportedSetting>(
-    {{"min_p", "0"}, {"top_h"}, {"typical_p", "1"}, {"epsilon_cutoff", "0"}, {"eta_cutoff", "0"}});
+                                                             {"watermarking_config"}});
+
+constexpr auto kLackingIfSampling =
+    std::to_array<UnsupportedSetting>({{"top_h"}, {"typical_p", "1"}, {"epsilon_cutoff", "0"}, {"eta_cutoff", "0"}});
+
+/// These say how a sound model's tokens are computed, or how often, and not which they are.
+constexpr auto kLackingHarmlessly = std::to_array<UnsupportedSetting>({{"num_return_sequences", "1"},
+                                                                       {"prompt_lookup_num_tokens"},
+                                                                       {"assistant_early_exit"},
+                                                                       {"use_mtp", "false"},
+                                                                       {"max_time"},
+                                                                       {"remove_invalid_values", "false"},
+                                                                       {"max_cache_len"}});
 
 std::string spell(const Config& config, const std::string& key) {
     return key + "=" + config.quote(key);
@@ -75,6 +73,21 @@ void readSampling(const Config& config, GenerationConfig& read) {
         config.reject("repetition_penalty", "expected a number above 0");
 }
 
+TokenLimits readLimits(const Config& config) {
+    const auto countIfAny = [&](const char* key) {
+        return config.count(key, 0) > 0 ? std::optional(config.count(key, 0)) : std::nullopt;
+    };
+    const double minP = config.number("min_p", 0);
+    if (!(minP >= 0 && minP <= 1)) config.reject("min_p", "expected a number from 0 to 1");
+    return {minP > 0 ? std::optional(minP) : std::nullopt,
+            countIfAny("no_repeat_ngram_size"),
+            countIfAny("min_new_tokens"),
+            config.has("min_new_tokens") ? std::nullopt : countIfAny("min_length"),
+            config.integerLists("bad_words_ids"),
+            config.integers("suppress_tokens"),
+            config.integers("begin_suppress_tokens")};
+}
+
 void readCache(const Config& config, GenerationConfig& read) {
     // `generate` takes a checkpoint's "hybrid" for the default.
     const std::string kind = config.text("cache_implementation", "dynamic");
@@ -83,7 +96,7 @@ void readCache(const Config& config, GenerationConfig& read) {
     } else if (kind == "static") {
         read.cache = kind;
     } else if (kind != "dynamic" && kind != "hybrid") {
-        read.others.push_back(spell(config, "cache_implementation"));
+        (kind == "quantized" ? read.others : read.harmless).push_back(spell(config, "cache_implementation"));
     }
     if (config.has("prefill_chunk_size")) read.prefillChunk = config.size("prefill_chunk_size", 1);
 }
@@ -93,14 +106,16 @@ void readCache(const Config& config, GenerationConfig& read) {
 std::optional<GenerationConfig> GenerationConfig::read(const Path& folder) {
     if (!isPresent(folder / kFileName)) return std::nullopt;
     const Config config = Config::read(folder / kFileName);
-    GenerationConfig read{.others = activeAmong(kLacking, config),
+    GenerationConfig read{.limits = readLimits(config),
+                          .harmless = activeAmong(kLackingHarmlessly, config),
+                          .others = activeAmong(kLacking, config),
                           .othersIfSampling = activeAmong(kLackingIfSampling, config)};
     readSampling(config, read);
     readCache(config, read);
     if (config.has("max_new_tokens")) {
         read.maxNewTokens = config.size("max_new_tokens", 1);
     } else if (config.has("max_length")) {
-        read.others.push_back(spell(config, "max_length"));
+        read.maxNewTokens = read.maxLength = config.size("max_length", 1);
     }
     return read;
 }
@@ -111,7 +126,10 @@ RunOptions GenerationConfig::over(RunOptions options) const {
     if (samples && topK > 0) sampling.topK = topK;
     if (samples && topP < 1) sampling.topP = topP;
     if (repetitionPenalty != 1) sampling.repetitionPenalty = repetitionPenalty;
+    sampling.limits = limits;
+    if (!samples) sampling.limits.minP.reset();
     options.maxNewTokens = maxNewTokens.value_or(options.maxNewTokens);
+    options.maxLength = maxLength;
     options.cache = cache.value_or(options.cache);
     if (prefillChunk) options.prefillChunk = prefillChunk;
     return options;
@@ -133,7 +151,9 @@ std::vector<std::string> GenerationConfig::unusedBy(const RunOptions& options) c
     }
     note(repetitionPenalty != 1 && repetitionPenalty != used.repetitionPenalty, "repetition_penalty",
          repetitionPenalty);
-    note(due.maxNewTokens != options.maxNewTokens, "max_new_tokens", due.maxNewTokens);
+    if (due.sampling.limits != used.limits)
+        std::ranges::move(describeLimits(due.sampling.limits), std::back_inserter(unused));
+    note(due.maxNewTokens != options.maxNewTokens, maxLength ? "max_length" : "max_new_tokens", due.maxNewTokens);
     note(due.cache != options.cache && due.cache == "none", "use_cache", false);
     note(due.cache != options.cache && due.cache != "none", "cache_implementation", due.cache);
     note(due.prefillChunk != options.prefillChunk, "prefill_chunk_size", prefillChunk.value_or(0));
@@ -141,6 +161,12 @@ std::vector<std::string> GenerationConfig::unusedBy(const RunOptions& options) c
 }
 
 std::vector<std::string> GenerationConfig::unsupported() const {
+    std::vector<std::string> all = changingTokens();
+    all.insert(all.end(), harmless.begin(), harmless.end());
+    return all;
+}
+
+std::vector<std::string> GenerationConfig::changingTokens() const {
     std::vector<std::string> all = others;
     if (samples) all.insert(all.end(), othersIfSampling.begin(), othersIfSampling.end());
     return all;

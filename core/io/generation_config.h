@@ -19,6 +19,8 @@ struct GenerationConfig {
     std::vector<std::string> unusedBy(const RunOptions& options) const;
     /// Those that `generate` would act on and genscope cannot, such as "num_beams=4".
     std::vector<std::string> unsupported() const;
+    /// Those among them that would change the tokens.
+    std::vector<std::string> changingTokens() const;
 
     bool samples = false;
     // The next three count only if it samples. They start as transformers' own defaults.
@@ -26,9 +28,12 @@ struct GenerationConfig {
     int64_t topK = 50;
     double topP = 1;
     double repetitionPenalty = 1;
+    TokenLimits limits;
     std::optional<int64_t> maxNewTokens;
+    std::optional<int64_t> maxLength;
     std::optional<int64_t> prefillChunk;
     std::optional<std::string> cache;
+    std::vector<std::string> harmless;
     std::vector<std::string> others;
     std::vector<std::string> othersIfSampling;
 };

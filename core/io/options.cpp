@@ -20,6 +20,8 @@ void requireValid(const RunOptions& options) {
     require(temperature >= 0 && std::isfinite(temperature), option::kTemperature, "0 or more");
     require(sampling.topK.value_or(0) >= 0, option::kTopK, "0 (no limit) or more");
     require(sampling.topP.value_or(1) >= 0 && sampling.topP.value_or(1) <= 1, option::kTopP, "a number from 0 to 1");
+    require(sampling.limits.minP.value_or(0) >= 0 && sampling.limits.minP.value_or(0) <= 1, "min_p",
+            "a number from 0 to 1");
     require(penalty > 0 && std::isfinite(penalty), option::kRepetitionPenalty, "a number above 0, where 1 is none");
 }
 

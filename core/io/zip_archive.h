@@ -32,9 +32,10 @@ public:
     Bytes read(const std::string& name) const;
     /// At most `count` bytes from its start.
     Bytes readStart(const std::string& name, size_t count) const;
+    /// The same, a block at a time.
+    void stream(const std::string& name, size_t count, const std::function<void(std::string_view)>& take) const;
 
 private:
-    void stream(const std::string& name, size_t count, const std::function<void(std::string_view)>& take) const;
     std::optional<std::string_view> locateStored(const std::string& name, size_t size) const;
 
     MappedFile file_;

@@ -1,2 +1,2 @@
-genscope_library(report SOURCES contents.cpp cut_out.cpp html.cpp markdown.cpp redact.cpp report.cpp svg.cpp
-    PUBLIC genscope::charts PRIVATE deps::zip)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+genscope_library(report SOURCES ${sources} PUBLIC genscope::charts genscope::session PRIVATE deps::zip)

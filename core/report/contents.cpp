@@ -5,11 +5,13 @@
 
 #include <fmt/format.h>
 
+#include "core/base/shell.h"
 #include "core/base/strings.h"
 #include "core/charts/request_sheet.h"
 #include "core/check/checker.h"
 #include "core/report/svg.h"
 #include "core/trace/cut.h"
+#include "core/trace/secrets.h"
 
 namespace genscope {
 namespace {
@@ -123,7 +125,7 @@ Moment aloneAt(const Moment& whole, const Finding* finding) {
 }
 
 std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
-    const std::string file = shellWord(traceName);
+    const std::string file = shellWord(traceName.starts_with('-') ? "./" + traceName : traceName);
     std::string looking = fmt::format("genscope {0}\ngenscope-cli check {0}\n", file);
     const SessionInfo& session = trace.session();
     if (session.holdsSequence) {
@@ -133,22 +135,42 @@ std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
                                      trace.branch() == 0 ? "" : fmt::format(" --branch {}", trace.branch()));
     }
     if (session.command.empty()) return looking;
-    const bool wasVerified = !trace.attachments<ReferenceOutput>(only(trace.steps().first())).empty();
-    return looking + fmt::format("python -m genscope record{} -o {} {}\n", wasVerified ? " --verify" : "",
-                                 shellWord("again-" + traceName), printable(session.command));
+    // A stranger's trace chooses none of the words but the program's own.
+    std::vector<std::string> words{"python"};
+    if (session.ranks) words = {"torchrun", "--nproc-per-node", std::to_string(*session.ranks)};
+    words.insert(words.end(), {"-m", "genscope", "record"});
+    if (session.verifies) words.emplace_back("--verify");
+    std::ranges::copy_if(session.options, std::back_inserter(words), [](const std::string& option) {
+        return option == "--no-verify" || option == "--no-compiled" || option == "--check" ||
+               option.starts_with("--require=") || option.starts_with("--max-size=");
+    });
+    words.insert(words.end(), {"-o", "again-" + Path(traceName).replace_extension(".gstrace").string()});
+    const std::vector<std::string> program = splitCommand(session.command);
+    if (!program.empty() && program[0].starts_with('-') && program[0] != "-m") words.emplace_back("--");
+    words.insert(words.end(), program.begin(), program.end());
+    return looking + joinCommand(words) + "\n";
 }
 
 }  // namespace
 
-Contents::Contents(const TraceReader& from, const Verdict& judged, const std::string& traceName)
-    : trace(from), verdict(judged), setUp(setUpOf(from)), commands(commandsOf(from, traceName)) {
-    first = leadingFinding(verdict);
+Contents::Contents(const TraceReader& from, const Verdict& own, const Verdict& judged, std::vector<std::string> held,
+                   const std::string& traceName)
+    : trace(from),
+      verdict(judged),
+      setUp(setUpOf(from)),
+      commands(commandsOf(from, traceName)),
+      holds(std::move(held)) {
+    if (const Range lines = linesHeld(from.session().script); lines.size() > 0) {
+        scriptHeading = fmt::format("Lines {}–{} of the script", lines.begin, lines.end - 1);
+        script = from.session().script.substr(lines.begin - 1);
+    }
+    first = leadingFinding(own);
     step = std::clamp(first != nullptr ? first->step : kAllSteps.end, trace.steps().first(), trace.steps().back().step);
     const auto runIndex = std::make_shared<RunIndex>();
     const auto occupancy = std::make_shared<Occupancy>();
     survey(trace, *runIndex, *occupancy, tampering);
     Moment moment{.trace = std::shared_ptr<const TraceReader>(std::shared_ptr<void>(), &trace),
-                  .verdict = std::make_shared<Verdict>(verdict),
+                  .verdict = std::make_shared<Verdict>(own),
                   .runIndex = runIndex,
                   .occupancy = occupancy};
     goTo(moment, step);
@@ -158,6 +180,8 @@ Contents::Contents(const TraceReader& from, const Verdict& judged, const std::st
     }
     if (!trace.session().redacted)
         exchange = trace.session().holdsSequence ? ownExchange(trace) : recordedExchange(moment, first);
+    // A prompt is spelled from its tokens, which no masking of the trace has reached.
+    for (Line& line : exchange) line.quoted = Secrets().masked(line.quoted);
     const bool isServed = moment.record->pool && moment.record->fed > 0;
     if (isServed) moment = aloneAt(moment, first);
     if (moment.record->isStandIn) {
@@ -170,14 +194,20 @@ Contents::Contents(const TraceReader& from, const Verdict& judged, const std::st
         views.insert(views.begin(), {viewOf("blocks", blockCharts(moment)), viewOf("lanes", {laneChart(moment)})});
 }
 
-std::string shellWord(std::string_view text) {
-    const auto isSafe = [](unsigned char c) {
-        return std::isalnum(c) != 0 || std::string_view("_-./:=,").find(static_cast<char>(c)) != std::string_view::npos;
-    };
-    if (!text.empty() && std::ranges::all_of(text, isSafe)) return std::string(text);
-    std::string quoted = "'";
-    for (const char c : printable(text)) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-    return quoted + "'";
+std::vector<const Finding*> Contents::listed(size_t most) const {
+    std::vector<const Finding*> findings;
+    findings.reserve(verdict.findings.size());
+    for (const Finding& finding : verdict.findings) findings.push_back(&finding);
+    std::ranges::stable_partition(findings, &Finding::isError);
+    findings.resize(std::min(most, findings.size()));
+    std::ranges::sort(findings);
+    return findings;
+}
+
+Range linesHeld(std::string_view script) {
+    const size_t first = script.find_first_not_of('\n');
+    if (first == std::string_view::npos) return {};
+    return {static_cast<int64_t>(first) + 1, std::ranges::count(script, '\n') + (script.ends_with('\n') ? 1 : 2)};
 }
 
 }  // namespace genscope

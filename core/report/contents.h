@@ -5,7 +5,8 @@
 namespace genscope {
 
 inline constexpr const char* kOnPurpose = "Findings from there on may be of that making, and no mistake of the loop's.";
-inline constexpr const char* kLeftOut = "The prompt, tokens, embeddings, local paths and source lines are left out.";
+inline constexpr const char* kLeftOut =
+    "The prompt, tokens, embeddings, names, local paths and source lines are left out.";
 
 /// What a report says, in any of its forms. No text here is markup.
 struct Contents {
@@ -20,8 +21,13 @@ struct Contents {
         std::vector<std::string> pictures;  // in SVG
     };
 
-    /// `traceName` is what the attached trace is called.
-    Contents(const TraceReader& from, const Verdict& judged, const std::string& traceName);
+    /// `own` is the verdict of the trace's branch, and `judged` that of all its branches. `traceName` is what the
+    /// attached trace is called.
+    Contents(const TraceReader& from, const Verdict& own, const Verdict& judged, std::vector<std::string> held,
+             const std::string& traceName);
+
+    /// At most so many of the findings, in order. Errors are the last to be left out.
+    std::vector<const Finding*> listed(size_t most) const;
 
     /// What a title ends with.
     const char* caveat() const { return verdict.complete == false ? ", in an incomplete trace" : ""; }
@@ -35,9 +41,12 @@ struct Contents {
     std::vector<Line> exchange;   // what went in and what came out
     std::vector<View> views;
     std::string commands;  // that reproduce it, and leave the attached trace alone
+    std::string scriptHeading;
+    std::string script;
+    std::vector<std::string> holds;
 };
 
-/// A word for a POSIX shell.
-std::string shellWord(std::string_view text);
+/// The numbers of a script's lines, from its first that is not blank.
+Range linesHeld(std::string_view script);
 
 }  // namespace genscope

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include "core/check/checker.h"
 #include "core/trace/cut.h"
 #include "core/trace/writer.h"
@@ -11,21 +9,76 @@
 namespace genscope {
 namespace {
 
-std::optional<int64_t> firstAtFault(const TraceReader& trace, const Verdict& verdict) {
-    const Finding* first = leadingFinding(verdict);
-    const bool isServed =
-        first != nullptr && trace.steps().numbers().contains(first->step) && trace.steps()[first->step].isServed;
-    return isServed ? first->request : std::nullopt;
+bool isOfOthers(const SequenceRecord& sequence, const Involved& involved) {
+    return sequence.fed > 0 && involved.others > 0 &&
+           !(sequence.request && involved.requests.contains(*sequence.request));
 }
 
-std::set<int64_t> requestsInvolved(const Verdict& verdict, std::optional<int64_t> asked) {
-    if (!asked) return {};
-    std::set<int64_t> requests{*asked};
-    for (const Finding& finding : verdict.findings) {
-        const auto place = finding.request == asked && !finding.marks.empty() ? finding.marks[0].place : std::nullopt;
-        if (place && place->writer) requests.insert(*place->writer);
+template <typename T>
+void fillPlaces(Array<T>& array, const StepRecord& step, const SequenceRecord& sequence, T value) {
+    const int64_t width = std::ssize(array.values) / (step.rows * step.fed);
+    std::fill_n(array.values.begin() + (((sequence.row * step.fed) + sequence.begin) * width), sequence.fed * width,
+                value);
+}
+
+/// Takes out of a plain step all that tells what was fed to the other requests of its batch.
+void blankOthers(StepRecord& step, const Involved& involved) {
+    for (SequenceRecord& sequence : step.sequences) {
+        if (!isOfOthers(sequence, involved)) continue;
+        const int64_t row = sequence.row;
+        fillPlaces(step.ids, step, sequence, kNoToken);
+        for (LayerRecord& layer : step.layers) {
+            fillPlaces(layer.projection, step, sequence, 0.0F);
+            fillPlaces(layer.norm, step, sequence, 0.0F);
+        }
+        for (char& origin : std::span(step.origins[row]).subspan(sequence.begin, sequence.fed))
+            origin = origin == static_cast<char>(Origin::Padding) ? origin : static_cast<char>(Origin::Unknown);
+        std::erase_if(step.embeddings, [&](const auto& fed) { return fed.row == row && sequence.covers(fed.index); });
+        if (!step.rowRecords.empty() && sequence.covers(step.rowRecords[row].choiceIndex.value_or(step.fed - 1))) {
+            step.rowRecords[row] = {};
+            step.chosen[row] = kNoToken;
+        }
+        sequence.request = sequence.chosen = std::nullopt;
+        sequence.outcome.reset();
+        // A digest of a few ids gives them away.
+        for (InputRecord& input : step.inputs) input.before = input.after = std::nullopt;
     }
-    return requests;
+}
+
+Runs stepsNeeded(const TraceReader& trace, const Involved& involved, const Progress& progress) {
+    if (involved.others == 0) return {trace.steps().numbers()};
+    Runs needed;
+    std::set<int64_t> served = involved.requests;
+    for (const StepOutline& outline : trace.steps()) {
+        if (outline.isServed) continue;
+        report(progress, static_cast<double>(outline.step), static_cast<double>(trace.steps().size()));
+        bool isNeeded = involved.requests.empty();
+        const auto step = trace.recordOrStandIn(outline.step);
+        for (const SequenceRecord& sequence : step->sequences) {
+            isNeeded |= sequence.request ? involved.requests.contains(*sequence.request) : sequence.fed == 0;
+            if (sequence.request) served.erase(*sequence.request);
+        }
+        if (isNeeded) extend(needed, outline.step);
+    }
+    if (std::ranges::none_of(trace.steps(), &StepOutline::isServed)) return needed;
+    for (const int64_t request : served)
+        needed = unite(needed, Runs{TraceReader(trace.path(), trace.branch(), request, progress).steps().numbers()});
+    return needed;
+}
+
+/// `whole` are the steps that hold no other request.
+Verdict toldOf(const Verdict& verdict, const Involved& involved, const Runs& whole) {
+    if (involved.others == 0) return verdict;
+    // The findings of a request that was misread would name yet more.
+    std::set<int64_t> requests = involved.requests;
+    for (const int64_t request : involved.misread) requests.erase(request);
+    Verdict told = verdictOn(verdict, requests);
+    for (Finding& finding : told.findings)
+        std::erase_if(finding.marks,
+                      [&](const Mark& mark) { return mark.step != finding.step && !holds(whole, mark.step); });
+    const auto hasError = [](const Verdict& each) { return std::ranges::any_of(each.findings, &Finding::isError); };
+    if (hasError(verdict) && !hasError(told)) told.lose("the run has an error in a request that is left out");
+    return told;
 }
 
 /// Copies only the embedding rows that are fed, since a segment holds those of a whole batch.
@@ -60,6 +113,8 @@ private:
     std::map<Place, int64_t> copies_;
 };
 
+}  // namespace
+
 TokenPieces piecesOf(const TraceReader& trace, const StepRecord& step, std::span<const Request> requests) {
     TokenPieces pieces;
     const auto add = [&](std::span<const int64_t> ids) {
@@ -78,38 +133,36 @@ TokenPieces piecesOf(const TraceReader& trace, const StepRecord& step, std::span
     return pieces;
 }
 
-}  // namespace
-
-void writeCutOut(const TraceReader& trace, const Verdict& verdict, std::optional<int64_t> asked, const Path& target,
+void writeCutOut(const TraceReader& trace, const Verdict& verdict, const Involved& involved, const Path& target,
                  const Progress& progress) {
-    if (!asked) asked = firstAtFault(trace, verdict);
-    const std::set<int64_t> involved = requestsInvolved(verdict, asked);
-    Runs needed;
-    for (const StepOutline& step : trace.steps()) {
-        if (!step.isServed) extend(needed, step.step);
-    }
-    for (const int64_t request : involved)
-        needed = unite(needed, Runs{TraceReader(trace.path(), trace.branch(), request, progress).steps().numbers()});
+    const Runs needed = stepsNeeded(trace, involved, progress);
     const Range steps = needed.empty()
                             ? Range{trace.steps().back().step, std::ssize(trace.steps())}
                             : Range{needed.front().begin, std::min(needed.back().end, std::ssize(trace.steps()))};
 
     SessionInfo session = trace.session();
     session.keeps = kSomeRequests;
-    session.script.clear();  // it may list all the prompts
     session.group.clear();
+    session.runId.clear();
     TraceWriter writer(target, session, trace.model());
     for (const auto& [id, model] : trace.models()) {
         if (id != 0) writer.addModel(id, model);
     }
     RowCopier rows(trace);
     std::set<int64_t> kept;
+    Runs untouched;
     for (int64_t number = steps.begin; number < steps.end; ++number) {
         report(progress, static_cast<double>(number - steps.begin), static_cast<double>(steps.size()));
         const auto whole = holds(needed, number) ? trace.recordOrStandIn(number) : nullptr;
-        StepRecord step = !whole            ? cutStep({emptyOutline(0, number)}, {})
-                          : whole->isServed ? cutStep(*whole, involved)
-                                            : *whole;
+        StepRecord step = whole ? *whole : cutStep({emptyOutline(0, number)}, {});
+        if (std::ranges::none_of(step.sequences, [&](const auto& each) { return isOfOthers(each, involved); })) {
+            if (whole) extend(untouched, number);
+            if (step.isServed && involved.others > 0) step = cutStep(step, involved.requests);
+        } else if (step.isServed) {
+            step = cutStep(step, involved.requests);
+        } else {
+            blankOthers(step, involved);
+        }
         step.branch = 0;
         std::vector<Request> requests;
         for (const SequenceRecord& sequence : step.sequences) {
@@ -119,15 +172,7 @@ void writeCutOut(const TraceReader& trace, const Verdict& verdict, std::optional
         const std::vector<Segment> segments = rows.copyFor(step);
         writer.write(step, segments, piecesOf(trace, step, requests), requests);
     }
-    // The other requests' own findings would name yet more.
-    std::erase_if(kept, [&](int64_t request) { return request != asked && involved.contains(request); });
-    Verdict told = verdictOn(verdict, kept);
-    told.remarks.push_back(
-        involved.empty()
-            ? "no request of the serving engine is included, since none has a finding; name one to include it"
-            : fmt::format("this was cut out of a serving engine's trace, with only {} {}",
-                          involved.size() > 1 ? "requests" : "request", fmt::join(involved, " and ")));
-    writer.attach(StepOutline{.step = steps.begin}, told);
+    writer.attach(StepOutline{.step = steps.begin}, toldOf(verdict, involved, untouched));
 }
 
 }  // namespace genscope

@@ -59,8 +59,7 @@ std::string describeVerdict(const Contents& contents) {
     if (findings.empty())
         text +=
             "<p>" + plainMarkup(describeNoFindings(contents.verdict, std::ssize(contents.trace.steps()))) + "</p>\n";
-    for (const Finding& finding : std::span(findings).first(std::min(kMostFindings, findings.size())))
-        text += describe(finding);
+    for (const Finding* finding : contents.listed(kMostFindings)) text += describe(*finding);
     if (findings.size() > kMostFindings) text += fmt::format("<p>and {} more</p>\n", findings.size() - kMostFindings);
     for (const std::string& gap : describeUnjudged(contents.verdict))
         text += R"(<p class="quiet">)" + plainMarkup(gap) + "</p>\n";
@@ -70,7 +69,6 @@ std::string describeVerdict(const Contents& contents) {
 }  // namespace
 
 std::string htmlReport(const Contents& contents) {
-    const SessionInfo& session = contents.trace.session();
     std::string title =
         contents.first == nullptr
             ? "genscope: nothing wrong in what was checked"
@@ -83,9 +81,12 @@ std::string htmlReport(const Contents& contents) {
     }
     body +=
         listOf("Set-up", contents.setUp) + "<h2>To reproduce</h2>\n<pre>" + plainMarkup(contents.commands) + "</pre>\n";
-    if (!session.script.empty())
-        body += "<details><summary>The script</summary><pre>" + plainMarkup(session.script) + "</pre></details>\n";
-    if (session.redacted) body += fmt::format("<p>{}</p>\n", kLeftOut);
+    if (!contents.script.empty()) {
+        body += fmt::format("<details><summary>{}</summary><pre>{}</pre></details>\n", contents.scriptHeading,
+                            plainMarkup(contents.script));
+    }
+    body += "<h2>What this report holds</h2>\n";
+    for (const std::string& line : contents.holds) body += "<p>" + plainMarkup(line) + "</p>\n";
     // The two other classes keep a notebook from taking users' dollar signs for mathematics.
     return fmt::format(R"(<!doctype html>
 <html lang="en">

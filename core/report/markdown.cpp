@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/io/outputs.h"
 #include "core/trace/describe.h"
 
 namespace genscope {
@@ -38,10 +39,11 @@ std::string fenced(std::string_view text, const char* language) {
     return fmt::format("{0}{1}\n{2}{3}{0}\n", fenceFor(text, 3), language, text, text.ends_with('\n') ? "" : "\n");
 }
 
-std::string describeFindings(const Verdict& verdict, int64_t steps) {
+std::string describeFindings(const Contents& contents, int64_t steps) {
+    const Verdict& verdict = contents.verdict;
     std::string text = verdict.findings.empty() ? plainMarkdown(describeNoFindings(verdict, steps)) + "\n" : "";
-    for (const Finding& finding :
-         std::span(verdict.findings).first(std::min(kFindingsListed, verdict.findings.size()))) {
+    for (const Finding* listed : contents.listed(kFindingsListed)) {
+        const Finding& finding = *listed;
         text += fmt::format(
             "{}- **{}** {}, {}: {}{}\n", finding.follows.empty() ? "" : "  ", plainMarkdown(finding.severity),
             codeSpan(finding.rule), describePlace(finding),
@@ -101,13 +103,13 @@ std::string markdownReport(const Contents& contents, std::span<const std::string
     const TraceReader& trace = contents.trace;
     const Finding* first = contents.first;
     std::string text = first == nullptr
-                           ? "## genscope report: nothing wrong in what was checked"
-                           : fmt::format("## genscope report: {} at step {}", codeSpan(first->rule), first->step);
+                           ? fmt::format("{}: nothing wrong in what was checked", kMarkdownMark)
+                           : fmt::format("{}: {} at step {}", kMarkdownMark, codeSpan(first->rule), first->step);
     text += fmt::format("{}\n\n{}\n### Findings\n\n", contents.caveat(), describeSetUp(contents));
     for (const auto& [label, quoted, prose] : contents.tampering)
         text += fmt::format("{} {} {}.\n\n", label, codeSpan(quoted), prose);
     if (!contents.tampering.empty()) text += fmt::format("{}\n\n", kOnPurpose);
-    text += describeFindings(contents.verdict, std::ssize(trace.steps())) + "\n";
+    text += describeFindings(contents, std::ssize(trace.steps())) + "\n";
     if (!contents.exchange.empty()) text += "### Input and output\n\n";
     for (const Contents::Line& line : contents.exchange)
         text += fmt::format("- {}: {}\n", plainMarkdown(line.label), codeSpan(shortened(line.quoted)));
@@ -116,9 +118,10 @@ std::string markdownReport(const Contents& contents, std::span<const std::string
     if (!pictures.empty()) text += fmt::format("\n### Step {}\n", contents.step);
     for (const std::string& name : pictures) text += fmt::format("\n![{}]({})\n", name.substr(0, name.find('.')), name);
     text += "\n### To reproduce\n\n" + fenced(contents.commands, "sh");
-    if (!trace.session().script.empty())
-        text += "\nThe script:\n\n" + fenced(printableLines(trace.session().script), "python");
-    if (trace.session().redacted) text += fmt::format("\n{}\n", kLeftOut);
+    if (!contents.script.empty())
+        text += fmt::format("\n{}:\n\n{}", contents.scriptHeading, fenced(printableLines(contents.script), "python"));
+    text += "\n### What this report holds\n\n";
+    for (const std::string& line : contents.holds) text += fmt::format("- {}\n", plainMarkdown(line));
     return text;
 }
 

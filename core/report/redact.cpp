@@ -7,6 +7,7 @@
 
 #include "core/base/strings.h"
 #include "core/check/rule.h"
+#include "core/report/public_names.h"
 #include "core/trace/writer.h"
 
 namespace genscope {
@@ -18,8 +19,7 @@ std::string redactedError(const std::string& message, const SessionInfo& session
     const auto end =
         std::ranges::find_if_not(message, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
     const std::string name(message.begin(), end);
-    const bool isClass = name.ends_with("Error") || name.ends_with("Exception") || name.ends_with("Interrupt");
-    return (isClass ? name : "an exception") + " (its text is redacted)";
+    return (isPublicException(name) ? name : "an exception") + " (its text is redacted)";
 }
 
 SessionInfo redactedSession(const SessionInfo& session) {
@@ -31,16 +31,25 @@ SessionInfo redactedSession(const SessionInfo& session) {
                      .rank = session.rank,
                      .keeps = session.keeps};
     kept.run.sampling.seed = 0;
+    kept.run.sampling.limits = {};
+    kept.load.plan.clear();
+    for (auto& entry : kept.versions) entry.second = publicVersion(entry.second);
     return kept;
 }
 
+std::string redactedKind(const std::string& mask) {
+    return isPublicMask(mask) ? mask : "other";
+}
+
+std::string redactedInput(const std::string& path) {
+    return isPublicInput(path) ? path : "an input";
+}
+
 ModelInfo redactedModel(const ModelInfo& model) {
-    // A folder's name is part of a local path. A name from the Hub is known by its folder in the cache, and is public.
-    std::string cached = "models--" + model.name;
-    if (const size_t slash = cached.find('/'); slash != std::string::npos) cached.replace(slash, 1, "--");
-    const bool isPublic = model.name == "built-in demo" || model.path.find("/" + cached + "/") != std::string::npos;
-    ModelInfo kept{.name = isPublic ? model.name : model.family,
-                   .family = model.family,
+    // Even a name from the Hub may be a private repository's.
+    const std::string family = isPublicFamily(model.family) ? model.family : "decoder";
+    ModelInfo kept{.name = model.name == "built-in demo" ? model.name : family,
+                   .family = family,
                    .dtype = model.dtype,
                    .positions = model.positions,
                    .positionAxes = model.positionAxes,
@@ -52,14 +61,17 @@ ModelInfo redactedModel(const ModelInfo& model) {
                    .embeddingWeights = model.embeddingWeights,
                    .headWeights = model.headWeights,
                    .hasEncoder = model.hasEncoder};
-    for (const LayerInfo& layer : model.layers)
-        kept.layers.push_back(
-            {layer.name, layer.mask, layer.window, layer.blocks, layer.weights, layer.mayHaveWindow, layer.chunk});
+    for (const LayerInfo& layer : model.layers) {
+        kept.layers.push_back({fmt::format("layers.{}", kept.layers.size()), redactedKind(layer.mask), layer.window,
+                               layer.blocks, layer.weights, layer.mayHaveWindow, layer.chunk});
+        for (ModuleInfo& block : kept.layers.back().blocks) block.name = block.kind;
+    }
     return kept;
 }
 
 MaskRecord redactedMask(const MaskRecord& mask) {
-    MaskRecord kept{mask.kind, mask.rows, mask.queries, mask.keys, mask.firstKey, mask.runs, mask.implied};
+    MaskRecord kept{redactedKind(mask.kind), mask.rows, mask.queries, mask.keys,
+                    mask.firstKey,           mask.runs, mask.implied};
     for (const KeyRead& read : mask.reads)
         kept.reads.push_back({read.sequence, read.written, read.lost, read.rotated, read.altered, 0, read.strays});
     return kept;
@@ -116,8 +128,11 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
     for (const SourceRecord& source : step.sources) kept.sources.push_back({source.length, source.padding});
     for (const CrossRead& read : step.cross) kept.cross.push_back({read.layers, redactedMask(read.mask), read.stale});
     kept.transfers = step.transfers;
+    for (TransferRecord& sent : kept.transfers)
+        sent.what = session.writer == "genscope" ? sent.what : redactedInput(sent.what);
     for (const InputRecord& input : step.inputs) {
-        kept.inputs.push_back({input.path, input.shape, input.dtype, input.device, input.bytes});
+        kept.inputs.push_back({session.writer == "genscope" ? input.path : redactedInput(input.path), input.shape,
+                               input.dtype, input.device, input.bytes});
     }
     for (const LayerRecord& layer : step.layers) {
         LayerRecord& copy = kept.layers.emplace_back(LayerRecord{.layer = layer.layer, .mask = layer.mask});
@@ -127,9 +142,20 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
     return kept;
 }
 
+bool namesPrivateInput(const Finding& finding, const TraceReader& trace) {
+    if (!trace.steps().numbers().contains(finding.step) || trace.session().writer == "genscope") return false;
+    const auto step = trace.recordOrStandIn(finding.step);
+    const auto isNamed = [&](const std::string& name) { return finding.message.find(name) != std::string::npos; };
+    return std::ranges::any_of(step->inputs,
+                               [&](const auto& each) { return !isPublicInput(each.path) && isNamed(each.path); }) ||
+           std::ranges::any_of(step->masks,
+                               [&](const auto& each) { return !isPublicMask(each.kind) && isNamed(each.kind); });
+}
+
 std::string redactedMessage(const Finding& finding, const TraceReader& trace) {
     const Rule* rule = findRule(finding.rule);
-    if (!finding.quotesInput && rule != nullptr && rule->isPlain) return finding.message;
+    if (!finding.quotesInput && rule != nullptr && rule->isPlain && !namesPrivateInput(finding, trace))
+        return finding.message;
     if (finding.rule == "step-failed" && finding.step < std::ssize(trace.steps())) {
         if (const auto error = trace.recordOrStandIn(finding.step)->error)
             return fmt::format("Step {} failed: {}", finding.step, redactedError(error->message, trace.session()));
@@ -164,6 +190,7 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
     }
     for (const Request& request : trace.requests()) writer.addRequest(0, redactedRequest(request));
     Verdict stored{.complete = verdict.complete};
+    if (verdict.complete == false) stored.lose("not all of the run was judged, for a reason that is redacted");
     if (!verdict.remarks.empty())
         stored.remarks = {fmt::format("{} on what could not be read, left out by redaction",
                                       countOf(std::ssize(verdict.remarks), "remark"))};

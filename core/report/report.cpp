@@ -2,27 +2,33 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
 #include <zip.h>
 
 #include "core/base/scratch.h"
+#include "core/base/strings.h"
 #include "core/check/checker.h"
+#include "core/io/file_kind.h"
 #include "core/report/cut_out.h"
 #include "core/report/html.h"
 #include "core/report/markdown.h"
 #include "core/report/redact.h"
+#include "core/report/trim.h"
+#include "core/session/opening.h"
+#include "core/trace/codec.h"
+#include "core/trace/secrets.h"
 
 namespace genscope {
 namespace {
 
-constexpr const char* kTraceName = "trace.gstrace";
-
-/// libzip writes beside the target, and renames when it closes.
-void writeZip(const Path& target, const Path& trace, const std::vector<std::pair<std::string, std::string>>& files) {
+void writeZip(const Path& target, const Path& trace, const Report::Pictures& files) try {
     int code = 0;
     const auto failBecause = [&](zip_error_t* error) {
         throw InputError(target, std::string("it cannot be written: ") + zip_error_strerror(error));
     };
-    std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(target.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code),
+    const Replacement replacement(target);
+    replacement.create();
+    std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(replacement.partial().c_str(), ZIP_TRUNCATE, &code),
                                                      zip_discard);
     if (!archive) {
         zip_error_t error;
@@ -36,85 +42,192 @@ void writeZip(const Path& target, const Path& trace, const std::vector<std::pair
         failBecause(zip_get_error(archive.get()));
     };
     for (const auto& [name, bytes] : files) add(name, zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0));
-    add(kTraceName, zip_source_file(archive.get(), trace.c_str(), 0, 0));
+    add(kTraceInReport, zip_source_file(archive.get(), trace.c_str(), 0, 0));
     if (zip_close(archive.get()) != 0) failBecause(zip_get_error(archive.get()));
     std::ignore = archive.release();
+    replacement.finish();
+} catch (const std::system_error& error) {
+    throw InputError(target, "it cannot be written: " + error.code().message());
 }
 
-/// The trace and the verdict that may be passed on. A report is made from these, so that it cannot say more.
-class SharedEvidence {
-public:
-    SharedEvidence(const TraceReader& whole, Verdict judged, const ReportOptions& options, const Progress& progress)
-        : trace(&whole), verdict(std::move(judged)) {
-        whole.requireSteps();
-        const bool isServed = std::ranges::any_of(whole.steps(), &StepOutline::isServed);
-        if (isServed || (options.request && whole.session().keeps != kSomeRequests)) {
-            writeCutOut(*trace, verdict, options.request, scratch_.path() / "cut.gstrace", progress);
-            open("cut.gstrace");
-        }
-        if (options.redact) {
-            writeRedacted(*trace, verdict, scratch_.path() / "redacted.gstrace", progress);
-            open("redacted.gstrace");
-        }
+bool holdsError(const Verdict& verdict) {
+    return standingOf(verdict) == Standing::Errors;
+}
+
+std::shared_ptr<TraceReader> subjectOf(const RunJudge& run, const Verdict& verdict, const ReportOptions& options) {
+    const auto& first = run.members().first();
+    const Verdict& own = run.verdictOf(*first);
+    const Finding* leading = leadingFinding(verdict);
+    const bool isEnough = holdsError(own) || (!holdsError(verdict) && !own.findings.empty());
+    if (leading != nullptr && !options.request && !isEnough) return run.traceOf(*leading);
+    const Ranks& all = run.members().all();
+    return first->steps().empty() ? *std::ranges::find_if(all, [](const auto& each) { return !each->steps().empty(); })
+                                  : first;
+}
+
+/// What the run's verdict says of one branch of one trace, and of the run as a whole.
+Verdict partOf(const RunJudge& run, const Verdict& verdict, const TraceReader& trace) {
+    Verdict part = verdict;
+    part.findings = run.verdictOf(trace).findings;
+    for (Finding& finding : part.findings) finding.rank = trace.session().rank ? trace.session().rank : finding.rank;
+    for (const Finding& finding : verdict.findings) {
+        if (finding.rule == "rank-agreement" && !trace.session().storesVerdict())
+            part.findings.insert(std::ranges::lower_bound(part.findings, finding.step, {}, &Finding::step), finding);
     }
+    if (holdsError(verdict) && !holdsError(part))
+        part.lose("the run has an error in a process or branch that is left out");
+    return part;
+}
 
-    /// The user's own trace may have a log beside it, or a writer.
-    Path asOneFile() const {
-        if (made_) return made_->path();
-        trace->exportTo(scratch_.path() / kTraceName);
-        return scratch_.path() / kTraceName;
+/// The engine's requests are the turns of one conversation, and those after the one in question are not needed.
+int64_t endOfTurn(const TraceReader& trace, const Verdict& verdict, std::optional<int64_t> asked) {
+    const std::vector<Request> requests = trace.requests();
+    const auto own = std::ranges::find(requests, asked, &Request::id);
+    if (asked && own == requests.end())
+        throw InputError(trace.path(), fmt::format("the trace has no request {}", *asked));
+    const Finding* first = leadingFinding(verdict);
+    const bool hasError = first != nullptr && first->isError();
+    const int64_t step = std::max(asked ? own->step : -1, first != nullptr && (hasError || !asked) ? first->step : -1);
+    int64_t end = std::ssize(trace.steps());
+    for (const Request& request : requests) end = step >= 0 && request.step > step ? std::min(end, request.step) : end;
+    return end;
+}
+
+/// Around the first finding, or else the first other one that was called from the script itself.
+std::string linesAtFault(const SessionInfo& session, const Verdict& verdict, const Secrets& secrets) {
+    if (verdict.findings.empty()) return "";
+    std::string lines = excerptOf(session, secrets.masked(leadingFinding(verdict)->source));
+    for (auto other = verdict.findings.begin(); other != verdict.findings.end() && lines.empty(); ++other)
+        lines = excerptOf(session, secrets.masked(other->source));
+    return lines;
+}
+
+std::string describeRequests(const TraceReader& trace, int64_t others) {
+    constexpr size_t kMostNamed = 6;
+    std::vector<int64_t> ids;
+    for (const Request& request : trace.requests()) ids.push_back(request.id);
+    if (ids.empty()) {
+        return others == 0 ? "It holds no prompt."
+                           : fmt::format(
+                                 "It holds no prompt: the run had {}, and none has a finding. Name one to "
+                                 "include it.",
+                                 countOf(others, "request"));
     }
+    const std::string which = ids.size() == 1            ? fmt::format("request {}", ids[0])
+                              : ids.size() <= kMostNamed ? fmt::format("requests {}", fmt::join(ids, ", "))
+                                                         : countOf(std::ssize(ids), "request");
+    return fmt::format("It holds the prompt and the output of {}{}.", which,
+                       others > 0 ? ", and not those of the run's " + countOf(others, "other request") : "");
+}
 
-    const TraceReader* trace;
-    Verdict verdict;
-
-private:
-    void open(const char* name) {
-        trace = &made_.emplace(scratch_.path() / name);
-        verdict = checkTrace(*trace);
+std::vector<std::string> describeHeld(const TraceReader& trace, int64_t others, bool isTrimmed) {
+    const SessionInfo& session = trace.session();
+    if (session.redacted) return {kLeftOut};
+    std::vector<std::string> lines{describeRequests(trace, others)};
+    if (isTrimmed) lines.emplace_back("The steps of other branches, processes and later turns are left out.");
+    const Range script = linesHeld(session.script);
+    if (!session.command.empty()) {
+        lines.push_back(fmt::format("It holds the program's command, the lines that called the model, and {}.",
+                                    script.size() == 0
+                                        ? "nothing else of the script"
+                                        : fmt::format("lines {}–{} of the script", script.begin, script.end - 1)));
     }
-
-    ScratchFolder scratch_;
-    std::optional<TraceReader> made_;
-};
+    lines.emplace_back(
+        "Keys and passwords that genscope recognises are masked as ***, and a home folder is written as ~. Those that "
+        "were fed to the model stay in the trace, as tokens.");
+    return lines;
+}
 
 }  // namespace
 
-std::string reportAsMarkdown(const TraceReader& trace, const Verdict& verdict, const ReportOptions& options) {
-    const SharedEvidence told(trace, verdict, options, {});
-    return markdownReport({*told.trace, told.verdict, kTraceName});
+Report::Report(RunJudge& run, const ReportOptions& options, const Progress& progress) {
+    run.requireSteps();
+    ofRun_ = run.verdict(progress);
+    const std::shared_ptr<TraceReader> subject = subjectOf(run, ofRun_, options);
+    const Verdict part = partOf(run, ofRun_, *subject);
+    traceName_ = options.redact ? kTraceInReport : subject->path().filename().string();
+    std::shared_ptr<TraceReader> trace = subject;
+
+    const SessionInfo& given = subject->session();
+    const bool isServed = std::ranges::any_of(subject->steps(), &StepOutline::isServed);
+    const bool hasOthersTraces = run.members().all().size() > 1 || !run.members().missing().empty();
+    const bool isChosen = options.request || (options.redact ? isServed : !options.full);
+    Involved involved;
+    if (!given.holdsSequence && !given.storesVerdict()) {
+        if (isChosen) involved = involvedIn(*subject, part, options.request, progress);
+        if (involved.others > 0 || hasOthersTraces) {
+            writeCutOut(*subject, part, involved, scratch_.path() / "cut.gstrace", progress);
+            trace = std::make_shared<TraceReader>(scratch_.path() / "cut.gstrace");
+        }
+    }
+    if (options.redact) {
+        writeRedacted(*trace, trace == subject ? part : checkTrace(*trace), scratch_.path() / "redacted.gstrace",
+                      progress);
+        trace = std::make_shared<TraceReader>(scratch_.path() / "redacted.gstrace");
+    }
+
+    const Verdict own = trace == subject ? part : checkTrace(*trace);
+    const Finding* first = leadingFinding(own);
+    bool isTrimmed = hasOthersTraces || (trace != subject && subject->branches().size() > 1);
+    trace->exportTo(scratch_.path() / kTraceInReport, [&](Database& copy) {
+        SessionInfo session = trace->session();
+        const int64_t end = session.holdsSequence && (!options.full || options.request)
+                                ? endOfTurn(*trace, own, options.request)
+                                : std::ssize(trace->steps());
+        session.focus = {trace->branch(), first != nullptr && first->step < end ? first->step : end - 1};
+        if (!options.full || end < std::ssize(trace->steps())) isTrimmed |= keepOnlyBranch(*trace, end, copy);
+        const Secrets secrets(session);
+        session.script = secrets.masked(session.script);
+        session.command = secrets.maskedCommand(session.command);
+        // A server's script may list all the prompts.
+        if (!options.full) session.script = isServed ? "" : linesAtFault(session, own, secrets);
+        copy.execute("UPDATE session SET info = ?", codec::encode(session).json);
+    });
+    shared_.emplace(Ranks{openTrace(scratch_.path() / kTraceInReport)}, !run.judgesAllBranches());
+    told_ = shared_->verdict(progress);
+    if (holdsError(ofRun_) && !holdsError(told_) && told_.complete != false)
+        told_.lose("the run has an error in steps that are left out");
+    holds_ = describeHeld(*shared_->members().first(), involved.others, isTrimmed);
+    isWhole_ = trace == subject && !isTrimmed;
+    mayShowWindow_ = isWhole_ && subject == run.members().first();
+    shared_->members().disconnect();
 }
 
-void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& target, const ReportOptions& options,
-                 const Progress& progress) {
-    const std::string ending = target.extension();
-    const bool zips = ending == ".zip";
-    if (!isReportName(target)) throw InputError(target, "a report's name ends in .md, .html or .zip");
-    if (isTraceFile(target)) throw InputError(target, "it is a trace, so it is left alone; choose another name");
-    const bool redacted = options.redact;
-    const SharedEvidence told(trace, verdict, options, progress);
-    const Contents contents(*told.trace, told.verdict,
-                            zips || redacted ? kTraceName : trace.path().filename().string());
-    if (!zips) {
-        replaceFile(target, {ending == ".md" ? markdownReport(contents) : htmlReport(contents)});
-        return;
-    }
-    std::vector<std::pair<std::string, std::string>> files;
-    for (const Contents::View& view : contents.views) {
-        for (size_t index = 0; index < view.pictures.size() && !redacted; ++index)
-            files.emplace_back(view.name + (index > 0 ? "-" + std::to_string(index + 1) : "") + ".svg",
-                               view.pictures[index]);
-    }
-    std::vector<std::string> pictures(files.size());
-    std::ranges::transform(files, pictures.begin(), [](const auto& file) { return file.first; });
-    if (!redacted) files.insert(files.end(), options.pictures.begin(), options.pictures.end());
-    if (!redacted) files.emplace_back("report.html", htmlReport(contents));
-    files.emplace(files.begin(), "report.md", markdownReport(contents, pictures));
-    writeZip(target, told.asOneFile(), files);
+Contents Report::contents(const std::string& traceName) const {
+    const TraceReader& trace = *shared_->members().first();
+    return {trace, shared_->verdictOf(trace), told_, holds_, traceName};
 }
 
-bool isReportName(const Path& file) {
-    return file.extension() == ".md" || file.extension() == ".html" || file.extension() == ".zip";
+std::string Report::markdown() const {
+    return markdownReport(contents(kTraceInReport));
+}
+
+void Report::write(const Path& target, const Pictures& pictures) const {
+    const std::optional<OutputKind> kind = kindOfReport(target);
+    if (!kind) throw InputError(target, kNoReportName);
+    const Contents told = contents(kind == OutputKind::Zip ? kTraceInReport : traceName_);
+    if (kind != OutputKind::Zip)
+        return replaceFile(target, {kind == OutputKind::Markdown ? markdownReport(told) : htmlReport(told)});
+    // They show tokens, and figures for each head.
+    const bool hasViews = !told.trace.session().redacted;
+    Pictures files;
+    std::vector<std::string> names;
+    for (const Contents::View& view : told.views) {
+        for (size_t index = 0; index < view.pictures.size() && hasViews; ++index) {
+            names.push_back(view.name + (index > 0 ? "-" + std::to_string(index + 1) : "") + ".svg");
+            files.emplace_back(names.back(), view.pictures[index]);
+        }
+    }
+    if (mayShowWindow_) files.insert(files.end(), pictures.begin(), pictures.end());
+    if (hasViews) files.emplace_back("report.html", htmlReport(told));
+    files.emplace(files.begin(), "report.md", markdownReport(told, names));
+    writeZip(target, told.trace.path(), files);
+}
+
+std::optional<OutputKind> kindOfReport(const Path& file) {
+    if (file.extension() == ".md") return OutputKind::Markdown;
+    if (file.extension() == ".html") return OutputKind::Page;
+    return file.extension() == ".zip" ? std::optional(OutputKind::Zip) : std::nullopt;
 }
 
 }  // namespace genscope

@@ -1,25 +1,57 @@
 #pragma once
 
-#include "core/base/progress.h"
-#include "core/trace/reader.h"
+#include "core/base/scratch.h"
+#include "core/io/outputs.h"
+#include "core/report/contents.h"
+#include "core/session/verdict.h"
 
 namespace genscope {
 
 struct ReportOptions {
     bool redact = false;
-    /// Names and PNG bytes. A redacted report leaves them out, as they show tokens and per-head figures.
-    std::vector<std::pair<std::string, std::string>> pictures;
-    /// Of a serving engine. Otherwise the report is about that of the first finding.
+    /// With every request and branch, and the whole script. Secrets are masked all the same.
+    bool full = false;
+    /// Otherwise the report is about that of the first finding.
     std::optional<int64_t> request;
 };
 
-/// Writes Markdown, a page, or a zip of both with pictures and the trace, by the ending of `target`. An older file
-/// there is replaced only once the new one is whole.
-void writeReport(const TraceReader& trace, const Verdict& verdict, const Path& target, const ReportOptions& options,
-                 const Progress& progress = {});
+/// A bug report. It is made from a copy of the trace that holds only what may be passed on, so it cannot say more.
+class Report {
+public:
+    /// Names and PNG bytes.
+    using Pictures = std::vector<std::pair<std::string, std::string>>;
 
-std::string reportAsMarkdown(const TraceReader& trace, const Verdict& verdict, const ReportOptions& options);
+    /// It is about the run's first trace and its branch, unless the run's errors all lie elsewhere.
+    Report(RunJudge& run, const ReportOptions& options, const Progress& progress = {});
 
-bool isReportName(const Path& file);
+    /// That of the whole run, of which the report may tell only a part.
+    const Verdict& verdict() const { return ofRun_; }
+    /// Sentences that say what is in it, for whoever is about to post it.
+    const std::vector<std::string>& holds() const { return holds_; }
+    /// Whether its trace has every step of the run.
+    bool isWhole() const { return isWhole_; }
+
+    std::string markdown() const;
+    /// Markdown, a page, or a zip of both with pictures and the trace, by the ending of `target`. An older file there
+    /// is replaced only once the new one is whole. `pictures` of the window go in only if they can show no more.
+    void write(const Path& target, const Pictures& pictures = {}) const;
+
+private:
+    Contents contents(const std::string& traceName) const;
+
+    ScratchFolder scratch_;
+    std::string traceName_;
+    Verdict ofRun_;
+    std::optional<RunJudge> shared_;  // of the copy
+    Verdict told_;
+    std::vector<std::string> holds_;
+    bool isWhole_ = true;
+    bool mayShowWindow_ = false;
+};
+
+inline constexpr const char* kNoReportName = "a report's name ends in .md, .html or .zip";
+
+/// By the ending of its name; nothing if that is not a report's.
+std::optional<OutputKind> kindOfReport(const Path& file);
 
 }  // namespace genscope

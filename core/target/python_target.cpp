@@ -26,7 +26,7 @@ std::shared_ptr<Target> startProgram(const Script& script, const std::shared_ptr
     launch.printsToError = printsToError;
     launch.console = console;
     launch.patience = std::chrono::seconds(3);
-    Message question{{{"verifies", script.verifies}}};
+    Message question{{{"verifies", script.verifies ? Json(*script.verifies) : Json()}, {"compiles", script.compiles}}};
     question.fields["folder"] = question.put(script.folder);
     return startTarget(launch, std::move(question), {});
 }

@@ -15,8 +15,9 @@ struct Script {
     Path file;
     std::string python;  // empty if it is to be found
     std::vector<std::string> arguments;
-    Path folder;  // that it runs in; empty for this process's
-    bool verifies = false;
+    Path folder;                   // that it runs in; empty for this process's
+    std::optional<bool> verifies;  // if it is not said, only what cannot be judged otherwise is
+    bool compiles = true;
 
     bool operator==(const Script&) const = default;
 };

@@ -26,8 +26,11 @@ void requireSameShape(const TraceReader& trace, const ModelInfo& given) {
 }
 
 bool hasOtherWeights(const TraceReader& trace, const ModelInfo& given) {
-    const std::string& traced = trace.model().weightsDigest;
-    return !traced.empty() && !given.weightsDigest.empty() && traced != given.weightsDigest;
+    const auto differs = [&](const std::string ModelInfo::* field) {
+        const std::string& traced = trace.model().*field;
+        return !traced.empty() && !(given.*field).empty() && traced != given.*field;
+    };
+    return differs(&ModelInfo::weightsHash) || differs(&ModelInfo::weightsDigest);
 }
 
 void requireSameModel(const TraceReader& trace, const ModelInfo& given) {

@@ -1,10 +1,14 @@
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS schema.sql)
-file(READ schema.sql schema)
-file(CONFIGURE OUTPUT schema.inc CONTENT "R\"sql(@schema@)sql\"\n" @ONLY)
+# The recorder reads these two files as well.
+foreach(file schema.sql secrets.txt)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    get_filename_component(name ${file} NAME_WE)
+    file(READ ${file} text)
+    file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"text(@text@)text\"\n" @ONLY)
+endforeach()
 
 genscope_library(trace
     SOURCES codec.cpp columns.cpp copy.cpp cut.cpp database.cpp describe.cpp outline_codec.cpp reader.cpp
-        reader_tables.cpp records.cpp step_loading.cpp upgrade.cpp validate.cpp writer.cpp writer_lock.cpp
+        reader_tables.cpp records.cpp secrets.cpp step_loading.cpp upgrade.cpp validate.cpp writer.cpp writer_lock.cpp
     PUBLIC genscope::base
-    PRIVATE deps::simdjson deps::sqlite)
+    PRIVATE deps::pcre2 deps::simdjson deps::sqlite)
 target_include_directories(genscope_trace PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -49,8 +49,11 @@ struct Finding {
     std::string proof;  // the experiment that confirmed its cause
 
     // These are never stored.
-    bool quotesInput = false;  // its message holds a token
-    bool isSuspicion = false;  // a reference settles it, either way
+    int64_t branch = 0;
+    std::string trace;             // its file's name, if the run has several
+    std::optional<int64_t> cache;  // of its step, unless that is an engine's pool
+    bool quotesInput = false;      // its message holds a token
+    bool isSuspicion = false;      // a reference settles it, either way
 
     bool isError() const { return severity == kError; }
     bool covers(int64_t number) const { return step <= number && number <= lastStep; }
@@ -64,8 +67,11 @@ struct Verdict {
     std::vector<Finding> findings;                 // earliest step first, and its root cause first
     std::map<std::string, std::string> unchecked;  // why each of these rules could not judge
     std::vector<std::string> remarks;              // what the writer could not see, and the reader could not read
-    std::optional<bool> complete;                  // whether the trace was closed in order, if that is known
+    std::optional<bool> complete;                  // whether all of the run was seen, if that is known
+    std::vector<std::string> lost;                 // why it was not
 
+    /// Makes it incomplete, for this reason.
+    void lose(const std::string& why);
     bool operator==(const Verdict&) const = default;
 };
 
@@ -98,6 +104,7 @@ struct ReferenceGap {
     bool madeMask = false;
     bool unseenPast = false;
     std::optional<Rounding> rounding;
+    std::optional<int64_t> request;
 
     bool operator==(const ReferenceGap&) const = default;
 };

@@ -1,6 +1,8 @@
 #include "core/trace/database.h"
 
+#include <array>
 #include <cctype>
+#include <fstream>
 #include <system_error>
 #include <utility>
 
@@ -64,6 +66,18 @@ std::string sqliteHeader(const Path& path) {
 bool isInWalMode(const Path& path) {
     const std::string header = sqliteHeader(path);
     return !header.empty() && header[kJournalModeOffset] == 2;
+}
+
+/// SQLite's files beside a database, each with the bytes that it starts with.
+constexpr std::array<std::pair<const char*, std::string_view>, 3> kSideFiles{
+    {{"-wal", "\x37\x7f\x06"}, {"-shm", "\x18\xe2\x2d"}, {"-journal", "\xd9\xd5\x05"}}};
+
+/// One that has not been filled in yet is empty, or starts with zeros.
+bool startsAsSideFile(const Path& file, std::string_view signature) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(file, ignored)) return false;
+    std::string start(signature.size(), '\0');
+    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+    return start == signature || start.find_first_not_of('\0') == std::string::npos;
 }
 
 enum class Reading : std::uint8_t {
@@ -215,8 +229,12 @@ void prepareToReplaceTrace(const Path& path) {
     if (isPresent(path) && !isEmptyFile && !isTraceFile(path)) {
         throw InputError(path, "it exists and is not a trace, so it is left alone; choose another name");
     }
-    for (const char* suffix : {"-wal", "-shm", "-journal", "-idle"})
-        std::filesystem::remove(Path(path).concat(suffix), ignored);
+    for (const auto& [suffix, signature] : kSideFiles) {
+        const Path side = Path(path).concat(suffix);
+        if (isPresent(side) && !startsAsSideFile(side, signature))
+            throw InputError(side, "it is in the way of the trace and is not genscope's, so it is left alone");
+    }
+    for (const auto& side : kSideFiles) std::filesystem::remove(Path(path).concat(side.first), ignored);
 }
 
 }  // namespace genscope

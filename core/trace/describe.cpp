@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/base/error.h"
 #include "core/base/strings.h"
 
 namespace genscope {
@@ -84,26 +85,55 @@ std::string describeBranch(const Branch& branch) {
 std::string describePlace(const Finding& finding) {
     std::string place = finding.lastStep > finding.step ? fmt::format("steps {}–{}", finding.step, finding.lastStep)
                                                         : fmt::format("step {}", finding.step);
+    if (finding.branch != 0) place = fmt::format("branch {}, {}", finding.branch, place);
+    const std::string rank = finding.rank ? fmt::format("rank{}", *finding.rank) : "";
     if (finding.rank) place = fmt::format("rank {}, {}", *finding.rank, place);
+    if (!finding.trace.empty() && (rank.empty() || Path(finding.trace).stem().extension() != "." + rank))
+        place = fmt::format("{}, {}", finding.trace, place);
     return finding.layer ? fmt::format("{}, layer {}", place, *finding.layer) : place;
 }
 
-std::string describeIncomplete() {
-    return fmt::format("incomplete: steps may be missing. {}", kWhyIncomplete);
+std::string describeUnclosed() {
+    return "steps may be missing. The trace is damaged or was copied without its -wal file, or its program is still "
+           "running, was killed or ran out of disk";
 }
 
 std::string describeNoFindings(const Verdict& verdict, int64_t steps) {
     if (describeUnjudged(verdict).empty()) return fmt::format("No findings in {}.", countOf(steps, "step"));
     return fmt::format("{}Nothing is wrong in what was checked of {}, but not all was checked.",
-                       verdict.complete == false ? "The trace is incomplete. " : "", countOf(steps, "step"));
+                       verdict.complete == false ? "The verdict is incomplete. " : "", countOf(steps, "step"));
+}
+
+std::vector<std::string> describeLost(const Verdict& verdict) {
+    std::vector<std::string> lines;
+    lines.reserve(verdict.lost.size());
+    for (const std::string& why : verdict.lost) lines.push_back("incomplete: " + why);
+    return lines;
 }
 
 std::vector<std::string> describeUnjudged(const Verdict& verdict) {
-    std::vector<std::string> lines;
-    if (verdict.complete == false) lines.push_back(describeIncomplete());
+    std::vector<std::string> lines = describeLost(verdict);
     for (const auto& [rule, why] : verdict.unchecked) lines.push_back(fmt::format("not checked [{}] {}", rule, why));
     for (const std::string& remark : verdict.remarks) lines.push_back("remark: " + remark);
     return lines;
+}
+
+std::vector<std::string> describeLimits(const TokenLimits& limits) {
+    std::vector<std::string> settings;
+    const auto add = [&](const char* name, const auto& value) {
+        if (value) settings.push_back(fmt::format("{}={}", name, *value));
+    };
+    const auto addList = [&](const char* name, const auto& values) {
+        if (!values.empty()) settings.push_back(fmt::format("{}=({} listed)", name, values.size()));
+    };
+    add("min_p", limits.minP);
+    add("no_repeat_ngram_size", limits.noRepeatNgramSize);
+    add("min_new_tokens", limits.minNewTokens);
+    add("min_length", limits.minLength);
+    addList("bad_words_ids", limits.badWords);
+    addList("suppress_tokens", limits.suppressed);
+    addList("begin_suppress_tokens", limits.suppressedAtBegin);
+    return settings;
 }
 
 std::string describeOptions(const SessionInfo& session) {
@@ -121,6 +151,8 @@ std::string describeOptions(const SessionInfo& session) {
     add("--top-p", sampling.topP);
     add("--repetition-penalty", sampling.repetitionPenalty);
     if (!sampling.isGreedy() && !session.redacted) flags += fmt::format(" --seed {}", sampling.seed);
+    if (const auto limits = describeLimits(sampling.limits); !limits.empty())
+        flags += fmt::format(" --generation-config ({})", fmt::join(limits, ", "));
     std::vector<std::string> plan;
     for (const auto& [module, style] : session.load.plan) plan.push_back(fmt::format("{}: {}", module, style));
     return plan.empty() ? flags : fmt::format("{} --tp-plan ({})", flags, fmt::join(plan, ", "));

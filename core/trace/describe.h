@@ -32,19 +32,22 @@ std::string describeSegment(const Segment& segment);
 /// "branch 1, from step 4: fault off"
 std::string describeBranch(const Branch& branch);
 
-/// "steps 1–9, layer 2"
+/// "steps 1–9, layer 2", after its trace, rank and branch where those matter.
 std::string describePlace(const Finding& finding);
 
-inline constexpr const char* kWhyIncomplete =
-    "The trace is damaged or was copied without its -wal file, or its program is still running, was killed or ran out "
-    "of disk";
-/// For a trace that may lack steps.
-std::string describeIncomplete();
+/// Why a trace without an ending is incomplete.
+std::string describeUnclosed();
 /// For a verdict without findings. It says "No findings" only if all was judged.
 std::string describeNoFindings(const Verdict& verdict, int64_t steps);
 
-/// A line for each thing that the verdict could not judge, with the reason.
+/// A line for each reason that the verdict is incomplete.
+std::vector<std::string> describeLost(const Verdict& verdict);
+
+/// Those, and a line for each other thing that the verdict could not judge, with the reason.
 std::vector<std::string> describeUnjudged(const Verdict& verdict);
+
+/// Those that are set, such as "min_p=0.05".
+std::vector<std::string> describeLimits(const TokenLimits& limits);
 
 /// As the flags of `genscope-cli run`.
 std::string describeOptions(const SessionInfo& session);

@@ -10,12 +10,24 @@
 namespace genscope::fields {
 
 template <typename Visit>
+void of(TokenLimits& value, Visit&& field) {
+    field("min_p", value.minP);
+    field("no_repeat_ngram_size", value.noRepeatNgramSize);
+    field("min_new_tokens", value.minNewTokens);
+    field("min_length", value.minLength);
+    field("bad_words_ids", value.badWords);
+    field("suppress_tokens", value.suppressed);
+    field("begin_suppress_tokens", value.suppressedAtBegin);
+}
+
+template <typename Visit>
 void of(Sampling& value, Visit&& field) {
     field("temperature", value.temperature);
     field("top_k", value.topK);
     field("top_p", value.topP);
     field("seed", value.seed);
     field("repetition_penalty", value.repetitionPenalty);
+    field("limits", value.limits);
 }
 
 template <typename Visit>
@@ -33,7 +45,14 @@ void of(RunOptions& value, Visit&& field) {
     field("prefill_chunk", value.prefillChunk);
     field("max_new_tokens", value.maxNewTokens);
     field("ignore_eos", value.ignoreEos);
+    field("max_length", value.maxLength);
     field("sampling", value.sampling);
+}
+
+template <typename Visit>
+void of(ReportFocus& value, Visit&& field) {
+    field("branch", value.branch);
+    field("step", value.step);
 }
 
 template <typename Visit>
@@ -49,11 +68,20 @@ void of(SessionInfo& value, Visit&& field) {
     field("group", value.group);
     field("script", value.script);
     field("keeps", value.keeps);
+    field("run_id", value.runId);
+    field("part", value.part);
+    field("ranks", value.ranks);
+    field("options", value.options);
+    field("verifies", value.verifies);
+    field("focus", value.focus);
 }
 
 template <typename Visit>
 void of(Ending& value, Visit&& field) {
     field("remarks", value.remarks);
+    field("lost", value.lost);
+    field("traces", value.traces);
+    field("idle", value.isIdle);
 }
 
 template <typename Visit>
@@ -145,6 +173,7 @@ void of(ModelInfo& value, Visit&& field) {
     field("ranks", value.ranks);
     field("head", value.head);
     field("weights_digest", value.weightsDigest);
+    field("weights_hash", value.weightsHash);
 }
 
 template <typename Visit>
@@ -562,6 +591,7 @@ void of(Verdict& value, Visit&& field) {
     field("unchecked", value.unchecked);
     field("remarks", value.remarks);
     field("complete", value.complete);
+    field("lost", value.lost);
 }
 
 template <typename Visit>

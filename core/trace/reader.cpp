@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/base/home.h"
 #include "core/base/host_memory.h"
 #include "core/base/json.h"
 #include "core/base/mapped_file.h"
@@ -13,7 +14,9 @@
 #include "core/trace/codec.h"
 #include "core/trace/describe.h"
 #include "core/trace/outline_codec.h"
+#include "core/trace/secrets.h"
 #include "core/trace/step_loading.h"
+#include "core/trace/upgrade.h"
 #include "core/trace/validate.h"
 #include "core/trace/writer_lock.h"
 
@@ -68,6 +71,8 @@ void TraceReader::readHeader() {
     Query session = database().query("SELECT info FROM session");
     if (!session.next()) throw std::runtime_error("it has no session");
     session_ = codec::decode<SessionInfo>(session.bytes(0));
+    if (upgrade::isOfFirstRecorder(session_))
+        session_.verifies = database().query("SELECT 1 FROM attachments WHERE kind LIKE 'reference%'").next();
     readModels();
     model(0);
 
@@ -110,6 +115,7 @@ void TraceReader::readModels() {
     for (Query rows = database().query("SELECT id, info FROM models WHERE id > ?", known); rows.next();) {
         auto info = codec::decode<ModelInfo>(rows.bytes(1));
         validate(info);
+        info.path = withHomeExpanded(info.path);
         models_[rows.integer(0)] = std::move(info);
     }
 }
@@ -121,21 +127,25 @@ const ModelInfo& TraceReader::model(int64_t id) const {
 
 std::optional<bool> TraceReader::isComplete() const {
     if (version_ == 1) return isLeftOpen(path_) ? std::optional(false) : std::nullopt;
-    return ending_ || (isOwn_ && lastWriterOf(path_).isRunning);
+    if (ending_ && !ending_->isIdle) return true;
+    return lastWriterOf(path_).isRunning ? isOwn_ : ending_.has_value();
 }
 
 bool TraceReader::mayLackSteps() const {
     const auto stored = session_.storesVerdict() ? attachments<Verdict>() : std::vector<Verdict>();
-    return isComplete() == false || !damage_.empty() || (!stored.empty() && stored.back().complete == false);
+    return isComplete() == false || !damage_.empty() || !ending().lost.empty() ||
+           (session_.keeps == kLatestSteps && steps_.first() > 0) ||
+           (!stored.empty() && stored.back().complete == false);
 }
 
 bool TraceReader::refresh(const Progress& progress) {
     const size_t known = steps_.size();
     guarded(path(), [&] {
         // The ending first, so that no step can come after it unseen.
-        if (version_ > 1 && !ending_) {
+        if (version_ > 1 && (!ending_ || ending_->isIdle)) {
             Query ending = database().query("SELECT info FROM ending");
-            if (ending.next()) ending_ = codec::decode<Ending>(ending.bytes(0));
+            ending_ = ending.next() ? std::optional(codec::decode<Ending>(ending.bytes(0))) : std::nullopt;
+            if (ending_ && upgrade::isOfFirstRecorder(session_)) upgrade::sortRemarks(*ending_);
         }
         readBranches();
         if (onlyRequest_) return readStepsOfRequest(progress);
@@ -226,9 +236,8 @@ void TraceReader::addDamaged(int64_t branch, const std::string& cause) {
 
 void TraceReader::requireSteps() const {
     if (!steps_.empty()) return;
-    throw InputError(path(), isComplete() == false
-                                 ? fmt::format("the trace has no steps, and is incomplete. {}", kWhyIncomplete)
-                                 : "the trace has no steps");
+    throw InputError(path(), isComplete() == false ? "the trace has no steps, and is incomplete: " + describeUnclosed()
+                                                   : "the trace has no steps");
 }
 
 void TraceReader::requireReadable(int64_t step) const {
@@ -311,20 +320,28 @@ std::shared_ptr<const StepRecord> TraceReader::recordIfKept(int64_t step) const 
     return kept == records_.end() ? nullptr : kept->second;
 }
 
-void TraceReader::exportTo(const Path& target) const {
-    const Replacement copy(target);
+void TraceReader::exportTo(const Path& target, const std::function<void(Database&)>& amend) const {
+    const Replacement copy(target, kOwnerOnly);
     const auto failBecause = [&](const std::string& cause) {
         throw InputError(target, "the trace was not exported: " + cause);
     };
     try {
+        copy.create();
         database().query("VACUUM INTO ?", copy.partial().string()).next();
-        if (isComplete().value_or(false)) {
-            Database(copy.partial(), Database::Mode::Amend)
-                .execute("INSERT INTO ending SELECT '{}' WHERE NOT EXISTS (SELECT * FROM ending)");
-        }
+        Database made(copy.partial(), Database::Mode::Amend);
+        made.executeScript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; BEGIN");
+        if (isComplete().value_or(false))
+            made.execute("INSERT INTO ending SELECT '{}' WHERE NOT EXISTS (SELECT * FROM ending)");
+        if (version_ > 1 && isComplete() == false) made.execute("DELETE FROM ending");
+        const bool wasMasked = maskSecrets(made, version_);
+        if (amend) amend(made);
+        made.executeScript("COMMIT");
+        // What was deleted or replaced would otherwise stay in the file's free space.
+        if (amend || wasMasked) made.executeScript("VACUUM");
     } catch (const InputError& error) {
-        const bool created = isPresent(copy.partial());
-        failBecause(created ? withoutFile(error.what(), path()) : "its folder is missing or cannot be written to");
+        failBecause(error.cause());
+    } catch (const std::system_error&) {
+        failBecause("its folder is missing or cannot be written to");
     }
     try {
         const WriterLock lock(copy.target());

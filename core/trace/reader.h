@@ -61,9 +61,11 @@ public:
     std::optional<bool> isComplete() const;
     /// Whether it, or the trace that it was redacted or cut from, is known to be incomplete.
     bool mayLackSteps() const;
+    int64_t formatVersion() const { return version_; }
     Ending ending() const { return ending_.value_or(Ending()); }
     /// For the trace of this program's own session, which is whole between any two steps while its writer runs.
     void takeAsComplete() { isOwn_ = true; }
+    bool isOwn() const { return isOwn_; }
 
     const Outlines& steps() const { return steps_; }
     /// Throws `InputError` if it has none.
@@ -93,8 +95,9 @@ public:
     /// All that `piece` knows of one model.
     TokenPieces pieces(int64_t model) const;
 
-    /// Writes the whole trace as one file. An existing trace at `target` is replaced only once the copy is complete.
-    void exportTo(const Path& target) const;
+    /// Writes the whole trace as one file, with its secrets masked, which `amend` may then change. An existing trace at
+    /// `target` is replaced only once the copy is complete.
+    void exportTo(const Path& target, const std::function<void(Database&)>& amend = {}) const;
 
 private:
     /// The steps that one branch contributes to the one being read.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/trace/attachments.h"
 #include "core/trace/session_info.h"
 #include "core/trace/step_record.h"
 
@@ -90,6 +91,11 @@ const FedEmbedding* StepRecord::findEmbedding(int64_t row, int64_t index) const 
 const LayerRecord* StepRecord::findLayer(int64_t layer) const {
     const auto found = std::ranges::find(layers, layer, &LayerRecord::layer);
     return found == layers.end() ? nullptr : &*found;
+}
+
+void Verdict::lose(const std::string& why) {
+    complete = false;
+    if (std::ranges::count(lost, why) == 0) lost.push_back(why);
 }
 
 }  // namespace genscope

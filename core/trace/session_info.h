@@ -16,6 +16,19 @@ inline constexpr const char* kFullAttention = "full_attention";
 inline constexpr const char* kSlidingAttention = "sliding_attention";
 inline constexpr const char* kRecurrent = "linear_attention";
 
+/// The settings of generation_config.json that rule tokens out. They act as transformers' processors of the same names.
+struct TokenLimits {
+    std::optional<double> minP;  // only when sampling
+    std::optional<int64_t> noRepeatNgramSize;
+    std::optional<int64_t> minNewTokens;
+    std::optional<int64_t> minLength;
+    std::vector<std::vector<int64_t>> badWords;
+    std::vector<int64_t> suppressed;
+    std::vector<int64_t> suppressedAtBegin;
+
+    bool operator==(const TokenLimits&) const = default;
+};
+
 /// Greedy unless one of the first three is set.
 struct Sampling {
     std::optional<double> temperature;
@@ -23,6 +36,7 @@ struct Sampling {
     std::optional<double> topP;
     int64_t seed = 0;
     std::optional<double> repetitionPenalty;  // applies to greedy decoding too
+    TokenLimits limits;
 
     bool isGreedy() const { return temperature == 0.0 || (!temperature && !topK && !topP); }
     bool operator==(const Sampling&) const = default;
@@ -46,12 +60,21 @@ struct RunOptions {
     int64_t maxNewTokens = 100;
     bool ignoreEos = false;
     Sampling sampling;
+    std::optional<int64_t> maxLength;  // of the whole sequence
 
     bool operator==(const RunOptions&) const = default;
 };
 
 inline constexpr const char* kLatestSteps = "latest";
 inline constexpr const char* kSomeRequests = "requests";
+
+/// The step that a report is about.
+struct ReportFocus {
+    int64_t branch = 0;
+    int64_t step = 0;
+
+    bool operator==(const ReportFocus&) const = default;
+};
 
 struct SessionInfo {
     std::string writer;
@@ -60,11 +83,17 @@ struct SessionInfo {
     RunOptions run;
     bool holdsSequence = false;  // the segments and the chosen tokens are all that the loop should feed
     bool redacted = false;
-    std::string command;          // of the program that was recorded
-    std::optional<int64_t> rank;  // among the processes of a distributed run
-    std::string group;            // the same for all the ranks of one run
-    std::string script;           // the recorded program's source
-    std::string keeps;            // kLatestSteps or kSomeRequests, if its steps need not start at 0
+    std::string command;               // of the program that was recorded
+    std::optional<int64_t> rank;       // among the processes of a distributed run
+    std::string group;                 // the same for the ranks that work together
+    std::string script;                // the recorded program's source
+    std::string keeps;                 // kLatestSteps or kSomeRequests, if its steps need not start at 0
+    std::string runId;                 // the same for all the processes of one run
+    std::optional<int64_t> part;       // the N of NAME.N.gstrace, if another process had the plain name
+    std::optional<int64_t> ranks;      // that a launcher started, each of which writes a trace
+    std::vector<std::string> options;  // that `record` was given
+    bool verifies = false;             // the reference was asked for by name
+    std::optional<ReportFocus> focus;
 
     /// Whether it has lost evidence, and so holds the findings that were made before.
     bool storesVerdict() const { return redacted || keeps == kSomeRequests; }
@@ -74,6 +103,9 @@ struct SessionInfo {
 /// What a writer adds when it closes a trace in order.
 struct Ending {
     std::vector<std::string> remarks;  // those that belong to no step
+    std::vector<std::string> lost;     // why steps of the program are not in the trace
+    std::optional<int64_t> traces;     // that the run had written by then
+    bool isIdle = false;               // a worker waits for work, and takes this back if any comes
 
     bool operator==(const Ending&) const = default;
 };
@@ -180,7 +212,8 @@ struct ModelInfo {
     std::optional<HeadRecord> head;
     std::string imageMarker;     // the argument that lets the tokens of an image see one another
     std::vector<int64_t> ranks;  // of the processes that each hold a shard of it
-    std::string weightsDigest;   // empty unless the engine loaded it
+    std::string weightsDigest;   // of a sample of its weights; empty unless the engine loaded it
+    std::string weightsHash;     // of all of them, likewise
 
     bool isEos(int64_t id) const;
     bool hasLayerTaking(std::string_view mask) const;

@@ -1,6 +1,7 @@
 #include "core/trace/upgrade.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/strings.h"
 
@@ -129,6 +130,19 @@ void addRequests(const StepRecord& record, std::map<int64_t, Request>& requests)
             const FedEmbedding* embedding = record.findEmbedding(sequence.row, index);
             if (embedding != nullptr && prompt.ids.back() == kNoToken) prompt.digests.push_back(embedding->digest);
         }
+    }
+}
+
+bool isOfFirstRecorder(const SessionInfo& session) {
+    return session.writer == "genscope recorder 0.1.0";
+}
+
+void sortRemarks(Ending& ending) {
+    for (std::string& remark : std::exchange(ending.remarks, {})) {
+        const bool losesNothing = remark.starts_with("some steps were not verified") ||
+                                  remark.starts_with("compiled code runs eagerly") ||
+                                  remark.starts_with("continuous batching is unlike");
+        (losesNothing ? ending.remarks : ending.lost).push_back(std::move(remark));
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include "core/trace/request.h"
 
-/// Format 1 in the terms of format 2. Only the reader calls these, so that no rule or view knows of versions.
+/// Older traces in today's terms. Only the reader calls these, so that no rule or view knows of versions.
 namespace genscope::upgrade {
 
 /// Gives a checked record its sequences. `before` is the step before it, if there is one.
@@ -10,5 +10,11 @@ void addSequences(StepRecord& record, const StepOutline* before, const SessionIn
 
 /// Adds the requests that this step is the first to serve.
 void addRequests(const StepRecord& record, std::map<int64_t, Request>& requests);
+
+/// Whether the recorder that wrote it had no fields for lost steps, or for a reference that was asked for.
+bool isOfFirstRecorder(const SessionInfo& session);
+
+/// Moves those of that recorder's remarks that tell of lost steps to `lost`.
+void sortRemarks(Ending& ending);
 
 }  // namespace genscope::upgrade

@@ -11,14 +11,21 @@ namespace genscope {
 namespace {
 
 constexpr const char* kSchema =
+#include "core/base/home.h"
+#include "core/base/scratch.h"
 #include "schema.inc"
     ;
 
 Path cleared(const Path& path) {
     prepareToReplaceTrace(path);
-    std::error_code error;
-    std::filesystem::remove(path, error);
-    if (error) throw InputError(path, "cannot be replaced: " + error.message());
+    try {
+        std::error_code ignored;
+        const auto older = std::filesystem::status(path, ignored);
+        std::filesystem::remove(path);
+        createFile(path, older, kOwnerOnly);
+    } catch (const std::system_error& error) {
+        throw InputError(path, "it cannot be written: " + error.code().message());
+    }
     return path;
 }
 
@@ -82,7 +89,8 @@ void TraceWriter::addBranch(const Branch& branch) {
                       branch.label);
 }
 
-void TraceWriter::addModel(int64_t id, const ModelInfo& model) {
+void TraceWriter::addModel(int64_t id, ModelInfo model) {
+    model.path = withHomeShortened(model.path);
     database_.execute("INSERT INTO models VALUES (?, ?)", id, codec::encode(model).json);
 }
 
@@ -114,7 +122,8 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
     lacksStep_ = true;
     inTransaction(database_, [&] {
         for (const Request& request : requests) addRequest(record.branch, request);
-        for (const Segment& segment : segments) {
+        for (Segment segment : segments) {
+            segment.source = withHomeShortened(segment.source);
             const codec::Encoded encoded = codec::encode(segment);
             database_.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", record.branch, record.step,
                               encoded.json, Blob::of(encoded.floats));

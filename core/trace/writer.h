@@ -23,7 +23,7 @@ public:
     TraceWriter& operator=(const TraceWriter&) = delete;
 
     void addBranch(const Branch& branch);
-    void addModel(int64_t id, const ModelInfo& model);
+    void addModel(int64_t id, ModelInfo model);
     void addTokens(int64_t model, const TokenPieces& tokens);
     void addRequest(int64_t branch, const Request& request);
 

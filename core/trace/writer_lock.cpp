@@ -32,6 +32,18 @@ std::string hostName() {
     return name.data();
 }
 
+/// A lock starts with a line that is a boot id, or is blank where there is none.
+bool isLockOrNothing(const Path& path) {
+    constexpr size_t kIdLength = 36;
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path, ignored)) return !std::filesystem::exists(path, ignored);
+    std::string start(kIdLength + 1, '\0');
+    std::ifstream file(path);
+    const bool isEmpty = file.read(start.data(), std::ssize(start)).gcount() == 0;
+    return isEmpty || (bootId().empty() && start.starts_with('\n')) ||
+           (start.find_first_not_of("0123456789abcdef-") == kIdLength && start.ends_with('\n'));
+}
+
 bool isStillNamed(int descriptor, const Path& path) {
     struct stat held{};
     struct stat named{};
@@ -41,6 +53,8 @@ bool isStillNamed(int descriptor, const Path& path) {
 }  // namespace
 
 WriterLock::WriterLock(const Path& trace) : path_(std::filesystem::absolute(trace).concat("-lock")) {
+    if (!isLockOrNothing(path_))
+        throw InputError(path_, "it is in the way of the trace and is not genscope's, so it is left alone");
     for (int triesLeft = 3;; --triesLeft) {
         descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         if (descriptor_ < 0) throw InputError(trace, "it cannot be written: " + std::generic_category().message(errno));

@@ -21,7 +21,7 @@ from genscope.output import Output
 
 def record(path, steps):
     """A bug is put in near the end. The peer only pickles the same batches."""
-    output = Output(path, ["synthetic"])
+    output = Output.at(path, ["synthetic"])
     server, ours, peer = Server(output), [], []
     for step in range(steps):
         scheduled = server.schedule(steals=step == steps - 10)

@@ -1,4 +1,4 @@
-"""Published models against transformers. They are downloaded, so these run from .ci/run alone."""
+"""Published models against transformers. They are downloaded, so these run from .ci/full alone."""
 
 import json
 import subprocess

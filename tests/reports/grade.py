@@ -34,7 +34,7 @@ def findings_of(case, wrong):
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "run.gstrace"
         torch.manual_seed(0)
-        with contextlib.suppress(*[Exception] * wrong), torch.no_grad(), Recorder(Output(trace), True) as recorder:
+        with contextlib.suppress(*[Exception] * wrong), torch.no_grad(), Recorder(Output.at(trace), True) as recorder:
             recorder.watch_new_models()
             case.program(wrong)
         return verdict_of(trace)["findings"]

@@ -4,6 +4,7 @@
 #include <QFileDialog>
 
 #include "core/charts/number_charts.h"
+#include "core/session/opening.h"
 #include "core/trace/describe.h"
 #include "ui/panels/chart_panel.h"
 #include "ui/widgets/table.h"
@@ -82,8 +83,8 @@ void ComparePanel::compareWith(const QString& file) {
 void ComparePanel::pickOther(int index) {
     if (index < std::ssize(others_)) {
         chosen_ = others_[index];
-    } else if (const QString name =
-                   QFileDialog::getOpenFileName(this, tr("Compare With"), {}, tr("Traces (*.gstrace);;All files (*)"));
+    } else if (const QString name = QFileDialog::getOpenFileName(
+                   this, tr("Compare With"), {}, tr("Traces and reports (*.gstrace *.zip);;All files (*)"));
                !name.isEmpty()) {
         return compareWith(name);
     }
@@ -98,18 +99,16 @@ void ComparePanel::compare(const Question& question) {
     }
     asked_ = question;
     worker_.start({}, [this, question](const Progress& progress) -> Worker::Completion {
-        const auto other = std::make_shared<const TraceReader>(question.b.path, question.b.branch);
+        const bool isOtherFile = question.b.path != question.a.path;
+        const auto other = openTrace(question.b.path, isOtherFile ? std::nullopt : std::optional(question.b.branch));
         const auto comparison = std::make_shared<const Comparison>(compareTraces(
             TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));
-        QStringList lines{
-            comparison->first
-                ? shown(comparison->first->message)
-                : tr("The two agree over %1.").arg(shown(countOf(std::ssize(comparison->positions), "position")))};
+        QStringList lines{shown(describeOutcome(*comparison, "The two agree", false))};
         if (!comparison->first) {
             for (const std::string& line : describeUncompared(*comparison)) lines << shown(line);
         }
         if (question.isIncomplete) lines << tr("This trace is incomplete.");
-        if (question.b.path != question.a.path && other->mayLackSteps()) lines << tr("The other trace is incomplete.");
+        if (isOtherFile && other->mayLackSteps()) lines << tr("The other trace is incomplete.");
         return [=, this] {
             otherTrace_ = other;
             comparison_ = comparison;

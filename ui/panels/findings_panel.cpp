@@ -23,7 +23,7 @@ QString allClear(const Moment& moment) {
     if (!moment.trace || moment.trace->steps().empty())
         return QObject::tr(
             "The rules check each step as it runs. To see them at work, pick a fault in the toolbar, or a lesson.");
-    return shown(describeNoFindings(*moment.verdict, moment.trace->steps().numbers().size()));
+    return shown(describeNoFindings(*moment.runVerdict, moment.trace->steps().numbers().size()));
 }
 
 }  // namespace
@@ -46,7 +46,7 @@ FindingsPanel::FindingsPanel(Document& document)
     table_->wrap(FindingColumn::Message);
     const auto select = [this](const QTreeWidgetItem* item) {
         if (item != nullptr)
-            this->document().select(listed_.at(item->data(FindingColumn::Where, Qt::UserRole).toInt()));
+            this->document().selectInRun(listed_.at(item->data(FindingColumn::Where, Qt::UserRole).toInt()));
     };
     connect(table_, &QTreeWidget::itemClicked, this, select);
     connect(table_, &QTreeWidget::itemActivated, this, select);
@@ -64,13 +64,13 @@ void FindingsPanel::present(const Moment& narrowed) {
     const Moment& moment = narrowed.all();
     table_->setWhyEmpty(allClear(moment));
     QStringList lines;
-    for (const std::string& line : describeUnjudged(*moment.verdict)) lines << shown(line);
+    for (const std::string& line : describeUnjudged(*moment.runVerdict)) lines << shown(line);
     // Setting the same text again would scroll it back to the top.
     if (const QString text = lines.join('\n'); text != unjudged_->toPlainText()) unjudged_->setPlainText(text);
     unjudged_->setToolTip(lines.isEmpty() ? QString() : toolTipOf(lines.join('\n')));
     unjudged_->setVisible(!lines.isEmpty() && moment.trace && !moment.trace->steps().empty());
 
-    const std::vector<Finding>& findings = moment.verdict->findings;
+    const std::vector<Finding>& findings = moment.runVerdict->findings;
     const auto isSame = [](const Finding& a, const Finding& b) {
         return a.message == b.message && a.follows == b.follows;
     };

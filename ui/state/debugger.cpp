@@ -5,6 +5,8 @@
 #include "core/io/embeddings.h"
 #include "core/io/file_kind.h"
 #include "core/io/model_folder.h"
+#include "core/session/members.h"
+#include "core/session/opening.h"
 #include "core/target/engine.h"
 #include "core/target/resume.h"
 #include "core/trace/copy.h"
@@ -16,6 +18,13 @@ namespace genscope::ui {
 
 Debugger::Debugger() {
     connect(&document_, &Document::failed, this, &Debugger::failed);
+    connect(&document_, &Document::foundElsewhere, this, [this](const Finding& finding) {
+        const Path path = pathOnView();
+        if (!finding.trace.empty() && finding.trace != path.filename())
+            return openTrace(path.parent_path() / finding.trace, finding);
+        showBranch(finding.branch);
+        enqueue([this, finding] { document_.seek(finding); });
+    });
     connect(&queue_, &CommandQueue::failed, this, &Debugger::meetFailure);
     connect(&queue_, &CommandQueue::taken, this, &Debugger::changed);
     connect(&worker(), &Worker::cancelled, this,
@@ -241,16 +250,19 @@ void Debugger::queueFirstInputs(const TargetInfo& target) {
     inputs_.reset(segments, segments == std::vector{sample});
 }
 
-void Debugger::openTrace(const Path& path) {
+void Debugger::openTrace(const Path& path, const std::optional<Finding>& sought) {
     stepper_.pause();
-    enqueue([this, path] {
+    enqueue([=, this] {
         worker().start(tr("Opening %1").arg(shown(path.filename().string())),
-                       [this, path](const Progress&) -> Worker::Completion {
-                           const auto file = std::make_shared<HeldTrace>(std::filesystem::absolute(path));
-                           const auto trace = std::make_shared<TraceReader>(file->path());
+                       [=, this](const Progress&) -> Worker::Completion {
+                           const auto file = std::make_shared<HeldTrace>(std::filesystem::absolute(traceFileOf(path)));
+                           const auto trace =
+                               genscope::openTrace(file->path(), sought ? std::optional(sought->branch) : std::nullopt);
                            const int64_t last = std::ssize(trace->steps()) - 1;
                            const RunOptions run = optionsAt(*trace, last);
-                           return [=, this, ranks = otherRanksOf(*trace)] {
+                           Ranks ranks = Members({trace}).groupOf(*trace);
+                           std::erase(ranks, trace);
+                           return [=, this] {
                                replaceSession(nullptr);
                                rerunWatch_.watch(file);
                                inputs_.reset({});
@@ -260,10 +272,10 @@ void Debugger::openTrace(const Path& path) {
                                    load_ = trace->session().load;
                                    run_ = run;
                                }
-                               document_.show(trace, last, true);
-                               document_.seek();
+                               document_.show(trace, trace->session().focus.value_or(ReportFocus{0, last}).step, true);
+                               document_.seek(sought.value_or(Finding()));
                                document_.setOtherRanks(ranks);
-                               Q_EMIT opened(QString::fromStdString(trace->path().string()));
+                               Q_EMIT opened(QString::fromStdString(std::filesystem::absolute(path).string()));
                            };
                        });
     });

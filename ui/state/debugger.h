@@ -53,7 +53,8 @@ public:
     void debugScript(const Script& script);
     /// Opens a model whose own code the user has agreed to run.
     void openTrusting(const std::string& name);
-    void openTrace(const Path& path);
+    /// Or a report's zip. It goes to the `sought` finding, or else to the first.
+    void openTrace(const Path& path, const std::optional<Finding>& sought = {});
     void addEmbeddings(const std::string& fileAndKey);
     void showBranch(int64_t branch);
 

@@ -6,6 +6,7 @@
 #include "core/base/mapped_file.h"
 #include "core/check/checker.h"
 #include "core/check/reference_gaps.h"
+#include "core/session/verdict.h"
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
@@ -17,18 +18,25 @@ struct Document::BackgroundCheck {
     Path path;
     int64_t branch = 0;
     bool isOurs = false;  // the live session's, which is not closed because it can go on
-    std::optional<TraceReader> trace;
+    std::shared_ptr<TraceReader> trace;
+    std::optional<RunJudge> run;
     Checker checker;
     RunIndex runIndex;
     Occupancy occupancy;
 
-    void conclude(Verdict& verdict) {
+    struct Outcome {
+        Verdict own;
+        Verdict ofRun;
+        bool isDone = false;
+    };
+
+    Verdict conclude(const Verdict& own, const Progress& progress) {
         try {
             runIndex.readRequests(*trace);
         } catch (const InputError& error) {
             log::debug(error.what());  // the verdict names it
         }
-        if (trace->session().rank) judgeRanks(openRun({{path.string()}}, branch), verdict);
+        return run->verdict(progress, &own);
     }
 
     /// Works for a moment, so that the first findings of a long trace show at once. Returns whether it is done.
@@ -47,18 +55,25 @@ struct Document::BackgroundCheck {
         return checker.stepsSeen() == count || trace->steps().empty();
     }
 
-    std::pair<Verdict, bool> advance(const Progress& progress) {
-        if (!trace) trace.emplace(path, branch);
+    Outcome advance(const Progress& progress) {
+        if (!trace) trace = std::make_shared<TraceReader>(path, branch);
         if (isOurs) trace->takeAsComplete();
-        trace->refresh();
+        if (!run) run.emplace(Ranks{trace});
+        run->refresh();
         const bool done = judgeSlice(progress);
         Verdict verdict = trace->session().storesVerdict() ? checkTrace(*trace)
                           : done                           ? checker.verdict(*trace, referenceGaps(*trace))
                                                            : checker.verdict();
-        if (done) conclude(verdict);
         if (!done) verdict.remarks.emplace_back(kNotAllJudged);
-        trace->disconnect();
-        return {std::move(verdict), done};
+        for (Finding& finding : verdict.findings) finding.branch = branch;
+        Verdict ofRun = done ? conclude(verdict, progress) : verdict;
+        for (const Finding& finding : ofRun.findings) {
+            if (finding.rule == "rank-agreement" && !trace->session().storesVerdict())
+                verdict.findings.insert(std::ranges::lower_bound(verdict.findings, finding.step, {}, &Finding::step),
+                                        finding);
+        }
+        run->members().disconnect();
+        return {std::move(verdict), std::move(ofRun), done};
     }
 };
 
@@ -94,7 +109,7 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     if (isOtherFile) otherRanks_.clear();
     unreadable_.clear();
     trace_ = std::move(trace);
-    verdict_ = std::make_shared<Verdict>(Verdict{.remarks = {kNotAllJudged}});
+    runVerdict_ = verdict_ = std::make_shared<Verdict>(Verdict{.remarks = {kNotAllJudged}});
     runIndex_ = std::make_shared<RunIndex>();
     occupancy_ = std::make_shared<Occupancy>();
     focus_.clear();
@@ -135,8 +150,9 @@ void Document::judge() {
         return [this, judge, outcome, runIndex = std::make_shared<RunIndex>(judge->runIndex),
                 occupancy = std::make_shared<Occupancy>(judge->occupancy)] {
             if (judge != check_) return;
-            judgeAgain_ = judgeAgain_ || !outcome.second;
-            if (outcome.first != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.first);
+            judgeAgain_ = judgeAgain_ || !outcome.isDone;
+            if (outcome.own != *verdict_) verdict_ = std::make_shared<Verdict>(outcome.own);
+            runVerdict_ = std::make_shared<Verdict>(outcome.ofRun);
             runIndex_ = runIndex;
             occupancy_ = occupancy;
             if (!judgeAgain_) selectSought();
@@ -158,7 +174,7 @@ void Document::selectSought() {
         return finding.rule == sought->rule && finding.step == sought->step;
     });
     publish();
-    select(found != verdict->findings.end() ? *found : verdict->findings.front());
+    select(found != verdict->findings.end() ? *found : *leadingFinding(*verdict));
 }
 
 void Document::selectStep(int64_t step) {
@@ -175,6 +191,17 @@ void Document::select(const Finding& finding) {
         selection_.setRequest(finding.request);
     if (finding.layer) selection_.setLayer(*finding.layer);
     Q_EMIT findingSelected(finding);
+}
+
+void Document::selectInRun(const Finding& finding) {
+    const bool isOfThisTrace = finding.trace.empty() || finding.trace == trace_->path().filename();
+    // A branch shares the steps before its first with its parent.
+    const bool isOnView =
+        isOfThisTrace &&
+        (finding.branch == trace_->branch() ||
+         (trace_->steps().numbers().contains(finding.step) && trace_->steps()[finding.step].branch == finding.branch));
+    if (isOnView || finding.rule == "rank-agreement") return select(finding);
+    Q_EMIT foundElsewhere(finding);
 }
 
 std::shared_ptr<const StepRecord> Document::recordOrFetch(int64_t step) {
@@ -238,7 +265,11 @@ void Document::loadMoreHistory() {
 void Document::publish() {
     publisher_.stop();
     if (!trace_) return;
-    moment_ = {.trace = trace_, .verdict = verdict_, .runIndex = runIndex_, .occupancy = occupancy_};
+    moment_ = {.trace = trace_,
+               .verdict = verdict_,
+               .runVerdict = runVerdict_,
+               .runIndex = runIndex_,
+               .occupancy = occupancy_};
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {

@@ -32,7 +32,10 @@ public:
     /// Clamped to the steps that there are.
     void selectStep(int64_t step);
     void select(const Finding& finding);
-    /// Selects that finding, or else the first, once the rules have run, unless a step has been selected by then.
+    /// For one of the whole run's, which may lie in another branch or trace.
+    void selectInRun(const Finding& finding);
+    /// Selects that finding, or else the first error or warning, once the rules have run, unless a step has been
+    /// selected by then.
     void seek(const Finding& finding = {});
     /// For when the path no longer leads to the trace on view.
     void stopFollowing() { follower_.stop(); }
@@ -46,6 +49,7 @@ Q_SIGNALS:
     /// A followed file is about to be read again.
     void aboutToPoll();
     void findingSelected(const genscope::Finding& finding);
+    void foundElsewhere(const genscope::Finding& finding);
     void failed(const QString& message);
 
 private:
@@ -65,6 +69,7 @@ private:
     Selection selection_;
     Moment moment_;
     std::shared_ptr<const Verdict> verdict_ = std::make_shared<Verdict>();
+    std::shared_ptr<const Verdict> runVerdict_ = verdict_;
     std::shared_ptr<const RunIndex> runIndex_ = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy_ = std::make_shared<Occupancy>();
     RequestFocus focus_;

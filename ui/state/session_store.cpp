@@ -14,8 +14,10 @@ namespace {
 
 constexpr size_t kMostKept = 20;
 
+std::optional<QString> standIn;
+
 QDir folder() {
-    return {QStandardPaths::writableLocation(QStandardPaths::AppLocalDataLocation) + "/sessions"};
+    return standIn.value_or(QStandardPaths::writableLocation(QStandardPaths::AppLocalDataLocation) + "/sessions");
 }
 
 QString lockNameOf(const Path& trace) {
@@ -32,9 +34,15 @@ std::vector<Path> all() {
 
 }  // namespace
 
+void keepIn(const Path& other) {
+    standIn = QFile::decodeName(other.c_str());
+}
+
 Path newTracePath(const std::string& modelName) {
     QDir home = folder();
-    if (!home.mkpath(".") || !QFileInfo(home.path()).isWritable()) home = QDir::temp();
+    const bool isUsable = home.mkpath(".") && QFileInfo(home.path()).isWritable();
+    if (isUsable) QFile::setPermissions(home.path(), QFile::ReadOwner | QFile::WriteOwner | QFile::ExeOwner);
+    if (!isUsable) home = QDir::temp();
     const QString model = QString::fromStdString(modelName).replace(QRegularExpression(R"([^\w-]+)"), "-").right(40);
     const QString time = QDateTime::currentDateTime().toString("yyyy-MM-dd HH.mm.ss.zzz");
     const QString name =

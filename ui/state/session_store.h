@@ -10,6 +10,9 @@
 /// Every session writes its trace to a folder of the user's, so that neither a reset nor a crash loses it.
 namespace genscope::ui::sessions {
 
+/// For a process whose sessions nobody wants back, so that they push out none of the user's.
+void keepIn(const Path& other);
+
 Path newTracePath(const std::string& modelName);
 
 /// Those that have ended, the latest first.

@@ -7,18 +7,22 @@
 #include <QStandardPaths>
 #include <QUrl>
 
+#include "core/base/home.h"
+#include "core/trace/secrets.h"
+
 namespace genscope::ui {
 namespace {
 
 bool holds(const QString& text, const SourceLine& line) {
-    return !text.isEmpty() && text.section('\n', line.number - 1, line.number - 1).trimmed() == line.text;
+    const QString own = text.section('\n', line.number - 1, line.number - 1).trimmed();
+    return !text.isEmpty() && (own == line.text || Secrets().masked(own.toStdString()) == line.text.toStdString());
 }
 
 }  // namespace
 
 SourceLine sourceLineOf(const std::string& source) {
     static const QRegularExpression kForm(R"(^(.+?):(\d{1,9})(?:: (.*))?$)");
-    const auto match = kForm.match(QString::fromStdString(source));
+    const auto match = kForm.match(QString::fromStdString(withHomeExpanded(source)));
     return {match.captured(1), match.captured(2).toInt(), match.captured(3)};
 }
 

@@ -5,12 +5,14 @@
 #include <QFileDialog>
 #include <QInputDialog>
 #include <QSettings>
+#include <QTimer>
 
 #include "core/check/checker.h"
 #include "core/io/model_folder.h"
 #include "core/report/report.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/text.h"
+#include "ui/window/report_dialog.h"
 #include "ui/window/script_dialog.h"
 
 namespace genscope::ui {
@@ -72,7 +74,7 @@ void FileCommands::askForAnyFile() {
 }
 
 void FileCommands::askForTrace() {
-    const QString name = ask(tr("Open a Trace"), tr("Traces (*.gstrace);;"));
+    const QString name = ask(tr("Open a Trace"), tr("Traces and reports (*.gstrace *.zip);;"));
     if (!name.isEmpty()) debugger_.openTrace(pathOf(name));
 }
 
@@ -115,47 +117,73 @@ bool FileCommands::askToExport(const std::function<void()>& done) {
     return true;
 }
 
+void FileCommands::announceExport(const Path& target, bool hasEveryStep, const std::function<void()>& done) {
+    if (hasEveryStep) debugger_.markSaved();
+    Q_EMIT announced(tr("Exported to %1.").arg(shown(target.string())));
+    if (done) done();
+}
+
+void FileCommands::offerReport(ReportOptions options, const QString& verb,
+                               const std::function<void(std::shared_ptr<const Report>, QString)>& use) {
+    debugger_.stepper().pause();
+    debugger_.enqueue([=, this]() mutable {
+        if (!options.full) options.request = debugger_.document().moment().request;
+        const auto job = [=, this, path = debugger_.document().trace()->path(), branch = debugger_.place().branch,
+                          isLive = debugger_.isLive()](const Progress& progress) -> Worker::Completion {
+            const auto trace = std::make_shared<TraceReader>(path, branch);
+            if (isLive) trace->takeAsComplete();
+            RunJudge run({trace});
+            const auto made = std::make_shared<const Report>(run, options, progress);
+            ReportPreview preview{{}, QString::fromStdString(made->markdown()), verb, !options.full && !options.redact};
+            for (const std::string& line : made->holds()) preview.holds << shown(line);
+            const auto ask = [=, this] {
+                const ReportAnswer answer = askToPassOn(preview, window_);
+                if (answer == ReportAnswer::MakeFull) offerReport({.full = true}, verb, use);
+                if (answer == ReportAnswer::Accept) use(made, preview.markdown);
+            };
+            // Not from within the command, which would hold up all others for as long as the question is open.
+            return [=, this] { QTimer::singleShot(0, this, ask); };
+        };
+        debugger_.worker().start(tr("Making the report"), job);
+    });
+}
+
 void FileCommands::exportTo(const Path& target, bool redact, const std::function<void()>& done) {
     debugger_.stepper().pause();
     debugger_.enqueue([=, this] {
-        const bool isReport = redact || isReportName(target);
-        const ReportOptions options{redact, target.extension() == ".zip" && !redact ? takePictures_() : Pictures(),
-                                    debugger_.document().moment().request};
         const Path source = debugger_.document().trace()->path();
         std::error_code ignored;
         if (std::filesystem::equivalent(source, target, ignored))
             throw InputError(target, "it is the trace on view; choose another name");
-        debugger_.worker().start(tr("Exporting"),
-                                 [=, this, branch = debugger_.place().branch,
-                                  isLive = debugger_.isLive()](const Progress& progress) -> Worker::Completion {
-                                     TraceReader trace(source, branch);
-                                     if (isLive) trace.takeAsComplete();
-                                     isReport ? writeReport(trace, checkTrace(trace, {}, progress), target, options,
-                                                            progress)
-                                              : trace.exportTo(target);
-                                     return [=, this] {
-                                         if (!redact && (!isReport || target.extension() == ".zip"))
-                                             debugger_.markSaved();
-                                         Q_EMIT announced(tr("Exported to %1.").arg(shown(target.string())));
-                                         if (done) done();
-                                     };
-                                 });
+        const std::optional<OutputKind> kind = kindOfReport(target);
+        if (redact && !kind) throw InputError(target, kNoReportName);
+        if (kind && isTraceFile(target))
+            throw InputError(target, "it is a trace, so it is left alone; choose another name");
+        if (!kind) {
+            const auto job = [=, this, isLive = debugger_.isLive()](const Progress&) -> Worker::Completion {
+                TraceReader trace(source);
+                if (isLive) trace.takeAsComplete();
+                trace.exportTo(target);
+                return [=, this] { announceExport(target, true, done); };
+            };
+            return debugger_.worker().start(tr("Exporting"), job);
+        }
+        const bool zips = kind == OutputKind::Zip;
+        offerReport({.redact = redact}, tr("Export"), [=, this](const auto& made, const QString&) {
+            const auto job = [=, this,
+                              pictures = zips ? takePictures_() : Pictures()](const Progress&) -> Worker::Completion {
+                made->write(target, pictures);
+                return [=, this] { announceExport(target, zips && made->isWhole(), done); };
+            };
+            debugger_.enqueue([this, job] { debugger_.worker().start(tr("Exporting"), job); });
+        });
     });
 }
 
 void FileCommands::copyReport() {
-    debugger_.enqueue([this] {
-        const Moment& moment = debugger_.document().moment();
-        debugger_.worker().start(
-            tr("Writing the report"),
-            [this, path = moment.trace->path(), branch = moment.trace->branch(), verdict = moment.all().verdict,
-             request = moment.request](const Progress&) -> Worker::Completion {
-                const TraceReader trace(path, branch);
-                return [this, text = reportAsMarkdown(trace, *verdict, {.request = request})] {
-                    QApplication::clipboard()->setText(QString::fromStdString(text));
-                    Q_EMIT announced(tr("The report is on the clipboard, as Markdown."));
-                };
-            });
+    offerReport({}, tr("Copy"), [this](const auto&, const QString& markdown) {
+        QApplication::clipboard()->setText(markdown);
+        Q_EMIT announced(tr("The report is on the clipboard, as Markdown."));
     });
 }
 

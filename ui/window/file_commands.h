@@ -3,6 +3,7 @@
 #include <QMenu>
 #include <QThreadPool>
 
+#include "core/report/report.h"
 #include "ui/state/debugger.h"
 
 namespace genscope::ui {
@@ -12,7 +13,7 @@ class FileCommands : public QObject {
     Q_OBJECT
 
 public:
-    using Pictures = std::vector<std::pair<std::string, std::string>>;
+    using Pictures = Report::Pictures;
 
     FileCommands(Debugger& debugger, QWidget* window, std::function<Pictures()> takePictures);
 
@@ -38,6 +39,10 @@ Q_SIGNALS:
 private:
     QString ask(const QString& title, const QString& filter);
     void exportTo(const Path& target, bool redact, const std::function<void()>& done);
+    void announceExport(const Path& target, bool hasEveryStep, const std::function<void()>& done);
+    /// Makes the report, shows what it holds, and hands it to `use` if the user agrees.
+    void offerReport(ReportOptions options, const QString& verb,
+                     const std::function<void(std::shared_ptr<const Report>, QString markdown)>& use);
 
     Debugger& debugger_;
     QWidget* window_;

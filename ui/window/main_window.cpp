@@ -168,15 +168,18 @@ void MainWindow::showState() {
         : debugger_.hasScriptEnded() ? tr("The script has ended")
         : debugger_.isIdle()         ? tr("● The script is paused")
                                      : tr("● The script is live");
-    const bool isOpen = document.moment().all().verdict->complete == false;
-    const bool isWritten = isOpen && lastWriterOf(document.trace()->path()).isRunning;
-    const bool isIncomplete = isOpen && !isWritten;
-    state_->setText(isIncomplete           ? tr("⚠ Incomplete trace: steps may be missing")
+    const Verdict& verdict = *document.moment().all().runVerdict;
+    const bool isOpen = verdict.complete == false;
+    const bool isWritten = isOpen && !debugger_.isLive() && lastWriterOf(document.trace()->path()).isRunning;
+    const bool isIncomplete = isOpen && !isWritten && (!debugger_.isLive() || debugger_.hasScriptEnded());
+    state_->setText(isIncomplete           ? tr("⚠ Incomplete: not all of the run was judged")
                     : debugger_.isScript() ? script
                     : debugger_.isLive()   ? tr("● The model is live")
                     : isWritten            ? tr("● Live: another program is writing this trace")
                                            : QString());
-    state_->setToolTip(isIncomplete ? toolTipOf(QString(kWhyIncomplete) + ".") : QString());
+    QStringList reasons;
+    for (const std::string& line : describeLost(verdict)) reasons << shown(line);
+    state_->setToolTip(isIncomplete ? toolTipOf(reasons.join('\n')) : QString());
 }
 
 void MainWindow::showTitle() {

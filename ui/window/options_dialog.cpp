@@ -116,7 +116,7 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
 }
 
 void OptionsDialog::showOptions(const RunOptions& run) {
-    cache_ = run.cache;
+    shown_ = run;
     setCount(cacheLength_, run.maxCacheLength);
     setCount(chunk_, run.prefillChunk);
     setCount(newTokens_, run.maxNewTokens);
@@ -173,13 +173,14 @@ LoadOptions OptionsDialog::load() const {
 }
 
 RunOptions OptionsDialog::run() const {
-    return {cache_,
+    return {shown_.cache,
             unlessUnset<int64_t>(cacheLength_),
             unlessUnset<int64_t>(chunk_),
             newTokens_->value(),
             ignoreEos_->isChecked(),
             {unlessUnset<double>(temperature_), unlessUnset<int64_t>(topK_), unlessUnset<double>(topP_),
-             seed_->text().toLongLong(), unlessUnset<double>(penalty_)}};
+             seed_->text().toLongLong(), unlessUnset<double>(penalty_), shown_.sampling.limits},
+            newTokens_->value() == shown_.maxNewTokens ? shown_.maxLength : std::nullopt};
 }
 
 }  // namespace genscope::ui

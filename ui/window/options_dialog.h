@@ -28,7 +28,7 @@ private:
     void showOptions(const RunOptions& run);
     void offerSettings(const Path& modelFolder, QFormLayout& form);
 
-    std::string cache_;
+    RunOptions shown_;  // for those that have no field
     QComboBox* dtype_;
     QLineEdit* devices_;
     QSpinBox* shards_;

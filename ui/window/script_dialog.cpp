@@ -53,6 +53,7 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     auto* arguments = new QLineEdit(last.value("arguments").toString());
     auto* folder = new QLineEdit(last.value("folder", QFile::decodeName(whole.parent_path().c_str())).toString());
     auto* verifies = new QCheckBox(tr("&Verify the steps against a pass without a cache (slower, and finds more)"));
+    auto* compiles = new QCheckBox(tr("Leave torch.&compile on (the views then cannot see inside compiled code)"));
     auto* problem = plainLabel();
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
     auto* form = new QFormLayout(&dialog);
@@ -70,8 +71,10 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     add(tr("&Arguments:"), arguments, "arguments");
     add(tr("&Folder:"), folder, "folder");
     add({}, verifies, "verifies");
+    add({}, compiles, "compiles");
     for (QWidget* line : std::initializer_list<QWidget*>{notice, problem, buttons}) form->addRow(line);
     verifies->setChecked(last.value("verifies", true).toBool());
+    compiles->setChecked(last.value("compiles", true).toBool());
     buttons->button(QDialogButtonBox::Ok)->setText(tr("Run the Script"));
     const auto check = [&] {
         const bool isRead = wordsOf(arguments->text()).has_value();
@@ -89,10 +92,14 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     settings.setValue(key, QVariantMap{{"python", interpreter->currentText()},
                                        {"arguments", arguments->text()},
                                        {"folder", folder->text()},
-                                       {"verifies", verifies->isChecked()}});
-    return Script{whole, pathOf(interpreter->currentText().trimmed()),
-                  wordsOf(arguments->text()).value_or(std::vector<std::string>()), pathOf(folder->text()),
-                  verifies->isChecked()};
+                                       {"verifies", verifies->isChecked()},
+                                       {"compiles", compiles->isChecked()}});
+    return Script{whole,
+                  pathOf(interpreter->currentText().trimmed()),
+                  wordsOf(arguments->text()).value_or(std::vector<std::string>()),
+                  pathOf(folder->text()),
+                  verifies->isChecked(),
+                  compiles->isChecked()};
 }
 
 bool askToTrust(const QString& model, QWidget* parent) {

@@ -33,12 +33,15 @@ def parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     record = commands.add_parser("record", help="run a script unchanged, and record every decoder that it calls")
     record.add_argument("-o", "--output", metavar="TRACE", help="the .gstrace to write; by default, the script's name")
-    record.add_argument("--verify", action="store_true", help="compare each step with a cache-free forward pass")
-    record.add_argument("--check", action="store_true", help="exit 1 for an error finding, if the script exits 0")
+    either = argparse.BooleanOptionalAction
+    record.add_argument("--verify", action=either, help="compare every step with a cache-free forward pass, or none")
+    record.add_argument(
+        "--check", action="store_true", help="if the script exits 0, exit 1 for an error and 3 if not all was judged"
+    )
     record.add_argument(
         "--require", action="append", default=[], metavar="RULE", help="the same, also if it could not judge"
     )
-    record.add_argument("--compiled", action="store_true", help="leave torch.compile on, and record what is outside it")
+    record.add_argument("--compiled", action=either, default=True, help="leave torch.compile on, or turn it off")
     record.add_argument("--max-size", type=megabytes, metavar="MB", help="keep only the latest steps, within this size")
     record.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     record.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER)
@@ -77,10 +80,10 @@ def main() -> None:
                 options.module is not None,
                 options.output,
                 options.verify,
+                options.compiled,
                 options.check,
                 options.require,
                 options.max_size,
-                options.compiled,
             )
         )
     except InputError as error:

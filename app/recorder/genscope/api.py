@@ -20,27 +20,40 @@ def record(
     model: nn.Module | list[nn.Module] | tuple[nn.Module, ...],
     path: str | os.PathLike[str] | None = None,
     *,
-    verify: bool = False,
-    compiled: bool = False,
+    verify: bool | None = None,
+    compiled: bool = True,
     layers: Iterable[nn.Module] | None = None,
     reference: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[Run]:
     """Records each call of the decoders in `model`, or in a list of models, to the trace at `path`.
 
     By default that is a new temporary file, which is left in place.
-    With `verify`, each step is also compared with a cache-free forward pass of the same model.
-    With `compiled`, torch.compile stays on, and only what goes into and comes out of the model is recorded.
+    With `verify=True` each step is compared with a cache-free forward pass of the same model, and with `False` none
+    is. Otherwise those are that cannot be judged without it, such as compiled ones.
+    With `compiled=False`, torch.compile is turned off, so that the inside of a compiled model is recorded too.
     Two hints serve a model that cannot be found out: `layers` are its layers, in the order in which they run, and
     `reference` gives the logits [1, length, vocabulary] of ids [1, length] without a cache. It implies `verify`.
     Raises InputError at once if there is no decoder, or the trace cannot be written, or another run is writing it.
     """
+    from .blocks import Block
+    from .destination import Destination
+    from .exits import before_leaving
+    from .order import Order
     from .output import Output
     from .recorder import Recorder, decoders_of
 
     decoders = decoders_of(model, layers, reference)
-    output = Output(Path(tempfile.mkdtemp(prefix="genscope-")) / "run.gstrace" if path is None else path)
-    verifies = verify or reference is not None
-    with contextlib.closing(output), Recorder(output, verifies, reference, compiled=compiled) as recorder:
+    order = Order.of(Path(tempfile.mkdtemp(prefix="genscope-")) / "run.gstrace" if path is None else path)
+    order.verify, order.compiled = True if reference is not None else verify, compiled
+    order.options = [] if compiled else ["--no-compiled"]
+    destination, block = Destination(order), Block()
+    output = Output(order, destination)
+    with (
+        contextlib.closing(output),
+        block.opened(),
+        Recorder(output, order.verify, reference, compiled=compiled, block=block) as recorder,
+        before_leaving(order, lambda: recorder.close(verifies=True)),
+    ):
         recorder.watch(decoders)
         del model, layers, decoders  # the block may want to free them
-        yield Run(output.path, output.is_open)
+        yield Run(output.path, output.is_open, destination)

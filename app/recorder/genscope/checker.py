@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,14 @@ def run_checker(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
         )
     except OSError as error:
         raise InputError(NAME, f"cannot be run: {error.strerror}") from None
-    if done.returncode not in (0, 1) or not done.stdout:
+    if done.returncode not in (0, 1, 3) or not done.stdout:
         raise InputError(NAME, done.stderr.strip().removeprefix("error: ") or f"ended with status {done.returncode}")
     return done
 
 
-def verdict_of(trace: Path) -> dict[str, Any]:
+def verdict_of(trace: Path, allowed: Iterable[str] = ()) -> dict[str, Any]:
     """As docs/command-line.md describes it."""
-    verdict: dict[str, Any] = json.loads(run_checker("check", trace, "--json").stdout)
+    verdict: dict[str, Any] = json.loads(
+        run_checker("check", trace, "--json", *(f"--allow={rule}" for rule in allowed)).stdout
+    )
     return verdict

@@ -1,20 +1,17 @@
 """Has a serving engine recorded in whichever process runs its model: this one, a fork of it, or one that it starts."""
 
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Protocol
 
-from .errors import Remarks, warn
+from .children import VARIABLE
+from .errors import Remarks
 from .imports import AfterImport
 from .output import Output
-from .records.writer import close_if_idle
 
-VARIABLE = "GENSCOPE_RECORD"
 VLLM_RUNNER = "vllm.v1.worker.gpu.model_runner"
 
 
@@ -55,74 +52,39 @@ ENGINES = (
 )
 
 
-@dataclass
-class Order:
-    """It reaches a worker through the environment."""
-
-    trace: str
-    verify: bool
-    command: list[str]
-    script: str | None
-    began: float
-    most_bytes: int | None
-
-
 class Engines:
-    current: "Engines | None" = None  # of this process
+    is_started = False  # in this process
 
-    def __init__(self, order: Order, output: Output | None) -> None:
-        self._order, self._output = order, output
+    def __init__(self, output: Output) -> None:
+        self._output = output
         self._taps: list[EngineTaps] = []
-        Engines.current = self
-        for engine in ENGINES:
-            AfterImport(engine.package, self.announce)
-            AfterImport(engine.module, functools.partial(self._tap, engine))
+        Engines.is_started = True
+        self._waiting = [AfterImport(engine.package, self._announce) for engine in ENGINES]
+        self._waiting += [AfterImport(engine.module, functools.partial(self._tap, engine)) for engine in ENGINES]
 
-    def announce(self) -> None:
-        """Once the program has imported an engine, so that other programs' environments stay as they are."""
-        os.environ[VARIABLE] = json.dumps(asdict(self._order))
+    def _announce(self) -> None:
+        """An engine hands `os.environ` on to its workers on other machines."""
+        os.environ[VARIABLE] = self._output.order.encoded()
 
     def _tap(self, engine: Engine) -> None:
         remarks = Remarks()
         with remarks:
-            self._taps.append(engine.tap(self._own_output, self._order.verify))
+            self._taps.append(engine.tap(lambda: self._output, bool(self._output.order.verify)))
         for note in remarks.notes:
-            warn(f"{engine.name} cannot be recorded, and goes on without it: {note}")
+            self._output.lose(f"{engine.name} cannot be recorded, and goes on without it: {note}")
 
-    def _own_output(self) -> Output:
-        if self._output is None or not self._output.is_ours():
-            import multiprocessing.util
-
-            order = self._order
-            self._output = Output(
-                order.trace, order.command, order.script, began=order.began, most_bytes=order.most_bytes
-            )
-            # A process of `multiprocessing` runs these as it ends, and no exit handlers.
-            multiprocessing.util.Finalize(None, self._close_worker, exitpriority=100)
-        return self._output
-
-    def _close_worker(self) -> None:
-        assert self._output is not None
-        try:
-            self.close(verifies=True)
-        finally:
-            self._output.close()
+    def cancel(self) -> None:
+        for each in self._waiting:
+            each.cancel()
 
     def close(self, verifies: bool) -> None:
-        if self._output is not None and self._output.is_ours():
-            for taps in self._taps:
-                taps.close(verifies)
-
-    def close_for_workers(self) -> None:
-        """In the program that started them, once it has ended."""
-        trace = Path(self._order.trace)
-        with Remarks():  # the verdict then says that a trace is incomplete
-            for path in trace.parent.iterdir() if any(each.package in sys.modules for each in ENGINES) else ():
-                if path.name.startswith(f"{trace.stem}.") and path.suffix == trace.suffix:
-                    close_if_idle(path, str(self._order.began))
+        for taps in self._taps:
+            taps.close(verifies)
 
 
 def plug_in() -> None:
     """An engine calls this in each of its processes. It does nothing unless `python -m genscope record` has asked."""
-    if Engines.current is None and VARIABLE in os.environ:
-        Engines(Order(**json.loads(os.environ[VARIABLE])), None)
+    if not Engines.is_started and VARIABLE in os.environ:
+        from .process_recording import obey
+
+        obey(os.environ[VARIABLE])

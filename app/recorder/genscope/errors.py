@@ -1,5 +1,6 @@
 """Bad input, and failures of the recorder's own, which must never reach the program."""
 
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -8,12 +9,25 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# Control characters other than line breaks and tabs, those that turn text backwards, and bytes that were not UTF-8.
+UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\udc80-\udcff]")
+
+
+def printable_lines(text: str) -> str:
+    """With escapes for what could drive a terminal."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable(text: str) -> str:
+    """The same on one line."""
+    return printable_lines(text).replace("\n", "\\n").replace("\t", "\\t")
+
 
 class InputError(ValueError):
     """Something that the recorder was given cannot be used."""
 
     def __init__(self, subject: object, cause: str) -> None:
-        super().__init__(f"{subject}: {cause}")
+        super().__init__(printable_lines(f"{subject}: {cause}"))
         self.subject, self.cause = str(subject), cause
 
 
@@ -46,7 +60,7 @@ def attempt(work: Callable[[], T]) -> T | None:
 
 def warn(message: str) -> None:
     # Not `warnings.warn`, which the program may have turned into an error. It may also have closed the stream.
-    attempt(lambda: sys.stderr.write(f"genscope: {message}\n"))
+    attempt(lambda: sys.stderr.write(f"genscope: {printable_lines(message)}\n"))
 
 
 def describe_error(error: BaseException) -> str:

@@ -46,6 +46,11 @@ class KnownModels:
             self._stacks[module] = known = [weakref.ref(part) for part in parts if self.of(part, owner)]
         return [stack for each in known if (stack := each()) is not None]
 
+    def forget(self) -> None:
+        for model in self._models.values():
+            if isinstance(model, Model):
+                model.forget()
+
     def remove_hooks(self) -> None:
         for model in self._models.values():
             if isinstance(model, Model):

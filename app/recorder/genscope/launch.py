@@ -3,30 +3,24 @@
 import atexit
 import builtins
 import importlib.machinery
-import importlib.util
 import io
 import os
 import pkgutil
 import runpy
+import signal
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import TYPE_CHECKING
 
-from .conclusion import exit_in_the_end, tell_verdict
-from .engines import Engines, Order
-from .errors import InputError, Remarks, attempt, warn
-from .imports import AfterImport
+from .conclusion import tell_verdict
+from .destination import Destination
+from .errors import InputError, warn
+from .order import Order
 from .output import Output
 from .process import hide_own_frames
-
-if TYPE_CHECKING:
-    from .observe.follower import Follower
-    from .recorder import Recorder
-
-
-LONGEST_SCRIPT = 1 << 16
+from .process_recording import ProcessRecording
+from .supervisor import supervise
 
 
 @dataclass
@@ -34,82 +28,75 @@ class Options:
     words: list[str]
     is_module: bool
     trace: str | None
-    verify: bool
-    check: bool
-    required: list[str]
+    verify: bool | None
+    compiled: bool
+    check: bool = False
+    required: list[str] = field(default_factory=list)
     most_bytes: int | None = None
-    compiled: bool = False
 
-
-def source_of(script: Path) -> str | None:
-    """Reading anything but a plain file could take it from the program."""
-    is_kept = script.is_file() and script.stat().st_size <= LONGEST_SCRIPT
-    return importlib.util.decode_source(script.read_bytes()) if is_kept else None
-
-
-class Program:
-    def __init__(self, options: Options, output: type[Output] = Output) -> None:
-        self._options, self._words, self._is_module = options, options.words, options.is_module
-        self._recorder: Recorder | None = None
-        self._was_interrupted = False
-        self.status = 0  # that it exits with
-        name = self._words[0]
-        if not self._is_module and not os.path.exists(name):
+    def order(self) -> Order:
+        name = self.words[0]
+        if not self.is_module and not os.path.exists(name):
             raise InputError(name, "no such script")
-        trace = Path(options.trace or f"{name if self._is_module else Path(name).absolute().stem}.gstrace").absolute()
-        command = ["-m", *self._words] if self._is_module else self._words
-        script = None if self._is_module else attempt(lambda: source_of(Path(name)))
-        self.output = output(trace, command, script, most_bytes=options.most_bytes)
-        self._order = Order(str(trace), options.verify, command, script, self.output.began, options.most_bytes)
-        self._engines: Engines | None = None
+        trace = self.trace or f"{name if self.is_module else Path(name).absolute().stem}.gstrace"
+        order = Order.of(trace, ["-m", *self.words] if self.is_module else self.words)
+        order.script, order.is_named = None if self.is_module else os.path.abspath(name), self.trace is not None
+        order.verify, order.compiled, order.most_bytes = self.verify, self.compiled, self.most_bytes
+        order.ranks = None if order.rank is None else int(os.environ["WORLD_SIZE"])
+        flags = {"--no-verify": self.verify is False, "--no-compiled": not self.compiled, "--check": self.check}
+        order.options = [flag for flag, is_given in flags.items() if is_given]
+        order.options += [f"--require={rule}" for rule in self.required]
+        order.options += [f"--max-size={self.most_bytes / 1e6}"] if self.most_bytes else []
+        return order
 
-    def make_follower(self) -> "Follower | None":
-        return None
 
-    def _start(self) -> None:
-        remarks = Remarks()
-        with remarks:
-            from .recorder import Recorder
-
-            options = self._options
-            self._recorder = Recorder(self.output, options.verify, None, self.make_follower(), options.compiled)
-            self._recorder.watch_new_models()
-        for note in remarks.notes:
-            warn(f"the recorder could not start, and the program goes on without it: {note}")
+class Program(ProcessRecording):
+    def __init__(self, options: Options, output: type[Output] = Output) -> None:
+        """With a check, it returns in a child process."""
+        self._options, self._words, self._is_module = options, options.words, options.is_module
+        self.status = 0  # that it exits with
+        if ProcessRecording.inherited is not None:
+            ProcessRecording.inherited.stop()  # this one was asked for by name
+        order = options.order()
+        self._destination = Destination(order)
+        is_supervised = options.check or bool(options.required)
+        if is_supervised:
+            supervise(self._conclude_check)
+        order.leader = None if is_supervised else os.getpid()
+        super().__init__(output(order, None if is_supervised else self._destination))
 
     def meet_error(self, error: BaseException) -> None:
-        if self._recorder is not None:
-            self._recorder.meet_error(error)
+        if self.recorder is not None:
+            self.recorder.meet_error(error)
 
-    def _finish(self) -> None:
-        if self._engines is not None and self.output.is_ours():
-            self._engines.close(verifies=not self._was_interrupted)
-            self._engines.close_for_workers()
-        if self._recorder is None:
-            self.output.close()
-        else:
-            self._recorder.close(verifies=not self._was_interrupted)
-        if self.output.is_ours():
-            self.conclude()
+    def _tell(self, was_interrupted: bool) -> int:
+        """The last rank to end judges them all. Gives the verdict's status."""
+        destination = self._destination
+        if not destination.was_last:
+            return 0
+        if was_interrupted:
+            warn(f"the trace so far is {next(iter(destination.traces), destination.path)}")
+            return 0
+        return tell_verdict(list(destination.traces), self._options.required)
 
-    def conclude(self) -> None:
-        output, options = self.output, self._options
-        # The first rank judges them all.
-        if output.rank:
-            return
-        if self._was_interrupted:
-            warn(f"the trace so far is {output.path}")
-            return
-        has_steps, is_ranked = output.step_count() or output.written_by_workers(), ".rank0" in output.path.suffixes
-        status = tell_verdict(output.path, is_ranked, options.required) if has_steps else 2
-        if status and not self.status and (options.check or options.required):
-            exit_in_the_end(status)
+    def _conclude_check(self, status: int) -> int:
+        self._destination.close()
+        verdict = self._tell(status == -signal.SIGINT)
+        return status or verdict
+
+    def leave(self) -> None:
+        self.finish()
+        if self.output.order.leader == os.getpid():
+            self.output.order.leader = None
+            self._tell(self.was_interrupted)
+
+    def at_exit(self) -> None:
+        self.leave()
 
     def run(self) -> None:
         # Registered first, it runs last: after the program's threads and its own exit handlers, which may generate.
-        atexit.register(self._finish)
-        AfterImport("torch", self._start)
-        self._engines = Engines(self._order, self.output)
+        atexit.register(self.at_exit)
+        self.start()
         try:
             self._execute()
         except SystemExit as leaving:
@@ -117,7 +104,7 @@ class Program:
             raise
         except BaseException as error:
             self.status = 1
-            self._was_interrupted = isinstance(error, KeyboardInterrupt)
+            self.was_interrupted = isinstance(error, KeyboardInterrupt)
             self.meet_error(error)
             report_from(error.__traceback__)
             raise

@@ -4,26 +4,28 @@ import ctypes
 import itertools
 import os
 import sqlite3
-import sys
 import threading
-import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from . import process
+from . import masking, process
+from .destination import Destination
 from .errors import is_interrupt, warn
+from .order import Order
+from .records import files
 from .records.attachments import Attachment, Request
 from .records.locks import BeingWritten, WriterLock
-from .records.session import ModelRecord
+from .records.session import Ending, ModelRecord
 from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
-from .records.writer import OwnStep, TraceWriter, clear, idle_mark, refusing_unwritable
-
-COARSEST_CLOCK = 0.02  # seconds, of a file's time
+from .records.writer import OwnStep, TraceWriter
 
 
 class Sink:
     """Takes what a recording gives, and keeps none of it."""
+
+    is_worker = False  # of a program, which has started this process
 
     def __init__(self) -> None:
         self.request_numbers = itertools.count()
@@ -33,6 +35,8 @@ class Sink:
 
     def add_model(self, model: ModelRecord) -> None: ...
     def add_note(self, note: str) -> None: ...
+    def lose(self, why: str) -> None: ...
+    def mark_idle(self, is_idle: bool) -> None: ...
     def add_step(self, model: ModelRecord | None, record: StepRecord) -> None: ...
     def add_exception(
         self, error: StepError, source: str, model: ModelRecord | None, request: Request | None
@@ -45,57 +49,42 @@ class Sink:
 class Output(Sink):
     """The file is made once there is a model to describe. If it cannot be written, the program goes on without it."""
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        command: list[str] | None = None,
-        script: str | None = None,
-        may_be_empty: bool = False,
-        began: float | None = None,
-        most_bytes: int | None = None,
-    ) -> None:
-        """A worker of an engine gives the time at which its program `began`.
+    _all: ClassVar["weakref.WeakSet[Output]"] = weakref.WeakSet()
 
-        An older trace is replaced. Raises InputError for one that another run is writing, or is about to.
-        """
+    def __init__(self, order: Order, destination: Destination | None = None, is_worker: bool = False) -> None:
+        """It closes the `destination` when it is closed itself."""
         super().__init__()
-        self.rank = process.rank()
-        self.path = process.path_of_rank(Path(path).absolute(), self.rank)
-        self._has_path, self.began = False, began or time.time() - COARSEST_CLOCK
-        self._is_workers, self._is_idle = began is not None, False
-        self._command = list(sys.argv if command is None else command)
-        self._script, self._may_be_empty, self._most_bytes = script, may_be_empty, most_bytes
-        self._process = os.getpid()
+        self.order, self.destination, self.is_worker = order, destination, is_worker
+        self._script = order.read_script()
+        self._is_closed = False
+        self.judgements = 0  # the times that a reference's figures or a request's answer were written
+        self._start_afresh()
+        self._all.add(self)
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str], command: list[str] | None = None, may_be_empty: bool = False) -> "Output":
+        """For a run of its own. Raises InputError as `Destination` does."""
+        order = Order.of(path, command)
+        return cls(order, Destination(order, may_be_empty))
+
+    def _start_afresh(self) -> None:
+        self.path, self._rank = self.order.first_path, self.order.rank
+        self._part: int | None = None
         self._lock = threading.RLock()
         self._writer: TraceWriter | None = None
-        self._is_closed = False
-        self._notes: list[str] = []
+        self._writer_lock: WriterLock | None = None
+        self._ending = Ending([], [])
         self._is_early = False  # it was opened before the program had imported its libraries
-        self.judgements = 0  # the times that a reference's figures or a request's answer were written
-        self._writer_locks: dict[Path, WriterLock] = {}
-        if began is None:
-            try:
-                self._take_writer_lock()
-                clear(self.path)
-            except BaseException:
-                self._release_writer_locks()
-                raise
 
-    def _take_writer_lock(self) -> None:
-        if self.path not in self._writer_locks:
-            with refusing_unwritable(self.path):
-                self._writer_locks[self.path] = WriterLock(self.path, str(self.began))
-
-    def _release_writer_locks(self) -> None:
-        for each in self._writer_locks.values():
-            each.release()
-
-    def is_ours(self) -> bool:
-        """A forked child must keep off the file."""
-        return os.getpid() == self._process
+    @classmethod
+    def after_fork(cls) -> None:
+        """A child keeps off its parent's file, and makes its own if it calls a model."""
+        for output in cls._all:
+            output.destination, output.is_worker = None, True
+            output._start_afresh()
 
     def is_open(self) -> bool:
-        return not self._is_closed and self.is_ours()
+        return not self._is_closed
 
     def step_count(self) -> int:
         return 0 if self._writer is None else self._writer.steps
@@ -108,38 +97,58 @@ class Output(Sink):
         self._write(lambda writer: None)
         self._is_early = True
 
-    def _is_anothers(self, path: Path) -> bool:
-        return path.exists() and path.stat().st_mtime >= self.began
+    def _claim(self, path: Path) -> bool:
+        """The program has cleared its own first path, and shares the lock of that. Any other has one owner."""
+        order = self.order
+        is_first = path == order.first_path
+        try:
+            lock = WriterLock(path, order.run if is_first else f"{order.run} {os.getpid()}")
+        except BeingWritten:
+            return False
+        try:
+            mode = order.mode if is_first else files.mode_of(path)
+            if not is_first and files.glance_at(path).session.get("run_id") != order.run:
+                own = files.program_of(masking.masked_command(order.command), self._part)
+                if (earlier := files.set_aside(path)) is not None and earlier[1] == own:
+                    files.remove(earlier[0])
+            files.create(path, mode)
+            self.path, self._writer_lock = path, lock
+            lock.sign()  # a worker may be on another machine than its program
+        except FileExistsError:
+            return False
+        finally:
+            if self._writer_lock is None:
+                lock.release()
+        return True
 
     def _take_free_path(self) -> None:
-        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process has."""
-        first, numbers = self.path, itertools.count(2)
-        while not self._has_path:
-            try:
-                self._take_writer_lock()
-                if not self._is_anothers(self.path):
-                    clear(self.path)
-                self.path.touch(exist_ok=False)
-                self._has_path = True
-            except (FileExistsError, BeingWritten):
-                self.path = first.with_name(f"{first.stem}.{next(numbers)}{first.suffix}")
-        if self.path != first:
-            warn(f"{first} is another process's, so this one writes {self.path}")
-        self._writer_locks[self.path].sign()  # a worker may be on another machine than its program
-        clear(self.path, keeps_name=True)  # of what an interrupted start left
+        """Takes the first of NAME.gstrace, NAME.2.gstrace and so on that no other process of the run has."""
+        self._rank = process.rank() if self.is_worker else self.order.rank
+        first = process.path_of_rank(Path(self.order.trace), self._rank)
+        # A rank's own trace must have the plain name, since its absence is noticed.
+        for number in itertools.count(2 if self.is_worker and self.order.rank is not None else 1):
+            self._part = number if number > 1 else None
+            if self._claim(first.with_name(f"{first.stem}.{number}{first.suffix}") if self._part else first):
+                return
+
+    def _make_writer(self) -> TraceWriter:
+        if self._writer_lock is None:
+            self._take_free_path()
+        else:  # an interrupt has left half a file
+            files.remove(self.path)
+            files.create(self.path, self.order.mode)
+        writer = TraceWriter(self.path, self.order.session(self._script, self._rank, self._part), self.order.most_bytes)
+        # A forked child that freed its copy of the connection would fold and delete the parent's log.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer.connection))
+        return writer
 
     def _write(self, work: Callable[[TraceWriter], object]) -> None:
         if not self.is_open():
             return
         with self._lock:
             try:
-                if self._writer is None:
-                    self._take_free_path()
-                    session = process.session_record(self._command, self._script, self.rank)
-                    self._writer = TraceWriter(self.path, session, self._most_bytes)
-                    # A forked child that freed its copy of the connection would fold and delete the parent's log.
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._writer.connection))
                 if self.is_open():
+                    self._writer = self._writer or self._make_writer()
                     work(self._writer)
             except (sqlite3.Error, OSError, ValueError) as error:
                 if is_interrupt(error):
@@ -148,23 +157,31 @@ class Output(Sink):
                 self._finish()
 
     def mark_idle(self, is_idle: bool) -> None:
-        """An engine kills its workers, so one says beforehand when its trace is whole. Its program then closes it."""
-        if self._is_workers and self._writer is not None and is_idle != self._is_idle:
-            self._is_idle = is_idle
-            idle_mark(self.path).touch() if is_idle else idle_mark(self.path).unlink(missing_ok=True)
+        """Programs kill their workers, so one says beforehand when its trace is whole."""
+        if self.is_worker and self._writer is not None:
+            ending = Ending(self._ending.remarks, self._ending.lost, idle=True)
+            self._write(lambda writer: writer.rest(ending) if is_idle else writer.wake())
 
     def add_model(self, model: ModelRecord) -> None:
         if self._is_early:
-            session, self._is_early = process.session_record(self._command, self._script, self.rank), False
+            session, self._is_early = self.order.session(self._script, self._rank, self._part), False
             self._write(lambda writer: writer.replace_session(session))
         self._write(lambda writer: writer.add_model(model))
 
-    def add_note(self, note: str, is_told: bool = True) -> None:
-        """For a failure that belongs to no step. It is told once, and kept in the trace's ending."""
-        if note not in self._notes:
-            self._notes.append(note)
+    def _keep(self, notes: list[str], note: str, is_told: bool) -> None:
+        if note not in notes:
+            notes.append(note)
             if is_told:
-                warn(note)
+                warn(masking.masked(note))
+
+    def add_note(self, note: str) -> None:
+        """For a failure that belongs to no step. It is told once, and kept in the trace's ending."""
+        self._keep(self._ending.remarks, note, True)
+
+    def lose(self, why: str, is_told: bool = True) -> None:
+        """The same, where steps are missing for it, which makes the verdict incomplete."""
+        self._keep(self._ending.lost, why, is_told)
+        self._write(TraceWriter.wake)
 
     def add_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None = None) -> None:
         self._write(lambda writer: writer.add_step(model, record, own))
@@ -180,6 +197,8 @@ class Output(Sink):
         self.add_step(model, record)
 
     def update_request(self, request: Request) -> None:
+        if self._writer is None:
+            return
         self._write(lambda writer: writer.update_request(request))
         self.judgements += 1
 
@@ -193,31 +212,33 @@ class Output(Sink):
     def _finish(self) -> None:
         self._is_closed = True
         try:
-            self.mark_idle(False)
             if self._writer is not None:
                 self._writer.close()
         finally:
-            self._release_writer_locks()
+            if self._writer_lock is not None:
+                self._writer_lock.release()
+
+    def _others(self) -> list[Path]:
+        paths = [each for each in files.namesakes_of(Path(self.order.trace)) if not self._writer or each != self.path]
+        return [each for each in paths if files.glance_at(each).session.get("run_id") == self.order.run]
 
     def close(self) -> None:
         def end(writer: TraceWriter) -> None:
-            if writer.steps == 0 and not self._may_be_empty and not self._notes:
-                warn(
-                    f"{self.path}: no call of a decoder was seen, so the trace has no steps. If there was one, name "
-                    "its layers: genscope.record(model, path, layers=...)"
-                )
-            writer.end(self._notes)
+            self._ending.traces = len(others) + 1 if others else None
+            writer.end(self._ending)
             self._finish()
 
-        if self._writer is None and self.is_ours() and (written := self.written_by_workers()):
-            self.path, self._is_closed = written[0], True
         try:
-            self._write(end)
+            others = [] if self.is_worker else self._others()
+            # A program whose workers have made all the steps leaves the plain name to the first of them.
+            if self._writer or (not self.is_worker and (not others or self.order.rank is not None)):
+                self._write(end)
+            self._is_closed = True
         finally:
-            self._release_writer_locks()
+            if self._writer_lock is not None:
+                self._writer_lock.release()
+            if self.destination is not None:
+                self.destination.close()
 
-    def written_by_workers(self) -> list[Path]:
-        """The trace of an engine that ran in another process, or of its first rank."""
-        return (
-            [] if self._has_path else list(filter(self._is_anothers, (self.path, process.path_of_rank(self.path, 0))))
-        )
+
+os.register_at_fork(after_in_child=Output.after_fork)

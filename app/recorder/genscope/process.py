@@ -4,14 +4,11 @@ import hashlib
 import linecache
 import os
 import platform
-import shlex
 import sys
 from pathlib import Path
 from types import FrameType, TracebackType
 
-from .records.session import SessionRecord
-
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 VERSIONED = ("torch", "transformers", "accelerate", "peft", "vllm", "sglang")
 LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading", "multiprocessing"})
@@ -37,11 +34,9 @@ def path_of_rank(path: Path, number: int | None) -> Path:
     return path if number is None else path.with_name(f"{path.stem}.rank{number}{path.suffix}")
 
 
-def session_record(command: list[str], script: str | None, number: int | None) -> SessionRecord:
-    versions = {name: str(getattr(sys.modules[name], "__version__", "")) for name in VERSIONED if name in sys.modules}
-    versions["python"] = platform.python_version()
-    shared = None if number is None else group()
-    return SessionRecord(f"genscope recorder {VERSION}", versions, shlex.join(command), number, shared, script)
+def versions() -> dict[str, str]:
+    found = {name: str(getattr(sys.modules[name], "__version__", "")) for name in VERSIONED if name in sys.modules}
+    return found | {"python": platform.python_version()}
 
 
 def package_of(frame: FrameType) -> str:

@@ -3,26 +3,31 @@
 import contextlib
 import hashlib
 import re
-import shutil
 import tempfile
 import weakref
 from collections.abc import Generator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .checker import find_checker
-from .errors import InputError
+from .checker import find_checker, verdict_of
+from .errors import InputError, printable
 from .imports import AfterImport
-from .run import CUT_SHORT, Run
+from .run import findings_in, why_incomplete
+
+if TYPE_CHECKING:
+    from .process_recording import ProcessRecording
 
 FOLDER = "genscope-traces"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("genscope")
-    group.addoption("--genscope", action="store_true", help="record each test, and fail one that has an error finding")
+    group.addoption(
+        "--genscope", action="store_true", help="record each test, and fail one that has an error or was not all judged"
+    )
     group.addoption("--genscope-verify", action="store_true", help="the same, with a cache-free pass to compare with")
 
 
@@ -36,18 +41,30 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Plugin(config))
 
 
-def file_name_of(item: pytest.Item) -> str:
+def file_name_of(item: pytest.Item | pytest.Collector, phase: str) -> str:
     """The digest keeps apart tests whose names are alike once they are made plain."""
     plain = re.sub(r"[^\w.-]+", "-", item.name, flags=re.ASCII).strip("-")[:100]
-    return f"{plain}-{hashlib.sha256(ascii(item.nodeid).encode()).hexdigest()[:8]}.gstrace"
+    return f"{plain}-{hashlib.sha256(ascii(item.nodeid).encode()).hexdigest()[:8]}{phase}.gstrace"
+
+
+@dataclass
+class Watched:
+    """One stretch of the session: the import of a file, a test with the set-up of its fixtures, or their teardown."""
+
+    name: str  # of its node
+    trace: Path
+    allowed: list[str]
 
 
 class Plugin:
     def __init__(self, config: pytest.Config) -> None:
         self._verifies, self._folder = config.getoption("genscope_verify"), config.invocation_params.dir / FOLDER
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._recorded = 0
+        self._recorded: set[str] = set()
+        self._current: tuple[Watched, ProcessRecording] | None = None
+        self._all: dict[str, Watched] = {}  # by the names of their folders
         self._undo = contextlib.ExitStack()
+        self._scratch = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="genscope-")))
         self._undo.callback(AfterImport("torch", self._note_modules).cancel)
         config.add_cleanup(self._undo.close)
 
@@ -67,46 +84,105 @@ class Plugin:
         self._modules.update({id(each): each for each in gc.get_objects() if issubclass(type(each), nn.Module)})
         self._undo.enter_context(meeting_new_modules(meet))
 
+    def _begin(self, node: pytest.Item | pytest.Collector, phase: str = "") -> None:
+        from .destination import Destination
+        from .order import Order
+        from .output import Output
+        from .process_recording import ProcessRecording
+
+        allowed = [rule for mark in node.iter_markers("genscope_allow") for rule in mark.args]
+        watched = Watched(node.nodeid, self._scratch / str(len(self._all)) / file_name_of(node, phase), allowed)
+        watched.trace.parent.mkdir()
+        self._all[watched.trace.parent.name] = watched
+        order = Order.of(watched.trace, ["-m", "pytest", node.nodeid])
+        order.verify = self._verifies or None
+        # A test's own failure, or its skip, is no step.
+        recording = ProcessRecording(Output(order, Destination(order, may_be_empty=True)))
+        self._current = watched, recording
+        recording.start(lambda: list(self._modules.values()), has_engines=False)
+
+    def _end(self) -> str:
+        """Gives what is wrong with the stretch, if anything is."""
+        current, self._current = self._current, None
+        if current is None:
+            return ""
+        current[1].stop()
+        return self._judge(current[0], is_last_chance=False)
+
+    def _judge(self, watched: Watched, is_last_chance: bool) -> str:
+        """Keeps the traces if anything is wrong. Those of a process that still runs are judged again in the end."""
+        from .records import files
+        from .records.locks import is_being_written
+
+        traces = files.namesakes_of(watched.trace)
+        has_writers = not is_last_chance and any(map(is_being_written, traces))
+        faults: list[str] = []
+        if judged := [each for each in traces if not files.glance_at(each).is_blank]:
+            self._recorded.add(watched.name)
+            try:
+                verdict = verdict_of(judged[0], watched.allowed)
+                errors = [str(each) for each in findings_in(verdict, watched.allowed) if each.severity == "error"]
+                faults = errors + ([] if has_writers else why_incomplete(verdict))
+            except InputError as error:
+                faults = [] if has_writers else [str(error)]
+        for each in traces if faults else ():
+            files.copy(each, self._folder / each.name)
+        for each in () if has_writers else traces:
+            files.remove(each)
+        return "\n".join([*faults, printable(f"The trace is {self._folder / judged[0].name}")]) if faults else ""
+
+    def _judge_the_rest(self) -> str:
+        """What the processes that outlived their tests have done since."""
+        told = [(each.name, self._judge(each, is_last_chance=True)) for each in self._all.values()]
+        return "\n".join(f"In a process that {printable(name)} started:\n{text}" for name, text in told if text)
+
+    @contextlib.contextmanager
+    def _judging(self, item: pytest.Item, phase: str, only_if_it_fails: bool = False) -> Generator[None, None, None]:
+        try:
+            yield
+        except BaseException as error:
+            if (told := self._end()) and isinstance(error, pytest.skip.Exception):
+                pytest.fail(told, pytrace=False)
+            if told:
+                item.add_report_section(phase, "genscope", told)
+            raise
+        if not only_if_it_fails and (told := self._end()):
+            pytest.fail(told, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        if not isinstance(collector, pytest.Module):
+            return (yield)
+        self._begin(collector)
+        try:
+            report = yield
+        finally:
+            told = self._end()
+        if told and not report.failed:
+            report.outcome, report.longrepr = "failed", told
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        """A fixture may fill a cache that the test goes on from, so both are in one trace."""
+        self._begin(item)
+        with self._judging(item, "setup", only_if_it_fails=True):
+            yield
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        from .output import Output
+        with self._judging(item, "call"):
+            yield
 
-        with tempfile.TemporaryDirectory() as scratch:
-            output = Output(Path(scratch) / "test.gstrace", command=["-m", "pytest", item.nodeid], may_be_empty=True)
-            try:
-                with contextlib.ExitStack() as recording:
-
-                    def start() -> None:
-                        from .recorder import Recorder
-
-                        recorder = Recorder(output, self._verifies)
-                        # The test's own failure, or its skip, is no step.
-                        recording.callback(recorder.close, verifies=True)
-                        recorder.watch_new_models(list(self._modules.values()))
-
-                    recording.callback(AfterImport("torch", start).cancel)
-                    yield
-            except Exception:
-                if output.step_count() and (told := self._errors_in(output.path, item)):
-                    item.add_report_section("call", "genscope", told)
-                raise
-            if output.step_count() and (told := self._errors_in(output.path, item)):
-                pytest.fail(told, pytrace=False)
-
-    def _errors_in(self, trace: Path, item: pytest.Item) -> str:
-        """Keeps the trace if it has any."""
-        self._recorded += 1
-        allowed = {rule for mark in item.iter_markers("genscope_allow") for rule in mark.args}
-        run = Run(trace)
-        if not run.complete:
-            item.warn(pytest.PytestWarning(f"genscope: {CUT_SHORT}"))
-        errors = [each for each in run.findings if each.severity == "error" and not {each.rule, each.follows} & allowed]
-        if not errors:
-            return ""
-        self._folder.mkdir(exist_ok=True)
-        kept = shutil.copy(trace, self._folder / file_name_of(item))
-        return "\n".join([*map(str, errors), f"The trace is {kept}"])
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, None, None]:
+        if self._current is None:  # with --setup-only there is no call
+            self._begin(item, "-teardown")
+        with self._judging(item, "teardown"):
+            yield
+        if nextitem is None and (told := self._judge_the_rest()):
+            pytest.fail(told, pytrace=False)
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         if not config.pluginmanager.hasplugin("dsession"):  # xdist's workers have the count
-            terminalreporter.write_line(f"genscope: tests that called a decoder: {self._recorded}")
+            terminalreporter.write_line(f"genscope: tests that called a decoder: {len(self._recorded)}")

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import nn
 
 from .adapters import BATCHING, ENGINE_PACKAGES, is_engines, library_of
+from .blocks import Block
 from .errors import InputError, Remarks
 from .imports import AfterImport
 from .observe import anatomy
+from .observe.compiled import COMPILER
 from .observe.follower import Follower
 from .observe.model import Model
 from .output import Output, Sink
@@ -81,12 +82,15 @@ class Recorder:
     def __init__(
         self,
         output: Sink,
-        verify: bool,
+        verify: bool | None,
         reference: Reference | None = None,
         follower: Follower | None = None,
-        compiled: bool = False,
+        compiled: bool = True,
+        block: Block | None = None,
     ) -> None:
-        self._output, self._tracer = output, Tracer(output, verify, reference, follower, compiled)
+        self._output, self._tracer = output, Tracer(output, verify, reference, follower, block)
+        if block is not None:
+            block.watches = self._tracer.watches
         self._undo = contextlib.ExitStack()
         self._on_compiler = self._undo.enter_context(contextlib.ExitStack())
         self._undo.callback(AfterImport("torch._dynamo", lambda: self._meet_compiler(compiled)).cancel)
@@ -96,7 +100,7 @@ class Recorder:
         self._batching: BatchingTaps | None = None
         # A debugger stops a program at the steps of its decoder, which an engine's batches are not.
         if follower is None and isinstance(output, Output):
-            meet = functools.partial(self._meet_batching, output, verify, reference, compiled)
+            meet = functools.partial(self._meet_batching, output, bool(verify), reference, compiled)
             self._undo.callback(AfterImport(BATCHING, meet).cancel)
 
     def _meet_batching(self, output: Output, verify: bool, reference: Reference | None, compiled: bool) -> None:
@@ -112,13 +116,13 @@ class Recorder:
         remarks = Remarks()
         with remarks:
             if stays_on:
-                self._on_compiler.callback(self._tracer.watch_compiled().remove)
+                self._on_compiler.enter_context(COMPILER.telling(self._tracer.compiled_calls))
                 return
         for note in remarks.notes:
             self._output.add_note(f"compiled code runs eagerly, since this release of torch is unknown: {note}")
         # A compiled graph runs no Python between its layers, so there would be nothing to see.
         with Remarks():
-            self._on_compiler.enter_context(torch.compiler.set_stance("force_eager"))
+            self._on_compiler.enter_context(COMPILER.turned_off())
 
     def __enter__(self) -> "Recorder":
         return self

@@ -51,7 +51,7 @@ class StepTaps:
 
         def observe(owner: Any, arguments: Arguments, proceed: Proceed) -> Any:
             step = thread.step
-            if step is None or (step.uses_gpu and is_capturing()):
+            if step is None or step.outside is not None or (step.uses_gpu and is_capturing()):
                 return proceed()
             return method(step, owner, arguments, proceed)
 

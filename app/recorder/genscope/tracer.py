@@ -1,15 +1,20 @@
 """Follows the calls that pass through the taps, and hands each finished step to the output."""
 
+import contextlib
 import functools
 import itertools
+import os
 import sys
 import threading
-from typing import Any
+import weakref
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from .adapters import GenerateTaps, Generation, library_of
+from .blocks import Block
+from .compiled_calls import CompiledCalls, has_compiled_layers
 from .errors import Remarks, attempt
 from .failures import Failures
 from .heap import Heap
@@ -17,20 +22,20 @@ from .imports import AfterImport
 from .known_models import KnownModels
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
-from .observe.compiled import CompileBoundary, call_inside
+from .observe.compiled import COMPILER
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.follower import Follower
 from .observe.gathering import gather
 from .observe.inputs import Call
 from .observe.kept import copy_on_host
-from .observe.kernels import Kernels
+from .observe.kernels import KERNELS
 from .observe.logits import logits_in
 from .observe.model import Model
 from .observe.modes import remove_stale_modes
 from .observe.readback import READBACK, deliver, is_capturing, then
 from .observe.requests import Caller, add_requests
-from .observe.scatters import Scatters
+from .observe.scatters import SCATTERS
 from .observe.step import Step
 from .observe.taps import Arguments, Observer, Proceed, Taps
 from .output import Sink
@@ -41,31 +46,80 @@ from .reference.verifier import StateBefore, Verifier
 from .step_taps import StepTaps
 from .thread_state import FinishedStep, ThreadState
 
+SENDERS = (
+    ("multiprocessing.connection", "_ConnectionBase", "send"),
+    ("multiprocessing.queues", "SimpleQueue", "put"),
+    ("multiprocessing.queues", "Queue", "put"),
+)
+
+
+def pads_into_state(model: Model, call: Call) -> bool:
+    """Padding after a real token may or may not change a recurrent state, and only a reference can tell which."""
+    mask = call.arguments.get("attention_mask")
+    if not any("recurrent" in kinds for kinds in model.kinds) or getattr(mask, "ndim", 0) != 2:
+        return False
+    tokens = call.embeddings if call.ids is None else call.ids
+    return tokens is not None and tokens.shape[1:2] != (1,) and bool((mask[:, :-1] > mask[:, 1:]).any())  # type: ignore[index]
+
 
 class Tracer:
+    _all: ClassVar["weakref.WeakSet[Tracer]"] = weakref.WeakSet()
+
     def __init__(
-        self, output: Sink, verify: bool, reference: Reference | None, follower: Follower | None, compiled: bool
+        self,
+        output: Sink,
+        verify: bool | None,
+        reference: Reference | None,
+        follower: Follower | None,
+        block: Block | None,
     ) -> None:
-        """With `compiled`, nothing inside a decoder is touched."""
-        self._is_compiled = compiled
-        self._output, self._follower, self._taps, self._kernels = output, follower, Taps(), Kernels()
-        self._verifier = Verifier(output.attach, self._kernels, reference) if verify else None
+        self._output, self._verify, self._reference = output, verify, reference
+        self._follower, self._block, self._taps = follower, block, Taps()
         self._thread, self._heap = ThreadState(), Heap()
         self._request_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
         self._imports = [
             AfterImport(each[0], functools.partial(self._tap_class, *each)) for each in self._request_taps.class_taps()
         ]
-        self._encodings, self._scatters = Encodings(), Scatters()
-        if not compiled:
-            self._scatters.start()
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(KERNELS.in_use())
+        self._undo.enter_context(SCATTERS.in_use())
         self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
-        self._settling = threading.RLock()
         self.models, self._step_taps = KnownModels(self._meet_model), StepTaps(self._taps, self._thread)
-        self._watched, self._failures = self.models.watched, Failures(output, self.models)
+        self._watched = self.models.watched
+        self.compiled_calls = CompiledCalls(
+            self.models, self._taps, self._thread, self._is_ours, self._around_call, self._miss_steps
+        )
+        self._start_afresh()
+        self._all.add(self)
+
+    def _start_afresh(self) -> None:
+        output = self._output
+        self._verifier = None if self._verify is False else Verifier(output.attach, self._reference)
+        self._encodings, self._failures, self._settling = Encodings(), Failures(output, self.models), threading.RLock()
         self._caches, self._requests = itertools.count(), output.request_numbers
         self._last_number: int | None = None
         self._unseen: str | None = None  # why some steps may be missing
         self._has_replayed = False
+        for each in SENDERS if output.is_worker else ():
+            self._imports.append(AfterImport(each[0], functools.partial(self._tap_class, *each, self._around_send)))
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """A child has a trace of its own, which holds nothing of what its parent has seen."""
+        for tracer in cls._all:
+            vars(tracer._thread).clear()
+            tracer._follower = None
+            tracer._taps.after_fork()
+            tracer.models.forget()
+            tracer._start_afresh()
+
+    def _around_send(self, channel: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """A worker may be killed as soon as it has handed its result over."""
+        thread = self._thread
+        if self._last_number is not None and not thread.calls and not thread.callers and not RUNNING.is_in_pass:
+            self._settle(True)
+            self._output.mark_idle(True)
+        return proceed()
 
     def _tap_class(self, module: str, kind: str, method: str, observer: Observer) -> None:
         attempt(lambda: self._taps.add_to_class(getattr(sys.modules[module], kind), method, observer))
@@ -84,24 +138,20 @@ class Tracer:
         return module in self._watched
 
     def _meet_model(self, model: Model, stack: nn.Module) -> None:
-        self._kernels.search(
-            [] if model.library.is_regular else [part for _, part in anatomy.parts_of(stack)] + model.layers
-        )
-        if not self._is_compiled:
-            self._step_taps.add_layers(model)
+        KERNELS.search([] if model.library.is_regular else [part for _, part in anatomy.parts_of(stack)] + model.layers)
+        self._step_taps.add_layers(model)
 
-    def _tap_cache(self, cache: Any) -> None:
-        if not self._is_compiled:
-            self._step_taps.add_cache(cache)
+    def _is_ours(self, module: nn.Module | None) -> bool:
+        is_open = not RUNNING.is_in_pass and self._output.is_open() and not is_capturing()
+        return is_open and (self._block is None or self._block.owns(module))
 
     def _is_off(self, module: nn.Module) -> bool:
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        is_ours = not is_traced and not RUNNING.is_in_pass and module in self._watched
-        return not is_ours or not self._output.is_open() or is_capturing()
+        return is_traced or module not in self._watched or not self._is_ours(module)
 
     def _miss_steps(self, why: str) -> None:
         self._unseen = why
-        self._output.add_note(why)
+        self._output.lose(why)
 
     def _around_replay(self, graph: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """A graph runs no Python, and its capture was left alone."""
@@ -127,27 +177,6 @@ class Tracer:
             return proceed()
         return self._around_call(Call(module, arguments), proceed)
 
-    def watch_compiled(self) -> CompileBoundary:
-        """Once the compiler has been imported."""
-        return CompileBoundary(self._taps, self._around_compiled, lambda: RUNNING.is_reference)
-
-    def _around_compiled(self, name: str, module: nn.Module | None, arguments: Arguments, proceed: Proceed) -> Any:
-        thread, inner, may_decode = self._thread, None, True
-        if thread.step is not None or RUNNING.is_in_pass or not self._output.is_open() or is_capturing():
-            return proceed()
-        with Remarks():  # its steps are then said to be missing
-            if module is not None:
-                outer, stacks = Call(module, arguments), self.models.stacks_in(module, thread.calls)
-                may_decode = bool(stacks)
-                inner = call_inside(outer, stacks[0], library_of(stacks[0])) if len(stacks) == 1 else None
-        if inner is None:
-            if may_decode:
-                self._miss_steps(f"{name} is compiled as a whole, so any step that it made was not recorded")
-            return proceed()
-        step = functools.partial(self._around_call, inner, proceed)
-        is_entered = not inner.is_assumed or (thread.calls and thread.calls[-1].module is module)
-        return step() if is_entered else self._around_call(outer, step)
-
     def _around_call(self, call: Call, proceed: Proceed) -> Any:
         thread, remarks, step = self._thread, Remarks(), None
         outer = thread.calls
@@ -157,7 +186,7 @@ class Tracer:
         with remarks:
             step = self._begin((*outer, call))
         for note in remarks.notes:
-            self._output.add_note(f"a call of {type(call.module).__name__} is missing: {note}")
+            self._output.lose(f"a call of {type(call.module).__name__} is missing: {note}")
         try:
             thread.calls = (*outer, call) if call.is_forward else outer
             result = proceed() if step is None else self._run(step, proceed)
@@ -202,34 +231,47 @@ class Tracer:
             self.flush()
         elif self._thread.finished:
             deliver()
+        self._output.mark_idle(False)
         kept = None if self._follower is None else self._follower.before_step(model, calls)
-        step = Step(model, calls, self._tap_cache, self._verifier is not None, kept)
-        step.watch_from_outside() if self._is_compiled else self._step_taps.add_parts(step)
+        is_outside, may_compile = call.is_compiled, call.is_compiled
+        if COMPILER.is_in_use() and not is_outside:
+            is_outside = has_compiled_layers(model, call.module)
+            may_compile = is_outside or COMPILER.may_run(set(map(id, calls[0].module.modules())), call.module)
+        if self._verify is None and not model.needs_reference:
+            model.needs_reference = may_compile or pads_into_state(model, call)
+        step = Step(model, calls, self._step_taps.add_cache, self._verify or model.needs_reference, kept)
+        if is_outside:
+            step.watch_from_outside()
+            return step
+        if may_compile:
+            with step.remarks:
+                step.leave_trail()
+        self._step_taps.add_parts(step)
         return step
 
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, before = self._thread, None
         with step.remarks:
-            if self._verifier is not None:
+            if self._verifier is not None and step.is_verified:
                 deliver()
                 before = self._verifier.before_step(step)
         outer, outer_effects, effects = thread.step, CURRENT.effects, Effects(step.running_layer, step.model.info.width)
         try:
             try:
                 thread.step, CURRENT.effects = step, effects
-                if not self._is_compiled:
-                    self._kernels.enter()
+                if step.outside is None:
+                    KERNELS.enter()
                 result = proceed()
             finally:
                 thread.step, CURRENT.effects = outer, outer_effects
                 if outer is None:
-                    self._kernels.leave()
+                    KERNELS.leave()
         except BaseException as error:
             self._finish(step, effects, None, error)
             raise
-        if step.outside is not None:
+        if step.trail is not None:
             with step.remarks:
-                step.outside.meet_result(result)
+                step.trail.meet_result(result)
         self._finish(step, effects, before, None)
         return result
 
@@ -250,10 +292,10 @@ class Tracer:
             gather(step)
         with step.remarks:
             record.details.source = caller.request.source if caller else calling_line()
-            record.details.scatter = self._scatters.take()
+            record.details.scatter = SCATTERS.take()
         then(lambda: self._assemble(finished, caller))
         with step.remarks:
-            if self._verifier is not None or self._follower is not None or step.outside is not None:
+            if step.is_verified or self._follower is not None or step.trail is not None:
                 deliver()  # these go on to read the program's own tensors, which it may change
             if caller is not None and record.fed:
                 caller.adopt(step, record, finished.predictions)
@@ -327,9 +369,9 @@ class Tracer:
             self._output.add_step(step.model.record, record)
             assembly.note_number()
             self._last_number = record.number
-            if self._verifier is not None:
+            if self._verifier is not None and finished.checks:
                 self._verifier.wait(finished.checks)
-            self._heap.after_step(record.rows * record.past)
+            self._heap.after_step(record.rows * (record.past + record.fed))
             if self._follower is not None:
                 self._follower.after_step(step, record, finished.head, lambda: self._settle(True, is_extra=True))
 
@@ -342,16 +384,16 @@ class Tracer:
             self.flush()
             if verifies:
                 self._settle(True)
-            if self._verifier is not None and self._unseen is not None and self._last_number is not None:
+            if self._verify and self._unseen is not None and self._last_number is not None:
                 self._output.attach([ReferenceProblem(self._last_number, 0, self._unseen)])
         finally:
             for waiting in self._imports:
                 waiting.cancel()
-            self._scatters.stop()
+            self._all.discard(self)
             self._taps.remove()
             remove_stale_modes()
             self.models.remove_hooks()
-            self._kernels.leave(everyone=True)
+            self._undo.close()
 
     def _around_request(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         if self._is_off(module):
@@ -383,3 +425,6 @@ class Tracer:
                     verifier.meet_returned(caller)
             if not outer and not thread.calls:
                 self._settle(True)
+
+
+os.register_at_fork(after_in_child=Tracer.after_fork)

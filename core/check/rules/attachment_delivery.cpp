@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/format.h>
@@ -295,12 +296,11 @@ Outcome unlikeItsCopy(const Evidence& seen, const FedSequence& sequence) {
 }
 
 Outcome judgeAttachmentDelivery(const Evidence& seen) {
-    for (const auto judge : {neverInjected, bare, adapterLeftOut, fedAgain, misshapen, maskedOut, unlikeItsCopy}) {
-        if (Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) { return judge(seen, sequence); }))
-            return outcome;
-    }
-    const Outcome absent = unplaced(seen);
-    return absent ? absent : leftOver(seen);
+    const std::array judges{neverInjected, bare, adapterLeftOut, fedAgain, misshapen, maskedOut, unlikeItsCopy};
+    Outcome outcome = gravestOf(judges, [&](const auto judge) {
+        return gravestAmong(seen, [&](const FedSequence& sequence) { return judge(seen, sequence); });
+    });
+    return isError(outcome) ? outcome : graver(std::move(outcome), graver(unplaced(seen), leftOver(seen)));
 }
 
 }  // namespace

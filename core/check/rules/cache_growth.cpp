@@ -111,10 +111,7 @@ Outcome grewWrongly(const StepRecord& step, int64_t layer, const KvRecord& kv) {
                                   .seen = std::to_string(kv.lengthAfter)}}};
 }
 
-Outcome judgeCacheGrowth(const Evidence& seen) {
-    if (Outcome outcome = cacheWasLost(seen)) return outcome;
-    if (Outcome outcome = firstAmong(seen, [&](const FedSequence& each) { return overwrote(seen, each); }))
-        return outcome;
+Outcome anyGrewWrongly(const Evidence& seen) {
     for (const LayerRecord& layer : seen.step.layers) {
         for (const ShardRecord& shard : layer.shards) {
             if (!shard.kv || shard.kv->kind == "none" || seen.failedIn(layer.layer)) continue;
@@ -123,6 +120,11 @@ Outcome judgeCacheGrowth(const Evidence& seen) {
         if (!layer.outputShape.empty()) break;  // the next ones are not fed what the step was
     }
     return {};
+}
+
+Outcome judgeCacheGrowth(const Evidence& seen) {
+    Outcome overwritten = gravestAmong(seen, [&](const FedSequence& each) { return overwrote(seen, each); });
+    return graver(graver(cacheWasLost(seen), std::move(overwritten)), anyGrewWrongly(seen));
 }
 
 }  // namespace

@@ -126,16 +126,13 @@ Outcome countsPadding(const Evidence& seen, const FedSequence& sequence) {
 }
 
 Outcome judgeGenerationSettings(const Evidence& seen) {
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         if (sequence.asked == nullptr) return {};
         if (seen.ledger.knowsInput()) return notApplied(seen, sequence);
-        for (const auto judge : {replaced, unused}) {
-            if (Outcome outcome = sequence.asked->step == seen.step.step ? judge(*sequence.asked) : Outcome())
-                return outcome;
-        }
-        if (Outcome outcome = greedyDrafts(seen, *sequence.asked)) return outcome;
-        const Outcome none = leavesNoToken(seen, sequence);
-        return none ? none : countsPadding(seen, sequence);
+        const Request& asked = *sequence.asked;
+        Outcome given = asked.step == seen.step.step ? graver(replaced(asked), unused(asked)) : Outcome();
+        return graver(graver(std::move(given), greedyDrafts(seen, asked)),
+                      graver(leavesNoToken(seen, sequence), countsPadding(seen, sequence)));
     });
 }
 

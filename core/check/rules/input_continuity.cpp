@@ -153,17 +153,20 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
 
 Outcome judgeInputContinuity(const Evidence& seen) {
     if (Outcome outcome = misread(seen, Misread::Kind::PrefixHit)) return outcome;
-    Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
         if (sequence.held->first == sequence.past && sequence.past > prefixLength(seen, sequence))
             return unchecked("a cache was filled before the trace saw it");
         if (seen.ledger.knowsInput()) return againstInput(seen, sequence);
         Outcome fed = sequence.goesOn() ? againstCache(seen, sequence) : Outcome();
-        if (fed && !fed->isUnchecked) return fed;
+        if (isError(fed)) return fed;
         Outcome asked = againstPrompt(seen, sequence);
-        if (!asked && !seen.model.hasLayerTaking(kRecurrent)) asked = againstLoop(seen, sequence);
-        for (const auto judge : {keepsRejected, choosesElsewhere}) asked = asked ? asked : judge(seen, sequence);
-        return asked ? asked : fed;
+        if (!isError(asked) && !seen.model.hasLayerTaking(kRecurrent))
+            asked = graver(std::move(asked), againstLoop(seen, sequence));
+        for (const auto judge : {keepsRejected, choosesElsewhere}) {
+            if (!isError(asked)) asked = graver(std::move(asked), judge(seen, sequence));
+        }
+        return graver(std::move(asked), std::move(fed));
     });
     return outcome || !seen.ledger.pool().hasUnseenKeys()
                ? outcome

@@ -222,7 +222,7 @@ Outcome judge(const Attention& attention) {
 Outcome judgeMaskCausality(const Evidence& seen) {
     Outcome doubt;
     for (const LayerMask& taken : attentionMasks(seen.step, seen.model)) {
-        Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) {
+        Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) {
             const KeyRead* read = taken.mask->findRead(sequence.index);
             return judge({seen, taken, sequence, read == nullptr ? KeyRead() : *read});
         });

@@ -120,7 +120,7 @@ Outcome gapInRecurrence(const Evidence& seen, const FedSequence& sequence) {
 
 Outcome judgeMaskPadding(const Evidence& seen) {
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         if (sequence.held->padding.empty()) return {};
         if (Outcome outcome = choice(seen, sequence)) return outcome;
         for (const LayerMask& taken : masks) {

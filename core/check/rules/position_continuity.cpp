@@ -9,6 +9,13 @@
 namespace genscope::rules {
 namespace {
 
+/// Whether the two slots before it have this position too. One repeat alone may be a count that lags.
+bool standsStill(const FedSequence& sequence, int64_t offset, int64_t position) {
+    const int64_t slot = sequence.past + offset;
+    return sequence.held->knows(slot - 2) && sequence.held->at(slot - 1).position == position &&
+           sequence.held->at(slot - 2).position == position;
+}
+
 std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence,
                         int64_t offset, int64_t position, int64_t expected) {
     const int64_t slot = sequence.past + offset;
@@ -71,8 +78,11 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
         return "The positions probably start from 0 at each call, whatever the cache holds. Count them on from the "
                "cache's length";
     }
-    if (position < expected)
+    if (position < expected && standsStill(sequence, offset, position))
         return "The loop probably does not advance its positions. Count them on from the cache's length";
+    if (position < expected) {
+        return fmt::format("That lags {} behind. Count the positions on from the cache's length", expected - position);
+    }
     if (sequence.before != nullptr && sequence.before->end() > sequence.past)
         return "The cache was cut back, and the positions were probably not rewound with it. Count them on from the "
                "cache's length";
@@ -148,7 +158,7 @@ Outcome judgePositionContinuity(const Evidence& seen) {
     if (seen.model.positions == "none") return {};
     if (seen.step.positions.shape.empty()) return unchecked("the model's positions could not be read");
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
-    return firstAmong(seen, [&](const FedSequence& sequence) { return judge(seen, masks, sequence); });
+    return gravestAmong(seen, [&](const FedSequence& sequence) { return judge(seen, masks, sequence); });
 }
 
 }  // namespace

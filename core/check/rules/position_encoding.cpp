@@ -34,11 +34,8 @@ Outcome judgeTable(const StepRecord& step, const Frequencies& table) {
     return {};
 }
 
-Outcome judgePositionEncoding(const Evidence& seen) {
-    for (const Frequencies& table : seen.step.frequencies) {
-        if (Outcome outcome = judgeTable(seen.step, table)) return outcome;
-    }
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+Outcome changedEncoding(const Evidence& seen) {
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         const History& held = *sequence.held;
         // Among threads, the step that first tells the frequencies may be written after another's.
         const Digest before = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).encoding : Digest{};
@@ -59,6 +56,12 @@ Outcome judgePositionEncoding(const Evidence& seen) {
             .marks = {
                 {.row = sequence.row, .slot = sequence.past, .expected = "the cache's frequencies", .seen = "others"}}};
     });
+}
+
+Outcome judgePositionEncoding(const Evidence& seen) {
+    return graver(
+        gravestOf(seen.step.frequencies, [&](const Frequencies& table) { return judgeTable(seen.step, table); }),
+        changedEncoding(seen));
 }
 
 }  // namespace

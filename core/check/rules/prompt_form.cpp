@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include <fmt/format.h>
 
@@ -227,12 +228,11 @@ std::optional<Stretch> stretchOf(const Evidence& seen, const FedSequence& sequen
 Outcome judgePromptForm(const Evidence& seen) {
     // An encoder-decoder's start token may be any of them.
     if (seen.model.hasEncoder || seen.step.ids.shape.size() != 2) return {};
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         const auto prompt = stretchOf(seen, sequence);
-        for (const auto judge : {unmaskedPadding, secondBos, hiddenEos, againstTemplate, noBos}) {
-            if (Outcome outcome = prompt ? judge(*prompt) : Outcome()) return outcome;
-        }
-        return {};
+        if (!prompt) return {};
+        return gravestOf(std::array{unmaskedPadding, secondBos, hiddenEos, againstTemplate, noBos},
+                         [&](const auto judge) { return judge(*prompt); });
     });
 }
 

@@ -96,27 +96,28 @@ Outcome judgePaged(const Evidence& seen) {
 Outcome judgeStateContinuity(const Evidence& seen) {
     if (seen.step.pool) return judgePaged(seen);
     if (seen.model.hasLayerTaking(kRecurrent)) {
-        if (Outcome outcome = firstAmong(seen, [&](const FedSequence& each) { return againstLoop(seen, each); }))
+        if (Outcome outcome = gravestAmong(seen, [&](const FedSequence& each) { return againstLoop(seen, each); }))
             return outcome;
     }
-    Outcome doubt;
+    Outcome gravest;
     for (const LayerRecord& layer : seen.step.layers) {
         for (size_t shard = 0; shard < layer.shards.size(); ++shard) {
             const auto& state = layer.shards[shard].state;
             if (!state || std::ssize(state->before) != seen.step.rows) {
                 const bool recurs = seen.model.layers[layer.layer].mask == kRecurrent;
-                if (recurs && seen.step.cache && !seen.step.failed) doubt = unchecked("a state could not be read");
+                if (recurs && seen.step.cache && !seen.step.failed)
+                    gravest = graver(std::move(gravest), unchecked("a state could not be read"));
                 continue;
             }
-            Outcome outcome = firstAmong(seen, [&](const FedSequence& sequence) {
+            Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) {
                 if (sequence.fed != seen.step.fed) return unchecked("a row with one state holds several sequences");
                 return judge(seen, layer.layer, *state, stateIn(sequence.lastStep, layer.layer, shard), sequence);
             });
-            if (outcome && !outcome->isUnchecked) return outcome;
-            if (outcome) doubt = outcome;
+            if (isError(outcome)) return outcome;
+            gravest = graver(std::move(gravest), std::move(outcome));
         }
     }
-    return doubt;
+    return gravest;
 }
 
 }  // namespace

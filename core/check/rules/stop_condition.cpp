@@ -79,7 +79,7 @@ Outcome wrongLength(const Request& request) {
 }
 
 Outcome judgeStopCondition(const Evidence& seen) {
-    return firstAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
         if (sequence.asked == nullptr || !sequence.goesOn() || sequence.before->request != sequence.request) return {};
         const StepRecord& last = *sequence.lastStep;
         const int64_t id = last.chosenFor(*sequence.before);
@@ -103,14 +103,15 @@ Outcome stopOfAnswer(const ReturnedRequest& answered) {
     if (request.returned.empty()) return {};
     const auto pad = parseInteger(request.setting("pad_token_id"));
     const auto isContent = [&](int64_t id) { return id >= 0 && id != pad && !stopsAt(request, id); };
+    Outcome gravest;
     for (const std::vector<int64_t>& row : request.returned) {
         const int64_t last = std::ranges::find_if(row.rbegin(), row.rend(), isContent).base() - row.begin() - 1;
-        for (int64_t index = 0; index < last; ++index) {
+        for (int64_t index = 0; index < last && !isError(gravest); ++index) {
             const std::string where = fmt::format("as new token {} of {}", index + 1, last + 1);
-            if (Outcome outcome = ranPast(answered, row[index], where)) return outcome;
+            gravest = graver(std::move(gravest), ranPast(answered, row[index], where));
         }
     }
-    return wrongLength(request);
+    return graver(std::move(gravest), wrongLength(request));
 }
 
 }  // namespace

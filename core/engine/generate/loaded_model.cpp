@@ -65,12 +65,13 @@ void LoadedModel::requireUnchangedWeights() const {
 }
 
 std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const LoadOptions& options,
-                                             const Progress& progress) {
+                                             const Progress& progress, bool hashesWeights) {
     const Source source(name);
     auto model = std::make_shared<LoadedModel>(
         LoadedModel{placeModel(source.checkpoint, source.architecture, options, progress)});
     source.identify(model->info);
     model->info.weightsDigest = digestOfWeights(source.checkpoint, source.architecture);
+    if (hashesWeights) model->info.weightsHash = hashOfWeights(source.checkpoint, source.architecture, progress);
     model->weightFiles = source.checkpoint.weightFiles;
     model->requireUnchangedWeights();
     try {

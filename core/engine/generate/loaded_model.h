@@ -16,8 +16,9 @@ struct LoadedModel : Model {
 };
 
 /// `name` is a folder, a file in one, or a name in the local Hugging Face cache. Empty means the built-in model.
+/// Hashing reads every weight once more, and only a trace has any use for it.
 std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const LoadOptions& options,
-                                             const Progress& progress = {});
+                                             const Progress& progress = {}, bool hashesWeights = true);
 
 /// What `loadModel` would place where, without reading a weight.
 ModelInfo inspectModel(const std::string& name, const LoadOptions& options);

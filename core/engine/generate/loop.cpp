@@ -185,15 +185,21 @@ void Loop::choose(Attempt& attempt, int64_t row, Sampling sampling) const {
     }
     const int64_t ordinal =
         sampling.isGreedy() ? 0 : std::ranges::count(state_.sequence.row(row), Origin::Generated, &Item::origin);
-    const bool penalizes = sampling.repetitionPenalty.value_or(1) != 1;
-    std::vector<float> penalized;
-    if (penalizes)
-        penalized =
-            penalizeRepeats(logitsOf(attempt, row), tokensOf(state_.sequence, row), *sampling.repetitionPenalty);
-    Choice choice = chooseToken(penalizes ? penalized : logitsOf(attempt, row), sampling, row, ordinal);
+    const bool isProcessed = sampling.repetitionPenalty.value_or(1) != 1 || sampling.limits != TokenLimits();
+    std::vector<float> scores;
+    if (isProcessed) {
+        const std::vector<int64_t> tokens = tokensOf(state_.sequence, row);
+        const auto items = state_.sequence.row(row);
+        const auto input = std::find_if(items.rbegin(), items.rend(),
+                                        [](const Item& item) { return item.origin != Origin::Generated; });
+        scores = penalizeRepeats(logitsOf(attempt, row), tokens, sampling.repetitionPenalty.value_or(1));
+        ruleOut(scores, sampling.limits, {tokens, state_.sequence.length(), input - items.rbegin()},
+                model_->info.eosIds);
+    }
+    Choice choice = chooseToken(isProcessed ? scores : logitsOf(attempt, row), sampling, row, ordinal);
     // This shows why a greedy choice is not the model's likeliest token.
-    if (penalizes && sampling.isGreedy()) choice.processed = topOf(penalized);
-    if (penalizes || !sampling.isGreedy()) attempt.record.sampling = sampling;
+    if (isProcessed && sampling.isGreedy()) choice.processed = topOf(scores);
+    if (isProcessed || !sampling.isGreedy()) attempt.record.sampling = sampling;
     attempt.record.chosen[row] = attempt.forcedTokens.contains(row) ? attempt.forcedTokens[row] : choice.token;
     attempt.record.rowRecords[row].processed = std::move(choice.processed);
 }
@@ -243,7 +249,8 @@ StepResult Loop::step(const Tampering& tampering, const Hooks& hooks) {
         if (state_.rows[row].stopped) continue;
         choose(made, row, options_.sampling);
         std::string& stop = record.rowRecords[row].stop;
-        if (state_.rows[row].produced + 1 >= options_.maxNewTokens) stop = "length";
+        if (state_.rows[row].produced + 1 >= options_.maxNewTokens || end + 1 >= options_.maxLength.value_or(INT64_MAX))
+            stop = "length";
         if (!options_.ignoreEos && !made.ignoresEos && std::ranges::count(model_->info.eosIds, record.chosen[row]) > 0)
             stop = "eos";
     }

@@ -130,15 +130,14 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
                                                   const std::shared_ptr<const LoadedModel>& precise,
                                                   const Progress& progress) {
     if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
-    if (trace.session().storesVerdict())
-        throw InputError(trace.path(), "the trace was cut out of a server's; check the whole one, or use diff");
     requireSameModel(trace, model->info);
     SequenceTree tree(trace);
     std::vector<std::vector<Use>> uses;                        // by node
-    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;  // by step, and row or an engine's sequence
+    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;  // by step and sequence
     const auto gapOf = [&](const StepRecord& step, const Use& use) -> ReferenceGap& {
-        const int64_t part = step.pool ? step.sequenceAt(use.row, use.index).begin : use.row;
-        return gaps.try_emplace({use.step, part}, ReferenceGap{use.step, use.row}).first->second;
+        const SequenceRecord& sequence = step.sequenceAt(use.row, use.index);
+        const ReferenceGap fresh{.step = use.step, .row = use.row, .request = sequence.request};
+        return gaps.try_emplace({use.step, &sequence - step.sequences.data()}, fresh).first->second;
     };
     for (const StepOutline& outline : trace.steps()) {
         report(progress, 0, 1);

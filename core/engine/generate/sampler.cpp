@@ -78,6 +78,29 @@ std::vector<float> penalizeRepeats(std::span<const float> logits, std::span<cons
     return penalized;
 }
 
+void ruleOut(std::span<float> logits, const TokenLimits& limits, const RowSoFar& row, std::span<const int64_t> eosIds) {
+    const auto ban = [&](std::span<const int64_t> ids) {
+        for (const int64_t id : ids) {
+            if (Range{0, std::ssize(logits)}.contains(id)) logits[id] = -HUGE_VALF;
+        }
+    };
+    const auto banIfBegun = [&](std::span<const int64_t> words) {
+        const size_t begun = words.size() - 1;
+        if (begun <= row.tokens.size() && std::ranges::equal(words.first(begun), row.tokens.last(begun)))
+            ban(words.last(1));
+    };
+    const int64_t size = limits.noRepeatNgramSize.value_or(0);
+    for (int64_t at = 0; size > 0 && size <= std::ssize(row.tokens) - at; ++at)
+        banIfBegun(row.tokens.subspan(at, size));
+    for (const std::vector<int64_t>& words : limits.badWords) {
+        const bool isEos = words.size() == 1 && std::ranges::count(eosIds, words[0]) > 0;
+        if (!isEos && !words.empty() && (words.size() == 1 || words.size() <= row.tokens.size())) banIfBegun(words);
+    }
+    if (row.produced < limits.minNewTokens.value_or(0) || row.length < limits.minLength.value_or(0)) ban(eosIds);
+    ban(limits.suppressed);
+    if (row.produced == 0) ban(limits.suppressedAtBegin);
+}
+
 Choice chooseToken(std::span<const float> logits, const Sampling& sampling, int64_t row, int64_t ordinal) {
     const int64_t best = bestIds(logits, 1).front();
     if (sampling.isGreedy() || !std::isfinite(logits[best])) return {best};
@@ -93,6 +116,8 @@ Choice chooseToken(std::span<const float> logits, const Sampling& sampling, int6
     }
     const auto lastKept = std::ranges::lower_bound(sums, sampling.topP.value_or(1) * sums.back());
     sums.erase(lastKept + 1, sums.end());
+    // The best token's weight is 1.
+    while (sums.size() > 1 && sums.back() - sums[sums.size() - 2] < sampling.limits.minP.value_or(0)) sums.pop_back();
 
     const auto drawn = std::ranges::upper_bound(sums, uniformDraw(sampling.seed, row, ordinal) * sums.back());
     Choice choice{ids[std::min(drawn, sums.end() - 1) - sums.begin()]};

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include <fmt/format.h>
+
+#include "kernels/cpu/threads.h"
+#include "kernels/summaries.h"
 
 namespace genscope {
 namespace {
@@ -31,9 +35,52 @@ std::uint64_t digestOfValues(const StoredTensor& tensor) {
     return digest;
 }
 
-}  // namespace
+constexpr int64_t kChunkValues = 8192;
 
-std::string digestOfWeights(const Checkpoint& checkpoint, const Architecture& architecture) {
+/// A sum, so that it takes vector instructions. Any one changed value changes it, since the factors are odd.
+template <typename Stored, typename Widen>
+std::uint64_t sumOfChunk(std::string_view bytes, Widen widen) {
+    static const std::vector<std::uint32_t> kFactors = [] {
+        std::vector<std::uint32_t> factors(kChunkValues);
+        for (int64_t at = 0; at < kChunkValues; ++at) factors[at] = kernels::hashIndex(at) | 1U;
+        return factors;
+    }();
+    const std::uint32_t* factors = kFactors.data();
+    std::uint64_t sum = 0;
+    for (size_t at = 0; at < bytes.size() / sizeof(Stored); ++at) {
+        Stored value{};
+        std::memcpy(&value, bytes.data() + (at * sizeof(Stored)), sizeof(Stored));
+        sum += std::uint64_t{std::bit_cast<std::uint32_t>(widen(value))} * factors[at];
+    }
+    return sum;
+}
+
+std::uint64_t sumOfChunk(DType dtype, std::string_view bytes) {
+    switch (dtype) {
+        case DType::Float64: return sumOfChunk<double>(bytes, [](double value) { return static_cast<float>(value); });
+        case DType::BFloat16: return sumOfChunk<std::uint16_t>(bytes, [](auto bits) { return widenBFloat16(bits); });
+        case DType::Float16: return sumOfChunk<std::uint16_t>(bytes, [](auto bits) { return widenFloat16(bits); });
+        case DType::Float8E4M3: return sumOfChunk<std::uint8_t>(bytes, widenFloat8E4M3);
+        case DType::Float8E5M2: return sumOfChunk<std::uint8_t>(bytes, widenFloat8E5M2);
+        default: return sumOfChunk<float>(bytes, std::identity());
+    }
+}
+
+std::uint64_t hashOfValues(const StoredTensor& tensor) {
+    const Bytes bytes = tensor.bytes();
+    const int64_t chunkBytes = kChunkValues * sizeOf(*tensor.dtype);
+    std::vector<std::uint64_t> sums((std::ssize(bytes.view) + chunkBytes - 1) / chunkBytes);
+    kernels::cpu::inParallel(std::ssize(sums), kChunkValues, [&](int64_t begin, int64_t end) {
+        for (int64_t chunk = begin; chunk < end; ++chunk)
+            sums[chunk] = sumOfChunk(*tensor.dtype, bytes.view.substr(chunk * chunkBytes, chunkBytes));
+    });
+    std::uint64_t hash = kBasis;
+    for (const std::uint64_t sum : sums) hash = std::rotl(mixed(hash, sum), 29);
+    return hash;
+}
+
+std::string overWeights(const Checkpoint& checkpoint, const Architecture& architecture,
+                        const std::function<std::uint64_t(const StoredTensor&)>& ofValues) {
     std::map<std::string, std::uint64_t> byName;
     for (const auto& entry : checkpoint.tensors) {
         const std::string& name = entry.first;
@@ -44,13 +91,26 @@ std::string digestOfWeights(const Checkpoint& checkpoint, const Architecture& ar
         for (const std::string& prefix : architecture.prefixes) {
             if (name.starts_with(prefix)) prefixSize = std::max(prefixSize, prefix.size());
         }
-        byName[name.substr(prefixSize)] = digestOfValues(entry.second);
+        byName[name.substr(prefixSize)] = ofValues(entry.second);
     }
     // Only some formats store a tied head.
     byName.try_emplace("lm_head.weight", byName[architecture.embedding + ".weight"]);
     std::uint64_t digest = kBasis;
     for (const auto& entry : byName) digest = mixed(digest, entry.second);
     return fmt::format("{:016x}", digest);
+}
+
+}  // namespace
+
+std::string hashOfWeights(const Checkpoint& checkpoint, const Architecture& architecture, const Progress& progress) {
+    return overWeights(checkpoint, architecture, [&](const StoredTensor& tensor) {
+        report(progress, 1, 1);
+        return hashOfValues(tensor);
+    });
+}
+
+std::string digestOfWeights(const Checkpoint& checkpoint, const Architecture& architecture) {
+    return overWeights(checkpoint, architecture, digestOfValues);
 }
 
 }  // namespace genscope

@@ -45,7 +45,7 @@ def findings_on(cli, path, branch):
 class Target:
     def __init__(self, path, live=None):
         self.path, self.place = path, (0, -1)
-        self.server = Server(NoChannel(), Output(path), live)
+        self.server = Server(NoChannel(), Output.at(path), live)
 
     def ask(self, name, question=None, **fields):
         question, answer = question or Message(), Message()

@@ -61,7 +61,7 @@ def test_each_rank_writes_a_file_of_one_group(path, read):
 
 
 def test_every_decoder_that_is_built_or_copied_is_found(path, read, load):
-    with Recorder(Output(path), verify=False) as recorder:
+    with Recorder(Output.at(path), verify=False) as recorder:
         recorder.watch_new_models()
         model = load("llama")
         for each in (model, copy.deepcopy(model)):

@@ -112,7 +112,7 @@ def test_a_copy_runs_its_own_weights(record, duplicate):
 def test_a_dropped_cache_or_model_is_freed_at_once(load, path):
     gc.disable()
     try:
-        with Recorder(Output(path), verify=True) as recorder:
+        with Recorder(Output.at(path), verify=True) as recorder:
             recorder.watch_new_models()
             out = load("llama").generate(PROMPT, max_new_tokens=2, return_dict_in_generate=True)
             cache = weakref.ref(out.past_key_values)

@@ -3,14 +3,13 @@
 import shutil
 import subprocess
 import sys
-import time
 
 import handwritten
 import pytest
 
 import genscope
+from genscope.order import Order
 from genscope.output import Output
-from genscope.records.writer import close_if_idle
 
 QUERY = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM steps').fetchall(); c.close()"
 
@@ -38,24 +37,25 @@ def test_a_second_writer_is_refused(model, path, cli, tmp_path):
 
 
 def test_a_path_is_taken_before_its_model_has_loaded(path):
-    first = Output(path)
+    first = Output.at(path)
     with pytest.raises(genscope.InputError, match="another run is writing it"):
-        Output(path)
+        Output.at(path)
     first.close()
-    Output(path).close()
+    Output.at(path).close()
 
 
 def test_a_worker_shares_its_programs_path_and_no_other_runs(path, cli):
-    program = Output(path)
-    own, foreign = Output(path, began=program.began), Output(path, began=time.time() + 1)
+    program = Output.at(path)
+    own, foreign = Output(program.order, is_worker=True), Output(Order.of(path), is_worker=True)
     for worker in (foreign, own):
         worker.open()
         worker.mark_idle(True)
     assert (own.path, foreign.path) == (path, path.with_name("run.2.gstrace"))
-    close_if_idle(foreign.path, str(program.began))
+    own.close()
+    program.close()
+    assert cli("show", path)["complete"] is True
     assert cli("show", foreign.path)["complete"] is False
-    for each in (own, foreign, program):
-        each.close()
+    foreign.close()
     assert set(path.parent.iterdir()) == {own.path, foreign.path}
 
 
@@ -63,7 +63,7 @@ def test_the_forked_child_of_a_killed_program_does_not_keep_the_path(path):
     program = """if True:
         import os, sys
         from genscope.output import Output
-        Output(sys.argv[1])
+        Output.at(sys.argv[1])
         if os.fork() == 0:
             print("forked", flush=True)
             sys.stdin.read()
@@ -72,7 +72,7 @@ def test_the_forked_child_of_a_killed_program_does_not_keep_the_path(path):
     with subprocess.Popen([sys.executable, "-c", program, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as dead:
         assert dead.stdout.readline() == b"forked\n"
         dead.wait()
-        Output(path).close()
+        Output.at(path).close()
     assert list(path.parent.iterdir()) == [path]
 
 

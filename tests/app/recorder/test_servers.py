@@ -18,8 +18,9 @@ from genscope.output import Output
 from genscope.serving.tables import Tables
 
 
-def serve(path, steps, steals_at=None, seed=0, **options):
-    output = Output(path, ["server"], **options)
+def serve(path, steps, steals_at=None, seed=0, most_bytes=None):
+    output = Output.at(path, ["server"])
+    output.order.most_bytes = most_bytes
     Server(output, live=6, layers=2, longest=24, seed=seed).run(steps, steals_at)
     output.close()
     return path

@@ -1,11 +1,12 @@
 """Loads the model, runs each scenario under the recorder, and prints what was found."""
 
 import json
+import re
 import runpy
-import shutil
 import sys
 import tempfile
 import textwrap
+import traceback
 import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,9 +17,9 @@ import torch
 from ..adapters.transformers.loading import model_class
 from ..api import record
 from ..checker import find_checker, verdict_of
-from ..errors import InputError, describe_error
+from ..errors import InputError, describe_error, printable
+from ..records import files
 from ..reference.plan import NOT_RETURNED
-from ..run import CUT_SHORT
 from .scenarios import SCENARIOS, NotApplicable, text_config
 
 
@@ -29,9 +30,8 @@ class Case:
     skipped: str | None = None
     unchecked: dict[str, str] = field(default_factory=dict)
     trace: str | None = None
-
-    def has_error(self) -> bool:
-        return any(finding["severity"] == "error" for finding in self.findings)
+    verdict: str | None = None  # unless it was skipped
+    incomplete_because: list[str] = field(default_factory=list)
 
 
 def from_checkpoint(name: str, is_tiny: bool, trusts: bool) -> Any:
@@ -67,6 +67,14 @@ def load(name: str, is_tiny: bool, trusts: bool) -> Any:
     return model.eval()
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether it says that the model has no such way: in so many words, or from transformers' checks of a call."""
+    frame = [each for each, _ in traceback.walk_tb(error.__traceback__)][-1]
+    is_check = frame.f_code.co_name.startswith("_validate") and "transformers" in str(frame.f_globals.get("__name__"))
+    says_so = re.search(r"(not|n't|only)( \w+){0,3} (support|implement|compatib)|unsupported", str(error), re.I)
+    return isinstance(error, NotImplementedError) or (isinstance(error, ValueError) and (is_check or bool(says_so)))
+
+
 def run_case(model: Any, name: str, trace: Path) -> Case:
     try:
         with torch.no_grad(), record(model, trace, verify=True):
@@ -76,28 +84,33 @@ def run_case(model: Any, name: str, trace: Path) -> Case:
     except InputError:
         raise
     except Exception as error:
-        # A refusal before the first step is how a model says that it has no such way. The trace has any other.
-        places = [(each["step"], each["layer"]) for each in verdict_of(trace)["findings"][:1]]
-        if not places or (isinstance(error, ValueError | NotImplementedError) and places == [(0, None)]):
+        # The trace has any other exception, and so any refusal that comes too late to be one.
+        findings = verdict_of(trace)["findings"]
+        is_at_once = [(each["step"], each["layer"]) for each in findings[:1]] == [(0, None)]
+        if is_at_once and is_refusal(error) and name != "plain":
             return Case(name, skipped=describe_error(error))
     verdict = verdict_of(trace)
     unchecked = {rule: why for rule, why in verdict["unchecked_because"].items() if why != NOT_RETURNED}
-    if not verdict["complete"]:
-        unchecked["every rule"] = CUT_SHORT
-    return Case(name, verdict["findings"], unchecked=unchecked)
+    return Case(name, verdict["findings"], None, unchecked, None, verdict["verdict"], verdict["incomplete_because"])
 
 
 def print_table(cases: list[Case]) -> None:
     for case in cases:
-        first = next(iter(case.findings), None)
-        outcome = "skipped" if case.skipped else first["severity"] if first else "partly" if case.unchecked else "clean"
+        first = min(case.findings, key=lambda finding: finding["severity"] != "error", default=None)
+        outcome = "skipped" if case.skipped else "partly" if case.unchecked else "clean"
         lines = (
             [case.skipped] if case.skipped else [f"not checked [{rule}] {why}" for rule, why in case.unchecked.items()]
         )
         if first is not None:
-            lines = [f"[{first['rule']}] {first['message']}", *filter(None, [first["proof"]])]
-        wrapped = [part for line in lines for part in textwrap.wrap(line, 90)] + ([case.trace] if case.trace else [])
-        print((f"{case.name:18}{outcome:10}" + ("\n" + " " * 28).join(wrapped)).rstrip())
+            outcome, lines = (
+                first["severity"],
+                [f"[{first['rule']}] {first['message']}", *filter(None, [first["proof"]])],
+            )
+        if case.verdict == "incomplete":
+            outcome, lines = "incomplete", case.incomplete_because + (lines if first else [])
+        wrapped = [part for line in lines for part in textwrap.wrap(printable(line), 88)]
+        wrapped += [printable(case.trace)] if case.trace else []
+        print((f"{case.name:18}{outcome:12}" + ("\n" + " " * 30).join(wrapped)).rstrip())
 
 
 def audit(name: str, folder: Path, is_tiny: bool, trusts: bool, as_json: bool) -> int:
@@ -112,14 +125,12 @@ def audit(name: str, folder: Path, is_tiny: bool, trusts: bool, as_json: bool) -
             print(f"[{number}/{len(SCENARIOS)}] {scenario}", file=sys.stderr, flush=True)
             trace = Path(scratch) / f"{scenario}.gstrace"
             cases.append(case := run_case(model, scenario, trace))
-            if case.findings:
-                try:
-                    folder.mkdir(parents=True, exist_ok=True)
-                    case.trace = str(shutil.copy(trace, folder))
-                except OSError as error:
-                    raise InputError(folder, f"cannot be written: {error.strerror}") from None
+            if case.findings or case.incomplete_because:
+                files.copy(trace, folder / trace.name)
+                case.trace = str(folder / trace.name)
     if as_json:
         print(json.dumps({"cases": list(map(asdict, cases))}))
     else:
         print_table(cases)
-    return int(any(case.has_error() for case in cases))
+    verdicts = {case.verdict for case in cases}
+    return 1 if "errors" in verdicts else 3 if "incomplete" in verdicts else 0

@@ -10,7 +10,6 @@ from torch import Tensor
 from ..adapters.transformers.config import WINDOW_NAMES, setting
 
 NEW_TOKENS = 4
-LONGEST_WINDOW = 4096
 GREEDY = dict(do_sample=False, num_beams=1, repetition_penalty=1.0, output_logits=True, return_dict_in_generate=True)
 
 Results = list[tuple[Tensor, Tensor]]  # [length] and [positions, vocabulary]
@@ -84,9 +83,13 @@ def chunked_prefill(model: Any) -> Results:
 
 
 def static_cache(model: Any) -> Results:
-    if not getattr(model, "_can_compile_fullgraph", getattr(model, "_supports_static_cache", False)):
-        raise NotApplicable("it does not declare that it takes a static cache")
-    return from_ids(model, cache_implementation="static")
+    try:
+        return from_ids(model, cache_implementation="static")
+    except Exception as error:
+        # Many a model takes one without declaring that.
+        if getattr(model, "_can_compile_fullgraph", getattr(model, "_supports_static_cache", False)):
+            raise
+        raise NotApplicable("it does not declare that it takes a static cache, and fails with one") from error
 
 
 def restarted(model: Any) -> Results:
@@ -110,10 +113,8 @@ def assisted(model: Any) -> Results:
 def past_the_window(model: Any) -> Results:
     config = text_config(model.config)
     window = setting(config, *WINDOW_NAMES, "attention_chunk_size")
-    if window is None or window + 2 * NEW_TOKENS > min(
-        setting(config, "max_position_embeddings") or 1 << 30, LONGEST_WINDOW + 8
-    ):
-        raise NotApplicable(f"it has no window of up to {LONGEST_WINDOW} keys within its context")
+    if window is None or window + 2 * NEW_TOKENS > (setting(config, "max_position_embeddings") or 1 << 30):
+        raise NotApplicable("it has no window within its context")
     return from_ids(model, max(window - 3, 2), new=2 * NEW_TOKENS)
 
 

@@ -96,7 +96,7 @@ class Checkpoint:
 
     def begin(self, question: Message, answer: Message) -> None:
         assert self._live is not None
-        output, model = Output(question.path("trace"), [], may_be_empty=True), self._live.model
+        output, model = Output.at(question.path("trace"), [], may_be_empty=True), self._live.model
         model.record.is_written, model.record.pieces_of = False, model.library.token_pieces(model.info)
         output.add_model(model.record)
         self.servers[question.path("trace")] = Server(self._channel, output, self._live)

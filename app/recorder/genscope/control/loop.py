@@ -1,6 +1,7 @@
 """genscope's own small loop: it takes one step from any place of a trace, and writes it."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -79,13 +80,17 @@ def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: Order)
             continue
         sampling, is_plain = options.sampling, not options.sampling.settings()
         earlier = [] if is_plain else [each for each in row.line.items() if each.origin != PADDING]
-        scores = processed(logits[index], sampling, [each.token for each in earlier if each.token != NO_TOKEN])
+        tokens, length = [each.token for each in earlier if each.token != NO_TOKEN], row.line.past + len(row.line.fed)
+        produced = next((age for age, each in enumerate(reversed(earlier)) if each.origin != GENERATED), 0)
+        banned = sampling.limits.ruled_out(tokens, length, produced, live.info.eos_ids)
+        scores = processed(logits[index], sampling, tokens, banned)
         ordinal = sum(each.origin == GENERATED for each in earlier)
         record.chosen[index] = token = forced.get(index, draw(scores, sampling, index, ordinal))
         outcome.processed = None if is_plain else top_k(scores[None])[0]
         row.due, row.produced = [Item(GENERATED, token)], row.produced + 1
         is_eos = token in live.info.eos_ids and not options.ignore_eos
-        outcome.stop = "eos" if is_eos else "length" if row.produced >= options.max_new_tokens else None
+        is_long = row.produced >= options.max_new_tokens or length + 1 >= (options.max_length or math.inf)
+        outcome.stop = "eos" if is_eos else "length" if is_long else None
         row.has_stopped = outcome.stop is not None
 
 

@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from ..errors import InputError, attempt, describe_error
+from ..exits import EXIT
 from ..launch import Options, Program
 from ..output import Output
 from ..process import raising_line
@@ -27,7 +28,8 @@ class HeldOutput(Output):
     """It stays open after the program's end, for branches."""
 
     def close(self) -> None:
-        pass
+        if self.is_worker:
+            self.release()
 
     def release(self) -> None:
         super().close()
@@ -36,6 +38,7 @@ class HeldOutput(Output):
 class DebuggedProgram(Program):
     def __init__(self, options: Options, channel: Channel, gate: Gate, is_over: threading.Event) -> None:
         super().__init__(options, HeldOutput)
+        self.output.order.leader = None  # the debugger tells the verdict
         self._channel, self._gate, self._is_over = channel, gate, is_over
         self.server: Server | None = None
         self.following: Following | None = None
@@ -54,8 +57,16 @@ class DebuggedProgram(Program):
         if self.server is None:
             self.output.add_exception(StepError(describe_error(error)), raising_line(error), None, None)
 
-    def conclude(self) -> None:
+    def leave(self) -> None:
+        super().leave()
+        if isinstance(self.output, HeldOutput):
+            self.output.release()
+
+    def at_exit(self) -> None:
         """The process stays, with the program's model."""
+        self.finish()
+        if self.output.is_worker:
+            return
         flush_streams()
         self._gate.end(self.output.step_count(), self.status)
         self._is_over.wait()
@@ -69,7 +80,8 @@ def flush_streams() -> None:
 class Target:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._gate = channel, Gate()
-        self._words, self._verifies = sys.argv[2:], False
+        self._words, self._compiles = sys.argv[2:], True
+        self._verifies: bool | None = None
         self.program: DebuggedProgram | None = None
         self.has_begun, self._is_over = threading.Event(), threading.Event()
         self._told = 0  # the program's steps that have been answered with
@@ -78,7 +90,7 @@ class Target:
 
     def load(self, question: Message, answer: Message) -> None:
         os.chdir(question.path("folder") or ".")
-        self._verifies = question["verifies"]
+        self._verifies, self._compiles = question["verifies"], question["compiles"]
         answer.fields.update(
             model=answer.put_record(ModelInfo(os.path.basename(self._words[0]))),
             path=answer.put(b""),
@@ -92,7 +104,7 @@ class Target:
     def begin(self, question: Message, answer: Message) -> None:
         if self.program is not None:
             raise InputError(self._words[0], "it has been started already")
-        options = Options(self._words, False, question.path("trace"), self._verifies, False, [])
+        options = Options(self._words, False, question.path("trace"), self._verifies, self._compiles)
         self.program = DebuggedProgram(options, self._channel, self._gate, self._is_over)
         self.program.output.open()
         self.has_begun.set()
@@ -100,7 +112,7 @@ class Target:
     def end(self, question: Message | None = None, answer: Message | None = None) -> None:
         if self.program is not None and isinstance(output := self.program.output, HeldOutput):
             if self._gate.status is None:
-                output.add_note(STOPPED, is_told=False)
+                output.lose(STOPPED, is_told=False)
             output.release()
 
     def hand_on(self, question: Message, answer: Message) -> None:
@@ -165,7 +177,7 @@ class Target:
         flush_streams()
         if os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)  # with all that it has started
-        os._exit(0)
+        EXIT(0)
 
 
 def serve(channel: Channel) -> None:

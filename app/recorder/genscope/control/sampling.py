@@ -12,20 +12,46 @@ from ..errors import InputError
 
 
 @dataclass(frozen=True)
+class TokenLimits:
+    min_p: float | None = None
+    no_repeat_ngram_size: int = 0
+    min_new_tokens: int = 0
+    min_length: int = 0
+    bad_words_ids: list[list[int]] = field(default_factory=list)
+    suppress_tokens: list[int] = field(default_factory=list)
+    begin_suppress_tokens: list[int] = field(default_factory=list)
+
+    def ruled_out(self, tokens: list[int], length: int, produced: int, eos_ids: list[int]) -> list[int]:
+        """`length` counts embedding rows and padding too, and `produced` the tokens since the last input."""
+        size = self.no_repeat_ngram_size
+        phrases = [tokens[at : at + size] for at in range(len(tokens) - size + 1)] if size else []
+        phrases += [
+            each
+            for each in self.bad_words_ids
+            if (each[0] not in eos_ids if len(each) == 1 else len(each) <= len(tokens))
+        ]
+        banned = [each[-1] for each in phrases if tokens[len(tokens) - len(each) + 1 :] == each[:-1]]
+        banned += eos_ids if produced < self.min_new_tokens or length < self.min_length else []
+        return banned + self.suppress_tokens + ([] if produced else self.begin_suppress_tokens)
+
+
+@dataclass(frozen=True)
 class Sampling:
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
     repetition_penalty: float | None = None
     seed: int = 0
+    limits: TokenLimits = field(default_factory=TokenLimits)
 
     @property
     def is_greedy(self) -> bool:
         return self.temperature == 0 or (self.temperature, self.top_k, self.top_p) == (None, None, None)
 
     def settings(self) -> dict[str, str]:
-        given = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "seed"}
-        return {name: f"{value:g}" for name, value in given.items() if value is not None}
+        given = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("seed", "limits")}
+        limits = {name: str(value) for name, value in vars(self.limits).items() if value}
+        return {name: f"{value:g}" for name, value in given.items() if value is not None} | limits
 
 
 @dataclass(frozen=True)
@@ -35,11 +61,13 @@ class RunOptions:
     prefill_chunk: int | None = None
     max_new_tokens: int = 100
     ignore_eos: bool = False
+    max_length: int | None = None
     sampling: Sampling = field(default_factory=Sampling)
 
     @staticmethod
     def of(given: dict[str, Any]) -> "RunOptions":
-        sampling = Sampling(**given.pop("sampling", {}))
+        chosen = given.pop("sampling", {})
+        sampling = Sampling(limits=TokenLimits(**chosen.pop("limits", {})), **chosen)
         options = RunOptions(**given, sampling=sampling)
         for name, is_met, expected in (
             ("the kind of cache", options.cache in ("dynamic", "static", "none"), "dynamic, static or none"),
@@ -60,12 +88,13 @@ class RunOptions:
         return options
 
 
-def processed(logits: Tensor, sampling: Sampling, earlier: list[int]) -> Tensor:
+def processed(logits: Tensor, sampling: Sampling, earlier: list[int], banned: list[int]) -> Tensor:
     """The scores of one row, with -inf for the tokens that are ruled out."""
     scores = logits.float().clone()
     if penalty := sampling.repetition_penalty:
         seen = scores[earlier]
         scores[earlier] = torch.where(seen < 0, seen * penalty, seen / penalty)
+    scores[[each for each in banned if 0 <= each < len(scores)]] = -math.inf
     if sampling.is_greedy or not scores.max().isfinite():
         return scores
     scores /= sampling.temperature or 1
@@ -74,6 +103,8 @@ def processed(logits: Tensor, sampling: Sampling, earlier: list[int]) -> Tensor:
         ranked[ranked < ranked[min(sampling.top_k, len(ranked)) - 1]] = -math.inf
     if sampling.top_p is not None and sampling.top_p < 1:
         ranked[1:][ranked.double().softmax(0).cumsum(0)[:-1] >= sampling.top_p] = -math.inf
+    if sampling.limits.min_p:
+        ranked[ranked < ranked[0] + math.log(sampling.limits.min_p)] = -math.inf
     return scores.scatter(0, order, ranked)
 
 

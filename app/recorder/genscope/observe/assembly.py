@@ -194,8 +194,8 @@ class Assembly:
         marks[:, 0], marks[-1, 2] = self._positions[span.row, span.places], hash(states)
         sequence.states, sequence.guessed = states, sequence.guessed or span.guessed
         sequence.row, sequence.cache = span.row, self.record.cache
-        if self._step.outside is not None:
-            sequence.cache_digests |= dict.fromkeys(self._step.outside.left_by(span.row), sequence.length)
+        if self._step.trail is not None:
+            sequence.cache_digests |= dict.fromkeys(self._step.trail.left_by(span.row), sequence.length)
         for group in self._groups:
             reads.store(group, span)
         source = None if parent is None or goes_on else parent.id

@@ -1,29 +1,53 @@
 """Wraps each compiled function from outside, so that a call can be watched without the compiler seeing that."""
 
+import contextlib
 import functools
 import gc
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Protocol
 
+import torch
 from torch import nn
 
 from ..errors import attempt
 from .inputs import Call, tensors_among
 from .library import Library
-from .taps import Arguments, Proceed, Tap, Taps, by_name, positional_names, without_taps
+from .reachable import reachable_from
+from .taps import Arguments, Proceed, Tap, by_name, positional_names, without_taps
 
 WHOLE_CALLS = ("__call__", "_call_impl", "_wrapped_call_impl")
 
-# It is given the function's name, and the module whose `forward` that is, if it is one.
-Observer = Callable[[str, nn.Module | None, Arguments, Proceed], Any]
+
+@dataclass
+class CompiledCall:
+    function: Any
+    given: tuple[Any, ...]
+    name: str = ""
+    module: nn.Module | None = None  # whose `forward` the function is, if it is one
+    arguments: Arguments | None = None  # of that, by name
+
+    def modules_reached(self) -> list[nn.Module]:
+        """Those that it is given, or that its code or theirs names."""
+        roots: list[Any] = [self.function, getattr(self.function, "__self__", None), *self.given]
+        values = [*roots, *(value for _, _, value in reachable_from([("", each) for each in roots]))]
+        return [each for each in values if issubclass(type(each), nn.Module)]
+
+
+class Listener(Protocol):
+    def around_compiled(self, call: CompiledCall, proceed: Proceed) -> Any: ...
+
+    def hidden(self) -> contextlib.AbstractContextManager[None]:
+        """Takes off all that the compiler could see of the recording."""
 
 
 class Thread(threading.local):
     is_inside = False  # of compiled code
+    stays_eager = False  # as a reference's pass does
 
 
 THREAD = Thread()
@@ -62,72 +86,140 @@ def module_of(function: Any) -> nn.Module | None:
     return inner if isinstance(inner, nn.Module) else module_of(inner)
 
 
-class CompileBoundary:
-    """The compiler guards on all that it reads, so the taps are taken off for as long as compiled code runs."""
+def is_compiled(module: nn.Module) -> bool:
+    """Whether a call of it runs compiled code at once."""
+    forward = vars(module).get("forward") or type(module).forward
+    forward = without_taps(getattr(forward, "__func__", forward))
+    return module._compiled_call_impl is not None or cell_of(forward) is not None
 
-    def __init__(self, taps: Taps, observer: Observer, is_reference: Callable[[], bool]) -> None:
-        self._taps, self._observer, self._is_reference = taps, observer, is_reference
-        self._frames: Any = sys.modules["torch._dynamo.eval_frame"]
+
+class Compiler:
+    """It guards on all that it reads, so every recording of the process hides for as long as compiled code runs."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._compile = compile_ = self._frames._TorchDynamoContext.__call__
+        self._frames: Any = None
+        self.code_of_boundary: Any = None
+        self._lock = threading.RLock()
+        self._eager_users, self._stance = 0, contextlib.ExitStack()
+
+    def _meet(self) -> None:
+        """Once, since a search of the heap takes long. From then on it hears of each function that is compiled."""
+        frames: Any = sys.modules["torch._dynamo.eval_frame"]
+        compile_ = frames._TorchDynamoContext.__call__
 
         @functools.wraps(compile_)
-        def compile_with_boundary(context: Any, function: Any) -> Any:
+        def compile_and_note(context: Any, function: Any) -> Any:
             made = compile_(context, untapped(function))
-            attempt(lambda: self._add(made))
+            attempt(lambda: self._note(made))
             return made
 
-        for earlier in gc.get_referrers(vars(self._frames)):
-            self._add(earlier)
-        self._frames._TorchDynamoContext.__call__ = compile_with_boundary
+        self._frames, frames._TorchDynamoContext.__call__ = frames, compile_and_note
+        for earlier in gc.get_referrers(vars(frames)):
+            self._note(earlier)
 
-    def _add(self, wrapper: Any) -> None:
-        if (cell := cell_of(wrapper)) is None or wrapper in self._wrappers:
-            return
-        function, set_callback, thread = cell.cell_contents, self._frames.set_eval_frame, THREAD
+    def _note(self, wrapper: Any) -> None:
+        with self._lock:
+            if (cell := cell_of(wrapper)) is not None and wrapper not in self._wrappers:
+                self._wrappers.add(wrapper)
+                if self._listeners:
+                    cell.cell_contents = self._boundary_for(cell.cell_contents)
+
+    def _cells(self) -> list[CellType]:
+        return list(filter(None, map(cell_of, list(self._wrappers))))
+
+    @contextlib.contextmanager
+    def telling(self, listener: Listener) -> Iterator[None]:
+        """Once the compiler has been imported."""
+        with self._lock:
+            if self._frames is None:
+                self._meet()
+            for cell in () if self._listeners else self._cells():
+                cell.cell_contents = self._boundary_for(cell.cell_contents)
+            self._listeners = [*self._listeners, listener]
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners = [each for each in self._listeners if each is not listener]
+                for cell in () if self._listeners else self._cells():
+                    cell.cell_contents = getattr(cell.cell_contents, "stands_for", cell.cell_contents)
+
+    @contextlib.contextmanager
+    def turned_off(self) -> Iterator[None]:
+        """Until the last of the recordings that want that has ended, in whatever order they do."""
+        with self._lock:
+            if not self._eager_users:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._eager_users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._eager_users -= 1
+                if not self._eager_users:
+                    self._stance.close()
+
+    def is_in_use(self) -> bool:
+        return bool(self._listeners and len(self._wrappers) and not self._eager_users)
+
+    def may_run(self, parts: set[int], stack: nn.Module) -> bool:
+        """Whether a compiled function may be a part of the model, whose modules have these ids, or may call it."""
+        for function in [getattr(cell.cell_contents, "stands_for", None) for cell in self._cells()]:
+            owner = module_of(function)
+            if owner is None or id(owner) in parts or any(each is stack for each in owner.modules()):
+                return True
+        return False
+
+    def _boundary_for(self, function: Any) -> Callable[..., Any]:
+        set_callback, thread = self._frames.set_eval_frame, THREAD
 
         # While the compiler's callback is set, it takes every Python function that is called for one to compile.
-        def compiled(callback: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-            try:
-                thread.is_inside = True
-                self._taps.hide()
-                set_callback(callback)
-                return function(*args, **kwargs)
-            finally:
-                set_callback(None)
-                thread.is_inside = False
-                self._taps.show()
+        def compiled(listeners: list[Listener], callback: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+            with contextlib.ExitStack() as undo:
+                for listener in reversed(listeners):
+                    undo.enter_context(listener.hidden())
+                try:
+                    thread.is_inside = True
+                    set_callback(callback)
+                    return function(*args, **kwargs)
+                finally:
+                    set_callback(None)
+                    thread.is_inside = False
 
         def boundary(*args: Any, **kwargs: Any) -> Any:
             if thread.is_inside:
                 return function(*args, **kwargs)
             callback = set_callback(None)
             try:
-                if self._is_reference():
+                if callback is None or thread.stays_eager:
                     return function(*args, **kwargs)
-                proceed = functools.partial(compiled, callback, args, kwargs)
-                return self._observer(*(attempt(lambda: describe(function, args, kwargs)) or ("", None, {})), proceed)
+                listeners, call = self._listeners, CompiledCall(function, (*args, *kwargs.values()))
+                attempt(lambda: describe(call, args, kwargs))
+                proceed: Proceed = functools.partial(compiled, listeners, callback, args, kwargs)
+                for listener in listeners:
+                    proceed = functools.partial(listener.around_compiled, call, proceed)
+                return proceed()
             finally:
                 set_callback(callback)
 
         self._frames.skip_code(boundary.__code__)
+        self.code_of_boundary = boundary.__code__
         vars(boundary)["stands_for"] = function
-        self._wrappers.add(wrapper)
-        cell.cell_contents = boundary
-
-    def remove(self) -> None:
-        self._frames._TorchDynamoContext.__call__ = self._compile
-        for cell in filter(None, map(cell_of, list(self._wrappers))):
-            cell.cell_contents = cell.cell_contents.stands_for
+        return boundary
 
 
-def describe(function: Any, args: tuple[Any, ...], kwargs: Arguments) -> tuple[str, nn.Module | None, Arguments]:
-    name, module = getattr(function, "__qualname__", type(function).__name__), module_of(function)
-    if module is None and name.endswith(".forward") and args and isinstance(args[0], nn.Module):
+COMPILER = Compiler()
+
+
+def describe(call: CompiledCall, args: tuple[Any, ...], kwargs: Arguments) -> None:
+    call.name, module = getattr(call.function, "__qualname__", type(call.function).__name__), module_of(call.function)
+    if module is None and call.name.endswith(".forward") and args and isinstance(args[0], nn.Module):
         module, args = args[0], args[1:]  # it was compiled in its class
-    if module is None:
-        return name, None, {}
-    return type(module).__name__, module, by_name(names_of(type(module).forward), args, kwargs)
+    if module is not None:
+        call.arguments = by_name(names_of(type(module).forward), args, kwargs)
+        call.name, call.module = type(module).__name__, module
 
 
 @functools.lru_cache(maxsize=64)
@@ -137,7 +229,7 @@ def names_of(forward: Any) -> list[str]:
 
 def call_inside(outer: Call, stack: nn.Module, library: Library) -> Call | None:
     """None unless the stack gets the tokens that the compiled module was given, and nothing more."""
-    call = Call(stack, outer.arguments, is_assumed=stack is not outer.module)
+    call = Call(stack, outer.arguments, is_assumed=stack is not outer.module, is_compiled=True)
     tokens = call.ids if call.embeddings is None else call.embeddings
     if tokens is None or not call.is_assumed:
         return None if tokens is None else call

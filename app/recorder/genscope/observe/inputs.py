@@ -105,6 +105,7 @@ class Call:
     digests: list[Given] = field(default_factory=list)  # only the outermost call takes them
     steps: int = 0  # that it has made
     is_assumed: bool = False  # it lies inside compiled code, and is taken to get its caller's arguments
+    is_compiled: bool = False
 
     def __post_init__(self) -> None:
         self.names = tokens_among(self.arguments)

@@ -1,9 +1,11 @@
 """Reads the arguments of the functions that compute attention whole: SDPA, flash attention and flex attention."""
 
+import contextlib
 import functools
+import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -132,6 +134,7 @@ class Kernels:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._users: set[int] = set()
+        self._hiding, self._recordings = set[object](), set[object]()
         self._places: dict[tuple[int, str], tuple[dict[str, Any], str, Any, Any]] = {}
 
     def search(self, parts: Iterable[nn.Module]) -> None:
@@ -150,16 +153,52 @@ class Kernels:
                     if (id(space), name) not in self._places and space.get(name) is value:
                         self._places[id(space), name] = space, name, value, watch(value)
 
+    def _update(self) -> None:
+        is_on = bool(self._users) and not self._hiding
+        for space, name, kernel, stand_in in self._places.values():
+            if space.get(name) is (kernel if is_on else stand_in):
+                space[name] = stand_in if is_on else kernel
+
     def enter(self) -> None:
         with self._lock:
             self._users.add(threading.get_ident())
-            for space, name, kernel, stand_in in self._places.values():
-                if space.get(name) is kernel:
-                    space[name] = stand_in
+            self._update()
 
-    def leave(self, everyone: bool = False) -> None:
+    def leave(self) -> None:
         with self._lock:
             self._users.discard(threading.get_ident())
-            for space, name, kernel, stand_in in self._places.values() if everyone or not self._users else ():
-                if space.get(name) is stand_in:
-                    space[name] = kernel
+            self._update()
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        token = object()
+        try:
+            with self._lock:
+                self._hiding.add(token)
+                self._update()
+            yield
+        finally:
+            with self._lock:
+                self._hiding.discard(token)
+                self._update()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """The last recording to end puts all back, though a thread may still be in a step."""
+        token = object()
+        try:
+            self._recordings.add(token)
+            yield
+        finally:
+            with self._lock:
+                self._recordings.discard(token)
+                self._users = self._users - {threading.get_ident()} if self._recordings else set()
+                self._update()
+                self._places = self._places if self._recordings else {}
+
+    def after_fork(self) -> None:
+        self._lock, self._users = threading.RLock(), self._users & {threading.get_ident()}
+
+
+KERNELS = Kernels()  # one for all recordings, since they replace the same names
+os.register_at_fork(after_in_child=KERNELS.after_fork)

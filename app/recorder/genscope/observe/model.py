@@ -104,6 +104,7 @@ class Model:
         self.attending: set[int] = set()  # the layers that have been seen to
         self.is_seen_inside = False  # an engine's model is not, nor one that may be compiled
         self.has_named_layers = False  # by the user
+        self.needs_reference = False  # some of its steps cannot be judged without one
         self.cache_shows_states = False  # through its view, so that they need not be searched for
         self.routine: DecodePattern | None = None
         self.unfollowed: set[int] = set()
@@ -208,6 +209,10 @@ class Model:
         layers, holders = self.layers, [each() for each in self._holders]
         held = [tuple(map(id, holder._modules.values())) for holder in holders if holder is not None]
         return len(layers), held, arithmetic(layers), layers and home(layers[0])
+
+    def forget(self) -> None:
+        """Its next call makes another model of it."""
+        self._build = ()
 
     def is_current(self) -> bool:
         return self._current_build() == self._build

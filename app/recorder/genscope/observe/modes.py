@@ -1,6 +1,7 @@
 """Torch function modes that an interrupt cannot leave on."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -29,3 +30,18 @@ def remove_stale_modes() -> None:
         if not isinstance(top, Mode) or top.is_on:
             return
         torch._C._pop_torch_function_stack()
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """Those of the recorder's that lie on top."""
+    taken = []
+    try:
+        while (count := torch._C._len_torch_function_stack()) and isinstance(
+            torch._C._get_function_stack_at(count - 1), Mode
+        ):
+            taken.append(torch._C._pop_torch_function_stack())
+        yield
+    finally:
+        for mode in reversed(taken):
+            torch._C._push_on_torch_function_stack(mode)

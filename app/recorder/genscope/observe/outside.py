@@ -18,8 +18,9 @@ from .tensors import ZERO_DIGEST, format_digests, local, tensors_in
 
 CHANNELS = 4
 NOT_WATCHED = (
-    "compilation was left on, so nothing inside the model was recorded: its masks, caches, states and the positions "
-    "that it applied are not judged, and only its logits can be compared"
+    "the model is compiled, so nothing inside it was recorded: its masks, caches, states and the positions that it "
+    "applied are not judged, and only its logits can be compared. To see inside it, record with --no-compiled or "
+    "compiled=False"
 )
 
 

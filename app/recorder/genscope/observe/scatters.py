@@ -1,7 +1,9 @@
 """`masked_scatter` puts an image's features into a prompt, and silently drops those that find no place."""
 
+import contextlib
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -18,6 +20,8 @@ class Scatters(threading.local):
     """The latest of each thread."""
 
     latest: Scatter | None = None
+    _users: ClassVar[set[object]] = set()
+    _hiding: ClassVar[set[object]] = set()
 
     def take(self) -> Scatter | None:
         latest, self.latest = self.latest, None
@@ -39,12 +43,30 @@ class Scatters(threading.local):
         vars(call)["watcher"] = self
         return call
 
-    def start(self) -> None:
+    def _update(self) -> None:
         for name in NAMES:
-            if name not in vars(Tensor):
+            if self._users and not self._hiding and name not in vars(Tensor):
                 setattr(Tensor, name, self._watched(getattr(Tensor, name)))
-
-    def stop(self) -> None:
-        for name in NAMES:
-            if getattr(vars(Tensor).get(name), "watcher", None) is self:
+            elif (self._hiding or not self._users) and getattr(vars(Tensor).get(name), "watcher", None) is self:
                 delattr(Tensor, name)
+
+    @contextlib.contextmanager
+    def _among(self, tokens: set[object]) -> Iterator[None]:
+        token = object()
+        try:
+            tokens.add(token)
+            self._update()
+            yield
+        finally:
+            tokens.discard(token)
+            self._update()
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        self.latest = None
+        return self._among(self._users)
+
+    def hidden(self) -> contextlib.AbstractContextManager[None]:
+        return self._among(self._hiding)
+
+
+SCATTERS = Scatters()  # one for all recordings, since they replace the same methods

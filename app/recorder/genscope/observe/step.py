@@ -84,6 +84,8 @@ class Step:
         self._last_device = ""
         self.routine: DecodePattern | None = None
         self.outside: Outside | None = None
+        self.trail: Outside | None = None  # by which a compiled step can tell that it goes on from this one
+        self.is_verified = reads_parts
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
         with self.remarks:
@@ -121,9 +123,13 @@ class Step:
             if each.tensor.is_floating_point() and (kind := kind_of(each.path, each.tensor))
         ] + adapters
 
+    def leave_trail(self) -> None:
+        self.trail = Outside(self.model, self.calls[-1], self.cache, self.rows, self.fed)
+
     def watch_from_outside(self) -> None:
-        """In place of its layers, which may be compiled."""
-        self.routine, self.outside = None, Outside(self.model, self.calls[-1], self.cache, self.rows, self.fed)
+        """In place of its layers, which are compiled."""
+        self.leave_trail()
+        self.routine, self.outside = None, self.trail
 
     def running_layer(self) -> int | None:
         return None if self.visit is None else self.visit.index

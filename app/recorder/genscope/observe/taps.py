@@ -139,6 +139,13 @@ class Taps:
                 self._hidden.append((vars(owner), name, held))
                 vars(owner)[name] = held.__wrapped__
 
+    def after_fork(self) -> None:
+        """The threads that held the lock, or needed the taps off, are gone."""
+        self._lock = threading.RLock()
+        self._hiding &= {threading.get_ident()}
+        if not self._hiding:
+            self._swap(is_on=True)
+
     def hide(self) -> None:
         """Takes them all off, until each thread that has asked for that calls `show`."""
         with self._lock:

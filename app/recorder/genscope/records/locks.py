@@ -4,13 +4,15 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import struct
 from pathlib import Path
 from typing import ClassVar
 
 from ..errors import InputError, attempt
+from .files import IN_THE_WAY, start_of
 
-SET_LOCK = 37  # F_OFD_SETLK, which a Python built for an old glibc has no name for
+TEST_LOCK, SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which a Python built for an old glibc has no names for
 FIRST_SPARE_DESCRIPTOR = 100
 
 
@@ -38,6 +40,11 @@ class LockedFile:
             return error.errno not in (errno.EAGAIN, errno.EACCES)
         return True
 
+    def is_locked_by_others(self) -> bool:
+        asked = struct.pack("hhqqq", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        found = attempt(lambda: fcntl.fcntl(self.descriptor, TEST_LOCK, asked))
+        return found is not None and struct.unpack("hhqqq", found)[0] != fcntl.F_UNLCK
+
     def is_open(self) -> bool:
         return self in self._open
 
@@ -64,6 +71,8 @@ class WriterLock:
 
     def __init__(self, trace: Path, run: str) -> None:
         self._path, self._run = Path(f"{trace}-lock"), run
+        if not re.match(rb"[0-9a-f-]{36}\n|\n.*\n[0-9a-f]{16}|\Z", attempt(lambda: start_of(self._path, 512)) or b""):
+            raise InputError(self._path, IN_THE_WAY)
         for tries_left in (3, 2, 1, 0):
             self._file = self._open()
             is_alone = self._file.lock(fcntl.F_WRLCK)
@@ -98,10 +107,21 @@ class WriterLock:
         text = os.fsencode(f"{boot}\n{os.uname().nodename}\n{self._run}")
         attempt(lambda: os.ftruncate(self._file.descriptor, os.pwrite(self._file.descriptor, text, 0)))
 
+    def is_alone(self) -> bool:
+        return not self._file.is_locked_by_others()
+
     def release(self) -> None:
         if self._file.is_open() and self._is_still_named() and self._file.lock(fcntl.F_WRLCK):
             attempt(self._path.unlink)
         self._file.close()
+
+
+def is_being_written(trace: Path) -> bool:
+    """It takes no lock, so it never stands in a writer's way."""
+    if (descriptor := attempt(lambda: os.open(f"{trace}-lock", os.O_RDONLY))) is None:
+        return False
+    with contextlib.closing(LockedFile(descriptor)) as file:
+        return file.is_locked_by_others()
 
 
 def back_up_sqlite_locks(trace: Path) -> list[LockedFile]:

@@ -14,6 +14,11 @@ class SessionRecord:
     rank: int | None
     group: str | None
     script: str | None
+    run_id: str
+    part: int | None
+    ranks: int | None
+    options: list[str] | None
+    verifies: bool | None
     holds_sequence: bool = False
     keeps: str | None = None
 
@@ -21,6 +26,9 @@ class SessionRecord:
 @dataclass
 class Ending:
     remarks: list[str]
+    lost: list[str]
+    traces: int | None = None
+    idle: bool | None = None
 
 
 @dataclass

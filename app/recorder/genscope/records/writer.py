@@ -5,12 +5,13 @@ import itertools
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, is_interrupt, warn
+from .. import masking
+from ..errors import warn
 from .attachments import Attachment, PinnedTensor, Request
 from .encoding import encode, encode_details
 from .limit import SizeLimit
@@ -41,47 +42,31 @@ class OwnStep:
     repeats: int | None = None  # the branch whose segments at this step it takes
 
 
-@contextlib.contextmanager
-def refusing_unwritable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if is_interrupt(error):
-            raise
-        raise InputError(path, f"cannot be written: {error.strerror}") from None
-
-
-def clear(path: Path, keeps_name: bool = False) -> None:
-    """Makes way for a trace, and fails now if one could not be written there later. The caller holds its lock."""
-    with refusing_unwritable(path):
-        if path.exists():
-            if not path.is_file():
-                raise InputError(path, "not a regular file")
-            with path.open("rb") as file:
-                header = file.read(72)
-            if header and header[68:] != b"GSTR":
-                raise InputError(path, "it exists and is not a trace, so it is left alone; choose another name")
-        for suffix in ("", "-wal", "-shm", "-journal", "-idle"):
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
-        path.touch()
-        if not keeps_name:
-            path.unlink()
-
-
-def idle_mark(path: Path) -> Path:
-    return Path(f"{path}-idle")
-
-
-def close_if_idle(path: Path, run: str) -> None:
-    """For the trace of a worker that was killed with nothing left to write. Another run's is left alone."""
-    if not idle_mark(path).exists():
+def fold_if_left(path: Path, run: str) -> None:
+    """For the trace of a process that was killed, as workers are. One that is still being written is left alone."""
+    if not Path(f"{path}-wal").exists():
         return
     with contextlib.suppress(BeingWritten), contextlib.ExitStack() as held:
         held.callback(WriterLock(path, run).release)
-        connection = held.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None)))
-        connection.execute("INSERT INTO ending SELECT ? WHERE NOT EXISTS (SELECT * FROM ending)", ["{}"])
-        fold_log(connection, path)
-        idle_mark(path).unlink(missing_ok=True)
+        fold_log(held.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None))), path)
+
+
+def encode_masked(record: object) -> tuple[str, bytes]:
+    info, floats = encode(record)
+    return masking.masked_json(info), floats
+
+
+def mask_texts(record: StepRecord) -> None:
+    """The rest of a step is too long to search at each step, and holds no text of the program's."""
+    details = record.details
+    details.source = details.source and masking.masked(details.source)
+    details.remarks[:] = map(masking.masked, details.remarks)
+    if (error := details.error) is not None:
+        masking.learn()
+        error.message, error.statement = (
+            masking.masked(error.message),
+            error.statement and masking.masked(error.statement),
+        )
 
 
 def fold_log(connection: sqlite3.Connection, path: Path) -> None:
@@ -111,7 +96,6 @@ class TraceWriter:
     """The program's exceptions can land anywhere in here, so after one the file says what was written."""
 
     def __init__(self, path: Path, session: SessionRecord, most_bytes: int | None = None) -> None:
-        session.keeps = None if most_bytes is None else "latest"
         self.path = path
         self.steps = 0
         self.segments = 0
@@ -119,7 +103,8 @@ class TraceWriter:
         self._last_model = 0
         self._stored: dict[str, tuple[int, int]] = {}  # each embedding row's segment and place in it, by digest
         self._is_writing = False
-        self._remarks: list[str] = []
+        self._lost: list[str] = []
+        self._is_idle = False
         self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         schema = (Path(__file__).parents[1] / "schema.sql").read_text(encoding="utf-8")
         self.connection.executescript(f"PRAGMA synchronous = OFF; BEGIN; {schema}")
@@ -137,7 +122,6 @@ class TraceWriter:
         return self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", values).lastrowid
 
     def replace_session(self, session: SessionRecord) -> None:
-        session.keeps = None if self._limit is None else "latest"
         self._transact(lambda: self.connection.execute("UPDATE session SET info = ?", encode(session)[:1]))
 
     def _recover(self) -> None:
@@ -150,13 +134,16 @@ class TraceWriter:
         self._stored = {key: place for key, place in self._stored.items() if place[0] < self.segments}
         for model in self._models:
             model.is_written = False
-        self._remarks = [INTERRUPTED]
+        self._lost, self._is_idle = [INTERRUPTED], True
 
     def _transact(self, work: Callable[[], object]) -> None:
         if self._is_writing:
             self._recover()
         self._is_writing = True
         self.connection.execute("BEGIN")
+        if self._is_idle:
+            self.connection.execute("DELETE FROM ending")
+        self._is_idle = False
         work()
         if self._limit is not None:
             self._limit.trim()
@@ -168,7 +155,7 @@ class TraceWriter:
             self._models.append(model)
         model.number = self._models.index(model)
         if not model.is_written:
-            self._insert("models", model.number, encode(model.info)[0])
+            self._insert("models", model.number, encode_masked(model.info)[0])
             model.is_written = True
         return model.number
 
@@ -215,6 +202,7 @@ class TraceWriter:
         for request in record.requests:
             request.step = step
             self._put_request(request, branch)
+        mask_texts(record)
         lists = (record.origins, record.ids, record.positions, record.slots, record.chosen)
         sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
         outline = (self._last_model, record.cache, *sizes, *[json.dumps(each) if each else "[]" for each in lists])
@@ -232,7 +220,7 @@ class TraceWriter:
                 self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _put_request(self, request: Request, branch: int = 0) -> None:
-        self._insert("requests", branch, request.id, request.step, encode(request)[0])
+        self._insert("requests", branch, request.id, request.step, encode_masked(request)[0])
 
     def update_request(self, request: Request) -> None:
         def put() -> None:
@@ -250,7 +238,7 @@ class TraceWriter:
     def attach(self, attachments: Sequence[Attachment]) -> None:
         def put() -> None:
             for each in attachments:
-                self._put_attachment((0, each.step), each.KIND, *encode(each))
+                self._put_attachment((0, each.step), each.KIND, *encode_masked(each))
 
         self._transact(put)
 
@@ -261,8 +249,22 @@ class TraceWriter:
 
         self._transact(put)
 
-    def end(self, remarks: list[str]) -> None:
-        self._transact(lambda: self._insert("ending", encode(Ending([*remarks, *self._remarks]))[0]))
+    def _put_ending(self, ending: Ending) -> None:
+        masking.learn()
+        self._insert("ending", encode_masked(replace(ending, lost=[*ending.lost, *self._lost]))[0])
+        self._is_idle = bool(ending.idle)
+
+    def rest(self, ending: Ending) -> None:
+        """The next thing that is written takes this ending back."""
+        if not self._is_idle:
+            self._transact(lambda: self._put_ending(ending))
+
+    def wake(self) -> None:
+        if self._is_idle:
+            self._transact(lambda: None)
+
+    def end(self, ending: Ending) -> None:
+        self._transact(lambda: self._put_ending(ending))
         if self._limit is not None:
             self._limit.shrink()
 

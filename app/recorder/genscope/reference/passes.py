@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ..errors import describe_error, is_interrupt
 from ..observe import anatomy
 from ..observe.attention import WATCHED
-from ..observe.kernels import Kernels
+from ..observe.compiled import THREAD as COMPILED
+from ..observe.kernels import KERNELS
 from ..observe.logits import logits_in
 from ..observe.model import Model, arithmetic
 from ..observe.tensors import Floats, on_host
@@ -20,6 +21,7 @@ from .arguments import FirstCall, call_with
 from .guard import Guard
 from .model_copy import Changes, ModelCopy, NoReference, attributes, copy_model, frozen
 from .opening import Feed
+from .surroundings import Surroundings
 from .tampering import chunked_parts
 from .watch import PLAIN, Pass, Variant, Watch
 
@@ -30,7 +32,6 @@ Reference = Callable[[Tensor], Tensor]
 
 class Running(threading.local):
     is_in_pass = False
-    is_reference = False  # and not an engine's own step, which is no step of a plain program either
 
 
 RUNNING = Running()  # no recording takes the calls of a pass for steps
@@ -46,14 +47,14 @@ class FrozenModel:
         replacements: dict[int, Any],
         changes: Changes,
         first: FirstCall,
-        kernels: Kernels,
+        surroundings: Surroundings | None = None,
     ) -> None:
         """`module` is the stack, or the module around it that gave the logits."""
         stack = model.stack()
         assert stack is not None
-        self.model, self._changes, self.first, self._kernels = model, changes, first, kernels
+        self.model, self._changes, self.first, self.surroundings = model, changes, first, surroundings
         parts = [part for _, part in anatomy.parts_of(module)]
-        self._model_copy = model_copy = copy_model(module, replacements)
+        self._model_copy = model_copy = copy_model(module, replacements | (surroundings.shared if surroundings else {}))
         self.left_out_hooks = model_copy.left_out_hooks
         self._stack, self._layers = (
             model_copy.copies[id(stack)],
@@ -163,10 +164,10 @@ class FrozenModel:
         if variant.layer is not None and "use_cache" in arguments and "recurrent" in model.kinds[variant.layer]:
             arguments = arguments | {"use_cache": True}  # which then holds the states that the whole sequence leaves
         try:
-            self._kernels.enter()
+            KERNELS.enter()
             output = self._undisturbed(lambda: call_with(model_copy.root, arguments), [*self._weights, *held])
         finally:
-            self._kernels.leave()
+            KERNELS.leave()
             for each in self._layers:
                 vars(model_copy.copies[id(each)]).pop("forward", None)  # a cycle, which would keep the copied caches
         done = watch.result()
@@ -188,12 +189,12 @@ class FrozenModel:
         casting = contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32)
         guard, had_gradients, attention = Guard(shared), torch.is_grad_enabled(), WATCHED.attention
         try:
-            RUNNING.is_in_pass, RUNNING.is_reference, WATCHED.attention = True, True, None
+            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
             torch._C._set_grad_enabled(False)
             with casting:
                 return guard.around(work)
         finally:
-            RUNNING.is_in_pass, RUNNING.is_reference, WATCHED.attention = False, False, attention
+            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
             torch._C._set_grad_enabled(had_gradients)
 
 

@@ -1,5 +1,6 @@
 """Chooses the passes that answer for a model's checks, within a budget of positions."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -93,7 +94,14 @@ class Plan:
         self.scans: list[tuple[PendingCheck, int]] = []  # of several positions, from a cached state
         self.suspects: dict[PendingCheck, int] = {}  # each with the first layer that looks wrong
 
-    def run(self, path: list[Node], wanted: dict[int, list[int]], variant: Variant = PLAIN) -> Pass:
+    def run(
+        self, path: list[Node], wanted: dict[int, list[int]], variant: Variant = PLAIN, is_set_back: bool = True
+    ) -> Pass:
+        surroundings = self._frozen.surroundings
+        with contextlib.nullcontext() if surroundings is None else surroundings.set_back(is_set_back):
+            return self._run(path, wanted, variant)
+
+    def _run(self, path: list[Node], wanted: dict[int, list[int]], variant: Variant) -> Pass:
         device = self._frozen.device
         if (start := path[-1].start) is not None:
             self._budget.spent += max(len(path), start.length)
@@ -121,17 +129,25 @@ class Plan:
         return rows
 
     def answer(self, checks: list[PendingCheck], returned: set[Node]) -> Iterator[Attachment]:
-        """The longest sequences go first, since a pass over one answers for all the steps that lead up to it."""
-        waiting = dict.fromkeys(checks)
+        """The longest sequences go first, since a pass over one answers for all the steps that lead up to it.
+
+        Each request's longest is run whatever it costs, and the budget is for its forks.
+        """
+        waiting, served = dict.fromkeys(checks), set[int | None]()
         partly: dict[PendingCheck, tuple[int, Attachment]] = {}
         for leaf in sorted(checks, key=lambda check: -check.nodes[-1].depth):
             end = leaf.nodes[-1]
-            if leaf not in waiting or (leaf.is_beam and end not in returned) or not self._budget.allows(end.depth + 1):
+            is_due = leaf.sequence.request not in served or self._budget.allows(end.depth + 1)
+            if leaf not in waiting or (leaf.is_beam and end not in returned) or not is_due:
                 continue
+            served.add(leaf.sequence.request)
             answer = Answer(self, end.path(), list(waiting))
             yield from self._measure_rounding(answer)
             whole = [check for check, count in answer.counts.items() if count == len(check.nodes)]
-            yield from self._confirm(answer, whole, end)
+            wrong = [check for check in whole if not answer.looks_right(check)]
+            problem = self._outer_cause(answer, end.path()) if wrong else ""
+            yield from (check.declined(problem) for check in wrong if problem)
+            yield from self._confirm(answer, [check for check in whole if not (problem and check in wrong)], end)
             for check in whole:
                 del waiting[check]
             for check, count in answer.counts.items():
@@ -142,6 +158,26 @@ class Plan:
                 yield partly[check][1]
             yield check.declined(NOT_RETURNED if check.is_beam and check.nodes[-1] not in returned else OVER_BUDGET)
         yield from self._diagnose()
+
+    def _outer_cause(self, answer: Answer, path: list[Node]) -> str:
+        """Why the pass has no say, if its result hangs on a variable that the program has changed between the steps."""
+        surroundings, info = self._frozen.surroundings, self._frozen.model.info
+        changed = [] if surroundings is None or info.ranks else surroundings.changed()
+        if surroundings is None or not changed:
+            return ""
+
+        def agrees(length: int, is_set_back: bool) -> bool:
+            other = attempt(lambda: self.run(path[:length], {}, PLAIN, is_set_back).summaries)
+            ours = answer.done.summaries[:, :length]
+            return (
+                other is not None and other.shape == ours.shape and looks_same(ours, other, ours[..., 4:5], info.dtype)
+            )
+
+        if (settings := [each for each in changed if each.is_setting()]) and not agrees(len(path), False):
+            changed = settings
+        elif surroundings.fed >= len(path) or agrees(surroundings.fed, True):
+            return ""
+        return f"the model's result depends on {changed[0].name}, which the program changes between its steps"
 
     def _measure_rounding(self, answer: Answer) -> Iterator[Attachment]:
         """Once, on the longest sequence. In float32 a fixed tolerance is tight enough."""
@@ -185,7 +221,7 @@ class Plan:
             # The first try is cheap. After it, halving finds the first step that is wrong.
             middle = 0 if is_first else len(group) // 2
             last = group[middle].nodes[-1]
-            if not self._budget.allows(last.depth + 1):
+            if not is_first and not self._budget.allows(last.depth + 1):
                 yield from (check.declined(OVER_BUDGET) for check in group)
                 continue
             exact = Answer(self, last.path(), group[: middle + 1])

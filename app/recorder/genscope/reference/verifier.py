@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import describe_error, is_interrupt
+from ..errors import attempt, describe_error, is_interrupt
 from ..observe import anatomy
 from ..observe.assembly import Assembly
 from ..observe.identity import ByIdentity
-from ..observe.kernels import Kernels
 from ..observe.requests import Caller
 from ..observe.step import Step
 from ..records.attachments import Attachment
@@ -20,6 +19,7 @@ from .checks import Node, PendingCheck
 from .model_copy import Changes, NoReference, Snapshot
 from .passes import FrozenModel, Reference
 from .plan import Budget, Plan
+from .surroundings import Surroundings
 from .tree import CHANGED, UNSEEN, Tree
 
 MOST_WAITING = 1024
@@ -35,6 +35,7 @@ class Watched:
     replacements: dict[int, Any] = field(default_factory=dict)  # for its copies, as of that change
     first_calls: dict[int, FirstCall] = field(default_factory=dict)  # by the id of the stack, or of a module around it
     frozen_models: dict[int, FrozenModel] = field(default_factory=dict)  # likewise
+    surroundings: Surroundings | None = None
 
 
 @dataclass
@@ -43,6 +44,7 @@ class StateBefore:
 
     snapshot: Snapshot
     calls: dict[int, FirstCall]  # in case it turns out to start a sequence
+    surroundings: Surroundings | None  # likewise
 
 
 def settings_of(step: Step) -> tuple[Any, ...]:
@@ -57,10 +59,8 @@ def settings_of(step: Step) -> tuple[Any, ...]:
 class Verifier:
     """Steps wait here, so that one pass over the longest sequence answers for all that lead up to it."""
 
-    def __init__(
-        self, store: Callable[[Sequence[Attachment]], None], kernels: Kernels, reference: Reference | None
-    ) -> None:
-        self._store, self._kernels, self._reference = store, kernels, reference
+    def __init__(self, store: Callable[[Sequence[Attachment]], None], reference: Reference | None) -> None:
+        self._store, self._reference = store, reference
         self._watched: ByIdentity[Watched] = ByIdentity()
         self._waiting: list[PendingCheck] = []
         self._tree = Tree(has_reference=reference is not None)
@@ -84,7 +84,9 @@ class Verifier:
                 watched.replacements = library.prepare_reference(list(step.calls[0].module.modules()))
         is_needed = library.is_regular or step.fed > 1 or not watched.first_calls
         calls = {id(call.module): FirstCall.of(call, library, step.rows, step.fed) for call in step.calls if is_needed}
-        return StateBefore(snapshot, calls)
+        may_start = self._reference is None and (step.fed > 1 or not watched.first_calls)
+        surroundings = attempt(lambda: Surroundings(step.calls[0].module, step.fed)) if may_start else None
+        return StateBefore(snapshot, calls, surroundings)
 
     def after_step(
         self, step: Step, assembly: Assembly, before: StateBefore, caller: Caller | None
@@ -95,6 +97,9 @@ class Verifier:
             watched.settings = settings_of(step)  # a first call may rescale weights, or add a library's hooks
         if step.model.library.is_regular or all(span.past == 0 for span in assembly.spans):
             watched.first_calls = watched.first_calls | before.calls
+        if (fresh := before.surroundings) is not None and all(span.past == 0 for span in assembly.spans):
+            is_like = watched.surroundings is not None and fresh.is_like(watched.surroundings)
+            watched.surroundings, watched.frozen_models = fresh, watched.frozen_models if is_like else {}
         self._budget.fed += step.rows * step.fed
         checks = self._tree.checks_of(step, assembly, caller, watched.condition)
         is_first = caller is not None and caller.request.step is None
@@ -112,7 +117,7 @@ class Verifier:
         frozen = watched.frozen_models.get(id(module))
         if first is not None and frozen is None and not all(check.problem for check in checks):
             watched.frozen_models[id(module)] = frozen = FrozenModel(
-                step.model, module, watched.replacements, watched.changes, first, self._kernels
+                step.model, module, watched.replacements, watched.changes, first, watched.surroundings
             )
             frozen.reference = self._reference
         for check in checks:

@@ -161,7 +161,6 @@ class EngineRecording:
                 stage(record, columns, batch, seats)
         details.remarks = batch.remarks + remarks.notes
         with self._lock:
-            self._output.mark_idle(False)
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
                 details.rows, details.sequences = [Outcome()], sequences_of(columns)

@@ -12,7 +12,7 @@ from ..adapters import library_of
 from ..errors import describe_error, is_interrupt
 from ..observe import anatomy
 from ..observe.attention import CHANNELS
-from ..observe.kernels import Kernels
+from ..observe.kernels import KERNELS
 from ..observe.model import Model
 from ..recorder import decoders_in
 from ..records.attachments import Attachment, ReferenceOutput
@@ -39,9 +39,9 @@ def reason_of(error: Exception) -> str:
 
 
 def freeze(root: nn.Module, model: Model) -> FrozenModel:
-    kernels, replacements = Kernels(), model.library.prepare_reference(list(root.modules()))
-    kernels.search([])
-    return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2), kernels)
+    KERNELS.search([])
+    replacements = model.library.prepare_reference(list(root.modules()))
+    return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2))
 
 
 def place_of(attachment: Attachment) -> tuple[int, int]:

@@ -33,7 +33,7 @@ private Q_SLOTS:
         for (float& value : rows.embeddings.values) value *= 30;
         const Verdict verdict = checkTrace(Run("llama", {rows}).trace());
         QCOMPARE(summaryOf(verdict), "embedding-scale@0");
-        QVERIFY(!hasError(verdict));
+        QVERIFY(std::ranges::none_of(verdict.findings, &Finding::isError));
     }
 
     void diffAlignsByPosition() {

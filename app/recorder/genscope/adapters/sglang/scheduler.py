@@ -51,7 +51,7 @@ class SchedulerTaps:
                 watched.recording.settle()
         # The note is kept in the trace's ending, which a process that is killed would never write.
         with Remarks():
-            self._output().add_note(f"SGLang was not recorded from here on, {why}")
+            self._output().lose(f"SGLang was not recorded from here on, {why}")
             self._output().close()
 
     def _guarded(self, work: Callable[[], object]) -> None:

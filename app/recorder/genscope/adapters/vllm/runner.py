@@ -126,8 +126,7 @@ class RunnerTaps:
                 work()
         for note in remarks.notes:
             self._has_failed, self._running = True, None
-            self._output().mark_idle(False)
-            self._output().add_note(f"vLLM was not recorded from here on, perhaps as its release is unknown: {note}")
+            self._output().lose(f"vLLM was not recorded from here on, perhaps as its release is unknown: {note}")
 
     def _begin(self, runner: Any, scheduled: Any) -> None:
         watched = self._watched.get(runner)

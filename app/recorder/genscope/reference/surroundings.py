@@ -1,0 +1,95 @@
+"""The variables outside a model that its own code reads, such as a position that a small engine keeps in a global."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..observe import anatomy
+from ..observe.code import Slot, function_in, is_programs
+from ..observe.reachable import EMPTY, is_record, reachable_from, read, write
+
+MOST_VALUES = 1 << 12  # of a tensor; a larger one is taken for weights or a cache
+SCALARS = (bool, int, float, str, type(None))
+
+
+def is_array(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return bool(value.size <= MOST_VALUES)
+    return (
+        type(value) is Tensor and value.layout == torch.strided and not value.is_meta and value.numel() <= MOST_VALUES
+    )
+
+
+def copy_of(value: Any) -> Any:
+    return value if not is_array(value) else value.copy() if type(value) is np.ndarray else value.detach().clone()
+
+
+def is_same(value: Any, then: Any) -> bool:
+    if is_array(value) and is_array(then):
+        is_alike = type(value) is type(then) and (value.shape, value.dtype) == (then.shape, then.dtype)
+        return is_alike and bool(((value == then) | (value != value)).all())
+    return value is then or (type(value) in SCALARS and type(value) is type(then) and value == then)
+
+
+@dataclass
+class Variable:
+    name: str
+    slot: Slot
+    value: Any
+
+    def is_setting(self) -> bool:
+        """A count or a flag is the loop's bookkeeping, and a fraction or a word may be a deliberate change."""
+        values = (self.value, read(self.slot))
+        return any(type(each) in (float, str) or (type(each) is Tensor and each.is_floating_point()) for each in values)
+
+
+class Surroundings:
+    """As they stood before a sequence's first step, which is how a pass over that sequence must find them."""
+
+    def __init__(self, root: nn.Module, fed: int) -> None:
+        self.fed = fed  # by that step
+        parts = [part for _, part in anatomy.parts_of(root)]
+        kinds = {
+            base for kind in set(map(type, parts)) for base in kind.__mro__ if not base.__module__.startswith("torch")
+        }
+        roots: list[tuple[str, Any]] = [("", kind) for kind in kinds if is_programs(kind.__module__)]
+        roots += [("", vars(kind)["forward"]) for kind in kinds if function_in(vars(kind).get("forward"))]
+        own = [part for part in parts if is_programs(type(part).__module__) or "forward" in vars(part)]
+        held = [(f"self.{name}", each) for part in own for name, each in anatomy.attributes_of(part).items()]
+        # The model's copies must share these with the loop, to see them set back.
+        self.shared = {
+            id(each): each for _, each in held if type(each) is dict and all(type(x) in SCALARS for x in each.values())
+        }
+        self._variables = [
+            Variable(name, slot, copy_of(value))
+            for name, slot, value in reachable_from(roots + held)
+            if type(slot[0]) is not tuple
+            and not isinstance(value, nn.Module)
+            and (type(value) in (*SCALARS, dict) or is_array(value) or is_record(value))
+        ]
+
+    def changed(self) -> list[Variable]:
+        return [
+            each for each in self._variables if (now := read(each.slot)) is not EMPTY and not is_same(now, each.value)
+        ]
+
+    def is_like(self, other: "Surroundings") -> bool:
+        pairs = zip(self._variables, other._variables, strict=False)
+        return len(self._variables) == len(other._variables) and all(is_same(a.value, b.value) for a, b in pairs)
+
+    @contextlib.contextmanager
+    def set_back(self, is_back: bool = True) -> Iterator[None]:
+        """Whatever the pass does to those that change is undone, also if they are left as they now are."""
+        changed = [(each, read(each.slot)) for each in self.changed()]
+        try:
+            for each, now in changed:
+                write(each.slot, copy_of(each.value if is_back else now))
+            yield
+        finally:
+            for each, now in changed:
+                write(each.slot, now)

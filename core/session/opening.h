@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/trace/reader.h"
+
+namespace genscope {
+
+/// The trace that the user means by this file: itself, or the one inside a report's zip. That is unpacked into a
+/// private folder, which goes when the program ends.
+Path traceFileOf(const Path& file);
+
+/// The same, opened. Without a `branch`, it is the one that a report is about, or else the main one.
+std::shared_ptr<TraceReader> openTrace(const Path& file, std::optional<int64_t> branch = {},
+                                       std::optional<int64_t> request = {});
+
+}  // namespace genscope
