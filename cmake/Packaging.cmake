@@ -18,7 +18,7 @@ endforeach()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope DESTINATION share PATTERN python EXCLUDE)
 install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 install(FILES core/trace/schema.sql DESTINATION share/genscope/python/genscope)
-install(FILES README.md LICENSE DESTINATION share/doc/genscope)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/genscope)
 install(DIRECTORY docs DESTINATION share/doc/genscope)
 
 if(GENSCOPE_ENGINE)

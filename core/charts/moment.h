@@ -23,9 +23,9 @@ struct Moment {
     std::shared_ptr<const TraceReader> trace;
     std::shared_ptr<const StepRecord> record;  // null before the first step
     std::shared_ptr<const Verdict> verdict = std::make_shared<Verdict>();
-    std::shared_ptr<const Verdict> runVerdict = verdict;  // of all the run's branches and processes
     std::shared_ptr<const RunIndex> runIndex = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy = std::make_shared<Occupancy>();
+    std::shared_ptr<const Verdict> runVerdict = verdict;  // of all the run's branches and processes
     std::optional<int64_t> request;       // of a serving engine, which the trace and the record then show alone
     std::shared_ptr<const Moment> whole;  // and then the same step with all of its requests
     std::vector<RankStep> otherRanks;

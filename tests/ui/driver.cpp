@@ -1,5 +1,8 @@
 #include "tests/ui/driver.h"
 
+#include <QLabel>
+#include <QPushButton>
+
 #include "ui/panels/token_strip.h"
 #include "ui/widgets/banner.h"
 #include "ui/widgets/plot_library.h"
@@ -131,6 +134,24 @@ void Driver::answer(const QString& text) {
         dynamic_cast<QInputDialog&>(dialog).setTextValue(text);
         dialog.accept();
     });
+}
+
+QString Driver::passOnReport(const char* action, bool withEverything) {
+    QString holds;
+    QTimer answerer;
+    QObject::connect(&answerer, &QTimer::timeout, [&] {
+        auto* dialog = qobject_cast<QDialog*>(QApplication::activeModalWidget());
+        const QLabel* label = dialog == nullptr ? nullptr : dialog->findChild<QLabel*>("holds");
+        if (label == nullptr) return;
+        if (std::exchange(withEverything, false)) return dialog->findChild<QPushButton*>("includeEverything")->click();
+        holds = label->text();
+        dialog->accept();
+    });
+    answerer.start(5);
+    trigger(action);
+    if (!QTest::qWaitFor([&] { return !holds.isEmpty(); }, 60000)) qFatal("no report was shown");
+    settle();
+    return holds;
 }
 
 void Driver::onFileDialog(const Path& file, const QString& filter) {

@@ -39,6 +39,9 @@ public:
     /// Answers the next file dialog.
     void onFileDialog(const Path& file, const QString& filter = {});
 
+    /// Triggers an action that makes a report, and agrees to what that holds, which it gives.
+    QString passOnReport(const char* action, bool withEverything = false);
+
     template <typename Widget>
     Widget* in(const char* panel) {
         return window.findChild<QWidget*>(panel)->findChild<Widget*>();

@@ -93,7 +93,7 @@ private Q_SLOTS:
         {
             TraceWriter writer(path, fixed.trace().session(), fixed.trace().model());
             // Even before the window has noticed, a command reads the run that is on view.
-            user.trigger("copyReport");
+            user.passOnReport("copyReport");
             QVERIFY_HOLDS(QApplication::clipboard()->text(), "| Steps | 6 |");
             QVERIFY_HOLDS(user.banner(), "a copy of the earlier run");
             QCOMPARE(summaryOf(*user.moment().verdict), findings);

@@ -58,11 +58,12 @@ private Q_SLOTS:
     void aCopiedReportLeavesTheOtherPromptsOut() {
         Driver user;
         user.drop({ui::serverLesson().trace});
-        user.trigger("copyReport");
+        QVERIFY_HOLDS(user.passOnReport("copyReport"), "and not those of the run's");
         const QString report = QGuiApplication::clipboard()->text();
         QVERIFY_HOLDS(report, "Tom and his dog");
         QVERIFY_HOLDS(report, "One day, Mia went to the");
         QVERIFY(!report.contains("Once upon") && !report.contains("There was"));
+        QVERIFY(!user.passOnReport("copyReport", true).contains("and not those"));
     }
 };
 

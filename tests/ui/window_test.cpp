@@ -1,3 +1,5 @@
+#include <QApplication>
+#include <QClipboard>
 #include <QMessageBox>
 #include <QPlainTextEdit>
 #include <QPushButton>
@@ -284,11 +286,51 @@ private Q_SLOTS:
         Driver user;
         user.press(Qt::Key_F10, 2);
         user.onFileDialog(user.folder.path() / "report.zip", "pictures");
-        user.trigger("export");
+        QVERIFY_HOLDS(user.passOnReport("export"), "the prompt and the output of request 0");
         QVERIFY(bytesOf(user.folder.path() / "report.zip").find("placement.png") != std::string::npos);
         user.onFileDialog(user.folder.path() / "quiet.md", "Redacted bug report (");
-        user.trigger("export");
+        QVERIFY_HOLDS(user.passOnReport("export"), "are left out");
         QVERIFY(bytesOf(user.folder.path() / "quiet.md").find("Once upon") == std::string::npos);
+    }
+
+    void aReportThatIsNotAgreedToGoesNowhere() {
+        Driver user;
+        user.press(Qt::Key_F10);
+        QApplication::clipboard()->setText("mine");
+        bool wasAsked = false;
+        user.onDialog([&](QDialog& dialog) {
+            wasAsked = true;
+            dialog.reject();
+        });
+        user.trigger("copyReport");
+        QTRY_VERIFY(wasAsked);
+        QCOMPARE(QApplication::clipboard()->text(), "mine");
+    }
+
+    void aReportsZipOpensAtItsBranchAndFindingsLeadToOtherBranches() {
+        Driver user;
+        user.press(Qt::Key_F10, 3);
+        user.window.debugger().document().selectStep(1);
+        user.window.debugger().stepper().setFault("full-positions-on-decode");
+        user.press(Qt::Key_F10);
+        QCOMPARE(user.moment().trace->branch(), 1);
+        user.window.debugger().showBranch(0);
+        user.settle();
+        QVERIFY(user.moment().verdict->findings.empty());
+        QVERIFY_HOLDS(user.tableText("findings"), "branch 1, step 2");
+
+        const Path zip = user.folder.path() / "bug.zip";
+        user.onFileDialog(zip, "pictures");
+        user.passOnReport("export");
+        user.click(user.in<QTreeWidget>("findings"), 0);
+        QCOMPARE(user.moment().trace->branch(), 1);
+        QCOMPARE(user.moment().step(), 2);
+
+        user.window.debugger().openModel("");
+        user.drop({zip});
+        QCOMPARE(user.moment().trace->path().filename(), "bug.zip");
+        QCOMPARE(user.moment().trace->branch(), 1);
+        QCOMPARE(user.moment().step(), 2);
     }
 
     void closingAsksAboutAnUnsavedTrace() {
@@ -304,4 +346,5 @@ private Q_SLOTS:
 }  // namespace genscope::test
 
 QTEST_MAIN(genscope::test::WindowTest)
+
 #include "window_test.moc"

@@ -267,9 +267,9 @@ void Document::publish() {
     if (!trace_) return;
     moment_ = {.trace = trace_,
                .verdict = verdict_,
-               .runVerdict = runVerdict_,
                .runIndex = runIndex_,
-               .occupancy = occupancy_};
+               .occupancy = occupancy_,
+               .runVerdict = runVerdict_};
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {
