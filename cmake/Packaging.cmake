@@ -17,7 +17,7 @@ foreach(program IN LISTS programs)
 endforeach()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope DESTINATION share PATTERN python EXCLUDE)
 install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
-install(FILES core/trace/schema.sql DESTINATION share/genscope/python/genscope)
+install(FILES core/trace/schema.sql core/trace/secrets.txt DESTINATION share/genscope/python/genscope)
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/genscope)
 install(DIRECTORY docs DESTINATION share/doc/genscope)
 

@@ -69,6 +69,8 @@ void Members::findOthers() {
         const auto isOpen = [&](const auto& each) { return each->path().filename() == file.filename(); };
         if (std::ranges::any_of(all_, isOpen) || (ofOtherRuns_.contains(file) && ofOtherRuns_[file] == written))
             continue;
+        // A stranger's file. If it has taken the place of a trace, the count of traces shows that.
+        if (!first_->session().runId.empty() && !isTraceFile(file) && !is_empty(file, ignored)) continue;
         try {
             const auto other = std::make_shared<TraceReader>(file);
             if (runOf(*other) == runOf(*first_)) add(other);

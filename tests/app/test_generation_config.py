@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -66,12 +67,13 @@ def test_the_penalty_counts_tokens_and_neither_padding_nor_embeddings(cli, model
         ({"do_sample": True, "temperature": 30.0, "top_k": 0}, (), {}),
         ({"do_sample": True, "top_k": 20, "top_p": 0.9, "temperature": 2.0, "repetition_penalty": 1.3}, (), {}),
         ({"do_sample": True, "top_k": 20, "temperature": 2.0}, ("--top-k", 3), {"top_k": 3}),
+        ({"do_sample": True, "top_k": 0, "min_p": 0.6, "temperature": 2.0}, (), {}),
         ({"top_k": 4}, ("--temperature", 3), {"do_sample": True, "temperature": 3.0}),
     ],
 )
 def test_it_draws_from_what_generate_would(cli, model_with, tmp_path, settings, flags, keywords):
     folder = model_with(**settings, max_new_tokens=2)
-    out = cli("run", folder, *IDS, "--generation-config", *flags, "--trace", tmp_path / "a.gstrace")
+    out = cli("run", folder, *IDS, *flags, "--trace", tmp_path / "a.gstrace")
     assert (len(out["rows"][0]["ids"]), out["findings"]) == (2, [])
     drawn = cli("show", tmp_path / "a.gstrace", "--step", 0)["details"]["rows"][0]["processed"]
     np.testing.assert_allclose(drawn["probabilities"], generate(folder, **keywords)[1][drawn["ids"]], atol=1e-4)
@@ -79,24 +81,39 @@ def test_it_draws_from_what_generate_would(cli, model_with, tmp_path, settings, 
 
 def test_without_do_sample_it_is_greedy(cli, model_with):
     folder = model_with(temperature=9.0, top_p=0.99, repetition_penalty=1.5, max_new_tokens=20, use_cache=False)
-    assert cli("run", folder, *IDS, "--generation-config")["rows"][0]["ids"] == generate(folder)[0]
+    assert cli("run", folder, *IDS)["rows"][0]["ids"] == generate(folder)[0]
 
 
-def test_settings_that_are_not_in_use_are_named(model_with, warnings_of):
-    assert warnings_of(model_with(temperature=0.7, min_p=0.1, num_beams=1, length_penalty=1.0)) == ""
-    folder = model_with(do_sample=True, temperature=0.7, min_p=0.1, no_repeat_ngram_size=3)
-    unused = warnings_of(folder)
-    assert "temperature=0.7" in unused
-    assert "--generation-config" in unused
-    used = warnings_of(folder, "--generation-config")
-    assert "no_repeat_ngram_size=3, min_p=0.1" in used
-    assert "temperature" not in used + warnings_of(folder, "--temperature", "0")
+@pytest.mark.parametrize("how", [(), ("--python", sys.executable)], ids=["engine", "python"])
+def test_limits_on_tokens_are_those_of_generate(cli, model_with, how):
+    free = generate(model_with(), max_new_tokens=12)[0]
+    stop = dict(eos_token_id=free[1], max_new_tokens=12)
+    kinds = [
+        dict(no_repeat_ngram_size=1, max_new_tokens=12),
+        dict(bad_words_ids=[[free[3]], [free[0], free[1]]], max_new_tokens=12),
+        dict(suppress_tokens=free[2:5], max_new_tokens=12),
+        dict(begin_suppress_tokens=[free[0]], max_new_tokens=12),
+        dict(min_new_tokens=5, **stop),
+        dict(min_length=len(PROMPT) + 4, **stop),
+        dict(max_length=len(PROMPT) + 3),
+    ]
+    for settings in [kinds[0] | kinds[1] | kinds[2] | kinds[3] | kinds[4]] if how else kinds:
+        folder = model_with(**settings)
+        due = generate(folder, eos_token_id=settings.get("eos_token_id"))[0]
+        assert due not in (free, free[:2])
+        out = cli("run", folder, *IDS, *how)
+        assert (out["rows"][0]["ids"], out["findings"]) == (due, []), settings
 
 
-def test_bad_settings_are_refused_only_if_they_are_asked_for(cli, model_with, warnings_of):
-    folder = model_with(do_sample=True, temperature="hot")
-    assert 'generation_config.json: temperature is "hot"' in cli("run", folder, *IDS, "--generation-config", status=2)
-    assert "not in use" in warnings_of(folder)
+def test_settings_that_cannot_be_followed_are_refused(cli, model_with, warnings_of):
+    assert warnings_of(model_with(temperature=0.7, typical_p=0.1, num_beams=1, length_penalty=1.0)) == ""
+    greedy = generate(model_with(), max_new_tokens=3)[0]
+    for settings, said in ((dict(typical_p=0.1), "typical_p=0.1"), (dict(temperature="hot"), 'temperature is "hot"')):
+        folder = model_with(do_sample=True, **settings)
+        message = cli("run", folder, *IDS, status=2)
+        assert "generation_config.json: " in message
+        assert said in message
+        assert cli("run", folder, *IDS, "--no-generation-config", "--max-new-tokens", 3)["rows"][0]["ids"] == greedy
     (folder / "generation_config.json").unlink()
     assert "generation_config.json: no such file" in cli("run", folder, *IDS, "--generation-config", status=2)
 

@@ -40,7 +40,7 @@ def text(build):
     def run(*arguments):
         command = [*ORDINARY, build / "bin" / "genscope-cli", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == (3 if arguments[0] == "check" else 0), done.stderr
         return done.stdout
 
     return run
@@ -54,7 +54,7 @@ def test_every_command_says_so(trace, text, tmp_path, lost):
     for command in (["check"], ["show"], ["diff", trace], ["replay"], *reports):
         assert "incomplete: steps may be missing" in text(*command, trace)
         assert json.loads(text(*command, trace, "--json"))["complete"] is False
-    assert text("check", trace).startswith("The trace is incomplete.")
+    assert text("check", trace).startswith("The verdict is incomplete.")
     assert (tmp_path / "a.md").read_text().splitlines()[0].endswith("in an incomplete trace")
     assert "in an incomplete trace</h1>" in (tmp_path / "a.html").read_text()
 
@@ -63,7 +63,8 @@ def test_every_command_says_so(trace, text, tmp_path, lost):
 def test_a_zip_passes_it_on(trace, cli, tmp_path, flags):
     cli("report", trace, "-o", tmp_path / "a.zip", *flags)
     shutil.unpack_archive(tmp_path / "a.zip", tmp_path)
-    assert cli("check", tmp_path / "trace.gstrace")["complete"] is False
+    for name in ("a.zip", "trace.gstrace"):
+        assert cli("check", tmp_path / name, status=3)["complete"] is False
 
 
 @pytest.mark.parametrize("mode", [0o555, 0o755])
@@ -99,11 +100,13 @@ def test_a_rank_that_was_killed_before_its_first_step_or_is_unreadable_counts(cl
                 f"UPDATE session SET info = json_set(info, '$.rank', {rank}, '$.group', 'a'); {change}"
             )
         assert cli("check", tmp_path / "a.rank0.gstrace", status=1)["complete"] is (rank == 0)
-    assert "no steps, and is incomplete" in cli("report", path, "-o", tmp_path / "a.md", status=2)
+    assert cli("report", path, "-o", tmp_path / "a.md")["complete"] is False
     os.truncate(path, 5000)
     verdict = cli("check", tmp_path / "a.rank0.gstrace", status=1)
     assert verdict["complete"] is False
-    assert verdict["remarks"][-1].startswith("a.rank1.gstrace was not judged: the trace is damaged")
+    assert any(
+        why.startswith("a.rank1.gstrace was not judged: the trace is damaged") for why in verdict["incomplete_because"]
+    )
 
 
 def test_format_1_shows_by_its_files_that_it_was_not_closed(cli, tmp_path):

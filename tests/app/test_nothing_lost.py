@@ -102,7 +102,7 @@ def test_ctrl_c_hands_over_the_work_so_far(start, cli, tmp_path):
 def test_a_full_disk_stops_the_run_and_keeps_its_steps(start, cli, tmp_path):
     out, log = finish(start(*ENDLESS, "--trace", tmp_path / "a.gstrace", file_bytes=300_000), 2)
     assert re.search(r"error: .*a\.gstrace: .*(full|too large)", log), log[-500:]
-    assert out["complete"] is cli("check", tmp_path / "a.gstrace")["complete"] is False
+    assert out["complete"] is cli("check", tmp_path / "a.gstrace", status=3)["complete"] is False
     assert out["rows"][0]["ids"] == assert_holds_the_run(cli, tmp_path / "a.gstrace", 5)
 
 
@@ -149,7 +149,7 @@ def test_a_failed_export_leaves_the_older_file(start, cli, tmp_path, name, obsta
     if obstacle == "read-only folder":
         tmp_path.chmod(0o555)
     command = (*run, "--logits") if name == "old.npy" else ("report", tmp_path / "a.gstrace", "-o")
-    _, log = finish(start(*command, tmp_path / name, file_bytes=200 if obstacle == "full disk" else None), 2)
+    _, log = finish(start(*command, tmp_path / name, "--force", file_bytes=200 if obstacle == "full disk" else None), 2)
     assert re.search(r"error: .*(cannot be written|not exported)", log)
     assert (tmp_path / name).read_text() == "older"
     assert sorted(os.listdir(tmp_path)) == ["a.gstrace", name]

@@ -30,9 +30,20 @@ def test_other_weights_of_the_same_shape_are_refused(cli, checkpoints, tmp_path)
 
     # As a trace from before the digest.
     with sqlite3.connect(trace) as database:
-        database.execute("UPDATE models SET info = json_remove(info, '$.weights_digest')")
+        database.execute("UPDATE models SET info = json_remove(info, '$.weights_digest', '$.weights_hash')")
     database.close()
     assert len(cli("run", "--from", trace, "--max-new-tokens", 2)["rows"][0]["ids"]) == 2
+
+
+def test_one_changed_value_is_noticed(cli, checkpoints, tmp_path):
+    model, trace = shutil.copytree(checkpoints / "gpt2", tmp_path / "model"), tmp_path / "a.gstrace"
+    cli("run", model, *RUN, "--trace", trace)
+    weights, chance = load_file(checkpoints / "gpt2" / "model.safetensors"), np.random.default_rng(0)
+    for name in chance.choice(sorted(weights), 6, replace=False):
+        changed = weights[name].copy()
+        changed.flat[chance.integers(changed.size)] += 0.5
+        save_file(weights | {name: changed}, model / "model.safetensors")
+        assert "other weights" in cli("run", "--from", trace, status=2), name
 
 
 def test_the_same_weights_pass_in_any_form(cli, checkpoints, tmp_path):

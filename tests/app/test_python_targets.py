@@ -77,10 +77,10 @@ def test_another_family_gives_the_logits_of_a_cache_free_pass(alone, cli, model,
 def test_a_script_runs_to_its_end_and_its_edits_are_a_branch(alone, cli, model, folder, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     trace, edit = tmp_path / "a.gstrace", ("--edit", "2:choose token=11")
-    out, printed = alone(script, *edit, "--trace", trace, "--verify", "--", folder, "--json", "[a,b]", "")
+    out, printed = alone(script, *edit, "--trace", trace, "--verify", "--", folder, "--json", "[a,b]", "", status=1)
     assert "['--json', '[a,b]', ''] typed" in printed
     own = model.generate(torch.tensor([PROMPT]), max_new_tokens=12)[0].tolist()
-    program = cli("show", trace)
+    program = cli("show", trace, "--branch", 0)
     assert (program["rows"][0]["ids"], program["findings"], program["unchecked"]) == (own[4:], [], [])
     branch = model.generate(torch.tensor([[*own[:6], 11]]), max_new_tokens=9)[0, 4:].tolist()
     assert (out["branch"], out["script_status"], out["rows"][0]["ids"], out["findings"]) == (1, 3, branch, [])

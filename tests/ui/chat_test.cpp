@@ -97,8 +97,9 @@ private Q_SLOTS:
         Driver user;
         const auto* notice = user.window.findChild<QWidget*>("settingsNotice");
         QVERIFY(!notice->isVisible());
-        const Path model = demoWith(user, "generation_config.json",
-                                    R"({"do_sample": true, "top_p": 0.9125, "repetition_penalty": 1.1, "min_p": 0.1})");
+        const Path model =
+            demoWith(user, "generation_config.json",
+                     R"({"do_sample": true, "top_p": 0.9125, "repetition_penalty": 1.1, "typical_p": 0.1})");
         const RunOptions due{.sampling = {.temperature = 1, .topK = 50, .topP = 0.9125, .repetitionPenalty = 1.1}};
         user.drop({model});
         QVERIFY(notice->isVisible());
@@ -108,13 +109,13 @@ private Q_SLOTS:
         QVERIFY_HOLDS(status->text(), "Not in use: do_sample=true");
         dialog.findChild<QPushButton*>("useSettings")->click();
         QCOMPARE(dialog.run(), due);
-        QCOMPARE(status->text(), "Its settings are filled in above. genscope cannot apply min_p=0.1.");
+        QCOMPARE(status->text(), "Its settings are filled in above. genscope cannot apply typical_p=0.1.");
 
         notice->findChild<QToolButton*>()->click();
         user.settle();
         QCOMPARE(user.window.debugger().runOptions(), due);
         QVERIFY(!notice->isVisible());
-        QVERIFY_HOLDS(user.news(), "min_p=0.1");
+        QVERIFY_HOLDS(user.news(), "typical_p=0.1");
     }
 
     void noFieldSwallowsAShortcut() {

@@ -61,7 +61,8 @@ private Q_SLOTS:
         user.onFileDialog(other.path);
         user.pick("compareWith", "Another");
         QCOMPARE(user.window.findChild<QLabel*>("divergence")->text(),
-                 "The two agree over 7 positions. Not compared: 3 positions that the first does not reach. "
+                 "The two agree over 7 positions, which is only a part of them. Not compared: 3 positions that the "
+                 "first does not reach. "
                  "The other trace is incomplete.");
     }
 

@@ -94,6 +94,9 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
                                        {"folder", folder->text()},
                                        {"verifies", verifies->isChecked()},
                                        {"compiles", compiles->isChecked()}});
+    // The arguments may hold a key. Qt keeps the file's mode from now on.
+    settings.sync();
+    QFile::setPermissions(settings.fileName(), QFile::ReadOwner | QFile::WriteOwner);
     return Script{whole,
                   pathOf(interpreter->currentText().trimmed()),
                   wordsOf(arguments->text()).value_or(std::vector<std::string>()),

@@ -33,6 +33,7 @@ from .observe.kernels import KERNELS
 from .observe.logits import logits_in
 from .observe.model import Model
 from .observe.modes import remove_stale_modes
+from .observe.outside import COMPILED_LATE, goes_on_from_unknown
 from .observe.readback import READBACK, deliver, is_capturing, then
 from .observe.requests import Caller, add_requests
 from .observe.scatters import SCATTERS
@@ -243,9 +244,10 @@ class Tracer:
         if is_outside:
             step.watch_from_outside()
             return step
-        if may_compile:
+        if may_compile or step.is_verified:
             with step.remarks:
                 step.leave_trail()
+        model.lacks_trail |= step.trail is None
         self._step_taps.add_parts(step)
         return step
 
@@ -303,6 +305,8 @@ class Tracer:
                 caller.read_prompts(step.model.table)
             if self._verifier is not None and before is not None:
                 finished.checks = self._verifier.after_step(step, assembly, before, caller)
+                if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
+                    self._output.lose(COMPILED_LATE)
         if error is not None:
             self._failures.note_in_step(error)
         for call in step.calls:

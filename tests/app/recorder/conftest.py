@@ -1,6 +1,10 @@
 import json
+import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,6 +88,18 @@ def load(checkpoints):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.gstrace"
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs `python -m WORDS` in the test's folder, where it can import this folder's models."""
+
+    def python(*words, **variables):
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"} | variables
+        command = [sys.executable, "-m", *map(str, words)]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+
+    return python
 
 
 @pytest.fixture

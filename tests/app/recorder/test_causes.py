@@ -34,12 +34,12 @@ def first(trace):
     return trace.verdict()["findings"][0]
 
 
-def test_a_proved_cause_is_not_a_guess(record):
+def test_a_proof_covers_only_what_its_experiment_changed(record):
     unproved, proved = (first(record(llama(), lambda model: decode(model, 2), verify)) for verify in (False, True))
     length = PROMPT.shape[1]
     assert (unproved["proof"], "probably" in unproved["message"]) == (None, True)
     assert proved["proof"] == f"With position {length + 2} in place of {length}, the reference gives these very logits."
-    assert "probably" not in proved["message"]
+    assert proved["message"] == unproved["message"]  # why the loop gave that position is still a guess
 
 
 @pytest.mark.parametrize("cache", ["tuple", "buffer"])

@@ -43,7 +43,7 @@ def test_an_exception_is_raised_and_recorded(path, read):
 def test_a_killed_program_leaves_every_finished_step(path, cli):
     assert run("-o", path, SCRIPT, "kill").returncode == -signal.SIGKILL
     assert [step["past"] for step in cli("show", path)["steps"]] == [0, 5, 6]
-    assert cli("check", path)["complete"] is False
+    assert cli("check", path, status=3)["complete"] is False
 
 
 def test_a_missing_script_is_bad_input(path):
@@ -82,4 +82,6 @@ def test_ranks_that_share_a_model_choose_alike(path, cli, parallel, seeds, due):
     assert [finding["rule"] for finding in verdict["findings"]] == due
     assert cli("check", *files, status=len(due)) == verdict
     files[0].unlink()
-    assert ("rank-agreement" in cli("check", files[1])["unchecked"]) == (parallel == "tensor")
+    verdict = cli("check", files[1], status=3)
+    assert verdict["incomplete_because"] == ["the trace of rank 0 is not there"]
+    assert ("rank-agreement" in verdict["unchecked"]) == (parallel == "tensor")

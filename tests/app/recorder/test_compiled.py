@@ -1,6 +1,7 @@
-"""With compiled=True, torch.compile stays on, and the model is watched from outside."""
+"""torch.compile stays on, and the model is watched from outside."""
 
 import functools
+import gc
 import subprocess
 import sys
 
@@ -11,7 +12,9 @@ import zoo
 from programs import NEW, loop, padded_batch
 from torch import nn
 
-OUTSIDE = "nothing inside the model was recorded"
+import genscope
+
+OUTSIDE = "nothing inside it was recorded"
 
 
 class Backend:
@@ -74,7 +77,7 @@ def test_the_compiler_sees_nothing_of_the_recorder(record, form):
     alone, watched = Backend(), Backend()
     due = program(handwritten.Decoder(), alone)
     torch.compiler.reset()
-    trace = record(handwritten.Decoder(), lambda model: program(model, watched), verify=True, compiled=True)
+    trace = record(handwritten.Decoder(), lambda model: program(model, watched), verify=True)
     assert torch.equal(trace.result, due)
     assert (watched.graphs, watched.runs) == (alone.graphs, alone.runs)
     assert alone.runs >= 2
@@ -90,7 +93,7 @@ def test_a_model_that_was_warmed_up_is_not_compiled_again(record, form):
     compiled = form(model, backend=backend, fullgraph=True)
     handwritten.decode(compiled, steps=1)
     with torch.compiler.set_stance("fail_on_recompile"):
-        trace = record(model, lambda _: handwritten.decode(compiled, steps=1), verify=True, compiled=True)
+        trace = record(model, lambda _: handwritten.decode(compiled, steps=1), verify=True)
         handwritten.decode(compiled, steps=1)
     assert (len(trace.steps), len(backend.graphs), backend.runs) == (1, 1, 3)
     assert trace.is_verified()
@@ -147,8 +150,8 @@ def test_a_value_frozen_by_a_warm_up_is_found_only_with_compilation_on(record):
         compiled(zoo.PROMPT, torch.arange(6))
         compiled(zoo.PROMPT[:, :1], torch.tensor([6]))
 
-    assert record(Buffered(), program, verify=True).findings() == []
-    assert record(Buffered(), program, verify=True, compiled=True).findings() == [("reference-mismatch", 2)]
+    assert record(Buffered(), program, verify=True, compiled=False).findings() == []
+    assert record(Buffered(), program, verify=True).findings() == [("reference-mismatch", 2)]
 
 
 def test_a_model_of_transformers(load, record):
@@ -156,7 +159,7 @@ def test_a_model_of_transformers(load, record):
     options = padded_batch() | NEW | dict(cache_implementation="static")
     due = load("llama").generate(**options)
     model = its_forward(load("llama"), backend=backend, fullgraph=True)
-    trace = record(model, lambda model: model.generate(**options), verify=True, compiled=True)
+    trace = record(model, lambda model: model.generate(**options), verify=True)
     assert torch.equal(trace.result, due)
     assert (len(backend.graphs), backend.runs, trace.findings()) == (2, 4, [])
     assert trace.is_verified()
@@ -170,7 +173,9 @@ def test_a_model_of_transformers(load, record):
 )
 def test_sequences_are_followed_by_what_their_caches_hold(load, record, name, options):
     ids = padded_batch()["input_ids"][:1]
-    trace = record(load(name), lambda model: model.generate(ids, **NEW | options), verify=True, compiled=True)
+    trace = record(
+        its_forward(load(name), backend="eager"), lambda model: model.generate(ids, **NEW | options), verify=True
+    )
     assert trace.findings() == []
     assert {gap["step"] for gap in trace.references if "indices" in gap} == set(range(len(trace.steps)))
     assert not any(each.get("guessed") for step in trace.steps for each in step["sequences"])
@@ -180,14 +185,14 @@ def test_a_wrong_position_is_named_from_outside(load, record):
     def stuck(ids):
         return dict(input_ids=ids[:, -1:], position_ids=torch.tensor([[3]]))
 
-    trace = record(load("llama"), lambda model: loop(model, stuck), compiled=True)
+    trace = record(its_forward(load("llama"), backend="eager"), lambda model: loop(model, stuck))
     assert trace.findings() == [("position-continuity", 2)]
 
 
 def test_a_mask_of_the_callers_is_not_held_against_the_model(load, record):
     mask = torch.block_diag(torch.ones(3, 3), torch.ones(3, 3)).tril().bool()[None, None]
     packed = dict(input_ids=zoo.PROMPT, attention_mask=mask, position_ids=torch.tensor([[0, 1, 2] * 2]))
-    trace = record(load("llama"), lambda model: model(**packed), verify=True, compiled=True)
+    trace = record(its_forward(load("llama"), backend="eager"), lambda model: model(**packed), verify=True)
     assert trace.findings() == []
     assert "reference-mismatch" in trace.verdict()["unchecked_because"]
 
@@ -200,7 +205,7 @@ def test_steps_inside_a_compiled_function_are_said_to_be_missing(record):
         logits, cache = model(zoo.PROMPT)
         return torch.compile(next_token, backend="eager", fullgraph=True)(logits[:, -1:].argmax(-1), cache)
 
-    trace = record(handwritten.Decoder(), program, verify=True, compiled=True)
+    trace = record(handwritten.Decoder(), program, verify=True)
     assert len(trace.steps) == 1
     assert "next_token is compiled as a whole" in trace.verdict()["unchecked_because"]["reference-mismatch"]
 
@@ -217,9 +222,53 @@ with torch.no_grad():
 def test_a_script_prints_the_same(tmp_path, read, capsys):
     exec(SCRIPT, {})
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = [sys.executable, "-m", "genscope", "record", "--compiled", "--verify", "--check", "script.py"]
+    command = [sys.executable, "-m", "genscope", "record", "--check", "script.py"]
     environment = {"PYTHONPATH": handwritten.__file__.rpartition("/")[0], "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
     assert (done.returncode, done.stdout) == (0, capsys.readouterr().out)
     assert OUTSIDE in done.stderr
     assert read(tmp_path / "script.gstrace").is_verified()
+
+
+def test_a_bug_of_the_compiler_is_found_by_default(record):
+    def doubling(graph, inputs):
+        return lambda *given: [2 * each for each in graph(*given)]
+
+    def program(model):
+        its_forward(model.blocks[1].mlp, backend=doubling)
+        return handwritten.decode(model)
+
+    due = program(handwritten.Decoder())
+    assert not torch.equal(due, handwritten.decode(handwritten.Decoder()))
+    torch.compiler.reset()
+    trace = record(handwritten.Decoder(), program, verify=None)
+    assert torch.equal(trace.result, due)
+    assert trace.findings()[0] == ("reference-mismatch", 0)
+
+
+@pytest.mark.parametrize(("is_late", "verify"), [(False, None), (True, True), (True, None)])
+def test_an_eager_prefill_and_a_compiled_decode_are_one_sequence(record, is_late, verify):
+    def program(model):
+        early = None if is_late else torch.compile(model, backend="eager")
+        logits, cache = model(zoo.PROMPT)
+        compiled = torch.compile(model, backend="eager") if is_late else early
+        for _ in range(2):
+            logits, cache = compiled(logits[:, -1:].argmax(-1), cache)
+
+    gc.collect()  # what earlier tests compiled
+    trace = record(handwritten.Decoder(), program, verify=verify)
+    if is_late and not verify and not trace.is_verified():
+        assert "compiled after a sequence had begun" in trace.verdict()["incomplete_because"][0]
+    else:
+        assert (trace.verdict()["verdict"], trace.column("past"), trace.is_verified()) == ("clean", [0, 6, 7], True)
+
+
+def test_compilation_is_back_after_blocks_that_overlap(tmp_path):
+    backend, models = Backend(), [handwritten.Decoder(), handwritten.Decoder()]
+    blocks = [genscope.record(model, tmp_path / str(id(model)), compiled=False) for model in models]
+    for block in blocks:
+        block.__enter__()
+    for block in blocks:
+        block.__exit__(None, None, None)
+    handwritten.decode(torch.compile(models[0], backend=backend), steps=1)
+    assert backend.runs == 1

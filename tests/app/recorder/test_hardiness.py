@@ -160,10 +160,10 @@ def test_gradients_are_unchanged(load, record):
     assert (len(trace.steps), trace.findings()) == (1, [])
 
 
-def test_a_compiled_model_runs_eagerly_while_it_is_recorded(record):
+def test_a_compiled_model_runs_eagerly_if_that_is_asked_for(record):
     graphs = []
     compiled = torch.compile(handwritten.Decoder(), backend=lambda graph, _: graphs.append(graph) or graph)
-    trace = record(compiled, handwritten.decode)
+    trace = record(compiled, handwritten.decode, compiled=False)
     assert (trace.column("past"), trace.findings(), graphs) == ([0, 5, 6], [], [])
     handwritten.decode(compiled, steps=1)
     assert graphs

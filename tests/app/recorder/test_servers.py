@@ -61,9 +61,9 @@ def test_a_right_server_is_clean_from_whichever_step_its_trace_begins(cli, path)
     assert "input-continuity" not in verdict["unchecked"]
     for step in range(1, 60, 3):
         drop_before(path, step)
-        verdict = cli("check", path)
+        verdict = cli("check", path, status=3)
         assert verdict["findings"] == []
-        assert f"before step {step} were dropped" in verdict["remarks"][0]
+        assert f"before step {step} were dropped" in verdict["incomplete_because"][0]
 
 
 def test_under_a_size_limit_a_late_bug_is_still_named_at_its_own_step(cli, path):
@@ -105,7 +105,7 @@ def test_a_plain_program_keeps_its_latest_steps_too(cli, checkpoints, tmp_path, 
         script,
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 3, done.stderr
     assert "were dropped" in done.stderr
     assert path.stat().st_size <= 200_000
     assert cli("show", path)["steps"][-1]["step"] == 199
@@ -120,7 +120,7 @@ def test_dropping_the_first_steps_makes_no_finding(cli, load, path, name, settin
             model.generate(ids, attention_mask=(ids > 0).long(), min_new_tokens=5, max_new_tokens=5, **settings)
     for step in range(10):
         drop_before(path, step)
-        assert cli("check", path)["findings"] == []
+        assert cli("check", path, status=3 if step else 0)["findings"] == []
 
 
 def test_one_request_is_shown_as_though_it_had_run_alone(cli, path):
@@ -158,7 +158,7 @@ def test_a_report_holds_the_two_requests_involved_and_no_other(cli, path, read):
 def test_a_report_on_a_clean_server_holds_only_the_request_that_is_named(cli, path):
     text, _ = report_on(cli, serve(path, 40))
     assert secrets_in(text) == set()
-    assert "no request of the serving engine is included" in text
+    assert "It holds no prompt" in text
     assert secrets_in(report_on(cli, path, "--request", 7)[0]) == {secret_of(7)}
 
 
@@ -168,7 +168,7 @@ def test_columns_that_do_not_fit_leave_only_their_step_out(cli, path):
             database.execute(
                 "UPDATE details SET info = json_set(info, ?, 2) WHERE id = 6", [f"$.batch.{field}.integers"]
             )
-        verdict = cli("check", path)
+        verdict = cli("check", path, status=3)
         assert verdict["findings"] == []
         assert verdict["complete"] is False
         assert "step 5 was left out" in verdict["remarks"][0]
@@ -207,7 +207,7 @@ class TestAgainstTransformers:
         alone = self.alone(load("llama"), path, self.PROMPTS[0])
         assert cli("diff", trace, alone)["only_in_b"] == 0
         assert cli("diff", trace, alone, "--request-a", number)["compared"] == len(self.PROMPTS[0]) - hit + 3
-        assert "none of its sequences" in cli("diff", trace, self.alone(load("llama"), path, [60, 61]), status=2)
+        assert cli("diff", trace, self.alone(load("llama"), path, [60, 61]), status=3)["diverged"] is None
 
     def test_a_wrong_weight_is_found_at_its_layer(self, cli, served, load, checkpoints, path):
         trace = served(lambda model: model.model.layers[1].mlp.up_proj.weight.mul_(2))

@@ -1,12 +1,8 @@
 """The verdict where its user is: after `record`, in Python, in a notebook and in pytest."""
 
-import os
 import shlex
-import subprocess
-import sys
 import zipfile
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 import torch
@@ -56,16 +52,9 @@ def test_records_itself():
 """
 
 
-@pytest.fixture
-def python(tmp_path):
+@pytest.fixture(autouse=True)
+def loop_script(tmp_path):
     (tmp_path / "loop.py").write_text(LOOP)
-
-    def python(*words):
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-        command = [sys.executable, "-m", *map(str, words)]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
-
-    return python
 
 
 class Page(HTMLParser):
@@ -94,7 +83,7 @@ def test_record_ends_with_the_verdict_and_a_command_that_works(python, tmp_path)
     assert "genscope " in done.stderr.splitlines()[-1]
     assert python("genscope", "check", "loop.gstrace").returncode == 1
 
-    assert python("genscope", "report", "loop.gstrace", "-o", "loop.html").returncode == 0
+    assert python("genscope", "report", "loop.gstrace", "--full", "-o", "loop.html").returncode == 0
     page = Page((tmp_path / "loop.html").read_text())
     assert (HOSTILE in page.text, {"script", "img"} & set(page.tags), {"src", "href"} & page.attributes) == (
         True,
@@ -103,7 +92,7 @@ def test_record_ends_with_the_verdict_and_a_command_that_works(python, tmp_path)
     )
     assert page.tags.count("svg") >= 3
 
-    python("genscope", "report", "loop.gstrace", "-o", "loop.zip")
+    python("genscope", "report", "loop.gstrace", "--full", "-o", "loop.zip")
     with zipfile.ZipFile(tmp_path / "loop.zip") as archive:
         archive.extractall(tmp_path)
     markdown, attached = (tmp_path / "report.md").read_text(), (tmp_path / "trace.gstrace").read_bytes()
@@ -182,3 +171,37 @@ def test_pytest_fails_a_test_that_has_an_error_finding(python, tmp_path, cli):
     assert failed("--genscope") == ["test_own_failure", "test_wrong", "test_wrong_fixture", "test_wrong_early"]
     kept = [cli("check", each, status=1)["findings"][0]["rule"] for each in (tmp_path / "genscope-traces").iterdir()]
     assert kept == ["position-continuity"] * 3
+
+
+AROUND_TESTS = """
+import subprocess, sys, pytest
+from zoo import Form, Net, decode
+
+def wrong(): decode(Net(Form(mistake="rotation from 0")))
+
+@pytest.fixture
+def before(): wrong()
+@pytest.fixture(scope="module")
+def shared(): wrong()
+@pytest.fixture
+def after(): yield; wrong()
+@pytest.fixture
+def right(): decode(Net(Form()))
+
+def test_before(before): pass
+def test_shared(shared): pass
+def test_after(after): pass
+def test_child(): subprocess.run([sys.executable, "loop.py", "rotation from 0", "0"], check=True)
+def test_right(right): pass
+"""
+
+
+def test_pytest_judges_fixtures_children_and_imports(python, tmp_path):
+    (tmp_path / "test_around.py").write_text(AROUND_TESTS)
+    lines = python("pytest", "--genscope", "-rfE", "-p", "no:cacheprovider").stdout.splitlines()
+    failed = {line.split("::")[1].split()[0] for line in lines if line.startswith(("FAILED", "ERROR "))}
+    assert failed == {"test_before", "test_shared", "test_after", "test_child"}
+
+    (tmp_path / "test_import.py").write_text(AROUND_TESTS.split("@")[0] + "wrong()\ndef test_nothing(): pass")
+    done = python("pytest", "--genscope", "-p", "no:cacheprovider", "test_import.py")
+    assert (done.returncode != 0, "position-continuity" in done.stdout) == (True, True)

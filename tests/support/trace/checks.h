@@ -19,5 +19,8 @@ QString refusalOf(const std::function<void()>& work);
 
 }  // namespace genscope::test
 
-#define QVERIFY_HOLDS(text, part) \
-    QVERIFY2(QString(text).contains(part), qPrintable(QString("\"%1\" lacks \"%2\"").arg(QString(text), QString(part))))
+#define QVERIFY_HOLDS(text, part)                                                                                   \
+    do {                                                                                                            \
+        const QString heldText(text);                                                                               \
+        QVERIFY2(heldText.contains(part), qPrintable(QString("\"%1\" lacks \"%2\"").arg(heldText, QString(part)))); \
+    } while (false)

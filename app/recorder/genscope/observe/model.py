@@ -105,6 +105,7 @@ class Model:
         self.is_seen_inside = False  # an engine's model is not, nor one that may be compiled
         self.has_named_layers = False  # by the user
         self.needs_reference = False  # some of its steps cannot be judged without one
+        self.lacks_trail = False  # some step left nothing by which a compiled one could tell that it goes on from it
         self.cache_shows_states = False  # through its view, so that they need not be searched for
         self.routine: DecodePattern | None = None
         self.unfollowed: set[int] = set()

@@ -22,6 +22,14 @@ NOT_WATCHED = (
     "applied are not judged, and only its logits can be compared. To see inside it, record with --no-compiled or "
     "compiled=False"
 )
+COMPILED_LATE = (
+    "the model was compiled after a sequence had begun, so its compiled steps could not be judged. Record with "
+    "--verify or verify=True, which follows a sequence from its start"
+)
+
+
+def goes_on_from_unknown(spans: list[Span]) -> bool:
+    return any(span.parent is None and (span.past > 0 or (span.guessed and span.fed == 1)) for span in spans)
 
 
 def last_tensors(holder: Any, rows: int, axes: int = 2) -> list[Tensor]:

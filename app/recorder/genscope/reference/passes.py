@@ -1,5 +1,6 @@
 """Runs one cache-free pass."""
 
+import builtins
 import contextlib
 import functools
 import threading
@@ -17,6 +18,7 @@ from ..observe.kernels import KERNELS
 from ..observe.logits import logits_in
 from ..observe.model import Model, arithmetic
 from ..observe.tensors import Floats, on_host
+from ..patches import wrapped
 from .arguments import FirstCall, call_with
 from .guard import Guard
 from .model_copy import Changes, ModelCopy, NoReference, attributes, copy_model, frozen
@@ -191,11 +193,17 @@ class FrozenModel:
         try:
             RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
             torch._C._set_grad_enabled(False)
-            with casting:
+            with casting, wrapped(builtins, "print", print_unless_in_pass):
                 return guard.around(work)
         finally:
             RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
             torch._C._set_grad_enabled(had_gradients)
+
+
+def print_unless_in_pass(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """What a model prints in its forward, the program has printed already."""
+    if not RUNNING.is_in_pass:
+        original(*args, **kwargs)
 
 
 def gather(logits: Tensor, length: int, wanted: dict[int, list[int]]) -> dict[int, Floats]:

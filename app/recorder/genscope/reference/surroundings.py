@@ -1,6 +1,7 @@
 """The variables outside a model that its own code reads, such as a position that a small engine keeps in a global."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,12 @@ def is_same(value: Any, then: Any) -> bool:
     return value is then or (type(value) in SCALARS and type(value) is type(then) and value == then)
 
 
+def is_alone() -> bool:
+    """Whether no other thread of the program's can add to a list while a pass runs. Libraries' daemons do not."""
+    others = [each for each in threading.enumerate() if each is not threading.current_thread() and each.is_alive()]
+    return all(each.daemon and not function_in(getattr(each, "_target", None) or each.run) for each in others)
+
+
 @dataclass
 class Variable:
     name: str
@@ -65,9 +72,11 @@ class Surroundings:
         self.shared = {
             id(each): each for _, each in held if type(each) is dict and all(type(x) in SCALARS for x in each.values())
         }
+        reached = list(reachable_from(roots + held))
+        self._containers = [value for _, _, value in reached if type(value) in (list, dict, set)]
         self._variables = [
             Variable(name, slot, copy_of(value))
-            for name, slot, value in reachable_from(roots + held)
+            for name, slot, value in reached
             if type(slot[0]) is not tuple
             and not isinstance(value, nn.Module)
             and (type(value) in (*SCALARS, dict) or is_array(value) or is_record(value))
@@ -86,10 +95,15 @@ class Surroundings:
     def set_back(self, is_back: bool = True) -> Iterator[None]:
         """Whatever the pass does to those that change is undone, also if they are left as they now are."""
         changed = [(each, read(each.slot)) for each in self.changed()]
+        contents = [(each, each.copy()) for each in self._containers] if is_alone() else []
         try:
             for each, now in changed:
                 write(each.slot, copy_of(each.value if is_back else now))
             yield
         finally:
+            for container, content in contents:
+                if len(container) != len(content):
+                    container.clear()
+                    (container.extend if type(container) is list else container.update)(content)
             for each, now in changed:
                 write(each.slot, now)
