@@ -109,12 +109,13 @@ install_recorder() {
     local packages
     packages=$(echo "$venv"/lib/*/site-packages)
     echo ../../../../../app/recorder >"$packages/genscope.pth"
+    cp app/recorder/genscope_children.pth "$packages"
     mkdir -p "$packages/genscope-0.dist-info"
     printf 'Metadata-Version: 2.1\nName: genscope\nVersion: 0\n' >"$packages/genscope-0.dist-info/METADATA"
     printf '[%s]\ngenscope = %s\n' pytest11 genscope.pytest_plugin \
         vllm.general_plugins genscope.engines:plug_in sglang.srt.plugins genscope.engines:plug_in \
         >"$packages/genscope-0.dist-info/entry_points.txt"
-    printf '%s,,\n' genscope.pth genscope-0.dist-info/{METADATA,RECORD,entry_points.txt} >"$packages/genscope-0.dist-info/RECORD"
+    printf '%s,,\n' genscope{,_children}.pth genscope-0.dist-info/{METADATA,RECORD,entry_points.txt} >"$packages/genscope-0.dist-info/RECORD"
 }
 
 # transformers 4.57 has a bug that the tests reproduce. This environment borrows everything else from build/venv.

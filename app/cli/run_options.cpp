@@ -43,10 +43,12 @@ std::optional<GenerationConfig> configIn(const Path& folder) try {
 RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder, const RunOptions& base) {
     // A run that goes on from a trace has that one's settings.
     if (!arguments.usesGenerationConfig.value_or(!arguments.from)) return withFlags(arguments, base);
-    const Path file = modelFolder / GenerationConfig::kFileName;
+    const Path file = GenerationConfig::fileIn(modelFolder);
     auto config = configIn(modelFolder);
     if (!config && !arguments.usesGenerationConfig) return withFlags(arguments, base);
-    if (!config) throw InputError(file, "no such file, so --generation-config has no settings to use");
+    if (!config)
+        throw InputError(modelFolder / GenerationConfig::kFileName,
+                         "no such file, so --generation-config has no settings to use");
     // A flag that samples is `do_sample=True`, with which the file's other settings of sampling come into force.
     if (arguments.temperature || arguments.topK || arguments.topP) config->samples = arguments.temperature != 0.0;
     if (!arguments.usesGenerationConfig && !config->changingTokens().empty()) {
@@ -57,7 +59,7 @@ RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder,
     }
     if (!config->unsupported().empty()) {
         log::warn(fmt::format("{} has settings that genscope cannot apply, so transformers may generate otherwise: {}",
-                              GenerationConfig::kFileName, fmt::join(config->unsupported(), ", ")));
+                              file.filename().string(), fmt::join(config->unsupported(), ", ")));
     }
     return withFlags(arguments, config->over(base));
 }

@@ -1,7 +1,11 @@
 #include <array>
 #include <charconv>
+#include <chrono>
+#include <thread>
 
 #include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "app/cli/output.h"
 #include "app/cli/run.h"
@@ -93,6 +97,21 @@ void printOutcome(const RunJudge& run, const Verdict& verdict, std::optional<int
     printJudgement(verdict, run.stepCount());
 }
 
+/// For the processes that the script has left running, which are this one's children now: for as long as one of
+/// them writes a trace, and otherwise for the time that one may need to get that far.
+void waitForTheRest(const Path& trace) {
+    const auto last = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    const auto isWriting = [&] {
+        return std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(),
+                                   [](const auto& each) { return each->isComplete() == false; });
+    };
+    for (int turn = 0; !isInterrupted() && ::waitpid(-1, nullptr, WNOHANG) >= 0; ++turn) {
+        if (turn == 50) log::info("waiting for the processes that the script has left running; Ctrl-C ends the wait");
+        if (std::chrono::steady_clock::now() > last && !isWriting()) return;
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+}
+
 }  // namespace
 
 int runScript(const RunArguments& arguments, bool json) {
@@ -108,7 +127,8 @@ int runScript(const RunArguments& arguments, bool json) {
                         .arguments = arguments.scriptArguments,
                         .verifies = arguments.verifies,
                         .compiles = arguments.compiles.value_or(true)};
-    const auto target = startProgram(script, {}, json);
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    auto target = startProgram(script, {}, json);
     // Ctrl-C reaches the script too, which ends as it would without genscope.
     stopOnInterrupt();
     makeWayForTrace(arguments);
@@ -116,16 +136,21 @@ int runScript(const RunArguments& arguments, bool json) {
     const std::optional<int> status = runToEnd(*target);
     const std::string ending = status ? fmt::format("ended with status {}", *status) : "died";
     const int64_t steps = std::ssize(TraceReader(path).steps());
+    if (!edits.empty() && !status) throw InputError(script.file, "its process is gone, so no edit can be run");
+    const bool branches = !edits.empty() && !isInterrupted() && steps > 0;
+    const int64_t branch = branches ? runBranch(*target, path, steps, edits) : 0;
+    if (target->isAlive()) target->end(path);
+    target.reset();
+    if (status == 0) waitForTheRest(path);
+
     const bool hasSteps =
         std::ranges::any_of(Members({std::make_shared<TraceReader>(path)}).all(),
                             [](const auto& each) { return !each->steps().empty() || !each->ending().lost.empty(); });
     if (!hasSteps && isInterrupted()) return kInterrupted;
     if (!hasSteps) throw InputError(script.file, "it " + ending + ", and called no model that genscope could find");
+    if (steps == 0 && !edits.empty())
+        throw InputError(script.file, "only its child processes called a model, so no edit can be run");
     if (status.value_or(0) != 0) log::warn("the script " + ending);
-
-    if (!edits.empty() && !status) throw InputError(script.file, "its process is gone, so no edit can be run");
-    const int64_t branch = edits.empty() || isInterrupted() ? 0 : runBranch(*target, path, steps, edits);
-    if (target->isAlive()) target->end(path);
     RunJudge run({std::make_shared<TraceReader>(path, branch)});
     const Verdict verdict = run.verdict();
     printOutcome(run, verdict, status, json);

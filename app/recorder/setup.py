@@ -31,6 +31,7 @@ def build_checker(target: Path) -> None:
 class BuildWithChecker(build_py):
     def run(self) -> None:
         super().run()
+        shutil.copy(Path(__file__).with_name("genscope_children.pth"), self.build_lib)
         target, given = Path(self.build_lib) / "genscope" / "bin", os.environ.get("GENSCOPE_CHECKER")
         shutil.rmtree(target, ignore_errors=True)
         if given not in (None, "none"):

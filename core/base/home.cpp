@@ -32,7 +32,8 @@ std::string withHomeShortened(std::string_view text, std::string_view mark) {
         for (size_t at = 0; home.size() > 1 && (at = shortened.find(home, at)) != std::string::npos; ++at) {
             const size_t end = at + home.size();
             const bool goesOn = isOfName(shortened, end) || (shortened[end] == '.' && isOfName(shortened, end + 1));
-            if (!isOfName(shortened, at - 1) && !goesOn) shortened.replace(at, home.size(), mark);
+            const bool followsFlag = at >= 2 && shortened[at - 2] == '-';  // as in -o/home/name
+            if ((followsFlag || !isOfName(shortened, at - 1)) && !goesOn) shortened.replace(at, home.size(), mark);
         }
     }
     return shortened;

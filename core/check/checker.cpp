@@ -58,15 +58,6 @@ void settleSuspicions(Verdict& verdict, const ReferenceCoverage& coverage) {
 }
 
 /// For a reference that was asked for by name.
-void noteUnjudged(std::span<const int64_t> requests, Verdict& verdict) {
-    if (requests.empty()) return;
-    const auto why = verdict.unchecked.find("reference-mismatch");
-    const int64_t others = std::ssize(requests) - 1;
-    verdict.lose(fmt::format("the reference was asked for, and could judge nothing of request {}{}{}", requests[0],
-                             others > 0 ? " and " + countOf(others, "other") : "",
-                             why == verdict.unchecked.end() ? "" : ": " + why->second));
-}
-
 /// Errors have room of their own, so that no number of warnings crowds one out.
 bool isFull(const Verdict& verdict, const Rule& rule, const std::string& severity) {
     const auto isAlike = [&](const Finding& each) { return each.rule == rule.name && each.severity == severity; };
@@ -161,10 +152,14 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
             lastStepFor_[sequence.asked->id] = step->step;
         // Drafts are judged by the model that accepts them.
         const bool isDraft = sequence.asked != nullptr && sequence.asked->draftsFor;
-        if (sequence.request && sequence.past < sequence.end() && !step->failed && !isDraft &&
-            !modelOf_.contains(*sequence.request) && feedsContent(*step, sequence))
-            modelOf_[*sequence.request] = step->model;
+        if (!sequence.request || sequence.past >= sequence.end() || step->failed || isDraft ||
+            !feedsContent(*step, sequence))
+            continue;
+        Judgeable& own = judgeable_.try_emplace(*sequence.request, Judgeable{step->model, step->step}).first->second;
+        if (own.telling != step->step && !std::exchange(own.hasSeveral, true)) own.telling = step->step;
+        own.isCompiled |= step->needsReference;
     }
+    if (step->needsReference) compiled_.insert(step->step);
     ledger_.end();
     addRemarks(found_, step->remarks);
     standIns_ += step->isStandIn ? 1 : 0;
@@ -213,6 +208,29 @@ void Checker::judgeAnswers(const TraceReader& trace, Verdict& verdict) const {
     }
 }
 
+void Checker::noteUnjudged(const TraceReader& trace, const ReferenceCoverage& coverage, bool ofGivenModel,
+                           Verdict& verdict) const {
+    // Only the program's own steps are verified as it runs, and a given model stands for the trace's first.
+    const bool wasAsked = ofGivenModel || (trace.session().verifies && trace.branch() == 0);
+    std::vector<int64_t> requests;
+    for (const auto& [request, own] : judgeable_) {
+        const auto last = coverage.lastOf.find(request);
+        const bool isDue = ofGivenModel ? own.model == 0 : wasAsked || (own.isCompiled && trace.branch() == 0);
+        if (isDue && (last == coverage.lastOf.end() || last->second < own.telling)) requests.push_back(request);
+    }
+    const auto excused = std::ranges::find_if(coverage.excused, [&](int64_t step) { return compiled_.contains(step); });
+    if (requests.empty() && excused == coverage.excused.end()) return;
+    const auto why = verdict.unchecked.find("reference-mismatch");
+    const int64_t others = std::ssize(requests) - 1;
+    const std::string what = requests.empty() ? fmt::format("step {}", *excused)
+                                              : fmt::format("request {}{}", requests[0],
+                                                            others > 0 ? " and " + countOf(others, "other") : "");
+    verdict.lose(
+        fmt::format("{} could not judge {}{}",
+                    wasAsked ? "the reference was asked for, and" : "a compiled model needs the reference, which", what,
+                    why == verdict.unchecked.end() ? "" : ": " + why->second));
+}
+
 Verdict Checker::verdict() const {
     Verdict all = found_;
     all.unchecked["reference-mismatch"] = kNoReference;
@@ -238,14 +256,7 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
     if (gaps.empty()) all.unchecked["reference-mismatch"] = kNoReference;
     const ReferenceCoverage coverage = gaps.empty() ? ReferenceCoverage() : judgeReference(trace, gaps, all);
     settleSuspicions(all, coverage);
-    // Only the program's own steps are verified as it runs, and a given model stands for the trace's first.
-    if (ofGivenModel || (trace.session().verifies && trace.branch() == 0)) {
-        std::vector<int64_t> unjudged;
-        for (const auto& [request, model] : modelOf_) {
-            if (!coverage.requests.contains(request) && (!ofGivenModel || model == 0)) unjudged.push_back(request);
-        }
-        noteUnjudged(unjudged, all);
-    }
+    noteUnjudged(trace, coverage, ofGivenModel, all);
     judgeAnswers(trace, all);
     return ordered(std::move(all));
 }

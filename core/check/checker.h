@@ -27,6 +27,16 @@ public:
     Verdict verdict() const;
 
 private:
+    /// A request that a reference could judge.
+    struct Judgeable {
+        int64_t model = 0;
+        int64_t telling = 0;  // its second step, since the first reads no cache, or else its only one
+        bool hasSeveral = false;
+        bool isCompiled = false;
+    };
+
+    void noteUnjudged(const TraceReader& trace, const ReferenceCoverage& coverage, bool ofGivenModel,
+                      Verdict& verdict) const;
     bool note(const Rule& rule, Observation observation, const StepRecord& step, bool quotes);
     void judgeAnswers(const TraceReader& trace, Verdict& verdict) const;
 
@@ -35,7 +45,8 @@ private:
     std::map<int64_t, int64_t> lastStepOf_;                                 // by model
     std::map<std::tuple<const Rule*, int64_t, std::string>, size_t> open_;  // the latest by rule, model and severity
     std::map<int64_t, int64_t> lastStepFor_;                                // by request, of those that a call made
-    std::map<int64_t, int64_t> modelOf_;  // by request, of those that a reference could judge
+    std::map<int64_t, Judgeable> judgeable_;                                // by request
+    std::set<int64_t> compiled_;                                            // steps that only a reference can judge
     int64_t stepsSeen_ = 0;
     int64_t standIns_ = 0;
 };

@@ -312,7 +312,8 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
     };
     const auto accept = [&](const ReferenceGap& gap) {
         coverage.judged.insert(gap.step);
-        if (const auto request = requestOf(trace, gap)) coverage.requests.insert(*request);
+        if (const auto request = requestOf(trace, gap))
+            coverage.lastOf[*request] = std::max(coverage.lastOf[*request], gap.step);
     };
     std::map<int64_t, Tolerance> tolerances;
     for (const auto& [id, model] : trace.models()) tolerances.emplace(id, Tolerance(model.dtype));
@@ -341,6 +342,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
                                      : excuseFor(site, driftAnyway.contains(step->model));
             if (excuse != nullptr) {
                 decline(gap, excuse);
+                coverage.excused.insert(gap.step);
                 continue;
             }
             excesses.push_back(*excess);

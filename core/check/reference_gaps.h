@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "core/trace/reader.h"
@@ -11,10 +12,11 @@ std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first 
 
 /// What a reference could say.
 struct ReferenceCoverage {
-    std::set<int64_t> requests;  // of which it judged anything
-    std::set<int64_t> judged;    // steps
-    std::set<int64_t> doubtful;  // steps with a part that it could not judge
-    std::set<int64_t> wrong;     // steps that part from it
+    std::map<int64_t, int64_t> lastOf;  // by request, the last step that it judged
+    std::set<int64_t> excused;          // steps that differ, for what may be a good reason
+    std::set<int64_t> judged;           // steps
+    std::set<int64_t> doubtful;         // steps with a part that it could not judge
+    std::set<int64_t> wrong;            // steps that part from it
 };
 
 /// The `reference-mismatch` rule.

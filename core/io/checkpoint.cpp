@@ -105,7 +105,7 @@ Config Checkpoint::readConfig(const Path& folder) {
 Checkpoint Checkpoint::open(const Path& folder, Config config) {
     const Path generation = folder / "generation_config.json";
     const bool isFp8 = readQuantization(folder, config);
-    const Config settings = isPresent(generation) ? Config::read(generation) : Config();
+    const auto settings = isPresent(generation) ? std::optional(Config::read(generation)) : std::nullopt;
     Checkpoint checkpoint{folder, std::move(config), settings, {}, isFp8};
     const WeightFiles weights = findWeights(folder);
     for (const Path& path : weights.paths) {

@@ -14,7 +14,7 @@ namespace genscope {
 struct Checkpoint {
     Path folder;
     Config config;
-    Config generationConfig;
+    std::optional<Config> generationConfig;
     StoredTensors tensors;
     bool isFp8 = false;
     std::vector<FileWatch> weightFiles;

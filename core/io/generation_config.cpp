@@ -104,8 +104,9 @@ void readCache(const Config& config, GenerationConfig& read) {
 }  // namespace
 
 std::optional<GenerationConfig> GenerationConfig::read(const Path& folder) {
-    if (!isPresent(folder / kFileName)) return std::nullopt;
-    const Config config = Config::read(folder / kFileName);
+    const Path file = fileIn(folder);
+    if (!isPresent(file)) return std::nullopt;
+    const Config config = Config::read(file);
     GenerationConfig read{.limits = readLimits(config),
                           .harmless = activeAmong(kLackingHarmlessly, config),
                           .others = activeAmong(kLacking, config),
@@ -117,7 +118,12 @@ std::optional<GenerationConfig> GenerationConfig::read(const Path& folder) {
     } else if (config.has("max_length")) {
         read.maxNewTokens = read.maxLength = config.size("max_length", 1);
     }
-    return read;
+    const bool saysNothing = read.over({}) == RunOptions() && read.unsupported().empty();
+    return saysNothing && file.filename() != kFileName ? std::nullopt : std::optional(read);
+}
+
+Path GenerationConfig::fileIn(const Path& folder) {
+    return folder / (isPresent(folder / kFileName) ? kFileName : "config.json");
 }
 
 RunOptions GenerationConfig::over(RunOptions options) const {

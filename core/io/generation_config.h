@@ -10,7 +10,9 @@ namespace genscope {
 struct GenerationConfig {
     static constexpr const char* kFileName = "generation_config.json";
 
-    /// Nothing if the folder has no such file. Throws `InputError` for a value of the wrong type or range.
+    /// That file, or else config.json, where older checkpoints have these settings.
+    static Path fileIn(const Path& folder);
+    /// Nothing if the folder has no settings. Throws `InputError` for a value of the wrong type or range.
     static std::optional<GenerationConfig> read(const Path& folder);
 
     /// `options`, with these settings in the place of theirs. The seed stays.

@@ -113,6 +113,7 @@ StoredTensors readNpz(const ZipArchive& archive) {
 void writeNpy(const Path& path, const FloatArray& array) {
     constexpr size_t kAlignment = 64;
     constexpr size_t kPreambleBytes = 10;
+    // The comma that ends the shape is how core/io/outputs.cpp knows a file that may be replaced.
     std::string header =
         fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({},), }}", fmt::join(array.shape, ", "));
     header.append(kAlignment - 1 - (kPreambleBytes + header.size()) % kAlignment, ' ').push_back('\n');

@@ -11,11 +11,12 @@
 namespace genscope {
 namespace {
 
-/// A .npy has no mark, so its type and axes must do.
+/// A soft prompt has the same type and axes. NumPy ends no shape of three axes with a comma, and `writeNpy` does.
 bool isLikeLogits(const MappedFile& file) {
     if (!looksLikeNpy(file.bytes())) return false;
     const StoredTensor tensor = readNpy(file);
-    return tensor.dtype == DType::Float32 && tensor.shape.size() == 3;
+    return tensor.dtype == DType::Float32 && tensor.shape.size() == 3 &&
+           file.bytes().substr(0, file.bytes().find('}')).ends_with(",), ");
 }
 
 bool isReportZip(const MappedFile& file) {
@@ -46,7 +47,7 @@ bool isOwnOutput(const Path& path, OutputKind kind) try {
 
 const char* nounOf(OutputKind kind) {
     return kind == OutputKind::Trace     ? "a trace"
-           : kind == OutputKind::Logits  ? "an array of logits"
+           : kind == OutputKind::Logits  ? "a file of logits that genscope wrote"
            : kind == OutputKind::Picture ? "a screenshot of genscope's"
                                          : "a report of genscope's";
 }

@@ -55,7 +55,8 @@ Runs stepsNeeded(const TraceReader& trace, const Involved& involved, const Progr
         bool isNeeded = involved.requests.empty();
         const auto step = trace.recordOrStandIn(outline.step);
         for (const SequenceRecord& sequence : step->sequences) {
-            isNeeded |= sequence.request ? involved.requests.contains(*sequence.request) : sequence.fed == 0;
+            isNeeded |=
+                sequence.request ? involved.requests.contains(*sequence.request) : involved.failure == outline.step;
             if (sequence.request) served.erase(*sequence.request);
         }
         if (isNeeded) extend(needed, outline.step);
@@ -73,6 +74,10 @@ Verdict toldOf(const Verdict& verdict, const Involved& involved, const Runs& who
     std::set<int64_t> requests = involved.requests;
     for (const int64_t request : involved.misread) requests.erase(request);
     Verdict told = verdictOn(verdict, requests);
+    // An exception's message may quote any request.
+    std::erase_if(told.findings, [&](const Finding& each) {
+        return !each.request && each.rule == "step-failed" && involved.failure != each.step;
+    });
     for (Finding& finding : told.findings)
         std::erase_if(finding.marks,
                       [&](const Mark& mark) { return mark.step != finding.step && !holds(whole, mark.step); });

@@ -68,6 +68,8 @@ Involved involvedIn(const TraceReader& trace, const Verdict& verdict, std::optio
     if (asked && std::ranges::count(all, *asked, &Request::id) == 0)
         throw InputError(trace.path(), fmt::format("the trace has no request {}", *asked));
     Involved involved{asked ? asked : requestAtFault(trace, verdict)};
+    if (const Finding* first = leadingFinding(verdict); !asked && first != nullptr && !first->request)
+        involved.failure = first->step;
     const auto isOwn = [](const Request& request) { return !request.draftsFor; };
     if (!involved.asked && std::ranges::count_if(all, isOwn) == 1)
         involved.asked = std::ranges::find_if(all, isOwn)->id;

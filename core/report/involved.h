@@ -13,6 +13,7 @@ struct Involved {
     std::set<int64_t> requests;  // that one, those that filled its cache or drafted for it, and those that it misread
     std::set<int64_t> misread;
     int64_t others = 0;
+    std::optional<int64_t> failure;  // the step of an exception outside any request, if the report is about that
 };
 
 /// For the request that was `asked` for, or else that of the first finding, or else the only one.

@@ -31,7 +31,7 @@ Path traceFileOf(const Path& file) {
     std::ofstream out(unpacked, std::ios::binary);
     archive.stream(*entry, SIZE_MAX, [&](std::string_view block) {
         room -= std::ssize(block);
-        if (room < 0 || !out.write(block.data(), std::ssize(block)))
+        if (room < 0 || !(out << block))
             throw InputError(file, "its trace is too large for the free space in the temporary folder");
     });
     if (!out.flush()) throw InputError(file, "its trace cannot be unpacked into the temporary folder");

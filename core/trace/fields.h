@@ -523,6 +523,7 @@ void of(StepRecord& value, Visit&& field) {
     field("restarted", value.restarted);
     field("reach", value.reach);
     field("sees_ahead", value.seesAhead);
+    field("needs_reference", value.needsReference);
     field("settings", value.settings);
     field("remarks", value.remarks);
     field("sampling", value.sampling);

@@ -90,7 +90,8 @@ std::string maskedByPatterns(std::string text, std::set<std::string>* found = nu
 
 /// A trace may come from another user's machine.
 std::string withoutHomes(std::string_view text, std::string_view mark) {
-    static const SecretPattern kAnyHome(R"((?<![\w~-])(?P<secret>(?-i:/home|/Users)/[\w-]+(?:\.[\w-]+)*))");
+    static const SecretPattern kAnyHome(
+        R"((?:(?<![\w~-])|(?<=-[a-z]))(?P<secret>(?-i:/home|/Users)/[\w-]+(?:\.[\w-]+)*))");
     std::string shortened = withHomeShortened(text, mark);
     kAnyHome.replace(shortened, mark);
     return shortened;
@@ -98,15 +99,17 @@ std::string withoutHomes(std::string_view text, std::string_view mark) {
 
 /// Masks the values of the flags whose names say that they are secrets.
 void maskFlags(std::vector<std::string>& words, std::set<std::string>* found) {
-    for (size_t index = 0; index < words.size(); ++index) {
-        std::string& word = words[index];
-        const size_t sign = word.starts_with('-') ? word.find('=') : std::string::npos;
-        const bool followsFlag = index > 0 && words[index - 1].starts_with('-') && !word.starts_with('-');
-        if (sign == std::string::npos && !followsFlag) continue;
-        const size_t begin = followsFlag ? 0 : sign + 1;
+    std::string flag;  // that the next word is a value of
+    for (std::string& word : words) {
+        const bool isFlag = word.starts_with('-');
+        const size_t sign = isFlag ? word.find('=') : std::string::npos;
+        const std::string name = isFlag ? word.substr(0, sign) : flag;
+        const bool isBare = isFlag && sign == std::string::npos;
+        flag = isBare || name.ends_with("keys") ? name : "";
+        if (isBare || name.empty()) continue;
+        const size_t begin = isFlag ? sign + 1 : 0;
         std::string value = word.substr(begin);
         std::ranges::replace_if(value, [](char c) { return c == '"' || c == '\n'; }, '_');
-        const std::string name = followsFlag ? words[index - 1] : word.substr(0, sign);
         if (!maskedByPatterns(fmt::format("{}=\"{}\"", name, value)).ends_with(fmt::format("=\"{}\"", kMasked)))
             continue;
         if (found != nullptr) found->insert(word.substr(begin));

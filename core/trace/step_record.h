@@ -437,6 +437,7 @@ struct StepRecord : StepOutline {
     bool restarted = false;        // the loop was entered anew, with a filled cache
     std::optional<int64_t> reach;  // how far into the padded sequence the loop meant to get
     std::string seesAhead;         // why queries may see later keys, if the model is built to let them
+    bool needsReference = false;   // it was compiled, so nothing else can judge it
     std::map<std::string, std::string> settings;
     std::vector<std::string> remarks;
     std::optional<Sampling> sampling;

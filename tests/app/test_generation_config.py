@@ -121,3 +121,21 @@ def test_settings_that_cannot_be_followed_are_refused(cli, model_with, warnings_
 @pytest.mark.parametrize("flag", ["--repetition-penalty", "--max-new-tokens", "--prefill-chunk", "--tp"])
 def test_the_command_line_names_the_flag(cli, flag):
     assert flag in cli("run", *IDS, flag, 0, status=2)
+
+
+def test_the_files_count_as_they_do_in_transformers(cli, model_with):
+    folder = model_with()
+    free, config = generate(folder, max_new_tokens=9)[0], json.loads((folder / "config.json").read_text())
+    settings = dict(eos_token_id=free[0], repetition_penalty=2.0, max_length=len(PROMPT) + 9)
+
+    def tokens():
+        due = AutoModelForCausalLM.from_pretrained(folder).generate(torch.tensor([PROMPT]))[0, len(PROMPT) :].tolist()
+        assert cli("run", folder, *IDS)["rows"][0]["ids"] == due
+        return due
+
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    (folder / "generation_config.json").write_text('{"max_new_tokens": 9}')
+    assert tokens() == free
+    (folder / "generation_config.json").unlink()
+    (folder / "config.json").write_text(json.dumps(config | settings | dict(eos_token_id=None)))
+    assert tokens() != free

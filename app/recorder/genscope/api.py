@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,4 +57,5 @@ def record(
     ):
         recorder.watch(decoders)
         del model, layers, decoders  # the block may want to free them
-        yield Run(output.path, output.is_open, destination)
+        catch_up = weakref.WeakMethod(recorder.catch_up)  # a run that is kept must not keep its recorder
+        yield Run(output.path, output.is_open, destination, lambda: (catch_up() or (lambda: None))())

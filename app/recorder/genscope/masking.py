@@ -55,8 +55,10 @@ def is_secret(name: str, value: str) -> bool:
 
 def flag_secrets(words: list[str]) -> Iterator[tuple[int, str]]:
     """Each with the index of the word that ends in it."""
-    for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
-        name, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
+    flag = ""  # that the next word is a value of
+    for index, word in enumerate(words):
+        name, _, value = word.partition("=") if word.startswith("-") else (flag, "", word)
+        flag = word if word.startswith("-") and "=" not in word else name if name.endswith("keys") else ""
         if name.startswith("-") and value and is_secret(name, value):
             yield index, value
 
@@ -80,7 +82,11 @@ def learn(words: Iterable[str] = (), script: str = "") -> None:
 @functools.cache
 def home_pattern(home: str) -> re.Pattern[str] | None:
     paths = sorted({home.rstrip("/"), os.path.realpath(home)} - {"", "/"}) if home.startswith("/") else []
-    return re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, paths))})(?!\.?[\w-])") if paths else None
+    return (
+        re.compile(rf"(?:(?<![\w-])|(?<=-[A-Za-z]))(?:{'|'.join(map(re.escape, paths))})(?!\.?[\w-])")
+        if paths
+        else None
+    )
 
 
 def _masked(text: str, home_mark: str) -> str:

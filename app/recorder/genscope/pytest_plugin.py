@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .process_recording import ProcessRecording
 
 FOLDER = "genscope-traces"
+PLUGIN: "pytest.StashKey[Plugin]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,20 +32,34 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--genscope-verify", action="store_true", help="the same, with a cache-free pass to compare with")
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "genscope_allow(*rules): findings of these rules do not fail the test")
-    if config.getoption("genscope") or config.getoption("genscope_verify"):
+def plugin_of(config: pytest.Config, options: Any) -> "Plugin | None":
+    """It is made at the first call, if it was asked for."""
+    if PLUGIN not in config.stash and (options.genscope or options.genscope_verify):
         try:
             find_checker()
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        config.pluginmanager.register(Plugin(config))
+        config.stash[PLUGIN] = Plugin(config, options.genscope_verify)
+    return config.stash.get(PLUGIN, None)
 
 
-def file_name_of(item: pytest.Item | pytest.Collector, phase: str) -> str:
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    plugin = plugin_of(early_config, early_config.known_args_namespace)
+    with contextlib.nullcontext() if plugin is None else plugin.before_collection():
+        yield
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "genscope_allow(*rules): findings of these rules do not fail the test")
+    if (plugin := plugin_of(config, config.option)) is not None:
+        config.pluginmanager.register(plugin)
+
+
+def file_name_of(name: str, nodeid: str, phase: str) -> str:
     """The digest keeps apart tests whose names are alike once they are made plain."""
-    plain = re.sub(r"[^\w.-]+", "-", item.name, flags=re.ASCII).strip("-")[:100]
-    return f"{plain}-{hashlib.sha256(ascii(item.nodeid).encode()).hexdigest()[:8]}{phase}.gstrace"
+    plain = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip("-")[:100]
+    return f"{plain}-{hashlib.sha256(ascii(nodeid).encode()).hexdigest()[:8]}{phase}.gstrace"
 
 
 @dataclass
@@ -57,8 +72,9 @@ class Watched:
 
 
 class Plugin:
-    def __init__(self, config: pytest.Config) -> None:
-        self._verifies, self._folder = config.getoption("genscope_verify"), config.invocation_params.dir / FOLDER
+    def __init__(self, config: pytest.Config, verifies: bool) -> None:
+        self._verifies, self._folder = verifies, config.invocation_params.dir / FOLDER
+        self._untold = ""  # what is wrong with a stretch that has no report yet
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._recorded: set[str] = set()
         self._current: tuple[Watched, ProcessRecording] | None = None
@@ -84,17 +100,21 @@ class Plugin:
         self._modules.update({id(each): each for each in gc.get_objects() if issubclass(type(each), nn.Module)})
         self._undo.enter_context(meeting_new_modules(meet))
 
-    def _begin(self, node: pytest.Item | pytest.Collector, phase: str = "") -> None:
+    def _begin(self, node: pytest.Item | pytest.Collector | None, phase: str = "") -> None:
+        """None stands for the first conftest.py files."""
         from .destination import Destination
         from .order import Order
         from .output import Output
         from .process_recording import ProcessRecording
 
-        allowed = [rule for mark in node.iter_markers("genscope_allow") for rule in mark.args]
-        watched = Watched(node.nodeid, self._scratch / str(len(self._all)) / file_name_of(node, phase), allowed)
+        allowed = [rule for mark in (node.iter_markers("genscope_allow") if node else ()) for rule in mark.args]
+        name, nodeid = (node.name, node.nodeid) if node else ("conftest", "")
+        watched = Watched(
+            nodeid or name, self._scratch / str(len(self._all)) / file_name_of(name, nodeid, phase), allowed
+        )
         watched.trace.parent.mkdir()
         self._all[watched.trace.parent.name] = watched
-        order = Order.of(watched.trace, ["-m", "pytest", node.nodeid])
+        order = Order.of(watched.trace, ["-m", "pytest", *filter(None, [nodeid])])
         order.verify = self._verifies or None
         # A test's own failure, or its skip, is no step.
         recording = ProcessRecording(Output(order, Destination(order, may_be_empty=True)))
@@ -140,24 +160,43 @@ class Plugin:
     def _judging(self, item: pytest.Item, phase: str, only_if_it_fails: bool = False) -> Generator[None, None, None]:
         try:
             yield
-        except BaseException as error:
-            if (told := self._end()) and isinstance(error, pytest.skip.Exception):
-                pytest.fail(told, pytrace=False)
-            if told:
+        except BaseException:
+            if told := self._end():
+                self._untold = told
                 item.add_report_section(phase, "genscope", told)
             raise
         if not only_if_it_fails and (told := self._end()):
+            self._untold = told
             pytest.fail(told, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        """A test that is skipped after it has gone wrong has still gone wrong. One that is expected to fail may."""
+        report = yield
+        told, self._untold = self._untold, ""
+        if told and not report.failed and not hasattr(report, "wasxfail"):
+            report.outcome, report.longrepr = "failed", told
+        return report
+
+    @contextlib.contextmanager
+    def before_collection(self) -> Generator[None, None, None]:
+        self._begin(None)
+        try:
+            yield
+        finally:
+            self._untold = self._end()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        if not isinstance(collector, pytest.Module):
-            return (yield)
-        self._begin(collector)
-        try:
+        told, self._untold = self._untold, ""
+        if isinstance(collector, pytest.Session) or self._current is not None:
             report = yield
-        finally:
-            told = self._end()
+        else:
+            self._begin(collector)
+            try:
+                report = yield
+            finally:
+                told += self._end()
         if told and not report.failed:
             report.outcome, report.longrepr = "failed", told
         return report

@@ -138,6 +138,9 @@ class Recorder:
     def meet_error(self, error: BaseException) -> None:
         self._tracer.meet_error(error)
 
+    def catch_up(self) -> None:
+        self._tracer.catch_up()
+
     def close(self, verifies: bool) -> None:
         with self._undo:
             self._undo.callback(self._output.close)

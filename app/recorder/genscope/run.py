@@ -57,14 +57,20 @@ class Run:
     """Its verdict is made when it is first asked for, which raises InputError if the trace has no step."""
 
     def __init__(
-        self, path: Path, is_recording: Callable[[], bool] = lambda: False, destination: "Destination | None" = None
+        self,
+        path: Path,
+        is_recording: Callable[[], bool] = lambda: False,
+        destination: "Destination | None" = None,
+        catch_up: Callable[[], None] = lambda: None,
     ) -> None:
         self.path, self._is_recording, self._destination = path, is_recording, destination
+        self._catch_up = catch_up
         self._kept: dict[str, Any] | None = None
 
     def _trace(self) -> Path:
         """An earlier run's trace may still have the name, and other ranks may still be in their blocks."""
         if self._destination is None or self._is_recording():
+            self._catch_up()
             return self.path
         if not self._destination.traces:
             raise InputError(self.path, "the trace has no steps of this block")

@@ -23,6 +23,7 @@ from .known_models import KnownModels
 from .observe import anatomy
 from .observe.assembly import Assembly, Context
 from .observe.compiled import COMPILER
+from .observe.compiled import THREAD as COMPILED
 from .observe.cross import Encodings
 from .observe.effects import CURRENT, Effects
 from .observe.follower import Follower
@@ -40,6 +41,7 @@ from .observe.scatters import SCATTERS
 from .observe.step import Step
 from .observe.taps import Arguments, Observer, Proceed, Taps
 from .output import Sink
+from .patches import wrapped
 from .process import calling_line
 from .records.attachments import ReferenceProblem, Request
 from .reference.passes import RUNNING, Reference
@@ -85,6 +87,8 @@ class Tracer:
         self._undo.enter_context(KERNELS.in_use())
         self._undo.enter_context(SCATTERS.in_use())
         self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
+        if verify is not False:
+            self._undo.enter_context(wrapped(nn.Module, "load_state_dict", self._load_state))
         self.models, self._step_taps = KnownModels(self._meet_model), StepTaps(self._taps, self._thread)
         self._watched = self.models.watched
         self.compiled_calls = CompiledCalls(
@@ -114,11 +118,23 @@ class Tracer:
             tracer.models.forget()
             tracer._start_afresh()
 
+    def catch_up(self) -> bool:
+        """Verifies the steps that wait, unless this thread is in the middle of a call."""
+        thread = self._thread
+        is_busy = thread.calls or thread.callers or RUNNING.is_in_pass or COMPILED.is_inside
+        if self._last_number is None or is_busy:
+            return False
+        self._settle(True)
+        return True
+
+    def _load_state(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Once the weights have changed, it is too late for a pass."""
+        self.catch_up()
+        return original(*args, **kwargs)
+
     def _around_send(self, channel: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """A worker may be killed as soon as it has handed its result over."""
-        thread = self._thread
-        if self._last_number is not None and not thread.calls and not thread.callers and not RUNNING.is_in_pass:
-            self._settle(True)
+        if self.catch_up():
             self._output.mark_idle(True)
         return proceed()
 
@@ -143,7 +159,9 @@ class Tracer:
         self._step_taps.add_layers(model)
 
     def _is_ours(self, module: nn.Module | None) -> bool:
-        is_open = not RUNNING.is_in_pass and self._output.is_open() and not is_capturing()
+        # A call during a backward pass only computes again what was not kept, and torch cuts it short.
+        is_repeat = RUNNING.is_in_pass or torch._C._current_graph_task_id() != -1
+        is_open = not is_repeat and self._output.is_open() and not is_capturing()
         return is_open and (self._block is None or self._block.owns(module))
 
     def _is_off(self, module: nn.Module) -> bool:
@@ -305,6 +323,7 @@ class Tracer:
                 caller.read_prompts(step.model.table)
             if self._verifier is not None and before is not None:
                 finished.checks = self._verifier.after_step(step, assembly, before, caller)
+                record.details.needs_reference = step.outside is not None or None
                 if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
                     self._output.lose(COMPILED_LATE)
         if error is not None:

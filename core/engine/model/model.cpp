@@ -86,9 +86,8 @@ struct Measurement {
         describePositions(architecture, info);
         info.parameters = weights.parameters();
         info.notes = notesOn(checkpoint, weights, placement);
-        if (checkpoint.generationConfig.has("eos_token_id")) {
-            info.eosIds = checkpoint.generationConfig.integers("eos_token_id");
-        }
+        // As in transformers, that file decides even if it names no such token.
+        if (checkpoint.generationConfig) info.eosIds = checkpoint.generationConfig->integers("eos_token_id");
     }
 };
 

@@ -272,3 +272,10 @@ def test_compilation_is_back_after_blocks_that_overlap(tmp_path):
         block.__exit__(None, None, None)
     handwritten.decode(torch.compile(models[0], backend=backend), steps=1)
     assert backend.runs == 1
+
+
+@pytest.mark.parametrize(("verify", "due"), [(None, "incomplete"), (False, "clean")])
+def test_compiled_steps_that_the_reference_cannot_judge_do_not_pass(record, verify, due):
+    model = handwritten.Decoder()
+    model.blocks[0].register_forward_hook(lambda module, given, output: output + 0.5)
+    assert record(torch.compile(model, backend="eager"), handwritten.decode, verify=verify).verdict()["verdict"] == due

@@ -5,12 +5,14 @@ import contextvars
 import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import handwritten
 import pytest
 import torch
 from programs import NEW, PROMPT, generate
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from zoo import Form, Net, decode
 
 import genscope
@@ -70,7 +72,7 @@ def test_the_reference_reaches_the_last_turn_of_a_long_chat(load, record):
             )
             ids, cache = torch.cat([out.sequences, PROMPT[:, 2:4]], 1), out.past_key_values
 
-    trace = record(load("llama"), chat, verify=True)
+    trace = record(load("llama", max_position_embeddings=128), chat, verify=True)
     assert min(step for _, step in trace.findings()) == 52
     assert {gap["step"] for gap in trace.references if "indices" in gap} == set(range(56))
 
@@ -163,17 +165,25 @@ def test_blocks_in_threads_hold_only_their_own_calls(tmp_path, read):
         assert (len(trace.steps), trace.column("ids")[0]) == (first, [[first, 3]])
 
 
-def test_blocks_in_tasks_hold_only_their_own_calls(tmp_path, read):
+@pytest.mark.parametrize("how", ["to_thread", "run_in_executor"])
+def test_blocks_in_tasks_hold_only_their_own_calls_in_a_shared_thread(tmp_path, read, how):
     model = Net(Form(cache="tuple"))
 
-    async def serve(first):
+    async def serve(first, everyone):
+        loop = asyncio.get_running_loop()
         with genscope.record(model, tmp_path / f"{first}.gstrace"):
+            await asyncio.sleep(0)
             for _ in range(2):
-                await asyncio.sleep(0)
-                await asyncio.to_thread(model, torch.tensor([[first]]))
+                call = (model, torch.tensor([[first]]))
+                await (asyncio.to_thread(*call) if how == "to_thread" else loop.run_in_executor(None, *call))
+            everyone.remove(first)
+            while everyone:
+                await asyncio.sleep(0.01)
 
     async def both():
-        await asyncio.gather(serve(4), serve(5))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        everyone = {4, 5}
+        await asyncio.gather(serve(4, everyone), serve(5, everyone))
 
     asyncio.run(both())
     assert [read(tmp_path / f"{first}.gstrace").column("ids") for first in (4, 5)] == [[[[4]]] * 2, [[[5]]] * 2]
@@ -191,3 +201,61 @@ def test_diff_compares_logits_by_token(load, tmp_path, cli):
     with genscope.record(model := load("llama"), tmp_path / "c"):
         generate(model)
     assert cli("diff", tmp_path / "a", tmp_path / "c")["diverged"] is False
+
+
+class Scaled(handwritten.Decoder):
+    """Its decode steps are wrong in a way that only a reference sees."""
+
+    def forward(self, idx, cache=None):
+        logits, cache = super().forward(idx, cache)
+        return logits * (3 if idx.shape[1] == 1 else 1), cache
+
+
+def test_steps_are_verified_before_other_weights_are_loaded(record):
+    def program(model):
+        handwritten.decode(model)
+        model.load_state_dict(model.state_dict())
+
+    assert record(Scaled(), program, verify=True).findings() == [("reference-mismatch", 1)]
+
+
+@pytest.mark.parametrize("kind", [handwritten.Decoder, Scaled])
+@pytest.mark.parametrize("change", [lambda weight: weight.mul_(2), lambda weight: weight.data[3].add_(1)])
+def test_weights_that_change_before_the_pass_neither_accuse_nor_pass(record, kind, change):
+    def program(model):
+        handwritten.decode(model)
+        change(model.wte.weight)
+
+    verdict = record(kind(), program, verify=True).verdict()
+    assert (verdict["verdict"], "weights" in verdict["incomplete_because"][0]) == ("incomplete", True)
+
+
+def test_a_verdict_inside_the_block_has_the_reference():
+    with genscope.record(model := Scaled(), verify=True) as run:
+        handwritten.decode(model)
+        with pytest.raises(AssertionError, match="reference-mismatch"):
+            run.assert_clean()
+
+
+@pytest.mark.parametrize("kernel", ["sdpa", "matmul"])
+@pytest.mark.parametrize("mistake", ["", "top left", "rotation from 0"])
+def test_a_recording_inside_another_takes_nothing_from_it(record, tmp_path, read, kernel, mistake):
+    def program(model):
+        with genscope.record(model, tmp_path / "inner.gstrace"):
+            decode(model)
+
+    form = Form(kernel=kernel, mistake=mistake)
+    due = record(Net(form), decode).verdict()
+    for trace in (record(Net(form), program), read(tmp_path / "inner.gstrace")):
+        verdict = trace.verdict()
+        assert [each["message"] for each in verdict["findings"]] == [each["message"] for each in due["findings"]]
+        assert verdict["unchecked"] == due["unchecked"]
+
+
+def test_a_call_that_a_backward_pass_repeats_is_no_step(record):
+    def program(model):
+        with torch.enable_grad():
+            checkpoint(lambda ids: model(ids)[0], PROMPT % 50, use_reentrant=False).sum().backward()
+
+    trace = record(handwritten.Decoder(), program)
+    assert (len(trace.steps), trace.findings()) == (1, [])

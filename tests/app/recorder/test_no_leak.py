@@ -36,6 +36,19 @@ SECRET = [
     "Authorization: Bearer {}",
     "use hf_{} here",
     "ghp_{}",
+    'API_KEY: Optional[str] = "{}"',
+    'API_KEYS = ["first", "{}"]',
+    'PASSWORD = """{}"""',
+    'os.environ.get("API_KEY") or "{}"',
+    'OPENAI_KEY = "{}"',
+    'api_key_prod = "{}"',
+    'auth=("bob", "{}")',
+    '{{"Cookie": "session={}"}}',
+    "--model_args pretrained=x,token={}",
+    "Server=x;Pwd={};",
+    "password = {}",
+    "postgres://me:a/{}@db/main",
+    "https://host/m.bin?sv=1&sig={}",
 ]
 HARMLESS = [
     "--max-tokens 128 --max-new-tokens=256000 --tokenizer meta-llama/Llama-3.2-1B",
@@ -43,7 +56,9 @@ HARMLESS = [
     "next_token = logits.argmax(-1); token = tokenizer.decode(ids)",
     'api_key = os.environ["KEY"]; password=None; token=args.token; api_key: str',
     'cache["key"] = key_states; task-specific-fine-tuning-of-models',
-    "https://huggingface.co/org/model@main",
+    "https://huggingface.co/org/model@main http://host:8000/org/model@main",
+    'INPUT_KEY = "input_ids"; api_key_file = "keys.txt"; Tell me the secret "rosebud" story',
+    "token = candidates2[0]; token: 128009; token=layer12.weight",
 ]
 
 
@@ -67,7 +82,10 @@ def test_the_recorder_masks_secrets_and_nothing_else():
 
 def test_an_older_trace_is_masked_alike_on_export_and_is_not_rewritten(cli, path):
     lines = [line.format(f"{index:02}{KEY}") for index, line in enumerate(SECRET)] + HARMLESS
-    fields = {"script": "\n".join(lines), "command": f"{Path.home()}/run.py --password 'two words' -n 3"}
+    fields = {
+        "script": "\n".join(lines),
+        "command": f"{Path.home()}/run.py --password 'two words' -o{Path.home()}/out --api-keys a 'two words2'",
+    }
     with closing(sqlite3.connect(shutil.copyfile(SAMPLES / "version-2.gstrace", path))) as database, database:
         database.execute("UPDATE session SET info = json_patch(info, ?)", [json.dumps(fields)])
     before, posted = path.read_bytes(), reports_of(cli, path, "--full")
@@ -117,8 +135,10 @@ def test_a_report_holds_only_the_request_that_went_wrong(load, record, cli, path
         cache = model(torch.tensor([[5, 6, 7]])).past_key_values
         model(torch.tensor([[8]]), past_key_values=cache, position_ids=torch.tensor([[0]]))
         model.generate(torch.tensor([[74, 75, 76]]), **NEW)
+        raise ValueError("no answer to the last prompt")
 
-    due = record(load("llama"), program).findings()
+    due = record(load("llama"), program, throws=ValueError).findings()[:-1]
+    assert b"the last prompt" not in reports_of(cli, path)
     cli("report", path, "-o", path.with_name("out.zip"))
     shutil.unpack_archive(path.with_name("out.zip"), path.parent)
     cut = read(path.with_name("trace.gstrace"))

@@ -101,3 +101,8 @@ def test_scoring_without_a_cache_keeps_no_call_alive(load, record):
         return sum(each() is not None for each in alive)
 
     assert record(load("llama"), score).result <= 1
+
+
+def test_logits_do_not_replace_a_soft_prompt(cli, tmp_path):
+    np.save(tmp_path / "prefix.npy", np.ones((1, 3, 96), np.float32))
+    assert "left alone" in cli(*RUN, "--logits", tmp_path / "prefix.npy", status=2)

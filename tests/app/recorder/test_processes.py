@@ -1,6 +1,9 @@
 """The verdict covers every process of a run, however it is started and however it ends."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +49,7 @@ WAYS = {
     "executor": "executor()",
     "shell": "subprocess.run(['sh', '-c', '\"$@\"', 'sh', *AGAIN], check=True)",
     "own environment": "subprocess.run(AGAIN, env={'PYTHONPATH': os.environ['PYTHONPATH']}, check=True)",
+    "own PYTHONPATH": "subprocess.run(['env', f'PYTHONPATH={sys.path[1]}', *AGAIN], check=True)",
     "outlives its parent": "forked(lambda: work(MISTAKE, wait=2))",
     "_exit": "work(MISTAKE); os._exit(0)",
     "exec of another program": "work(MISTAKE); os.execvp('true', ['true'])",
@@ -75,11 +79,11 @@ def test_an_error_in_any_process_fails_the_check(check, cli, path, way):
 
 
 def test_right_processes_are_clean_until_a_trace_is_missing(check, cli, path):
-    done = check(*list(WAYS.values())[:7], WAYS["exec of a Python"])
+    done = check(*list(WAYS.values())[:8], WAYS["exec of a Python"])
     assert done.returncode == 0, done.stderr
-    assert len(list(path.parent.glob("*.gstrace"))) == 9
+    assert len(list(path.parent.glob("*.gstrace"))) == 10
     path.with_name("run.4.gstrace").unlink()
-    assert "only 8 of them are here" in cli("check", path, status=3)["incomplete_because"][0]
+    assert "only 9 of them are here" in cli("check", path, status=3)["incomplete_because"][0]
 
 
 def test_a_child_that_is_killed_makes_the_run_incomplete(check):
@@ -104,3 +108,25 @@ def test_a_slow_rank_is_waited_for(python, tmp_path):
     launcher = ("torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m")
     done = python(*launcher, "genscope", "record", "--check", "run.py", "rotation from 0")
     assert (done.returncode != 0, done.stderr.count("error [position-continuity]")) == (True, 1), done.stderr
+
+
+def test_run_waits_for_what_its_script_has_left_running(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    (tmp_path / "run.py").write_text(
+        PRELUDE + "    subprocess.Popen(AGAIN, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)"
+    )
+    done = subprocess.run(
+        [
+            build / "bin" / "genscope-cli",
+            "run",
+            tmp_path / "run.py",
+            "--python",
+            sys.executable,
+            "--",
+            "rotation from 0",
+        ],
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert (done.returncode, "position-continuity" in done.stdout + done.stderr) == (1, True)

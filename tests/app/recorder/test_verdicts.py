@@ -193,15 +193,22 @@ def test_shared(shared): pass
 def test_after(after): pass
 def test_child(): subprocess.run([sys.executable, "loop.py", "rotation from 0", "0"], check=True)
 def test_right(right): pass
+
+import unittest
+class Skips(unittest.TestCase):
+    def test_skips(self): wrong(); self.skipTest("no GPU")
 """
 
 
 def test_pytest_judges_fixtures_children_and_imports(python, tmp_path):
     (tmp_path / "test_around.py").write_text(AROUND_TESTS)
     lines = python("pytest", "--genscope", "-rfE", "-p", "no:cacheprovider").stdout.splitlines()
-    failed = {line.split("::")[1].split()[0] for line in lines if line.startswith(("FAILED", "ERROR "))}
-    assert failed == {"test_before", "test_shared", "test_after", "test_child"}
+    failed = {line.split()[1].split("::")[-1] for line in lines if line.startswith(("FAILED", "ERROR "))}
+    assert failed == {"test_before", "test_shared", "test_after", "test_child", "test_skips"}
 
-    (tmp_path / "test_import.py").write_text(AROUND_TESTS.split("@")[0] + "wrong()\ndef test_nothing(): pass")
-    done = python("pytest", "--genscope", "-p", "no:cacheprovider", "test_import.py")
-    assert (done.returncode != 0, "position-continuity" in done.stdout) == (True, True)
+    for index, name in enumerate(["test_it.py", "conftest.py", "below/conftest.py"]):
+        (file := tmp_path / str(index) / name).parent.mkdir(parents=True)
+        file.write_text(AROUND_TESTS.split("@")[0] + "wrong()")
+        file.with_name("test_nothing.py").write_text("def test_nothing(): pass")
+        done = python("pytest", "--genscope", "-p", "no:cacheprovider", index)
+        assert (done.returncode != 0, "position-continuity" in done.stdout) == (True, True), name

@@ -21,6 +21,6 @@ QString refusalOf(const std::function<void()>& work);
 
 #define QVERIFY_HOLDS(text, part)                                                                                   \
     do {                                                                                                            \
-        const QString heldText(text);                                                                               \
+        const QString& heldText = (text);                                                                           \
         QVERIFY2(heldText.contains(part), qPrintable(QString("\"%1\" lacks \"%2\"").arg(heldText, QString(part)))); \
     } while (false)

@@ -84,10 +84,12 @@ class LayerAttention:
     __slots__ = (
         "calls",
         "fed",
+        "is_cross",
         "is_open",
         "keep",
         "masks",
         "missing",
+        "outer",
         "parts",
         "remarks",
         "rows",
@@ -104,6 +106,8 @@ class LayerAttention:
         self.is_open, self.wants_key = True, False
         self.parts: PartReader | None = None
         self.keep: Callable[[Tensor, Tensor, VisibleKeys, dict[str, Any]], None] | None = None
+        self.is_cross = False
+        self.outer: LayerAttention | None = None  # the same attention, as a recording around this one watches it
         self.was_patched = False  # it was seen without a mode
         self.stored: tuple[Tensor, Tensor] | None = None  # what a cache that can be read gave back
 
@@ -145,8 +149,18 @@ Noted = tuple[Callable[[LayerAttention, dict[str, Any]], None], list[str], tuple
 
 
 class Watched(threading.local):
-    noted: list[Noted] | None = None
+    noted: tuple[list[Noted], ...] = ()  # one for each recording
     attention: LayerAttention | None = None
+
+    def enter(self, attention: LayerAttention) -> None:
+        outer, self.attention = self.attention, attention
+        attention.outer = outer if outer is not None and outer.is_cross == attention.is_cross else None
+
+    def all(self) -> list[LayerAttention]:
+        found = [self.attention] if self.attention is not None else []
+        while found and (outer := found[-1].outer) is not None:
+            found.append(outer)
+        return found
 
 
 WATCHED = Watched()  # the attention that this thread is in, if it is being recorded

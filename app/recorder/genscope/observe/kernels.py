@@ -110,16 +110,17 @@ def watched(kernel: Any, read: Reader) -> Callable[..., Any]:
         attention = WATCHED.attention
         if (kwargs.get("dropout_p") or len(args) > 4) and (effects := CURRENT.effects) is not None:
             effects.meet_dropout(by_name(names, args, kwargs).get("dropout_p"), in_kernel=True)
-        if attention is None and (noted := WATCHED.noted) is not None:
+        for noted in WATCHED.noted if attention is None or not attention.is_cross else ():
             noted.append((read, names, args, kwargs))
-        if attention is None or not attention.is_open:
+        if attention is None or not (readers := [each for each in WATCHED.all() if each.is_open]):
             return kernel(*args, **kwargs)
-        attention.was_patched = True
         try:
             WATCHED.attention = None  # what a kernel does inside is not a second attention
             result = kernel(*args, **kwargs) if writes_cache else None
-            with attention.remarks:
-                read(attention, by_name(names, args, kwargs))
+            for each in readers:
+                each.was_patched = True
+                with each.remarks:
+                    read(each, by_name(names, args, kwargs))
             return result if writes_cache else kernel(*args, **kwargs)
         finally:
             WATCHED.attention = attention

@@ -121,14 +121,15 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
 class ProductMode(Mode):
     """It sees every call of torch, which is slow, so it is on only inside layers that need it."""
 
-    def __init__(self) -> None:
+    def __init__(self, attention: LayerAttention) -> None:
         super().__init__()
+        self._attention = attention
         self._products: list[Product] = []
         self._scores: Scores | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs, attention = kwargs or {}, WATCHED.attention
-        if self.is_on and attention is not None and attention.is_open:
+        kwargs, attention = kwargs or {}, self._attention
+        if self.is_on and attention.is_open and (WATCHED.attention is attention or attention in WATCHED.all()):
             name = getattr(func, "__name__", "")
             if name in PRODUCTS or name in KERNELS or name == "softmax":
                 with attention.remarks:

@@ -91,7 +91,7 @@ class Capture:
 
     def _keep(self, part: nn.Module, arguments: Any, output: Any) -> None:
         attention, source = self._attention, self._source
-        if WATCHED.attention is not attention or attention.calls or id(part) not in self._hooked:
+        if attention not in WATCHED.all() or attention.calls or id(part) not in self._hooked:
             return  # another thread's call, or one after attention
         with self._remarks:
             # Of two that fit equally, the later wins: a square batch most often has its rows first.

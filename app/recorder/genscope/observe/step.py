@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..errors import Remarks
 from ..records.attachments import RequestAttachment
 from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
-from .attention import WATCHED, AttentionCall, LayerAttention, sample_of
+from .attention import WATCHED, AttentionCall, LayerAttention, Noted, sample_of
 from .cross import CrossVisit, source_among
 from .inputs import Call, Given, Inputs, cache_among, hidden_among
 from .kept import KeptTensors
@@ -223,12 +223,14 @@ class Step:
         return output
 
     def _around_routine_layer(self, index: int, arguments: Arguments, proceed: Proceed) -> Any:
-        self.visits[index] = self.visit = visit = LayerVisit(index, ShardRecord(), arguments, [])
+        noted: list[Noted] = []
+        self.visits[index] = self.visit = LayerVisit(index, ShardRecord(), arguments, noted)
+        outer = WATCHED.noted
         try:
-            WATCHED.noted = visit.noted
+            WATCHED.noted = (*outer, noted)
             output = proceed()
         finally:
-            WATCHED.noted = None
+            WATCHED.noted = outer
         self.visit = None
         with self.remarks:
             self.outputs.add(index, output, self.rows, self.fed)
@@ -294,11 +296,11 @@ class Step:
         needs_mode = not model.is_delicate and model.needs_mode.get(route, self._needs_mode) is not False
         outer = WATCHED.attention
         try:
-            WATCHED.attention = attention
+            WATCHED.enter(attention)
             for capture in (visit.values, visit.query, visit.key):
                 if capture is not None:
                     capture.start()
-            output = ProductMode().around(proceed) if needs_mode else proceed()
+            output = ProductMode(attention).around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = outer
             attention.stored = None
@@ -352,9 +354,10 @@ class Step:
         if visit is None or model.is_delicate or id(module) not in model.crossers:
             return proceed()
         attention, outer = LayerAttention(self.rows, self.fed, self.masks, self.remarks, False), WATCHED.attention
+        attention.is_cross = True
         try:
-            WATCHED.attention = attention
-            output = ProductMode().around(proceed) if model.cross_needs_mode else proceed()
+            WATCHED.enter(attention)
+            output = ProductMode(attention).around(proceed) if model.cross_needs_mode else proceed()
         finally:
             WATCHED.attention = outer
         with self.remarks:

@@ -267,6 +267,7 @@ class StepDetails:
     edits: list[str] | None = None
     settings: dict[str, str] | None = None
     sees_ahead: str | None = None
+    needs_reference: bool | None = None
     attachments: list[RequestAttachment] | None = None
     side_inputs: list[str] | None = None
     sources: list[Source] | None = None

@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import describe_error, is_interrupt
+from ..errors import attempt, describe_error, is_interrupt
 from ..observe import anatomy
 from ..observe.attention import WATCHED
 from ..observe.compiled import THREAD as COMPILED
 from ..observe.kernels import KERNELS
 from ..observe.logits import logits_in
 from ..observe.model import Model, arithmetic
-from ..observe.tensors import Floats, on_host
+from ..observe.modes import without_modes
+from ..observe.tensors import Floats, local, on_host
 from ..patches import wrapped
 from .arguments import FirstCall, call_with
 from .guard import Guard
@@ -67,7 +68,7 @@ class FrozenModel:
         )
         model_copy.copies = {}
         self._weights = [weight for part in parts for weight in part._parameters.values() if weight is not None]
-        self._versions = self._current_versions()
+        self._versions, self._sums = self._current_versions(), self._current_sums()
         self._form: tuple[bool, int] | None = None
         self.reference: Reference | None = None
 
@@ -75,8 +76,20 @@ class FrozenModel:
         present = [each for each in self._weights if not each.is_meta]  # offloaded ones are made anew at each call
         return [(each.dtype, each.device, 0 if each.is_inference() else each._version) for each in present]
 
+    def _current_sums(self) -> list[Tensor | None]:
+        """A write through `.data`, as in a merge of an adapter, changes no version."""
+
+        def sums_of(weight: Tensor) -> Tensor | None:
+            return None if weight.is_meta else attempt(lambda: local(weight).sum(-1).nan_to_num())
+
+        with without_modes():
+            return list(map(sums_of, self._weights))
+
     def is_intact(self) -> bool:
-        return self._current_versions() == self._versions
+        pairs = zip(self._sums, self._current_sums(), strict=True)
+        return self._current_versions() == self._versions and all(
+            then is None or now is None or torch.equal(then, now) for then, now in pairs
+        )
 
     @property
     def device(self) -> torch.device:

@@ -78,7 +78,7 @@ class Watch:
         needs_mode = attention.is_open and not model.is_delicate and not is_patched
         try:
             WATCHED.attention = attention
-            output = ProductMode().around(proceed) if needs_mode else proceed()
+            output = ProductMode(attention).around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = None
         with self._remarks:
