@@ -66,8 +66,7 @@ class Destination:
     def _tidy(self, lock: WriterLock) -> None:
         order, path = self._order, self.path
         for each in files.traces_of_run(Path(order.trace), order.run):
-            if each != path or lock.is_alone():
-                fold_if_left(each, order.run)
+            fold_if_left(each, order.run, lock if each == path else None)
         traces = files.traces_of_run(Path(order.trace), order.run)
         self.traces = {each: glance for each, glance in traces.items() if not glance.is_blank}
         is_empty = not self.traces and order.rank is None

@@ -94,7 +94,7 @@ def test_the_same_output_errors_and_exit(tmp_path, path, cli, name, words):
     words = [*words, "-o", "--", "x"]
     assert outcome(tmp_path, "-m", "genscope", "record", "--verify", "-o", path, *words) == outcome(tmp_path, *words)
     shown = cli("show", path)
-    assert shown["complete"]
+    assert shown["complete"] is (name != "Ctrl-C")  # which does not wait for the reference
     assert shown["steps"]
 
 

@@ -1,6 +1,8 @@
 """Nothing of the user's is replaced or deleted."""
 
 import shutil
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -106,3 +108,27 @@ def test_scoring_without_a_cache_keeps_no_call_alive(load, record):
 def test_logits_do_not_replace_a_soft_prompt(cli, tmp_path):
     np.save(tmp_path / "prefix.npy", np.ones((1, 3, 96), np.float32))
     assert "left alone" in cli(*RUN, "--logits", tmp_path / "prefix.npy", status=2)
+
+
+READER = """
+import contextlib, glob, sqlite3
+while True:
+    for log in glob.glob("*.gstrace-wal"):
+        with contextlib.suppress(sqlite3.Error):
+            with contextlib.closing(sqlite3.connect(f"file:{log[:-4]}?mode=rw", uri=True, timeout=0)) as trace:
+                trace.execute("SELECT count(*) FROM steps").fetchall()
+"""
+
+
+def test_a_reader_that_comes_as_a_trace_is_closed_costs_it_no_step(tmp_path, read, cli):
+    model, paths = Net(Form()), [tmp_path / f"{number}.gstrace" for number in range(50)]
+    with subprocess.Popen([sys.executable, "-c", READER], cwd=tmp_path) as reader:
+        try:
+            for path in paths[:40]:
+                with genscope.record(model, path):
+                    decode(model, steps=2)
+            for path in paths[40:]:
+                cli(*RUN, "--trace", path)
+        finally:
+            reader.kill()
+    assert [len(read(path).query("SELECT * FROM steps")) for path in paths] == [2] * 50

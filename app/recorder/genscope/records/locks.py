@@ -40,6 +40,10 @@ class LockedFile:
             return error.errno not in (errno.EAGAIN, errno.EACCES)
         return True
 
+    def unlock(self) -> None:
+        if self.is_open():
+            self.lock(fcntl.F_UNLCK)
+
     def is_locked_by_others(self) -> bool:
         asked = struct.pack("hhqqq", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
         found = attempt(lambda: fcntl.fcntl(self.descriptor, TEST_LOCK, asked))
@@ -50,8 +54,8 @@ class LockedFile:
 
     def close(self) -> None:
         if self.is_open():
+            self.unlock()
             self._open.remove(self)
-            self.lock(fcntl.F_UNLCK)
             with contextlib.suppress(OSError):
                 os.close(self.descriptor)
 

@@ -15,7 +15,7 @@ from ..errors import warn
 from .attachments import Attachment, PinnedTensor, Request
 from .encoding import encode, encode_details
 from .limit import SizeLimit
-from .locks import BeingWritten, WriterLock, back_up_sqlite_locks
+from .locks import BeingWritten, LockedFile, WriterLock, back_up_sqlite_locks
 from .session import Ending, ModelInfo, ModelRecord, SessionRecord
 from .steps import PlacedFloats, StepRecord
 
@@ -42,13 +42,15 @@ class OwnStep:
     repeats: int | None = None  # the branch whose segments at this step it takes
 
 
-def fold_if_left(path: Path, run: str) -> None:
+def fold_if_left(path: Path, run: str, own: WriterLock | None = None) -> None:
     """For the trace of a process that was killed, as workers are. One that is still being written is left alone."""
     if not Path(f"{path}-wal").exists():
         return
     with contextlib.suppress(BeingWritten), contextlib.ExitStack() as held:
-        held.callback(WriterLock(path, run).release)
-        fold_log(held.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None))), path)
+        if (lock := own) is None:
+            held.callback((lock := WriterLock(path, run)).release)
+        if lock.is_alone():  # the processes of a run can share one
+            fold_log(held.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None))), path)
 
 
 def encode_masked(record: object) -> tuple[str, bytes]:
@@ -69,11 +71,14 @@ def mask_texts(record: StepRecord) -> None:
         )
 
 
-def fold_log(connection: sqlite3.Connection, path: Path) -> None:
+def fold_log(connection: sqlite3.Connection, path: Path, spare_locks: Sequence[LockedFile] = ()) -> None:
     """Makes the trace one whole file. That cannot be done while a reader is connected."""
     try:
         connection.rollback()
         connection.executescript("PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)")
+        # Closing these would drop SQLite's own locks too, and a reader that came now would then reset the log's index.
+        for each in spare_locks:
+            each.unlock()
         for _ in range(10):
             with contextlib.suppress(sqlite3.OperationalError):
                 if connection.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",):
@@ -269,7 +274,9 @@ class TraceWriter:
             self._limit.shrink()
 
     def close(self) -> None:
-        for each in self._spare_locks:
-            each.close()
-        fold_log(self.connection, self.path)
-        self.connection.close()
+        try:
+            fold_log(self.connection, self.path, self._spare_locks)
+            self.connection.close()
+        finally:
+            for each in self._spare_locks:
+                each.close()
