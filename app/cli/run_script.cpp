@@ -103,7 +103,7 @@ void waitForTheRest(const Path& trace) {
     const auto last = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     const auto isWriting = [&] {
         return std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(),
-                                   [](const auto& each) { return each->isComplete() == false; });
+                                   [](const auto& each) { return !each->isComplete().value_or(true); });
     };
     for (int turn = 0; !isInterrupted() && ::waitpid(-1, nullptr, WNOHANG) >= 0; ++turn) {
         if (turn == 50) log::info("waiting for the processes that the script has left running; Ctrl-C ends the wait");
