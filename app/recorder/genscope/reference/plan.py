@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from ..errors import attempt
 from ..observe.parts import STATE
 from ..observe.tensors import Floats
 from ..records.attachments import Attachment, Rounding
+from .budget import OVER_BUDGET, Budget
 from .checks import Node, PendingCheck, distances, looks_same
 from .diagnosis import CauseSearch
 from .model_copy import NoReference
@@ -19,24 +19,10 @@ from .passes import FrozenModel
 from .tampering import RoundingNoise
 from .watch import PLAIN, Pass, Variant
 
-TIMES_THE_PROGRAM = 5
 PROBED_TOKENS = 4
-MOST_DIAGNOSES = 6
 MOST_IN_A_ROW = 2
 PROBED_LOGITS = 64  # positions at which their rounding is measured
-OVER_BUDGET = f"some sequences were not run again, to stay within {TIMES_THE_PROGRAM} times the program's own positions"
 NOT_RETURNED = "only the beams that were returned were run again; the other rules judge the rest"
-
-
-@dataclass
-class Budget:
-    fed: int = 0  # by the program
-    spent: int = 0
-    diagnoses: int = MOST_DIAGNOSES  # that may still be made; their passes do not count
-    has_probed_scan: bool = False
-
-    def allows(self, positions: int) -> bool:
-        return self.spent + positions <= TIMES_THE_PROGRAM * self.fed
 
 
 class Answer:

@@ -15,10 +15,11 @@ from ..observe.requests import Caller
 from ..observe.step import Step
 from ..records.attachments import Attachment
 from .arguments import FirstCall
+from .budget import Budget
 from .checks import Node, PendingCheck
 from .model_copy import Changes, NoReference, Snapshot
 from .passes import FrozenModel, Reference
-from .plan import Budget, Plan
+from .plan import Plan
 from .surroundings import Surroundings
 from .tree import CHANGED, UNSEEN, Tree
 

@@ -18,10 +18,11 @@ from ..recorder import decoders_in
 from ..records.attachments import Attachment, ReferenceOutput
 from ..records.steps import NO_TOKEN, StepRecord
 from ..reference.arguments import FirstCall
+from ..reference.budget import Budget
 from ..reference.checks import Node, PendingCheck
 from ..reference.model_copy import Changes, NoReference
 from ..reference.passes import FrozenModel, Reference
-from ..reference.plan import Budget, Plan
+from ..reference.plan import Plan
 from ..reference.tree import CHANGED
 from ..reference.written import WrittenKeys
 from .batch import Batch

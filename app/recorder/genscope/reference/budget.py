@@ -1,0 +1,79 @@
+"""What the reference may spend: positions if it was asked for, and otherwise also a share of the program's time."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+TIMES_THE_PROGRAM = 5
+MOST_DIAGNOSES = 6
+FREE_SECONDS = 2.0
+SHARE = 0.25
+OVER_BUDGET = f"some sequences were not run again, to stay within {TIMES_THE_PROGRAM} times the program's own positions"
+OUT_OF_TIME = "some steps were not run again, to add no more than a quarter to the program's time; --verify runs them"
+
+
+@dataclass
+class Account:
+    """The reference's seconds since some moment."""
+
+    opened: float = field(default_factory=time.perf_counter)
+    spent: float = 0
+
+    def left(self) -> float:
+        programs = time.perf_counter() - self.opened - self.spent
+        return max(FREE_SECONDS, SHARE * programs) - self.spent
+
+    def reopen(self) -> None:
+        self.opened, self.spent = time.perf_counter(), 0
+
+
+class Spending(threading.local):
+    since: float | None = None
+
+
+PROCESS = Account()  # so that a thousand tests do not get the free seconds a thousand times
+os.register_at_fork(after_in_child=PROCESS.reopen)
+
+
+class Budget:
+    """Of one recording."""
+
+    def __init__(self, is_timed: bool = False) -> None:
+        self.is_timed = is_timed
+        self.fed = 0  # positions, by the program
+        self.spent = 0
+        self.diagnoses = MOST_DIAGNOSES  # that may still be made; their positions do not count
+        self.has_probed_scan = False
+        self._account, self._spending = Account(), Spending()
+
+    def allows(self, positions: int) -> bool:
+        return self.spent + positions <= TIMES_THE_PROGRAM * self.fed
+
+    def seconds_left(self) -> float:
+        if not self.is_timed:
+            return math.inf
+        since = self._spending.since
+        return min(self._account.left(), PROCESS.left()) - (0 if since is None else time.perf_counter() - since)
+
+    def charge(self, seconds: float) -> None:
+        if self.is_timed:
+            self._account.spent += seconds
+            PROCESS.spent += seconds
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        """Its time is the reference's, and not the program's."""
+        if self._spending.since is not None:
+            yield
+            return
+        began = time.perf_counter()
+        try:
+            self._spending.since = began
+            yield
+        finally:
+            self._spending.since = None
+            self.charge(time.perf_counter() - began)
