@@ -93,7 +93,8 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
         ->group("Python");
     command.add_flag("--trust-remote-code", run.trustsCode, "Let it run the code that comes with a checkpoint")
         ->group("Python");
-    addEither(command, "verify", run.verifies, "Hold all of a script's steps to a cache-free pass", "Hold none to one");
+    addEither(command, "verify", run.verifies, "Hold all steps to a cache-free pass, however long that takes",
+              "Hold none to one");
     addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on, as is the default",
               "Turn it off, to see inside the model");
     command.footer("In the place of MODEL, SCRIPT.py runs a program. Its own arguments follow --.");
@@ -166,8 +167,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
             given.flags = flagsGivenTo(*app.get_subcommand("run"));
             if (namesScript(given)) return runScript(given, json);
             if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
-            refuseFlags(given, {"--verify", "--no-verify", "--compiled", "--no-compiled"},
-                        "it is for a script. For a model, write a trace and use check --model");
+            refuseFlags(given, {"--compiled", "--no-compiled"}, "it is for a script");
             return given.python ? runInPython(given, json) : engine().run(given, json);
         });
     addRunOptions(running, given);

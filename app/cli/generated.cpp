@@ -35,6 +35,10 @@ void Generated::takeSteps(const std::function<bool()>& step) {
     }
 }
 
+bool Generated::hasEnded() const {
+    return !failure_ && !isInterrupted();
+}
+
 /// [rows, new tokens, vocabulary], with NaN after a row's end. One row is not copied, as memory may have run out.
 FloatArray Generated::takeLogits() {
     int64_t longest = 0;
@@ -59,6 +63,8 @@ int Generated::finish(Verdict verdict, const PieceOf& pieceOf, bool json) {
         printRows(ids_, pieceOf);
         printFindings(verdict);
         if (!failure_) std::ranges::for_each(describeLost(verdict), printLine);
+        if (verdict.reference && verdict.reference->judged < verdict.reference->steps)
+            log::warn(describeCoverage(verdict));
     }
     if (logitsFile_) writeNpy(*logitsFile_, takeLogits());
     if (failure_) std::rethrow_exception(failure_);

@@ -19,6 +19,8 @@ public:
     /// Takes steps until `step` returns false, or Ctrl-C. If a later one throws, for a full disk say, what was
     /// generated until then is still handed over, and `finish` throws.
     void takeSteps(const std::function<bool()>& step);
+    /// In order: with no such failure, and no Ctrl-C.
+    bool hasEnded() const;
     /// Prints the rows and the findings, writes the logits, and gives the exit status.
     int finish(Verdict verdict, const PieceOf& pieceOf, bool json);
 

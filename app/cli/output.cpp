@@ -16,7 +16,7 @@ size_t characterCount(std::string_view text) {
 /// The core names no flag, since the window shows its words too.
 Verdict withFlags(Verdict verdict) {
     for (auto& [rule, why] : verdict.unchecked) {
-        if (why == "no reference was run") why += "; use check --model, or record --verify";
+        if (why == "no reference was run") why += "; use check --model, or leave out --no-verify";
     }
     return verdict;
 }
@@ -74,7 +74,13 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
                 {"unchecked", Json::array()},
                 {"unchecked_because", withFlags(verdict).unchecked},
                 {"remarks", verdict.remarks},
+                {"reference", Json()},
                 {"complete", orNull(verdict.complete)}};
+    if (const auto& held = verdict.reference) {
+        object["reference"] = {{"steps", held->steps},
+                               {"judged", held->judged},
+                               {"tolerance", held->judged > 0 ? Json(held->tolerance) : Json()}};
+    }
     for (const Finding& finding : verdict.findings) {
         object["findings"].push_back({{"rule", finding.rule},
                                       {"severity", finding.severity},
@@ -108,7 +114,9 @@ void printFindings(const Verdict& verdict) {
 
 void printJudgement(const Verdict& verdict, int64_t steps) {
     printFindings(verdict);
-    if (verdict.findings.empty()) printLine(describeNoFindings(verdict, steps));
+    const std::string summary =
+        verdict.findings.empty() ? describeNoFindings(verdict, steps) : describeCoverage(verdict);
+    if (!summary.empty()) printLine(summary);
     std::ranges::for_each(describeUnjudged(withFlags(verdict)), printLine);
 }
 

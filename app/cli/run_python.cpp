@@ -33,6 +33,7 @@ void requireFeedable(std::span<const Segment> inputs, const TargetInfo& target) 
 int runInPython(const RunArguments& arguments, bool json) {
     refuseFlags(arguments, {"--fault", "--from", "--branch", "--tp", "--tp-plan"},
                 "only genscope's own engine can do that, and with --python the model is run by transformers");
+    refuseFlags(arguments, {"--verify"}, "with --python, write a trace and use check --model, or use audit");
     const Edits edits(arguments.edits);
     requireWritableOutputs(arguments);
     requireSoundInputs(arguments);

@@ -5,6 +5,7 @@
 #include "app/cli/run_options.h"
 #include "app/engine/commands.h"
 #include "core/base/mapped_file.h"
+#include "core/base/scratch.h"
 #include "core/base/strings.h"
 #include "core/check/checker.h"
 #include "core/engine/generate/restart.h"
@@ -46,6 +47,23 @@ std::vector<Segment> readSegments(const RunArguments& arguments, const LoadedMod
     return segments;
 }
 
+Verdict verdictOf(Session& session, const Checker& checker) {
+    const Progress untilInterrupted = [](double) {
+        if (isInterrupted()) throw Cancelled();
+    };
+    try {
+        const std::vector<ReferenceGap> gaps = session.verify(untilInterrupted);
+        return gaps.empty() ? checker.verdict() : checker.verdict(session.trace(), gaps);
+    } catch (const Cancelled&) {
+        return checker.verdict();
+    } catch (const std::exception& error) {
+        // What was generated is still handed over.
+        Verdict verdict = checker.verdict();
+        verdict.lose(std::string("the reference could not be run: ") + error.what());
+        return verdict;
+    }
+}
+
 }  // namespace
 
 int run(const RunArguments& arguments, bool json) {
@@ -65,7 +83,12 @@ int run(const RunArguments& arguments, bool json) {
     std::vector<Segment> segments = readSegments(arguments, *model, restart.get());
     if (restart) requireSameModel(restart->trace, model->info);
     makeWayForTrace(arguments);
-    Session session(model, options, arguments.trace);
+    // The reference reads the run from its trace.
+    std::optional<ScratchFolder> scratch;
+    std::optional<Path> trace = arguments.trace;
+    if (!trace && arguments.verifies != false) trace = scratch.emplace().path() / "run.gstrace";
+    Session session(model, options, trace);
+    if (arguments.verifies != false) session.setReference(!arguments.verifies);
     Checker checker;
     if (restart) {
         replayInto(session, restart->trace, restart->step);
@@ -84,7 +107,7 @@ int run(const RunArguments& arguments, bool json) {
         return !failed;
     });
     const PieceOf pieceOf = [&](int64_t id) { return model->tokenizer ? model->tokenizer->piece(id) : std::nullopt; };
-    return generated.finish(checker.verdict(), pieceOf, json);
+    return generated.finish(generated.hasEnded() ? verdictOf(session, checker) : checker.verdict(), pieceOf, json);
 }
 
 }  // namespace genscope::cli

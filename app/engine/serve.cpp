@@ -59,6 +59,7 @@ private:
         const int64_t budget = std::min(kMostForCheckpoints, availableMemory(model_->decoder->firstDevice()) / 4);
         auto made =
             std::make_unique<Session>(model_, asked.record<RunOptions>("options"), asked.bytes("trace"), budget);
+        made->setReference(true);
         made->openTrace();
         if (!asked.bytes("earlier").empty()) made->adopt(asked.bytes("earlier"), asked.progress);
         sessions_.emplace_back(asked.bytes("trace"), std::move(made));
@@ -74,12 +75,22 @@ private:
         session().loop().append(asked.question.recordsAt<Segment>(asked["inputs"]));
     }
 
+    /// The step has been taken, so a cancellation ends only the pass.
+    bool verifyIfDue(const Progress& progress) {
+        try {
+            return session().isReferenceDue() && !session().verify(progress).empty();
+        } catch (const Cancelled&) {
+            return false;
+        }
+    }
+
     void step(const Exchange& asked) {
         using enum Stepped::End;
         const StepRecord record =
             session().step({asked["fault"], asked["edits"]}, asked.progress, asked["label"]).record;
         const bool isEos = std::ranges::count(record.rowRecords, "eos", &RowRecord::stop) > 0;
-        asked.answer.fields.update({{"branch", session().place().branch},
+        asked.answer.fields.update({{"is_judged", verifyIfDue(asked.progress)},
+                                    {"branch", session().place().branch},
                                     {"step", session().place().step},
                                     {"end", record.failed                  ? Failed
                                             : !session().loop().finished() ? None

@@ -57,7 +57,6 @@ void settleSuspicions(Verdict& verdict, const ReferenceCoverage& coverage) {
     });
 }
 
-/// For a reference that was asked for by name.
 /// Errors have room of their own, so that no number of warnings crowds one out.
 bool isFull(const Verdict& verdict, const Rule& rule, const std::string& severity) {
     const auto isAlike = [&](const Finding& each) { return each.rule == rule.name && each.severity == severity; };
@@ -215,7 +214,8 @@ void Checker::noteUnjudged(const TraceReader& trace, const ReferenceCoverage& co
     std::vector<int64_t> requests;
     for (const auto& [request, own] : judgeable_) {
         const auto last = coverage.lastOf.find(request);
-        const bool isDue = ofGivenModel ? own.model == 0 : wasAsked || (own.isCompiled && trace.branch() == 0);
+        const bool isDue = ofGivenModel ? own.model == 0
+                                        : wasAsked || (own.isCompiled && trace.branch() == 0 && !coverage.ranOutOfTime);
         if (isDue && (last == coverage.lastOf.end() || last->second < own.telling)) requests.push_back(request);
     }
     const auto excused = std::ranges::find_if(coverage.excused, [&](int64_t step) { return compiled_.contains(step); });

@@ -272,15 +272,23 @@ void tellExcesses(const TraceReader& trace, std::span<const Excess> excesses, Ve
     }
 }
 
-void noteStepsWithoutGap(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
+/// The steps that a branch shares with its parent count for the parent.
+void noteCoverage(const TraceReader& trace, std::span<const ReferenceGap> gaps, const ReferenceCoverage& coverage,
+                  float tolerance, Verdict& verdict) {
     std::set<int64_t> reached;
     for (const ReferenceGap& gap : gaps) reached.insert(gap.step);
-    const auto count = std::ranges::count_if(trace.steps(), [&](const StepOutline& step) {
-        const auto hasContent = [](const std::string& row) { return row.find_first_not_of("_.") != std::string::npos; };
-        return !step.failed && (step.isServed || std::ranges::any_of(step.origins, hasContent)) &&
-               !reached.contains(step.step);
-    });
-    if (count > 0) verdict.unchecked.try_emplace(kRule, "the reference was never run for " + countOf(count, "step"));
+    const auto hasContent = [](const std::string& row) { return row.find_first_not_of("_.") != std::string::npos; };
+    Coverage& own = verdict.reference.emplace(Coverage{.tolerance = tolerance});
+    int64_t unreached = 0;
+    for (const StepOutline& step : trace.steps()) {
+        if (step.failed || (!step.isServed && std::ranges::none_of(step.origins, hasContent))) continue;
+        unreached += reached.contains(step.step) ? 0 : 1;
+        if (step.branch != trace.branch()) continue;
+        ++own.steps;
+        own.judged += coverage.judged.contains(step.step) && !coverage.doubtful.contains(step.step) ? 1 : 0;
+    }
+    if (unreached > 0)
+        verdict.unchecked.try_emplace(kRule, "the reference was never run for " + countOf(unreached, "step"));
 }
 
 }  // namespace
@@ -309,6 +317,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
     const auto decline = [&](const ReferenceGap& gap, const std::string& why) {
         verdict.unchecked.try_emplace(kRule, why);
         coverage.doubtful.insert(gap.step);
+        coverage.ranOutOfTime = coverage.ranOutOfTime || gap.outOfTime;
     };
     const auto accept = [&](const ReferenceGap& gap) {
         coverage.judged.insert(gap.step);
@@ -323,6 +332,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
     }
     std::vector<Excess> excesses;
     int64_t judgedSinceFirst = 0;
+    float widest = 0;
     bool hooksMatter = trace.steps().first() > 0;  // the step that would tell may have been dropped
     std::set<int64_t> driftAnyway;                 // models
     for (const ReferenceGap& gap : gaps) {
@@ -330,6 +340,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         if (!gap.problem.empty() || gap.step >= std::ssize(trace.steps())) continue;
         const ModelInfo& model = trace.model(trace.steps()[gap.step].model);
         const Tolerance& tolerance = tolerances.at(trace.steps()[gap.step].model);
+        widest = std::max(widest, tolerance.at({}));
         if (const auto excess = firstExcess(gap, model, tolerance)) {
             const auto step = trace.recordOrStandIn(gap.step);
             if (step->fed == 0) continue;
@@ -338,7 +349,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
             hooksMatter = hooksMatter || (gap.withoutHooks && site.sequence().past == 0);
             const char* excuse = hooksMatter && gap.withoutHooks
                                      ? "the model has hooks that seem to change its result, and the reference does "
-                                       "not fire them; give record() a reference= that does"
+                                       "not see how; give record() a reference= that fires them"
                                      : excuseFor(site, driftAnyway.contains(step->model));
             if (excuse != nullptr) {
                 decline(gap, excuse);
@@ -354,7 +365,6 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         }
         judgedSinceFirst += excesses.empty() ? 0 : 1;
     }
-    noteStepsWithoutGap(trace, gaps, verdict);
     // A near tie between two experts throws one token off. A bug throws off most of those that follow it.
     constexpr int64_t kFewestToTell = 4;
     const bool persists = std::ssize(excesses) >= kFewestToTell && 4 * std::ssize(excesses) > 3 * judgedSinceFirst;
@@ -370,6 +380,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         accept(*excess.gap);
         coverage.wrong.insert(excess.gap->step);
     }
+    noteCoverage(trace, gaps, coverage, widest, verdict);
     tellExcesses(trace, excesses, verdict);
     if (excesses.empty() && !verdict.unchecked.contains(kRule)) judgeStates(trace, tolerances, verdict);
     return coverage;

@@ -17,6 +17,7 @@ struct ReferenceCoverage {
     std::set<int64_t> judged;           // steps
     std::set<int64_t> doubtful;         // steps with a part that it could not judge
     std::set<int64_t> wrong;            // steps that part from it
+    bool ranOutOfTime = false;
 };
 
 /// The `reference-mismatch` rule.

@@ -189,7 +189,7 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
         writer.write(redactedStep(*trace.recordOrStandIn(step.step), trace.session()));
     }
     for (const Request& request : trace.requests()) writer.addRequest(0, redactedRequest(request));
-    Verdict stored{.complete = verdict.complete};
+    Verdict stored{.complete = verdict.complete, .reference = verdict.reference};
     if (verdict.complete == false) stored.lose("not all of the run was judged, for a reason that is redacted");
     if (!verdict.remarks.empty())
         stored.remarks = {fmt::format("{} on what could not be read, left out by redaction",

@@ -11,6 +11,16 @@ bool isKnown(const Finding& finding, const Finding& known, int64_t firstOwnStep,
     return known.trace == finding.trace ? finding.step < firstOwnStep : isOfGroup && known.follows == finding.follows;
 }
 
+/// Ranks take the same steps, so the best of them stands for all.
+void addCoverage(Verdict& run, const Coverage& own, bool isOfRank) {
+    Coverage& all = run.reference ? *run.reference : run.reference.emplace();
+    if (!isOfRank) {
+        all = {all.steps + own.steps, all.judged + own.judged, std::max(all.tolerance, own.tolerance)};
+    } else if (own.judged >= all.judged) {
+        all = own;
+    }
+}
+
 void addLine(Verdict& run, Verdict own, const TraceReader& trace, const Members& members) {
     const std::string name = members.all().size() > 1 ? trace.path().filename().string() : "";
     const int64_t firstOwnStep = std::ranges::find(trace.branches(), trace.branch(), &Branch::id)->firstStep;
@@ -28,6 +38,7 @@ void addLine(Verdict& run, Verdict own, const TraceReader& trace, const Members&
             run.findings.push_back(std::move(finding));
     }
     run.unchecked.merge(own.unchecked);
+    if (own.reference) addCoverage(run, *own.reference, trace.session().rank.has_value());
     for (std::string& remark : own.remarks) {
         if (std::ranges::count(run.remarks, remark) == 0) run.remarks.push_back(std::move(remark));
     }

@@ -16,7 +16,7 @@ struct Script {
     std::string python;  // empty if it is to be found
     std::vector<std::string> arguments;
     Path folder;                   // that it runs in; empty for this process's
-    std::optional<bool> verifies;  // if it is not said, only what cannot be judged otherwise is
+    std::optional<bool> verifies;  // if it is not said, it does within a budget of time
     bool compiles = true;
 
     bool operator==(const Script&) const = default;

@@ -60,6 +60,15 @@ struct Finding {
     bool operator==(const Finding&) const = default;
 };
 
+/// How much of a run was held to a reference, and how tightly.
+struct Coverage {
+    int64_t steps = 0;  // that fed something, and did not fail
+    int64_t judged = 0;
+    float tolerance = 0;  // the widest that was used
+
+    bool operator==(const Coverage&) const = default;
+};
+
 /// Stored only in a trace that has lost the evidence.
 struct Verdict {
     static constexpr const char* kKind = "findings";
@@ -69,6 +78,7 @@ struct Verdict {
     std::vector<std::string> remarks;              // what the writer could not see, and the reader could not read
     std::optional<bool> complete;                  // whether all of the run was seen, if that is known
     std::vector<std::string> lost;                 // why it was not
+    std::optional<Coverage> reference;             // if one was run
 
     /// Makes it incomplete, for this reason.
     void lose(const std::string& why);
@@ -95,7 +105,8 @@ struct ReferenceGap {
     std::vector<int64_t> index;  // for each layer, the fed position that is furthest off
     std::vector<float> layers;
     std::optional<float> logits;
-    std::string problem;  // why there are no figures
+    std::string problem;     // why there are no figures
+    bool outOfTime = false;  // that is only that a reference which nobody asked for had used up its time
 
     // These come from a ReferenceOutput, and are not stored.
     std::vector<int64_t> windows;  // by layer

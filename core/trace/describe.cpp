@@ -98,10 +98,22 @@ std::string describeUnclosed() {
            "running, was killed or ran out of disk";
 }
 
+std::string describeCoverage(const Verdict& verdict) {
+    if (!verdict.reference || verdict.reference->steps == 0) return "";
+    const auto [steps, judged, tolerance] = *verdict.reference;
+    if (judged == 0) return "The reference judged no step.";
+    return fmt::format("The reference judged {} of {}, to within {:.2g}%.", judged, countOf(steps, "step"),
+                       100 * tolerance);
+}
+
 std::string describeNoFindings(const Verdict& verdict, int64_t steps) {
-    if (describeUnjudged(verdict).empty()) return fmt::format("No findings in {}.", countOf(steps, "step"));
-    return fmt::format("{}Nothing is wrong in what was checked of {}, but not all was checked.",
-                       verdict.complete == false ? "The verdict is incomplete. " : "", countOf(steps, "step"));
+    const std::string coverage = describeCoverage(verdict);
+    const std::string outcome =
+        describeUnjudged(verdict).empty()
+            ? fmt::format("No findings in {}.", countOf(steps, "step"))
+            : fmt::format("{}Nothing is wrong in what was checked of {}, but not all was checked.",
+                          verdict.complete == false ? "The verdict is incomplete. " : "", countOf(steps, "step"));
+    return coverage.empty() ? outcome : outcome + " " + coverage;
 }
 
 std::vector<std::string> describeLost(const Verdict& verdict) {

@@ -37,6 +37,9 @@ std::string describePlace(const Finding& finding);
 
 /// Why a trace without an ending is incomplete.
 std::string describeUnclosed();
+/// How many steps the reference judged, and how tightly. Empty if none was run.
+std::string describeCoverage(const Verdict& verdict);
+
 /// For a verdict without findings. It says "No findings" only if all was judged.
 std::string describeNoFindings(const Verdict& verdict, int64_t steps);
 

@@ -512,6 +512,7 @@ void of(StepError& value, Visit&& field) {
     field("tensors", value.tensors);
     field("missing", value.missing);
     field("owner", value.owner);
+    field("is_stop", value.isStop);
 }
 
 /// The outline has columns of its own.
@@ -587,12 +588,20 @@ void of(Finding& value, Visit&& field) {
 }
 
 template <typename Visit>
+void of(Coverage& value, Visit&& field) {
+    field("steps", value.steps);
+    field("judged", value.judged);
+    field("tolerance", value.tolerance);
+}
+
+template <typename Visit>
 void of(Verdict& value, Visit&& field) {
     field("findings", value.findings);
     field("unchecked", value.unchecked);
     field("remarks", value.remarks);
     field("complete", value.complete);
     field("lost", value.lost);
+    field("reference", value.reference);
 }
 
 template <typename Visit>
@@ -603,6 +612,7 @@ void of(ReferenceGap& value, Visit&& field) {
     field("layers", value.layers);
     field("logits", value.logits);
     field("problem", value.problem);
+    field("out_of_time", value.outOfTime);
 }
 
 template <typename Visit>

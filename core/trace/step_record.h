@@ -348,7 +348,8 @@ struct StepError {
     std::string statement;
     std::vector<NamedTensor> tensors;
     std::optional<MissingName> missing;
-    std::string owner;  // the class whose method `function` is
+    std::string owner;    // the class whose method `function` is
+    bool isStop = false;  // the program raised it on purpose, to cut the call short
 
     bool operator==(const StepError&) const = default;
 };

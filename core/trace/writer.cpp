@@ -117,6 +117,10 @@ template void TraceWriter::attach(const StepOutline&, const Verdict&);
 template void TraceWriter::attach(const StepOutline&, const ReferenceGap&);
 template void TraceWriter::attach(const StepOutline&, const PinnedTensor&);
 
+void TraceWriter::together(const std::function<void()>& write) {
+    inTransaction(database_, write);
+}
+
 void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens,
                         std::span<const Request> requests) {
     lacksStep_ = true;

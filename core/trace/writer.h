@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <set>
 #include <span>
 #include <string>
@@ -30,6 +31,9 @@ public:
     /// For the types in attachments.h. The step must have been written.
     template <typename Attachment>
     void attach(const StepOutline& step, const Attachment& attachment);
+
+    /// Makes one transaction of what `write` attaches.
+    void together(const std::function<void()>& write);
 
     /// One transaction: the step, the segments and requests since the step before, and the tokens that they mention.
     void write(const StepRecord& record, std::span<const Segment> segments = {}, const TokenPieces& tokens = {},

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import os
 import sys
@@ -29,7 +30,7 @@ from .observe.effects import CURRENT, Effects
 from .observe.follower import Follower
 from .observe.gathering import gather
 from .observe.inputs import Call
-from .observe.kept import copy_on_host
+from .observe.kept import KeptTensors, copy_on_host
 from .observe.kernels import KERNELS
 from .observe.logits import logits_in
 from .observe.model import Model
@@ -54,6 +55,9 @@ SENDERS = (
     ("multiprocessing.queues", "SimpleQueue", "put"),
     ("multiprocessing.queues", "Queue", "put"),
 )
+
+
+BEFORE_WEIGHTS_GO = ((nn.Module, "load_state_dict"), (gc, "collect"), (torch.cuda, "empty_cache"))
 
 
 def pads_into_state(model: Model, call: Call) -> bool:
@@ -88,7 +92,8 @@ class Tracer:
         self._undo.enter_context(SCATTERS.in_use())
         self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
         if verify is not False:
-            self._undo.enter_context(wrapped(nn.Module, "load_state_dict", self._load_state))
+            for owner, name in BEFORE_WEIGHTS_GO:
+                self._undo.enter_context(wrapped(owner, name, self._before_weights_go))
         self.models, self._step_taps = KnownModels(self._meet_model), StepTaps(self._taps, self._thread)
         self._watched = self.models.watched
         self.compiled_calls = CompiledCalls(
@@ -99,12 +104,12 @@ class Tracer:
 
     def _start_afresh(self) -> None:
         output = self._output
-        self._verifier = None if self._verify is False else Verifier(output.attach, self._reference)
+        self._verifier = None if self._verify is False else Verifier(output.attach, self._reference, not self._verify)
         self._encodings, self._failures, self._settling = Encodings(), Failures(output, self.models), threading.RLock()
         self._caches, self._requests = itertools.count(), output.request_numbers
         self._last_number: int | None = None
         self._unseen: str | None = None  # why some steps may be missing
-        self._has_replayed = False
+        self._has_replayed, self._skipped = False, ""
         for each in SENDERS if output.is_worker else ():
             self._imports.append(AfterImport(each[0], functools.partial(self._tap_class, *each, self._around_send)))
 
@@ -124,12 +129,13 @@ class Tracer:
         is_busy = thread.calls or thread.callers or RUNNING.is_in_pass or COMPILED.is_inside
         if self._last_number is None or is_busy:
             return False
-        self._settle(True)
+        self._settle()
         return True
 
-    def _load_state(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Once the weights have changed, it is too late for a pass."""
-        self.catch_up()
+    def _before_weights_go(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Once they have changed it is too late for a pass, and a pass that waits keeps them from being freed."""
+        if not torch.compiler.is_compiling() and self._verifier is not None and self._verifier.is_waiting():
+            self.catch_up()
         return original(*args, **kwargs)
 
     def _around_send(self, channel: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -144,6 +150,8 @@ class Tracer:
     def watch(self, module: nn.Module) -> None:
         """For a module that takes tokens or generates. Whether it is a decoder stack shows when it is called."""
         self._watched[module] = True
+        if self._verifier is not None and self._verifier.holds_dropped_model():
+            self.catch_up()
         if self._follower is not None:
             self._follower.meet_model()
         self._taps.add(module, "forward", self._around_forward)
@@ -258,30 +266,47 @@ class Tracer:
             may_compile = is_outside or COMPILER.may_run(set(map(id, calls[0].module.modules())), call.module)
         if self._verify is None and not model.needs_reference:
             model.needs_reference = may_compile or pads_into_state(model, call)
-        step = Step(model, calls, self._step_taps.add_cache, self._verify or model.needs_reference, kept)
+        step = self._new_step(model, calls, kept)
         if is_outside:
             step.watch_from_outside()
             return step
-        if may_compile or step.is_verified:
+        if may_compile or self._verify or model.needs_reference:
             with step.remarks:
                 step.leave_trail()
         model.lacks_trail |= step.trail is None
         self._step_taps.add_parts(step)
         return step
 
+    def _new_step(self, model: Model, calls: tuple[Call, ...], kept: KeptTensors | None) -> Step:
+        verifier, call, callers = self._verifier, calls[-1], self._thread.callers
+        tokens = call.ids if call.embeddings is None else call.embeddings[..., 0]
+        is_long = tokens is not None and tokens.shape[1:2] not in ((), (1,))
+        may_begin = callers[-1].request.step is None if callers else is_long or not model.history.last_step
+        skipped = "" if verifier is None else verifier.why_skip(model, may_begin)
+        is_verified = verifier is not None and not skipped
+        reads_parts = verifier is not None and is_verified and verifier.reads_parts(model, may_begin)
+        step = Step(model, calls, self._step_taps.add_cache, reads_parts, kept)
+        step.is_verified, step.skipped = is_verified, skipped
+        return step
+
+    def _spending(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._verifier is None else self._verifier.budget.spending()
+
     def _run(self, step: Step, proceed: Proceed) -> Any:
         thread, before = self._thread, None
         with step.remarks:
             if self._verifier is not None and step.is_verified:
                 deliver()
-                before = self._verifier.before_step(step)
+                with self._spending():
+                    before = self._verifier.before_step(step)
         outer, outer_effects, effects = thread.step, CURRENT.effects, Effects(step.running_layer, step.model.info.width)
         try:
             try:
                 thread.step, CURRENT.effects = step, effects
                 if step.outside is None:
                     KERNELS.enter()
-                result = proceed()
+                with contextlib.nullcontext() if before is None else before.watching():
+                    result = proceed()
             finally:
                 thread.step, CURRENT.effects = outer, outer_effects
                 if outer is None:
@@ -322,11 +347,12 @@ class Tracer:
             elif caller is not None and caller.request.step is None:
                 caller.read_prompts(step.model.table)
             if self._verifier is not None and before is not None:
-                finished.checks = self._verifier.after_step(step, assembly, before, caller)
+                with self._spending():
+                    finished.checks = self._verifier.after_step(step, assembly, before, caller)
                 record.details.needs_reference = step.outside is not None or None
                 if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
                     self._output.lose(COMPILED_LATE)
-        if error is not None:
+        if error is not None and not (record.details.error and record.details.error.is_stop):
             self._failures.note_in_step(error)
         for call in step.calls:
             call.steps += 1
@@ -363,14 +389,18 @@ class Tracer:
             starts = any(span.past == 0 for finished in thread.finished for span in finished.assembly.spans[:1])
             self.flush()
             deliver()  # what was asked of a call that made no step
-            self._settle(starts)
+            if self._verifier is not None and self._verifier.is_due(starts):
+                self._settle()
+            elif self._verifier is not None:
+                with Remarks(), self._spending():  # a change of the weights then shows at the sequence's first step
+                    self._verifier.leave_waiting()
 
-    def _settle(self, is_due: bool, is_extra: bool = False) -> None:
-        if self._verifier is None or not (is_due or self._verifier.is_due()) or not self._output.is_open():
+    def _settle(self, is_extra: bool = False) -> None:
+        if self._verifier is None or not self._output.is_open():
             return
         remarks = Remarks()
         # The last waits for a daemon thread's, which Python would otherwise end inside torch, and abort.
-        with remarks, self._settling:
+        with remarks, self._settling, contextlib.nullcontext() if is_extra else self._spending():
             self._verifier.settle(is_extra)
         for note in remarks.notes:
             self._output.add_note(f"some steps were not verified: {note}")
@@ -386,7 +416,7 @@ class Tracer:
             deliver(step.remarks)
             with step.remarks:
                 assembly.conclude(finished.has_logits)
-            with step.remarks:
+            with step.remarks, self._spending():
                 if self._verifier is not None and finished.checks:
                     self._verifier.add_frozen(step, finished.module, finished.checks)
             self._output.add_step(step.model.record, record)
@@ -394,9 +424,12 @@ class Tracer:
             self._last_number = record.number
             if self._verifier is not None and finished.checks:
                 self._verifier.wait(finished.checks)
+            if self._verifier is not None and record.number is not None and step.skipped not in ("", self._skipped):
+                self._verifier.skip(record.number, step.skipped)
+            self._skipped = step.skipped
             self._heap.after_step(record.rows * (record.past + record.fed))
             if self._follower is not None:
-                self._follower.after_step(step, record, finished.head, lambda: self._settle(True, is_extra=True))
+                self._follower.after_step(step, record, finished.head, lambda: self._settle(is_extra=True))
 
     def meet_error(self, error: BaseException) -> None:
         self.flush()
@@ -406,7 +439,7 @@ class Tracer:
         try:
             self.flush()
             if verifies:
-                self._settle(True)
+                self._settle()
             if self._verify and self._unseen is not None and self._last_number is not None:
                 self._output.attach([ReferenceProblem(self._last_number, 0, self._unseen)])
         finally:
@@ -447,7 +480,7 @@ class Tracer:
                 if verifier is not None and caller.has_beams:
                     verifier.meet_returned(caller)
             if not outer and not thread.calls:
-                self._settle(True)
+                self._settle()
 
 
 os.register_at_fork(after_in_child=Tracer.after_fork)

@@ -74,6 +74,13 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
                 formatRuns(hidden));
         }
     }
+    if (position == 0 && !masks.empty() && masks[0].mask->implied.empty() && sequence.lastStep != nullptr &&
+        masks[0].mask->slotsSeen(sequence.row, sequence.begin + offset) == Runs{{0, 1}}) {
+        return fmt::format(
+            "Its positions and its mask both begin a new sequence, but its keys were written after those that step {} "
+            "left, so it reads that earlier sequence's keys and not its own. Reset the place where the cache writes",
+            sequence.lastStep->step);
+    }
     if (position == 0) {
         return "The positions probably start from 0 at each call, whatever the cache holds. Count them on from the "
                "cache's length";

@@ -7,7 +7,7 @@ namespace {
 
 Outcome judgeStepFailed(const Evidence& seen) {
     const StepRecord& step = seen.step;
-    if (!step.failed) return {};
+    if (!step.failed || (step.error && step.error->isStop)) return {};
     const StepError error = step.error.value_or(StepError{"the trace gives no reason"});
     const std::string place = error.layer     ? fmt::format(" in layer {}", *error.layer)
                               : step.fed == 0 ? " outside the model"

@@ -40,6 +40,7 @@ public:
     Loop(std::shared_ptr<const LoadedModel> model, const RunOptions& options);
 
     const LoadedModel& model() const { return *model_; }
+    const std::shared_ptr<const LoadedModel>& sharedModel() const { return model_; }
     const State& state() const { return state_; }
     const Cache& cache() const { return cache_; }
     const RunOptions& options() const { return options_; }

@@ -1,6 +1,7 @@
 #include "core/engine/generate/reference.h"
 
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "core/check/distances.h"
@@ -54,16 +55,17 @@ ReferenceRun runWhole(const std::shared_ptr<const LoadedModel>& model, std::vect
     return run;
 }
 
+/// The head costs as much as many layers, so it is the first thing to be left out when time is short.
 void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, int64_t position, const Decoder& decoder,
-             ReferenceGap& gap) {
+             ReferenceGap& gap, bool comparesLogits) {
     if (run.record.error) {
-        gap.problem = "the reference pass failed: " + run.record.error->message;
+        gap.problem = "the model could not be run on the whole sequence: " + run.record.error->message;
         return;
     }
     widen(gap, layerDistances(outputsAt(step, use.row * step.fed + use.index), outputsAt(run.record, position)),
           use.index);
     const RowRecord* outcome = step.outcomeOf(step.sequenceAt(use.row, use.index));
-    if (outcome == nullptr || outcome->choiceIndex != use.index) return;
+    if (!comparesLogits || outcome == nullptr || outcome->choiceIndex != use.index) return;
     if (gap.index.empty()) gap.index = {use.index};
     const TopK& top = outcome->top;
     const std::vector<float> logits = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
@@ -123,33 +125,81 @@ Rounding roundingBetween(const ReferenceRun& run, const ReferenceRun& precise) {
     return rounding;
 }
 
-}  // namespace
+using Clock = ReferenceBudget::Clock;
 
-std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
-                                                  const std::shared_ptr<const LoadedModel>& model,
-                                                  const std::shared_ptr<const LoadedModel>& precise,
-                                                  const Progress& progress) {
-    if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
-    requireSameModel(trace, model->info);
-    SequenceTree tree(trace);
-    std::vector<std::vector<Use>> uses;                        // by node
-    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;  // by step and sequence
-    const auto gapOf = [&](const StepRecord& step, const Use& use) -> ReferenceGap& {
+constexpr const char* kOutOfTime =
+    "some steps were not run again, to add no more than a quarter to the run's time; --verify runs them";
+constexpr const char* kEdited = "a step was edited by hand, so those from there on rightly differ";
+
+/// For a run of the engine's own, which is held to the very model that made it.
+struct OwnRun {
+    int64_t first = 0;  // the steps before it have their gaps already
+    Clock::time_point deadline = Clock::time_point::max();
+};
+
+class Measurement {
+public:
+    Measurement(const TraceReader& trace, std::shared_ptr<const LoadedModel> model, std::optional<OwnRun> own,
+                const Progress& progress)
+        : trace_(trace), model_(std::move(model)), own_(own), progress_(progress), tree_(trace) {}
+
+    std::vector<ReferenceGap> gaps(const std::shared_ptr<const LoadedModel>& precise) {
+        placeSteps();
+        WaitingPasses waiting([&](const Use& use, const ReferenceRun& run, int64_t position) {
+            report(progress_, static_cast<double>(use.step), static_cast<double>(trace_.steps().size()));
+            const auto step = trace_.record(use.step);
+            measure(*step, use, run, position, *model_->decoder, gapOf(*step, use), !isLate());
+        });
+        // Children come after their parents, so going backwards meets the longest sequences first.
+        for (int64_t leaf = std::ssize(uses_) - 1; leaf >= 0; --leaf) {
+            if (!uses_[leaf].empty()) runUpTo(leaf, precise, waiting);
+        }
+        waiting.measureAll();
+        model_->requireUnchangedWeights();
+        std::vector<ReferenceGap> ordered;
+        ordered.reserve(gaps_.size());
+        for (auto& entry : gaps_) ordered.push_back(std::move(entry.second));
+        return ordered;
+    }
+
+private:
+    bool isLate() const { return own_ && Clock::now() > own_->deadline; }
+
+    ReferenceGap& gapOf(const StepRecord& step, const Use& use) {
         const SequenceRecord& sequence = step.sequenceAt(use.row, use.index);
         const ReferenceGap fresh{.step = use.step, .row = use.row, .request = sequence.request};
-        return gaps.try_emplace({use.step, &sequence - step.sequences.data()}, fresh).first->second;
-    };
-    for (const StepOutline& outline : trace.steps()) {
-        report(progress, 0, 1);
-        const auto record = trace.recordOrStandIn(outline.step);
-        const StepRecord& step = *record;
-        const std::vector<int64_t> places = tree.add(record);
-        uses.resize(tree.nodes().size());
-        for (int64_t place = 0; place < std::ssize(places) && !step.failed; ++place) {
+        return gaps_.try_emplace({use.step, &sequence - step.sequences.data()}, fresh).first->second;
+    }
+
+    void decline(const Use& use, const std::string& why) {
+        // The engine has one sequence in each row.
+        gaps_[{use.step, use.row}] = {.step = use.step, .row = use.row, .problem = why, .outOfTime = why == kOutOfTime};
+    }
+
+    void placeSteps() {
+        const auto began = Clock::now();
+        const auto changesModel = [](const std::string& edit) { return !edit.starts_with("choose"); };
+        for (const StepOutline& outline : trace_.steps()) {
+            report(progress_, 0, 1);
+            const auto record = trace_.recordOrStandIn(outline.step);
+            // Reading the steps may take a quarter of the time: they are read once more, and the passes need the rest.
+            const bool isSlow = own_ && Clock::now() - began > (own_->deadline - began) / 4;
+            if (isSlow || (own_ && std::ranges::any_of(record->edits, changesModel))) {
+                decline({std::max(outline.step, own_->first), 0, 0}, isSlow ? kOutOfTime : kEdited);
+                return;
+            }
+            const std::vector<int64_t> places = tree_.add(record);
+            uses_.resize(tree_.nodes().size());
+            if (!record->failed && (!own_ || outline.step >= own_->first)) place(*record, places);
+        }
+    }
+
+    void place(const StepRecord& step, std::span<const int64_t> places) {
+        for (int64_t place = 0; place < std::ssize(places); ++place) {
             const Use use{step.step, place / step.fed, place % step.fed};
             const Origin origin = step.originAt(use.row, use.index);
             if (places[place] != SequenceTree::kNone && step.model == 0) {
-                uses[places[place]].push_back(use);
+                uses_[places[place]].push_back(use);
             } else if (origin != Origin::Padding && origin != Origin::Filler) {
                 gapOf(step, use).problem = step.model != 0 ? "only the trace's first model was compared"
                                            : step.pool
@@ -158,35 +208,99 @@ std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
             }
         }
     }
-    WaitingPasses waiting([&](const Use& use, const ReferenceRun& run, int64_t position) {
-        report(progress, static_cast<double>(use.step), static_cast<double>(trace.steps().size()));
-        const auto step = trace.record(use.step);
-        measure(*step, use, run, position, *model->decoder, gapOf(*step, use));
-    });
-    // Children come after their parents, so going backwards meets the longest sequences first.
-    for (int64_t leaf = std::ssize(uses) - 1; leaf >= 0; --leaf) {
-        if (uses[leaf].empty()) continue;
+
+    /// Nothing if its first layers show that it would not end in time. A shorter one then still may.
+    std::optional<ReferenceRun> runInTime(std::span<const int64_t> path) {
+        if (!own_) return runWhole(model_, segmentsOf(path, tree_), progress_);
+        constexpr double kFirstShare = 0.05;
+        constexpr double kMargin = 0.8;
+        const auto began = Clock::now();
+        const std::chrono::duration<double> left = own_->deadline - began;
+        const int64_t before = longest_;
+        const Progress paced = [&](double share) {
+            report(progress_, share, 1);
+            const double fits = left * std::max(share, kFirstShare) / (Clock::now() - began);
+            if (fits >= 1) return;
+            longest_ = static_cast<int64_t>(kMargin * fits * static_cast<double>(path.size()));
+            throw Cancelled();
+        };
+        try {
+            return runWhole(model_, segmentsOf(path, tree_), paced);
+        } catch (const Cancelled&) {
+            if (longest_ == before) throw;
+            return std::nullopt;
+        }
+    }
+
+    /// By a generous guess: the hidden states of the whole sequence, and a cache for it.
+    bool hasRoomFor(int64_t positions) const {
+        constexpr int64_t kBytesForEachValue = 4;
+        constexpr int64_t kActivations = 32;
+        constexpr int64_t kNegligible = int64_t{1} << 26;
+        const int64_t needed =
+            positions * model_->info.width * kBytesForEachValue * (kActivations + std::ssize(model_->info.layers));
+        return !own_ || needed < kNegligible || needed < availableMemory(model_->decoder->firstDevice()) / 2;
+    }
+
+    void runUpTo(int64_t leaf, const std::shared_ptr<const LoadedModel>& precise, WaitingPasses& waiting) {
+        const int64_t length = tree_.nodes()[leaf].position + 1;
+        const bool hasRoom = length > longest_ || hasRoomFor(length);
         std::vector<int64_t> path;
-        for (int64_t node = leaf; node != SequenceTree::kNone; node = tree.nodes()[node].parent) path.push_back(node);
-        std::ranges::reverse(path);
-        ReferenceRun run = runWhole(model, segmentsOf(path, tree), progress);
+        std::optional<ReferenceRun> run;
+        if (hasRoom && length <= longest_ && !isLate()) {
+            for (int64_t node = leaf; node != SequenceTree::kNone; node = tree_.nodes()[node].parent)
+                path.push_back(node);
+            std::ranges::reverse(path);
+            run = runInTime(path);
+        }
+        if (!run) {
+            for (const Use& use : uses_[leaf])
+                decline(use, hasRoom ? kOutOfTime : "a pass over the whole sequence needs more memory than is free");
+            return;
+        }
         std::vector<std::pair<Use, int64_t>> onPath;
         for (int64_t position = 0; position < std::ssize(path); ++position) {
-            for (const Use& use : std::exchange(uses[path[position]], {})) onPath.emplace_back(use, position);
+            for (const Use& use : std::exchange(uses_[path[position]], {})) onPath.emplace_back(use, position);
         }
         std::ranges::stable_sort(onPath, {}, [](const auto& entry) { return entry.first.step; });
         if (precise) {
-            gapOf(*trace.record(onPath.back().first.step), onPath.back().first).rounding =
-                roundingBetween(run, runWhole(precise, segmentsOf(path, tree), progress));
+            gapOf(*trace_.record(onPath.back().first.step), onPath.back().first).rounding =
+                roundingBetween(*run, runWhole(precise, segmentsOf(path, tree_), progress_));
         }
-        waiting.add(std::move(run), onPath);
+        waiting.add(std::move(*run), onPath);
     }
-    waiting.measureAll();
-    model->requireUnchangedWeights();
-    std::vector<ReferenceGap> ordered;
-    ordered.reserve(gaps.size());
-    for (auto& entry : gaps) ordered.push_back(std::move(entry.second));
-    return ordered;
+
+    const TraceReader& trace_;
+    std::shared_ptr<const LoadedModel> model_;
+    std::optional<OwnRun> own_;
+    const Progress& progress_;
+    SequenceTree tree_;
+    std::vector<std::vector<Use>> uses_;                        // by node
+    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps_;  // by step and sequence
+    int64_t longest_ = std::numeric_limits<int64_t>::max();     // that there is time for
+};
+
+}  // namespace
+
+std::vector<ReferenceGap> measureAgainstReference(const TraceReader& trace,
+                                                  const std::shared_ptr<const LoadedModel>& model,
+                                                  const std::shared_ptr<const LoadedModel>& precise,
+                                                  const Progress& progress) {
+    if (trace.session().redacted) throw InputError(trace.path(), "the trace is redacted, so it has nothing to compare");
+    requireSameModel(trace, model->info);
+    return Measurement(trace, model, {}, progress).gaps(precise);
+}
+
+std::vector<ReferenceGap> ReferenceBudget::measure(const TraceReader& trace,
+                                                   const std::shared_ptr<const LoadedModel>& model, int64_t first,
+                                                   const Progress& progress) {
+    constexpr std::chrono::seconds kFree{2};
+    const auto began = Clock::now();
+    OwnRun own{first};
+    if (isTimed_) own.deadline = began + std::max<Clock::duration>(kFree, earned_ / 4) - spent_;
+    std::vector<ReferenceGap> gaps = Measurement(trace, model, own, progress).gaps(nullptr);
+    spent_ += Clock::now() - began;
+    return gaps;
 }
 
 }  // namespace genscope

@@ -46,11 +46,12 @@ Session::Session(std::shared_ptr<const LoadedModel> model, const RunOptions& opt
 
 void Session::openTrace() {
     if (!tracePath_ || writer_) return;
-    const SessionInfo info{.writer = "genscope",
-                           .versions = {{"genscope", GENSCOPE_VERSION}, {"torch", libTorchVersion()}},
-                           .load = model().options,
-                           .run = loop_.options(),
-                           .holdsSequence = true};
+    SessionInfo info{.writer = "genscope",
+                     .versions = {{"genscope", GENSCOPE_VERSION}, {"torch", libTorchVersion()}},
+                     .load = model().options,
+                     .run = loop_.options(),
+                     .holdsSequence = true};
+    info.verifies = verifies_;
     writer_ = std::make_unique<TraceWriter>(*tracePath_, info, model().info);
 }
 
@@ -90,10 +91,35 @@ void Session::write(StepRecord& record, const std::string& label) {
 StepResult Session::step(const Tampering& tampering, const Progress& progress, const std::string& label) {
     if (loop_.state().steps < lengths_.at(branch_)) loop_.markRestart();
     isMidStep_ = true;
+    const auto began = ReferenceBudget::Clock::now();
     StepResult result = loop_.step(tampering, {progress, [&](StepRecord& record) { write(record, label); }});
     isMidStep_ = false;
     checkpoints_.noteStep(loop_, result.record);
+    if (budget_) budget_->earn(ReferenceBudget::Clock::now() - began);
+    ++unverified_;
     return result;
+}
+
+bool Session::isReferenceDue() const {
+    return budget_ && unverified_ > 0 && (loop_.finished() || 2 * unverified_ >= loop_.state().steps);
+}
+
+std::vector<ReferenceGap> Session::verify(const Progress& progress) {
+    if (!budget_ || !writer_) return {};
+    const TraceReader& written = trace();
+    std::vector<ReferenceGap> gaps = written.attachments<ReferenceGap>();
+    const int64_t first = gaps.empty() ? 0 : gaps.back().step + 1;
+    unverified_ = 0;
+    if (first < std::ssize(written.steps())) {
+        const std::vector<ReferenceGap> fresh = budget_->measure(written, loop_.sharedModel(), first, progress);
+        reader_->disconnect();
+        writer_->together([&] {
+            for (const ReferenceGap& gap : fresh) writer_->attach(written.steps()[gap.step], gap);
+        });
+        gaps.insert(gaps.end(), fresh.begin(), fresh.end());
+    }
+    reader_->disconnect();
+    return gaps;
 }
 
 StepResult Session::repeat(const StepRecord& recorded, const Path& source, Loop::Repeat how) {
@@ -103,6 +129,7 @@ StepResult Session::repeat(const StepRecord& recorded, const Path& source, Loop:
 const TraceReader& Session::reader(int64_t branch) {
     openTrace();
     if (!reader_ || reader_->branch() != branch) reader_ = std::make_unique<TraceReader>(tracePath_.value(), branch);
+    reader_->takeAsComplete();
     reader_->refresh();
     return *reader_;
 }

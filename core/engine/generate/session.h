@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/engine/generate/checkpoints.h"
+#include "core/engine/generate/reference.h"
 #include "core/target/target.h"
 #include "core/trace/reader.h"
 #include "core/trace/writer.h"
@@ -35,6 +36,18 @@ public:
     void goTo(Place target, const Progress& progress = {});
     /// Runs the step again, unrecorded, for `probe` to look at. The session is then just after it.
     void revisit(Place target, const Probe& probe, const Progress& progress = {});
+    /// From now on `verify` holds its steps to a cache-free pass. Before the first step, and only with a trace.
+    void setReference(bool isTimed) {
+        budget_.emplace(isTimed);
+        verifies_ = !isTimed;
+    }
+    /// Whether so many steps wait that a pass, which costs the whole sequence, is worth its time.
+    bool isReferenceDue() const;
+    /// Stores the gaps of this branch's steps that have none. Gives all of the branch's.
+    std::vector<ReferenceGap> verify(const Progress& progress = {});
+    /// The trace, as far as this branch has been written.
+    const TraceReader& trace() { return reader(branch_); }
+
     void pin(Place target, const PinnedTensor& tensor);
 
     /// The segments appended just before the latest step.
@@ -55,6 +68,9 @@ private:
     std::unique_ptr<TraceWriter> writer_;
     std::unique_ptr<TraceReader> reader_;
     std::map<int64_t, int64_t> lengths_{{0, 0}};  // of each branch, in steps
+    std::optional<ReferenceBudget> budget_;
+    bool verifies_ = false;   // the reference was asked for by name
+    int64_t unverified_ = 0;  // steps taken since `verify`
     int64_t branch_ = 0;
     int64_t segmentsWritten_ = 0;
     bool isMidStep_ = false;  // something threw, so the loop is not exactly at `place()`

@@ -31,3 +31,8 @@ def adapters_of(module: nn.Module) -> list[RequestAttachment]:
     is_prefix = any(word in str(config.peft_type) for word in ("PREFIX", "CARTRIDGE"))
     shape = [config.num_virtual_tokens, config.token_dim]
     return [RequestAttachment(name, shape, None, "prefix" if is_prefix else "soft_prompt")]
+
+
+def for_whole_row(name: str, value: Any, later: int) -> Any:
+    """An activated LoRA counts its start from the end of the call's tokens."""
+    return value + later if name == "alora_offsets" and value is not None else value

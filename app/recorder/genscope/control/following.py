@@ -15,7 +15,7 @@ from ..observe.step import Step
 from ..records.attachments import Request
 from ..records.steps import NO_TOKEN, SequenceRecord, StepRecord
 from ..reference.arguments import FirstCall
-from ..reference.model_copy import Snapshot
+from ..reference.changes import Snapshot
 from .gate import Gate
 from .journal import EMBEDDING, FILLER, GENERATED, PADDING, PROMPT, Counts, Entry, Item, Line, Place, Row
 from .live_model import LiveModel
@@ -82,7 +82,7 @@ class Following:
             firsts = {}
             if live.first is None and not library.is_regular and (ids := calls[-1].ids) is not None:
                 rows, fed = (1, 1, *ids.shape)[-2:]
-                firsts = {id(call.module): FirstCall.of(call, library, rows, fed) for call in calls}
+                firsts = {id(call.module): FirstCall.of(call, rows, fed) for call in calls}
             self._before_steps[kept] = live.changes.before_step(calls[-1].module, not library.is_regular), firsts
         return kept
 

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from ..adapters import Encode, driver_for, encoder_for
 from ..errors import InputError, describe_error
+from ..observe import anatomy
 from ..observe.driver import Driver, Feed, Parts
 from ..observe.layers import sees_ahead
 from ..observe.model import Model, arithmetic
 from ..reference.arguments import FirstCall
+from ..reference.changes import Changes, by_place, spaces_of
 from ..reference.guard import Guard
-from ..reference.model_copy import Changes, ModelCopy, attributes, copy_model, frozen
+from ..reference.model_copy import ModelCopy
 from ..reference.passes import RUNNING
 from .plain_driver import PlainDriver
 from .watcher import UnwrittenStep, Watcher
@@ -43,13 +45,15 @@ class LiveModel:
             raise self.refusal("the program has freed this model")
         if head is None:
             raise self.refusal("no call of it has returned logits yet")
-        model_copy = copy_model(head, self.model.library.prepare_reference(list(head.modules())))
+        model_copy = ModelCopy(head, self.model.library.prepare_reference(list(head.modules())))
         copies, initial = model_copy.copies, self.changes.initial
         held = [
-            value for place, value in attributes(stack).items() if isinstance(value, Tensor) and place not in initial
+            value
+            for place, value in by_place(spaces_of(anatomy.parts_of(stack))).items()
+            if isinstance(value, Tensor) and place not in initial
         ]
         self._shared = [*head.parameters(), *held]
-        ModelCopy(copies[id(stack)], {}).put({place: frozen(value, thaws=True) for place, value in initial.items()})
+        self.changes.set_back(copies[id(stack)])
         layers = [copies[id(layer)] for layer in self.model.layers]
         return Parts(model_copy.root, copies[id(stack)], layers, copies.get(id(self.model.table.module())))
 
@@ -81,7 +85,7 @@ class LiveModel:
         weight, kind = arithmetic(self.parts.layers)
         dtype = getattr(torch, self.info.dtype)
         with torch.no_grad(), contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype):
-            return work() if self._shared is None else Guard(self._shared).around(work)
+            return work() if self._shared is None else Guard(only=self._shared).around(work)
 
     def unwatched(self, work: Callable[[], Any]) -> Any:
         outer = RUNNING.is_in_pass

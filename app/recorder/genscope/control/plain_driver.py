@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..observe.driver import Feed, Parts
 from ..observe.library import Library
 from ..reference.arguments import FirstCall, call_with
-from ..reference.model_copy import Changes, ModelCopy, frozen
+from ..reference.changes import Changes
 
 
 class PlainDriver:
@@ -32,8 +32,7 @@ class PlainDriver:
         return rows
 
     def call_alone(self, ids: Tensor) -> Any:
-        initial = {place: frozen(value, thaws=True) for place, value in self._changes.initial.items()}
-        ModelCopy(self._parts.stack, {}).put(initial)
+        self._changes.set_back(self._parts.stack)
         root, given = self._parts.root, ids.to(self._parts.device)
         return call_with(root, self._first.arguments_for(root, self._library, given, self.is_whole))
 

@@ -13,7 +13,7 @@ from ..observe.step import Step
 from ..output import Sink
 from ..recorder import Decoder, Recorder
 from ..records.steps import StepRecord
-from ..reference.model_copy import NoReference
+from ..reference.refusal import NoReference
 
 
 @dataclass

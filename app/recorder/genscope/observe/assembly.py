@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from ..errors import attempt
 from ..records.steps import NO_TOKEN, Dropout, MaskRecord, Outcome, SequenceRecord, StepRecord
 from . import reads
 from .applied import add_key_positions, add_positions, told_slots
 from .cross import Encodings, add_cross
 from .effects import Effects
-from .failure import error_of
+from .failure import error_of, is_stop
 from .gathering import drop_lost
 from .groups import key_groups
 from .history import PADDING, Sequence, States
@@ -52,6 +53,7 @@ class Assembly:
         details.inputs, details.transfers = step.inputs.records, step.transfers
         if error is not None:
             details.error = error_of(error, step.running_layer())
+            details.error.is_stop = attempt(lambda: is_stop(error)) or None
         self.spans: list[Span] = []
         self.layers: list[int] = []
         self.summaries: Floats = np.zeros((0, rows, fed, 6), np.float32)
@@ -132,6 +134,8 @@ class Assembly:
         evidence = StepEvidence(
             step.fed, self._positions, first_ids, self._widest, states, step.cache, held, self._context.request
         )
+        kinds = {visit.shard.kv.kind for visit in step.visits.values() if visit.shard.kv is not None}
+        evidence.counted = step.past if kinds == {"dynamic"} else 0
         spans = [span for row in range(step.rows) for span in Row(self._model.history, evidence, row).spans()]
         for visit in step.visits.values() if states else ():
             found, state = visit.found, visit.shard.state
@@ -194,6 +198,7 @@ class Assembly:
         marks[:, 0], marks[-1, 2] = self._positions[span.row, span.places], hash(states)
         sequence.states, sequence.guessed = states, sequence.guessed or span.guessed
         sequence.row, sequence.cache = span.row, self.record.cache
+        sequence.pruned_to = self._step.pruned_to
         if self._step.trail is not None:
             sequence.cache_digests |= dict.fromkeys(self._step.trail.left_by(span.row), sequence.length)
         for group in self._groups:

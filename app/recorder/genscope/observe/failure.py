@@ -99,6 +99,15 @@ def missing_name(error: BaseException, frame: FrameType) -> MissingName | None:
     return MissingName(kind.__name__, name, library, version, difflib.get_close_matches(name, public, 2))
 
 
+def is_stop(error: BaseException) -> bool:
+    """Whether the program raised it only to cut a call short, once it had the activations that it came for."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if not isinstance(error, Exception) or not frames or not statement_at(*frames[-1]).startswith("raise "):
+        return False
+    is_bare = not error.args and type(error) in (Exception, ValueError, RuntimeError)
+    return is_bare or re.search("Stop|Early|Exit|Abort|Catch|Caught|Done", type(error).__name__) is not None
+
+
 def error_of(error: BaseException, layer: int | None = None) -> StepError:
     record = StepError(describe_error(error), layer)
     frames = [each for each in traceback.walk_tb(error.__traceback__) if package_of(each[0]) != "genscope"]

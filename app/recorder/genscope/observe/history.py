@@ -34,6 +34,7 @@ class Sequence:
     cache: int | None = None
     row: int = 0  # in its last step
     guessed: bool = False
+    pruned_to: int | None = None  # what its cache held after its last step, if that step itself dropped keys
     likely: list[int] = field(default_factory=list)  # the tokens that its last step predicted
     cache_digests: dict[str, int] = field(default_factory=dict)  # where no key is read: of its cache, with its length
     has_prompt: bool = False  # it has been fed several positions at once

@@ -28,11 +28,21 @@ from .tensors import (
     tensors_in,
 )
 
+SLIGHT = 1 << 12  # values
+
 
 @functools.cache
 def is_cache_name(name: str) -> bool:
     named = re.search(r"cache|past|^prev|mems|memory|(^|_)kvs?($|_)|(^|_)(?<!hidden_)states?$|inference_params", name)
     return named is not None and re.search("position|len|use_|mask|^cross_attention_states", name) is None
+
+
+def is_slight(value: Any) -> bool:
+    """A plain value, a list of such, or a small tensor."""
+    if isinstance(value, Tensor):
+        return value.numel() <= SLIGHT
+    items = value if type(value) in (list, tuple) else [value]
+    return all(isinstance(each, int | float | str | None) for each in items)
 
 
 def cache_among(arguments: Arguments) -> Any:

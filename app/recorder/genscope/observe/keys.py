@@ -89,6 +89,14 @@ def last_seen(group: KeyGroup, row: int) -> list[Integers]:
     return [np.array(places)] if len(set(places)) == len(lines) else []
 
 
+def places_by_value(held: NDArray[np.uint64], own: NDArray[np.uint64], is_fresh: NDArray[np.bool_] | None) -> Integers:
+    """Equal values take a place each, in order: first among those that this step changed, and then the latest."""
+    by_value: dict[int, list[int]] = {}
+    for place in range(len(held)) if is_fresh is None else np.argsort(is_fresh, kind="stable").tolist():
+        by_value.setdefault(int(held[place]), []).append(place)
+    return np.array([by_value[each].pop() if by_value.get(each) else ABSENT for each in own.tolist()[::-1]][::-1])
+
+
 def find_own(
     group: KeyGroup,
     row: int,
@@ -110,8 +118,8 @@ def find_own(
         for each in places[:1]:
             if all_same(values[each], projected):
                 return each
-        by_value = dict(zip(hashes_of(values).tolist(), range(len(values)), strict=True))
-        found = np.array([by_value.get(each, ABSENT) for each in hashes_of(projected).tolist()])
+        is_fresh = ~same(keys, earlier) if earlier is not None and earlier.shape == keys.shape else None
+        found = places_by_value(hashes_of(values), hashes_of(projected), is_fresh)
         if found[-1] != ABSENT or (found != ABSENT).sum() * 2 >= fed:
             return found
     if len(keys) == fed and probe is None:

@@ -154,9 +154,17 @@ class Library:
         """Those that change what the model computes, and that are kept outside its modules."""
         return ()
 
+    def is_carried(self, name: str, value: Any) -> bool:
+        """Whether a pass takes this argument over from the call that began its sequence."""
+        return True
+
     def prepare_reference(self, parts: list[nn.Module]) -> dict[int, Any]:
         """What to put in place of some objects, by their id, in the copy of a model that runs the reference."""
         return {}
+
+    def for_whole_row(self, name: str, value: Any, later: int) -> Any:
+        """What one of the library's hooks gave a row's first step, for a pass with `later` more slots at its end."""
+        return value
 
     def reference_arguments(self, module: nn.Module) -> Arguments:
         return {}

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..records.steps import NO_TOKEN, FedEmbedding, StepRecord
-from .history import History, Sequence
+from .history import PADDING, History, Sequence
 from .keys import ABSENT, KeyGroup
 from .masks import holds
 from .sequences import Span
@@ -44,6 +44,19 @@ def padding_by_attention(record: StepRecord, group: KeyGroup) -> Padding:
     return padding & sees_own
 
 
+def padding_before_start(record: StepRecord, group: KeyGroup, earlier: list[Sequence]) -> Padding | None:
+    """In a batch that is fed token by token, a row that has not begun sees nothing, while another sees itself."""
+    lines = [group.visible.of(row, 0) for row in range(record.rows)]
+    if all(lines) or not any(holds(runs, int(own[0])) for runs, own in zip(lines, group.own, strict=True)):
+        return None
+
+    def has_begun(row: int) -> bool:
+        is_known = len(earlier) == record.rows
+        return record.past > 0 and not (is_known and (earlier[row].marks[: earlier[row].length, 0] == PADDING).all())
+
+    return np.array([[not runs and not has_begun(row)] for row, runs in enumerate(lines)])
+
+
 def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d: Tensor | None) -> Padding | None:
     given = step.arguments.get("attention_mask")
     end = record.past + record.fed
@@ -70,7 +83,9 @@ def padding_of(step: Step, record: StepRecord, group: KeyGroup | None, before_4d
     if masks and (step.model.library.is_regular or not (masks[0].is_floating_point() or masks[0].dtype == torch.bool)):
         padding: Padding = np.array(masks[0].tolist()).reshape(record.rows, record.fed) == 0
         return padding
-    return None if group is None or record.fed == 1 else padding_by_attention(record, group)
+    if group is not None and record.fed == 1:
+        return padding_before_start(record, group, step.model.history.last_step)
+    return None if group is None else padding_by_attention(record, group)
 
 
 def ids_beside(step: Step) -> Tensor | None:

@@ -3,6 +3,7 @@
 import functools
 import re
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from .tensors import Floats, first_tensor, local, summarize
 
 INPUT, QUERY, KEYS, VALUES, WINDOW, STATE = "<input>", "<query>", "<keys>", "<values>", "<window>", "<state>"
 MOST_PARTS = 48
+AROUND = 2  # setting the hooks, calling them and reading the operands take as long again
 # No module gives these, so each is read as it enters the projection that follows it.
 INLETS = {
     "the attention": re.compile(r"(.+)\.o_proj|(.*att.*)\.(?:out_proj|c_proj|dense)"),
@@ -57,6 +59,7 @@ class PartReader:
         self._reads_inlets = reads_inlets
         self._vectors: dict[int, dict[str, Tensor]] = {}
         self._layer = 0
+        self.seconds = 0.0  # that reading has taken
 
     def add(self, name: str, vectors: Tensor) -> None:
         """`vectors` are [rows, ...]."""
@@ -97,10 +100,12 @@ class PartReader:
 
     def _keep(self, name: str, part: nn.Module, arguments: Any, output: Any) -> None:
         if threading.get_ident() == self._thread:
+            began = time.perf_counter()
             with Remarks():  # the part is then left out
                 if self._reads_inlets and (inlet := inlet_of(name)) is not None:
                     self._add_output(inlet, arguments)
                 self._add_output(name, output)
+            self.seconds += AROUND * (time.perf_counter() - began)
 
     def around(self, index: int, layer: nn.Module, hidden: Tensor | None, proceed: Callable[[], Any]) -> Any:
         self._layer, self._vectors[index] = index, {}

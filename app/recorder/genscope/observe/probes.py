@@ -34,6 +34,13 @@ class Probes:
         for probe in (*self.of_values.values(), *self.of_query.values(), *self.of_key.values()):
             probe.remove_hooks()
 
+    def follow_layers(self) -> None:
+        for probe in (*self.of_values.values(), *self.of_key.values()):
+            probe.follow_layer()
+        for probe in self.of_query.values():
+            if probe.follow_layer():
+                self._learner, self._rotation = RotationLearner(), None
+
     def wants_hidden(self) -> bool:
         """Whether the first layer's input may show the positions, as rows of a table that were added to it."""
         return self._may_add_positions and self._rotation is None and self.table_misses < 2

@@ -54,9 +54,20 @@ class Probe:
     """Until it has a source, it keeps every part's output, to find one among them."""
 
     def __init__(self, layer: nn.Module) -> None:
-        self.parts = [weakref.ref(part) for part in layer.modules() if part is not layer]
+        self._layer = weakref.ref(layer)
+        self.parts: list[weakref.ref[nn.Module]] = []
         self.source: Source | None = None
         self.tries = 0
+        self.follow_layer()
+
+    def follow_layer(self) -> bool:
+        """Starts again if the layer has other parts now, as when an adapter is added. Says whether it does."""
+        layer = self._layer()
+        parts = [] if layer is None else [part for part in layer.modules() if part is not layer]
+        if len(parts) == len(self.parts) and all(ours() is part for ours, part in zip(self.parts, parts, strict=True)):
+            return False
+        self.parts, self.source, self.tries = list(map(weakref.ref, parts)), None, 0
+        return True
 
     def remove_hooks(self) -> None:
         """Those that an interrupt left behind."""

@@ -130,7 +130,7 @@ class SpanReader:
         self._match(slots, keys[:, CHANNELS:], rows[:, CHANNELS:])
         turned = np.flatnonzero(slots != exact)
         turned = turned[~are_close(keys[turned], rows[slots[turned]])]
-        read = KeyRead(self._index, runs_of(own.tolist()), rotated=runs_of(sorted(slots[turned].tolist())))
+        read = KeyRead(self._index, runs_of(sorted(set(own.tolist()))), rotated=runs_of(sorted(slots[turned].tolist())))
         writers = self._match_others(layer, slots, keys, rows)
         slots[slots == HIDDEN] = ABSENT
         self._match_equal(slots, keys, rows)

@@ -48,6 +48,7 @@ class StepEvidence:
     cache: Any
     held: int | None  # what the cache or the caller says that it holds
     request: int | None
+    counted: int = 0  # the first keys, which a growing cache says that it was given, though they be zeros
 
 
 def mask_of(runs: Runs, keys: int) -> NDArray[np.bool_]:
@@ -143,6 +144,8 @@ class Row:
         own, position = group.own[self._row], self._positions[query]
         if place == 0 and len(keys) == len(own):
             return Span(self._row)
+        if (last_fed := self._own()) is not None and last_fed.pruned_to and last_fed.pruned_to == self._evidence.held:
+            return Span(self._row, past=last_fed.length, parent=last_fed)
         if place > 0 and (holds(runs, place - 1) or position != 0):
             last = keys[place - 1].tobytes()
             # The beams of one prompt have the same keys, but their states may round differently.
@@ -155,6 +158,7 @@ class Row:
                     if is_all and is_next and all_same(keys[place - count : place], sequence.keys(layer)[-count:]):
                         return Span(self._row, past=sequence.length, parent=sequence)
         held = np.asarray(keys.any(1))
+        held[: self._evidence.counted] = True
         held[own[own != ABSENT]] = False
         seen = held & mask_of(runs, len(keys))
         place = len(keys) if place == ABSENT else place

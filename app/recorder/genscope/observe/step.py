@@ -79,13 +79,15 @@ class Step:
         self.cache: Any = None
         self.view: CacheView | None = None
         self.past = 0  # as the view says
+        self.pruned_to: int | None = None  # as it says in the end, if a hook has dropped keys since they were stored
         self.lacks_state = True
         self._finder: StateFinder | None = None
         self._last_device = ""
         self.routine: DecodePattern | None = None
         self.outside: Outside | None = None
         self.trail: Outside | None = None  # by which a compiled step can tell that it goes on from this one
-        self.is_verified = reads_parts
+        self.is_verified = False
+        self.skipped = ""  # why the reference leaves it out
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
         with self.remarks:
@@ -177,6 +179,16 @@ class Step:
                         self.kept.add_state(visit.index, state)
         self._finder = None
         with self.remarks:
+            if (
+                self.view is not None
+                and (first := self.visits.get(0)) is not None
+                and (kv := first.shard.kv) is not None
+            ):
+                left = (
+                    self.view.length(first.cache_index, True) if self.routine is None and kv.kind == "dynamic" else None
+                )
+                self.pruned_to = left if isinstance(left, int) and left < kv.length_after else None
+        with self.remarks:
             if not self.is_reshaped and self.rows and self.fed:
                 self.meet_positions(positions_among(self.arguments))
         with self.remarks:
@@ -240,6 +252,7 @@ class Step:
         model, index = self.model, visit.index
         if not self.visits:
             model.is_seen_inside = True
+            model.probes.follow_layers()
             self._meet_layout(hidden)
             self.parts = PartReader(self.rows, self.fed) if self._reads_parts else None
             if self.kept is not None:

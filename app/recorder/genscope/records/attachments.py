@@ -57,6 +57,7 @@ class ReferenceProblem:
     step: int
     row: int
     problem: str
+    out_of_time: bool | None = None
 
 
 @dataclass

@@ -249,6 +249,7 @@ class StepError:
     tensors: list[NamedTensor] | None = None
     missing: MissingName | None = None
     owner: str | None = None
+    is_stop: bool | None = None
 
 
 @dataclass

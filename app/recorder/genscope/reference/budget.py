@@ -7,6 +7,9 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from .refusal import NoReference
 
 TIMES_THE_PROGRAM = 5
 MOST_DIAGNOSES = 6
@@ -14,6 +17,13 @@ FREE_SECONDS = 2.0
 SHARE = 0.25
 OVER_BUDGET = f"some sequences were not run again, to stay within {TIMES_THE_PROGRAM} times the program's own positions"
 OUT_OF_TIME = "some steps were not run again, to add no more than a quarter to the program's time; --verify runs them"
+
+
+class OutOfTime(NoReference):
+    def __init__(self, seconds: float | None = None) -> None:
+        """`seconds` are what the whole pass would have taken, if that is known."""
+        super().__init__(OUT_OF_TIME)
+        self.seconds = seconds
 
 
 @dataclass
@@ -48,6 +58,8 @@ class Budget:
         self.spent = 0
         self.diagnoses = MOST_DIAGNOSES  # that may still be made; their positions do not count
         self.has_probed_scan = False
+        self.costs: dict[int, float] = {}  # by model: the seconds that a position took in a pass that was too long
+        self.floors: dict[int, tuple[Any, float]] = {}  # by model: what rounding did to its layers and its logits
         self._account, self._spending = Account(), Spending()
 
     def allows(self, positions: int) -> bool:
@@ -58,6 +70,10 @@ class Budget:
             return math.inf
         since = self._spending.since
         return min(self._account.left(), PROCESS.left()) - (0 if since is None else time.perf_counter() - since)
+
+    def is_fresh(self) -> bool:
+        """Whether there is time to spare for details that only a diagnosis needs."""
+        return not self.is_timed or (self._account.spent < FREE_SECONDS / 8 and self.seconds_left() > FREE_SECONDS / 2)
 
     def charge(self, seconds: float) -> None:
         if self.is_timed:

@@ -12,6 +12,9 @@ from ..observe.parts import LayerParts
 from ..observe.tensors import Floats
 from ..records.attachments import Attachment, ReferenceOutput, ReferenceProblem
 from ..records.steps import SequenceRecord, StepRecord
+from .beginning import Beginning
+from .budget import OUT_OF_TIME
+from .hooks import Change
 from .opening import Start
 from .passes import FrozenModel
 from .watch import Pass
@@ -30,6 +33,7 @@ class Node:
     embedding: Tensor | None
     depth: int
     start: Start | None = None  # the call that its sequence began with, if that held more than tokens
+    change: Change | None = None  # that hooks made here
 
     def path(self) -> list["Node"]:
         nodes: list[Node] = []
@@ -59,6 +63,15 @@ def distances(ours: Floats, theirs: Floats) -> Floats:
     return found.astype(np.float32)
 
 
+@dataclass
+class Limits:
+    """What rounding explains."""
+
+    dtype: str
+    floor: Floats | None = None  # by layer, if it was measured
+    of_logits: float = 0
+
+
 @dataclass(eq=False)
 class PendingCheck:
     """What one step computed for one sequence."""
@@ -77,6 +90,9 @@ class PendingCheck:
     parts: dict[int, LayerParts] = field(default_factory=dict)  # by layer
     parts_line: int | None = None  # its own among them, if they were read for each sequence and not for each row
     as_fed: Node | None = None  # its last position, if its cache holds something other than its request
+    beginning: Beginning | None = None
+    doubt: str = ""  # why it may rightly differ from a pass
+    doubt_of_logits: str = ""  # the same, for what follows the layers
 
     def count_on(self, path: list[Node]) -> int:
         """How many of its positions lie on that path."""
@@ -98,28 +114,32 @@ class PendingCheck:
         theirs = done.summaries[:, first : first + count][[done.layers.index(layer) for layer in layers]]
         return layers, self.summaries[[self.layers.index(layer) for layer in layers], :count], theirs
 
-    def first_apart(self, done: Pass, count: int, floor: Floats | None) -> int | None:
-        """The first layer that looks wrong. `floor` is what rounding does to each, if it was measured."""
-        assert self.frozen is not None
+    def first_apart(self, done: Pass, count: int, limits: Limits) -> int | None:
+        """The first layer that looks wrong."""
         layers, ours, theirs = self._beside(done, count)
         if not layers:
             return None
-        limits = trigger_of(self.frozen.model.info.dtype) if floor is None else TIMES_THE_FLOOR * floor[layers, None]
-        shares = (distances(ours, theirs) / limits).max(1)
+        floor = limits.floor
+        most = trigger_of(limits.dtype) if floor is None else TIMES_THE_FLOOR * floor[layers, None]
+        shares = (distances(ours, theirs) / most).max(1)
         if not (shares > 1).any():
             return None
         # In float32 a small fault stands far above rounding some layers before it passes the limit.
         return layers[int(np.argmax(shares > (1 if floor is not None else FAINT)))]
 
-    def looks_right(self, done: Pass, count: int, logits: Floats | None, floor: Floats | None) -> bool:
-        assert self.frozen is not None
-        dtype = self.frozen.model.info.dtype
-        if set(self.layers) & set(done.layers):
-            return self.first_apart(done, count, floor) is None
+    def logits_look_right(self, logits: Floats | None, limits: Limits) -> bool:
         outcome = self.record.outcome_of(self.sequence)
         if logits is None or outcome is None or outcome.top is None:
             return True
-        return looks_same(np.array(outcome.top.logits), logits, np.abs(logits).max(keepdims=True), dtype)
+        ours = np.array(outcome.top.logits)
+        most = (
+            trigger_of(limits.dtype)
+            if limits.floor is None
+            else TIMES_THE_FLOOR * max(limits.floor[-1], limits.of_logits)
+        )
+        with np.errstate(all="ignore"):
+            is_far = (np.abs(ours - logits) > most * max(np.abs(logits).max(), 1)).any()
+        return not is_far and np.array_equal(np.isfinite(ours), np.isfinite(logits))
 
     def answered(self, done: Pass, count: int, logits: Floats | None) -> Attachment:
         assert self.frozen is not None
@@ -127,7 +147,9 @@ class PendingCheck:
         layers, _, theirs = self._beside(done, count)
         indices, windows = runs_of(self.indices[:count]), [done.windows.get(layer, -1) for layer in layers]
         figures = theirs[..., :4], theirs[..., 4], self.nodes[0].depth, windows, logits
-        has_hooks = self.frozen.left_out_hooks and self.frozen.reference is None
+        # Inside compiled code, what a hook changes cannot be seen.
+        has_hooks = self.frozen.left_out_hooks and self.frozen.reference is None and not self.layers
+        first = self.beginning.step.calls.get(self.frozen.key) if self.beginning else None
         return ReferenceOutput(
             self.record.number,
             self.sequence.row,
@@ -135,10 +157,10 @@ class PendingCheck:
             layers,
             *figures,
             has_hooks,
-            self.frozen.first.has_mask(),
+            first is not None and not self.frozen.model.library.is_regular and first.has_mask(),
             self.unseen_past,
         )
 
     def declined(self, problem: str) -> Attachment:
         assert self.record.number is not None
-        return ReferenceProblem(self.record.number, self.sequence.row, problem)
+        return ReferenceProblem(self.record.number, self.sequence.row, problem, problem == OUT_OF_TIME or None)

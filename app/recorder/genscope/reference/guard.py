@@ -1,22 +1,39 @@
-"""Keeps a reference pass from touching what the program can see: its tensors and its random numbers."""
+"""Sees each operation of a pass, and keeps it from the program's tensors and random numbers."""
 
 import functools
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..errors import attempt
 from ..observe.kernels import SDPA_NAMES
 from ..observe.modes import Mode
-from ..observe.tensors import local
-from .model_copy import NoReference
+from .budget import OutOfTime
+from .fence import DRAWS
+from .refusal import NoReference
 
 IN_PLACE_OPERATORS = frozenset(
-    {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__", "__iand__"}
+    f"__{name}__"
+    for name in (
+        "set",
+        "setitem",
+        "iadd",
+        "isub",
+        "imul",
+        "itruediv",
+        "ifloordiv",
+        "imod",
+        "ipow",
+        "ior",
+        "iand",
+        "ixor",
+    )
 )
 DRAWS_INSIDE = frozenset({"gumbel_softmax"})
+WRITES = "a second pass would write to one of the program's own tensors"
 
 
 @functools.cache
@@ -30,34 +47,91 @@ def draws(name: str) -> bool:
     )
 
 
+@functools.cache
+def rounds(name: str) -> bool:
+    return name in ("round", "round_") or name.endswith("_dynamic") or ("quantize" in name and "dequant" not in name)
+
+
+@functools.lru_cache(maxsize=1024)
+def written_by(operator: Any) -> list[tuple[int, str]]:
+    """The arguments that a registered kernel says that it changes."""
+    overloads = (
+        [getattr(operator, each) for each in operator.overloads()] if hasattr(operator, "overloads") else [operator]
+    )
+    arguments = [each for overload in overloads for each in enumerate(overload._schema.arguments)]
+    found = [(at, each) for at, each in arguments if each.alias_info is not None and each.alias_info.is_write]
+    return [(-1 if each.kwarg_only else at, each.name) for at, each in found]
+
+
+def targets_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[Any]:
+    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return [args[at] if 0 <= at < len(args) else kwargs.get(key) for at, key in written_by(func)]
+    if name in IN_PLACE_OPERATORS or (name[-1] == "_" and name[-2:] != "__") or kwargs.get("inplace"):
+        return args[:1] or kwargs.values()
+    if name in ("batch_norm", "instance_norm") and (kwargs.get("training") or kwargs.get("use_input_stats")):
+        return [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
+    return args[1:2] if name == "embedding" and kwargs.get("max_norm") else [kwargs.get("out")]
+
+
+def tensors_of(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from (each for each in value if isinstance(each, Tensor))
+
+
 def address_of(tensor: Tensor) -> int:
-    """0 for one that has no memory of its own."""
-    return attempt(lambda: local(tensor).untyped_storage().data_ptr()) or 0
+    """For one that has no memory of its own, a number that stands for the object."""
+    try:
+        return getattr(tensor, "_local_tensor", tensor).untyped_storage().data_ptr() or -id(tensor)
+    except (RuntimeError, NotImplementedError):
+        return -id(tensor)
 
 
 class Guard(Mode):
-    """Dropout is left out, and any other draw ends the pass. Rewinding would change other threads' draws."""
+    """A pass may write only to what it has made. Dropout is left out, and any other draw ends the pass."""
 
-    def __init__(self, shared: Iterable[Tensor]) -> None:
+    def __init__(self, deadline: float = math.inf, only: Iterable[Tensor] | None = None) -> None:
+        """A caller that keeps a cache from one call to the next names the `only` tensors to protect."""
         super().__init__()
-        self._shared = set(map(address_of, shared)) - {0}
+        self._only = None if only is None else set(map(address_of, only))
+        self.deadline = deadline
+        self.rounded: set[int] = set()  # the sizes of the tensors that the pass has quantised
+        self.refusal: NoReference | None = None  # kept, since the model may catch it
+        self._own: set[int] = set()
+
+    def refuse(self, refusal: NoReference) -> None:
+        self.refusal = refusal
+        raise refusal
+
+    def _meet_result(self, name: str, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        for made in tensors_of([result]):
+            address = address_of(made)
+            if address not in self._own and address not in map(address_of, tensors_of((*args, *kwargs.values()))):
+                self._own.add(address)
+            given = args[0] if args and (rounds(name) or (made.itemsize == 1 and made.dtype != torch.bool)) else None
+            if isinstance(given, Tensor) and given.is_floating_point() and address_of(given) in self._own:
+                self.rounded.update(given.shape[:-1])
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "") if self.is_on else "", kwargs or {}
         if not name or name == "__get__":
             return func(*args, **kwargs)
+        if time.perf_counter() > self.deadline:
+            self.refuse(OutOfTime())
         if "dropout" in name:
             return args[0] if args else kwargs["input"]
         if name == "scaled_dot_product_attention":
-            return func(**dict(zip(SDPA_NAMES, args, strict=False)) | kwargs | {"dropout_p": 0.0})
-        if name == "rand" and args in (([],), ((),)):  # LayerDrop draws one in eval mode too, and does not use it
-            return torch.ones((), **kwargs)
-        if draws(name):
-            raise NoReference(
-                "the model draws random numbers, and a second pass would change those that the program gets"
-            )
-        is_in_place = name in IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
-        target = args[0] if is_in_place and args else kwargs.get("out")
-        if isinstance(target, Tensor) and address_of(target) in self._shared:
-            raise NoReference("a second pass would write to one of the model's own tensors")
-        return func(*args, **kwargs)
+            args, kwargs = (), dict(zip(SDPA_NAMES, args, strict=False)) | kwargs | {"dropout_p": 0.0}
+        elif name == "rand" and args in (([],), ((),)):  # LayerDrop draws one in eval mode too, and does not use it
+            func, args = torch.ones, ((),)
+        elif draws(name):
+            self.refuse(NoReference(DRAWS))
+        for target in tensors_of(targets_of(func, name, args, kwargs)):
+            address = address_of(target)
+            if target.numel() and (address not in self._own if self._only is None else address in self._only):
+                self.refuse(NoReference(WRITES))
+        result = func(*args, **kwargs)
+        self._meet_result(name, result, args, kwargs)
+        return result

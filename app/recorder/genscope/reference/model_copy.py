@@ -1,84 +1,30 @@
-"""A copy of a model that shares its weights and nothing that a step changes, so that running it harms nobody."""
+"""A copy of a model and of all that it holds, which shares only its tensors and what cannot change."""
 
-import copy
+import argparse
+import collections
+import enum
 import functools
-from dataclasses import dataclass
-from types import MethodType
+import sys
+import weakref
+from collections.abc import Callable
+from types import BuiltinMethodType, CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..errors import attempt
 from ..observe import anatomy
-from ..observe.compiled import is_compilers
-from ..observe.taps import ObjectTap, without_taps
+from ..observe.compiled import is_compilers, untapped
 from ..process import VERSIONED
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-MOST_DEPTH = 4
-MOST_ITEMS = 4096
-MOST_CLONED = 1 << 24  # values of a tensor that is not all zeros; a larger one is taken for weights
-
-Place = tuple[str, str]  # a module's name, and an attribute of it
-MISSING = object()
-
-
-class NoReference(Exception):
-    """There can be no reference, for this reason."""
-
-
-def is_plain_object(value: Any) -> bool:
-    return hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Tensor | type(torch))
-
-
-def frozen(value: Any, thaws: bool = False, depth: int = 0) -> Any:
-    """A copy as it is now. Zeros take no memory in it, unless it `thaws` an earlier copy for use."""
-    if isinstance(value, Tensor):
-        if isinstance(value, nn.Parameter) or value.is_meta or value.layout != torch.strided:
-            return value
-        if not thaws and not value.any():
-            return value.new_zeros(()).expand(value.shape)
-        is_zeros = value.dim() > 0 and not any(value.stride())
-        return (
-            value.detach().clone(memory_format=torch.contiguous_format)
-            if is_zeros or value.numel() <= MOST_CLONED
-            else value
-        )
-    if depth == MOST_DEPTH:
-        return value
-    if type(value) in (list, tuple) and len(value) <= MOST_ITEMS:
-        return type(value)(frozen(each, thaws, depth + 1) for each in value)
-    if type(value) is dict and len(value) <= MOST_ITEMS:
-        return {key: frozen(each, thaws, depth + 1) for key, each in value.items()}
-    if is_plain_object(value) and not any("__new__" in vars(base) for base in type(value).__mro__[:-1]):
-        made = object.__new__(type(value))
-        vars(made).update({key: frozen(each, thaws, depth + 1) for key, each in vars(value).items()})
-        return made
-    return value
-
-
-def is_as_frozen(value: Any, then: Any) -> bool:
-    if value is then:
-        return True
-    if isinstance(value, Tensor) and isinstance(then, Tensor):
-        is_alike = (value.shape, value.dtype, value.device) == (then.shape, then.dtype, then.device)
-        return is_alike and (torch.equal(value, then) or bool(((value == then) | (value != value)).all()))
-    if type(value) is not type(then):
-        return False
-    if type(value) in (list, tuple):
-        return len(value) == len(then) and all(map(is_as_frozen, value, then))
-    if type(value) is dict or is_plain_object(value):
-        ours, theirs = (value, then) if type(value) is dict else (vars(value), vars(then))
-        return ours.keys() == theirs.keys() and all(is_as_frozen(each, theirs[key]) for key, each in ours.items())
-    return isinstance(value, int | float | str) and value == then
-
-
-def attributes(root: nn.Module) -> dict[Place, Any]:
-    return {
-        (name, key): value
-        for name, part in anatomy.parts_of(root)
-        for key, value in anatomy.attributes_of(part).items()
-    }
+SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size})
+# Past these limits an object is shared, and only the fence and the guard stand between it and a pass.
+MOST_DEPTH = 24
+MOST_OBJECTS = 1 << 16
+MOST_ITEMS = 4096  # of a container whose items are copied too
 
 
 def is_programs(hook: Any) -> bool:
@@ -87,113 +33,196 @@ def is_programs(hook: Any) -> bool:
     return str(getattr(hook, "__module__", "")).partition(".")[0] not in VERSIONED
 
 
-@dataclass
-class ModelCopy:
-    root: nn.Module
-    copies: dict[int, Any]  # by the id of the original
-    left_out_hooks: bool = False
+def own_space(value: Any) -> dict[str, Any]:
+    """Its `__dict__`, without running any code of its class, or the fence's."""
+    space: dict[str, Any] = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+    return space
 
-    def copy_of(self, value: Any, depth: int = 0) -> Any:
-        value = without_taps(value) if isinstance(value, ObjectTap) else value
-        kind = type(value)
+
+@functools.lru_cache(maxsize=1024)
+def is_shared(kind: Any) -> bool:
+    """A tensor, a constant, or an object such as a lock or a file, of which a second would do harm."""
+    if issubclass(kind, Tensor | type | type(sys) | enum.Enum | torch.jit.ScriptModule) or hasattr(kind, "__del__"):
+        return True
+    package = str(kind.__module__).partition(".")[0]
+    is_system = package in sys.stdlib_module_names and kind.__module__ != "unittest.mock"
+    return package == "genscope" or (is_system and kind not in (SimpleNamespace, argparse.Namespace))
+
+
+@functools.lru_cache(maxsize=1024)
+def slots_of(kind: Any) -> dict[str, Any]:
+    declared = [each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).items()]
+    return {name: slot for name, slot in declared if type(slot) is MemberDescriptorType}
+
+
+def state_of(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its attributes and its slots. A class may say that some must not go with a copy."""
+    kind: Any = type(value)
+    if getattr(kind, "__getstate__", None) is not getattr(object, "__getstate__", None):
+        state = None if hasattr(kind, "__setstate__") else attempt(value.__getstate__)
+        if type(state) is tuple and len(state) == 2 and slots_of(kind):
+            return state[0] or {}, state[1]
+    filled = {name: attempt(lambda: [slot.__get__(value)]) for name, slot in slots_of(kind).items()}  # noqa: B023 (it is called at once)
+    return own_space(value), {name: each[0] for name, each in filled.items() if each}
+
+
+class ModelCopy:
+    """The program's hooks are left out."""
+
+    def __init__(self, root: nn.Module, replacements: dict[int, Any]) -> None:
+        self.copies = dict(replacements)  # by the id of the original
+        self.originals: list[nn.Module] = []
+        self.left_out_hooks = False
+        self._met: list[Any] = []  # so that no id is used again
+        self._depth = 0
+        self.root: nn.Module = self.copy_of(root)
+
+    def release(self) -> None:
+        """It then holds nothing of the original but its tensors."""
+        self.copies, self.originals, self._met = {}, [], []
+
+    def copy_of(self, value: Any) -> Any:
+        if type(value) in SCALARS:
+            return value
+        value = untapped(value)
         if id(value) in self.copies:
             return self.copies[id(value)]
-        if isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
+        kind = type(value)
+        if issubclass(kind, nn.Module) and not issubclass(kind, torch.jit.ScriptModule):
             return self._copy_module(value)
-        if depth == MOST_DEPTH:
+        if self._depth >= MOST_DEPTH or len(self._met) >= MOST_OBJECTS + 16 * len(self.originals):
             return value
-        if kind in (list, tuple) and len(value) <= MOST_ITEMS:
-            return kind([self.copy_of(each, depth + 1) for each in value])
-        if kind is dict and len(value) <= MOST_ITEMS:
-            return {key: self.copy_of(each, depth + 1) for key, each in value.items()}
-        if kind is MethodType and isinstance(value.__self__, nn.Module):
-            return MethodType(value.__func__, self.copy_of(value.__self__))
-        if kind is functools.partial:
-            return functools.partial(
-                *self.copy_of((value.func, *value.args), depth), **self.copy_of(value.keywords, depth)
-            )
-        # What torch.compile made of a method would run the original.
-        if "_torchdynamo_orig_callable" in getattr(value, "__dict__", ()):
-            return self.copy_of(value._torchdynamo_orig_callable)
-        return self.copy_of(value.__wrapped__) if is_compilers(value) and hasattr(value, "__wrapped__") else value
+        try:
+            self._depth += 1
+            return self._copy_other(value, kind)
+        finally:
+            self._depth -= 1
 
-    def _copy_module(self, module: nn.Module) -> nn.Module:
-        made: nn.Module = object.__new__(type(module))
-        self.copies[id(module)] = made
-        own = vars(made)
-        for key, value in list(vars(module).items()):
-            if key in HOOKS:
-                own[key] = type(value)((number, hook) for number, hook in list(value.items()) if not is_programs(hook))
-                self.left_out_hooks |= any(number >= 0 and number not in own[key] for number in list(value))
-            elif key in anatomy.TORCHS_OWN and key != "_modules":
-                own[key] = copy.copy(value) if key in ("_parameters", "_buffers") else value
-            elif key == "_modules":
-                own[key] = {name: self.copy_of(child) for name, child in value.items()}
-            elif key != "_compiled_call_impl":
-                own[key] = value if isinstance(value, int | float | str | None) else self.copy_of(value)
+    def _note(self, original: Any, made: Any) -> Any:
+        self._met.append(original)
+        self.copies[id(original)] = made
         return made
 
-    def put(self, values: dict[Place, Any]) -> None:
-        parts = dict(anatomy.parts_of(self.root))
-        for (name, key), value in values.items():
-            if name in parts:
-                table = parts[name]._buffers if key in parts[name]._buffers else vars(parts[name])
-                table.pop(key, None)
-                if value is not MISSING:
-                    table[key] = value
+    def _copy_other(self, value: Any, kind: Any) -> Any:
+        if issubclass(kind, dict | list | set | collections.deque):
+            return self._copy_container(value, kind)
+        if issubclass(kind, tuple):
+            items = list(map(self.copy_of, value)) if len(value) <= MOST_ITEMS else value
+            is_same = all(ours is theirs for ours, theirs in zip(items, value, strict=True))
+            return value if is_same else attempt(lambda: tuple.__new__(kind, items)) or value
+        if kind is np.ndarray:
+            made = value.copy() if value.size <= MOST_ITEMS else value.view()
+            made.flags.writeable = value.size <= MOST_ITEMS
+            return self._note(value, made)
+        if kind is weakref.ref and (target := value()) is not None:
+            return weakref.ref(self.copy_of(target))
+        if (copy_callable := CALLABLES.get(kind)) is not None:
+            return copy_callable(self, value)
+        return value if is_shared(kind) else self._copy_object(value, kind)
 
+    def _fill(self, made: Any, space: dict[str, Any]) -> None:
+        if space:
+            own = self._note(space, own_space(made))
+            own.update({name: self.copy_of(each) for name, each in list(space.items())})
 
-def copy_model(root: nn.Module, replacements: dict[int, Any]) -> ModelCopy:
-    model_copy = ModelCopy(root, dict(replacements))
-    model_copy.root = model_copy.copy_of(root)
-    return model_copy
+    def _copy_container(self, value: Any, kind: Any) -> Any:
+        bases = (collections.OrderedDict, dict, list, set, collections.deque)
+        base: Any = next(each for each in bases if issubclass(kind, each))
+        if (base is dict and dict.__contains__(value, "__builtins__")) or hasattr(kind, "__del__"):
+            return value
+        if (made := attempt(lambda: base.__new__(kind))) is None:
+            return value
+        self._note(value, made)
+        copy_of = self.copy_of if base.__len__(value) <= MOST_ITEMS else lambda each: each
 
+        def key_of(key: Any) -> Any:
+            return copy_of(key) if issubclass(type(key), nn.Module) else key
 
-@dataclass
-class Snapshot:
-    """A model's attributes before one step."""
+        if issubclass(base, dict):
+            for key, each in list(base.items(value)):
+                base.__setitem__(made, key_of(key), copy_of(each))
+        else:
+            items = list(map(key_of if base is set else copy_of, list(base.__iter__(value))))
+            base.__init__(made, items, *([value.maxlen] if base is collections.deque else []))
+        if issubclass(kind, collections.defaultdict):
+            made.default_factory = value.default_factory
+        self._fill(made, own_space(value))
+        return made
 
-    values: dict[Place, Any]
-    copies: dict[Place, Any]
-    was_set: bool  # by the program since the last step, among those that steps leave alone
+    def _copy_object(self, value: Any, kind: Any) -> Any:
+        space, slots = state_of(value)
+        # One that holds nothing may be known by its identity, and one of a class in C cannot be made.
+        made: list[Any] | None = attempt(lambda: [object.__new__(kind)]) if space or slots else None
+        if made is None:
+            return value
+        self._fill(self._note(value, made[0]), space)
+        for name, each in slots.items():
+            slots_of(kind)[name].__set__(made[0], self.copy_of(each))
+        return made[0]
 
+    def _copy_method(self, method: Any) -> Any:
+        if type(method) is MethodType:
+            return MethodType(self.copy_of(method.__func__), self.copy_of(method.__self__))
+        owner = self.copy_of(method.__self__)
+        return method if owner is method.__self__ else getattr(owner, method.__name__)
 
-class Changes:
-    """Learns which attributes a model's steps change, such as a cache inside it, and what each held before any did."""
-
-    def __init__(self) -> None:
-        self.initial: dict[Place, Any] = {}
-        self._settled: dict[Place, Any] = {}  # the others, as the last step left them
-        self._steps_to_compare = 0
-
-    def before_step(self, stack: nn.Module, is_thorough: bool) -> Snapshot:
-        values = attributes(stack)
-        others = {place: value for place, value in values.items() if place not in self.initial}
-        was_set = others.keys() != self._settled.keys() or not all(
-            value is self._settled[place] or (isinstance(value, int | float | str) and value == self._settled[place])
-            for place, value in others.items()
+    def _copy_partial(self, partial: Any) -> Any:
+        made = functools.partial(
+            self.copy_of(partial.func), *self.copy_of(partial.args), **self.copy_of(partial.keywords)
         )
-        self._settled = others
-        # A change in place shows only against a copy. A prefill and one decode step make all the kinds that there are.
-        self._steps_to_compare = 2 if was_set else self._steps_to_compare
-        is_compared = is_thorough and self._steps_to_compare > 0
-        copies = {place: frozen(value) for place, value in others.items() if is_compared and place[1] != "config"}
-        return Snapshot(values, copies, was_set)
+        self._fill(self._note(partial, made), vars(partial))
+        return made
 
-    def after_step(self, stack: nn.Module, before: Snapshot) -> None:
-        self._steps_to_compare -= 1
-        for place, value in attributes(stack).items():
-            then = before.copies.get(place, before.values.get(place, MISSING))
-            if place in self.initial:
-                self._follow_size(place, before.values.get(place), value)
-            elif not is_as_frozen(value, then) and not callable(value):
-                self.initial[place] = then
-                self._settled.pop(place, None)
-            else:
-                self._settled[place] = value
+    def _copy_function(self, function: Any) -> Any:
+        # What torch.compile made of a method would run the original.
+        inner = vars(function).get("_torchdynamo_orig_callable")
+        if inner is not None or (is_compilers(function) and (inner := vars(function).get("__wrapped__")) is not None):
+            return self.copy_of(inner)
+        if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
+            return function
+        fresh = [cell for cell in function.__closure__ or () if id(cell) not in self.copies]
+        for cell in fresh:
+            self._note(cell, CellType())
+        cells = tuple(self.copies[id(cell)] for cell in function.__closure__ or ())
+        made = self._note(function, FunctionType(function.__code__, function.__globals__, closure=cells))
+        for cell in fresh:
+            for content in attempt(lambda: [cell.cell_contents]) or ():  # noqa: B023 (it is called at once)
+                self.copies[id(cell)].cell_contents = self.copy_of(content)
+        made.__name__, made.__qualname__, made.__module__ = (
+            function.__name__,
+            function.__qualname__,
+            function.__module__,
+        )
+        self._fill(made, vars(function))
+        made.__defaults__, made.__kwdefaults__ = map(self.copy_of, (function.__defaults__, function.__kwdefaults__))
+        return made
 
-    def _follow_size(self, place: Place, before: Any, after: Any) -> None:
-        """The program may have made itself a buffer of another size."""
-        initial = self.initial[place]
-        if after is before and isinstance(after, Tensor) and getattr(initial, "shape", None) not in (None, after.shape):
-            self.initial[place] = after.new_zeros(()).expand(after.shape)
+    def _copy_module(self, module: nn.Module) -> nn.Module:
+        made: nn.Module = self._note(module, object.__new__(type(module)))
+        self.originals.append(module)
+        own, depth = self._note(own_space(module), own_space(made)), self._depth
+        try:
+            self._depth = 0
+            for key, value in list(own_space(module).items()):
+                if key in HOOKS:
+                    hooks = [each for each in list(value.items()) if each[0] >= 0]
+                    own[key] = type(value)((at, self.copy_of(hook)) for at, hook in hooks if not is_programs(hook))
+                    self.left_out_hooks |= len(own[key]) < len(hooks)
+                elif key == "_modules":
+                    own[key] = {name: self.copy_of(child) for name, child in value.items()}
+                elif key in anatomy.TORCHS_OWN:
+                    is_table = issubclass(type(value), dict | set)
+                    own[key] = value if not is_table else type(value)() if "backward" in key else value.copy()
+                elif key != "_compiled_call_impl":
+                    own[key] = self.copy_of(value)
+        finally:
+            self._depth = depth
+        return made
+
+
+CALLABLES: dict[type, Callable[[ModelCopy, Any], Any]] = {
+    MethodType: ModelCopy._copy_method,
+    BuiltinMethodType: ModelCopy._copy_method,
+    functools.partial: ModelCopy._copy_partial,
+    FunctionType: ModelCopy._copy_function,
+}

@@ -15,7 +15,7 @@ from ..observe.library import WholeCall
 from ..observe.media import kind_of
 from ..observe.taps import Arguments
 from ..observe.tensors import tensors_in
-from .model_copy import NoReference
+from .refusal import NoReference
 
 
 @dataclass

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..observe import anatomy
 from ..observe.code import Slot, function_in, is_programs
 from ..observe.reachable import EMPTY, is_record, reachable_from, read, write
+from .refusal import NoReference
 
 MOST_VALUES = 1 << 12  # of a tensor; a larger one is taken for weights or a cache
 SCALARS = (bool, int, float, str, type(None))
@@ -35,6 +36,10 @@ def is_same(value: Any, then: Any) -> bool:
         is_alike = type(value) is type(then) and (value.shape, value.dtype) == (then.shape, then.dtype)
         return is_alike and bool(((value == then) | (value != value)).all())
     return value is then or (type(value) in SCALARS and type(value) is type(then) and value == then)
+
+
+def is_global(slot: Slot) -> bool:
+    return isinstance(slot[0], type) or (type(slot[0]) is dict and "__builtins__" in slot[0])
 
 
 def is_alone() -> bool:
@@ -68,12 +73,12 @@ class Surroundings:
         roots += [("", vars(kind)["forward"]) for kind in kinds if function_in(vars(kind).get("forward"))]
         own = [part for part in parts if is_programs(type(part).__module__) or "forward" in vars(part)]
         held = [(f"self.{name}", each) for part in own for name, each in anatomy.attributes_of(part).items()]
-        # The model's copies must share these with the loop, to see them set back.
-        self.shared = {
-            id(each): each for _, each in held if type(each) is dict and all(type(x) in SCALARS for x in each.values())
-        }
         reached = list(reachable_from(roots + held))
-        self._containers = [value for _, _, value in reached if type(value) in (list, dict, set)]
+        # What its code reaches by name, a copy of the model must share with it.
+        named = roots + [(name, value) for name, slot, value in reached if is_global(slot)]
+        outer = [*(value for _, value in named), *(value for _, _, value in reachable_from(named))]
+        self.shared = {id(each): each for each in outer if type(each) in (list, dict, set) or is_record(each)}
+        self.shared = {key: each for key, each in self.shared.items() if not isinstance(each, nn.Module)}
         self._variables = [
             Variable(name, slot, copy_of(value))
             for name, slot, value in reached
@@ -91,19 +96,32 @@ class Surroundings:
         pairs = zip(self._variables, other._variables, strict=False)
         return len(self._variables) == len(other._variables) and all(is_same(a.value, b.value) for a, b in pairs)
 
+    def twins_in(self, copies: dict[int, Any]) -> dict[int, Any]:
+        """Of those of a model's copy, the ones that hold a variable."""
+        holders = {id(each.slot[0]) for each in self._variables}
+        return {key: copies[key] for key in holders & copies.keys() if key not in self.shared}
+
     @contextlib.contextmanager
-    def set_back(self, is_back: bool = True) -> Iterator[None]:
-        """Whatever the pass does to those that change is undone, also if they are left as they now are."""
-        changed = [(each, read(each.slot)) for each in self.changed()]
-        contents = [(each, each.copy()) for each in self._containers] if is_alone() else []
+    def set_back(self, twins: dict[int, Any], is_back: bool, must_be_alone: bool) -> Iterator[None]:
+        """In the copy's own holder if it has one. Whatever a pass does to the program's is undone."""
+        changed, can_undo = self.changed(), is_alone()
+        shared = [each for each in changed if id(each.slot[0]) not in twins]
+        if shared and must_be_alone and not can_undo:
+            raise NoReference(f"the model uses {shared[0].name}, which a pass cannot set while other threads run")
+        held = [(each.slot, read(each.slot)) for each in (self._variables if can_undo else shared)]
+        contents = [
+            (each, each.copy()) for each in self.shared.values() if can_undo and type(each) in (list, dict, set)
+        ]
         try:
-            for each, now in changed:
-                write(each.slot, copy_of(each.value if is_back else now))
+            for each in changed:
+                slot = twins.get(id(each.slot[0]), each.slot[0]), each.slot[1]
+                write(slot, copy_of(each.value if is_back else read(each.slot)))
             yield
         finally:
             for container, content in contents:
                 if len(container) != len(content):
                     container.clear()
                     (container.extend if type(container) is list else container.update)(content)
-            for each, now in changed:
-                write(each.slot, now)
+            for slot, value in held:
+                if value is not EMPTY and read(slot) is not value:
+                    write(slot, value)

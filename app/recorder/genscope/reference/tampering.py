@@ -48,8 +48,8 @@ class OwnChunks(Tampering):
 class RoundingNoise(Tampering):
     """Moves a quarter of the first layer's input by one step of its type, so that everything after rounds anew."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._step = torch.finfo(dtype).eps
+    def __init__(self, step: float) -> None:
+        self._step = step
 
     def prepare(self, stack: nn.Module, layers: list[nn.Module]) -> None:
         def nudged(value: Any) -> Any:

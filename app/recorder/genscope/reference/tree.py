@@ -18,13 +18,17 @@ from ..observe.step import Step
 from ..observe.tensors import local
 from ..records.attachments import Prompt
 from ..records.steps import NO_TOKEN, StepRecord
+from .arguments import Row
+from .beginning import Beginning, FirstStep
 from .checks import Node, PendingCheck
+from .doubts import CHANGED
+from .hooks import Change, Deltas
 from .opening import Opening, Start
 from .written import WrittenKeys
 
 MOST_OPENINGS = 16
 UNSEEN = "a cache was filled or changed where the trace did not see it"
-CHANGED = "the model's weights, adapters or hooks changed before it could be run again"
+STEERED = "hooks may have changed what the cache holds, where the reference did not see it"
 RANDOM = "the model is in training mode, and its dropout is random"
 
 
@@ -38,6 +42,22 @@ class FedSlot:
     token: int | None = None  # NO_TOKEN for an embedding row, and None for padding or a slot that was not seen
     start: Start | None = None
     unseen_past: bool = False
+    beginning: Beginning | None = None
+    doubt: str = ""  # why all from here on may rightly differ from a pass
+    is_steered: bool = False  # hooks have changed something up to here
+
+
+@dataclass
+class Circumstances:
+    """Of one step."""
+
+    condition: object  # another once the program has changed the model
+    as_first: FirstStep  # in case it turns out to begin a sequence
+    deltas: Deltas | None
+    problem: str
+    doubt: str
+    doubt_of_logits: str
+    unseen: str  # why the slots before it may not be known
 
 
 def is_rate(module: nn.Module, name: str) -> bool:
@@ -88,22 +108,30 @@ def given_tokens(record: StepRecord, span: Span) -> list[Any]:
 class Tree:
     def __init__(self, has_reference: bool) -> None:
         self._has_reference = has_reference  # the user's, which is given ids alone
-        self._nodes: dict[tuple[Node | Start | None, Any], Node] = {}
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+        self._latest: dict[tuple[Node | None, Any], Node] = {}  # by parent and token, whatever hooks did there
         self._openings: deque[Opening] = deque()
         self._asked: ByIdentity[tuple[Opening, int]] = ByIdentity()  # by caller, with the positions that are added
 
     def find(self, parent: Node, token: int) -> Node | None:
-        return self._nodes.get((parent, token))
+        return self._latest.get((parent, token))
 
     def forget(self) -> None:
-        self._nodes = {}
+        self._nodes, self._latest = {}, {}
 
-    def _after(self, last: FedSlot, key: Any, token: int, embedding: Tensor | None = None) -> FedSlot:
+    def _after(
+        self, last: FedSlot, key: Any, token: int, embedding: Tensor | None = None, change: Change | None = None
+    ) -> FedSlot:
         parent, key = last.node, tuple(key) if isinstance(key, list) else key
-        if (node := self._nodes.get((parent or last.start, key))) is None:
-            node = Node(parent, key, embedding, 0 if parent is None else parent.depth + 1, last.start)
-            self._nodes[parent or last.start, key] = node
-        return FedSlot(node, last.condition, "", token, last.start, last.unseen_past)
+        source = parent or (last.start, last.beginning and last.beginning.key)
+        place = source, key, change and change[0].digest(*change[1:])
+        if (node := self._nodes.get(place)) is None:
+            node = Node(parent, key, embedding, 0 if parent is None else parent.depth + 1, last.start, change)
+            self._nodes[place] = self._latest[parent, key] = node
+        is_steered = last.is_steered or change is not None
+        return FedSlot(
+            node, last.condition, "", token, last.start, last.unseen_past, last.beginning, last.doubt, is_steered
+        )
 
     def _open(self, call: WholeCall, rows: int) -> Opening:
         self._openings.append(opening := Opening(call, rows))
@@ -130,25 +158,28 @@ class Tree:
             self._asked[caller] = found
         return found
 
-    def checks_of(self, step: Step, assembly: Assembly, caller: Caller | None, condition: object) -> list[PendingCheck]:
-        record, spans = assembly.record, assembly.spans
+    def checks_of(
+        self, step: Step, assembly: Assembly, caller: Caller | None, seen: Circumstances
+    ) -> list[PendingCheck]:
+        record, spans, condition = assembly.record, assembly.spans, seen.condition
         problem = "" if self._has_reference else more_than_tokens(step, record)
         opened = self._opening_of(step, spans, caller, bool(problem)) if spans else None
-        is_noisy = not self._has_reference and is_random(step.calls[-1].module)
         checks, parts = [], {} if step.parts is None else step.parts.summaries()
         for span, sequence in zip(spans, record.details.sequences, strict=False):
             assert span.sequence is not None
             inputs: list[FedSlot] = span.sequence.inputs
             start = None if opened is None else opened[0].start_of(span.row, opened[1])
             held = inputs[-1] if inputs else None
-            self._settle_past(inputs, span, prompt_for(caller, record, span), start, condition)
+            self._settle_past(inputs, span, prompt_for(caller, record, span), start, seen)
             last = inputs[-1] if inputs else FedSlot(None, condition, start=start)
-            why = last.problem or (RANDOM if is_noisy else "" if last.condition is condition else CHANGED)
+            why = last.problem or seen.problem or ("" if last.condition is condition else CHANGED)
             last = replace(last, problem=why or self._problem_of(step, record, span, last, problem))
-            indices, nodes = self._feed(step, record, span, last)
+            doubt_of_logits = self._meet_settings(last, record, span, seen)
+            indices, nodes = self._feed(step, record, span, last, seen.deltas)
             summaries = assembly.summaries[:, span.row, indices] if assembly.layers else assembly.summaries
             check = PendingCheck(record, sequence, indices, nodes, assembly.layers, summaries)
             check.problem, check.unseen_past = last.problem, last.unseen_past
+            check.beginning, check.doubt, check.doubt_of_logits = last.beginning, last.doubt, doubt_of_logits
             check.written, check.parts = WrittenKeys.add_to(span.sequence, span.past), parts
             if (
                 held is not None
@@ -163,27 +194,54 @@ class Tree:
                         node, parent=check.as_fed, depth=check.as_fed.depth + 1 if check.as_fed else 0
                     )
             checks.append(check)
+            if (
+                nodes
+                and nodes[0].parent is None
+                and last.beginning is not None
+                and last.beginning.step is seen.as_first
+            ):
+                seen.as_first.checks.append(replace(check, beginning=None, written=None, parts={}))
         return checks
 
+    @staticmethod
+    def _meet_settings(last: FedSlot, record: StepRecord, span: Span, seen: Circumstances) -> str:
+        """Gives `last` its beginning and its doubt, and returns the doubt of the step's logits."""
+        origins = record.origins[span.row][span.places]
+        padding = len(origins) - len(origins.lstrip("_"))
+        if last.beginning is None:
+            last.beginning = Beginning(seen.as_first, Row(span.row, padding))
+        elif last.node is None:  # all that came before was padding
+            last.beginning = Beginning(last.beginning.step, Row(span.row, last.beginning.row.padding + padding))
+        beginning, settings = last.beginning, seen.as_first.settings
+        places = range(-min(len(settings), len(beginning.step.settings)), 0)
+        *outer, own = [beginning.changed_in(settings[at], at, span.row, span.past, span.fed) for at in places]
+        last.doubt = last.doubt or seen.doubt or own or beginning.doubt()
+        return next(filter(None, outer), seen.doubt_of_logits)
+
     def _settle_past(
-        self, inputs: list[FedSlot], span: Span, prompt: Prompt | None, start: Start | None, condition: object
+        self, inputs: list[FedSlot], span: Span, prompt: Prompt | None, start: Start | None, seen: Circumstances
     ) -> None:
         """Makes `inputs` stand for the slots before the step: as the request has them, or else as they were fed."""
+        condition = seen.condition
         if span.earlier is not None and span.earlier.sequence is not None:
             inputs[:] = span.earlier.sequence.inputs[: span.past]
         if len(inputs) != span.past:
             is_prefix = start is not None and span.past == start.opening.prefix
             inputs[:] = [
-                FedSlot(None, condition, start=start) if is_prefix else FedSlot(None, condition, UNSEEN)
+                FedSlot(None, condition, start=start) if is_prefix else FedSlot(None, condition, seen.unseen)
             ] * span.past
         if prompt is None or not inputs or (start is not None and start.opening.prefix):
             return
         asked = [None if holds(prompt.padding or [], slot) else prompt.ids[slot] for slot in range(span.past)]
         held, last = [each.token for each in inputs], inputs[-1]
-        is_unseen = last.problem in (UNSEEN, CHANGED) or last.condition is not condition
+        is_unseen = last.problem in (UNSEEN, seen.unseen, CHANGED) or last.condition is not condition
         if start is None and (last.start or NO_TOKEN in held or NO_TOKEN in asked or (held == asked and not is_unseen)):
             return
-        last = FedSlot(None, condition, start=start, unseen_past=is_unseen or last.unseen_past)
+        row = Row(span.row, next((slot for slot, token in enumerate(asked) if token is not None), len(asked)))
+        doubt = last.doubt or (STEERED if last.is_steered or (is_unseen and seen.deltas is not None) else "")
+        last = FedSlot(
+            None, condition, "", None, start, is_unseen or last.unseen_past, Beginning(seen.as_first, row), doubt
+        )
         for slot, token in enumerate(asked):
             inputs[slot] = last = replace(last, token=None) if token is None else self._after(last, token, token)
 
@@ -205,12 +263,14 @@ class Tree:
             return "embedding rows were fed after a prompt with attachments, and one call cannot be given both"
         return ""
 
-    def _feed(self, step: Step, record: StepRecord, span: Span, last: FedSlot) -> tuple[list[int], list[Node]]:
+    def _feed(
+        self, step: Step, record: StepRecord, span: Span, last: FedSlot, deltas: Deltas | None
+    ) -> tuple[list[int], list[Node]]:
         """Gives the places in the row that count, with their nodes."""
         assert span.sequence is not None
         rows, digests = None, record.details.embeddings
         if step.embeddings is not None and not last.problem and last.start is None:
-            rows = local(step.embeddings).reshape(step.rows, step.fed, -1)[span.row].clone()
+            rows = local(step.embeddings).reshape(step.rows, step.fed, -1)[span.row].to("cpu", copy=True)
         tokens = given_tokens(record, span) if last.start else record.ids[span.row][span.places] if record.ids else []
         indices, nodes = [], []
         for place in range(span.begin, span.begin + span.fed):
@@ -220,7 +280,8 @@ class Tree:
             elif not last.problem:
                 token = tokens[place - span.begin]
                 key = digests[span.row * record.fed + place].digest if rows is not None and digests else token
-                last = self._after(last, key, token, None if rows is None else rows[place])
+                change = None if deltas is None else (deltas, span.row, place)
+                last = self._after(last, key, token, None if rows is None else rows[place], change)
             if origin not in "_.":
                 indices.append(place)
                 nodes += [] if last.node is None or last.problem else [last.node]

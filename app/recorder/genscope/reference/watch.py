@@ -31,7 +31,10 @@ class Pass:
     queries: Floats | None = None  # of the first attention, at the first positions
     logits: dict[int, Floats] = field(default_factory=dict)  # of the tokens asked for, by position
     sees_ahead: bool = False
+    is_blind: bool = False  # its last query sees no key
     leaks: bool = False  # the prompt sees what follows it
+    rounds: bool = False  # it quantises its activations
+    doubt: str = ""  # why it may not be what the program meant
     line: int = 0
     parts: LayerParts | None = None
     keys: Floats | None = None  # of the same layer, [positions, 2 × CHANNELS]
@@ -47,8 +50,8 @@ PLAIN = Variant(Tampering())
 
 
 class Watch:
-    def __init__(self, model: Model, feed: Feed, variant: Variant) -> None:
-        self._model, self._feed, self._variant = model, feed, variant
+    def __init__(self, model: Model, feed: Feed, variant: Variant, after_layer: Callable[[], None]) -> None:
+        self._model, self._feed, self._variant, self._after_layer = model, feed, variant, after_layer
         self.length = feed.length or 0
         self.places = feed.places(self.length) if self.length else []
         self._remarks, self._masks, self._pass = Remarks(), MaskReader(), Pass(line=feed.line)
@@ -90,6 +93,7 @@ class Watch:
                     held = view.state(index, rows)
                     attention.parts.add_state(held.convolution, held.recurrent)
                 self._pass.parts = attention.parts.summaries().get(index)
+        self._after_layer()
         return output
 
     def _read(self, index: int, attended: AttentionCall) -> None:
@@ -100,6 +104,7 @@ class Watch:
         if reach <= self.length <= attended.visible.keys:
             done.windows[index] = last if last < len(places) else 0
             done.sees_ahead |= first > 1
+            done.is_blind |= last == 0
             if index == self._variant.layer and attended.samples is not None:
                 done.keys = on_host(attended.samples[line, places])
             if boundary:

@@ -19,11 +19,12 @@ from ..records.attachments import Attachment, ReferenceOutput
 from ..records.steps import NO_TOKEN, StepRecord
 from ..reference.arguments import FirstCall
 from ..reference.budget import Budget
+from ..reference.changes import Changes
 from ..reference.checks import Node, PendingCheck
-from ..reference.model_copy import Changes, NoReference
+from ..reference.doubts import CHANGED
 from ..reference.passes import FrozenModel, Reference
 from ..reference.plan import Plan
-from ..reference.tree import CHANGED
+from ..reference.refusal import NoReference
 from ..reference.written import WrittenKeys
 from .batch import Batch
 from .requests import LiveRequest

@@ -1,6 +1,7 @@
 """The adapter itself."""
 
 import copy
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ...errors import attempt
 from ...observe import anatomy
-from ...observe.inputs import Call, is_cache_name
+from ...observe.inputs import Call, is_cache_name, is_slight
 from ...observe.library import CacheView, Library, WholeCall
 from ...observe.masks import MaskReader, VisibleKeys
 from ...observe.taps import Arguments
@@ -24,6 +25,9 @@ from .tokens import TokenPieces, tokenizer_for
 REPLAYED = re.compile(
     r"(attention_mask|position_ids|cache_position|labels|logits_to_keep|num_items_in_batch"
     r"|cu_seq_lens_[qk]|(write|read)_index|logits_indices|block_table|logits_processor_args)\b"
+)
+OF_ONE_CALL = re.compile(
+    r"use_cache|return_dict|output_|.*logits_to_keep|max_(length|seqlen)|num_items|.*cache|past|args\["
 )
 UNKNOWN_BATCHING = "continuous batching was recorded without its requests and blocks, so who owns a slot is not judged"
 
@@ -44,6 +48,12 @@ def has_config(module: nn.Module) -> bool:
 
 def is_stock(module: nn.Module) -> bool:
     return type(module).__module__.startswith("transformers.")
+
+
+def parameters_behind(module: nn.Module) -> dict[str, Any]:
+    """A wrapper that takes only `*args` and `**kwargs` hands them to the model in it."""
+    found = map(anatomy.parameters, itertools.chain([module], filter(Transformers.has, module.modules())))
+    return next((each for each in found if any(one.kind is one.POSITIONAL_OR_KEYWORD for one in each.values())), {})
 
 
 class Transformers(Library):
@@ -136,7 +146,7 @@ class Transformers(Library):
 
     def whole_call(self, call: Call, info: ModelInfo) -> WholeCall | None:
         module, given = peft.wrapper_of(call.module), dict(call.arguments)
-        takes = anatomy.parameters(call.module)
+        takes = parameters_behind(call.module)
         if "inputs" not in takes and "inputs" in given:
             given[getattr(call.module, "main_input_name", "input_ids")] = given.pop("inputs")
         is_encoded = has_encoder(module) and "decoder_input_ids" in takes
@@ -165,6 +175,12 @@ class Transformers(Library):
 
     def settings_of(self, stack: nn.Module) -> tuple[Any, ...]:
         return config.setting(stack.config, "num_hidden_layers"), implementation_of(stack)
+
+    def is_carried(self, name: str, value: Any) -> bool:
+        return value is not None and is_slight(value) and not isinstance(value, Tensor) and not OF_ONE_CALL.match(name)
+
+    def for_whole_row(self, name: str, value: Any, later: int) -> Any:
+        return peft.for_whole_row(name, value, later)
 
     def prepare_reference(self, parts: list[nn.Module]) -> dict[int, Any]:
         """Drafting by early exit and continuous batching both change the configuration for a while."""

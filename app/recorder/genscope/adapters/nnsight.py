@@ -1,0 +1,12 @@
+"""nnsight edits activations from a `forward` of its own that it puts on each module, and not from a hook."""
+
+from torch import nn
+
+from ..errors import attempt
+
+EDITS = "the call is inside a trace of nnsight, and the reference does not see what that edits"
+
+
+def doubt_about(stack: nn.Module) -> str:
+    states = [value for name, value in vars(stack).items() if "nnsight" in name and hasattr(value, "active")]
+    return EDITS if any(attempt(lambda: each.active()[0] is None) is not True for each in states) else ""  # noqa: B023 (it is called at once)
