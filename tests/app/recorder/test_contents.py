@@ -42,6 +42,8 @@ def test_runs_give_the_mask_back(seed, monkeypatch):
 def test_flash_attention_is_taken_to_align_to_the_bottom_right():
     padded = flash_mask({"attention_mask": torch.tensor([[0, 1, 1, 1, 1]])}, 2, 5, 4, True)
     assert padded.runs == [[[1, 4]], [[1, 5]]]
+    static = flash_mask({"attention_mask": torch.ones(1, 3)}, 1, 8, None, True)
+    assert (static.keys, static.runs) == (8, [[[0, 3]]])
     packed = flash_mask({"position_ids": torch.tensor([[0, 1, 0, 1]])}, 4, 4, None, True)
     assert packed.runs == [[[0, 1]], [[0, 2]], [[2, 3]], [[2, 4]]]
 

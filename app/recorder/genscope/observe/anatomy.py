@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import attempt
-from .taps import without_taps
+from .taps import parameters_in, without_taps
 
 ID_NAMES = ("input_ids", "idx", "in_idx", "ids", "token_ids", "tokens", "x", "input", "inputs")
 EMBEDDING_NAMES = ("inputs_embeds", "input_embeds")
@@ -24,8 +24,7 @@ Named = list[tuple[str, nn.Module]]
 
 @functools.lru_cache(maxsize=1024)
 def parameters_of(method: Any) -> dict[str, inspect.Parameter]:
-    signature = attempt(lambda: inspect.signature(method))
-    return dict(list(signature.parameters.items())[1:]) if signature else {}
+    return dict(list(parameters_in(method).items())[1:])
 
 
 def parameters(module: nn.Module) -> dict[str, inspect.Parameter]:

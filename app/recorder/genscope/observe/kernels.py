@@ -1,4 +1,4 @@
-"""Reads the arguments of the functions that compute attention whole: SDPA, flash attention and flex attention."""
+"""Watches the functions that compute attention whole: SDPA, flex attention and flash attention."""
 
 import contextlib
 import functools
@@ -6,31 +6,51 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from .attention import WATCHED, LayerAttention
 from .effects import CURRENT, stand_ins
-from .masks import from_bottom_right, read_flex, within
+from .flash import KERNEL_NAMES, FlashReader
+from .folding import add_call, folded_heads, unfolded
+from .masks import read_flex
 from .taps import Arguments, by_name, positional_names
 
 SDPA_NAMES = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
-FLASH_MODULES = ("flash_attn", "flash_attn.flash_attn_interface", "flash_attn_interface")
+FLASH_MODULES = (
+    "flash_attn",
+    "flash_attn.flash_attn_interface",
+    "flash_attn_interface",
+    "flash_attn.cute",
+    "flash_attn.cute.interface",
+    "torch.nn.attention.varlen",
+)
+
+Namespace = dict[str, Any]
 
 
 def read_sdpa(attention: LayerAttention, given: Arguments) -> None:
     query, key, value = given["query"], given["key"], given["value"]
     mask, is_causal = given.get("attn_mask"), bool(given.get("is_causal"))
     if query.dim() != 4 or key.dim() != 4:
-        sizes = query.shape[-2], len(query)
+        # The queries of a flattened batch are as many as its rows, and any other number of them are folded heads.
+        sizes = (
+            attention.fed if attention.fed == 1 and query.shape[-2] != attention.rows else query.shape[-2],
+            len(query),
+        )
         if mask is not None and mask.dim() == query.dim() == 3 and len(mask) > 1:
             mask = attention.canonical(mask, *sizes)
         query, key, value = (attention.canonical(each, *sizes) for each in (query, key, value))
     stored = attention.stored
     if stored is not None and is_causal and mask is None and stored[0].shape[2] > key.shape[2]:
         key, value = stored  # those that were cut off before the call were there, and were not seen
-    attention.add(query, key, value, attention.masks.of_sdpa(mask, query.shape[2], key.shape[2], is_causal), given)
+    is_shared = not is_causal and (mask is None or mask.shape[-2:-1] in ((), (1,)))
+    if attention.fed == 1 and is_shared and folded_heads(attention, query) > 1 and attention.keep is None:
+        query = unfolded(query, 1)  # so its heads need not be compared, for which a GPU would be waited for
+    visible = attention.masks.of_sdpa(mask, query.shape[2], key.shape[2], is_causal)
+    add_call(attention, query, key, value, visible, given)
 
 
 def read_flex_call(attention: LayerAttention, given: Arguments) -> None:
@@ -39,71 +59,27 @@ def read_flex_call(attention: LayerAttention, given: Arguments) -> None:
     score_mod, sizes = given.get("score_mod"), (len(query), query.shape[2], key.shape[2])
     read = functools.partial(read_flex, mask_mod, score_mod, *sizes, query.device)
     visible = attention.masks.once((id(mask_mod), id(score_mod), sizes), (mask_mod, score_mod), read)
-    attention.add(query, key, value, visible, given)
-
-
-def add_flash(
-    attention: LayerAttention, given: Arguments, query: Tensor, key: Tensor, value: Tensor, first: int = 0
-) -> None:
-    """The tensors are [batch, length, heads, width]. Keys before `first` are padding."""
-    left, right = given.get("window_size") or (-1, -1)
-    visible = from_bottom_right(query.shape[1], key.shape[1], left, 0 if given.get("causal") else right)
-    if first:
-        visible.runs = [within(runs, first, visible.keys) for runs in visible.runs]
-    attention.add(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), visible, given)
-
-
-def pages_of(cache: Tensor, blocks: Tensor, length: int) -> Tensor:
-    return cache[:, :, :1][blocks[: -(-length // cache.shape[1])].long()].flatten(0, 1)[None, :length]
-
-
-def read_flash(attention: LayerAttention, given: Arguments) -> None:
-    add_flash(attention, given, given["q"], given["k"], given["v"])
-
-
-def read_flash_varlen(attention: LayerAttention, given: Arguments) -> None:
-    queries, keys, table = given["cu_seqlens_q"].tolist(), given["cu_seqlens_k"].tolist(), given.get("block_table")
-    if queries[-1] != attention.missing:
-        return  # the padding was taken out, so which positions these are cannot be told
-    for entry in range(len(queries) - 1):
-        begin, end = keys[entry : entry + 2]
-        held = [
-            each[None, begin:end] if table is None else pages_of(each, table[entry], end - begin)
-            for each in (given["k"], given["v"])
-        ]
-        add_flash(attention, given, given["q"][None, queries[entry] : queries[entry + 1]], held[0], held[1])
-
-
-def read_flash_with_cache(attention: LayerAttention, given: Arguments) -> None:
-    query, caches, table = given["q"], (given["k_cache"], given["v_cache"]), given.get("block_table")
-
-    def entry_of(name: str, entry: int, default: int) -> int:
-        values = given.get(name)
-        return default if values is None else int(values[entry] if isinstance(values, Tensor) else values)
-
-    appended = 0 if given.get("k") is None else given["k"].shape[1]
-    for entry in range(len(query)):
-        length, row = (
-            entry_of("cache_seqlens", entry, caches[0].shape[1]) + appended,
-            entry_of("cache_batch_idx", entry, entry),
-        )
-        held = [each[None, row, :length] if table is None else pages_of(each, table[entry], length) for each in caches]
-        add_flash(attention, given, query[None, entry], held[0], held[1], entry_of("cache_leftpad", entry, 0))
+    add_call(attention, query, key, value, visible, given)
 
 
 Reader = Callable[[LayerAttention, Arguments], None]
-READERS: dict[str, Reader] = {
-    "scaled_dot_product_attention": read_sdpa,
-    "flex_attention": read_flex_call,
-    "flash_attn_func": read_flash,
-    "flash_attn_varlen_func": read_flash_varlen,
-    "flash_attn_with_kvcache": read_flash_with_cache,
-}
+
+
+def reader_of(value: Any) -> Reader | None:
+    """None unless it is one of those functions, by whatever name it is kept."""
+    if not callable(value) or isinstance(value, type | nn.Module):
+        return None
+    name = getattr(value, "__name__", None)
+    if not isinstance(name, str) or hasattr(value, "is_watched"):
+        return None
+    if name == "scaled_dot_product_attention":
+        return read_sdpa if isinstance(value, BuiltinFunctionType) else None
+    return read_flex_call if name == "flex_attention" else FlashReader.of(value, name)
 
 
 def watched(kernel: Any, read: Reader) -> Callable[..., Any]:
     names = SDPA_NAMES if read is read_sdpa else positional_names(kernel)
-    writes_cache = read is read_flash_with_cache
+    writes_cache = "k_cache" in names
 
     @functools.wraps(kernel)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -136,23 +112,41 @@ class Kernels:
         self._lock = threading.RLock()
         self._users: set[int] = set()
         self._hiding, self._recordings = set[object](), set[object]()
-        self._places: dict[tuple[int, str], tuple[dict[str, Any], str, Any, Any]] = {}
+        self._places: dict[tuple[int, str], tuple[Namespace, str, Any, Any]] = {}
 
     def search(self, parts: Iterable[nn.Module]) -> None:
         modules = {type(part).__module__ for part in parts}
         spaces = [vars(sys.modules[name]) for name in (*modules, *FLASH_MODULES) if name in sys.modules]
         with self._lock:
-            for space in (vars(nn.functional), *spaces):
-                for name, value in list(space.items()):
-                    is_function = callable(value) and not isinstance(value, type | nn.Module)
-                    read = READERS.get(getattr(value, "__name__", "")) if is_function else None
-                    is_torchs = read is not read_sdpa or type(value).__name__ == "builtin_function_or_method"
-                    if read is not None and is_torchs and not hasattr(value, "is_watched"):
-                        self._places[id(space), name] = space, name, value, watched(value, read)
+            self.search_in([vars(nn.functional), *spaces])
             for home, name, value, watch in stand_ins():
                 for space in (home, *spaces):
                     if (id(space), name) not in self._places and space.get(name) is value:
                         self._places[id(space), name] = space, name, value, watch(value)
+
+    def search_in(self, spaces: list[Namespace]) -> None:
+        """Also in any module or namespace that these hold, such as a kernel from a hub. It may be called in a step."""
+        with self._lock:
+            for space in spaces:
+                for name, value in list(space.items()):
+                    if type(value) in (ModuleType, SimpleNamespace):
+                        for inner in vars(value).keys() & KERNEL_NAMES:
+                            self._add(vars(value), inner)
+                    elif callable(value):
+                        self._add(space, name)
+            self._update()
+
+    def _add(self, space: Namespace, name: str) -> None:
+        value, known = space.get(name), self._places.get((id(space), name))
+        if known is not None and (value is known[2] or value is known[3]):
+            return
+        if (read := reader_of(value)) is not None:
+            self._places[id(space), name] = space, name, value, watched(value, read)
+        elif type(value) is FunctionType and "is_watched" in vars(value):
+            # It was imported during a step, and is put back here too.
+            for _, _, kernel, stand_in in list(self._places.values()):
+                if value is stand_in:
+                    self._places[id(space), name] = space, name, kernel, stand_in
 
     def _update(self) -> None:
         is_on = bool(self._users) and not self._hiding

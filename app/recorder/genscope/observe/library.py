@@ -96,6 +96,10 @@ class Library:
         """Whether `declared_mask` may be needed, for attention that cannot be seen as it is computed."""
         return False
 
+    def kernel_homes(self, mixer: nn.Module) -> list[dict[str, Any]]:
+        """The namespaces from which such an attention may take a kernel that can be watched after all."""
+        return []
+
     def declared_mask(
         self, reader: MaskReader, mixer: nn.Module, arguments: Arguments, fed: int, keys: int, window: int | None
     ) -> VisibleKeys | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from .tensors import local
 
 HIDDEN_BELOW = -9000  # older models hide a key with -10000, which bfloat16 rounds to -9984
 MOST_CELLS = 1 << 22  # of a mask, read at once
+BOTTOM_RIGHT = "no mask; flash attention aligned the queries to the bottom right"
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -129,13 +132,20 @@ def without_mask(fed: int, keys: int, is_causal: bool) -> VisibleKeys:
     return VisibleKeys(1, fed, keys, [[[0, keys]] for _ in range(fed)], "no mask; each query saw every key")
 
 
-def from_bottom_right(fed: int, keys: int, left: int, right: int) -> VisibleKeys:
-    """As flash attention sees: up to so many keys on either side of its own, or all of them for -1."""
-    runs = [
-        within([[0, keys]], own - left if left >= 0 else 0, own + right + 1 if right >= 0 else keys)
-        for own in range(keys - fed, keys)
-    ]
-    return VisibleKeys(1, fed, keys, runs, "no mask; flash attention aligned the queries to the bottom right")
+class Reach(NamedTuple):
+    """How many keys a query sees on either side of its own, or all of them for a negative number."""
+
+    left: int = -1
+    right: int = 0
+
+    def runs(self, queries: int, keys: int) -> list[Runs]:
+        """For each query, of which the last has the last key, as flash attention aligns them."""
+        left, right = (keys + queries if each < 0 else each for each in self)
+        return [within([[0, keys]], own - left, own + right + 1) for own in range(keys - queries, keys)]
+
+
+def from_bottom_right(fed: int, keys: int, reach: Reach) -> VisibleKeys:
+    return VisibleKeys(1, fed, keys, reach.runs(fed, keys), BOTTOM_RIGHT)
 
 
 def read_flex(mask_mod: Any, score_mod: Any, rows: int, queries: int, keys: int, device: torch.device) -> VisibleKeys:
@@ -160,10 +170,12 @@ def read_flex(mask_mod: Any, score_mod: Any, rows: int, queries: int, keys: int,
 class MaskReader:
     """Reads the masks of one step. Most layers share one, which is read once."""
 
-    def __init__(self) -> None:
-        self._recent: list[tuple[Any, Any, VisibleKeys]] = []  # with the mask, so that its address is not used again
+    def __init__(self, arguments: dict[str, Any] | None = None) -> None:
+        self.arguments = arguments or {}  # of the nearest call around attention, among which is any padding mask
+        self._recent: list[tuple[Any, Any, Any]] = []  # with the mask, so that its address is not used again
 
-    def once(self, key: Any, mask: Any, read: Callable[[], VisibleKeys]) -> VisibleKeys:
+    def once(self, key: Any, mask: Any, read: Callable[[], T]) -> T:
+        visible: T
         for known, _, visible in self._recent:
             if known == key:
                 return visible
@@ -178,7 +190,7 @@ class MaskReader:
             return self.once((fed, keys, is_causal), None, lambda: without_mask(fed, keys, is_causal))
         if type(mask).__name__ == "CausalBias":  # torch's stand-in for a triangle, which holds no values
             is_lower_right = vars(mask)["variant"].name == "LOWER_RIGHT"
-            return from_bottom_right(fed, keys, -1, 0) if is_lower_right else without_mask(fed, keys, True)
+            return from_bottom_right(fed, keys, Reach()) if is_lower_right else without_mask(fed, keys, True)
 
         def read() -> VisibleKeys:
             visible = read_mask(mask.expand(*mask.shape[:-1], keys) if mask.shape[-1] == 1 else mask, fed)

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .attention import WATCHED, LayerAttention
+from .folding import add_call
 from .kernels import SDPA_NAMES, read_flex_call, read_sdpa
 from .masks import VisibleKeys, read_mask
 from .modes import Mode
@@ -160,4 +161,4 @@ class ProductMode(Mode):
         if widths and value.size(keys) == scores.visible.keys:
             values = value.arranged(product.result[0] if scores.has_batch else "", keys, widths[-1])[:, None]
             key, values = (each[:: max(len(each) // len(scores.query), 1)] for each in (scores.key, values))
-            attention.add(scores.query, key, values, scores.visible, {"scores": scores.lines})
+            add_call(attention, scores.query, key, values, scores.visible, {"scores": scores.lines})

@@ -143,6 +143,12 @@ class Rotation:
         """Of one row, [fed, width]. A likely position stands wherever it fits, and UNKNOWN where none does."""
         if len(likely) == 1 and self._is_next(projected[0].tolist(), query[0].tolist(), int(likely[0])):
             return likely
+        # A query of zeros has no angle. That is what stands for padding which a kernel never got.
+        if not (is_given := query.any(1)).all():
+            found = likely.copy()
+            if is_given.any():
+                found[is_given] = self.positions(projected[is_given], query[is_given], likely[is_given])
+            return found
         angles = np.angle(self._pairing.turns(projected, query)).astype(np.float64)
         found, index = np.full(len(angles), UNKNOWN), 0
         likely = likely.copy()
@@ -175,6 +181,9 @@ class RotationLearner:
         self._query: Floats | None = None
 
     def learn(self, outputs: Outputs, query: Floats) -> tuple[Source, Rotation] | None:
+        is_given = query.any(1)
+        outputs = {key: each[is_given] for key, each in outputs.items() if len(each) == len(query)}
+        query = query[is_given]
         if self._query is not None and len(query) < LEARNED_FROM and query.shape[1] == self._query.shape[1]:
             known = {key: each for key, each in self._outputs.items() if key in outputs}
             alike = {key: each for key, each in known.items() if each.shape[1] == outputs[key].shape[1]}

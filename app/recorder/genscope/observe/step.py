@@ -15,6 +15,7 @@ from .attention import WATCHED, AttentionCall, LayerAttention, Noted, sample_of
 from .cross import CrossVisit, source_among
 from .inputs import Call, Given, Inputs, cache_among, hidden_among
 from .kept import KeptTensors
+from .kernels import KERNELS
 from .library import CacheView
 from .masks import MaskReader, VisibleKeys, runs_in
 from .media import kind_of
@@ -61,7 +62,7 @@ class Step:
         self.remarks = Remarks()
         self.inputs, self.kept = Inputs(), kept
         self.inputs.keep = None if kept is None else kept.add_input
-        self.masks, self.copies = MaskReader(), Copies()
+        self.masks, self.copies = MaskReader(self.arguments), Copies()
         self.uses_gpu = has_gpu()
         self.embedded_tokens: list[int] = []  # if a GPU was asked for them
         self.outputs = LayerOutputs(self.remarks, model.leaves_outputs_alone)
@@ -323,6 +324,10 @@ class Step:
         if attention.calls:
             model.attending.add(visit.index)
             model.needs_mode[route] = not attention.was_patched
+        elif attention.was_patched and not attention.is_open:  # by a kernel whose arguments cannot be followed
+            model.attending.add(visit.index)
+            model.learn(visit.index, attends=True)
+            visit.found = None
         elif visit.index in model.attending or "attention" in model.kinds[visit.index]:
             model.needs_mode[route] = visit.attended is None
         elif self.fed == 1:
@@ -345,11 +350,21 @@ class Step:
         visit = self.visit
         if visit is None or (attention := visit.attention) is None or not attention.is_open:
             return proceed()
+        # A library binds its kernel when a model is loaded, or else in the first call that needs it.
+        is_first = not any(each.attention for each in self.visits.values() if each is not visit)
+        homes = self.model.library.kernel_homes(module) if is_first else []
+        with self.remarks:
+            if homes:
+                KERNELS.search_in(homes)
         try:
+            self.masks.arguments = arguments
             return proceed()
         finally:
+            self.masks.arguments = self.arguments
             with self.remarks:
-                if not attention.calls and not self._has_streams:
+                if homes:
+                    KERNELS.search_in(homes)
+                if attention.is_open and not attention.calls and not self._has_streams:
                     self._declare(visit, attention, module, arguments)
 
     def _declare(self, visit: LayerVisit, attention: LayerAttention, module: nn.Module, arguments: Arguments) -> None:

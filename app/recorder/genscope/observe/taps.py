@@ -8,6 +8,7 @@ import copy
 import functools
 import inspect
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -21,9 +22,20 @@ Proceed = Callable[[], Any]
 Observer = Callable[[Any, Arguments, Proceed], Any]
 
 
+def parameters_in(method: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Empty if it has no signature."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # An annotation is now evaluated when it is asked for, and may name what only a type checker imports.
+        options["annotation_format"] = Format.STRING
+    signature = attempt(lambda: inspect.signature(method, **options))
+    return dict(signature.parameters) if signature else {}
+
+
 def positional_names(method: Callable[..., Any]) -> list[str]:
-    signature = attempt(lambda: inspect.signature(method))
-    parameters = signature.parameters.values() if signature else ()
+    parameters = parameters_in(method).values()
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 

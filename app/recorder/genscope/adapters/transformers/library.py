@@ -101,6 +101,9 @@ class Transformers(Library):
     def declares_masks(self, stack: nn.Module) -> bool:
         return implementation_of(stack) != "sdpa"
 
+    def kernel_homes(self, mixer: nn.Module) -> list[dict[str, Any]]:
+        return masks.kernel_homes(mixer)
+
     def declared_mask(
         self, reader: MaskReader, mixer: nn.Module, arguments: Arguments, fed: int, keys: int, window: int | None
     ) -> VisibleKeys | None:

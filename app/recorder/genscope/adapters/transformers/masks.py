@@ -1,4 +1,4 @@
-"""What an attention module does with its mask, for kernels that cannot be watched: flash, flex and fused ones."""
+"""What an attention module does with its mask, for kernels that cannot be watched, and where the others are kept."""
 
 import bisect
 import functools
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...observe.masks import (
     MaskReader,
+    Reach,
     VisibleKeys,
     from_bottom_right,
     read_flex,
@@ -22,13 +23,31 @@ from ...observe.masks import (
 from ...observe.taps import Arguments
 
 MASK_NAMES = ("attention_mask", "attn_mask", "causal_mask", "mask")
+FLASH_UTILITIES = "transformers.modeling_flash_attention_utils"
+
+
+def implementation_in(module: nn.Module) -> str:
+    return str(getattr(getattr(module, "config", None), "_attn_implementation", ""))
+
+
+def kernel_homes(module: nn.Module) -> list[dict[str, Any]]:
+    """The library binds flash attention to its own globals. A checkpoint's code or a registered function imports it."""
+    implementation = implementation_in(module)
+    if implementation == "eager":
+        return []
+    registry = getattr(sys.modules.get("transformers.modeling_utils"), "ALL_ATTENTION_FUNCTIONS", {})
+    names = {FLASH_UTILITIES, type(module).__module__, getattr(registry.get(implementation), "__module__", "")}
+    return [vars(sys.modules[name]) for name in names if name in sys.modules]
 
 
 def flash_mask(arguments: Arguments, fed: int, keys: int, window: int | None, is_causal: bool) -> VisibleKeys:
     """It takes a padding mask at most, and finds packed sequences from their positions."""
     padding, positions, starts = (arguments.get(name) for name in ("attention_mask", "position_ids", "cu_seq_lens_q"))
     reach = -1 if window is None else window - 1
-    visible = from_bottom_right(fed, keys, reach, 0 if is_causal else reach)
+    # A static cache's spare slots are cut off.
+    read = min(keys, padding.shape[1]) if isinstance(padding, Tensor) else keys
+    visible = from_bottom_right(fed, read, Reach(reach, 0 if is_causal else reach))
+    visible.keys = keys
     if isinstance(padding, Tensor):
         real = runs_in(padding[:, -keys:].bool().cpu().numpy())
         visible.runs = [[part for run in line for part in within(runs, *run)] for runs in real for line in visible.runs]
@@ -60,7 +79,7 @@ def declared_mask(
 ) -> VisibleKeys | None:
     """None where what it did with its mask cannot be known."""
     mask: Any = next((arguments[name] for name in MASK_NAMES if arguments.get(name) is not None), None)
-    implementation = str(getattr(getattr(module, "config", None), "_attn_implementation", ""))
+    implementation = implementation_in(module)
     triangle = module._buffers.get("bias")  # older models keep their causal mask to themselves
     if triangle is not None and (triangle.dim() != 4 or triangle.shape[-1] < keys):
         triangle = None
