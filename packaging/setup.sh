@@ -112,7 +112,7 @@ install_recorder() {
     cp app/recorder/genscope_children.pth "$packages"
     mkdir -p "$packages/genscope-0.dist-info"
     printf 'Metadata-Version: 2.1\nName: genscope\nVersion: 0\n' >"$packages/genscope-0.dist-info/METADATA"
-    printf '[%s]\ngenscope = %s\n' pytest11 genscope.pytest_plugin \
+    printf '[%s]\ngenscope = %s\n' pytest11 genscope.pytest_entry \
         vllm.general_plugins genscope.engines:plug_in sglang.srt.plugins genscope.engines:plug_in \
         >"$packages/genscope-0.dist-info/entry_points.txt"
     printf '%s,,\n' genscope{,_children}.pth genscope-0.dist-info/{METADATA,RECORD,entry_points.txt} >"$packages/genscope-0.dist-info/RECORD"

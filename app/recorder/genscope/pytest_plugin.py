@@ -1,4 +1,4 @@
-"""pytest --genscope. pytest loads this for every run, so it imports torch only if it is asked to record."""
+"""pytest --genscope. It imports no torch before the tests do."""
 
 import contextlib
 import hashlib
@@ -24,36 +24,15 @@ FOLDER = "genscope-traces"
 PLUGIN: "pytest.StashKey[Plugin]" = pytest.StashKey()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("genscope")
-    group.addoption(
-        "--genscope", action="store_true", help="record each test, and fail one that has an error or was not all judged"
-    )
-    group.addoption("--genscope-verify", action="store_true", help="the same, with a cache-free pass to compare with")
-
-
-def plugin_of(config: pytest.Config, options: Any) -> "Plugin | None":
-    """It is made at the first call, if it was asked for."""
-    if PLUGIN not in config.stash and (options.genscope or options.genscope_verify):
+def plugin_of(config: pytest.Config, options: Any) -> "Plugin":
+    """It is made at the first call."""
+    if PLUGIN not in config.stash:
         try:
             find_checker()
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
         config.stash[PLUGIN] = Plugin(config, options.genscope_verify)
-    return config.stash.get(PLUGIN, None)
-
-
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    plugin = plugin_of(early_config, early_config.known_args_namespace)
-    with contextlib.nullcontext() if plugin is None else plugin.before_collection():
-        yield
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "genscope_allow(*rules): findings of these rules do not fail the test")
-    if (plugin := plugin_of(config, config.option)) is not None:
-        config.pluginmanager.register(plugin)
+    return config.stash[PLUGIN]
 
 
 def file_name_of(name: str, nodeid: str, phase: str) -> str:

@@ -173,6 +173,25 @@ def test_pytest_fails_a_test_that_has_an_error_finding(python, tmp_path, cli):
     assert kept == ["position-continuity"] * 3
 
 
+OLD_PLUGGY = """
+import pytest
+
+def hookimpl(function=None, hookwrapper=False, tryfirst=False, trylast=False, mark=pytest.hookimpl):
+    return mark(function, hookwrapper=hookwrapper, tryfirst=tryfirst, trylast=trylast)
+
+pytest.hookimpl = hookimpl
+"""
+
+
+def test_pytest_is_not_broken_by_a_pluggy_without_wrappers(python, tmp_path):
+    (tmp_path / "old_pluggy.py").write_text(OLD_PLUGGY)
+    (tmp_path / "test_theirs.py").write_text("import sys\ndef test(): assert not {'torch', 'numpy'} & set(sys.modules)")
+    options = ["pytest", "-p", "old_pluggy", "-p", "genscope.pytest_entry", "-W", "error"]
+    assert python(*options, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1").returncode == 0
+    refused = python(*options, "--genscope", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert (refused.returncode, "needs pytest 7 and pluggy 1.2" in refused.stderr) == (4, True), refused.stderr
+
+
 AROUND_TESTS = """
 import subprocess, sys, pytest
 from zoo import Form, Net, decode
