@@ -111,7 +111,9 @@ class Program(ProcessRecording):
 
     def _execute(self) -> None:
         main = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main)["__builtins__"] = builtins
+        if sys.version_info < (3, 14):
+            main.__annotations__ = {}
         self._own_main, sys.modules["__main__"] = sys.modules["__main__"], main
         name, *arguments = self._words
         path = os.path.join(os.getcwd(), name)
@@ -128,7 +130,9 @@ class Program(ProcessRecording):
             if has_own_path:
                 sys.path[0] = os.path.dirname(os.path.realpath(name))
             loader = importlib.machinery.SourceFileLoader("__main__", path)
-            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+            vars(main).update(__file__=path, __loader__=loader)
+            if sys.version_info < (3, 15):
+                vars(main)["__cached__"] = None
             with io.open_code(path) as file:
                 source = file.read()
             exec(compile(source, path, "exec", dont_inherit=True), vars(main))

@@ -1,5 +1,6 @@
 """A recorded script behaves as it does under `python`."""
 
+import contextlib
 import copy
 import itertools
 import re
@@ -7,6 +8,8 @@ import signal
 import subprocess
 import sys
 import textwrap
+import warnings
+from warnings import warn
 
 import handwritten
 import pytest
@@ -138,6 +141,45 @@ def test_an_exception_from_a_signal_arrives_and_costs_at_most_its_step(path, rea
     assert {rule for rule, _ in trace.findings()} <= {"step-failed"}
     assert trace.column("past")[-3:] == [0, 5, 6]
     assert {each["step"] for each in trace.references if "indices" in each} >= set(trace.column("step")[-3:])
+
+
+@pytest.mark.parametrize("level", [1, 2, 4, 5, 7])
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_warning_names_the_same_line(load, path, level, is_imported):
+    model = load("llama")
+
+    class Warns(type(model)):
+        def generate(self, *args, **kwargs):
+            (warn if is_imported else warnings.warn)("in generate", stacklevel=level)
+            return super().generate(*args, **kwargs)
+
+    class LayerWarns(type(model.model.layers[0])):
+        def forward(self, *args, **kwargs):
+            (warn if is_imported else warnings.warn)("in a layer", stacklevel=level)
+            return super().forward(*args, **kwargs)
+
+    model.__class__, model.model.layers[0].__class__ = Warns, LayerWarns
+    lines, before = [], warnings.warn
+    for recording in (contextlib.nullcontext(), genscope.record(model, path, verify=False)):
+        with recording, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            generate(model)
+            assert warnings.warn is warn is before
+        lines.append([(str(each.message), each.filename, each.lineno) for each in caught])
+    assert lines[0] == lines[1] != []
+
+
+def test_an_annotation_that_only_a_type_checker_can_read_costs_no_names(record):
+    """From Python 3.14 on, it needs no quotes."""
+    unknown = "Unknown" if sys.version_info >= (3, 14) else "'Unknown'"
+    space = {"Net": Net}
+    source = f"""class Annotated(Net):
+        def forward(self, text: {unknown}, start_pos: {unknown} = 0, kept=(None,) * 3):
+            return Net.forward(self, text, start_pos, kept)"""
+    exec(source, space)
+    trace = record(space["Annotated"](Form(positions="none")), decode)
+    assert trace.column("positions")[1:3] == [[6], [7]]
+    assert trace.steps[0]["inputs"][0]["path"] == "text"
 
 
 def test_a_shallow_copy_runs_its_own_parts(load, record):

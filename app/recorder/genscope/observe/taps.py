@@ -16,6 +16,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ..errors import attempt
+from . import warning_lines
 
 Arguments = dict[str, Any]
 Proceed = Callable[[], Any]
@@ -57,6 +58,7 @@ class Tap:
     def __init__(self, replaced: Any, observer: Observer, names: list[str]) -> None:
         self.__wrapped__, self.names = replaced, names
         self.observer: Observer | None = observer
+        warning_lines.add_home(replaced)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -93,7 +95,11 @@ class ClassTap(Tap):
 
     def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         proceed = functools.partial(self.__wrapped__, owner, *args, **kwargs)
-        return proceed() if self.observer is None else self.observer(owner, by_name(self.names, args, kwargs), proceed)
+        if self.observer is None:
+            return proceed()
+        if warning_lines.is_off():
+            return warning_lines.around(self.observer, owner, by_name(self.names, args, kwargs), proceed)
+        return self.observer(owner, by_name(self.names, args, kwargs), proceed)
 
 
 class ObjectTap(Tap):
@@ -109,6 +115,8 @@ class ObjectTap(Tap):
         proceed, owner = functools.partial(self.__wrapped__, *args, **kwargs), self.owner()
         if self.observer is None or owner is None:
             return proceed()
+        if warning_lines.is_off():
+            return warning_lines.around(self.observer, owner, by_name(self.names, args, kwargs), proceed)
         return self.observer(owner, by_name(self.names, args, kwargs), proceed)
 
 
@@ -162,6 +170,7 @@ class Taps:
         """Takes them all off, until each thread that has asked for that calls `show`."""
         with self._lock:
             self._hiding.add(threading.get_ident())
+            warning_lines.switch(is_on=False)  # the next tap brings it back
             self._swap(is_on=False)
 
     def show(self) -> None:
@@ -224,3 +233,4 @@ class Taps:
             if owner is not None and isinstance(vars(owner).get(name), Tap):
                 vars(owner)[name] = without_taps(vars(owner)[name], only_removed=True)
         self._on_classes, self._on_objects, self._hidden = [], [], []
+        warning_lines.switch(is_on=False)  # if an interrupt has left it on
