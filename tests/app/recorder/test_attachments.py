@@ -78,7 +78,9 @@ def test_a_kept_cache_holds_its_own_image(record, is_other):
         given, cache = with_image(model), tf.DynamicCache()
         ids = torch.cat([model.generate(**given, past_key_values=cache, **SEEING), torch.tensor([[20, 21]])], 1)
         prepare = model.prepare_inputs_for_generation
-        model.prepare_inputs_for_generation = lambda *args, **kwargs: without(prepare(*args, **kwargs), "pixel_values")
+        model.prepare_inputs_for_generation = lambda *args, **kwargs: without(
+            prepare(*args, **kwargs), "pixel_values", "mm_encoder_outputs"
+        )
         model.generate(ids, pixel_values=given["pixel_values"] + is_other, past_key_values=cache, **SEEING)
 
     trace = record(llava(), program, verify=True)

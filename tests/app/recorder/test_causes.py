@@ -149,7 +149,8 @@ def test_a_hand_loop_that_keeps_rejected_drafts(record):
         token = model(PROMPT, past_key_values=cache).logits[:, -1:].argmax(-1)
         for _ in range(5):
             token = model(torch.cat([token, PROMPT[:, :2]], 1), past_key_values=cache).logits[:, :1].argmax(-1)
-            cache.crop(cache.get_seq_length() - 2 * crops)
+            if crops:
+                cache.crop(-2)
 
     assert record(llama(), lambda model: program(model, True)).findings() == []
     assert record(llama(), lambda model: program(model, False)).findings() == [("input-continuity", 2)]

@@ -11,6 +11,8 @@ import transformers as tf
 from composite import END_OF_TURN, FEW, chatter, counter, llama
 from programs import PROMPT, padded_batch
 
+from genscope.adapters.transformers.penalties import reads_padding
+
 CASES = []
 
 
@@ -50,9 +52,10 @@ def last_token_fed_to_a_full_cache(model, wrong):
 
 @case("input-continuity", 0, "exists but is empty")
 def empty_cache_taken_for_a_filled_one(model, wrong):
-    def prepare(ids, past_key_values=None, **_):
-        held = ids.shape[1] - 1 if wrong else past_key_values.get_seq_length()
-        return dict(input_ids=ids[:, held:], past_key_values=past_key_values)
+    def prepare(ids, **given):
+        name = "cache" if "cache" in given else "past_key_values"
+        held = ids.shape[1] - 1 if wrong else given[name].get_seq_length()
+        return {"input_ids": ids[:, held:], name: given[name]}
 
     model.prepare_inputs_for_generation = prepare
     model.generate(PROMPT, **FEW)
@@ -159,7 +162,10 @@ def max_length_overridden(model, wrong):
 def penalty_holds_back_the_eos(model, wrong):
     pad = 12 if wrong else 80
     ids = torch.tensor([[pad, pad, 10, 11], [30, 31, 32, 33]])
-    model.generate(ids, attention_mask=(ids != pad).long(), pad_token_id=pad, repetition_penalty=9.0, max_new_tokens=2)
+    penalty = tf.LogitsProcessorList([tf.RepetitionPenaltyLogitsProcessor(9.0)])
+    model.generate(
+        ids, attention_mask=(ids != pad).long(), pad_token_id=pad, logits_processor=penalty, max_new_tokens=2
+    )
 
 
 @case("randomness", 0, "model.eval()", lambda: llama(attention_dropout=0.3))
@@ -275,3 +281,10 @@ def test_redaction_keeps_no_token_of_a_request(record, cli, tmp_path, read):
     assert {token for request in kept.requests for prompt in request["prompts"] for token in prompt["ids"]} == {-1}
     for file in (tmp_path / "report").iterdir():
         assert not re.search(rb"token \d|<\|end\|>|0\.4321|test_requests", file.read_bytes())
+
+
+def test_a_penalty_that_is_told_each_row_s_padding_is_not_tried_without_it():
+    penalty = tf.RepetitionPenaltyLogitsProcessor(2.0)
+    assert reads_padding(penalty)
+    penalty.prompt_ignore_length = torch.tensor([0, 2])
+    assert not reads_padding(penalty)

@@ -1,6 +1,5 @@
 """The ways to generate. Each gives, for every sequence, all its ids and the logits that it got at the end of them."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..adapters.transformers.config import WINDOW_NAMES, setting
+from ..observe.taps import parameters_in
 
 NEW_TOKENS = 4
 GREEDY = dict(do_sample=False, num_beams=1, repetition_penalty=1.0, output_logits=True, return_dict_in_generate=True)
@@ -31,7 +31,7 @@ def prompt_for(model: Any, length: int = 9) -> Tensor:
 
 
 def generate(model: Any, prompts: list[Tensor], new: int = NEW_TOKENS, **given: Any) -> Results:
-    if "attention_mask" not in inspect.signature(model.forward).parameters and given["attention_mask"].all():
+    if "attention_mask" not in parameters_in(model.forward) and given["attention_mask"].all():
         del given["attention_mask"]
     out = model.generate(**GREEDY | given, max_new_tokens=new, min_new_tokens=new)
     logits = torch.stack(out.logits, 1)
@@ -53,8 +53,8 @@ def from_ids(model: Any, length: int = 9, **given: Any) -> Results:
 
 
 def cache_name(model: Any) -> str:
-    takes = inspect.signature(model.forward).parameters
-    name = next((name for name in ("cache_params", "past_key_values", "state") if name in takes), None)
+    takes = parameters_in(model.forward)
+    name = next((name for name in ("cache", "cache_params", "past_key_values", "state") if name in takes), None)
     if name is None or model.config.is_encoder_decoder:
         raise NotApplicable("it takes no cache for its prompt")
     return name
@@ -95,8 +95,8 @@ def static_cache(model: Any) -> Results:
 def restarted(model: Any) -> Results:
     ids = prompt_for(model, 12)
     cache = in_pieces(model, ids[:, :8], [8])[0]
-    # Without attention a cache has no length, so such a model is given only what is new.
-    is_counted = cache_name(model) == "past_key_values"
+    # Under its other names a cache has no length, so such a model is given only what is new.
+    is_counted = cache_name(model) in ("past_key_values", "cache")
     given = ids if is_counted else ids[:, 8:]
     return generate(
         model, [ids[0]], input_ids=given, attention_mask=torch.ones_like(given), **{cache_name(model): cache}

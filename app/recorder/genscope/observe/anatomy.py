@@ -17,7 +17,7 @@ EMBEDDING_NAMES = ("inputs_embeds", "input_embeds")
 POSITION_TABLE = re.compile(r"wpe|(^|_)pos(itions?|itional)?(_|$)")
 CROSS_ATTENTION = re.compile(r"cross|encoder_attn|encdec", re.IGNORECASE)
 RECURRENT_PARTS = {"A_log", "slope_rate", "time_decay", "rg_lru", "L_cache", "mlstm_backend", "dt_proj_weight"}
-TORCHS_OWN = frozenset(vars(nn.Module())) - {"training"}
+TORCHS_OWN = frozenset({*vars(nn.Module()), "_is_torch_compile"}) - {"training"}
 
 Named = list[tuple[str, nn.Module]]
 

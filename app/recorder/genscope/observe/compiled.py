@@ -172,6 +172,11 @@ class Compiler:
                 return True
         return False
 
+    def _stop_counting_frames(self) -> None:
+        """With `fullgraph`, newer releases of torch refuse a call in which no frame was compiled."""
+        if THREAD.stays_eager and hasattr(self._frames, "set_fullgraph_compiled_frame_count"):
+            self._frames.set_fullgraph_compiled_frame_count(-1)
+
     def _boundary_for(self, function: Any) -> Callable[..., Any]:
         set_callback, thread = self._frames.set_eval_frame, THREAD
 
@@ -194,6 +199,7 @@ class Compiler:
             callback = set_callback(None)
             try:
                 if callback is None or thread.stays_eager:
+                    self._stop_counting_frames()
                     return function(*args, **kwargs)
                 listeners, call = self._listeners, CompiledCall(function, (*args, *kwargs.values()))
                 attempt(lambda: describe(call, args, kwargs))

@@ -15,7 +15,7 @@ def folded_heads(attention: LayerAttention, query: Tensor) -> int:
 
 def unfolded(tensor: Tensor, fed: int, is_by_head: bool = True) -> Tensor:
     """[batch, all heads, fed, width]. `is_by_head` says that each head's queries lay together."""
-    split = tensor.unflatten(2, (-1, fed)) if is_by_head else tensor.unflatten(2, (fed, -1)).transpose(2, 3)
+    split: Tensor = tensor.unflatten(2, (-1, fed)) if is_by_head else tensor.unflatten(2, (fed, -1)).transpose(2, 3)
     return split.flatten(1, 2)
 
 

@@ -130,8 +130,9 @@ class Kernels:
             for space in spaces:
                 for name, value in list(space.items()):
                     if type(value) in (ModuleType, SimpleNamespace):
-                        for inner in vars(value).keys() & KERNEL_NAMES:
-                            self._add(vars(value), inner)
+                        held: Any = vars(value)
+                        for inner in held.keys() & KERNEL_NAMES:
+                            self._add(held, inner)
                     elif callable(value):
                         self._add(space, name)
             self._update()

@@ -103,6 +103,8 @@ class Row:
                 return Span(self._row, past=int(slots[-1]) + 1, parent=sequence)
         nearest = max(self._candidates, key=self._agreement, default=None)
         parent = nearest if nearest is not None and self._agreement(nearest) else own
+        if own is not None and held is not None and held < own.length and not self._agreement(own):
+            return Span(self._row, past=held, parent=own)  # the cache went back to a state from within a step
         if parent is not None:
             return Span(self._row, past=parent.length, parent=parent)
         return Span(self._row, past=held or 1)

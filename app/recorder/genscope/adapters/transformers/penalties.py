@@ -14,7 +14,9 @@ READ_THE_PROMPT = ("RepetitionPenaltyLogitsProcessor", "NoRepeatNGramLogitsProce
 def reads_padding(processor: Any) -> bool:
     kind = type(processor)
     is_stock = kind.__name__ in READ_THE_PROMPT and kind.__module__.startswith("transformers.")
-    return is_stock and not getattr(processor, "prompt_ignore_length", None)
+    # Newer releases give it the length of each row's padding.
+    ignored = getattr(processor, "prompt_ignore_length", None)
+    return is_stock and not isinstance(ignored, Tensor) and not ignored
 
 
 def padding_effects(
