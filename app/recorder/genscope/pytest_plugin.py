@@ -15,7 +15,7 @@ import pytest
 from .checker import find_checker, verdict_of
 from .errors import InputError, printable
 from .imports import AfterImport
-from .run import findings_in, why_incomplete
+from .run import Finding, findings_in, why_incomplete
 
 if TYPE_CHECKING:
     from .process_recording import ProcessRecording
@@ -39,6 +39,13 @@ def file_name_of(name: str, nodeid: str, phase: str) -> str:
     """The digest keeps apart tests whose names are alike once they are made plain."""
     plain = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip("-")[:100]
     return f"{plain}-{hashlib.sha256(ascii(nodeid).encode()).hexdigest()[:8]}{phase}.gstrace"
+
+
+def without_expected(findings: list[Finding], every: list[Finding]) -> list[Finding]:
+    """A test that goes on after an exception has expected it, and with it whatever was wrong in the step that threw."""
+    failures = [each for each in every if each.rule == "step-failed"]
+    thrown = {(each.trace, step) for each in failures for step in range(each.step, each.last_step + 1)}
+    return [each for each in findings if not {(each.trace, each.step), (each.trace, each.last_step)} <= thrown]
 
 
 @dataclass
@@ -100,15 +107,15 @@ class Plugin:
         self._current = watched, recording
         recording.start(lambda: list(self._modules.values()), has_engines=False)
 
-    def _end(self) -> str:
+    def _end(self, has_thrown: bool = False) -> str:
         """Gives what is wrong with the stretch, if anything is."""
         current, self._current = self._current, None
         if current is None:
             return ""
         current[1].stop()
-        return self._judge(current[0], is_last_chance=False)
+        return self._judge(current[0], is_last_chance=False, has_thrown=has_thrown)
 
-    def _judge(self, watched: Watched, is_last_chance: bool) -> str:
+    def _judge(self, watched: Watched, is_last_chance: bool, has_thrown: bool = True) -> str:
         """Keeps the traces if anything is wrong. Those of a process that still runs are judged again in the end."""
         from .records import files
         from .records.locks import is_being_written
@@ -120,7 +127,9 @@ class Plugin:
             self._recorded.add(watched.name)
             try:
                 verdict = verdict_of(judged[0], watched.allowed)
-                errors = [str(each) for each in findings_in(verdict, watched.allowed) if each.severity == "error"]
+                found = findings_in(verdict, watched.allowed)
+                found = found if has_thrown else without_expected(found, findings_in(verdict))
+                errors = [str(each) for each in found if each.severity == "error"]
                 faults = errors + ([] if has_writers else why_incomplete(verdict))
             except InputError as error:
                 faults = [] if has_writers else [str(error)]
@@ -139,8 +148,8 @@ class Plugin:
     def _judging(self, item: pytest.Item, phase: str, only_if_it_fails: bool = False) -> Generator[None, None, None]:
         try:
             yield
-        except BaseException:
-            if told := self._end():
+        except BaseException as error:
+            if told := self._end(has_thrown=not isinstance(error, pytest.skip.Exception)):
                 self._untold = told
                 item.add_report_section(phase, "genscope", told)
             raise

@@ -155,9 +155,14 @@ class Tracer:
         if self._follower is not None:
             self._follower.meet_model()
         self._taps.add(module, "forward", self._around_forward)
+        self._taps.notice_calls(type(module), self._meet_own_forward)
         self._request_taps.add(self._taps, module, self._around_request)
         for name in library_of(module).methods_of(module)[1:]:
             self._taps.add(module, name, self._around_method)
+
+    def _meet_own_forward(self, module: nn.Module) -> None:
+        if not self._is_off(module):
+            attempt(lambda: self._taps.add(module, "forward", self._around_forward))
 
     def watches(self, module: nn.Module) -> bool:
         return module in self._watched

@@ -78,6 +78,22 @@ def join(calls: list[AttentionCall], rows: int, fed: int) -> AttentionCall | Non
     return AttentionCall(rows, fed, visible, samples, query_rows, calls[0].value_width)
 
 
+@dataclass
+class RowCalls:
+    """Tells a call of attention for the heads of one row from a call for all rows, where both have three axes."""
+
+    width: int
+    were_seen: bool = False
+
+    def holds_one_row(self, query: Tensor, rows: int) -> bool:
+        count, length, channels = query.shape
+        if rows == 1 or 4 * count * channels >= 3 * rows * self.width:
+            return False
+        # With as many heads as rows it may be one head of each row, unless the heads lie side by side in memory.
+        self.were_seen |= count != rows or (length > 1 and query.stride(0) < query.stride(1))
+        return self.were_seen
+
+
 class LayerAttention:
     """Gathers a layer's calls of attention until they cover the step. Later ones are other heads, or an encoder's."""
 
@@ -92,6 +108,7 @@ class LayerAttention:
         "outer",
         "parts",
         "remarks",
+        "row_calls",
         "rows",
         "stored",
         "wants_key",
@@ -107,6 +124,7 @@ class LayerAttention:
         self.parts: PartReader | None = None
         self.keep: Callable[[Tensor, Tensor, VisibleKeys, dict[str, Any]], None] | None = None
         self.is_cross = False
+        self.row_calls: RowCalls | None = None
         self.outer: LayerAttention | None = None  # the same attention, as a recording around this one watches it
         self.was_patched = False  # it was seen without a mode
         self.stored: tuple[Tensor, Tensor] | None = None  # what a cache that can be read gave back

@@ -34,6 +34,12 @@ Namespace = dict[str, Any]
 def read_sdpa(attention: LayerAttention, given: Arguments) -> None:
     query, key, value = given["query"], given["key"], given["value"]
     mask, is_causal = given.get("attn_mask"), bool(given.get("is_causal"))
+    if (
+        query.dim() == key.dim() == 3
+        and attention.row_calls
+        and attention.row_calls.holds_one_row(query, attention.rows)
+    ):
+        query, key, value = query[None], key[None], value[None]
     if query.dim() != 4 or key.dim() != 4:
         # The queries of a flattened batch are as many as its rows, and any other number of them are folded heads.
         sizes = (

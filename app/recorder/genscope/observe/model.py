@@ -12,6 +12,7 @@ from torch import nn
 
 from ..records.session import RECURRENT, Device, Holding, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
 from . import anatomy
+from .attention import RowCalls
 from .cross import CrossKeys
 from .embeddings import TokenTable
 from .frequencies import FrequencyTables
@@ -130,6 +131,7 @@ class Model:
             for index, (name, layer) in enumerate(named)
         ]
         info.vocabulary, info.width = self.table.shape
+        self.row_calls = RowCalls(info.width)
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
         info.parameters = sum([weight.numel() for weight in owner.parameters()])
         info.head_weights = holdings(self.head_of(owner), counted)

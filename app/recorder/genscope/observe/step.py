@@ -31,6 +31,7 @@ from .routine import DecodePattern
 from .states import StateFinder, reach, set_digests
 from .taps import Arguments, Proceed
 from .tensors import ZERO_DIGEST, by_position, byte_count, device_name, dtype_name, local
+from .unpadding import whole_of
 from .visit import LayerVisit
 
 FEW_POSITIONS = 16  # up to here, the layers' arguments are small enough to keep until the step ends
@@ -169,7 +170,7 @@ class Step:
                 if self.routine is not None and self.view is not None:
                     self.routine.read(visit, self.masks, self.remarks)
                 if visit.attention is not None and visit.attended is None:
-                    visit.attended = visit.attention.whole()
+                    visit.attended = whole_of(visit.attention)
                 if visit.found is not None and visit.found.grows and not self.model.library.is_regular:
                     self.model.give_up_on(visit.index)
                 is_followed = visit.index not in self.model.unfollowed
@@ -269,7 +270,7 @@ class Step:
             query, values = model.probes.of_query.get(index), model.probes.of_values.get(index)
             wants_query = query is not None and query.is_useful()
             visit.attention = LayerAttention(self.rows, self.fed, self.masks, self.remarks, wants_query)
-            visit.attention.parts = self.parts
+            visit.attention.parts, visit.attention.row_calls = self.parts, model.row_calls
             visit.attention.keep = None if self.kept is None else functools.partial(self.kept.add_attention, index)
             if query is not None and wants_query:
                 visit.query = Capture(query, visit.attention, self.remarks)

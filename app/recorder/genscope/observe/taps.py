@@ -102,13 +102,28 @@ class ClassTap(Tap):
         return self.observer(owner, by_name(self.names, args, kwargs), proceed)
 
 
+class CallNotice:
+    """Tells of each call of a module that has been given a `forward` of its own, which may go around its class's."""
+
+    def __init__(self, kind: Any, notice: Callable[[Any], None]) -> None:
+        self.kind, self.notice = kind, notice
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        if owner is not None and "forward" in vars(owner):
+            self.notice(owner)
+        inherited: Any = super(self.kind, kind if owner is None else owner)
+        return inherited._call_impl
+
+
 class ObjectTap(Tap):
     """For an object that already has a method of its own, which hides its class's."""
 
     __slots__ = ("owner",)
 
     def __init__(self, owner: Any, replaced: Any, observer: Observer) -> None:
-        super().__init__(replaced, observer, positional_names(replaced))
+        names = positional_names(replaced)
+        # A wrapper may have taken the signature of the class's function, and get the object in another way.
+        super().__init__(replaced, observer, names[1:] if names[:1] == ["self"] else names)
         self.owner = weakref.ref(owner)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,10 +156,19 @@ class Taps:
     def __init__(self) -> None:
         self._on_classes: list[tuple[type, str, Tap]] = []
         self._on_objects: list[tuple[weakref.ref[Any], str, weakref.ref[Tap]]] = []
+        self._notices: list[CallNotice] = []
         self._hidden: list[tuple[dict[str, Any], str, Tap]] = []  # of those on objects, which nothing else holds
         self._lock, self._hiding = threading.RLock(), set[int]()  # the threads that need the taps off
 
+    def _swap_notices(self, is_on: bool) -> None:
+        for each in self._notices:
+            if is_on and "_call_impl" not in vars(each.kind):
+                each.kind._call_impl = each
+            elif not is_on and vars(each.kind).get("_call_impl") is each:
+                del each.kind._call_impl
+
     def _swap(self, is_on: bool) -> None:
+        self._swap_notices(is_on)
         for kind, name, tap in self._on_classes if is_on else reversed(self._on_classes):
             if vars(kind).get(name) is (tap.__wrapped__ if is_on else tap):
                 setattr(kind, name, tap if is_on else tap.__wrapped__)
@@ -212,6 +236,11 @@ class Taps:
             self._on_objects.append((weakref.ref(owner), name, weakref.ref(tap)))
             own[name] = tap
 
+    def notice_calls(self, kind: type, notice: Callable[[Any], None]) -> None:
+        if all(each.kind is not kind for each in self._notices):
+            self._notices.append(CallNotice(kind, notice))
+            self._swap_notices(is_on=not self._hiding)
+
     def add_to_each(self, modules: list[Any], observer: Observer) -> None:
         """To their `forward`. It is quick where all are tapped already."""
         for kind in set(map(type, modules)):
@@ -222,6 +251,8 @@ class Taps:
 
     def remove(self) -> None:
         """One that the program has since wrapped stays where it is, and does nothing."""
+        self._swap_notices(is_on=False)
+        self._notices = []
         for kind, name, tap in self._on_classes:
             tap.observer = None
             if isinstance(vars(kind).get(name), Tap):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..records.attachments import Runs
-from .attention import LayerAttention
+from .attention import AttentionCall, LayerAttention
 from .masks import BOTTOM_RIGHT, Reach, VisibleKeys, runs_of, within
 from .taps import Arguments
 from .tensors import local
@@ -116,3 +116,40 @@ def add_padded(attention: LayerAttention, entries: list[Entry], reach: Reach, gi
             attention.add(query, key, value, layout.visible, given)
             return True
     return False
+
+
+def rows_padded(attention: LayerAttention, mask: Tensor) -> AttentionCall | None:
+    calls, fed, real = attention.calls, attention.fed, (mask != 0).cpu().numpy()
+    queries, keys, lines = [], [], []
+    for row, call in zip(real, calls, strict=True):
+        queries.append(list(range(fed)) if call.queries == fed else np.flatnonzero(row[-fed:]).tolist())
+        keys.append(slots := key_slots(row, call.visible.keys))
+        if len(queries[-1]) != call.queries or call.visible.keys > row.sum():
+            return None
+        seen: list[Runs] = [[] for _ in range(fed)]
+        for index, place in enumerate(queries[-1]):
+            seen[place] = runs_of([slot for begin, end in call.visible.of(0, index) for slot in slots[begin:end]])
+        lines += seen
+
+    def spread(parts: list[Tensor | None], places: list[list[int]], length: int) -> Tensor | None:
+        held = [each[0, :, None] for each in parts if each is not None]
+        return padded(held, indices_of(places, held[0].device), length)[:, 0] if len(held) == len(parts) else None
+
+    length = real.shape[1]
+    samples, query = (
+        spread([each.samples for each in calls], keys, length),
+        spread([each.query for each in calls], queries, fed),
+    )
+    return AttentionCall(
+        len(calls), fed, VisibleKeys(len(calls), fed, length, lines), samples, query, calls[0].value_width
+    )
+
+
+def whole_of(attention: LayerAttention) -> AttentionCall | None:
+    """Also where it was called once for each row, without that row's padding."""
+    calls = attention.calls
+    is_by_row = 1 < attention.rows == len(calls) and all(
+        each.batch == 1 and each.visible.queries == each.queries for each in calls
+    )
+    masks = [mask for mask in padding_masks(attention) if not mask.all()] if is_by_row else []
+    return next(filter(None, (rows_padded(attention, mask) for mask in masks)), None) or attention.whole()

@@ -22,7 +22,7 @@ from .surroundings import is_alone
 
 DRAWS = "the model draws random numbers, and a second pass would change those that the program gets"
 # What a model tells in its forward, the program has told already.
-VOICES = ((builtins, "print"), (warnings, "warn"), (logging.Logger, "handle"))
+VOICES = ((builtins, "print"), (warnings, "warn"), (warnings, "_showwarnmsg"), (logging.Logger, "handle"))
 
 
 class Fence:
