@@ -107,6 +107,8 @@ class CompiledCalls:
     def hidden(self) -> Iterator[None]:
         step = self._thread.step
         layer = None if step is None or step.visit is None else step.model.layers[step.visit.index]
+        if step is not None:
+            step.ran_compiled = True
         try:
             self._taps.hide()
             with KERNELS.hidden(), SCATTERS.hidden(), without_modes(), without_own_hooks(layer):

@@ -275,7 +275,7 @@ class Tracer:
         if is_outside:
             step.watch_from_outside()
             return step
-        if may_compile or self._verify or model.needs_reference:
+        if may_compile or model.needs_reference or step.reads_parts:
             with step.remarks:
                 step.leave_trail()
         model.lacks_trail |= step.trail is None

@@ -205,7 +205,7 @@ def test_the_program_s_hooks_fire_only_for_its_own_calls(load, record, steers):
     trace = record(model, generate, verify=True)
     assert len(calls) == 4
     assert trace.findings() == []
-    assert ["hooks" in doubt for doubt in trace.doubts()] == [True] * steers
+    assert trace.is_verified()
 
 
 def test_the_reference_draws_no_random_number(record):

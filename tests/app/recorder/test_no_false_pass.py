@@ -241,7 +241,7 @@ def test_a_verdict_inside_the_block_has_the_reference():
 @pytest.mark.parametrize("mistake", ["", "top left", "rotation from 0"])
 def test_a_recording_inside_another_takes_nothing_from_it(record, tmp_path, read, kernel, mistake):
     def program(model):
-        with genscope.record(model, tmp_path / "inner.gstrace"):
+        with genscope.record(model, tmp_path / "inner.gstrace", verify=False):
             decode(model)
 
     form = Form(kernel=kernel, mistake=mistake)

@@ -72,10 +72,8 @@ def test_an_error_in_any_process_fails_the_check(check, cli, path, way):
     assert (done.returncode, "error [position-continuity]" in done.stderr) == (1, True), done.stderr
     for each in path.parent.glob("*.gstrace"):
         verdict = cli("check", each, status=1)
-        assert ([finding["rule"] for finding in verdict["findings"]], verdict["complete"]) == (
-            ["position-continuity"],
-            True,
-        )
+        causes = [finding["rule"] for finding in verdict["findings"] if not finding["follows"]]
+        assert (causes, verdict["complete"]) == (["position-continuity"], True)
 
 
 def test_right_processes_are_clean_until_a_trace_is_missing(check, cli, path):

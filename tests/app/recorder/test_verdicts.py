@@ -114,7 +114,7 @@ def test_record_ends_with_the_verdict_and_a_command_that_works(python, tmp_path)
         (["--check"], "", 0, 0),
         (["--check"], "rotation from 0", 0, 1),
         (["--check"], "rotation from 0", 7, 7),
-        (["--require", "reference-mismatch"], "", 0, 1),
+        (["--require", "reference-mismatch", "--no-verify"], "", 0, 1),
         (["--require", "reference-mismatch", "--verify"], "", 0, 0),
     ],
 )
@@ -130,7 +130,7 @@ def test_nothing_recorded_does_not_pass_a_check(python, tmp_path):
 
 def test_a_run_has_its_findings(cli, path):
     model = llama()
-    with genscope.record(model, path) as run:
+    with genscope.record(model, path, verify=False) as run:
         model(PROMPT)
         assert run.findings == []
         restart_positions(model)

@@ -70,7 +70,7 @@ class Step:
         self.visits: dict[int, LayerVisit] = {}
         self.visit: LayerVisit | None = None  # the layer that is running, or that threw
         self.transfers: list[Transfer] = []
-        self._reads_parts = reads_parts and not model.is_delicate
+        self.reads_parts = reads_parts
         self.parts: PartReader | None = None
         self.crossings: list[CrossVisit] = []
         self.attachments: list[RequestAttachment] = []
@@ -88,7 +88,7 @@ class Step:
         self.routine: DecodePattern | None = None
         self.outside: Outside | None = None
         self.trail: Outside | None = None  # by which a compiled step can tell that it goes on from this one
-        self.is_verified = False
+        self.is_verified = self.ran_compiled = False
         self.skipped = ""  # why the reference leaves it out
         self._needs_mode = model.library.needs_mode(calls[-1].module)
         self.declares_masks = model.library.declares_masks(calls[-1].module)
@@ -256,7 +256,7 @@ class Step:
             model.is_seen_inside = True
             model.probes.follow_layers()
             self._meet_layout(hidden)
-            self.parts = PartReader(self.rows, self.fed) if self._reads_parts else None
+            self.parts = PartReader(self.rows, self.fed) if self.reads_parts and not model.is_delicate else None
             if self.kept is not None:
                 self.kept.rows, self.kept.fed = self.rows, self.fed
         if self.rows * self.fed > FEW_POSITIONS:

@@ -18,11 +18,12 @@ UNLIKE = (
 )
 NO_MASK = "the reference could not give the model a causal mask for a whole sequence"
 MIXES_ROWS = "the model quantises its activations, so a row alone may round otherwise than in its batch"
+Rerun = Callable[[list[Node], Job], Pass]
 
 
 class Doubts:
-    def __init__(self, frozen: FrozenModel, limits: Limits, run: Callable[[list[Node], Job], Pass]) -> None:
-        self._frozen, self._limits, self._run = frozen, limits, run
+    def __init__(self, frozen: FrozenModel, limits: Limits) -> None:
+        self._frozen, self._limits = frozen, limits
         self._of_steps: dict[FirstStep, str] = {}
         self._of_answer: tuple[Answer, str] | None = None
 
@@ -30,7 +31,7 @@ class Doubts:
         if any(check.nodes[0].depth == 0 and check.layers for check in checks):
             self._frozen.changes.has_agreed = True
 
-    def about(self, answer: Answer, check: PendingCheck) -> str:
+    def about(self, answer: Answer, check: PendingCheck, run: Rerun) -> str:
         """Why the pass has no say on a step that looks wrong. Empty if it has."""
         if self._frozen.reference is not None:
             return ""
@@ -49,7 +50,7 @@ class Doubts:
         if self._frozen.model.info.ranks:
             return ""  # every rank must run the same passes, whatever its own numbers say
         if self._of_answer is None or self._of_answer[0] is not answer:
-            self._of_answer = answer, self._outer_cause(answer)
+            self._of_answer = answer, self._outer_cause(answer, run)
         if self._of_answer[1] or (beginning := check.beginning) is None:
             return self._of_answer[1]
         if beginning.step not in self._of_steps:
@@ -75,7 +76,7 @@ class Doubts:
         changes = self._frozen.changes
         return changes.has_agreed and (again is None or bool(changes.initial))
 
-    def _outer_cause(self, answer: Answer) -> str:
+    def _outer_cause(self, answer: Answer, run: Rerun) -> str:
         """The result may hang on a variable that the program has changed between the steps."""
         surroundings, path = self._frozen.surroundings, answer.path
         changed = [] if surroundings is None else surroundings.changed()
@@ -83,7 +84,7 @@ class Doubts:
             return ""
 
         def agrees(length: int, is_set_back: bool) -> bool:
-            other = attempt(lambda: self._run(path[:length], Job(is_set_back=is_set_back)).summaries)
+            other = attempt(lambda: run(path[:length], Job(is_set_back=is_set_back)).summaries)
             ours = answer.done.summaries[:, :length]
             is_alike = other is not None and other.shape == ours.shape
             return is_alike and other is not None and looks_same(ours, other, ours[..., 4:5], self._limits.dtype)

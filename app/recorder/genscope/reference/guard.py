@@ -98,12 +98,12 @@ class Guard(Mode):
         self._only = None if only is None else set(map(address_of, only))
         self.deadline = deadline
         self.rounded: set[int] = set()  # the sizes of the tensors that the pass has quantised
-        self.refusal: NoReference | None = None  # kept, since the model may catch it
+        self.refusal: NoReference | None = None  # kept, since the model may catch what is raised
         self._own: set[int] = set()
 
     def refuse(self, refusal: NoReference) -> None:
         self.refusal = refusal
-        raise refusal
+        raise NoReference(*refusal.args)
 
     def _meet_result(self, name: str, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         for made in tensors_of([result]):

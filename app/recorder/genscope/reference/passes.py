@@ -1,6 +1,7 @@
 """Runs one cache-free pass."""
 
 import contextlib
+import copy
 import functools
 import math
 import threading
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import attempt
+from ..errors import attempt, is_interrupt
 from ..observe import anatomy
 from ..observe.attention import WATCHED
 from ..observe.compiled import THREAD as COMPILED
@@ -280,10 +281,15 @@ class FrozenModel:
             contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32, False)
         )
         fence = contextlib.nullcontext() if model_copy is None else fenced(Fence(model_copy, self._twins))
-        with in_pass(), casting, fence:
-            output = guard.around(work)
+        try:
+            with in_pass(), casting, fence:
+                output = guard.around(work)
+        except Exception as error:
+            if guard.refusal is None or is_interrupt(error):
+                raise
         if guard.refusal is not None:
-            raise guard.refusal
+            # The guard's own would be kept in a cycle with its traceback, and so would the weights.
+            raise copy.copy(guard.refusal)
         return output
 
 

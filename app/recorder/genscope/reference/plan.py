@@ -52,7 +52,7 @@ class Plan:
         self._mixes_well = False
         self._beginning: Beginning | None = None
         self._limits = Limits(self._info.dtype)
-        self._doubts = Doubts(frozen, self._limits, self._rerun)
+        self._doubts = Doubts(frozen, self._limits)
         self._scans: list[tuple[PendingCheck, int]] = []  # of several positions, from a cached state
         self._suspects: dict[PendingCheck, int] = {}  # each with the first layer that looks wrong
 
@@ -138,7 +138,9 @@ class Plan:
         """For the checks that lie wholly on its path."""
         whole = [check for check, count in answer.counts.items() if count == len(check.nodes)]
         yield from self._measure_rounding(answer, whole)
-        doubts = {check: self._doubts.about(answer, check) for check in whole if not answer.looks_right(check)}
+        doubts = {
+            check: self._doubts.about(answer, check, self._rerun) for check in whole if not answer.looks_right(check)
+        }
         yield from (check.declined(doubt) for check, doubt in doubts.items() if doubt)
         self._doubts.note_agreement([check for check in whole if check not in doubts])
         yield from self._confirm(answer, [check for check in whole if not doubts.get(check)], end)

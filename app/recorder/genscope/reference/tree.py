@@ -194,12 +194,9 @@ class Tree:
                         node, parent=check.as_fed, depth=check.as_fed.depth + 1 if check.as_fed else 0
                     )
             checks.append(check)
-            if (
-                nodes
-                and nodes[0].parent is None
-                and last.beginning is not None
-                and last.beginning.step is seen.as_first
-            ):
+            # A copy runs eagerly, so it need not give what compiled code gave.
+            is_first = last.beginning is not None and last.beginning.step is seen.as_first and not step.ran_compiled
+            if is_first and nodes and nodes[0].parent is None:
                 seen.as_first.checks.append(replace(check, beginning=None, written=None, parts={}))
         return checks
 
