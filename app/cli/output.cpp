@@ -1,5 +1,7 @@
 #include "app/cli/output.h"
 
+#include <cmath>
+
 #include <fmt/format.h>
 
 #include "app/cli/commands.h"
@@ -77,9 +79,10 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
                 {"reference", Json()},
                 {"complete", orNull(verdict.complete)}};
     if (const auto& held = verdict.reference) {
-        object["reference"] = {{"steps", held->steps},
-                               {"judged", held->judged},
-                               {"tolerance", held->judged > 0 ? Json(held->tolerance) : Json()}};
+        object["reference"] = {
+            {"steps", held->steps},
+            {"judged", held->judged},
+            {"tolerance", held->judged > 0 ? Json(std::round(held->tolerance * 1e5) / 1e5) : Json()}};
     }
     for (const Finding& finding : verdict.findings) {
         object["findings"].push_back({{"rule", finding.rule},

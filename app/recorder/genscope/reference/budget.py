@@ -20,17 +20,20 @@ OUT_OF_TIME = "some steps were not run again, to add no more than a quarter to t
 
 
 class OutOfTime(NoReference):
-    def __init__(self, seconds: float | None = None) -> None:
-        """`seconds` are what the whole pass would have taken, if that is known."""
-        super().__init__(OUT_OF_TIME)
+    def __init__(self, seconds: float) -> None:
+        """`seconds` are what the whole pass would have taken."""
+        super().__init__(seconds)
         self.seconds = seconds
+
+    def __str__(self) -> str:
+        return OUT_OF_TIME
 
 
 @dataclass
 class Account:
     """The reference's seconds since some moment."""
 
-    opened: float = field(default_factory=time.perf_counter)
+    opened: float = field(default_factory=lambda: time.perf_counter())
     spent: float = 0
 
     def left(self) -> float:

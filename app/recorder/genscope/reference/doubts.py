@@ -17,7 +17,7 @@ UNLIKE = (
     "something that the reference does not have"
 )
 NO_MASK = "the reference could not give the model a causal mask for a whole sequence"
-MIXES_ROWS = "the model quantises its activations, so a row alone may round otherwise than in its batch"
+QUANTISED = "the model quantises its activations, which rounds a step and a whole sequence too differently to compare"
 Rerun = Callable[[list[Node], Job], Pass]
 
 
@@ -38,8 +38,9 @@ class Doubts:
         only_logits = bool(check.layers) and answer.first_apart(check) is None
         if doubt := check.doubt or answer.done.doubt or (check.doubt_of_logits if only_logits else ""):
             return doubt
+        # A batch's rows may share one scale.
         if answer.done.rounds and (check.record.rows > 1 or self._limits.floor is None):
-            return MIXES_ROWS
+            return QUANTISED
         firsts = check.beginning.step.checks[:1] if check.beginning else []
         if answer.done.is_blind or (
             answer.done.sees_ahead and not any(sees_ahead(each.record) for each in [check, *firsts])

@@ -1,8 +1,6 @@
 """Sees each operation of a pass, and keeps it from the program's tensors and random numbers."""
 
 import functools
-import math
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,8 +9,8 @@ from torch import Tensor
 
 from ..observe.kernels import SDPA_NAMES
 from ..observe.modes import Mode
-from .budget import OutOfTime
 from .fence import DRAWS
+from .pace import Pace
 from .refusal import NoReference
 
 IN_PLACE_OPERATORS = frozenset(
@@ -92,16 +90,16 @@ def address_of(tensor: Tensor) -> int:
 class Guard(Mode):
     """A pass may write only to what it has made. Dropout is left out, and any other draw ends the pass."""
 
-    def __init__(self, deadline: float = math.inf, only: Iterable[Tensor] | None = None) -> None:
+    def __init__(self, pace: Pace | None = None, only: Iterable[Tensor] | None = None) -> None:
         """A caller that keeps a cache from one call to the next names the `only` tensors to protect."""
         super().__init__()
         self._only = None if only is None else set(map(address_of, only))
-        self.deadline = deadline
+        self._pace = pace or Pace()
         self.rounded: set[int] = set()  # the sizes of the tensors that the pass has quantised
         self.refusal: NoReference | None = None  # kept, since the model may catch what is raised
         self._own: set[int] = set()
 
-    def refuse(self, refusal: NoReference) -> None:
+    def _refuse(self, refusal: NoReference) -> None:
         self.refusal = refusal
         raise NoReference(*refusal.args)
 
@@ -118,8 +116,8 @@ class Guard(Mode):
         name, kwargs = getattr(func, "__name__", "") if self.is_on else "", kwargs or {}
         if not name or name == "__get__":
             return func(*args, **kwargs)
-        if time.perf_counter() > self.deadline:
-            self.refuse(OutOfTime())
+        if (late := self._pace.lateness()) is not None:
+            self._refuse(late)
         if "dropout" in name:
             return args[0] if args else kwargs["input"]
         if name == "scaled_dot_product_attention":
@@ -127,11 +125,11 @@ class Guard(Mode):
         elif name == "rand" and args in (([],), ((),)):  # LayerDrop draws one in eval mode too, and does not use it
             func, args = torch.ones, ((),)
         elif draws(name):
-            self.refuse(NoReference(DRAWS))
+            self._refuse(NoReference(DRAWS))
         for target in tensors_of(targets_of(func, name, args, kwargs)):
             address = address_of(target)
             if target.numel() and (address not in self._own if self._only is None else address in self._only):
-                self.refuse(NoReference(WRITES))
+                self._refuse(NoReference(WRITES))
         result = func(*args, **kwargs)
         self._meet_result(name, result, args, kwargs)
         return result

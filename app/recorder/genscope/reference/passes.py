@@ -5,7 +5,6 @@ import copy
 import functools
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,6 +33,7 @@ from .hooks import Change, Replay
 from .memory import require_room
 from .model_copy import ModelCopy
 from .opening import Feed
+from .pace import Pace
 from .refusal import NoReference, reason_of
 from .surroundings import Surroundings
 from .tampering import chunked_parts
@@ -226,8 +226,8 @@ class FrozenModel:
 
     def _run_on(self, model_copy: ModelCopy, feed: Feed, job: Job) -> Pass:
         model, rows, wanted, root = self.model, feed.rows, job.wanted, model_copy.root
-        guard = Guard(job.deadline)
-        watch, replay = Watch(model, feed, job.variant, Pace(guard, self)), Replay(job.changes, feed.line, feed.places)
+        guard = Guard(pace := Pace(job.deadline, len(self._layers), self.device))
+        watch, replay = Watch(model, feed, job.variant, pace.after_layer), Replay(job.changes, feed.line, feed.places)
         copies = model_copy.copies
         replay.add_to({key: copies[id(part)] for key, part in self._parts.items() if id(part) in copies})
         places = sorted(wanted) or [-1]
@@ -303,26 +303,6 @@ def in_pass() -> Iterator[None]:
     finally:
         RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
         torch._C._set_grad_enabled(had_gradients)
-
-
-class Pace:
-    """Ends a pass as soon as its first layers show that it cannot end in time."""
-
-    def __init__(self, guard: Guard, frozen_model: FrozenModel) -> None:
-        self._guard, self._device, self._layers = guard, frozen_model.device, len(frozen_model.model.kinds)
-        self._began, self._times = time.perf_counter(), list[float]()
-
-    def __call__(self) -> None:
-        """After each layer. The first is left out, since it may be slow to start."""
-        if self._guard.deadline == math.inf:
-            return
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
-        self._times.append(now := time.perf_counter())
-        if (count := len(self._times)) > 1:
-            end = now + (now - self._times[0]) / (count - 1) * (self._layers - count)
-            if end > self._guard.deadline:
-                self._guard.refuse(OutOfTime(end - self._began))
 
 
 def gather(logits: Tensor, length: int, wanted: dict[int, list[int]]) -> dict[int, Floats]:

@@ -27,6 +27,7 @@ from .watch import PLAIN, Pass, Variant
 PROBED_TOKENS = 4
 MOST_IN_A_ROW = 2
 QUANTISED_STEP = 2**-6  # enough to have activations of eight bits round anew
+MOST_QUANTISED = 0.1  # a tolerance of three times more than this would let most bugs pass
 HALF = ("bfloat16", "float16")
 NOT_RETURNED = "only the beams that were returned were run again; the other rules judge the rest"
 
@@ -99,7 +100,7 @@ class Plan:
         try:
             return Answer(path, checks, self._limits, lambda wanted: self._rerun(path, Job(wanted, deadline=deadline)))
         except OutOfTime as late:
-            costs[id(self._frozen.model)] = (late.seconds or left) / len(path)
+            costs[id(self._frozen.model)] = max(late.seconds, left) / len(path)
             return None
 
     def answer(self, checks: list[PendingCheck], returned: set[Node]) -> Iterator[Attachment]:
@@ -165,7 +166,10 @@ class Plan:
                 return
         if self._info.dtype in HALF or (answer.done.rounds and not all(map(answer.looks_right, checks))):
             step = max(torch.finfo(getattr(torch, self._info.dtype)).eps, QUANTISED_STEP * answer.done.rounds)
-            if (rounding := attempt(lambda: answer.rounding(self.run, step, len(self._info.layers)))) is not None:
+            rounding = attempt(lambda: answer.rounding(self.run, step, len(self._info.layers)))
+            if rounding is not None and not (
+                answer.done.rounds and np.max(np.asarray(rounding.layers)) > MOST_QUANTISED
+            ):
                 limits.floor, limits.of_logits = np.asarray(rounding.layers), float(np.asarray(rounding.logits or 0))
                 floors[key] = limits.floor, limits.of_logits
                 yield rounding
