@@ -33,7 +33,6 @@ void requireFeedable(std::span<const Segment> inputs, const TargetInfo& target) 
 int runInPython(const RunArguments& arguments, bool json) {
     refuseFlags(arguments, {"--fault", "--from", "--branch", "--tp", "--tp-plan"},
                 "only genscope's own engine can do that, and with --python the model is run by transformers");
-    refuseFlags(arguments, {"--verify"}, "with --python, write a trace and use check --model, or use audit");
     const Edits edits(arguments.edits);
     requireWritableOutputs(arguments);
     requireSoundInputs(arguments);
@@ -46,9 +45,10 @@ int runInPython(const RunArguments& arguments, bool json) {
 
     const ScratchFolder scratch;
     const Path path = arguments.trace ? Path(*arguments.trace) : scratch.path() / "run.gstrace";
-    const auto target = startPythonModel(
-        arguments.python.value_or(""), folder,
-        {.dtype = load.dtype.value_or(""), .devices = splitList(load.devices.value_or(""))}, arguments.trustsCode);
+    const auto target =
+        startPythonModel(arguments.python.value_or(""), folder,
+                         {.dtype = load.dtype.value_or(""), .devices = splitList(load.devices.value_or(""))},
+                         arguments.trustsCode, {}, arguments.verifies);
     const std::vector<Segment> inputs = readInputs(arguments, target->info().model);
     requireFeedable(inputs, target->info());
     makeWayForTrace(arguments);

@@ -6,8 +6,8 @@
 namespace genscope {
 
 std::shared_ptr<Target> startPythonModel(const std::string& python, const Path& folder, const LoadOptions& options,
-                                         bool trustsCode, const Progress& progress) {
-    Message question{{{"trusts_code", trustsCode}}};
+                                         bool trustsCode, const Progress& progress, std::optional<bool> verifies) {
+    Message question{{{"trusts_code", trustsCode}, {"verifies", verifies ? Json(*verifies) : Json()}}};
     question.fields.update({{"model", question.put(folder)}, {"options", question.putRecord(options)}});
     const Path found = findPython(python, {"torch", "transformers", "numpy"});
     return startTarget(launchOf(found, "checkpoint"), std::move(question), progress);

@@ -9,7 +9,8 @@ namespace genscope {
 /// Has the transformers of that Python load a checkpoint, which genscope's own small loop then steps. An empty
 /// `python` is found. Throws `Untrusted` if that takes the checkpoint's own code, unless `trustsCode`.
 std::shared_ptr<Target> startPythonModel(const std::string& python, const Path& folder, const LoadOptions& options,
-                                         bool trustsCode, const Progress& progress = {});
+                                         bool trustsCode, const Progress& progress = {},
+                                         std::optional<bool> verifies = {});
 
 struct Script {
     Path file;

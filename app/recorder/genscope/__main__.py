@@ -34,7 +34,9 @@ def parse() -> argparse.Namespace:
     record = commands.add_parser("record", help="run a script unchanged, and record every decoder that it calls")
     record.add_argument("-o", "--output", metavar="TRACE", help="the .gstrace to write; by default, the script's name")
     either = argparse.BooleanOptionalAction
-    record.add_argument("--verify", action=either, help="compare every step with a cache-free forward pass, or none")
+    record.add_argument(
+        "--verify", action=either, help="compare every step with a cache-free pass, however long that takes; or none"
+    )
     record.add_argument(
         "--check", action="store_true", help="if the script exits 0, exit 1 for an error and 3 if not all was judged"
     )

@@ -29,8 +29,8 @@ def record(
     """Records each call of the decoders in `model`, or in a list of models, to the trace at `path`.
 
     By default that is a new temporary file, which is left in place.
-    With `verify=True` each step is compared with a cache-free forward pass of the same model, and with `False` none
-    is. Otherwise those are that cannot be judged without it, such as compiled ones.
+    Steps are compared with a cache-free forward pass of the same model, which adds at most a quarter to the program's
+    time, or two seconds. With `verify=True` all are, however long that takes, and with `False` none is.
     With `compiled=False`, torch.compile is turned off, so that the inside of a compiled model is recorded too.
     Two hints serve a model that cannot be found out: `layers` are its layers, in the order in which they run, and
     `reference` gives the logits [1, length, vocabulary] of ids [1, length] without a cache. It implies `verify`.

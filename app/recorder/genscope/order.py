@@ -28,7 +28,7 @@ class Order:
     rank: int | None  # of the process that gave the order
     command: list[str]
     script: str | None = None  # its absolute path
-    verify: bool | None = None  # if it is not said, only what cannot be judged otherwise is verified
+    verify: bool | None = None  # if it is not said, the reference keeps to its budget of time
     compiled: bool = True
     most_bytes: int | None = None
     options: list[str] = field(default_factory=list)  # those of `record` that the fields above do not tell again

@@ -202,8 +202,8 @@ class Output(Sink):
         self._write(lambda writer: writer.update_request(request))
         self.judgements += 1
 
-    def attach(self, attachments: Sequence[Attachment]) -> None:
-        self._write(lambda writer: writer.attach(attachments))
+    def attach(self, attachments: Sequence[Attachment], branch: int = 0) -> None:
+        self._write(lambda writer: writer.attach(attachments, branch))
         self.judgements += 1
 
     def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:

@@ -17,7 +17,7 @@ def pytest_addoption(parser: Any) -> None:
     group.addoption(
         "--genscope", action="store_true", help="record each test, and fail one that has an error or was not all judged"
     )
-    group.addoption("--genscope-verify", action="store_true", help="the same, with a cache-free pass to compare with")
+    group.addoption("--genscope-verify", action="store_true", help="the same, with no limit on the reference's time")
 
 
 def plugin_if_asked(config: Any, options: Any) -> Any:

@@ -345,7 +345,8 @@ class Tracer:
             record.details.scatter = SCATTERS.take()
         then(lambda: self._assemble(finished, caller))
         with step.remarks:
-            if step.is_verified or self._follower is not None or step.trail is not None:
+            is_plain = step.fed == 1 and step.embeddings is None and not step.reads_parts
+            if (step.is_verified and not is_plain) or self._follower is not None or step.trail is not None:
                 deliver()  # these go on to read the program's own tensors, which it may change
             if caller is not None and record.fed:
                 caller.adopt(step, record, finished.predictions)
@@ -353,10 +354,8 @@ class Tracer:
                 caller.read_prompts(step.model.table)
             if self._verifier is not None and before is not None:
                 with self._spending():
-                    finished.checks = self._verifier.after_step(step, assembly, before, caller)
-                record.details.needs_reference = step.outside is not None or None
-                if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
-                    self._output.lose(COMPILED_LATE)
+                    self._verifier.after_step(step, before)
+                then(lambda: self._gather(finished, before, caller))
         if error is not None and not (record.details.error and record.details.error.is_stop):
             self._failures.note_in_step(error)
         for call in step.calls:
@@ -370,6 +369,15 @@ class Tracer:
             assembly.fill(READBACK.loss)
         with step.remarks:
             add_requests(assembly.record, assembly.spans, caller, self._requests)
+
+    def _gather(self, finished: FinishedStep, before: StateBefore, caller: Caller | None) -> None:
+        assert self._verifier is not None
+        step, assembly = finished.step, finished.assembly
+        with step.remarks, self._spending():
+            finished.checks = self._verifier.checks_of(step, assembly, before, caller)
+            assembly.record.details.needs_reference = step.outside is not None or None
+            if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
+                self._output.lose(COMPILED_LATE)
 
     def _meet_result(self, call: Call, finished: FinishedStep, result: Any) -> None:
         step, record = finished.step, finished.assembly.record
@@ -401,11 +409,11 @@ class Tracer:
                     self._verifier.leave_waiting()
 
     def _settle(self, is_extra: bool = False) -> None:
-        if self._verifier is None or not self._output.is_open():
+        if self._verifier is None or not self._output.is_open() or (is_extra and not self._verifier.budget.is_fresh()):
             return
         remarks = Remarks()
         # The last waits for a daemon thread's, which Python would otherwise end inside torch, and abort.
-        with remarks, self._settling, contextlib.nullcontext() if is_extra else self._spending():
+        with remarks, self._settling, self._spending():
             self._verifier.settle(is_extra)
         for note in remarks.notes:
             self._output.add_note(f"some steps were not verified: {note}")

@@ -14,6 +14,7 @@ from ..output import Output
 from ..recorder import decoders_in
 from .channel import QUESTIONS, Channel, Message, Untrusted
 from .live_model import LiveModel, loaded
+from .own_reference import OwnReference
 from .server import Server
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -47,6 +48,7 @@ class Checkpoint:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._live: LiveModel | None = None
+        self._verifies: bool | None = None
         self.servers: dict[str, Server] = {}  # by their traces; the latest takes the steps
 
     def load(self, question: Message, answer: Message) -> None:
@@ -55,6 +57,7 @@ class Checkpoint:
             question.record_at(question["options"])[0],
             question["trusts_code"],
         )
+        self._verifies = question.fields.get("verifies")
         devices, dtype = devices_of(options), options.get("dtype")
         if dtype not in (None, *DTYPES):
             raise InputError(dtype, "expected float32, bfloat16 or float16")
@@ -97,9 +100,12 @@ class Checkpoint:
     def begin(self, question: Message, answer: Message) -> None:
         assert self._live is not None
         output, model = Output.at(question.path("trace"), [], may_be_empty=True), self._live.model
+        output.order.verify = self._verifies
         model.record.is_written, model.record.pieces_of = False, model.library.token_pieces(model.info)
         output.add_model(model.record)
-        self.servers[question.path("trace")] = Server(self._channel, output, self._live)
+        self.servers[question.path("trace")] = server = Server(self._channel, output, self._live)
+        if self._verifies is not False:
+            server.reference = OwnReference(self._live, output, is_timed=not self._verifies)
 
     def end(self, question: Message, answer: Message) -> None:
         if (server := self.servers.pop(question.path("trace"), None)) is not None:

@@ -104,6 +104,7 @@ def note_rebuilt(record: StepRecord, rebuilt: StepRecord) -> None:
 class Loop:
     def __init__(self, output: Output, journal: Journal) -> None:
         self._output, self._journal, self.cache = output, journal, OwnCache()
+        self.last_record: StepRecord | None = None
 
     def _last_with_rows(self, place: Place) -> Entry | None:
         """An exception outside the model is a step that fed nothing."""
@@ -199,6 +200,7 @@ class Loop:
             stops=[each.stop for each in record.details.rows],
         )
         self._journal.add(entry)
+        self.last_record = record
         self.cache.holds = None if has_failed else entry
         return entry
 

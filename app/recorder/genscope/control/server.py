@@ -17,6 +17,7 @@ from .inputs import Segment, ids_of, require_tokens
 from .journal import Entry, Journal, Place
 from .live_model import LiveModel
 from .loop import Loop, Order
+from .own_reference import OwnReference
 from .sampling import RunOptions
 
 
@@ -32,6 +33,7 @@ class Server:
         self._has_program = live is None  # whose own run branch 0 is
         self.live = live  # the model that was called last
         self.loop = Loop(output, self.journal)
+        self.reference: OwnReference | None = None
         self.order = Order(Place(0, -1), RunOptions(), [], [], "")
         self._lens: tuple[KeptTensors, int, PinnedTensor | None] | None = None
 
@@ -64,7 +66,9 @@ class Server:
             if "eos" in entry.stops
             else End.LIMIT
         )
-        answer.fields.update(entry.place._asdict(), end=end)
+        assert self.loop.last_record is not None
+        is_judged = self.reference is not None and self.reference.add(entry, self.loop.last_record)
+        answer.fields.update(entry.place._asdict(), end=end, is_judged=is_judged)
 
     def _kept(self, entry: Entry) -> KeptTensors:
         if entry.kept is None and entry.is_own:

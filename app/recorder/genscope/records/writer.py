@@ -240,10 +240,10 @@ class TraceWriter:
         statement = "INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?"
         self.connection.execute(statement, (kind, info, floats, *place))
 
-    def attach(self, attachments: Sequence[Attachment]) -> None:
+    def attach(self, attachments: Sequence[Attachment], branch: int = 0) -> None:
         def put() -> None:
             for each in attachments:
-                self._put_attachment((0, each.step), each.KIND, *encode_masked(each))
+                self._put_attachment((branch, each.step), each.KIND, *encode_masked(each))
 
         self._transact(put)
 

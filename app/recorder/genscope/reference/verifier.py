@@ -173,15 +173,18 @@ class Verifier:
             self._deltas.popleft().release()
         return deltas
 
-    def after_step(
+    def after_step(self, step: Step, before: StateBefore) -> None:
+        self.budget.charge(before.hooks.deltas.seconds + (0 if step.parts is None else step.parts.seconds))
+        with self._lock:
+            self._watch(step.model).changes.after_step(step.calls[-1].module, before.snapshot)
+
+    def checks_of(
         self, step: Step, assembly: Assembly, before: StateBefore, caller: Caller | None
     ) -> list[PendingCheck]:
+        """Once the step's record has been filled."""
         deltas, budget = before.hooks.deltas, self.budget
-        budget.charge(deltas.seconds + (0 if step.parts is None else step.parts.seconds))
         with self._lock:
-            watched = self._watch(step.model)
-            watched.changes.after_step(step.calls[-1].module, before.snapshot)
-            kept = self._keep(deltas)
+            watched, kept = self._watch(step.model), self._keep(deltas)
         begins = all(span.past == 0 for span in assembly.spans)
         if begins or (step.model.library.is_regular and not watched.first_calls):
             watched.first_calls = watched.first_calls | before.as_first.calls
@@ -276,7 +279,7 @@ class Verifier:
             frozen.note_values()
 
     def settle(self, is_extra: bool = False) -> None:
-        """An extra one is asked for by a debugger, which pays for it in time: it takes nothing from the budget."""
+        """An extra one is asked for by a debugger, which pays for it in time: it takes none of the positions."""
         spent = self.budget.spent
         with self._lock:
             # Another thread's beams may not have been returned yet.
