@@ -23,6 +23,7 @@ class FinishedStep:
     predictions: Predictions = field(default_factory=Predictions)
     checks: list[PendingCheck] = field(default_factory=list)
     head: nn.Module | None = None  # the innermost that gave logits
+    is_frozen: bool = False  # its checks have their copy of the model
 
     @property
     def has_logits(self) -> bool:

@@ -45,6 +45,7 @@ from .output import Sink
 from .patches import wrapped
 from .process import calling_line
 from .records.attachments import ReferenceProblem, Request
+from .reference import fence
 from .reference.passes import RUNNING, Reference
 from .reference.verifier import StateBefore, Verifier
 from .step_taps import StepTaps
@@ -392,6 +393,13 @@ class Tracer:
             step.kept.logits = copy_on_host(logits[:, -1])
         if call.ids is step.calls[-1].ids and call.embeddings is step.embeddings:
             finished.module = call.module
+        self._freeze(finished)  # now, since a wrapper may have set the model up only for this call
+
+    def _freeze(self, finished: FinishedStep) -> None:
+        if self._verifier is not None and finished.checks and not finished.is_frozen:
+            finished.is_frozen = True
+            with finished.step.remarks, self._spending():
+                self._verifier.add_frozen(finished.step, finished.module, finished.checks)
 
     def _leave_model(self) -> None:
         thread = self._thread
@@ -429,9 +437,7 @@ class Tracer:
             deliver(step.remarks)
             with step.remarks:
                 assembly.conclude(finished.has_logits)
-            with step.remarks, self._spending():
-                if self._verifier is not None and finished.checks:
-                    self._verifier.add_frozen(step, finished.module, finished.checks)
+            self._freeze(finished)
             self._output.add_step(step.model.record, record)
             assembly.note_number()
             self._last_number = record.number
@@ -461,6 +467,7 @@ class Tracer:
             self._all.discard(self)
             self._taps.remove()
             remove_stale_modes()
+            fence.take_down()
             self.models.remove_hooks()
             self._undo.close()
 

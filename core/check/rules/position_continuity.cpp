@@ -107,6 +107,13 @@ std::optional<int64_t> duePosition(const Evidence& seen, const History& held, in
     return *held.at(*before).position + 1;
 }
 
+/// Within one prompt, no loop can have lost count. Padding or an image before the gap could have caused it.
+bool skipsInPrompt(const Evidence& seen, const FedSequence& sequence, int64_t offset, int64_t due) {
+    const auto given = seen.step.positionAt(sequence.row, sequence.begin + offset);
+    return sequence.past == 0 && offset > 0 && seen.model.positionAxes == 1 && !sequence.at(offset - 1).isRow() &&
+           sequence.at(offset - 1).isContent() && given == sequence.at(offset).position && given > due;
+}
+
 Outcome judgeKeys(const Evidence& seen, const FedSequence& sequence) {
     const StepRecord& step = seen.step;
     for (int64_t offset = 0; offset < sequence.fed && !step.keyPositions.values.empty(); ++offset) {
@@ -142,11 +149,14 @@ Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedS
         if (!entry.isContent() || !entry.position) continue;
         const auto due = duePosition(seen, *sequence.held, slot);
         if (!due || due == entry.position) continue;
-        if (!outcome) {
+        const bool mayBeMeant = skipsInPrompt(seen, sequence, offset, *due);
+        if (!outcome || (outcome->isWarning && !mayBeMeant)) {
+            const std::string cause = mayBeMeant ? "The caller gave the prompt positions with a gap, which may be meant"
+                                                 : likelyCause(seen, masks, sequence, offset, *entry.position, *due);
             outcome = {.message = fmt::format("Step {} gave slot {}{} position {}, where {} was due. {}.",
-                                              seen.step.step, slot, seen.of(sequence), *entry.position, *due,
-                                              likelyCause(seen, masks, sequence, offset, *entry.position, *due)),
-                       .row = sequence.row};
+                                              seen.step.step, slot, seen.of(sequence), *entry.position, *due, cause),
+                       .row = sequence.row,
+                       .isWarning = mayBeMeant};
         }
         if (outcome->marks.size() == kMaxMarks) break;
         outcome->marks.push_back({.row = sequence.row,

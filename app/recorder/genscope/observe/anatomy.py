@@ -159,9 +159,11 @@ def find_layers(module: nn.Module) -> Named:
 
 def runs_layers(module: nn.Module) -> bool:
     layers = find_layers(module) if takes_tokens(module) else []
+    if all(holds_table(layer) and not mixers(layer) for _, layer in layers):
+        return False  # it only embeds, as a wrapper that trains some tokens does
     # A layer with a table of relative positions has it inside what looks like its own layers.
     outside = outside_layers(module, [layer for _, layer in layers])
-    return bool(layers) and (names_its_tokens(module) or token_table(module, outside) is not None)
+    return names_its_tokens(module) or token_table(module, outside) is not None
 
 
 def is_stack(module: nn.Module) -> bool:

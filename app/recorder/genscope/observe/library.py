@@ -110,6 +110,12 @@ class Library:
 
     def reason_to_see_ahead(self, calls: tuple[Call, ...]) -> str:
         """Empty unless the model is built to let some queries see later keys."""
+        own = vars(calls[-1].module)
+        for name, value in [
+            each for key in ("cfg", "config") for each in getattr(own.get(key), "__dict__", {}).items()
+        ]:
+            if (type(value) is str and value == "bidirectional") or ("bidirectional" in name and value is True):
+                return f"the config sets {name}"
         return ""
 
     def remark_on(self, call: Call) -> str:

@@ -3,10 +3,11 @@
 import builtins
 import contextlib
 import logging
+import os
 import random
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..observe.identity import ByIdentity
-from ..patches import wrapped
 from .model_copy import ModelCopy, own_space
 from .refusal import NoReference
 from .surroundings import is_alone
@@ -59,6 +59,11 @@ INSIDE = Inside()
 LOCK = threading.RLock()  # passes take turns, since each replaces the same functions
 
 
+# What stands in for each function while a pass runs, each with where it was put and what was there.
+PLACED: list[tuple[Any, Any, Any, Any]] = []
+MISSING = object()
+
+
 def get_attribute(module: nn.Module, name: str) -> Any:
     fence = INSIDE.fence
     if fence is None or (stand_in := fence.stand_in_for(module)) is module:
@@ -66,68 +71,85 @@ def get_attribute(module: nn.Module, name: str) -> Any:
     return getattr(stand_in, name)
 
 
-def on_stand_in(original: Callable[..., None], module: nn.Module, *args: Any) -> None:
-    original(module if INSIDE.fence is None else INSIDE.fence.stand_in_for(module), *args)
+def on_stand_in(original: Callable[..., None]) -> Callable[..., None]:
+    return lambda module, *args: original(module if INSIDE.fence is None else INSIDE.fence.stand_in_for(module), *args)
 
 
-def unless_inside(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return original(*args, **kwargs) if INSIDE.fence is None else None
+def silenced(original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: original(*args, **kwargs) if INSIDE.fence is None else None
 
 
 def global_hooks() -> list[dict[int, Any]]:
     return [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
 
 
-@contextlib.contextmanager
-def without_global_hooks() -> Iterator[None]:
-    def silenced(hook: Any) -> Any:
-        return lambda *given: unless_inside(hook, *given)
-
-    swaps = [(table, key, hook, silenced(hook)) for table in global_hooks() for key, hook in list(table.items())]
-    try:
-        for table, key, _, stand_in in swaps:
-            table[key] = stand_in
-        yield
-    finally:
-        for table, key, hook, stand_in in swaps:
-            if table.get(key) is stand_in:
-                table[key] = hook
+def put(owner: Any, name: Any, value: Any) -> None:
+    if isinstance(owner, dict):
+        owner[name] = value
+    elif value is MISSING:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
 
 
-@contextlib.contextmanager
-def without_draws() -> Iterator[None]:
-    """Of Python's and NumPy's own generators. The guard sees torch's."""
-    ours: Any = np.random.get_state()
-    theirs = random.getstate()
-    try:
-        yield
-    finally:
-        now: Any = np.random.get_state()
-        has_drawn = random.getstate() != theirs or now[2:] != ours[2:] or not np.array_equal(now[1], ours[1])
-        if has_drawn and is_alone():
-            random.setstate(theirs)
-            np.random.set_state(ours)
-            raise NoReference(DRAWS)
+def held_by(owner: Any, name: Any) -> Any:
+    return (owner if isinstance(owner, dict) else vars(owner)).get(name, MISSING)
 
 
-@contextlib.contextmanager
-def fenced(fence: Fence) -> Iterator[None]:
-    with LOCK, contextlib.ExitStack() as undo:
-        for owner, name in VOICES:
-            undo.enter_context(wrapped(owner, name, unless_inside))
-        undo.enter_context(wrapped(nn.Module, "__setattr__", on_stand_in))
-        undo.enter_context(without_global_hooks())
-        undo.enter_context(without_draws())
-        undo.enter_context(_disable_current_modes())
-        # Autocast would keep weights that were cast without gradients, and give them to the program's next call.
-        kept_casts, outer = torch.is_autocast_cache_enabled(), INSIDE.fence
+def put_up() -> None:
+    hooks = [(table, key) for table in global_hooks() for key in list(table)]
+    places: list[tuple[Any, Any, Callable[[Any], Any]]] = [(*each, silenced) for each in (*VOICES, *hooks)]
+    places += [(nn.Module, "__setattr__", on_stand_in), (nn.Module, "__getattribute__", lambda _: get_attribute)]
+    for owner, name, make in places:
+        original = held_by(owner, name)
+        PLACED.append((owner, name, original, stand_in := make(original)))
+        put(owner, name, stand_in)
+
+
+def take_down() -> None:
+    """Also what an interrupt has left, which does nothing outside a pass."""
+    with LOCK:
+        while PLACED and INSIDE.fence is None:
+            owner, name, original, stand_in = PLACED[-1]
+            if held_by(owner, name) is stand_in:
+                put(owner, name, original)
+            PLACED.pop()
+
+
+def generators() -> tuple[Any, ...]:
+    """The states of Python's and NumPy's own. The guard sees torch's draws."""
+    kind, words, *rest = np.random.get_state()
+    return random.getstate(), (kind, tuple(np.asarray(words).tolist()), *rest)
+
+
+def fenced(fence: Fence, work: Callable[[], Any]) -> Any:
+    with LOCK:
+        outer, kept_casts, states = INSIDE.fence, torch.is_autocast_cache_enabled(), generators()
         try:
+            take_down()
+            if outer is None:
+                put_up()
+            # Autocast would keep weights that were cast without gradients, and give them to the program's next call.
             torch.set_autocast_cache_enabled(False)
-            nn.Module.__getattribute__ = get_attribute  # type: ignore[method-assign,assignment]
             INSIDE.fence = fence
-            yield
+            with _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext():
+                result = work()
         finally:
             INSIDE.fence = outer
-            if outer is None and "__getattribute__" in vars(nn.Module):
-                del nn.Module.__getattribute__
             torch.set_autocast_cache_enabled(kept_casts)
+            take_down()
+            if has_drawn := generators() != states and is_alone():
+                random.setstate(states[0])
+                np.random.set_state(states[1])
+    if has_drawn:
+        raise NoReference(DRAWS)
+    return result
+
+
+def after_fork() -> None:
+    """The thread that held the lock is gone."""
+    global LOCK
+    LOCK = threading.RLock()
+
+
+os.register_at_fork(after_in_child=after_fork)

@@ -34,7 +34,7 @@ class Opening:
     def __init__(self, call: WholeCall, step_rows: int) -> None:
         self.module = weakref.ref(call.module)
         self.prefix = call.prefix
-        self._name = call.name
+        self._name, self.names = call.name, set(call.arguments)
         self._ids = None if call.ids is None else call.ids.clone()
         self._arguments: Arguments | None = {name: copied(value) for name, value in call.arguments.items()}
         sizes = [len(each) for _, each in tensors_in(call.arguments, "") if each.dim()]

@@ -5,7 +5,7 @@ import copy
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -280,29 +280,23 @@ class FrozenModel:
         casting = (
             contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32, False)
         )
-        fence = contextlib.nullcontext() if model_copy is None else fenced(Fence(model_copy, self._twins))
+        guarded = functools.partial(guard.around, work)
+        had_gradients, attention = torch.is_grad_enabled(), WATCHED.attention
         try:
-            with in_pass(), casting, fence:
-                output = guard.around(work)
+            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
+            torch._C._set_grad_enabled(False)
+            with casting:
+                output = guarded() if model_copy is None else fenced(Fence(model_copy, self._twins), guarded)
         except Exception as error:
             if guard.refusal is None or is_interrupt(error):
                 raise
+        finally:
+            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
+            torch._C._set_grad_enabled(had_gradients)
         if guard.refusal is not None:
             # The guard's own would be kept in a cycle with its traceback, and so would the weights.
             raise copy.copy(guard.refusal)
         return output
-
-
-@contextlib.contextmanager
-def in_pass() -> Iterator[None]:
-    had_gradients, attention = torch.is_grad_enabled(), WATCHED.attention
-    try:
-        RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
-        torch._C._set_grad_enabled(False)
-        yield
-    finally:
-        RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
-        torch._C._set_grad_enabled(had_gradients)
 
 
 def gather(logits: Tensor, length: int, wanted: dict[int, list[int]]) -> dict[int, Floats]:

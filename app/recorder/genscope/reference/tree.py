@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from ..observe.assembly import Assembly
@@ -29,6 +30,7 @@ from .written import WrittenKeys
 MOST_OPENINGS = 16
 UNSEEN = "a cache was filled or changed where the trace did not see it"
 STEERED = "hooks may have changed what the cache holds, where the reference did not see it"
+SKIPS = "the prompt's positions skip some, which may be meant"
 RANDOM = "the model is in training mode, and its dropout is random"
 
 
@@ -103,6 +105,17 @@ def given_tokens(record: StepRecord, span: Span) -> list[Any]:
         if each.token is not None:
             tokens[each.index - span.begin] = each.token
     return tokens
+
+
+def doubt_of_first(origins: str, span: Span, first: FirstStep) -> str:
+    """What a prompt may have on purpose, that a pass with no padding and plain positions has not."""
+    assert span.sequence is not None
+    counts = [name for name, values in first.of_hooks.items() if type(values.at(span.row)) is int]
+    if counts and "_" in origins.lstrip("_"):
+        return f"the row's {counts[0]} count its padding"
+    positions = span.sequence.marks[span.past : span.past + span.fed, 0]
+    steps = np.diff(positions)[(positions[1:] >= 0) & (positions[:-1] >= 0)]
+    return SKIPS if span.past == 0 and len(steps) and steps.min() > 0 and steps.max() > 1 else ""
 
 
 class Tree:
@@ -209,6 +222,8 @@ class Tree:
             last.beginning = Beginning(seen.as_first, Row(span.row, padding))
         elif last.node is None:  # all that came before was padding
             last.beginning = Beginning(last.beginning.step, Row(span.row, last.beginning.row.padding + padding))
+        if last.beginning.step is seen.as_first:
+            last.doubt = last.doubt or doubt_of_first(origins, span, seen.as_first)
         beginning, settings = last.beginning, seen.as_first.settings
         places = range(-min(len(settings), len(beginning.step.settings)), 0)
         *outer, own = [beginning.changed_in(settings[at], at, span.row, span.past, span.fed) for at in places]

@@ -39,6 +39,7 @@ MOST_WAITING = 1024
 MOST_OWED = 0.1  # seconds, up to which a sequence that has been begun is still followed
 FIRST_STEPS = 3  # of a sequence, whose parts are always read
 SEVERAL_RANKS = "the ranks of a run must all make the same passes, which only --verify ensures"
+UNWATCHED = "no layer was seen to run, so it is not certain what the reference should compute"
 OUTER_HOOKS = "the program has hooks outside the decoder, and the reference does not see what they change"
 GLOBAL_HOOKS = "the program has hooks on all modules, and the reference does not see what they change"
 
@@ -195,8 +196,9 @@ class Verifier:
         before.as_first.end = assembly.record.past + step.fed
         outer = OUTER_HOOKS if any(has_hooks(each()) for each in watched.outer) else ""
         problem, unseen = RANDOM if watched.is_random else "", OUT_OF_TIME if watched.was_skipped else UNSEEN
+        unwatched = UNWATCHED if not step.visits and step.outside is None else ""
         seen = Circumstances(
-            watched.condition, before.as_first, kept, problem, before.doubt or deltas.doubt, outer, unseen
+            watched.condition, before.as_first, kept, problem, before.doubt or deltas.doubt or unwatched, outer, unseen
         )
         checks = self._tree.checks_of(step, assembly, caller, seen)
         is_first = caller is not None and caller.request.step is None
@@ -204,7 +206,11 @@ class Verifier:
             budget.fed += check.sequence.past if is_first and check.unseen_past else 0
             check.is_beam = caller is not None and caller.has_beams
             if check.nodes and check.nodes[0].start is not None:  # its pass runs those modules too
-                check.doubt = check.doubt or outer
+                known = check.nodes[0].start.opening.names | watched.of_hooks.keys()
+                lost = sorted(before.as_first.settings[0].keys() - known)
+                check.doubt = (
+                    check.doubt or outer or (f"the reference cannot give the model its {lost[0]}" if lost else "")
+                )
         return [check for check in checks if check.indices]
 
     def add_frozen(self, step: Step, module: nn.Module, checks: list[PendingCheck]) -> None:
