@@ -230,3 +230,15 @@ def test_as_many_rows_as_positions(load, record, family, size):
     trace = record(load(family), lambda model: model.generate(ids, attention_mask=torch.ones_like(ids), **NEW), True)
     assert trace.findings() == []
     assert [each["past"] for each in trace.steps[0]["sequences"]] == [0] * size
+
+
+def test_the_rows_of_a_table_that_normalises_them_are_not_out_of_scale(load, record):
+    class Normed(torch.nn.Embedding):
+        def forward(self, ids):
+            return self.norm(super().forward(ids))
+
+    model = load("llama")
+    table = model.get_input_embeddings()
+    table.__class__, table.norm = Normed, torch.nn.RMSNorm(table.embedding_dim)
+    table.weight.mul_(0.01)
+    assert record(model, lambda _: model(inputs_embeds=table(PROMPT))).findings() == []

@@ -178,7 +178,7 @@ class Compiler:
             self._frames.set_fullgraph_compiled_frame_count(-1)
 
     def _boundary_for(self, function: Any) -> Callable[..., Any]:
-        set_callback, thread = self._frames.set_eval_frame, THREAD
+        set_callback, thread = torch._C._dynamo.eval_frame.set_eval_frame, THREAD
 
         # While the compiler's callback is set, it takes every Python function that is called for one to compile.
         def compiled(listeners: list[Listener], callback: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:

@@ -40,8 +40,9 @@ class TokenTable:
         return None if weight is None else self._scaled(weight[ids.to(weight.device)])
 
     def usual_norm(self) -> float:
-        weight = self._weight()
-        if weight is None:
+        """0 if it is not known, as for a table that normalises its rows on their way out."""
+        weight, module = self._weight(), self.module()
+        if weight is None or module is None or any("Norm" in type(each).__name__ for each in module.children()):
             return 0
         sample = self._scaled(weight[:: max(len(weight) // NORM_SAMPLE, 1)]).float()
         norm = float(torch.linalg.vector_norm(sample, dim=1).nanmedian())
