@@ -19,9 +19,9 @@ jobs:
     timeout-minutes: 90
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends ca-certificates git
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       # The wheel is for an old glibc only where micromamba is found.
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
@@ -31,7 +31,7 @@ jobs:
       - run: .ci/full
       - run: test -f build/tests/gpu/libcuda-stand-in.so
       - run: apt-get install --yes --no-install-recommends dpkg-dev file && cpack --config build/CPackConfig.cmake
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: packages
           path: |

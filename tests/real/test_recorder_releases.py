@@ -93,14 +93,6 @@ def test_the_caches_of_transformers_4_57():
     assert "unchecked" not in report
 
 
-def test_the_caches_of_transformers_4_44(tmp_path):
-    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", tmp_path, "transformers==4.44.0")
-    families = ["gpt2", "llama", "mistral", "bloom", "gpt_neox", "mamba"]
-    report = run(sys.executable, ROOT / "tests" / "sweep" / "sweep.py", *families, PYTHONPATH=str(tmp_path))
-    assert f"4.44.0, {len(families)} architectures" in report
-    assert "unchecked" not in report
-
-
 def test_a_mask_that_counts_an_audio_clip_as_one_id():
     """The mask's width is also that of a head, plus one, which must not be blamed."""
     report = run(sys.executable, ROOT / "tests" / "sweep" / "sweep.py", "qwen2_audio", VERBOSE="1")

@@ -13,6 +13,8 @@ import transformers
 
 import genscope
 
+DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
+
 
 class Trace:
     """A trace, read with SQL alone."""
@@ -80,7 +82,7 @@ def quiet_inference():
 def load(checkpoints):
     def load(name, **options):
         kind = transformers.AutoModelForImageTextToText if name == "qwen3-vl" else transformers.AutoModelForCausalLM
-        return kind.from_pretrained(checkpoints / name, dtype=torch.float32, **options)
+        return kind.from_pretrained(checkpoints / name, **{DTYPE: torch.float32}, **options)
 
     return load
 
