@@ -231,6 +231,15 @@ def test_an_argument_that_may_hide_keys_is_not_judged(record):
     assert any("flash_attn_func was given `mask_mod`" in each for each in trace.doubts())
 
 
+def test_a_length_past_the_end_of_the_keys_is_not_judged(record):
+    def attend(q, k, v, real):
+        return flash.flash_attn_varlen_func(q, k, v, seqused_k=lengths(k, 1), causal=True)[0]
+
+    trace = record(Net(attend), decode)
+    assert trace.findings() == []
+    assert any("run past its tensors" in each for each in trace.doubts())
+
+
 def test_padding_that_no_mask_shows_is_not_judged(record):
     class Unnamed(Net):
         def forward(self, input_ids, counted, cache):

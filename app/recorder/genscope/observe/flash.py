@@ -107,6 +107,8 @@ def entries_of(given: Arguments, query: Tensor, key: Tensor, value: Tensor) -> l
         else:
             held = [each[row, :room] for each in (key, value)]
         read = range(firsts[index], len(held[0]) if end is None else end)
+        if read.stop > len(held[0]) or not 0 <= used[index] <= len(queries[index]):
+            raise NotFollowed("lengths that run past its tensors")
         entries.append(Entry(queries[index], held[0], held[1], used[index], read))
     return entries
 
