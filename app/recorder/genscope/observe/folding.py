@@ -36,7 +36,8 @@ def add_call(
 ) -> None:
     """As `LayerAttention.add`, for a call whose heads may be folded."""
     fed, queries = attention.fed, query.shape[2]
-    if folded_heads(attention, query) == 1 or visible.queries != queries or query.shape[1] % key.shape[1]:
+    is_folded = queries > fed and folded_heads(attention, query) > 1
+    if not is_folded or visible.queries != queries or query.shape[1] % key.shape[1]:
         attention.add(query, key, value, visible, given)
         return
     orders = {order: seen_by_each_head(visible, fed, order) for order in ((True,) if fed == 1 else (True, False))}

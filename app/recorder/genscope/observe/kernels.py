@@ -53,7 +53,12 @@ def read_sdpa(attention: LayerAttention, given: Arguments) -> None:
     if stored is not None and is_causal and mask is None and stored[0].shape[2] > key.shape[2]:
         key, value = stored  # those that were cut off before the call were there, and were not seen
     is_shared = not is_causal and (mask is None or mask.shape[-2:-1] in ((), (1,)))
-    if attention.fed == 1 and is_shared and folded_heads(attention, query) > 1 and attention.keep is None:
+    if (
+        attention.fed == 1 < query.shape[2]
+        and is_shared
+        and folded_heads(attention, query) > 1
+        and attention.keep is None
+    ):
         query = unfolded(query, 1)  # so its heads need not be compared, for which a GPU would be waited for
     visible = attention.masks.of_sdpa(mask, query.shape[2], key.shape[2], is_causal)
     add_call(attention, query, key, value, visible, given)

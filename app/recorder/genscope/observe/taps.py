@@ -10,7 +10,9 @@ import inspect
 import operator
 import sys
 import threading
+import warnings
 import weakref
+from _warnings import warn as pythons_warn
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
@@ -97,7 +99,7 @@ class ClassTap(Tap):
         proceed = functools.partial(self.__wrapped__, owner, *args, **kwargs)
         if self.observer is None:
             return proceed()
-        if warning_lines.is_off():
+        if warnings.warn is pythons_warn:
             return warning_lines.around(self.observer, owner, by_name(self.names, args, kwargs), proceed)
         return self.observer(owner, by_name(self.names, args, kwargs), proceed)
 
@@ -130,7 +132,7 @@ class ObjectTap(Tap):
         proceed, owner = functools.partial(self.__wrapped__, *args, **kwargs), self.owner()
         if self.observer is None or owner is None:
             return proceed()
-        if warning_lines.is_off():
+        if warnings.warn is pythons_warn:
             return warning_lines.around(self.observer, owner, by_name(self.names, args, kwargs), proceed)
         return self.observer(owner, by_name(self.names, args, kwargs), proceed)
 

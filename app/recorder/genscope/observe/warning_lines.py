@@ -54,10 +54,6 @@ def switch(is_on: bool) -> None:
             space["warn"] = warn if is_on else pythons_warn
 
 
-def is_off() -> bool:
-    return warnings.warn is pythons_warn
-
-
 def around(work: Callable[..., Any], *arguments: Any) -> Any:
     if is_compiling():
         return work(*arguments)
