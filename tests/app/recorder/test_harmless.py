@@ -124,7 +124,7 @@ def test_an_exception_from_a_signal_arrives_and_costs_at_most_its_step(path, rea
     due = handwritten.decode(model)
     with genscope.record(model, path, verify=True):
         handwritten.decode(model)
-        for call in itertools.count(0, 11):
+        for call in itertools.count(3, 11):
             try:
                 interrupt_at(call)
                 model(torch.tensor([[3, 4]]))

@@ -279,7 +279,7 @@ def right_padded(model):
 
 def in_chunks(model):
     ids, mask = padded_batch().values()
-    out = model(ids[:, :6], attention_mask=mask[:, :6], position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, :6])
+    out = model(ids[:, :3], attention_mask=mask[:, :3], position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, :3])
     return model.generate(ids, attention_mask=mask, past_key_values=out.past_key_values, **NEW)
 
 

@@ -50,13 +50,15 @@ def group_of(step: Step, visits: list[LayerVisit], told: list[int]) -> KeyGroup 
     calls, history = [visit.attended for visit in visits if visit.attended is not None], step.model.history
     group = KeyGroup([visit.index for visit in visits], calls[0].visible, samples_in(calls, step.rows))
     probe, count, deepest = projected_values(step, visits), visits[-1].key_count or 0, group.layers[-1]
-    if 0 < count < group.visible.keys:  # it attends to keys of its own making, after those that its cache gave back
-        told = list(range(count - step.fed, count))
+    # It may attend to keys of its own making, after those that a growing cache gave back, which end with the step's.
+    kv = visits[-1].shard.kv
+    has_more = step.fed <= count < group.visible.keys and kv is not None and kv.kind != "static"
     last = history.last_keys.get(deepest)
     history.last_keys[deepest] = group.samples[-1].copy()
     for row in range(step.rows):
         earlier = last[row] if last is not None and len(last) == step.rows else None
-        own = find_own(group, row, told, probe, earlier, functools.partial(history.holds, deepest))
+        is_known = functools.partial(history.holds, deepest)
+        own = np.arange(count - step.fed, count) if has_more else find_own(group, row, told, probe, earlier, is_known)
         if own is None:
             return None
         group.own.append(own)
