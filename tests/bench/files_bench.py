@@ -81,7 +81,19 @@ def write_trace(path, steps):
     model = shutil.copytree(Path(__file__).parents[2] / "resources" / "demo", path.parent / "demo", dirs_exist_ok=True)
     config = json.loads((model / "config.json").read_text()) | {"max_position_embeddings": steps}
     (model / "config.json").write_text(json.dumps(config))
-    run = [CLI, "run", model, "--ids", "5", "--ignore-eos", "--max-new-tokens", str(steps), "--trace", path]
+    run = [
+        CLI,
+        "run",
+        model,
+        "--ids",
+        "5",
+        "--no-verify",
+        "--ignore-eos",
+        "--max-new-tokens",
+        str(steps),
+        "--trace",
+        path,
+    ]
     subprocess.run(run, check=True, capture_output=True)
 
 

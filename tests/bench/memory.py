@@ -91,7 +91,19 @@ def run(cli, model, scratch, prompt, steps):
     """The peak in bytes, and the record of the last step."""
     ids = ",".join(str(3 + index % 1000) for index in range(prompt))
     trace = scratch / "run.gstrace"
-    command = [cli, "run", model, "--ids", ids, "--max-new-tokens", str(steps), "--ignore-eos", "--trace", trace]
+    command = [
+        cli,
+        "run",
+        model,
+        "--ids",
+        ids,
+        "--max-new-tokens",
+        str(steps),
+        "--no-verify",
+        "--ignore-eos",
+        "--trace",
+        trace,
+    ]
     process = subprocess.Popen([*command, "--devices", "cpu:0"], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)

@@ -282,7 +282,16 @@ def main():
         measure(name, options)
     if "gpt2" in options.models:
         folder = options.scratch / "gpt2"
-        run = [options.build / "bin" / "genscope-cli", "run", folder, "--ids", "3,4,5,6", "--max-new-tokens", "1"]
+        run = [
+            options.build / "bin" / "genscope-cli",
+            "run",
+            folder,
+            "--ids",
+            "3,4,5,6",
+            "--no-verify",
+            "--max-new-tokens",
+            "1",
+        ]
         run += ["--devices", "cpu:0", "--trace", options.scratch / "launch.gstrace"]
         ours = [f"{launch_seconds([*run, '--dtype', dtype]):.2f} s in {dtype}" for dtype in DTYPES[:2]]
         theirs = launch_seconds([sys.executable, "-c", FIRST_TOKEN, folder])

@@ -31,7 +31,7 @@ def cli(*arguments):
 
 
 def generate(model, trace, steps, *inputs):
-    cli("run", model, *inputs, "--ignore-eos", "--max-new-tokens", steps, "--trace", trace)
+    cli("run", model, *inputs, "--no-verify", "--ignore-eos", "--max-new-tokens", steps, "--trace", trace)
 
 
 def report(what, trace, *arguments):

@@ -138,7 +138,7 @@ def run_command(model, *options, positions, steps):
     """`genscope-cli run` on a prompt of that length. An empty `model` is the built-in one."""
     ids = ",".join(str(3 + index % 7) for index in range(positions))
     command = [BUILD / "bin" / "genscope-cli", "run", *([model] if model else []), "--ids", ids, "--ignore-eos"]
-    return [*command, "--max-new-tokens", str(steps), "--json", *options]
+    return [*command, "--max-new-tokens", str(steps), "--no-verify", "--json", *options]
 
 
 def generate(model, machine, *options, positions=512, steps=4, **environment):

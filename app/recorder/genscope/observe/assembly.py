@@ -135,7 +135,7 @@ class Assembly:
             step.fed, self._positions, first_ids, self._widest, states, step.cache, held, self._context.request
         )
         kinds = {visit.shard.kv.kind for visit in step.visits.values() if visit.shard.kv is not None}
-        evidence.counted = step.past if kinds and "static" not in kinds and self._is_unrolled() else 0
+        evidence.counted = step.past if kinds and "static" not in kinds and self._was_given_zeros() else 0
         spans = [span for row in range(step.rows) for span in Row(self._model.history, evidence, row).spans()]
         for visit in step.visits.values() if states else ():
             found, state = visit.found, visit.shard.state
@@ -153,9 +153,11 @@ class Assembly:
                 self._padding = padding_of(step, record, None, self._context.padding_mask)
         return spans
 
-    def _is_unrolled(self) -> bool:
-        """Whether attention was handed all that the cache counts."""
-        return self._widest is not None and self._widest.visible.keys == self._step.past + self._step.fed
+    def _was_given_zeros(self) -> bool:
+        """Whether any zeros among its keys came with the cache. In one that steps have filled, they were wiped."""
+        step, own = self._step, self._model.history.by_cache.get(self._step.cache)
+        is_unrolled = self._widest is not None and self._widest.visible.keys == step.past + step.fed
+        return is_unrolled and (own is None or not np.nan_to_num(own[0].rows[:, 0]).any())
 
     def _cache_number(self, first: Span) -> int | None:
         step = self._step

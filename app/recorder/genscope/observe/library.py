@@ -116,7 +116,21 @@ class Library:
         ]:
             if (type(value) is str and value == "bidirectional") or ("bidirectional" in name and value is True):
                 return f"the config sets {name}"
+        # torch's own encoder is also the usual way to write a decoder.
+        for holder in calls[-1].module.children():
+            kind = type(holder)
+            if (
+                kind.__name__.endswith("Encoder")
+                and not kind.__module__.startswith("torch")
+                and self._is_only(holder, calls[-1].module)
+            ):
+                return f"its layers are those of an encoder, {kind.__name__}"
         return ""
+
+    @staticmethod
+    def _is_only(holder: nn.Module, stack: nn.Module) -> bool:
+        """Whether all the stack's attention lies in it."""
+        return len(anatomy.mixers(holder)) == len(anatomy.mixers(stack)) > 0
 
     def remark_on(self, call: Call) -> str:
         """What a step of that call leaves out."""

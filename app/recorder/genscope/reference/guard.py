@@ -1,12 +1,15 @@
 """Sees each operation of a pass, and keeps it from the program's tensors and random numbers."""
 
 import functools
+import sys
 from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..observe import readback
 from ..observe.kernels import SDPA_NAMES
 from ..observe.modes import Mode
 from .fence import DRAWS
@@ -87,6 +90,14 @@ def address_of(tensor: Tensor) -> int:
         return -id(tensor)
 
 
+def is_read_back() -> bool:
+    """Whether the operation is the recorder's own, on the buffer through which it reads a GPU."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return frame is not None and frame.f_globals is vars(readback)
+
+
 class Guard(Mode):
     """A pass may write only to what it has made. Dropout is left out, and any other draw ends the pass."""
 
@@ -128,7 +139,11 @@ class Guard(Mode):
             self._refuse(NoReference(DRAWS))
         for target in tensors_of(targets_of(func, name, args, kwargs)):
             address = address_of(target)
-            if target.numel() and (address not in self._own if self._only is None else address in self._only):
+            if (
+                target.numel()
+                and (address not in self._own if self._only is None else address in self._only)
+                and not is_read_back()
+            ):
                 self._refuse(NoReference(WRITES))
         result = func(*args, **kwargs)
         self._meet_result(name, result, args, kwargs)
