@@ -105,6 +105,23 @@ void Pool::changeTables(size_t group, const PagedKeys& keys, std::span<const Fed
     }
 }
 
+/// What was loaded is taken to be what the sequence asked for. Only a reference can tell if it is not.
+void Pool::load(size_t group, const StepRecord& step, const FedSequence& sequence) {
+    const PagedKeys& keys = step.pool->keys[group];
+    const Table& table = readers_.at(sequence.id).tables[group];
+    const std::set<int64_t> loaded(keys.loaded.begin(), keys.loaded.end());
+    for (const auto& [place, kind] : std::map(table.unchecked)) {
+        const int64_t first = place * keys.blockSize;
+        if (kind != Misread::Kind::PrefixHit || first >= sequence.past || !loaded.contains(table.blocks[place]))
+            continue;
+        Block& block = blocks_[group][table.blocks[place]];
+        block.slots.clear();
+        for (int64_t position = first; position < std::min(first + keys.blockSize, sequence.past); ++position)
+            block.slots.push_back(provenanceOf(step, sequence, position));
+        touch(group, block, Holder{sequence.id, place});
+    }
+}
+
 void Pool::write(size_t group, const StepRecord& step, const FedSequence& sequence) {
     const PagedKeys& keys = step.pool->keys[group];
     for (int64_t offset = 0; offset < sequence.fed; ++offset) {
@@ -191,6 +208,8 @@ void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
             touch(group, block);
         }
         changeTables(group, pool.keys[group], sequences);
+        for (const FedSequence& sequence : pool.keys[group].loaded.empty() ? sequences.first(0) : sequences)
+            load(group, step, sequence);
         // One sequence may read what another writes in the same step.
         for (const FedSequence& sequence : sequences) write(group, step, sequence);
         for (const FedSequence& sequence : sequences) read(group, step, sequence);

@@ -75,6 +75,7 @@ private:
     void touch(size_t group, const Block& block, std::optional<Holder> writer = {});
     void extend(const FedSequence& sequence);
     void changeTables(size_t group, const PagedKeys& keys, std::span<const FedSequence> sequences);
+    void load(size_t group, const StepRecord& step, const FedSequence& sequence);
     void write(size_t group, const StepRecord& step, const FedSequence& sequence);
     void read(size_t group, const StepRecord& step, const FedSequence& sequence);
     void followState(const PagedStates& states, const StepRecord& step, const FedSequence& sequence);

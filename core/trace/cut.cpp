@@ -39,7 +39,7 @@ std::optional<int64_t> placeAmong(std::span<const int64_t> kept, int64_t index) 
 PoolRecord cutPool(const PoolRecord& pool, std::span<const int64_t> sequences, std::span<const int64_t> places) {
     PoolRecord cut{.released = pool.released, .ended = pool.ended};
     for (const PagedKeys& keys : pool.keys) {
-        cut.keys.push_back({keys.layers, keys.blockSize, pick(keys.slots, places), {}, keys.copies});
+        cut.keys.push_back({keys.layers, keys.blockSize, pick(keys.slots, places), {}, keys.copies, keys.loaded});
         for (const TableChange& change : keys.changes) {
             if (const auto index = placeAmong(sequences, change.sequence))
                 cut.keys.back().changes.push_back({*index, change.first, change.blocks});

@@ -282,6 +282,7 @@ void of(PagedKeys& value, Visit&& field) {
     field("slots", value.slots);
     field("changes", value.changes);
     field("copies", value.copies);
+    field("loaded", value.loaded);
 }
 
 template <typename Visit>

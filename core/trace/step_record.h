@@ -377,6 +377,7 @@ struct PagedKeys {
     std::vector<int64_t> slots;  // that each fed position was stored in; -1 for none
     std::vector<TableChange> changes;
     std::vector<BlockCopy> copies;  // before the step
+    std::vector<int64_t> loaded;    // blocks that were filled from outside the engine, for a sequence that starts here
 
     bool operator==(const PagedKeys&) const = default;
 };

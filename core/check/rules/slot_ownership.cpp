@@ -1,18 +1,25 @@
-#include <algorithm>
+#include <set>
 
 #include "core/check/misreads.h"
 
 namespace genscope::rules {
 namespace {
 
+/// Whether the step lacks the block tables of a layer that has keys.
+bool lacksTables(const Evidence& seen) {
+    if (!seen.step.pool) return false;
+    std::set<int64_t> listed;
+    for (const PagedKeys& keys : seen.step.pool->keys) listed.insert(keys.layers.begin(), keys.layers.end());
+    for (int64_t index = 0; const LayerInfo& layer : seen.model.layers) {
+        if (!listed.contains(index++) && !layer.mask.empty() && layer.mask != kRecurrent) return true;
+    }
+    return false;
+}
+
 Outcome judgeSlotOwnership(const Evidence& seen) {
     Outcome outcome = misread(seen, Misread::Kind::NotStored);
     if (!outcome) outcome = misread(seen, Misread::Kind::Overwritten);
-    const bool hasNoTables = seen.step.pool && seen.step.pool->keys.empty() &&
-                             std::ranges::any_of(seen.model.layers, [](const LayerInfo& layer) {
-                                 return !layer.mask.empty() && layer.mask != kRecurrent;
-                             });
-    return outcome || !(hasNoTables || seen.ledger.pool().hasUnseenKeys())
+    return outcome || !(lacksTables(seen) || seen.ledger.pool().hasUnseenKeys())
                ? outcome
                : unchecked("some reads of the pool could not be followed");
 }
