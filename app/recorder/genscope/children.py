@@ -21,6 +21,10 @@ PUT, UNSET = os.putenv, os.unsetenv
 _orders: list[str] = []  # the latest counts
 
 
+class Unrecorded(dict[str, str]):
+    """The environment of a process that is genscope's own."""
+
+
 def additions_to(environment: Mapping[Any, Any]) -> dict[str, str]:
     given = next((os.fsdecode(value) for name, value in environment.items() if os.fsdecode(name) == "PYTHONPATH"), None)
     is_there = given is not None and STARTUP in given.split(os.pathsep)
@@ -31,6 +35,8 @@ def additions_to(environment: Mapping[Any, Any]) -> dict[str, str]:
 def extended(environment: Any) -> Any:
     """None stands for this process's own."""
     if not isinstance(environment, Mapping):
+        return environment
+    if isinstance(environment, Unrecorded):
         return environment
     additions = additions_to(environment)
     return {name: value for name, value in environment.items() if os.fsdecode(name) not in additions} | additions

@@ -12,6 +12,8 @@ from .order import Order
 from .records import files
 from .records.locks import WriterLock, is_being_written
 from .records.writer import fold_if_left
+from .reference.budget import Budget
+from .serving.outside.inbox import Inbox
 
 NO_STEPS = (
     "no call of a decoder was seen, so {}. If there was one, name its layers: genscope.record(model, path, layers=...)"
@@ -33,6 +35,22 @@ class Destination:
             order.mode = files.mode_of(path)
             self._earlier = files.set_aside(path)
             undo.pop_all()
+        self._budget = Budget(is_timed=not order.verify)
+        self._inbox = None if order.verify is False else attempt(lambda: Inbox(order))
+
+    def forgo_references(self) -> None:
+        """Lets go of what the workers of serving engines have handed over."""
+        inbox, self._inbox = self._inbox, None
+        if inbox is not None:
+            inbox.close()
+
+    def _run_references(self) -> None:
+        messages = [] if self._inbox is None else self._inbox.take()
+        self.forgo_references()
+        if messages:
+            from .serving.outside.supervision import run_references
+
+            run_references(messages, self._budget, self._order.most_bytes)
 
     def has_running_ranks(self) -> bool:
         """Those that have not made their traces yet have their locks."""
@@ -55,6 +73,13 @@ class Destination:
         lock, self._lock = self._lock, None
         if lock is None or os.getpid() != self._process:
             return
+        try:
+            with Remarks():  # the verdict then says that no reference was run
+                self._run_references()
+        finally:
+            self._release(lock)
+
+    def _release(self, lock: WriterLock) -> None:
         with self._turn():
             try:
                 with Remarks():  # the verdict says what is wrong with a trace, and an earlier one stays aside

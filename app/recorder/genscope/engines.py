@@ -16,21 +16,21 @@ VLLM_RUNNER = "vllm.v1.worker.gpu.model_runner"
 
 
 class EngineTaps(Protocol):
-    def close(self, verifies: bool) -> None: ...
+    def close(self) -> None: ...
 
 
-def tap_vllm(output: Callable[[], Output], verify: bool) -> EngineTaps:
+def tap_vllm(output: Output) -> EngineTaps:
     from .adapters.vllm.runner import RunnerTaps
 
-    taps = RunnerTaps(output, verify)
+    taps = RunnerTaps(output)
     taps.add(sys.modules[VLLM_RUNNER].GPUModelRunner)
     return taps
 
 
-def tap_sglang(output: Callable[[], Output], verify: bool) -> EngineTaps:
+def tap_sglang(output: Output) -> EngineTaps:
     from .adapters.sglang.scheduler import SchedulerTaps
 
-    taps = SchedulerTaps(output, verify)
+    taps = SchedulerTaps(output)
     taps.add()
     return taps
 
@@ -39,7 +39,7 @@ def tap_sglang(output: Callable[[], Output], verify: bool) -> EngineTaps:
 class Engine:
     name: str
     module: str  # it is tapped once this has been imported
-    tap: Callable[[Callable[[], Output], bool], EngineTaps]
+    tap: Callable[[Output], EngineTaps]
 
     @property
     def package(self) -> str:
@@ -69,7 +69,7 @@ class Engines:
     def _tap(self, engine: Engine) -> None:
         remarks = Remarks()
         with remarks:
-            self._taps.append(engine.tap(lambda: self._output, bool(self._output.order.verify)))
+            self._taps.append(engine.tap(self._output))
         for note in remarks.notes:
             self._output.lose(f"{engine.name} cannot be recorded, and goes on without it: {note}")
 
@@ -77,9 +77,11 @@ class Engines:
         for each in self._waiting:
             each.cancel()
 
-    def close(self, verifies: bool) -> None:
+    def close(
+        self,
+    ) -> None:
         for taps in self._taps:
-            taps.close(verifies)
+            taps.close()
 
 
 def plug_in() -> None:

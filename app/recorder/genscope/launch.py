@@ -80,6 +80,8 @@ class Program(ProcessRecording):
         return tell_verdict(list(destination.traces), self._options.required)
 
     def _conclude_check(self, status: int) -> int:
+        if status == -signal.SIGINT:
+            self._destination.forgo_references()
         self._destination.close()
         verdict = self._tell(status == -signal.SIGINT)
         return status or verdict

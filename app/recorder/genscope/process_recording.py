@@ -62,8 +62,10 @@ class ProcessRecording:
         recorder, self.recorder = self.recorder, None
         engines, self._engines = self._engines, None
         try:
+            if self.was_interrupted and self.output.destination is not None:
+                self.output.destination.forgo_references()
             if engines is not None:
-                engines.close(verifies=not self.was_interrupted)
+                engines.close()
         finally:
             self.output.close() if recorder is None else recorder.close(verifies=not self.was_interrupted)
 

@@ -100,10 +100,10 @@ class Recorder:
         self._batching: BatchingTaps | None = None
         # A debugger stops a program at the steps of its decoder, which an engine's batches are not.
         if follower is None and isinstance(output, Output):
-            meet = functools.partial(self._meet_batching, output, bool(verify), reference, compiled)
+            meet = functools.partial(self._meet_batching, output, verify, reference, compiled)
             self._undo.callback(AfterImport(BATCHING, meet).cancel)
 
-    def _meet_batching(self, output: Output, verify: bool, reference: Reference | None, compiled: bool) -> None:
+    def _meet_batching(self, output: Output, verify: bool | None, reference: Reference | None, compiled: bool) -> None:
         with Remarks():  # its steps then say what they lack
             from .adapters.transformers.batching import BatchingTaps
 

@@ -2,22 +2,31 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..errors import Remarks
 from ..observe import anatomy
 from ..observe.embeddings import TokenTable
+from ..observe.identity import ByIdentity
 from ..observe.model import holdings
 from ..observe.tensors import dtype_name
+from ..output import Output
 from ..records.session import RECURRENT, Device, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
+from ..serving.outside.handover import Handover, LoadedCheckpoint
 from .transformers import config as settings
 from .transformers import loading
 from .transformers.special_tokens import special_tokens
 from .transformers.tokens import TokenPieces, checkpoint_folder, tokenizer_for
+
+# The formats in which an engine reads the checkpoint's own weights.
+FROM_FILES = ("auto", "hf", "pt", "safetensors", "fastsafetensors", "instanttensor", "runai_streamer", "mistral")
 
 
 @dataclass
@@ -72,16 +81,49 @@ def describe_served(
     return ModelRecord(info, TokenPieces(tokenizer).take)
 
 
-def reference_loader(checkpoint: str, dtype: torch.dtype, trusts: bool) -> Callable[[], nn.Module]:
-    folder = checkpoint_folder(checkpoint)
+def snapshot_of(checkpoint: str, revision: str | None) -> Path | None:
+    """Looks only on this machine."""
+    if revision is None or Path(checkpoint).is_dir():
+        return checkpoint_folder(checkpoint)
+    found = sys.modules["huggingface_hub"].try_to_load_from_cache(checkpoint, "config.json", revision=revision)
+    return Path(found).parent if isinstance(found, str) else None
 
-    def load() -> nn.Module:
-        if folder is None:
-            raise LookupError(f"{checkpoint} is not a folder of this machine")
-        with torch.random.fork_rng(devices=[]):
-            model, missing = loading.load_model(folder, dtype, ["cpu"], trusts)
-        if missing:
-            raise LookupError(f"transformers does not find {missing[0]} in the checkpoint")
-        return model  # type: ignore[no-any-return]
 
-    return load
+def incomparable(setting: str) -> str:
+    return f"{setting}, so a pass over the checkpoint in transformers is not comparable"
+
+
+def why_incomparable(config: Any, load_format: Any, is_overridden: bool, model: nn.Module) -> str:
+    """Empty if the engine was asked to compute just what its checkpoint says. `config` is the engine's."""
+    rope = getattr(config.hf_text_config, "rope_parameters", None) or getattr(config.hf_text_config, "rope_scaling", {})
+    source = str(getattr(load_format, "value", load_format))
+    has_bytes = any(each.element_size() == 1 and each.dim() > 1 for each in model.parameters())
+    settings = {
+        "the engine's weights or activations are quantised": config.quantization or has_bytes,
+        f"the engine loads its weights as '{source}'": source not in FROM_FILES,
+        "the program overrides the checkpoint's configuration": is_overridden,
+        "the engine scales RoPE for its longest request, and not for each": re.search("longrope|dynamic", str(rope)),
+    }
+    return next((incomparable(setting) for setting, is_set in settings.items() if is_set), "")
+
+
+class References:
+    """Of the model runners of one process."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._loaded: ByIdentity[Handover] = ByIdentity()
+
+    def meet_loaded(self, runner: Any, checkpoint: Callable[[], LoadedCheckpoint | None]) -> None:
+        if self._output.order.verify is not False:
+            with Remarks():  # it then counts as loaded unseen
+                self._loaded[runner] = Handover(self._output, runner.model, checkpoint())
+
+    def of(self, runner: Any, cache_dtypes: set[torch.dtype], dtype: torch.dtype) -> Handover | None:
+        """At its first step, when it has its pool."""
+        if self._output.order.verify is False:
+            return None
+        handover = self._loaded.get(runner) or Handover(self._output, runner.model, None)
+        if any(each != dtype and each != torch.float32 for each in cache_dtypes):
+            handover.rule_out(incomparable("the engine's cache is quantised, or rounds what it stores"))
+        return handover

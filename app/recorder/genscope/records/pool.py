@@ -35,6 +35,7 @@ class PagedKeys:
     slots: "array[int]"
     changes: list[TableChange]
     copies: list[BlockCopy] | None
+    loaded: list[int] | None
 
 
 @dataclass

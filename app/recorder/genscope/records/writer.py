@@ -88,6 +88,12 @@ def fold_log(connection: sqlite3.Connection, path: Path, spare_locks: Sequence[L
         warn(f"{path}: {error}; keep its -wal file beside it")
 
 
+def put_attachment(connection: sqlite3.Connection, place: tuple[int, int], kind: str, info: str, floats: bytes) -> None:
+    """`place` is a branch and a step."""
+    statement = "INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?"
+    connection.execute(statement, (kind, info, floats, *place))
+
+
 def tokens_of(record: StepRecord) -> list[int]:
     outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
     tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
@@ -236,21 +242,17 @@ class TraceWriter:
         if request.step is not None and (self._limit is None or self._limit.holds(request.id)):
             self._transact(put)
 
-    def _put_attachment(self, place: tuple[int, int], kind: str, info: str, floats: bytes) -> None:
-        statement = "INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?"
-        self.connection.execute(statement, (kind, info, floats, *place))
-
     def attach(self, attachments: Sequence[Attachment], branch: int = 0) -> None:
         def put() -> None:
             for each in attachments:
-                self._put_attachment((branch, each.step), each.KIND, *encode_masked(each))
+                put_attachment(self.connection, (branch, each.step), each.KIND, *encode_masked(each))
 
         self._transact(put)
 
     def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:
         def put() -> None:
             self._put_pieces(model, info.get("tokens", ()))
-            self._put_attachment(place, PinnedTensor.KIND, json.dumps(info), floats)
+            put_attachment(self.connection, place, PinnedTensor.KIND, json.dumps(info), floats)
 
         self._transact(put)
 

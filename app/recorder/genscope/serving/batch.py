@@ -43,6 +43,7 @@ class ArrivedRequest:
     settings: dict[str, str] = field(default_factory=dict)
     max_new_tokens: int | None = None
     stop_ids: list[int] = field(default_factory=list)
+    is_whole: bool = True  # false if the engine has kept the start of its prompt to itself
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Attention:
     tables: Integers  # [requests, most blocks]
     copies: list[BlockCopy] = field(default_factory=list)
     is_regular: bool = True  # whether the window and the lengths say all that its mask does
+    loaded: list[int] = field(default_factory=list)  # the blocks of prefix hits that were filled from outside
 
 
 @dataclass
@@ -69,6 +71,7 @@ class Batch:
     embeddings: Tensor | None = None  # [fed, width], if the model was given those
     attention: list[Attention] = field(default_factory=list)
     states: list[PagedStates] = field(default_factory=list)
+    pool_failure: str = ""  # why those could not be read
     layers: list[int] = field(default_factory=list)  # whose outputs were read
     summaries: Floats | None = None  # [layers, fed, 6]
     parts: dict[int, LayerParts] = field(default_factory=dict)  # by layer, for the reference

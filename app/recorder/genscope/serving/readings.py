@@ -15,6 +15,7 @@ from .parts import BatchParts
 class Readings:
     def __init__(self) -> None:
         self.remarks = Remarks()
+        self.of_pool = Remarks()
         self.outputs: dict[int, Tensor] = {}  # [fed, width], by layer
         self.parts: BatchParts | None = None
         self._started = time.perf_counter()
@@ -22,6 +23,7 @@ class Readings:
     def add_to(self, batch: Batch, error: BaseException | None) -> None:
         """Once the step has ended. It then lets go of the tensors."""
         batch.seconds, batch.error = time.perf_counter() - self._started, None if error is None else error_of(error)
+        batch.pool_failure = next(iter(self.of_pool.notes), "")
         outputs, parts, self.outputs, self.parts = self.outputs, self.parts, {}, None
         if parts is not None:
             parts.stop()

@@ -1,10 +1,10 @@
 """Turns an engine's batches into the steps of a trace."""
 
-import itertools
 import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 import numpy as np
 
@@ -16,34 +16,19 @@ from ..process import calling_line
 from ..records.attachments import Request
 from ..records.pool import BatchColumns, KernelMask, PagedKeys, PoolRecord, packed
 from ..records.session import FULL, ModelRecord
-from ..records.steps import (
-    NO_TOKEN,
-    FedEmbedding,
-    LayerRecord,
-    Outcome,
-    SequenceRecord,
-    ShardRecord,
-    StepRecord,
-    TopTokens,
-)
+from ..records.steps import NO_TOKEN, FedEmbedding, LayerRecord, ShardRecord, StepRecord
 from .batch import ArrivedRequest, Batch
-from .reference import EngineReference
 from .requests import LiveRequest, LiveRequests, digests_of
 from .tables import Tables
 
 NO_MASK = -1
 
 
-def sequences_of(columns: BatchColumns) -> list[SequenceRecord]:
-    """As a reader makes them."""
-    places = zip(columns.requests, itertools.pairwise(columns.starts), columns.pasts, strict=True)
-    found = [SequenceRecord(each, 0, begin, end - begin, past, request=each) for each, (begin, end), past in places]
-    if (top := columns.top) is not None:
-        for each, ids, logits, chances in zip(found, top.ids, top.logits, top.probabilities, strict=False):
-            kept = max(int((logits != -np.inf).sum()), 1)
-            tokens = TopTokens(ids[:kept].astype(int).tolist(), array("f", logits[:kept]), array("f", chances[:kept]))
-            each.outcome = None if ids[0] == NO_TOKEN else Outcome(choice_index=each.begin + each.fed - 1, top=tokens)
-    return found
+class EngineReference(Protocol):
+    def wants_parts(self) -> bool: ...
+    def add(self, model: ModelRecord, record: StepRecord, batch: Batch, live: LiveRequests) -> None: ...
+    def forget(self, live: LiveRequest) -> None: ...
+    def rest(self) -> None: ...
 
 
 class EngineRecording:
@@ -59,10 +44,20 @@ class EngineRecording:
         self._tables: defaultdict[int, Tables] = defaultdict(Tables)  # by group of layers
         self._is_mentioned = np.zeros(model.info.vocabulary + 1, bool)  # the last stands for all outside it
         self._lock = threading.RLock()
+        self._has_lost_pool = False
+
+    def wants_parts(self) -> bool:
+        return self._reference is not None and self._reference.wants_parts()
 
     def meet(self, asked: ArrivedRequest) -> None:
-        """One that was preempted is met again, and goes on as the same request."""
+        """One that was preempted is met again, and goes on as the same request.
+
+        One whose input is streamed comes back with a longer prompt. That is a new request, with a prefix hit.
+        """
         self._output.mark_idle(False)
+        known = self._live.named(asked.name).asked if asked.name in self._live.seats else None
+        if known is not None and (len(known.ids) != len(asked.ids) or not known.is_whole):
+            self.release([asked.name], has_ended=True)
         if asked.name not in self._live.seats:
             # A worker is started by `python -c`, which is no line of the user's.
             line = calling_line()
@@ -118,9 +113,8 @@ class EngineRecording:
                 columns.layer_masks[layer] = indices[kind]
             size = attention.block_size
             changes = self._tables[group].changes(seats, attention.tables[: len(seats)], lasts // size + 1)
-            pool.keys.append(
-                PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies or None)
-            )
+            copies, loaded = attention.copies or None, attention.loaded or None
+            pool.keys.append(PagedKeys(attention.layers, size, packed(attention.slots), changes, copies, loaded))
         if batch.summaries is not None:
             record.details.layers = layers = [
                 LayerRecord(index, [ShardRecord(self._device)], None if mask == NO_MASK else mask)
@@ -137,7 +131,18 @@ class EngineRecording:
             record.tokens = (fresh := ids[~are_mentioned]).tolist()
             self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")
 
+    def _drop_unread_pool(self, batch: Batch) -> None:
+        """After a step whose writes are not known, later reads would be blamed for them."""
+        if batch.pool_failure and not self._has_lost_pool:
+            self._has_lost_pool = True
+            self._output.lose(
+                f"the engine's pool was not judged from step {self._output.step_count()} on: {batch.pool_failure}"
+            )
+        if self._has_lost_pool:
+            batch.attention, batch.states = [], []
+
     def add(self, batch: Batch) -> None:
+        self._drop_unread_pool(batch)
         seats, fed, remarks = self._live.seats_of(batch.names), batch.starts[-1], Remarks()
         record = StepRecord(1, fed, [], [NO_TOKEN], cache=0, seconds=batch.seconds)
         details = record.details
@@ -163,19 +168,16 @@ class EngineRecording:
         with self._lock:
             self._output.add_step(self._model, record)
             if self._reference is not None and record.number is not None and batch.error is None:
-                details.rows, details.sequences = [Outcome()], sequences_of(columns)
-                self._reference.add(record, batch, [*map(self._live.named, batch.names)])
-                if self._reference.is_due():
-                    self.settle()
+                self._reference.add(self._model, record, batch, self._live)
             self.rest_if_idle()
 
     def rest_if_idle(self) -> None:
-        """A worker is killed when it is told to end, so the passes run whenever no request waits."""
-        if all(live.is_answered for live in self._live.lives.values()):
-            self.settle()
+        """A worker is killed when it is told to end, so its trace is marked as whole whenever no request waits."""
+        if self._live.are_answered():
+            self.run_pending_checks()
             self._output.mark_idle(True)
 
-    def settle(self) -> None:
+    def run_pending_checks(self) -> None:
         with self._lock:
-            if self._reference is not None and self._output.is_open() and (found := self._reference.answer()):
-                self._output.attach(found)
+            if self._reference is not None and self._output.is_open():
+                self._reference.rest()

@@ -1,43 +1,50 @@
 """Holds an engine's requests to cache-free passes that share none of its kernels."""
 
-import functools
-import weakref
-from collections.abc import Callable
+from array import array
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..adapters import library_of
-from ..errors import describe_error, is_interrupt
+from ..errors import is_interrupt
 from ..observe import anatomy
 from ..observe.attention import CHANNELS
 from ..observe.kernels import KERNELS
 from ..observe.model import Model
+from ..observe.parts import LayerParts
+from ..observe.tensors import Floats
 from ..recorder import decoders_in
-from ..records.attachments import Attachment, ReferenceOutput
-from ..records.steps import NO_TOKEN, StepRecord
+from ..records.attachments import Attachment, Diagnosis, ReferenceOutput
+from ..records.pool import BatchColumns
+from ..records.steps import NO_TOKEN, Outcome, SequenceRecord, StepRecord, TopTokens
 from ..reference.arguments import FirstCall
 from ..reference.budget import Budget
-from ..reference.changes import Changes
-from ..reference.checks import Node, PendingCheck
-from ..reference.doubts import CHANGED
-from ..reference.passes import FrozenModel, Reference
+from ..reference.checks import Node, PendingCheck, distances
+from ..reference.model_copy import Changes, NoReference
+from ..reference.passes import FrozenModel
 from ..reference.plan import Plan
-from ..reference.refusal import NoReference
+from ..reference.tree import CHANGED
 from ..reference.written import WrittenKeys
-from .batch import Batch
-from .requests import LiveRequest
 
-MOST_WAITING = 4096
+FAR_APART = 0.1
+TIMES_THE_LOGITS = 10
 HAS_ADAPTER = "the reference does not apply a request's adapter"
-HAS_MEDIA = "the reference is not given a request's images or audio"
+LACKS_ROWS = "the reference is not given a request's images or audio, or embeddings that the trace lacks"
+LACKS_START = "a request goes on from positions that the recorder was not told of"
+FAILED = "the cache-free pass could not be run on this model"
 
 
 def reason_of(error: Exception) -> str:
     if is_interrupt(error):
         raise error
-    return str(error) if isinstance(error, NoReference) else describe_error(error)
+    return str(error) if isinstance(error, NoReference) else FAILED
+
+
+def model_in(root: nn.Module) -> Model:
+    stack = decoders_in(root)[0].stack
+    return Model(stack, root, anatomy.find_layers(stack), library_of(stack))
 
 
 def freeze(root: nn.Module, model: Model) -> FrozenModel:
@@ -46,108 +53,150 @@ def freeze(root: nn.Module, model: Model) -> FrozenModel:
     return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2))
 
 
+@dataclass
+class Prompt:
+    ids: list[int]  # NO_TOKEN where a row stands
+    rows: dict[int, Tensor]  # by position
+    has_adapter: bool
+
+
+@dataclass
+class StepEvidence:
+    record: StepRecord
+    layers: list[int]  # whose outputs were read
+    summaries: Floats  # [layers, fed, 6]
+    parts: dict[int, LayerParts]  # by layer
+
+
+@dataclass
+class FollowedRequest:
+    prompt: Prompt
+    problem: str
+    path: list[Node] = field(default_factory=list)
+    written: WrittenKeys | None = None
+
+
+def sequence_in(columns: BatchColumns, line: int) -> SequenceRecord:
+    """As a reader makes it."""
+    number, begin, end = columns.requests[line], columns.starts[line], columns.starts[line + 1]
+    sequence = SequenceRecord(number, 0, begin, end - begin, columns.pasts[line], request=number)
+    sequence.outcome = Outcome()
+    if (top := columns.top) is not None and line < len(top.ids) and top.ids[line, 0] != NO_TOKEN:
+        kept = max(int((top.logits[line] != -np.inf).sum()), 1)
+        ids, logits, chances = (each[line, :kept] for each in (top.ids, top.logits, top.probabilities))
+        tokens = TopTokens(ids.astype(int).tolist(), array("f", logits), array("f", chances))
+        sequence.outcome = Outcome(choice_index=end - 1, top=tokens)
+    return sequence
+
+
 def place_of(attachment: Attachment) -> tuple[int, int]:
     """The checker reports a step's first request that differs, which is also the one that is diagnosed."""
     return attachment.step, attachment.indices[0][0] if isinstance(attachment, ReferenceOutput) else 0
 
 
-class EngineReference:
-    def __init__(self, load: Callable[[], nn.Module], layers: int) -> None:
-        self._load, self._layers = load, layers
-        self._root: nn.Module | None = None  # which a `FrozenModel` holds only weakly
-        self._paths: dict[LiveRequest, tuple[list[Node], WrittenKeys | None]] = {}
-        self._waiting: list[PendingCheck] = []
-        self._budget = Budget()
+def are_layers_misread(checks: list[PendingCheck], found: list[Attachment]) -> bool:
+    """Whether a last layer is far off wherever the logits, which are made from it, agree.
 
-    def forget(self, live: LiveRequest) -> None:
-        self._paths.pop(live, None)
+    An engine's layer may hand on something other than the stream: its terms, or one rank's share of it.
+    """
+    by_place = {(check.record.number, check.indices[0]): check for check in checks}
+    verdicts = []
+    for output in found:
+        if not isinstance(output, ReferenceOutput) or output.logits is None or not output.layers:
+            continue
+        check = by_place.get(place_of(output))
+        if check is None or check.sequence.outcome is None or (top := check.sequence.outcome.top) is None:
+            continue
+        ours = check.summaries[[check.layers.index(layer) for layer in output.layers], -1:]
+        theirs = np.concatenate([np.asarray(output.projection), np.asarray(output.norm)[..., None]], -1)[:, -1:]
+        logits = np.asarray(output.logits)
+        of_logits = np.abs(np.array(top.logits) - logits).max() / max(np.abs(logits).max(), 1)
+        verdicts.append(distances(ours, theirs)[-1, 0] > max(FAR_APART, TIMES_THE_LOGITS * of_logits))
+    return 2 * sum(verdicts) > len(verdicts)
 
-    def is_due(self) -> bool:
-        return len(self._waiting) >= MOST_WAITING
 
-    def _extend(
-        self, live: LiveRequest, past: int, ids: list[int], positions: list[int]
-    ) -> tuple[list[Node], WrittenKeys]:
+def without_layers(found: list[Attachment]) -> list[Attachment]:
+    def bare(output: ReferenceOutput) -> ReferenceOutput:
+        projection, norm = np.asarray(output.projection)[:0], np.asarray(output.norm)[:0]
+        return replace(output, layers=[], projection=projection, norm=norm, windows=[])
+
+    kept = [each for each in found if not isinstance(each, Diagnosis)]
+    return [bare(each) if isinstance(each, ReferenceOutput) else each for each in kept]
+
+
+class Checks:
+    """The steps of some requests, until passes have answered for them."""
+
+    def __init__(self, layers: int, budget: Budget) -> None:
+        self._layers, self._budget = layers, budget
+        self.followed: dict[int, FollowedRequest] = {}  # by number
+        self.waiting: list[PendingCheck] = []
+
+    def follow(self, request: int, prompt: Prompt) -> None:
+        has_rows = prompt.ids.count(NO_TOKEN) == len(prompt.rows)
+        problem = HAS_ADAPTER if prompt.has_adapter else "" if has_rows else LACKS_ROWS
+        self.followed[request] = FollowedRequest(prompt, problem)
+
+    def forget(self, request: int) -> int:
+        """Gives its length. Its steps still wait."""
+        followed = self.followed.pop(request, None)
+        return 0 if followed is None else len(followed.path)
+
+    def decline(self, request: int, problem: str) -> None:
+        for check in self.waiting:
+            if check.sequence.request == request:
+                check.problem = problem
+
+    def _extend(self, followed: FollowedRequest, past: int, ids: list[int], positions: list[int]) -> list[Node]:
         """The prompt is as it was asked for, whatever the cache holds and whatever was fed."""
-        path, written = self._paths.get(live, ([], None))
-        begin, prompt = min(len(path), past), live.asked.ids
+        path, written, prompt = followed.path, followed.written, followed.prompt
+        begin = min(len(path), past)
         del path[begin:]
         for position in range(begin, past + len(ids)):
-            token = prompt[position] if position < len(prompt) else ids[position - past]
-            path.append(Node(path[-1] if path else None, token, live.asked.rows.get(position), position))
+            token = prompt.ids[position] if position < len(prompt.ids) else ids[position - past]
+            path.append(Node(path[-1] if path else None, token, prompt.rows.get(position), position))
         while written is not None and written.begin >= begin:
             written = written.before
         applied = np.array([*range(begin, past), *positions])
         unread = np.broadcast_to(np.float32("nan"), (self._layers, len(applied), 2 * CHANNELS))
-        self._paths[live] = path, (written := WrittenKeys(written, begin, unread, applied))
+        followed.written = WrittenKeys(written, begin, unread, applied)
         self._budget.fed += len(applied)
-        return path[past:], written
+        return path[past:]
 
-    def add(self, record: StepRecord, batch: Batch, lives: list[LiveRequest]) -> None:
-        for line, (live, each) in enumerate(zip(lives, record.details.sequences, strict=True)):
-            places = slice(each.begin, each.begin + each.fed)
-            nodes, written = self._extend(live, each.past, batch.ids[places], batch.positions[places])
-            summaries = (
-                np.zeros((0, each.fed, 6), np.float32) if batch.summaries is None else batch.summaries[:, places]
-            )
-            check = PendingCheck(record, each, list(range(places.start, places.stop)), nodes, batch.layers, summaries)
-            is_whole = live.asked.ids.count(NO_TOKEN) == len(live.asked.rows)
-            check.written, check.problem = written, HAS_ADAPTER if live.asked.adapter else "" if is_whole else HAS_MEDIA
-            check.parts, check.parts_line = batch.parts, line
-            self._waiting.append(check)
+    def add(self, step: StepEvidence, line: int, request: int) -> None:
+        """`line` is the request's place in the step's batch."""
+        columns, followed = step.record.details.batch, self.followed[request]
+        assert columns is not None
+        sequence = sequence_in(columns, line)
+        places = slice(sequence.begin, sequence.begin + sequence.fed)
+        if not followed.prompt.ids or sequence.past > max(len(followed.path), len(followed.prompt.ids)):
+            followed.problem = LACKS_START
+        ids, positions = list(columns.ids[places]), list(columns.positions[places])
+        nodes = [] if followed.problem else self._extend(followed, sequence.past, ids, positions)
+        indices = list(range(places.start, places.stop))
+        check = PendingCheck(step.record, sequence, indices, nodes, step.layers, step.summaries[:, places])
+        check.written, check.problem = followed.written, followed.problem
+        check.parts, check.parts_line = step.parts, line
+        self.waiting.append(check)
 
-    @functools.cached_property
-    def _frozen(self) -> FrozenModel | str:
-        """Or why there is none."""
+    def _run(self, checks: list[PendingCheck], frozen: FrozenModel | str) -> list[Attachment]:
         try:
-            self._root = root = self._load()
-            stack = decoders_in(root)[0].stack
-            model = Model(stack, root, anatomy.find_layers(stack), library_of(stack))
-        except Exception as error:
-            return f"the reference could not be loaded: {reason_of(error)}"
-        if len(model.layers) != self._layers:
-            return f"the reference has {len(model.layers)} layers, where the engine's model has {self._layers}"
-        return freeze(root, model)
-
-    def _answer(self, checks: list[PendingCheck]) -> list[Attachment]:
-        try:
-            if isinstance(frozen := self._frozen, str):
+            if isinstance(frozen, str):
                 raise NoReference(frozen)
             if not frozen.is_intact():
                 raise NoReference(CHANGED)
             for check in checks:
                 check.frozen = frozen
-            return list(Plan(frozen, self._budget).answer(checks, set()))
+            found = list(Plan(frozen, self._budget).answer(checks, set()))
+            return without_layers(found) if are_layers_misread(checks, found) else found
         except Exception as error:
             return [check.declined(reason_of(error)) for check in checks]
 
-    def answer(self) -> list[Attachment]:
-        checks, self._waiting = self._waiting, []
+    def answer(self, frozen: FrozenModel | str) -> list[Attachment]:
+        """`frozen` may be the reason that there is no model."""
+        checks, self.waiting = self.waiting, []
         found = [check.declined(check.problem) for check in checks if check.problem]
         if open_checks := [check for check in checks if not check.problem]:
             with torch.inference_mode(False), torch.no_grad():
-                found += self._answer(open_checks)
+                found += self._run(open_checks, frozen)
         return sorted(found, key=place_of)
-
-
-class OwnReference(EngineReference):
-    """For an engine that runs the program's own model, which may be changed or dropped whenever no request waits."""
-
-    def __init__(self, root: nn.Module, model: Model, hint: Reference | None) -> None:
-        super().__init__(weakref.ref(root), len(model.layers))  # type: ignore[arg-type]
-        self._model, self._hint = model, hint
-
-    def add(self, record: StepRecord, batch: Batch, lives: list[LiveRequest]) -> None:
-        if not self._waiting:
-            try:
-                self._frozen = freeze(self._load(), self._model)
-                self._frozen.reference = self._hint
-            except Exception as error:
-                self._frozen = f"the model could not be copied: {reason_of(error)}"
-        super().add(record, batch, lives)
-
-    def answer(self) -> list[Attachment]:
-        try:
-            return super().answer()
-        finally:
-            vars(self).pop("_frozen", None)  # it holds the weights

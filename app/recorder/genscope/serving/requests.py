@@ -26,8 +26,10 @@ class LiveRequest:
     @staticmethod
     def of(asked: ArrivedRequest, number: int, source: str) -> "LiveRequest":
         given = dict(zip(asked.rows, digests_of(list(asked.rows.values())), strict=True)) | asked.media
-        digests = [given[position] for position, token in enumerate(asked.ids) if token == NO_TOKEN]
-        record = Request(number, source, prompts=[Prompt(asked.ids, digests or None)], name=asked.name)
+        record = Request(number, source, name=asked.name)
+        if asked.is_whole:
+            digests = [given[position] for position, token in enumerate(asked.ids) if token == NO_TOKEN]
+            record.prompts = [Prompt(asked.ids, digests or None)]
         record.attachments = None if asked.adapter is None else [asked.adapter]
         # Its EOS ids are left out: an engine that schedules ahead rightly runs one step past them.
         record.given, record.max_new_tokens = asked.settings or None, asked.max_new_tokens
@@ -69,6 +71,9 @@ class LiveRequests:
 
     def named(self, name: str) -> LiveRequest:
         return self.lives[self.seats[name]]
+
+    def are_answered(self) -> bool:
+        return all(live.is_answered for live in self.lives.values())
 
     def seats_of(self, names: list[str]) -> Integers:
         return np.asarray(packed([*map(self.seats.__getitem__, names)]), int)

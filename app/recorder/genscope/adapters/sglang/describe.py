@@ -1,6 +1,5 @@
 """SGLang's model and requests, in the trace's terms."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +9,9 @@ from ...records.attachments import RequestAttachment
 from ...records.session import ModelRecord
 from ...records.steps import NO_TOKEN
 from ...serving.batch import ArrivedRequest
+from ...serving.outside.handover import LoadedCheckpoint
 from .. import served
+from .limits import context
 
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
@@ -61,6 +62,10 @@ def asked_of(request: Any, name: str, dtype: torch.dtype) -> ArrivedRequest:
     return asked
 
 
-def reference_loader(runner: Any, trusts: bool) -> Callable[[], nn.Module]:
-    config = runner.model_config
-    return served.reference_loader(config.model_path, config.dtype, trusts)
+def checkpoint_of(runner: Any) -> LoadedCheckpoint:
+    config, options = runner.model_config, context()
+    problem = served.why_incomparable(
+        config, runner.load_config.load_format, bool(config.model_override_args), runner.model
+    )
+    folder, is_first = served.snapshot_of(config.model_path, config.revision), options.get_parallel().attn_tp_rank == 0
+    return LoadedCheckpoint(folder, config.dtype, options.get_model().trust_remote_code, is_first, problem)

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from ...observe.tensors import device_name
 from ...output import Output
 from ...serving.batch import COMPILED, Batch, tops_of
+from ...serving.outside.handover import Handover
 from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
-from ...serving.reference import EngineReference
 from . import describe, metadata
-from .limits import context
 from .parts import SglangParts
 from .requests import Requests
 
@@ -21,12 +20,10 @@ from .requests import Requests
 class Watched:
     """One runner."""
 
-    def __init__(self, runner: Any, output: Output, verify: bool) -> None:
+    def __init__(self, runner: Any, output: Output, reference: Handover | None) -> None:
         model, self._groups = describe.describe(runner), metadata.groups_of(runner)
-        layers, trusts = describe.layers_of(runner)[1], context().get_model().trust_remote_code
-        reference = EngineReference(describe.reference_loader(runner, trusts), len(layers)) if verify else None
+        self._layers = layers = describe.layers_of(runner)[1]
         self.recording = EngineRecording(output, model, device_name(torch.device(runner.device)), reference)
-        self._layers, self._verify = layers, verify
         self.requests = Requests(self.recording, runner.model_config.dtype)
         self._batch: Batch | None = None  # from the model's call until its tokens have been chosen
         self._choosers: list[bool] = []
@@ -51,11 +48,10 @@ class Watched:
             not given.is_prefill_only and past + end - begin >= len(each.origin_input_ids) + len(each.output_ids)
             for each, past, begin, end in zip(requests, batch.pasts, batch.starts, batch.starts[1:], strict=False)
         ]
-        if self._verify and self._is_eager:
+        if self._is_eager and self.recording.wants_parts():
             self._readings.parts = SglangParts(batch.starts, self._layers)
-        for group in self._groups:
-            with self._readings.remarks:
-                batch.attention.append(metadata.attention_of(runner, group, given, batch))
+        with self._readings.of_pool:
+            batch.attention = [metadata.attention_of(runner, group, given, batch) for group in self._groups]
 
     def meet_embeddings(self, rows: Tensor | None) -> None:
         if self._batch is not None and rows is not None:

@@ -9,6 +9,8 @@ from ...errors import Remarks
 from ...imports import AfterImport
 from ...observe.taps import Arguments, Observer, Proceed, Taps
 from ...output import Output
+from ..served import References
+from .describe import checkpoint_of
 from .limits import unfollowed_request, unfollowed_setup
 from .runner import Watched
 
@@ -16,8 +18,8 @@ from .runner import Watched
 class SchedulerTaps:
     """A failure of its own ends the recording, with a note, and never reaches the engine."""
 
-    def __init__(self, output: Callable[[], Output], verify: bool) -> None:
-        self._output, self._verify, self._taps = output, verify, Taps()
+    def __init__(self, output: Output) -> None:
+        self._output, self._taps, self._references = output, Taps(), References(output)
         self._watched: Watched | None = None
         self._requests: list[Any] = []  # of the step that is running
         self._untapped: list[str] = []
@@ -32,7 +34,7 @@ class SchedulerTaps:
             (streamer, "SchedulerOutputStreamer.stream_output", self._around_answers),
             (runner, "ModelRunner.forward", self._around_model),
             (runner, "ModelRunner._extend_forward_kwargs", self._around_embeddings),
-            (runner, "ModelRunner.weight_update_scope", self._around_new_weights),
+            (runner, "ModelRunner.load_model", self._around_loading),
         ):
             self._untapped.append(method)
             name = f"sglang.srt.{module}"
@@ -45,14 +47,11 @@ class SchedulerTaps:
             self._untapped.remove(method)
 
     def _stop(self, why: str) -> None:
-        watched, self._watched, self._has_stopped = self._watched, None, True
-        with Remarks():
-            if watched is not None:
-                watched.recording.settle()
+        self._watched, self._has_stopped = None, True
         # The note is kept in the trace's ending, which a process that is killed would never write.
         with Remarks():
-            self._output().lose(f"SGLang was not recorded from here on, {why}")
-            self._output().close()
+            self._output.lose(f"SGLang was not recorded from here on, {why}")
+            self._output.close()
 
     def _guarded(self, work: Callable[[], object]) -> None:
         remarks = Remarks()
@@ -75,7 +74,10 @@ class SchedulerTaps:
         if use := use or next(filter(None, map(unfollowed_request, arguments["batch"].reqs)), None):
             self._stop(f"since genscope does not follow {use}")
             return
-        self._watched = self._watched or Watched(worker.model_runner, self._output(), self._verify)
+        if self._watched is None:
+            runner = worker.model_runner
+            reference = self._references.of(runner, {runner.kv_cache_dtype}, runner.model_config.dtype)
+            self._watched = Watched(runner, self._output, reference)
         self._requests = arguments["batch"].reqs
 
     def _around_step(self, worker: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -104,10 +106,10 @@ class SchedulerTaps:
         self._with_watched(lambda watched: watched.meet_embeddings(given.get("input_embeds")))
         return given
 
-    def _around_new_weights(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
-        if self._verify:
-            self._guarded(lambda: self._stop("since its weights were replaced, and --verify has only the checkpoint's"))
-        return proceed()
+    def _around_loading(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        result = proceed()
+        self._references.meet_loaded(runner, lambda: checkpoint_of(runner))
+        return result
 
     def _around_answers(self, streamer: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """Once it has its last answer, the program may kill this process at any moment."""
@@ -130,8 +132,6 @@ class SchedulerTaps:
         self._with_watched(rest)
         return proceed()
 
-    def close(self, verifies: bool) -> None:
+    def close(self) -> None:
         self._with_watched(Watched.finish)
-        if verifies:
-            self._with_watched(lambda watched: watched.recording.settle())
         self._taps.remove()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -12,21 +13,20 @@ from torch import nn
 
 from ... import process
 from ...errors import Remarks, attempt
-from ...observe import anatomy
 from ...observe.identity import ByIdentity
-from ...observe.model import Model
-from ...observe.taps import Arguments, Proceed, Taps
+from ...observe.taps import Arguments, Proceed, Taps, positional_names
 from ...observe.tensors import device_name, first_tensor
 from ...output import Output
-from ...recorder import decoders_in
+from ...reference.budget import Budget
 from ...reference.passes import RUNNING, Reference
 from ...serving.batch import ArrivedRequest, Batch, tops_of
+from ...serving.own_reference import OwnReference
 from ...serving.parts import BatchParts
 from ...serving.readings import Readings
 from ...serving.recording import EngineRecording
-from ...serving.reference import OwnReference
-from .. import library_of
-from .pages import BlockMoves, Group, size_of
+from ...serving.reference import model_in
+from .page_layouts import layouts_of, size_of
+from .pages import BlockMoves, Group
 
 SAMPLING = ("temperature", "top_k", "top_p")
 COMPILED = "continuous batching ran a compiled or captured graph, so its layers' outputs and logits were not recorded"
@@ -35,12 +35,12 @@ COMPILED = "continuous batching ran a compiled or captured graph, so its layers'
 class ServedModel:
     """A model, which each call of `generate_batch` gives a new pool."""
 
-    def __init__(self, root: nn.Module, output: Output, verify: bool, hint: Reference | None) -> None:
-        stack = decoders_in(root)[0].stack
-        self.model = Model(stack, root, anatomy.find_layers(stack), library_of(stack))
-        self.reference = OwnReference(root, self.model, hint) if verify else None
+    def __init__(self, root: nn.Module, output: Output, budget: Budget | None, hint: Reference | None) -> None:
+        """Without a `budget` it has no reference."""
+        self.model = model_in(root)
+        reference = None if budget is None else OwnReference(output, root, self.model, hint, budget)
         device = device_name(next(root.parameters()).device)
-        self.recording = EngineRecording(output, self.model.record, device, self.reference)
+        self.recording = EngineRecording(output, self.model.record, device, reference)
         self.has_steps = False
 
     def window_of(self, layer: int) -> int | None:
@@ -88,6 +88,13 @@ class Pool:
         self.states[state.request_id] = state
 
 
+def forward_of(runner: Any, given: Arguments) -> tuple[Any, bool]:
+    """The function that will run the step, and whether a graph of it is captured."""
+    is_by_length = "is_varlen_batch" in positional_names(runner._get_forward_fn)
+    choice = given["max_length_q"] > 1 if is_by_length else given.get("block_table") is not None
+    return runner._get_forward_fn(choice)  # type: ignore[no-any-return]
+
+
 class Step:
     def __init__(self, pool: Pool, runner: Any, given: Arguments) -> None:
         """Before the model runs."""
@@ -110,11 +117,11 @@ class Step:
             [],
             given["position_ids"][0, : starts[-1]].tolist(),
         )
-        for number in range(given["cache"].num_groups):
-            group = Group(number, given, starts, pasts)
-            batch.attention.append(group.attention(pool.moves, pool.served.window_of(group.layers[0])))
+        for layout in layouts_of(runner.cache):
+            group = Group(layout, given, starts, pasts)
+            batch.attention.append(group.attention(pool.moves, pool.served.window_of(layout.layers[0])))
             batch.remarks += [each for each in group.remarks if each not in batch.remarks]
-        pool.moves.copies = []
+        pool.moves.copies.clear()
         self._readings = Readings()
 
     def _wait(self) -> None:
@@ -138,7 +145,7 @@ class Step:
         undo.enter_context(root.register_forward_hook(self._keep_logits))
         for index, layer in enumerate(layers):
             undo.enter_context(layer.register_forward_hook(functools.partial(self._keep_output, index)))
-        if self._served.reference is not None:
+        if self._served.recording.wants_parts():
             self._readings.parts = parts = BatchParts(self.batch.starts, layers)
             undo.callback(parts.stop)
 
@@ -160,9 +167,15 @@ class BatchingTaps:
     """Where something cannot be read, the model's calls are recorded from then on as any program's are."""
 
     def __init__(
-        self, output: Output, watches: Callable[[nn.Module], bool], verify: bool, hint: Reference | None, compiled: bool
+        self,
+        output: Output,
+        watches: Callable[[nn.Module], bool],
+        verify: bool | None,
+        hint: Reference | None,
+        compiled: bool,
     ) -> None:
-        self._output, self._watches, self._verify, self._hint, self._compiled = output, watches, verify, hint, compiled
+        self._output, self._watches, self._hint, self._compiled = output, watches, hint, compiled
+        self._budget = None if verify is False else Budget(is_timed=verify is None)
         self._taps, self._has_failed = Taps(), False
         self._served: ByIdentity[ServedModel] = ByIdentity()
         self._everyone: list[ServedModel] = []  # whose passes may outlast their models
@@ -171,16 +184,27 @@ class BatchingTaps:
 
     def add(self, library: ModuleType) -> None:
         """Does nothing in a release that lacks one of these."""
+        is_by_kind = hasattr(getattr(library, "PagedAttentionCache", None), "perform_cache_copy")
         wanted = [
             ("ContinuousBatchProcessor", "prepare_next_batch", self._around_schedule),
             ("ModelRunner", "compute_batch", self._around_step),
             ("PagedAttentionCache", "free_blocks", self._around_free),
-            ("PagedAttentionCache", "copy_cache", self._around_copy),
+            ("PagedAttentionCache", "perform_cache_copy" if is_by_kind else "copy_cache", self._around_copy),
             ("OffloadingManager", "restore_scheduled_requests", self._around_restoration),
         ]
         if all(hasattr(getattr(library, kind, None), method) for kind, method, _ in wanted):
             for kind, method, observer in wanted:
                 self._taps.add_to_class(getattr(library, kind), method, observer)
+            self._taps.add_to_class(library.ContinuousBatchingManager, "_get_batch_processor", self._around_sizing)
+
+    def _around_sizing(self, manager: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """It runs the model on made-up tokens, to learn how large the cache can be."""
+        outer = RUNNING.is_in_pass
+        try:
+            RUNNING.is_in_pass = True
+            return proceed()
+        finally:
+            RUNNING.is_in_pass = outer
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         remarks = Remarks()
@@ -199,10 +223,11 @@ class BatchingTaps:
             pool.release(None)
             self._pools.remove(pool)
         if (served := self._served.get(root)) is None or not served.model.is_current():
-            self._served[root] = served = ServedModel(root, self._output, self._verify, self._hint)
+            self._served[root] = served = ServedModel(root, self._output, self._budget, self._hint)
             self._everyone.append(served)
         first = max((each.end for each in self._pools), default=0)
-        self._pools.append(pool := Pool(served, weakref.ref(cache), BlockMoves([], first), first + size_of(cache)))
+        moves = BlockMoves(defaultdict(list), first)
+        self._pools.append(pool := Pool(served, weakref.ref(cache), moves, first + size_of(cache)))
         return pool
 
     def _around_schedule(self, processor: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -224,8 +249,16 @@ class BatchingTaps:
         return proceed()
 
     def _around_copy(self, cache: Any, arguments: Arguments, proceed: Proceed) -> Any:
-        if (pool := self._pool_of(cache)) is not None:
-            self._guarded(lambda: pool.moves.copies.extend(zip(*arguments.values(), strict=True)))
+        """It is given the sources and the targets: for each kind of layer, or else once for all."""
+
+        def copy() -> None:
+            if (pool := self._pool_of(cache)) is not None:
+                given = list(arguments.values())
+                for layout in layouts_of(cache):
+                    pairs = given[0].get(layout.kind, ()) if isinstance(given[0], dict) else given
+                    pool.moves.copies[layout.number] += zip(*pairs, strict=True)
+
+        self._guarded(copy)
         return proceed()
 
     def _around_restoration(self, manager: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -236,8 +269,10 @@ class BatchingTaps:
                 names = [
                     each.state.request_id for each in arguments["requests_in_batch"] if each.state.is_cpu_offloaded
                 ]
-                tables = [group.block_table[name] for group in manager.cache.group_cache_managers for name in names]
-                pool.moves.copies += [(None, block) for table in tables for block in table]
+                for layout in layouts_of(manager.cache) if names else ():
+                    pool.moves.copies[layout.number] += [
+                        (None, block) for name in names for block in layout.tables[name]
+                    ]
 
         self._guarded(clear)
         return proceed()
@@ -249,7 +284,7 @@ class BatchingTaps:
             raise LookupError(step.batch.remarks[0])  # attention is then read where it is computed
         for state in step.states:
             pool.meet(state, runner.do_sample)
-        function, is_captured = runner._get_forward_fn(given.get("block_table") is not None)
+        function, is_captured = forward_of(runner, given)
         if is_captured or (self._compiled and hasattr(function, "_torchdynamo_orig_callable")):
             step.batch.remarks.append(COMPILED)
         else:
@@ -283,4 +318,4 @@ class BatchingTaps:
         self._taps.remove()
         for served in self._everyone if verifies else ():
             with Remarks():  # the verdict then says for how many steps the reference was never run
-                served.recording.settle()
+                served.recording.run_pending_checks()

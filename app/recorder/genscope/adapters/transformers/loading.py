@@ -36,7 +36,7 @@ def needs_own_code(folder: Path) -> bool:
     return "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING
 
 
-def load_model(folder: Path, dtype: Any, devices: list[str], trusts_code: bool) -> tuple[Any, list[str]]:
+def load_model(folder: Path, dtype: Any, devices: list[str], trusts_code: bool, **given: Any) -> tuple[Any, list[str]]:
     """With the names of the weights that the checkpoint lacks."""
     import transformers
 
@@ -51,6 +51,7 @@ def load_model(folder: Path, dtype: Any, devices: list[str], trusts_code: bool) 
 
         room = {torch.device(each).index or 0: torch.cuda.mem_get_info(each)[0] for each in devices}
         options |= {"device_map": "balanced", "max_memory": room}
+    options |= given
     model, found = model_class(config, trusts_code).from_pretrained(folder, output_loading_info=True, **options)
     return (model.to(devices[0]) if len(devices) == 1 else model).eval(), sorted(found["missing_keys"])
 

@@ -1,6 +1,7 @@
 """Reads what continuous batching tells attention for one step: where keys are written, read and seen."""
 
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,9 @@ from torch import Tensor
 from ...observe.taps import Arguments
 from ...observe.tensors import Integers
 from ...records.pool import BlockCopy
-from ...records.session import FULL, SLIDING
+from ...records.session import SLIDING
 from ...serving.batch import Attention
+from .page_layouts import Layout
 
 ODD_MASK = "a mask of continuous batching does not give each query one run of its request's keys, and is not judged"
 ODD_READ = "continuous batching read keys that do not lie in whole blocks, and only each block's first is judged"
@@ -23,28 +25,20 @@ def integers(tensor: Tensor) -> Integers:
     return values
 
 
-def size_of(cache: Any) -> int:
-    """The numbers that its blocks can have in a trace."""
-    slots = int(cache.cache_shape[0])
-    return 2 * slots + int(cache.max_batch_tokens) if cache.num_sliding_attention_groups else slots // cache.block_size
-
-
 @dataclass
 class BlockMoves:
     """What was done to the blocks since the last step."""
 
-    copies: list[tuple[int | None, int]]
+    copies: defaultdict[int, list[tuple[int | None, int]]]  # by group
     first_block: int  # in the trace, where a cache that is still alive has the numbers before it
 
 
 class Group:
     """Layers that share their blocks, in one step."""
 
-    def __init__(self, number: int, given: Arguments, starts: list[int], pasts: list[int]) -> None:
-        self._number, self._given, self._cache = number, given, given["cache"]
-        places = self._cache.layer_index_to_group_indices
-        self.layers = sorted(layer for layer, (group, _) in places.items() if group == number)
-        self._is_ring = self._cache.sliding_windows[self.layers[0]] > 1
+    def __init__(self, layout: Layout, given: Arguments, starts: list[int], pasts: list[int]) -> None:
+        self._layout, self._given = layout, given
+        self._is_ring = layout.kind == SLIDING
         self._starts, self._pasts = np.array(starts), np.array(pasts)
         self._fed = np.diff(self._starts)
         self._ends = self._pasts + self._fed
@@ -56,7 +50,7 @@ class Group:
 
     def _own(self, name: str) -> Any:
         value = self._given[name]
-        return value[SLIDING if self._is_ring else FULL] if isinstance(value, dict) else value
+        return value[self._layout.kind] if isinstance(value, dict) else value
 
     def _window(self, of_kernel: int | None) -> int | None:
         """The one that the queries see through. A mask stands in for the kernel's own."""
@@ -66,7 +60,8 @@ class Group:
         counts = np.minimum(self._handed[owners] - later, of_kernel or due)
         is_regular = True
         if (mask := self._own("attention_mask")) is not None:
-            seen = (mask[0, 0, : len(owners)] > torch.finfo(mask.dtype).min / 2).cpu().numpy()
+            lines = mask[0, 0, : len(owners)]
+            seen = (lines if mask.dtype == torch.bool else lines > torch.finfo(mask.dtype).min / 2).cpu().numpy()
             counts, keys = seen.sum(1), np.arange(seen.shape[1])
             is_regular = np.array_equal(seen, (keys < ends[:, None]) & (keys >= (ends - counts)[:, None]))
         window = int(counts.max()) if (counts < due).any() else None
@@ -76,19 +71,21 @@ class Group:
 
     def _indices(self) -> tuple[Integers, list[Integers]]:
         """The slots that are written, and those that each request reads. A step without any past reads none."""
-        written = integers(self._given["write_index"][self._number])[: self._starts[-1]]
-        read = integers(self._given["read_index"][self._number])
+        layout = self._layout
+        written = layout.slots_of(integers(self._given["write_index"][layout.number])[: self._starts[-1]])
+        read = layout.slots_of(integers(self._given["read_index"][layout.number]))
         return written, np.split(read if len(read) else written, self._key_starts[1:])[:-1]
 
     def _from_table(self) -> tuple[Integers, Integers]:
         """The kernel itself stores each new key after those that it is told of."""
-        tables, size = integers(self._given["block_table"][self._number])[: len(self._fed)], self._cache.block_size
+        layout, size = self._layout, self._layout.block_size
+        tables = integers(self._given["block_table"][layout.number])[: len(self._fed)] // (layout.stride // size)
         places = self._handed - 1
         return tables[np.arange(len(tables)), places // size] * size + places % size, tables
 
     def _from_blocks(self) -> tuple[Integers, Integers]:
-        (written, reads), size = self._indices(), self._cache.block_size
-        tables = np.full((len(reads), -(-self._ends.max() // size)), self._cache.read_trash_index // size)
+        (written, reads), size = self._indices(), self._layout.block_size
+        tables = np.full((len(reads), -(-self._ends.max() // size)), self._layout.read_trash // self._layout.stride)
         for table, read in zip(tables, reads, strict=True):
             blocks = read[::size] // size
             table[: len(blocks)] = blocks[: len(table)]
@@ -102,8 +99,8 @@ class Group:
         Attention gets a copy of the keys from before the step writes over them, and the new keys whether or not they
         are stored. Those that the ring then does not hold are given spare numbers.
         """
-        (written, reads), trash = self._indices(), self._cache.write_trash_index
-        spare = itertools.count(self._cache.cache_shape[0])
+        (written, reads), trash = self._indices(), int(self._layout.slots_of(np.array(self._layout.write_trash)))
+        spare = itertools.count(self._layout.slots)
         tables, overwritten = np.full((len(reads), self._ends.max()), trash), written.copy()
         for index in np.flatnonzero(written == trash):
             written[index] = next(spare)
@@ -116,7 +113,7 @@ class Group:
         return written, tables
 
     def attention(self, moves: BlockMoves, window_of_kernel: int | None) -> Attention:
-        size, first, copies = self._cache.block_size, moves.first_block, moves.copies
+        size, first, copies = self._layout.block_size, moves.first_block, moves.copies[self._layout.number]
         if self._is_ring:
             copies = [
                 (None if source is None else source * size + slot, target * size + slot)
@@ -127,7 +124,7 @@ class Group:
         else:
             written, tables = self._from_blocks() if self._given.get("block_table") is None else self._from_table()
         return Attention(
-            self.layers,
+            self._layout.layers,
             size,
             self._window(window_of_kernel),
             (written + first * size).tolist(),

@@ -1,16 +1,17 @@
 """vLLM's model and requests, in the trace's terms."""
 
 import re
-from collections.abc import Callable
+import sys
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ...records.attachments import RequestAttachment
 from ...records.session import ModelRecord
 from ...records.steps import NO_TOKEN
 from ...serving.batch import ArrivedRequest
+from ...serving.outside.handover import LoadedCheckpoint
 from .. import served
 from ..served import digest_of
 
@@ -30,7 +31,7 @@ def index_of(name: str, prefix: str) -> int | None:
 
 
 def is_recurrent(part: Any) -> bool:
-    return isinstance(part.kv_cache, tuple | list) and len(part.kv_cache) > 1 and not hasattr(part, "impl")
+    return any(base.__name__ == "MambaBase" for base in type(part).__mro__)
 
 
 def describe(runner: Any) -> ModelRecord:
@@ -44,13 +45,19 @@ def describe(runner: Any) -> ModelRecord:
     return served.describe_served(runner.model, config.model, config, sizes, parts)
 
 
-def asked_of(request: Any, dtype: torch.dtype) -> ArrivedRequest:
-    rows = request.prompt_embeds
-    ids = [NO_TOKEN] * len(rows) if request.prompt_token_ids is None else list(request.prompt_token_ids)
-    asked = ArrivedRequest(request.req_id, ids)
+def asked_of(request: Any, original: Any, dtype: torch.dtype) -> ArrivedRequest:
+    """A worker is not sent the rows that a prefix hit covers. `original` is the scheduler's request, which has them."""
+    source, first = request, getattr(request, "prompt_embeds_offset", 0)
+    if first and getattr(original, "prompt_embeds", None) is not None:
+        source, first = original, 0
+    rows = source.prompt_embeds
+    ids = [NO_TOKEN] * (first + len(rows)) if request.prompt_token_ids is None else list(request.prompt_token_ids)
+    asked = ArrivedRequest(request.req_id, ids, is_whole=not first)
     if rows is not None:
-        are_tokens = getattr(request, "prompt_is_token_ids", None) or [False] * len(ids)
-        asked.rows = {at: rows[at].to("cpu", dtype) for at, is_token in enumerate(are_tokens) if not is_token}
+        are_tokens = getattr(source, "prompt_is_token_ids", None) or [False] * len(rows)
+        asked.rows = {
+            first + at: rows[at].to("cpu", dtype, copy=True) for at, is_token in enumerate(are_tokens) if not is_token
+        }
     for feature in request.mm_features or ():
         place = feature.mm_position
         offsets = range(place.length) if place.is_embed is None else place.is_embed.nonzero().flatten().tolist()
@@ -70,6 +77,18 @@ def asked_of(request: Any, dtype: torch.dtype) -> ArrivedRequest:
     return asked
 
 
-def reference_loader(runner: Any) -> Callable[[], nn.Module]:
+def checkpoint_of(runner: Any) -> LoadedCheckpoint:
     config = runner.model_config
-    return served.reference_loader(config.model, config.dtype, config.trust_remote_code)
+    is_overridden = bool(config.hf_overrides or config.hf_config_path or getattr(config, "model_weights", None))
+    problem = served.why_incomparable(config, runner.load_config.load_format, is_overridden, runner.model)
+    if getattr(runner.cache_config, "kv_sharing_fast_prefill", False):
+        problem = served.incomparable("the engine skips its last layers for most of a prompt")
+    is_first = sys.modules["vllm.distributed.parallel_state"].get_tensor_model_parallel_rank() == 0
+    folder = served.snapshot_of(config.model, config.revision)
+    return LoadedCheckpoint(folder, config.dtype, config.trust_remote_code, is_first, problem)
+
+
+def cache_dtypes(runner: Any) -> set[torch.dtype]:
+    caches = [getattr(part, "kv_cache", ()) for part in runner.compilation_config.static_forward_context.values()]
+    tensors = [each for cache in caches for each in (cache if isinstance(cache, tuple | list) else [cache])]
+    return {each.dtype for each in tensors if isinstance(each, Tensor) and each.numel()}

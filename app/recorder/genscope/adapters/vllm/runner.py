@@ -1,149 +1,109 @@
-"""Watches vLLM's model runner. All that it reads lies outside compiled code and graphs, but for the layers' outputs."""
+"""The taps on vLLM's model runner."""
 
 import functools
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...errors import Remarks
+from ...imports import AfterImport
 from ...observe.identity import ByIdentity
 from ...observe.taps import Arguments, Proceed, Taps
-from ...observe.tensors import device_name
 from ...output import Output
 from ...reference.passes import RUNNING
-from ...serving.batch import COMPILED, Batch, tops_of
-from ...serving.readings import Readings
-from ...serving.recording import EngineRecording
-from ...serving.reference import EngineReference
-from . import describe, metadata
-from .parts import VllmParts
+from ..served import References
+from . import describe
+from .limits import unfollowed_setup
+from .watched import Watched
+
+SCHEDULER = "vllm.v1.core.sched.scheduler"
 
 
 def is_warm_up(scheduled: Any) -> bool:
     return any(name.startswith("_") and "warmup" in name for name in scheduled.num_scheduled_tokens)
 
 
-class Watched:
-    """One runner."""
-
-    def __init__(self, runner: Any, output: Output, verify: bool) -> None:
-        model, self._groups = describe.describe(runner), metadata.groups_of(runner)
-        self._layers = layers = describe.layers_of(runner)[1]
-        reference = EngineReference(describe.reference_loader(runner), len(layers)) if verify else None
-        self.recording = EngineRecording(output, model, device_name(runner.device), reference)
-        self.batch: Batch | None = None  # from its attention's metadata until its tokens have been chosen
-        self.scheduled: Any = None
-        self._logits_ends: list[int] = []
-        self._states: list[metadata.Group] = []
-        self._readings, self._verify = Readings(), verify
-        self._is_eager = runner.model_config.enforce_eager
-        for index, layer in enumerate(layers if self._is_eager else ()):
-            layer.register_forward_hook(functools.partial(self._keep_output, index))
-
-    def _keep_output(self, index: int, layer: nn.Module, given: Any, output: Any) -> None:
-        """Most layers leave their last addition to the next one's norm."""
-        if self.batch is not None:
-            with self._readings.remarks:
-                given = output if isinstance(output, tuple) else [output]
-                parts = [each.flatten(0, -2) for each in given if isinstance(each, Tensor)]
-                fed = self.batch.starts[-1]
-                hidden = parts[0][:fed] + parts[1][:fed] if len(parts) > 1 else parts[0][:fed].clone()
-                self._readings.outputs[index] = hidden
-
-    def meet_schedule(self, runner: Any, scheduled: Any) -> None:
-        self.finish()
-        self.scheduled, self._readings = scheduled, Readings()
-        self.recording.release(scheduled.finished_req_ids, has_ended=True)
-        self.recording.release(scheduled.preempted_req_ids or (), has_ended=False)
-        for request in scheduled.scheduled_new_reqs:
-            self.recording.meet(describe.asked_of(request, runner.model_config.dtype))
-        if not scheduled.num_scheduled_tokens:
-            self.recording.rest_if_idle()
-
-    def meet_metadata(self, runner: Any, given: Any, by_layer: dict[str, Any]) -> None:
-        count = given.num_reqs
-        starts = given.query_start_loc[: count + 1].tolist()
-        fed, lengths = starts[-1], given.seq_lens[:count].tolist()
-        pasts = [length - (end - begin) for length, begin, end in zip(lengths, starts, starts[1:], strict=False)]
-        self.batch = batch = Batch(
-            list(given.req_ids), starts, pasts, given.input_ids[:fed].tolist(), given.positions[:fed].tolist()
-        )
-        self._logits_ends, self._states = given.cu_num_logits_np[1 : count + 1].tolist(), []
-        if self._verify and self._is_eager and self._readings.parts is None:
-            self._readings.parts = VllmParts(starts, self._layers)
-        for group in self._groups:
-            with self._readings.remarks:
-                if metadata.is_state(group):
-                    batch.states.append(metadata.states_of(group, by_layer[group.name], count))
-                    self._states.append(group)
-                else:
-                    batch.attention.append(
-                        metadata.attention_of(runner, group, by_layer[group.name], self.scheduled, count, fed)
-                    )
-
-    def meet_logits(self, logits: Tensor | None) -> None:
-        """Before the sampler changes them."""
-        if self.batch is not None and logits is not None and self.batch.tops is None:
-            with self._readings.remarks:
-                self.batch.tops = tops_of(logits[[end - 1 for end in self._logits_ends]])
-
-    def meet_choices(self, tokens: Tensor, counts: Tensor) -> None:
-        if self.batch is not None:
-            with self._readings.remarks:
-                self.batch.chosen = [row[:count] for row, count in zip(tokens.tolist(), counts.tolist(), strict=True)]
-
-    def finish(self, error: BaseException | None = None) -> None:
-        batch, self.batch = self.batch, None
-        if batch is None:
-            return
-        self._readings.add_to(batch, error)
-        with self._readings.remarks:
-            for group, states in zip(self._states, batch.states, strict=True):
-                states.after = metadata.state_digests(group, states.slots)
-        batch.states = [each for each in batch.states if each.after is not None]
-        batch.remarks = self._readings.remarks.notes + ([] if self._is_eager else [COMPILED])
-        self.recording.add(batch)
-
-
 class RunnerTaps:
     """A failure of its own ends the recording, with a note, and never reaches the engine."""
 
-    def __init__(self, output: Callable[[], Output], verify: bool) -> None:
-        self._output, self._verify, self._taps = output, verify, Taps()
+    def __init__(self, output: Output) -> None:
+        self._output, self._taps, self._references = output, Taps(), References(output)
         self._watched: ByIdentity[Watched | None] = ByIdentity()
         self._running: tuple[Any, Watched] | None = None
-        self._has_failed = False
+        self._scheduler: Callable[[], Any] = lambda: None
+        self._has_stopped = False
 
     def add(self, kind: type) -> None:
+        self._taps.add_to_class(kind, "load_model", self._around_loading)
         self._taps.add_to_class(kind, "execute_model", self._around_step)
         self._taps.add_to_class(kind, "sample", self._around_sample)
+        self._taps.add_to_class(kind, "sample_tokens", self._around_end)
+        AfterImport(SCHEDULER, self._tap_scheduler)
+
+    def _tap_scheduler(self) -> None:
+        with Remarks():  # a request is then known only as its worker is told of it
+            self._taps.add_to_class(sys.modules[SCHEDULER].Scheduler, "schedule", self._around_schedule)
+
+    def _stop(self, why: str) -> None:
+        self._has_stopped, self._running = True, None
+        for watched in filter(None, self._watched.values()):
+            watched.batch = None
+        self._output.lose(f"vLLM was not recorded from here on, {why}")
+        self._output.mark_idle(True)  # which writes the reason, before the worker is killed
 
     def _guarded(self, work: Callable[[], object]) -> None:
         remarks = Remarks()
         with remarks:
-            if not self._has_failed:
+            if not self._has_stopped:
                 work()
         for note in remarks.notes:
-            self._has_failed, self._running = True, None
-            self._output().lose(f"vLLM was not recorded from here on, perhaps as its release is unknown: {note}")
+            self._stop(f"perhaps as its release is unknown: {note}")
+
+    def _around_loading(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        result = proceed()
+        is_given = arguments.get("model") is not None
+        self._references.meet_loaded(runner, lambda: None if is_given else describe.checkpoint_of(runner))
+        return result
+
+    def _around_schedule(self, scheduler: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        self._scheduler = weakref.ref(scheduler)
+        return proceed()
+
+    def _watch(self, runner: Any) -> None:
+        if use := unfollowed_setup(runner):
+            return self._stop(f"since genscope does not follow {use}")
+        reference = self._references.of(runner, describe.cache_dtypes(runner), runner.model_config.dtype)
+        self._watched[runner] = Watched(runner, self._output, reference)
+        self._taps.add(runner.model_state, "prepare_attn", self._around_metadata)
+        self._taps.add(runner.model_state, "prepare_inputs_embeds", self._around_embeddings)
+        self._taps.add(runner.model, "compute_logits", self._around_logits)
+        if (connector := getattr(runner.kv_connector, "kv_connector", None)) is not None:
+            self._taps.add(connector, "get_block_ids_with_load_errors", self._around_failed_loads)
 
     def _begin(self, runner: Any, scheduled: Any) -> None:
-        watched = self._watched.get(runner)
-        if watched is None and scheduled.num_scheduled_tokens:
-            self._watched[runner] = watched = Watched(runner, self._output(), self._verify)
-            self._taps.add(runner.model_state, "prepare_attn", self._around_metadata)
-            self._taps.add(runner.model_state, "prepare_inputs_embeds", self._around_embeddings)
-            self._taps.add(runner.model, "compute_logits", self._around_logits)
-        if watched is not None:
-            watched.meet_schedule(runner, scheduled)
+        if is_warm_up(scheduled):
+            return
+        if self._watched.get(runner) is None and scheduled.num_scheduled_tokens:
+            self._watch(runner)
+        if (watched := self._watched.get(runner)) is not None:
+            watched.meet_schedule(runner, scheduled, getattr(self._scheduler(), "requests", {}))
             self._running = runner, watched
 
     def _around_step(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         scheduled, self._running = arguments.get("scheduler_output"), None
         if not arguments.get("dummy_run"):
-            self._guarded(lambda: is_warm_up(scheduled) or self._begin(runner, scheduled))  # type: ignore[func-returns-value]
-        return self._proceed(proceed)
+            self._guarded(lambda: self._begin(runner, scheduled))
+        result = self._proceed(proceed)
+
+        def require_step(runner: Any, watched: Watched) -> None:
+            if watched.batch is None and arguments["scheduler_output"].num_scheduled_tokens:
+                self._stop("perhaps as its release is unknown: it took a step without calling prepare_attn")
+
+        self._with_step(require_step)
+        return result
 
     def _proceed(self, proceed: Proceed) -> Any:
         outer = RUNNING.is_in_pass
@@ -163,7 +123,12 @@ class RunnerTaps:
 
     def _around_metadata(self, state: Any, arguments: Arguments, proceed: Proceed) -> Any:
         by_layer = proceed()
-        self._with_step(lambda runner, watched: watched.meet_metadata(runner, next(iter(arguments.values())), by_layer))
+
+        def read(runner: Any, watched: Watched) -> None:
+            if watched.batch is None:  # a later call is for a model that drafts
+                watched.meet_metadata(runner, arguments, by_layer)
+
+        self._with_step(read)
         return by_layer
 
     def _around_embeddings(self, state: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -178,15 +143,28 @@ class RunnerTaps:
         return logits
 
     def _around_sample(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
-        result = self._proceed(proceed)
+        result = proceed()
         self._with_step(lambda _, watched: watched.meet_choices(result[0].sampled_token_ids, result[1]))
+        return result
+
+    def _around_failed_loads(self, connector: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        """The step has then run on blocks that were never filled, and vLLM drops its result."""
+        blocks = proceed()
+
+        def stop_if_read(runner: Any, watched: Watched) -> None:
+            if blocks and watched.reads_any_of(set(blocks)):
+                self._stop("since genscope does not follow a step whose KV connector has failed to load its blocks")
+
+        self._with_step(stop_if_read)
+        return blocks
+
+    def _around_end(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
+        result = self._proceed(proceed)
         self._with_step(lambda _, watched: watched.finish())
         self._running = None
         return result
 
-    def close(self, verifies: bool) -> None:
+    def close(self) -> None:
         for watched in filter(None, self._watched.values()):
             self._guarded(watched.finish)
-            if verifies:
-                self._guarded(watched.recording.settle)
         self._taps.remove()
