@@ -99,6 +99,13 @@ def test_a_mask_that_counts_an_audio_clip_as_one_id():
     assert report.count("It covers only the tokens, and leaves out the 4 positions") == 3
 
 
+@pytest.mark.parametrize("release", ["transformers==5.18.0", "transformers"])
+def test_continuous_batching_in_newer_releases(tmp_path, release):
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", tmp_path, release, "psutil")
+    tests = ROOT / "tests" / "app" / "recorder" / "newer_batching.py"
+    run(sys.executable, "-m", "pytest", "-q", tests, PYTHONPATH=str(tmp_path))
+
+
 def test_with_other_libraries(tmp_path):
     libraries = ["peft==0.22.0", "accelerate==1.16.0", "psutil==7.2.2", "hqq==0.2.8.post1", "einops==0.8.2"]
     pip("install", "--no-compile", "--target", tmp_path, *libraries, "termcolor==3.4.0")

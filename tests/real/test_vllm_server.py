@@ -1,6 +1,6 @@
-"""A real `vllm serve` on loopback, with and without the recorder.
+"""The newest vLLM on the CPU: a server on loopback, with and without the recorder, and programs that use its features.
 
-It needs a vLLM that runs on this machine: VLLM_PYTHONPATH lists the folders that make this Python have one.
+It installs vLLM, unless VLLM_PYTHONPATH lists the folders of one.
 """
 
 import json
@@ -10,14 +10,16 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from vllm_host import install
 
 from genscope.checker import run_checker, verdict_of
 
-pytestmark = pytest.mark.skipif("VLLM_PYTHONPATH" not in os.environ, reason="VLLM_PYTHONPATH is not set")
+PROGRAMS = Path(__file__).with_name("vllm_programs.py")
 
 # Each begins with the same two blocks, and is longer than a step may be.
 CLIENT = """
@@ -36,6 +38,19 @@ OPTIONS = (
 )
 
 
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    if "VLLM_PYTHONPATH" in os.environ:
+        return os.environ["VLLM_PYTHONPATH"]
+    install.install(folder := tmp_path_factory.mktemp("vllm"))
+    return folder
+
+
+@pytest.fixture
+def environment(packages, tmp_path):
+    return install.environment(packages, tmp_path)
+
+
 def save_model(folder):
     from tokenizers import Tokenizer, models
 
@@ -52,23 +67,10 @@ def shown(trace, *options):
 
 
 class Server:
-    def __init__(self, folder, *python):
+    def __init__(self, folder, environment, *python):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        self.environment = os.environ | dict(
-            PYTHONPATH=os.environ["VLLM_PYTHONPATH"],
-            TRITON_INTERPRET="1",
-            CUDA_VISIBLE_DEVICES="",
-            OMP_NUM_THREADS="1",
-            HF_HUB_OFFLINE="1",
-            GLOO_SOCKET_IFNAME="lo",
-            VLLM_HOST_IP="127.0.0.1",
-            VLLM_NO_USAGE_STATS="1",
-            VLLM_CPU_OMP_THREADS_BIND="nobind",
-            VLLM_CACHE_ROOT=str(folder),
-            VLLM_CONFIG_ROOT=str(folder),
-            no_proxy="127.0.0.1",
-        )
+        self.environment = environment
         serve = [
             "-m",
             "vllm.entrypoints.cli.main",
@@ -102,10 +104,11 @@ class Server:
             raise
 
 
-def test_a_server_records_clean_and_answers_as_it_does_unrecorded(tmp_path):
+def test_a_server_records_clean_and_answers_as_it_does_unrecorded(tmp_path, environment):
     save_model(tmp_path / "model")
     trace = tmp_path / "served.gstrace"
-    plain, recorded = Server(tmp_path), Server(tmp_path, "-m", "genscope", "record", "--verify", "-o", trace)
+    plain = Server(tmp_path, environment)
+    recorded = Server(tmp_path, environment, "-m", "genscope", "record", "--verify", "-o", trace)
     try:
         expected, answers = plain.answers(), recorded.answers()
     finally:
@@ -121,3 +124,47 @@ def test_a_server_records_clean_and_answers_as_it_does_unrecorded(tmp_path):
     assert len(firsts) == 5
     assert max(firsts.values()) == 32, "no prefix was shared"
     assert max(map(len, steps)) > 1, "no step served two requests"
+
+
+@pytest.fixture
+def verdict_on(tmp_path, environment):
+    def verdict_on(program):
+        record = [sys.executable, "-m", "genscope", "record", "--verify", "-o", "run.gstrace", PROGRAMS, program]
+        subprocess.run(record, cwd=tmp_path, env=environment, check=True, timeout=900)
+        return verdict_of(min(tmp_path.glob("run*.gstrace")))
+
+    return verdict_on
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["connector_embeddings_and_streaming", "two_ranks", "gated_delta", "layers_that_hand_on_the_whole_stream"],
+)
+def test_a_right_program_is_judged_whole_and_clean(verdict_on, program):
+    verdict = verdict_on(program)
+    assert (verdict["findings"], verdict["unchecked"], verdict["remarks"], verdict["complete"]) == ([], [], [], True)
+
+
+@pytest.mark.parametrize(
+    ("program", "says"),
+    [
+        ("broken_hash_beside_a_connector", "Chain each block's hash"),
+        ("two_ranks_and_a_wrong_kernel", "cache-free forward pass over the same sequence at layer 1"),
+    ],
+)
+def test_a_planted_bug_is_named(verdict_on, program, says):
+    assert says in verdict_on(program)["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("program", "says"),
+    [
+        ("chunked_attention", "ChunkedLocalAttention is not followed"),
+        ("failed_load", "has failed to load"),
+        ("trained_between_requests", "weights were changed"),
+    ],
+)
+def test_what_is_not_followed_is_told_and_not_blamed(verdict_on, program, says):
+    verdict = verdict_on(program)
+    assert verdict["findings"] == []
+    assert says in json.dumps(verdict)

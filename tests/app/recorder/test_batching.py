@@ -5,6 +5,9 @@ import torch
 import transformers
 from transformers.generation.continuous_batching import cache, cache_manager, continuous_api, input_outputs
 
+from genscope.reference import budget
+from genscope.serving import own_reference
+
 # The first five begin alike, so their blocks are shared. All are cut into chunks that share a row.
 PROMPTS = [[*range(3, 25), *[30 + index] * (index + 1)] for index in range(5)] + [[7], [7, 8]]
 
@@ -128,13 +131,17 @@ def test_a_wrong_mask(load, record, monkeypatch, is_window):
     assert first_finding(trace)[0] == ("mask-causality" if is_window else "position-continuity")
 
 
-def test_a_mismatch_is_followed_to_the_part_of_its_layer(load, record, monkeypatch):
+def scale_values_of_second_layer(monkeypatch):
     update = cache.PagedAttentionCache.update
 
     def scaled(self, key_states, value_states, layer_idx, **indices):
         return update(self, key_states, value_states * (1 + 0.2 * layer_idx), layer_idx, **indices)
 
     monkeypatch.setattr(cache.PagedAttentionCache, "update", scaled)
+
+
+def test_a_mismatch_is_followed_to_the_part_of_its_layer(load, record, monkeypatch):
+    scale_values_of_second_layer(monkeypatch)
     trace = record(load("llama"), lambda model: generate_batch(model, [[4, 5, 6], [7, 8]]), verify=True)
     rule, message = first_finding(trace)
     assert rule == "reference-mismatch"
@@ -147,3 +154,24 @@ def test_another_release_is_recorded_as_any_program_is(load, record, monkeypatch
     trace = record(load("llama"), lambda model: generate_batch(model, PROMPTS[4:]), verify=True)
     assert (trace.findings(), trace.is_verified(), any(trace.column("pool"))) == ([], True, False)
     assert ["without its requests and blocks" in doubt for doubt in trace.doubts()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("verify", "has_time", "is_found"),
+    [(None, True, True), (None, False, False), (True, False, True), (False, True, False)],
+)
+def test_the_reference_runs_unasked_while_it_has_time(load, record, monkeypatch, verify, has_time, is_found):
+    scale_values_of_second_layer(monkeypatch)
+    monkeypatch.setattr(budget.Account, "left", lambda _: 1e6 if has_time else 0)
+    trace = record(load("llama"), lambda model: generate_batch(model, [[4, 5, 6], [7, 8]]), verify=verify)
+    assert [rule for rule, _ in trace.findings()] == ["reference-mismatch"] * is_found
+    assert trace.verdict()["complete"]
+    assert (budget.OUT_OF_TIME in trace.doubts()) == (verify is None and not has_time)
+
+
+def test_unasked_it_follows_only_some_of_a_busy_engines_requests(load, record, monkeypatch):
+    monkeypatch.setattr(budget.Account, "left", lambda _: 1e6)
+    monkeypatch.setattr(own_reference, "MOST_FOLLOWED", 1)
+    trace = record(load("llama"), lambda model: generate_batch(model, [[4, 5, 6], [7, 8]]), verify=None)
+    assert [each["step"] for each in trace.references if "indices" in each] == [0, 1, 2, 3]
+    assert (trace.findings(), trace.doubts()) == ([], [budget.OUT_OF_TIME])

@@ -44,7 +44,7 @@ class OwnStep:
 
 def fold_if_left(path: Path, run: str, own: WriterLock | None = None) -> None:
     """For the trace of a process that was killed, as workers are. One that is still being written is left alone."""
-    if not Path(f"{path}-wal").exists():
+    if not Path(f"{path}-wal").exists() and (own is not None or not Path(f"{path}-lock").exists()):
         return
     with contextlib.suppress(BeingWritten), contextlib.ExitStack() as held:
         if (lock := own) is None:

@@ -39,6 +39,8 @@ class LoadedBlocks:
             for block in table[: -(-past // size)].tolist()
         }
         written = {slot // size for slot in attention.slots if slot >= 0}
+        for copy in attention.copies:
+            self._left.pop(copy.to, None)
         # One request may hit what another writes in the same step, and the checker then applies that write last.
         blocks = sorted(hit | written)
         now = dict(zip(blocks, self._digests(blocks, size), strict=True)) if blocks else {}

@@ -33,6 +33,7 @@ TIMES_THE_SUMS = 50  # that pass before a busy engine's weights are summed again
 NOT_SEEN = "the engine loaded its weights before the recording began, so the checkpoint may not hold them"
 NO_FILES = "the engine's checkpoint is not a folder of this machine that can be read, and the reference never downloads"
 NO_INBOX = "the engine's worker could not reach the recorded program, as on another machine, so no reference was run"
+UNREADABLE = "the engine's weights cannot be read, so it is not known whether they stay the checkpoint's"
 NEW_WEIGHTS = "the engine's weights were changed after it had loaded them, so the checkpoint is not comparable"
 
 
@@ -65,8 +66,8 @@ class Handover:
         self._problem = NOT_SEEN if checkpoint is None else checkpoint.problem
         if checkpoint is not None and not self._problem:
             with self._budget.spending():
-                self._problem = self._send(checkpoint)
-                self._sums = None if self._problem else attempt(lambda: sums_of(model))
+                self._sums = attempt(lambda: sums_of(model))
+                self._problem = UNREADABLE if self._sums is None else self._send(checkpoint)
 
     def _send(self, checkpoint: LoadedCheckpoint) -> str:
         folder, is_asked = checkpoint.folder, bool(self._output.order.verify)
@@ -78,7 +79,8 @@ class Handover:
         try:
             with contextlib.ExitStack() as opened:
                 self._notes, self._parts = (tempfile.TemporaryFile(buffering=0) for _ in range(2))  # noqa: SIM115
-                weakref.finalize(self, lambda own: [each.close() for each in own], (self._notes, self._parts))
+                for file in (self._notes, self._parts):
+                    weakref.finalize(self, file.close).atexit = False  # a last step may be written at exit
                 add_note(self._notes, python=sys.executable, search_path=[*map(os.path.abspath, sys.path)])
                 add_note(self._notes, dtype=dtype_name(checkpoint.dtype), files=[*map(asdict, files)])
                 add_note(self._notes, trusts_code=checkpoint.trusts_code and is_asked)
@@ -117,8 +119,8 @@ class Handover:
             return self._end(OUT_OF_TIME)
         began, model = time.perf_counter(), self._model()
         with self._budget.spending():
-            sums = model and attempt(lambda: sums_of(model))
-            is_same = isinstance(sums, Tensor) and self._sums is not None and torch.equal(sums, self._sums)
+            sums = None if model is None else attempt(lambda: sums_of(model))
+            is_same = sums is not None and self._sums is not None and torch.equal(sums, self._sums)
         self._next_sums = began + TIMES_THE_SUMS * (time.perf_counter() - began)
         if not is_same:
             return self._end(NEW_WEIGHTS)

@@ -4,10 +4,13 @@ import contextlib
 import json
 import math
 import os
+import signal
 import sqlite3
 import subprocess
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -29,11 +32,24 @@ ENDED_EARLY = "the reference's process ended before it had answered, as when the
 NO_ROOM = "the reference's figures for some steps did not fit within the trace's size"
 
 
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """A server has its own handler of Ctrl-C, which it leaves in place as it ends."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is not None:
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        yield
+
+
 def answers_for(job: Job, seconds: float) -> tuple[list[Result], str]:
     """With the reason, if they are not all."""
     if seconds <= 0:
         return [], NOT_LOADED
-    with tempfile.TemporaryDirectory(prefix="genscope-") as folder, tempfile.TemporaryFile() as results:
+    with (
+        tempfile.TemporaryDirectory(prefix="genscope-") as folder,
+        tempfile.TemporaryFile() as results,
+        interruptible(),
+    ):
         inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", VARIABLE)}
         settings = {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder, "CUDA_VISIBLE_DEVICES": ""}
         given = {"job": asdict(job), "folder": folder, "results": results.fileno(), "parent": os.getpid()}
@@ -69,12 +85,14 @@ def store(job: Job, results: list[Result], problems: list[str], most_bytes: int 
             return int(trace.execute(f"PRAGMA {name}").fetchone()[0])
 
         def has_room_for(result: Result) -> bool:
+            if most_bytes is None:
+                return True
             pages = figure("page_count") - figure("freelist_count") + SPARE_PAGES
-            return most_bytes is None or pages * figure("page_size") + len(result.floats) < most_bytes
+            return pages * figure("page_size") + len(result.floats) < most_bytes
 
         trace.execute("BEGIN IMMEDIATE")
         for result in results:
-            if most_bytes is not None and not has_room_for(result):
+            if not has_room_for(result):
                 problems = [*problems, NO_ROOM]
                 break
             put_attachment(trace, (0, result.step), result.kind, result.info, result.floats)

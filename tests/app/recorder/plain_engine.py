@@ -1,0 +1,58 @@
+"""A serving engine at its plainest: it runs a checkpoint on one request at a time, and keeps no pool."""
+
+import numpy as np
+import torch
+import transformers
+
+from genscope.adapters import library_of
+from genscope.observe import anatomy
+from genscope.observe.model import Model
+from genscope.reference.passes import RUNNING
+from genscope.serving.batch import ArrivedRequest, Batch, tops_of
+from genscope.serving.outside.handover import Handover, LoadedCheckpoint
+from genscope.serving.readings import Readings
+from genscope.serving.recording import EngineRecording
+
+
+class PlainEngine:
+    def __init__(self, output, folder, is_first_rank=True, trusts_code=False, problem=""):
+        self.model = model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        for weight in model.parameters():
+            weight.data = weight.data.clone()  # and no longer mapped from the file
+        reference = Handover(
+            output, model, LoadedCheckpoint(folder, torch.float32, trusts_code, is_first_rank, problem)
+        )
+        described = Model(model.model, model, anatomy.find_layers(model.model), library_of(model.model))
+        self._recording, self._count = EngineRecording(output, described.record, "cpu", reference), 0
+        self.hands_on = lambda hidden: hidden  # what its layers seem to give
+        for index, layer in enumerate(model.model.layers):
+            layer.register_forward_hook(lambda _, given, hidden, index=index: self._keep(index, hidden))
+
+    def _keep(self, index, hidden):
+        self._readings.outputs[index] = self.hands_on(hidden[0])
+
+    def spoil(self, layer):
+        """As a wrong kernel does, with the weights left as they are."""
+        self.model.model.layers[layer].self_attn.scaling *= 4
+
+    def _step(self, name, cache, ids):
+        self._readings, past = Readings(), cache.get_seq_length()
+        batch = Batch([name], [0, len(ids)], [past], ids, np.arange(past, past + len(ids)).tolist())
+        try:
+            RUNNING.is_in_pass = True
+            with torch.no_grad():
+                logits = self.model(torch.tensor([ids]), past_key_values=cache).logits[:, -1]
+        finally:
+            RUNNING.is_in_pass = False
+        batch.tops, batch.chosen = tops_of(logits), [logits.argmax(1).tolist()]
+        self._readings.add_to(batch, None)
+        self._recording.add(batch)
+        return batch.chosen[0]
+
+    def ask(self, ids=(5, 9, 14, 20, 33), count=3):
+        name, ids, cache = f"user-{self._count}", list(ids), transformers.DynamicCache()
+        self._count += 1
+        self._recording.meet(ArrivedRequest(name, ids, max_new_tokens=count))
+        for _ in range(count):
+            ids = self._step(name, cache, ids)
+        self._recording.release([name], has_ended=True)
