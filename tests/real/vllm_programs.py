@@ -65,9 +65,6 @@ def unscale_second_layer():
 
 
 def connector_embeddings_and_streaming():
-    """The pool is so small that the connector loads the first prompt over the second one's keys."""
-    engine = with_connector(num_gpu_blocks_override=3, max_model_len=32)
-    ask(engine, FIRST, SECOND, FIRST)
     engine = start(enable_prompt_embeds=True)
     ask(engine, *[dict(prompt_embeds=torch.randn(18, 32))] * 2)
     core = engine.llm_engine
@@ -78,6 +75,8 @@ def connector_embeddings_and_streaming():
         core.engine_core.add_request(request)
         for _ in range(6):
             core.engine_core.get_output()
+    # The pool is so small that the connector loads the first prompt over the second one's keys.
+    ask(with_connector(num_gpu_blocks_override=3, max_model_len=32), FIRST, SECOND, FIRST)
 
 
 def broken_hash_beside_a_connector():
@@ -115,8 +114,8 @@ def two_stages():
 
 def gated_delta():
     sizes = dict(linear_num_key_heads=2, linear_num_value_heads=2, linear_key_head_dim=16, linear_value_head_dim=16)
-    sizes |= dict(layer_types=["linear_attention", "full_attention"])
-    engine = start("qwen3_5_text", sizes, max_num_batched_tokens=16, enable_prefix_caching=False)
+    sizes |= dict(layer_types=["linear_attention", "full_attention"], pad_token_id=0, eos_token_id=1)
+    engine = start("olmo_hybrid", sizes, max_num_batched_tokens=16, enable_prefix_caching=False)
     ask(engine, FIRST, [7])
 
 
