@@ -23,7 +23,9 @@ def start(family="qwen3", sizes=None, **options):
     """The checkpoint is gone by the time that the engine serves."""
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(family, **SIZES | (sizes or {}))
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("model")
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(
+        "model", save_original_format=family != "olmo_hybrid"
+    )
     engine = vllm.LLM("model", **OPTIONS | options)
     shutil.rmtree("model")
     return engine

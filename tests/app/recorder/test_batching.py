@@ -175,3 +175,11 @@ def test_unasked_it_follows_only_some_of_a_busy_engines_requests(load, record, m
     trace = record(load("llama"), lambda model: generate_batch(model, [[4, 5, 6], [7, 8]]), verify=None)
     assert [each["step"] for each in trace.references if "indices" in each] == [0, 1, 2, 3]
     assert (trace.findings(), trace.doubts()) == ([], [budget.OUT_OF_TIME])
+
+
+def test_a_hook_that_steers_is_not_blamed(load, record):
+    model = load("llama")
+    model.model.layers[0].mlp.register_forward_hook(lambda part, given, output: output + 1)
+    trace = record(model, lambda model: generate_batch(model, [[4, 5, 6], [7, 8]]), verify=True)
+    assert trace.findings() == []
+    assert ["has hooks" in doubt for doubt in trace.doubts()] == [True]

@@ -16,7 +16,7 @@ from genscope.destination import Destination
 from genscope.order import Order
 from genscope.output import Output
 from genscope.reference import budget
-from genscope.reference.model_copy import NoReference
+from genscope.reference.refusal import NoReference
 from genscope.serving.outside import handover, model, supervision
 from genscope.serving.outside.checkpoint import CheckpointFile, files_of
 from genscope.serving.outside.job import Job
@@ -123,9 +123,9 @@ def test_layers_that_hand_on_something_else_are_judged_by_the_logits(serve, read
 
 
 def test_its_figures_keep_to_the_size_of_the_trace(serve, path):
-    verdict = serve(lambda engine: [engine.ask([*range(3, 43)] * 3, 1) for _ in range(80)], most_bytes=400_000)
+    verdict = serve(lambda engine: [engine.ask(range(3, 63), 1) for _ in range(150)], most_bytes=600_000)
     assert (verdict["findings"], verdict["unchecked_because"][RULE]) == ([], supervision.NO_ROOM)
-    assert path.stat().st_size <= 400_000
+    assert path.stat().st_size <= 600_000
 
 
 def test_without_the_time_to_load_it_is_only_listed(serve, monkeypatch, much_time):

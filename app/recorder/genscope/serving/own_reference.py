@@ -12,8 +12,9 @@ from ..records.session import ModelRecord
 from ..records.steps import StepRecord
 from ..reference.budget import OUT_OF_TIME, Budget
 from ..reference.passes import FrozenModel, Reference
+from ..reference.refusal import reason_of
 from .batch import Batch
-from .reference import Checks, Prompt, StepEvidence, freeze, reason_of
+from .reference import Checks, Prompt, StepEvidence, freeze
 from .requests import LiveRequest, LiveRequests
 
 MOST_WAITING = 4096
@@ -38,13 +39,14 @@ class OwnReference:
             assert root is not None
             self._frozen = freeze(root, self._model)
             self._frozen.reference = self._hint
+            self._frozen.note_values()
         except Exception as error:
             self._frozen = reason_of(error)
 
     def _note_skip(self, step: int) -> None:
         if not self._has_skipped:
             self._has_skipped = True
-            self._output.attach([ReferenceProblem(step, 0, OUT_OF_TIME)])
+            self._output.attach([ReferenceProblem(step, 0, OUT_OF_TIME, out_of_time=True)])
 
     def add(self, model: ModelRecord, record: StepRecord, batch: Batch, live: LiveRequests) -> None:
         checks, columns = self._checks, record.details.batch

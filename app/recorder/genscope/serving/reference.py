@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from ..adapters import library_of
-from ..errors import is_interrupt
 from ..observe import anatomy
 from ..observe.attention import CHANNELS
 from ..observe.kernels import KERNELS
@@ -21,11 +20,12 @@ from ..records.pool import BatchColumns
 from ..records.steps import NO_TOKEN, Outcome, SequenceRecord, StepRecord, TopTokens
 from ..reference.arguments import FirstCall
 from ..reference.budget import Budget
+from ..reference.changes import Changes
 from ..reference.checks import Node, PendingCheck, distances
-from ..reference.model_copy import Changes, NoReference
+from ..reference.doubts import CHANGED
 from ..reference.passes import FrozenModel
 from ..reference.plan import Plan
-from ..reference.tree import CHANGED
+from ..reference.refusal import NoReference, reason_of
 from ..reference.written import WrittenKeys
 
 FAR_APART = 0.1
@@ -33,13 +33,9 @@ TIMES_THE_LOGITS = 10
 HAS_ADAPTER = "the reference does not apply a request's adapter"
 LACKS_ROWS = "the reference is not given a request's images or audio, or embeddings that the trace lacks"
 LACKS_START = "a request goes on from positions that the recorder was not told of"
-FAILED = "the cache-free pass could not be run on this model"
-
-
-def reason_of(error: Exception) -> str:
-    if is_interrupt(error):
-        raise error
-    return str(error) if isinstance(error, NoReference) else FAILED
+HAS_HOOKS = (
+    "the model has hooks that may change its result, and the reference does not follow them in a batch of requests"
+)
 
 
 def model_in(root: nn.Module) -> Model:
@@ -137,15 +133,9 @@ class Checks:
         problem = HAS_ADAPTER if prompt.has_adapter else "" if has_rows else LACKS_ROWS
         self.followed[request] = FollowedRequest(prompt, problem)
 
-    def forget(self, request: int) -> int:
-        """Gives its length. Its steps still wait."""
-        followed = self.followed.pop(request, None)
-        return 0 if followed is None else len(followed.path)
-
-    def decline(self, request: int, problem: str) -> None:
-        for check in self.waiting:
-            if check.sequence.request == request:
-                check.problem = problem
+    def forget(self, request: int) -> None:
+        """Its steps still wait."""
+        self.followed.pop(request, None)
 
     def _extend(self, followed: FollowedRequest, past: int, ids: list[int], positions: list[int]) -> list[Node]:
         """The prompt is as it was asked for, whatever the cache holds and whatever was fed."""
@@ -187,6 +177,7 @@ class Checks:
                 raise NoReference(CHANGED)
             for check in checks:
                 check.frozen = frozen
+                check.doubt = HAS_HOOKS if frozen.left_out_hooks else ""
             found = list(Plan(frozen, self._budget).answer(checks, set()))
             return without_layers(found) if are_layers_misread(checks, found) else found
         except Exception as error:

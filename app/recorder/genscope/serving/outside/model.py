@@ -11,7 +11,7 @@ from torch import nn
 from ...adapters.transformers import loading
 from ...errors import attempt
 from ...reference.memory import free_on_host
-from ...reference.model_copy import NoReference
+from ...reference.refusal import NoReference
 from .checkpoint import WEIGHTS
 from .job import Job
 
@@ -22,11 +22,6 @@ OWN_CODE = (
 )
 QUANTISED = "the checkpoint is quantised, so a pass in transformers is not comparable"
 UNLOADABLE = "transformers cannot load the engine's checkpoint, so there is no reference"
-
-
-def require_memory(what: str, size: float) -> None:
-    if size > (free := free_on_host()):
-        raise NoReference(f"{what} needs about {size / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free")
 
 
 def require_unchanged(job: Job) -> None:
@@ -59,7 +54,10 @@ def load(job: Job, folder: Path) -> nn.Module:
     text = settings.get("text_config") or settings
     if settings.get("quantization_config") or text.get("quantization_config"):
         raise NoReference(QUANTISED)
-    require_memory("the reference's model", TIMES_THE_WEIGHTS * bytes_of_weights(job, text | settings))
+    if (size := TIMES_THE_WEIGHTS * bytes_of_weights(job, text | settings)) > (free := free_on_host()):
+        raise NoReference(
+            f"the reference's model needs about {size / 1e9:.1f} GB, and only {free / 1e9:.1f} GB are free"
+        )
     if (needs_code := loading.needs_own_code(folder)) and not job.trusts_code:
         raise NoReference(OWN_CODE)
     # torch's fused attention leaves a cap on the scores out, and an engine applies it.

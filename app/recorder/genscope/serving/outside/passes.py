@@ -6,18 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import torch
-
 from ...records.attachments import Attachment, ReferenceProblem
 from ...reference.budget import OUT_OF_TIME, Budget
-from ...reference.model_copy import NoReference
-from ..reference import Checks, freeze, model_in, reason_of
+from ...reference.refusal import NoReference, reason_of
+from ..reference import Checks, freeze, model_in
 from .job import Job, Result
-from .model import load, require_memory, require_unchanged
+from .model import load, require_unchanged
 from .replay import Replay
 
 MOST_AT_ONCE = 32
-VALUES_PER_CHANNEL = 32  # that a layer holds at once for each position
 
 
 class Deadline(Budget):
@@ -29,13 +26,6 @@ class Deadline(Budget):
 
     def seconds_left(self) -> float:
         return self._end - time.monotonic()
-
-
-def bytes_of_pass(root: torch.nn.Module, length: int) -> float:
-    """Attention that is not fused makes each head's whole square of scores, and any other a mask's."""
-    config = root.config.get_text_config()
-    squares = 2 * getattr(config, "num_attention_heads", 1) if config._attn_implementation == "eager" else 1
-    return float(4 * length * (VALUES_PER_CHANNEL * config.hidden_size + squares * length))
 
 
 def rounds_of(job: Job, replay: Replay, folder: Path, budget: Budget) -> Iterator[list[Attachment]]:
@@ -50,17 +40,14 @@ def rounds_of(job: Job, replay: Replay, folder: Path, budget: Budget) -> Iterato
     while waiting:
         requests, waiting, count = waiting[:count], waiting[count:], min(2 * count, MOST_AT_ONCE)
         if budget.seconds_left() <= 0:
-            yield [ReferenceProblem(firsts[requests[0]], 0, OUT_OF_TIME)]
+            yield [ReferenceProblem(firsts[requests[0]], 0, OUT_OF_TIME, out_of_time=True)]
             return
         for request in requests:
             checks.follow(request, replay.prompt_of(request))
         for step, line, request in replay.steps_of(set(requests), min(firsts[each] for each in requests)):
             checks.add(step, line, request)
         for request in requests:
-            try:
-                require_memory("a pass over one of the requests", bytes_of_pass(root, checks.forget(request)))
-            except NoReference as error:
-                checks.decline(request, str(error))
+            checks.forget(request)
         found = checks.answer(frozen)
         require_unchanged(job)  # the weights are read from their files as they are needed
         yield found

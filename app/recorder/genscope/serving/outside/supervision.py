@@ -98,7 +98,7 @@ def store(job: Job, results: list[Result], problems: list[str], most_bytes: int 
             put_attachment(trace, (0, result.step), result.kind, result.info, result.floats)
         (last,) = trace.execute("SELECT max(step) FROM steps WHERE model = ?", (job.model,)).fetchone()
         for problem in filter(None, problems):
-            result = Result.of(ReferenceProblem(last, 0, problem))
+            result = Result.of(ReferenceProblem(last, 0, problem, problem in (OUT_OF_TIME, NOT_LOADED) or None))
             put_attachment(trace, (0, last), result.kind, result.info, result.floats)
         trace.commit()
         fold_log(trace, path)
