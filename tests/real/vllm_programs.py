@@ -117,7 +117,7 @@ def two_stages():
 def gated_delta():
     sizes = dict(linear_num_key_heads=2, linear_num_value_heads=2, linear_key_head_dim=16, linear_value_head_dim=16)
     sizes |= dict(layer_types=["linear_attention", "full_attention"], pad_token_id=0, eos_token_id=1)
-    engine = start("olmo_hybrid", sizes, max_num_batched_tokens=16, enable_prefix_caching=False)
+    engine = start("olmo_hybrid", sizes, dtype="float16", max_num_batched_tokens=16, enable_prefix_caching=False)
     ask(engine, FIRST, [7])
 
 

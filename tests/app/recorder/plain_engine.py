@@ -1,5 +1,8 @@
 """A serving engine at its plainest: it runs a checkpoint on one request at a time, and keeps no pool."""
 
+import contextlib
+import functools
+
 import numpy as np
 import torch
 import transformers
@@ -25,10 +28,8 @@ class PlainEngine:
         described = Model(model.model, model, anatomy.find_layers(model.model), library_of(model.model))
         self._recording, self._count = EngineRecording(output, described.record, "cpu", reference), 0
         self.hands_on = lambda hidden: hidden  # what its layers seem to give
-        for index, layer in enumerate(model.model.layers):
-            layer.register_forward_hook(lambda _, given, hidden, index=index: self._keep(index, hidden))
 
-    def _keep(self, index, hidden):
+    def _keep(self, index, layer, given, hidden):
         self._readings.outputs[index] = self.hands_on(hidden[0])
 
     def spoil(self, layer):
@@ -40,7 +41,9 @@ class PlainEngine:
         batch = Batch([name], [0, len(ids)], [past], ids, np.arange(past, past + len(ids)).tolist())
         try:
             RUNNING.is_in_pass = True
-            with torch.no_grad():
+            with torch.no_grad(), contextlib.ExitStack() as hooks:
+                for index, layer in enumerate(self.model.model.layers):
+                    hooks.enter_context(layer.register_forward_hook(functools.partial(self._keep, index)))
                 logits = self.model(torch.tensor([ids]), past_key_values=cache).logits[:, -1]
         finally:
             RUNNING.is_in_pass = False

@@ -17,6 +17,7 @@ from genscope.order import Order
 from genscope.output import Output
 from genscope.reference import budget
 from genscope.reference.refusal import NoReference
+from genscope.serving import reference
 from genscope.serving.outside import handover, model, supervision
 from genscope.serving.outside.checkpoint import CheckpointFile, files_of
 from genscope.serving.outside.job import Job
@@ -60,9 +61,10 @@ def test_it_runs_by_default_on_a_deleted_checkpoint_and_leaves_nothing(serve, fo
         engine.ask()
         engine.spoil(1)
         engine.ask([7, 8, 9])
+        monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+        monkeypatch.setenv("TMPDIR", str(scratch))
 
     (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     assert places_in(serve(program, verify=None)) == [(RULE, 3, 1)]
     assert sorted(each.name for each in tmp_path.rglob("*")) == ["run.gstrace", "scratch"]
     links = [os.path.realpath(f"/proc/self/fd/{each}") for each in os.listdir("/proc/self/fd")]
@@ -111,6 +113,15 @@ def test_steps_after_a_change_of_the_weights_are_not_blamed(serve, read, path):
     verdict = serve(program)
     assert (verdict["findings"], verdict["unchecked_because"][RULE]) == ([], handover.NEW_WEIGHTS)
     assert [each["step"] for each in read(path).references if "indices" in each] == [0, 1, 2]
+
+
+def test_a_hook_that_steers_is_not_blamed(serve):
+    def program(engine):
+        engine.model.model.layers[0].mlp.register_forward_hook(lambda part, given, output: output + 1)
+        engine.ask()
+
+    verdict = serve(program)
+    assert (verdict["findings"], verdict["unchecked_because"][RULE]) == ([], reference.HAS_HOOKS)
 
 
 def test_layers_that_hand_on_something_else_are_judged_by_the_logits(serve, read, path):

@@ -202,6 +202,15 @@ def test_what_is_not_followed_is_neither_an_error_nor_clean(verdict, change, say
     assert (found["findings"], says in found["incomplete_because"][0]) == ([], True)
 
 
+def test_a_layer_of_experts_is_told_apart_since_rounding_can_change_its_routing(verdict, read, path):
+    runner = Runner()
+    runner.model.layers[1]["mlp"] = type("FusedMoE", (nn.Module,), {})()
+    runner.serve("a", PROMPT, [1, 2])
+    assert is_clean(verdict())
+    kinds = [[block["kind"] for block in layer["blocks"]] for layer in read(path).models[0]["layers"]]
+    assert kinds == [["attention"], ["attention", "moe"]]
+
+
 SLOTS, FLAGS = torch.tensor([5, 2, 3]), torch.tensor([True, True, False])
 
 

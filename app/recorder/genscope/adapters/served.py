@@ -67,6 +67,10 @@ def describe_served(
             layer.blocks.append(ModuleInfo("attention", part.name, settings.attention_sizes(text)))
             # By the configuration, and not by the engine's layer, which is what is being judged.
             layer.mask, layer.window = settings.attention_kind(text, part.layer, nn.Module())
+    for layer, module in zip(info.layers, layers, strict=True):
+        # The checker then allows for a near tie in the routing.
+        experts = [name for name, part in module.named_modules() if re.search("Mo[Ee]|Experts", type(part).__name__)]
+        layer.blocks += [ModuleInfo("moe", f"{layer.name}.{name}") for name in experts if name][:1]
     outside = anatomy.outside_layers(model, list(layers))
     table = next(
         (part for name, part in outside if anatomy.is_table(part) and "pos" not in name and "wpe" not in name), None

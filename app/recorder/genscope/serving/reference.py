@@ -28,8 +28,8 @@ from ..reference.plan import Plan
 from ..reference.refusal import NoReference, reason_of
 from ..reference.written import WrittenKeys
 
-FAR_APART = 0.1
-TIMES_THE_LOGITS = 10
+# A layer was misread if it is off by more than the first, and by more than the second times the logits.
+MISREAD = ((0.1, 10), (0.001, 1000))
 HAS_ADAPTER = "the reference does not apply a request's adapter"
 LACKS_ROWS = "the reference is not given a request's images or audio, or embeddings that the trace lacks"
 LACKS_START = "a request goes on from positions that the recorder was not told of"
@@ -91,7 +91,7 @@ def place_of(attachment: Attachment) -> tuple[int, int]:
 
 
 def are_layers_misread(checks: list[PendingCheck], found: list[Attachment]) -> bool:
-    """Whether a last layer is far off wherever the logits, which are made from it, agree.
+    """Whether a layer is far off at most of the places where the logits, which are made from it, are not.
 
     An engine's layer may hand on something other than the stream: its terms, or one rank's share of it.
     """
@@ -107,7 +107,8 @@ def are_layers_misread(checks: list[PendingCheck], found: list[Attachment]) -> b
         theirs = np.concatenate([np.asarray(output.projection), np.asarray(output.norm)[..., None]], -1)[:, -1:]
         logits = np.asarray(output.logits)
         of_logits = np.abs(np.array(top.logits) - logits).max() / max(np.abs(logits).max(), 1)
-        verdicts.append(distances(ours, theirs)[-1, 0] > max(FAR_APART, TIMES_THE_LOGITS * of_logits))
+        of_layers = distances(ours, theirs).max()
+        verdicts.append(any(of_layers > max(least, times * of_logits) for least, times in MISREAD))
     return 2 * sum(verdicts) > len(verdicts)
 
 
@@ -123,8 +124,9 @@ def without_layers(found: list[Attachment]) -> list[Attachment]:
 class Checks:
     """The steps of some requests, until passes have answered for them."""
 
-    def __init__(self, layers: int, budget: Budget) -> None:
-        self._layers, self._budget = layers, budget
+    def __init__(self, layers: int, budget: Budget, has_hooks: bool = False) -> None:
+        """`has_hooks` is for an engine whose model is not the reference's."""
+        self._layers, self._budget, self._has_hooks = layers, budget, has_hooks
         self.followed: dict[int, FollowedRequest] = {}  # by number
         self.waiting: list[PendingCheck] = []
 
@@ -177,7 +179,7 @@ class Checks:
                 raise NoReference(CHANGED)
             for check in checks:
                 check.frozen = frozen
-                check.doubt = HAS_HOOKS if frozen.left_out_hooks else ""
+                check.doubt = HAS_HOOKS if self._has_hooks or frozen.left_out_hooks else ""
             found = list(Plan(frozen, self._budget).answer(checks, set()))
             return without_layers(found) if are_layers_misread(checks, found) else found
         except Exception as error:

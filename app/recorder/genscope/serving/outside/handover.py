@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from ...errors import attempt
 from ...observe.tensors import dtype_name
 from ...output import Output
+from ...process import LIBRARIES
 from ...records.attachments import ReferenceProblem
 from ...records.session import ModelRecord
 from ...records.steps import StepRecord
@@ -53,6 +54,13 @@ def sums_of(model: nn.Module) -> Tensor:
         return torch.cat([each.to(sums[0].device) for each in sums]).nan_to_num()
 
 
+def has_hooks(model: nn.Module) -> bool:
+    """Whether the program has put any on it."""
+    tables = [table for part in model.modules() for table in (part._forward_hooks, part._forward_pre_hooks)]
+    hooks = [getattr(hook, "func", hook) for table in tables for hook in table.values()]
+    return any(str(getattr(hook, "__module__", "")).partition(".")[0] not in LIBRARIES for hook in hooks)
+
+
 class Handover:
     """Made as soon as the model is loaded, since the program may then delete its files or change its weights."""
 
@@ -62,7 +70,7 @@ class Handover:
         self._is_first_rank = checkpoint is not None and checkpoint.is_first_rank
         self._vouched: int | None = None  # the last step after which the weights were still the checkpoint's
         self._next_sums = 0.0
-        self._has_ended = False
+        self._has_ended = self._has_hooks = False
         self._problem = NOT_SEEN if checkpoint is None else checkpoint.problem
         if checkpoint is not None and not self._problem:
             with self._budget.spending():
@@ -121,6 +129,9 @@ class Handover:
         with self._budget.spending():
             sums = None if model is None else attempt(lambda: sums_of(model))
             is_same = sums is not None and self._sums is not None and torch.equal(sums, self._sums)
+            if model is not None and not self._has_hooks and has_hooks(model):
+                self._has_hooks = True
+                add_note(self._notes, has_hooks=True)
         self._next_sums = began + TIMES_THE_SUMS * (time.perf_counter() - began)
         if not is_same:
             return self._end(NEW_WEIGHTS)

@@ -29,6 +29,7 @@ class Job:
     engine: str = ""  # the same in all the ranks of one model
     end: int | None = None  # the first step that the checkpoint cannot speak for
     why_it_ends: str = ""
+    has_hooks: bool = False  # of the program's, which may change the result
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Job":

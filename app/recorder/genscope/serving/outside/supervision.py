@@ -51,7 +51,7 @@ def answers_for(job: Job, seconds: float) -> tuple[list[Result], str]:
         interruptible(),
     ):
         inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", VARIABLE)}
-        settings = {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder, "CUDA_VISIBLE_DEVICES": ""}
+        settings = {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder, "TMPDIR": folder, "CUDA_VISIBLE_DEVICES": ""}
         given = {"job": asdict(job), "folder": folder, "results": results.fileno(), "parent": os.getpid()}
         try:
             status = subprocess.run(
@@ -112,11 +112,12 @@ def run_references(messages: list[list[int]], budget: Budget, most_bytes: int | 
         for first in [job for job in jobs if job.files]:
             ranks = [job for job in jobs if job is first or (job.engine == first.engine and not job.files)]
             earliest = min(ranks, key=lambda job: math.inf if job.end is None else job.end)
+            joint = replace(first, end=earliest.end, has_hooks=any(job.has_hooks for job in ranks))
             seconds = min(budget.seconds_left(), last_moment - time.monotonic())
             if seconds > SECONDS_UNTOLD:
                 warn("comparing the engine's requests with a cache-free pass; Ctrl-C skips the rest of that")
             with budget.spending():
-                results, problem = answers_for(replace(first, end=earliest.end), seconds)
+                results, problem = answers_for(joint, seconds)
                 for job in ranks:
                     store(job, results, [earliest.why_it_ends, problem], most_bytes)
             if problem == INTERRUPTED:
