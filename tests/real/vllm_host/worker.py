@@ -1,6 +1,8 @@
+import sys
 from contextlib import nullcontext
 
 import torch
+from triton import language
 from triton.runtime import autotuner, interpreter
 from vllm.v1.worker import cpu_worker
 
@@ -19,6 +21,12 @@ def launch_guarded(kernel, *args, grid, launch=interpreter.InterpretedFunction.r
     return launch(kernel, *args, grid=sizes if callable(grid) else grid, **kwargs)
 
 
+def look_up_late(module):
+    """The interpreter swaps Triton's functions as a kernel starts, which misses those that a module has imported."""
+    for name in {"exp", "exp2", "log", "log2"} & vars(module).keys():
+        setattr(module, name, lambda values, name=name: getattr(language, name)(values))
+
+
 class HostWorker(cpu_worker.CPUWorker):
     def init_device(self):
         autotuner.Autotuner.run = launch_untuned
@@ -26,6 +34,11 @@ class HostWorker(cpu_worker.CPUWorker):
         torch.accelerator.device_index = nullcontext
         torch.cuda.get_device_capability = lambda *_: (8, 0)
         super().init_device()
+
+    def load_model(self, *args, **kwargs):
+        super().load_model(*args, **kwargs)
+        for name in [each for each in sys.modules if "flash_linear_attention" in each]:
+            look_up_late(sys.modules[name])
 
     def _maybe_get_memory_pool_context(self, tag):
         return nullcontext()
