@@ -161,6 +161,7 @@ def test_a_planted_bug_is_named(verdict_on, program, says):
     [
         ("chunked_attention", "ChunkedLocalAttention is not followed"),
         ("failed_load", "has failed to load"),
+        ("two_stages", "does not follow pipeline parallelism"),
         ("trained_between_requests", "weights were changed"),
     ],
 )

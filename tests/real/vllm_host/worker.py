@@ -21,6 +21,13 @@ def launch_guarded(kernel, *args, grid, launch=interpreter.InterpretedFunction.r
     return launch(kernel, *args, grid=sizes if callable(grid) else grid, **kwargs)
 
 
+class Index(int):
+    """The interpreter counts loops with Python's integers, which the kernels cast as they would a tensor."""
+
+    def to(self, dtype):
+        return self
+
+
 def look_up_late(module):
     """The interpreter swaps Triton's functions as a kernel starts, which misses those that a module has imported."""
     for name in {"exp", "exp2", "log", "log2"} & vars(module).keys():
@@ -39,6 +46,7 @@ class HostWorker(cpu_worker.CPUWorker):
         super().load_model(*args, **kwargs)
         for name in [each for each in sys.modules if "flash_linear_attention" in each]:
             look_up_late(sys.modules[name])
+            sys.modules[name].range = lambda *bounds: map(Index, range(*bounds))
 
     def _maybe_get_memory_pool_context(self, tag):
         return nullcontext()
