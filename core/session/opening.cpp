@@ -21,6 +21,9 @@ const Path& newLastingFolder() {
 }  // namespace
 
 Path traceFileOf(const Path& file) {
+    // A run of several ranks has no trace under the very name that it was given.
+    Path ofFirstRank = Path(file).replace_extension(".rank0" + file.extension().string());
+    if (!isPresent(file) && isPresent(ofFirstRank)) return ofFirstRank;
     if (!isZipFile(file)) return file;
     const ZipArchive archive{MappedFile(file)};
     const auto entry = traceEntryOf(archive);

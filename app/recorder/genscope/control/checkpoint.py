@@ -14,7 +14,7 @@ from ..output import Output
 from ..recorder import decoders_in
 from .channel import QUESTIONS, Channel, Message, Untrusted
 from .live_model import LiveModel, loaded
-from .own_reference import OwnReference
+from .loop_reference import LoopReference
 from .server import Server
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -105,7 +105,7 @@ class Checkpoint:
         output.add_model(model.record)
         self.servers[question.path("trace")] = server = Server(self._channel, output, self._live)
         if self._verifies is not False:
-            server.reference = OwnReference(self._live, output, is_timed=not self._verifies)
+            server.reference = LoopReference(self._live, output, is_timed=not self._verifies)
 
     def end(self, question: Message, answer: Message) -> None:
         if (server := self.servers.pop(question.path("trace"), None)) is not None:

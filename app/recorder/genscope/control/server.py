@@ -17,7 +17,7 @@ from .inputs import Segment, ids_of, require_tokens
 from .journal import Entry, Journal, Place
 from .live_model import LiveModel
 from .loop import Loop, Order
-from .own_reference import OwnReference
+from .loop_reference import LoopReference
 from .sampling import RunOptions
 
 
@@ -33,7 +33,7 @@ class Server:
         self._has_program = live is None  # whose own run branch 0 is
         self.live = live  # the model that was called last
         self.loop = Loop(output, self.journal)
-        self.reference: OwnReference | None = None
+        self.reference: LoopReference | None = None
         self.order = Order(Place(0, -1), RunOptions(), [], [], "")
         self._lens: tuple[KeptTensors, int, PinnedTensor | None] | None = None
 

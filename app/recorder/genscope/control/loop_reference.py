@@ -7,13 +7,11 @@ from ..observe.tensors import Floats
 from ..output import Output
 from ..records.attachments import Attachment
 from ..records.steps import StepRecord
-from ..reference.arguments import FirstCall
 from ..reference.budget import Budget
-from ..reference.changes import Changes
 from ..reference.checks import Node, PendingCheck
-from ..reference.passes import FrozenModel
 from ..reference.plan import Plan
 from ..reference.refusal import reason_of
+from ..serving.reference import freeze
 from .journal import FILLER, PADDING, Entry, Item
 from .live_model import LiveModel
 
@@ -28,7 +26,7 @@ def summaries_of(record: StepRecord) -> tuple[list[int], Floats]:
     return layers, np.concatenate([floats[: 4 * count].reshape(*shape, 4), floats[4 * count :].reshape(*shape, 1)], -1)
 
 
-class OwnReference:
+class LoopReference:
     def __init__(self, live: LiveModel, output: Output, is_timed: bool) -> None:
         self._live, self._output, self._budget = live, output, Budget(is_timed)
         self._budget.diagnoses = 0  # they need the keys that a program's recording keeps
@@ -80,10 +78,8 @@ class OwnReference:
         checks, self._waiting = self._waiting, []
         found: list[Attachment] = [check.declined(check.problem) for check in checks if check.problem]
         if open_checks := [check for check in checks if not check.problem]:
-            model, root = self._live.model, self._live.parts.root
             try:
-                replacements = model.library.prepare_reference(list(root.modules()))
-                frozen = FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2))
+                frozen = freeze(self._live.parts.root, self._live.model)
                 for check in open_checks:
                     check.frozen = frozen
                 found += list(Plan(frozen, self._budget).answer(open_checks, set()))
