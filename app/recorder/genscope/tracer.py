@@ -175,7 +175,8 @@ class Tracer:
     def _is_ours(self, module: nn.Module | None) -> bool:
         # A call during a backward pass only computes again what was not kept, and torch cuts it short.
         is_repeat = RUNNING.is_in_pass or torch._C._current_graph_task_id() != -1
-        is_open = not is_repeat and self._output.is_open() and not is_capturing()
+        has_values = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None
+        is_open = not is_repeat and has_values and self._output.is_open() and not is_capturing()
         return is_open and (self._block is None or self._block.owns(module))
 
     def _is_off(self, module: nn.Module) -> bool:

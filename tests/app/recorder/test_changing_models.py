@@ -3,12 +3,14 @@
 import functools
 import random
 
+import handwritten
 import pytest
 import torch
 import transformers as tf
 from handwritten import Decoder, decode
 from programs import PROMPT, generate
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 WIDTH, HEADS, ROOM = 16, 2, 40
 
@@ -208,3 +210,54 @@ def test_the_checker_reads_every_step_and_accuses_no_right_one(record, seed):
     told = [*verdict["remarks"], *verdict["incomplete_because"], *verdict["unchecked_because"].values()]
     assert [each for each in told if "damaged" in each or "something could not be read" in each] == []
     assert not is_right or verdict["findings"] == []
+
+
+class Remembering(handwritten.Attention):
+    def forward(self, x, kv):
+        query, *new = self.qkv(x).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        kv[:] = [torch.cat(pair, 2) for pair in zip(kv, new, strict=True)] if kv else new
+        key, value = (torch.cat([self.memory[None], each], 2) for each in kv)
+        seen = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool).tril(key.shape[2] - query.shape[2])
+        return nn.functional.scaled_dot_product_attention(query, key, value, seen).transpose(1, 2).flatten(2)
+
+
+def test_a_learned_memory_that_is_still_zero_is_no_unwritten_slot(record):
+    model = Decoder()
+    for block in model.blocks:
+        block.attention.__class__, block.attention.memory = Remembering, nn.Parameter(torch.zeros(2, 3, 8))
+    trace = record(model, decode, verify=True)
+    assert (trace.findings(), trace.is_verified()) == ([], True)
+
+
+def test_a_call_on_fake_tensors_is_no_step(record):
+    def program(model):
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            shape = model(torch.zeros(1, 4, dtype=torch.int64))[0].shape
+        return shape, decode(model)
+
+    trace = record(Decoder(), program, verify=True)
+    assert (trace.result[0], trace.column("past"), trace.doubts()) == ((1, 4, 50), [0, 5, 6], [])
+
+
+def test_positions_that_a_prompt_skips_on_purpose_are_a_warning(load, record):
+    trace = record(load("llama"), lambda model: model(PROMPT[:, :3], position_ids=torch.tensor([[0, 2, 5]])), True)
+    assert [(each["rule"], each["severity"]) for each in trace.verdict()["findings"]] == [
+        ("position-continuity", "warning")
+    ]
+
+
+def test_an_encoder_with_a_head_may_see_ahead(record):
+    class TextEncoder(nn.ModuleList):
+        pass
+
+    class FullAttention(handwritten.Attention):
+        def forward(self, x, kv):
+            parts = self.qkv(x).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+            return nn.functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2)
+
+    model = Decoder()
+    for block in model.blocks:
+        block.attention.__class__ = FullAttention
+    assert record(model, lambda model: model(PROMPT % 50)).findings() == [("mask-causality", 0)]
+    model.blocks.__class__ = TextEncoder
+    assert record(model, lambda model: model(PROMPT % 50)).findings() == []

@@ -36,6 +36,12 @@ def test_right(): decode(Net(Form()))
 def test_no_model(): pass
 def test_skipped(): decode(Net(Form())); pytest.skip()
 def test_own_failure(): decode(Net(Form())); assert 1 == 2
+def test_expected_exception():
+    with pytest.raises(IndexError):
+        Net(Form())(__import__("torch").tensor([[9999]]))
+def test_wrong_after_an_expected_exception():
+    test_expected_exception()
+    decode(Net(Form(mistake="rotation from 0")))
 def test_wrong(): decode(Net(Form(mistake="rotation from 0")))
 def test_wrong_fixture(made_by_a_fixture): decode(made_by_a_fixture)
 def test_wrong_early(): decode(EARLY)
@@ -168,9 +174,10 @@ def test_pytest_fails_a_test_that_has_an_error_finding(python, tmp_path, cli):
         return [line.split("::")[1].split()[0] for line in lines if line.startswith("FAILED")]
 
     assert failed() == ["test_own_failure"]
-    assert failed("--genscope") == ["test_own_failure", "test_wrong", "test_wrong_fixture", "test_wrong_early"]
+    wrong = ["test_wrong_after_an_expected_exception", "test_wrong", "test_wrong_fixture", "test_wrong_early"]
+    assert failed("--genscope") == ["test_own_failure", *wrong]
     kept = [cli("check", each, status=1)["findings"][0]["rule"] for each in (tmp_path / "genscope-traces").iterdir()]
-    assert kept == ["position-continuity"] * 3
+    assert sorted(kept) == ["position-continuity"] * 3 + ["step-failed"]
 
 
 OLD_PLUGGY = """

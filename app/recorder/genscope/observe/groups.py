@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import torch
+from torch import nn
 
 from ..records.session import FULL
 from .attention import CHANNELS, AttentionCall, samples_of
@@ -46,9 +47,18 @@ def projected_values(step: Step, visits: list[LayerVisit]) -> tuple[int, Floats]
     return None
 
 
+def has_zero_keys(layer: nn.Module, count: int) -> bool:
+    """As a learned memory has before it is trained, or a sink that a setting adds."""
+    has_sink = any("zero" in name and value is True for part in layer.modules() for name, value in vars(part).items())
+    memories = [each for each in layer.parameters() if each.dim() > 2 and count in each.shape[-3:-1]]
+    return (count == 1 and has_sink) or any(not each.any() for each in memories)
+
+
 def group_of(step: Step, visits: list[LayerVisit], told: list[int]) -> KeyGroup | None:
     calls, history = [visit.attended for visit in visits if visit.attended is not None], step.model.history
     group = KeyGroup([visit.index for visit in visits], calls[0].visible, samples_in(calls, step.rows))
+    if step.view is None:
+        group.own_zeros = functools.partial(has_zero_keys, step.model.layers[visits[-1].index])
     probe, count, deepest = projected_values(step, visits), visits[-1].key_count or 0, group.layers[-1]
     # It may attend to keys of its own making, after those that a growing cache gave back, which end with the step's.
     kv = visits[-1].shard.kv

@@ -63,6 +63,7 @@ class KeyGroup:
     visible: VisibleKeys
     samples: Floats  # [layers, rows, keys, 2 × CHANNELS]
     own: list[Integers] = field(default_factory=list)  # for each row, where each position fed lies among the keys
+    own_zeros: Callable[[int], bool] = lambda count: False  # whether the layers put so many keys of zeros first
     rounding: float = 0  # how far their values are from what the projection gave
 
     def deepest(self, row: int) -> Floats:

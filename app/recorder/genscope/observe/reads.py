@@ -126,6 +126,9 @@ class SpanReader:
         slots[own[own != ABSENT]] = self._span.past + np.flatnonzero(own != ABSENT)
         self._match_equal(slots, keys, rows)
         slots[(slots == ABSENT) & ~keys.any(1)] = CODES[UNWRITTEN]
+        leading = int(np.argmax(slots != CODES[UNWRITTEN]))
+        if leading and self._group.own_zeros(leading):
+            slots[:leading] = CODES[UNKNOWN]
         exact = slots.copy()
         self._match(slots, keys[:, CHANNELS:], rows[:, CHANNELS:])
         turned = np.flatnonzero(slots != exact)
