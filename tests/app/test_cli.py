@@ -35,7 +35,7 @@ def test_a_bug_garbles_the_demo_and_allow_clears_the_status(cli, build, tmp_path
     assert "went to" not in broken["rows"][0]["text"]
     checked = cli("check", tmp_path / "a.gstrace", "--allow", "input-continuity")
     assert checked["findings"] == broken["findings"]
-    assert checked["unchecked"] == ["reference-mismatch"]
+    assert (checked["unchecked"], checked["reference"]["judged"]) == ([], 12)
     assert "input-continuity" in cli("check", tmp_path / "a.gstrace", "--allow", "continuity", status=2)
 
 
@@ -50,9 +50,11 @@ def redacted_contents(cli, folder, *inputs):
     folder.mkdir()
     fault = ("--prefill-chunk", 2, "--fault", "state-dropped-between-chunks", "--max-new-tokens", 3)
     found = cli("run", *inputs, *fault, "--trace", folder / "a.gstrace", status=1)["findings"]
+    assert [each["rule"] for each in found] == ["state-continuity", "reference-mismatch"]
     cli("report", folder / "a.gstrace", "-o", folder / "a.zip", "--redact")
     zipfile.ZipFile(folder / "a.zip").extractall(folder)
-    assert cli("check", folder / "trace.gstrace", status=1)["findings"] == found
+    state, reference = cli("check", folder / "trace.gstrace", status=1)["findings"]
+    assert (state, reference | {"message": ""}) == (found[0], found[1] | {"message": ""})
     assert str(folder).encode() not in (folder / "trace.gstrace").read_bytes()
     database = sqlite3.connect(folder / "trace.gstrace")
     database.execute("UPDATE steps SET seconds = 0")

@@ -148,7 +148,8 @@ def test_a_failed_export_leaves_the_older_file(start, cli, tmp_path, name, obsta
     (tmp_path / name).write_text("older")
     if obstacle == "read-only folder":
         tmp_path.chmod(0o555)
-    command = (*run, "--logits") if name == "old.npy" else ("report", tmp_path / "a.gstrace", "-o")
+    # The limit is on every file, and the reference would first meet it with its scratch trace.
+    command = (*run, "--no-verify", "--logits") if name == "old.npy" else ("report", tmp_path / "a.gstrace", "-o")
     _, log = finish(start(*command, tmp_path / name, "--force", file_bytes=200 if obstacle == "full disk" else None), 2)
     assert re.search(r"error: .*(cannot be written|not exported)", log)
     assert (tmp_path / name).read_text() == "older"

@@ -70,7 +70,7 @@ def test_another_family_gives_the_logits_of_a_cache_free_pass(alone, cli, model,
 
     checked = cli("check", tmp_path / "a.gstrace")
     assert (out["findings"], checked["findings"], checked["complete"]) == ([], [], True)
-    assert "check --model" in checked["unchecked_because"]["reference-mismatch"]
+    assert checked["reference"]["judged"] == checked["reference"]["steps"] == 8
     assert "check --model" in cli("replay", tmp_path / "a.gstrace", status=2)
 
 

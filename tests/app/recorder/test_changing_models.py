@@ -261,3 +261,25 @@ def test_an_encoder_with_a_head_may_see_ahead(record):
     assert record(model, lambda model: model(PROMPT % 50)).findings() == [("mask-causality", 0)]
     model.blocks.__class__ = TextEncoder
     assert record(model, lambda model: model(PROMPT % 50)).findings() == []
+
+
+def test_beams_of_a_model_whose_first_head_is_zeroed(load, record):
+    model = load("llama")
+    for layer in model.model.layers:
+        for part in (layer.self_attn.k_proj, layer.self_attn.v_proj):
+            part.weight.data[: layer.self_attn.head_dim] = 0
+    trace = record(model, lambda model: model.generate(torch.tensor([[5, 17, 33]]), max_new_tokens=8, num_beams=3))
+    assert trace.findings() == []
+
+
+def test_a_cache_that_scales_what_it_stores_is_not_taken_for_a_quantised_one(load, record):
+    class Scaling(tf.DynamicCache):
+        def update(self, keys, values, index, *args, **kwargs):
+            both = super().update(keys, values, index, *args, **kwargs)
+            self.layers[index].values = both[1].clone()
+            self.layers[index].values[:, :, -keys.shape[2] :] *= 0.5
+            return both
+
+    ids = torch.tensor([[5, 17, 33, 8]])
+    trace = record(load("llama"), lambda it: it.generate(ids, max_new_tokens=4, past_key_values=Scaling()), verify=True)
+    assert "gave back other keys and values" in trace.verdict()["findings"][0]["message"]

@@ -1,10 +1,16 @@
 """A pass leaves no mark on the program, by whatever way it could reach it."""
 
+import collections
+import contextvars
 import functools
 import gc
+import io
+import itertools
 import logging
+import queue
 import random
 import sys
+import threading
 import types
 import warnings
 import weakref
@@ -109,6 +115,56 @@ def test_a_mock_counts_only_the_program_s_calls(record):
     with mock.patch.object(model.blocks[0].mlp, "forward", wraps=model.blocks[0].mlp.forward) as spy:
         assert record(model, decode, verify=True).findings() == []
     assert spy.call_count == 3
+
+
+def test_a_mock_in_a_library_counts_only_the_program_s_calls(record):
+    functional = nn.functional
+    with mock.patch.object(functional, "linear", wraps=functional.linear) as spy:
+        decode(Decoder())
+        calls = spy.call_count
+        assert record(Decoder(), decode, verify=True).is_verified()
+    assert spy.call_count == 2 * calls
+
+
+def counted():
+    counted.calls += 1
+
+
+def listed_in_context():
+    variable = contextvars.ContextVar("steps")
+    variable.set([])
+    return variable
+
+
+# What a model's code may keep: how it is made, how a step uses it, what shows its use, and whether a pass can end.
+KEPT = {
+    "lists": (lambda: collections.defaultdict(list), lambda it: it["a"].append(1), dict, True),
+    "nested": (lambda: {"a": {"b": [0]}}, lambda it: it["a"]["b"].__setitem__(0, it["a"]["b"][0] + 1), dict, True),
+    "array": (lambda: np.zeros(2), lambda it: np.add(it, 1, out=it), list, True),
+    "local": (threading.local, lambda it: setattr(it, "n", getattr(it, "n", 0) + 1), vars, True),
+    "context": (listed_in_context, lambda it: it.get().append(1), lambda it: it.get(), True),
+    "function": (lambda: setattr(counted, "calls", 0), lambda _: counted(), lambda _: counted.calls, True),
+    "generator": (lambda: np.random.default_rng(0), lambda it: it.random(), lambda it: it.random(), False),
+    "random": (lambda: random.Random(0), lambda it: it.random(), lambda it: it.random(), False),
+    "iterator": (itertools.count, next, next, False),
+    "queue": (queue.SimpleQueue, lambda it: it.put(1), lambda it: it.qsize(), False),
+    "file": (io.StringIO, lambda it: it.write("a"), lambda it: it.getvalue(), False),
+}
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize("name", KEPT)
+def test_what_a_model_s_code_keeps_is_as_without_a_pass(record, name, is_global):
+    make, use, show, is_judged = KEPT[name]
+
+    def run(program):
+        kept = make()
+        LIVE.kept = kept if is_global else None
+        mark = (lambda: use(LIVE.kept)) if is_global else (lambda: use(kept))
+        return program(with_detour(lambda mlp: lambda x: (mark(), mlp(x))[1])[0]), show(kept)
+
+    trace, shown = run(lambda model: record(model, decode, verify=True))
+    assert (shown, trace.is_verified(), trace.findings()) == (run(decode)[1], is_judged, [])
 
 
 def test_a_hook_on_all_modules_and_a_count_of_operations_see_no_pass(record):

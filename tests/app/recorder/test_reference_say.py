@@ -149,6 +149,52 @@ def test_a_library_s_hook_gives_each_row_its_own_value(load, record):
     assert (trace.is_verified(), trace.findings()) == (True, [])
 
 
+def test_a_library_s_hook_that_is_added_anew_for_each_call_changes_nothing(record):
+    def program(model):
+        fed, cache = torch.tensor([[3, 4, 5]]), None
+        for _ in range(3):
+            with model.blocks[0].register_forward_pre_hook(functools.partial(hook, names=["a"])):
+                logits, cache = model(fed, cache)
+            fed = logits[:, -1:].argmax(-1)
+
+    def hook(module, given, names):
+        return None
+
+    hook.__module__ = "peft"
+    with_decode_bug((model := Decoder()).blocks[1].mlp)
+    assert record(model, program, verify=True).findings() == [("reference-mismatch", 1)]
+
+
+@pytest.mark.parametrize("setting", ["flag", "count", "set", "vector", "class"])
+def test_a_setting_that_holds_for_a_few_steps_is_no_bug(record, monkeypatch, setting):
+    settings = {"flag": False, "count": 0, "set": set()}
+
+    class Steered(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.vector + settings["flag"] + settings["count"] + len(settings["set"])
+
+    def switch(is_on):
+        if setting == "vector":
+            mlp.vector.fill_(is_on)
+        elif setting == "class":
+            monkeypatch.setattr(Steered, "forward", nn.Linear.forward if is_on else forward)
+        else:
+            settings[setting] = {"flag": is_on, "count": 2 * is_on, "set": {1} if is_on else set()}[setting]
+
+    def program(model):
+        fed, cache = torch.tensor([[3, 4, 5]]), None
+        for step in range(6):
+            if step in (2, 4):
+                switch(step == 2)
+            logits, cache = model(fed, cache)
+            fed = logits[:, -1:].argmax(-1)
+
+    model, forward = Decoder(), Steered.forward
+    mlp = model.blocks[0].mlp
+    mlp.__class__, mlp.vector = Steered, torch.linspace(0, setting == "class", mlp.out_features)
+    assert why_no_say(record(model, program, verify=True))
+
+
 def test_a_patch_that_has_ended_before_the_pass_leaves_no_say(record):
     def program(model):
         with mock.patch.object(torch.Tensor, "tanh", torch.Tensor.sigmoid):

@@ -4,7 +4,7 @@ from torch import nn
 
 from ..errors import attempt
 
-EDITS = "the call is inside a trace of nnsight, and the reference does not see what that edits"
+EDITS = "the call is inside a trace of nnsight, and the reference does not see whether that edits anything"
 
 
 def doubt_about(stack: nn.Module) -> str:

@@ -55,6 +55,20 @@ def drift_between(found: Floats, written: Floats, among: Floats) -> float:
     return float(np.sqrt(moves.mean() / spread)) if spread > 0 else 1.0
 
 
+def are_scaled(found: Floats, written: Floats) -> bool:
+    """Whether each key and each value is a multiple of what was written, which no rounding gives."""
+    ours, theirs = (each.astype(np.float64).reshape(-1, CHANNELS) for each in (found, written))
+    with np.errstate(all="ignore"):
+        factors = (ours * theirs).sum(1) / np.square(theirs).sum(1)
+    moved = np.isfinite(factors) & (np.abs(factors - 1) > 0.02) & (factors != 0)
+    left = np.square(ours - factors[:, None] * theirs)[moved].sum()
+    return bool(
+        moved.any()
+        and left < 1e-3 * np.nansum(np.square(ours - theirs)[moved])
+        and np.allclose(ours[~moved], theirs[~moved], 0.02, 0, True)
+    )
+
+
 @dataclass(eq=False)
 class KeyGroup:
     """Layers whose attention was handed as many keys, under the same mask."""

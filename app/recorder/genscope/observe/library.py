@@ -178,6 +178,10 @@ class Library:
         """Those that change what the model computes, and that are kept outside its modules."""
         return ()
 
+    def code_of(self, stack: nn.Module) -> list[Any]:
+        """The functions that the model finds in a registry, where the program may have put its own."""
+        return []
+
     def is_carried(self, name: str, value: Any) -> bool:
         """Whether a pass takes this argument over from the call that began its sequence."""
         return True

@@ -154,13 +154,14 @@ class Model:
         return {layer.mask for layer in self.info.layers} - {""} == {RECURRENT}
 
     def head_of(self, owner: nn.Module) -> nn.Module | None:
-        outside = anatomy.outside_layers(owner, self.layers)
-        heads = [
-            part
-            for _, part in outside
+        heads = {
+            name: part
+            for name, part in anatomy.outside_layers(owner, self.layers)
             if getattr(part, "out_features", None) == self.table.shape[0] != self.table.shape[1]
-        ]
-        return heads[-1] if heads else None
+        }
+        # An adapter wraps the head, and holds two more of its size.
+        outermost = [part for name, part in heads.items() if not name.startswith(tuple(f"{each}." for each in heads))]
+        return outermost[-1] if outermost else None
 
     def _layer_info(self, index: int, info: LayerInfo, mixers: list[tuple[str, str, nn.Module]]) -> LayerInfo:
         layer = self._layers[index]()

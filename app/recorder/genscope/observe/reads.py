@@ -9,7 +9,7 @@ from ..records.attachments import Runs
 from ..records.steps import FOREIGN, REPEATED, UNKNOWN, UNWRITTEN, KeyRead, MaskRecord, StrayKeys
 from .attention import CHANNELS
 from .history import PADDING, History, Sequence
-from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, are_close, drift_between, hashes_of, same
+from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, are_close, are_scaled, drift_between, hashes_of, same
 from .masks import runs_in, runs_of, within
 from .sequences import Span, mask_of
 from .tensors import Floats, Integers
@@ -216,7 +216,8 @@ class SpanReader:
         is_whole = bool(pairs) and self._shift == 0 and len(pairs[0][0]) == len(free)
         if best is not None or is_whole:
             ours, theirs = pairs[best or 0]
-            slots[ours], read.drift, read.altered = theirs, drifts[best or 0], runs_of(sorted(theirs.tolist()))
+            slots[ours], read.altered = theirs, runs_of(sorted(theirs.tolist()))
+            read.drift = max(drifts[best or 0], float(are_scaled(keys[ours], rows[theirs])))
 
     def _strays(self, slots: Integers, seen: NDArray[np.bool_], writers: Integers) -> list[StrayKeys]:
         found = []

@@ -73,6 +73,9 @@ class Row:
         )
         for span, end in zip(spans, [*(each.begin for each in spans[1:]), evidence.fed], strict=True):
             span.fed = end - span.begin
+            # The head that is sampled may have been zeroed, and then all rows look alike.
+            if span.past and evidence.group is not None and len(evidence.positions) > 1:
+                span.guessed = span.guessed or not evidence.group.deepest(self._row).any()
         return spans
 
     def _own(self) -> Sequence | None:
@@ -148,6 +151,15 @@ class Row:
             return Span(self._row)
         if (last_fed := self._own()) is not None and last_fed.pruned_to and last_fed.pruned_to == self._evidence.held:
             return Span(self._row, past=last_fed.length, parent=last_fed)
+        # A kernel that unpads is handed none of a past that is all padding.
+        is_alone = place > 0 and not within(runs, 0, place) and not keys[:place].any()
+        if (
+            is_alone
+            and last_fed is not None
+            and last_fed.length == place
+            and (last_fed.marks[:place, 0] == PADDING).all()
+        ):
+            return Span(self._row, past=place, parent=last_fed)
         if place > 0 and (holds(runs, place - 1) or position != 0):
             last = keys[place - 1].tobytes()
             # The beams of one prompt have the same keys, but their states may round differently.

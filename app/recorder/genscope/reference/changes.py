@@ -1,5 +1,6 @@
 """Tells what a model's steps change in it, such as a cache, from what the program changes between them."""
 
+import functools
 import itertools
 import operator
 import weakref
@@ -9,7 +10,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..observe import anatomy, code
+from ..observe.inputs import is_slight
 from ..observe.taps import without_taps
+from .arguments import is_loops
 from .frozen import frozen, is_as_frozen
 from .model_copy import HOOKS, SCALARS, is_programs
 
@@ -39,11 +42,27 @@ def is_table_of_settings(part: nn.Module, value: Any) -> bool:
     return is_small and not code.is_programs(type(part).__module__)
 
 
-def token_of(part: nn.Module, value: Any) -> Any:
+def is_vector(name: str, value: Any) -> bool:
+    """As one that steers is, which the program may overwrite in place."""
+    is_plain = type(value) is Tensor and not value.is_inference() and not value.is_meta
+    return is_plain and value.dim() <= 1 and value.is_floating_point() and not is_loops(name)
+
+
+def token_of(part: nn.Module, name: str, value: Any) -> Any:
     """Equal for as long as the attribute is the same. It keeps nothing alive that may be large, or hold the model."""
     if is_table_of_settings(part, value):
         return dict(value)
-    return (value if value == value else "nan") if type(value) in SCALARS else (id(without_taps(value)),)
+    if type(value) in SCALARS:
+        return value if value == value else "nan"
+    return id(without_taps(value)), is_vector(name, value) and value._version
+
+
+def token_of_hook(number: int, hook: Any) -> Any:
+    """A library may add the same hook anew for each call."""
+    if type(hook) is not functools.partial or hook.args:
+        return number
+    is_plain = all(is_slight(each) and not isinstance(each, Tensor) for each in hook.keywords.values())
+    return (id(hook.func), repr(hook.keywords)) if is_plain else number
 
 
 class Stamp:
@@ -57,6 +76,9 @@ class Stamp:
         weights = [each for _, part in parts for each in part._parameters.values() if each is not None]
         # Offloaded ones are made anew at each call.
         self._weights = [weakref.ref(each) for each in weights if not each.is_meta and not each.is_inference()]
+        named = [each for _, part in parts for each in anatomy.attributes_of(part).items()]
+        self._weights += [weakref.ref(value) for name, value in named if is_vector(name, value)]
+        self.kinds = list({type(part): 0 for _, part in parts})
         # While these live, nothing else can have their addresses.
         values = [*(value for _, value in held), *(each for table in self._settings for each in table.values())]
         self._kept = [each if type(each) in SCALARS else weakref.ref(each) for each in values if self._is_kept(each)]
@@ -78,7 +100,7 @@ class Stamp:
         marks = list(map(id, itertools.chain.from_iterable(each.values() for each in tables)))
         marks += itertools.chain.from_iterable(itertools.chain.from_iterable(map(HOOK_TABLES, spaces)))
         marks += [-1 if (weight := each()) is None else weight._version for each in self._weights]
-        return marks
+        return marks + [id(each.forward) for each in self.kinds]
 
     def holds(self) -> bool:
         return self._take() == self._marks and all(each() is not None for each in self._tensors)
@@ -110,19 +132,25 @@ class Changes:
         self._stamp = stamp = Stamp(stack)
         parts, before = stamp.parts(), self._settled
         tokens = {
-            (name, key): token_of(part, value)
+            (name, key): token_of(part, key, value)
             for name, part in parts
             for key, value in anatomy.attributes_of(part).items()
             if (name, key) not in self.initial
         }
         weights = [each for _, part in parts for each in part._parameters.values() if each is not None]
         tables = [(part, table) for _, part in parts for table in HOOK_TABLES(vars(part))]
-        hooks = [(part, at, is_programs(hook)) for part, table in tables for at, hook in table.items() if at >= 0]
+        hooks = [
+            (part, token_of_hook(at, hook), is_programs(hook))
+            for part, table in tables
+            for at, hook in table.items()
+            if at >= 0
+        ]
         self.hooked = list(map(weakref.ref, {id(part): part for part, _, is_own in hooks if is_own}.values()))
         self._settled = (
             tokens,
             [(id(each), version_of(each)) for each in weights if not each.is_meta],
-            [number for _, number, is_own in hooks if not is_own],
+            [token for _, token, is_own in hooks if not is_own],
+            [id(without_taps(each.forward)) for each in stamp.kinds],
         )
         return bool(self._settled != before)
 

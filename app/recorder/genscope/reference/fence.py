@@ -4,23 +4,18 @@ import builtins
 import contextlib
 import logging
 import os
-import random
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..observe.identity import ByIdentity
 from .model_copy import ModelCopy, own_space
-from .refusal import NoReference
-from .surroundings import is_alone
 
-DRAWS = "the model draws random numbers, and a second pass would change those that the program gets"
 # What a model tells in its forward, the program has told already.
 VOICES = ((builtins, "print"), (warnings, "warn"), (warnings, "_showwarnmsg"), (logging.Logger, "handle"))
 
@@ -116,15 +111,9 @@ def take_down() -> None:
             PLACED.pop()
 
 
-def generators() -> tuple[Any, ...]:
-    """The states of Python's and NumPy's own. The guard sees torch's draws."""
-    kind, words, *rest = np.random.get_state()
-    return random.getstate(), (kind, tuple(np.asarray(words).tolist()), *rest)
-
-
 def fenced(fence: Fence, work: Callable[[], Any]) -> Any:
     with LOCK:
-        outer, kept_casts, states = INSIDE.fence, torch.is_autocast_cache_enabled(), generators()
+        outer, kept_casts = INSIDE.fence, torch.is_autocast_cache_enabled()
         try:
             take_down()
             if outer is None:
@@ -133,17 +122,11 @@ def fenced(fence: Fence, work: Callable[[], Any]) -> Any:
             torch.set_autocast_cache_enabled(False)
             INSIDE.fence = fence
             with _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext():
-                result = work()
+                return work()
         finally:
             INSIDE.fence = outer
             torch.set_autocast_cache_enabled(kept_casts)
             take_down()
-            if has_drawn := generators() != states and is_alone():
-                random.setstate(states[0])
-                np.random.set_state(states[1])
-    if has_drawn:
-        raise NoReference(DRAWS)
-    return result
 
 
 def after_fork() -> None:

@@ -12,9 +12,9 @@ from torch import Tensor
 from ..observe import readback
 from ..observe.kernels import SDPA_NAMES
 from ..observe.modes import Mode
-from .fence import DRAWS
 from .pace import Pace
 from .refusal import NoReference
+from .undo import DRAWS
 
 IN_PLACE_OPERATORS = frozenset(
     f"__{name}__"

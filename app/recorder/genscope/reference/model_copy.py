@@ -18,6 +18,7 @@ from ..errors import attempt
 from ..observe import anatomy
 from ..observe.compiled import is_compilers, untapped
 from ..process import VERSIONED
+from .undo import CONTAINERS, Trap, base_of, is_mock, is_stream, patches_in
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size})
@@ -45,7 +46,7 @@ def is_shared(kind: Any) -> bool:
     if issubclass(kind, Tensor | type | type(sys) | enum.Enum | torch.jit.ScriptModule) or hasattr(kind, "__del__"):
         return True
     package = str(kind.__module__).partition(".")[0]
-    is_system = package in sys.stdlib_module_names and kind.__module__ != "unittest.mock"
+    is_system = package in sys.stdlib_module_names and not is_mock(kind)
     return package == "genscope" or (is_system and kind not in (SimpleNamespace, argparse.Namespace))
 
 
@@ -74,17 +75,28 @@ class ModelCopy:
         self.originals: list[nn.Module] = []
         self.left_out_hooks = False
         self._met: list[Any] = []  # so that no id is used again
+        self._shared: dict[int, Any] = {}
         self._depth = 0
         self.root: nn.Module = self.copy_of(root)
 
     def release(self) -> None:
         """It then holds nothing of the original but its tensors."""
-        self.copies, self.originals, self._met = {}, [], []
+        self.copies, self.originals, self._met, self._shared = {}, [], [], {}
+
+    def shared(self) -> list[Any]:
+        """The objects that it has in common with the original, and the code, which leads to globals."""
+        kinds = {base for kind in set(map(type, self._met)) for base in kind.__mro__}
+        functions = [each for each in self.copies.values() if type(each) is FunctionType]
+        return [*self._shared.values(), *kinds, *functions, *patches_in(kinds)]
 
     def copy_of(self, value: Any) -> Any:
         if type(value) in SCALARS:
             return value
-        value = untapped(value)
+        if (made := self._copy_of(value := untapped(value))) is value:
+            self._shared[id(value)] = value
+        return made
+
+    def _copy_of(self, value: Any) -> Any:
         if id(value) in self.copies:
             return self.copies[id(value)]
         kind = type(value)
@@ -104,7 +116,7 @@ class ModelCopy:
         return made
 
     def _copy_other(self, value: Any, kind: Any) -> Any:
-        if issubclass(kind, dict | list | set | collections.deque):
+        if issubclass(kind, CONTAINERS):
             return self._copy_container(value, kind)
         if issubclass(kind, tuple):
             items = list(map(self.copy_of, value)) if len(value) <= MOST_ITEMS else value
@@ -118,6 +130,8 @@ class ModelCopy:
             return weakref.ref(self.copy_of(target))
         if (copy_callable := CALLABLES.get(kind)) is not None:
             return copy_callable(self, value)
+        if is_stream(kind):
+            return Trap()
         return value if is_shared(kind) else self._copy_object(value, kind)
 
     def _fill(self, made: Any, space: dict[str, Any]) -> None:
@@ -126,8 +140,7 @@ class ModelCopy:
             own.update({name: self.copy_of(each) for name, each in list(space.items())})
 
     def _copy_container(self, value: Any, kind: Any) -> Any:
-        bases = (collections.OrderedDict, dict, list, set, collections.deque)
-        base: Any = next(each for each in bases if issubclass(kind, each))
+        base = base_of(kind)
         if (base is dict and dict.__contains__(value, "__builtins__")) or hasattr(kind, "__del__"):
             return value
         if (made := attempt(lambda: base.__new__(kind))) is None:

@@ -37,6 +37,7 @@ from .pace import Pace
 from .refusal import NoReference, reason_of
 from .surroundings import Surroundings
 from .tampering import chunked_parts
+from .undo import undone
 from .watch import PLAIN, Pass, Variant, Watch
 
 MOST_LOGITS = 1 << 24  # of one pass, which the head computes for only so many of the positions
@@ -93,6 +94,7 @@ class FrozenModel:
         self._weights = [weight for part in parts for weight in part._parameters.values() if weight is not None]
         self._versions = self._current_versions()
         self._sums: list[Tensor | None] | None = None
+        self._code = model.library.code_of(stack)
         self._form: tuple[bool, bool] | None = None
         self.reference: Reference | None = None
         self.may_race = True  # with other threads, for the variables around it
@@ -285,7 +287,7 @@ class FrozenModel:
         try:
             RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
             torch._C._set_grad_enabled(False)
-            with casting:
+            with casting, contextlib.nullcontext() if model_copy is None else undone(model_copy.shared() + self._code):
                 output = guarded() if model_copy is None else fenced(Fence(model_copy, self._twins), guarded)
         except Exception as error:
             if guard.refusal is None or is_interrupt(error):

@@ -1,7 +1,6 @@
 """The variables outside a model that its own code reads, such as a position that a small engine keeps in a global."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,9 @@ from torch import Tensor, nn
 from ..observe import anatomy
 from ..observe.code import Slot, function_in, is_programs
 from ..observe.reachable import EMPTY, is_record, reachable_from, read, write
+from .arguments import is_loops
 from .refusal import NoReference
+from .undo import CONTAINERS, is_alone
 
 MOST_VALUES = 1 << 12  # of a tensor; a larger one is taken for weights or a cache
 SCALARS = (bool, int, float, str, type(None))
@@ -28,24 +29,20 @@ def is_array(value: Any) -> bool:
 
 
 def copy_of(value: Any) -> Any:
-    return value if not is_array(value) else value.copy() if type(value) is np.ndarray else value.detach().clone()
+    if type(value) is Tensor and is_array(value):
+        return value.detach().clone()
+    return value.copy() if type(value) is set or is_array(value) else value
 
 
 def is_same(value: Any, then: Any) -> bool:
     if is_array(value) and is_array(then):
         is_alike = type(value) is type(then) and (value.shape, value.dtype) == (then.shape, then.dtype)
         return is_alike and bool(((value == then) | (value != value)).all())
-    return value is then or (type(value) in SCALARS and type(value) is type(then) and value == then)
+    return value is then or (type(value) in (*SCALARS, set) and type(value) is type(then) and value == then)
 
 
 def is_global(slot: Slot) -> bool:
     return isinstance(slot[0], type) or (type(slot[0]) is dict and "__builtins__" in slot[0])
-
-
-def is_alone() -> bool:
-    """Whether no other thread of the program's can add to a list while a pass runs. Libraries' daemons do not."""
-    others = [each for each in threading.enumerate() if each is not threading.current_thread() and each.is_alive()]
-    return all(each.daemon and not function_in(getattr(each, "_target", None) or each.run) for each in others)
 
 
 @dataclass
@@ -53,11 +50,21 @@ class Variable:
     name: str
     slot: Slot
     value: Any
+    other: Any = EMPTY  # the first other value that a step found in it
+    is_late: bool = False  # the step after the first still found it as it was
+
+    def is_changed(self) -> bool:
+        return (now := read(self.slot)) is not EMPTY and not is_same(now, self.value)
+
+    def changed_to(self) -> Any:
+        return read(self.slot) if self.is_changed() else self.other
 
     def is_setting(self) -> bool:
-        """A count or a flag is the loop's bookkeeping, and a fraction or a word may be a deliberate change."""
-        values = (self.value, read(self.slot))
-        return any(type(each) in (float, str) or (type(each) is Tensor and each.is_floating_point()) for each in values)
+        """A fraction or a word may be meant. A count or a flag that keeps the loop's books moves at once."""
+        values = (self.value, self.changed_to())
+        if any(type(each) in (float, str) or (type(each) is Tensor and each.is_floating_point()) for each in values):
+            return True
+        return self.is_late and not is_loops(self.name.lower())
 
 
 class Surroundings:
@@ -76,21 +83,28 @@ class Surroundings:
         reached = list(reachable_from(roots + held))
         # What its code reaches by name, a copy of the model must share with it.
         named = roots + [(name, value) for name, slot, value in reached if is_global(slot)]
-        outer = [*(value for _, value in named), *(value for _, _, value in reachable_from(named))]
-        self.shared = {id(each): each for each in outer if type(each) in (list, dict, set) or is_record(each)}
+        outer = [*named, *((name, value) for name, _, value in reachable_from(named))]
+        self.shared = {id(each): each for _, each in outer if type(each) in (list, dict, set) or is_record(each)}
         self.shared = {key: each for key, each in self.shared.items() if not isinstance(each, nn.Module)}
+        self._lengths = [(name, each, len(each)) for name, each in outer if issubclass(type(each), CONTAINERS)]
+        self._steps = 0
         self._variables = [
             Variable(name, slot, copy_of(value))
             for name, slot, value in reached
             if type(slot[0]) is not tuple
             and not isinstance(value, nn.Module)
-            and (type(value) in (*SCALARS, dict) or is_array(value) or is_record(value))
+            and (type(value) in (*SCALARS, dict, set) or is_array(value) or is_record(value))
         ]
 
+    def before_later_step(self) -> None:
+        """A value may be set for a few steps, and be back by the time of the pass."""
+        self._steps += 1
+        for each in self._variables:
+            if each.other is EMPTY and each.is_changed():
+                each.other, each.is_late = copy_of(read(each.slot)), self._steps > 1
+
     def changed(self) -> list[Variable]:
-        return [
-            each for each in self._variables if (now := read(each.slot)) is not EMPTY and not is_same(now, each.value)
-        ]
+        return [each for each in self._variables if each.other is not EMPTY or each.is_changed()]
 
     def is_like(self, other: "Surroundings") -> bool:
         pairs = zip(self._variables, other._variables, strict=False)
@@ -103,25 +117,19 @@ class Surroundings:
 
     @contextlib.contextmanager
     def set_back(self, twins: dict[int, Any], is_back: bool, must_be_alone: bool) -> Iterator[None]:
-        """In the copy's own holder if it has one. Whatever a pass does to the program's is undone."""
-        changed, can_undo = self.changed(), is_alone()
+        """In the copy's own holder if it has one."""
+        changed = self.changed()
         shared = [each for each in changed if id(each.slot[0]) not in twins]
-        if shared and must_be_alone and not can_undo:
-            raise NoReference(f"the model uses {shared[0].name}, which a pass cannot set while other threads run")
-        held = [(each.slot, read(each.slot)) for each in (self._variables if can_undo else shared)]
-        contents = [
-            (each, each.copy()) for each in self.shared.values() if can_undo and type(each) in (list, dict, set)
-        ]
+        moved = [each.name for each in shared] + [name for name, each, length in self._lengths if len(each) != length]
+        if moved and must_be_alone and not is_alone():
+            raise NoReference(f"the model uses {moved[0]}, which a pass cannot set while other threads run")
+        held = [(each.slot, read(each.slot)) for each in shared]
         try:
             for each in changed:
                 slot = twins.get(id(each.slot[0]), each.slot[0]), each.slot[1]
-                write(slot, copy_of(each.value if is_back else read(each.slot)))
+                write(slot, copy_of(each.value if is_back else each.changed_to()))
             yield
         finally:
-            for container, content in contents:
-                if len(container) != len(content):
-                    container.clear()
-                    (container.extend if type(container) is list else container.update)(content)
             for slot, value in held:
                 if value is not EMPTY and read(slot) is not value:
                     write(slot, value)

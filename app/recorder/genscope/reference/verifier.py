@@ -40,8 +40,8 @@ MOST_OWED = 0.1  # seconds, up to which a sequence that has been begun is still 
 FIRST_STEPS = 3  # of a sequence, whose parts are always read
 SEVERAL_RANKS = "the ranks of a run must all make the same passes, which only --verify ensures"
 UNWATCHED = "no layer was seen to run, so it is not certain what the reference should compute"
-OUTER_HOOKS = "the program has hooks outside the decoder, and the reference does not see what they change"
-GLOBAL_HOOKS = "the program has hooks on all modules, and the reference does not see what they change"
+OUTER_HOOKS = "the program has hooks outside the decoder, and the reference does not see whether they change anything"
+GLOBAL_HOOKS = "the program has hooks on all modules, and the reference does not see whether they change anything"
 
 
 @dataclass
@@ -153,6 +153,8 @@ class Verifier:
         surroundings = None
         if self._reference is None and is_new:
             surroundings = attempt(lambda: Surroundings(step.calls[0].module, step.fed))
+        if watched.surroundings is not None and (not is_new or step.fed == 1):
+            attempt(watched.surroundings.before_later_step)
         if is_new or not watched.outer:
             parts = anatomy.parts_of(step.calls[0].module, seen={id(stack)}) if len(step.calls) > 1 else []
             watched.outer = [

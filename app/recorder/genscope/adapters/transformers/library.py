@@ -177,7 +177,11 @@ class Transformers(Library):
         return WholeCall(module, name, ids, mask, kept | {"use_cache": False}, takes_positions, prefix, is_plain)
 
     def settings_of(self, stack: nn.Module) -> tuple[Any, ...]:
-        return config.setting(stack.config, "num_hidden_layers"), implementation_of(stack)
+        fractions = [each for each in vars(stack.config).values() if type(each) is float and each == each]
+        return config.setting(stack.config, "num_hidden_layers"), implementation_of(stack), fractions
+
+    def code_of(self, stack: nn.Module) -> list[Any]:
+        return [masks.registered_as(implementation_of(stack))]
 
     def is_carried(self, name: str, value: Any) -> bool:
         return value is not None and is_slight(value) and not isinstance(value, Tensor) and not OF_ONE_CALL.match(name)

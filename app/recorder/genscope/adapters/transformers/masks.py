@@ -30,13 +30,16 @@ def implementation_in(module: nn.Module) -> str:
     return str(getattr(getattr(module, "config", None), "_attn_implementation", ""))
 
 
+def registered_as(implementation: str) -> Any:
+    return getattr(sys.modules.get("transformers.modeling_utils"), "ALL_ATTENTION_FUNCTIONS", {}).get(implementation)
+
+
 def kernel_homes(module: nn.Module) -> list[dict[str, Any]]:
     """The library binds flash attention to its own globals. A checkpoint's code or a registered function imports it."""
     implementation = implementation_in(module)
     if implementation == "eager":
         return []
-    registry = getattr(sys.modules.get("transformers.modeling_utils"), "ALL_ATTENTION_FUNCTIONS", {})
-    names = {FLASH_UTILITIES, type(module).__module__, getattr(registry.get(implementation), "__module__", "")}
+    names = {FLASH_UTILITIES, type(module).__module__, getattr(registered_as(implementation), "__module__", "")}
     return [vars(sys.modules[name]) for name in names if name in sys.modules]
 
 
