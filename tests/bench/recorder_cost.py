@@ -1,7 +1,7 @@
 """What recording adds to `generate`. usage: recorder_cost.py [--model NAME --dtype TYPE --prompt N] [--rounds N]
 
-Runs with and without the recorder take turns, so that a pair meets the machine in the same state. Each is timed whole:
-the prefill, the decode steps, and starting and closing the recording.
+Unrecorded runs take turns with recorded ones, with and without the reference, so that all meet the machine in the same
+state. Each is timed whole: the prefill, the decode steps, and starting and closing the recording.
 """
 
 import argparse
@@ -24,9 +24,12 @@ CASES = [
 ]
 
 
-def seconds_of(model, prompt, tokens, trace):
+WAYS = {"unrecorded": None, "recording": {"verify": False}, "with the reference": {}}
+
+
+def seconds_of(model, prompt, tokens, trace, way):
     started = time.perf_counter()
-    with genscope.record(model, trace) if trace else nullcontext():
+    with nullcontext() if WAYS[way] is None else genscope.record(model, trace, **WAYS[way]):
         options = dict(max_new_tokens=tokens, min_new_tokens=tokens, do_sample=False, pad_token_id=0)
         model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
     return time.perf_counter() - started
@@ -36,17 +39,18 @@ def measure(name, dtype, length, options):
     model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
     prompt = torch.randint(100, 20000, (1, length), generator=torch.Generator().manual_seed(0))
     with tempfile.TemporaryDirectory() as folder:
-        traces = [None, Path(folder) / "run.gstrace"]
-        for trace in traces:
-            seconds_of(model, prompt[:, :32], 4, trace)
+        trace, ways = Path(folder) / "run.gstrace", list(WAYS)
+        for way in ways:
+            seconds_of(model, prompt[:, :32], 4, trace, way)
         rounds = [
-            {trace: seconds_of(model, prompt, options.tokens, trace) for trace in traces[:: 1 if turn % 2 else -1]}
+            {way: seconds_of(model, prompt, options.tokens, trace, way) for way in ways[turn % 3 :] + ways[: turn % 3]}
             for turn in range(options.rounds)
         ]
-    plain = statistics.median(each[None] for each in rounds)
-    low, middle, high = statistics.quantiles([each[traces[1]] / each[None] - 1 for each in rounds])
-    print(f"{name} {dtype}, {length} + {options.tokens} tokens: {plain:.2f} s, and {middle:.1%} more recorded", end="")
-    print(f" (half of {len(rounds)} pairs from {low:.1%} to {high:.1%})", flush=True)
+    plain = statistics.median(each["unrecorded"] for each in rounds)
+    print(f"{name} {dtype}, {length} + {options.tokens} tokens: {plain:.2f} s")
+    for way in ways[1:]:
+        low, middle, high = statistics.quantiles([each[way] / each["unrecorded"] - 1 for each in rounds])
+        print(f"  {way}: {middle:.1%} more (half of {len(rounds)} rounds from {low:.1%} to {high:.1%})", flush=True)
 
 
 def main():

@@ -107,11 +107,14 @@ std::optional<int64_t> duePosition(const Evidence& seen, const History& held, in
     return *held.at(*before).position + 1;
 }
 
-/// Within one prompt, no loop can have lost count. Padding or an image before the gap could have caused it.
+/// Within one prompt, no loop can have lost count. An image before the gap could have caused it, and so could padding,
+/// if the positions are simply the slots.
 bool skipsInPrompt(const Evidence& seen, const FedSequence& sequence, int64_t offset, int64_t due) {
+    if (sequence.past != 0 || seen.model.positionAxes != 1 || !sequence.held->realBefore(offset)) return false;
     const auto given = seen.step.positionAt(sequence.row, sequence.begin + offset);
-    return sequence.past == 0 && offset > 0 && seen.model.positionAxes == 1 && !sequence.at(offset - 1).isRow() &&
-           sequence.at(offset - 1).isContent() && given == sequence.at(offset).position && given > due;
+    const Entry& before = sequence.at(offset - 1);
+    return !before.isRow() && (before.isContent() || given != offset) && given == sequence.at(offset).position &&
+           given > due;
 }
 
 Outcome judgeKeys(const Evidence& seen, const FedSequence& sequence) {

@@ -239,11 +239,14 @@ def test_a_call_on_fake_tensors_is_no_step(record):
     assert (trace.result[0], trace.column("past"), trace.doubts()) == ((1, 4, 50), [0, 5, 6], [])
 
 
-def test_positions_that_a_prompt_skips_on_purpose_are_a_warning(load, record):
-    trace = record(load("llama"), lambda model: model(PROMPT[:, :3], position_ids=torch.tensor([[0, 2, 5]])), True)
-    assert [(each["rule"], each["severity"]) for each in trace.verdict()["findings"]] == [
-        ("position-continuity", "warning")
-    ]
+@pytest.mark.parametrize(
+    ("positions", "mask", "severity"),
+    [([0, 2, 5], [1, 1, 1], "warning"), ([7, 8, 9], [1, 0, 1], "warning"), ([0, 1, 2], [1, 0, 1], "error")],
+)
+def test_positions_that_a_prompt_skips_on_purpose_are_a_warning(load, record, positions, mask, severity):
+    given = dict(position_ids=torch.tensor([positions]), attention_mask=torch.tensor([mask]))
+    findings = record(load("llama"), lambda model: model(PROMPT[:, :3], **given), True).verdict()["findings"]
+    assert [(each["rule"], each["severity"]) for each in findings] == [("position-continuity", severity)]
 
 
 def test_an_encoder_with_a_head_may_see_ahead(record):

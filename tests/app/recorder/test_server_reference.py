@@ -98,7 +98,7 @@ def test_every_rank_is_held_to_one_pass_though_all_were_killed(python, folder, t
     done = python("genscope", "record", "--verify", "--check", "ranks.py")
     assert done.returncode == 1, done.stderr
     assert done.stderr.count("comparing the engine's requests") == 1
-    verdict = cli("check", tmp_path / "ranks.rank0.gstrace", status=1)
+    verdict = cli("check", tmp_path / "ranks.gstrace", status=1)
     assert [(each["rule"], each["rank"], each["layer"]) for each in verdict["findings"]] == [(RULE, 1, 1)]
     assert verdict["complete"]
     assert sorted(os.listdir(tmp_path)) == ["ranks.py", "ranks.rank0.gstrace", "ranks.rank1.gstrace"]
