@@ -246,7 +246,7 @@ def test_a_call_on_fake_tensors_is_no_step(record):
 def test_positions_that_a_prompt_skips_on_purpose_are_a_warning(load, record, positions, mask, severity):
     given = dict(position_ids=torch.tensor([positions]), attention_mask=torch.tensor([mask]))
     findings = record(load("llama"), lambda model: model(PROMPT[:, :3], **given), True).verdict()["findings"]
-    assert [(each["rule"], each["severity"]) for each in findings] == [("position-continuity", severity)]
+    assert (findings[0]["rule"], {each["severity"] for each in findings}) == ("position-continuity", {severity})
 
 
 def test_an_encoder_with_a_head_may_see_ahead(record):

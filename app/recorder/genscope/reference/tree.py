@@ -114,7 +114,9 @@ def doubt_of_first(origins: str, span: Span, first: FirstStep) -> str:
     if counts and "_" in origins.lstrip("_"):
         return f"the row's {counts[0]} count its padding"
     positions = span.sequence.marks[span.past : span.past + span.fed, 0]
-    steps = np.diff(positions)[(positions[1:] >= 0) & (positions[:-1] >= 0)]
+    real = np.flatnonzero(positions >= 0)
+    # Positions that are simply the slots count the padding, which nobody means.
+    steps = np.diff(positions[real])[(np.diff(real) == 1) | (positions[real] != real)[1:]]
     return SKIPS if span.past == 0 and len(steps) and steps.min() > 0 and steps.max() > 1 else ""
 
 
