@@ -30,7 +30,7 @@ Path cleared(const Path& path) {
 }
 
 template <typename Work>
-void inTransaction(Database& database, Work work) {
+void inTransaction(Database& database, const Work& work) {
     database.execute("BEGIN");
     try {
         work();

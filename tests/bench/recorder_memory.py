@@ -15,6 +15,7 @@ import torch
 import transformers
 
 import genscope
+from genscope.reference import passes
 
 
 def generate(model, prompt):
@@ -52,8 +53,10 @@ def run(name, length, trace):
     torch.manual_seed(0)
     config = transformers.LlamaConfig(**sizes, max_position_embeddings=length + 400, eos_token_id=None)
     model, fed = transformers.LlamaForCausalLM(config).eval(), []
-    embed = torch.nn.Embedding.forward
-    torch.nn.Embedding.forward = lambda table, ids: fed.append(ids.numel()) or embed(table, ids)
+    # A pass calls no hook, so it is counted where it asks for its memory.
+    model.model.embed_tokens.register_forward_pre_hook(lambda _, given: fed.append(given[0].numel()))
+    require_room = passes.require_room
+    passes.require_room = lambda *given: fed.append(given[2] * given[3]) or require_room(*given)
     with torch.no_grad(), genscope.record(model, trace, verify=True) if trace else nullcontext():
         PROGRAMS[name](model, torch.randint(152_000, (1, length)))
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, sum(fed))

@@ -25,6 +25,7 @@ import genscope
 import genscope.recorder
 from genscope.audit.tiny import tiny_model
 from genscope.checker import verdict_of
+from genscope.reference import fence
 
 SKIPPED = 77
 PROMPT = [[5, 17, 42, 8, 23, 61, 9], [0, 0, 0, 44, 12, 30, 7]]
@@ -196,6 +197,8 @@ def in_child(title, check, devices, architecture=None, asserts_at_once=False):
 
         os.environ["STAND_IN_ARCHITECTURE"] = str(architecture)
         stand_in, arithmetic = module.STAND_IN, module.Arithmetic(asserts_at_once)
+        # A pass leaves out the program's dispatch modes, but this one is the GPU.
+        fence._disable_current_modes = contextlib.nullcontext
     if devices != ["cpu"] and torch.cuda.device_count() < len(devices):
         print(f"--   {title}: there are too few GPUs", flush=True)
         sys.exit(SKIPPED)

@@ -139,6 +139,7 @@ def listed_in_context():
 # What a model's code may keep: how it is made, how a step uses it, what shows its use, and whether a pass can end.
 KEPT = {
     "lists": (lambda: collections.defaultdict(list), lambda it: it["a"].append(1), dict, True),
+    "append": (lambda: [].append, lambda it: it(1), lambda it: it.__self__, True),
     "nested": (lambda: {"a": {"b": [0]}}, lambda it: it["a"]["b"].__setitem__(0, it["a"]["b"][0] + 1), dict, True),
     "array": (lambda: np.zeros(2), lambda it: np.add(it, 1, out=it), list, True),
     "local": (threading.local, lambda it: setattr(it, "n", getattr(it, "n", 0) + 1), vars, True),

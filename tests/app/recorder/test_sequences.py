@@ -99,9 +99,8 @@ def test_verifying_stays_within_five_times_the_program(load, record, monkeypatch
             cache.crop(-1)
 
     model, lengths = load("llama"), []
-    embed = torch.nn.Embedding.forward
-    monkeypatch.setattr(torch.nn.Embedding, "forward", lambda *given: lengths.append(given[1].numel()) or embed(*given))
+    monkeypatch.setattr("genscope.reference.passes.require_room", lambda *given: lengths.append(given[2] * given[3]))
     trace = record(model, branch_out, verify=True)
-    assert 4 * 60 < sum(lengths) - 60 <= 5 * 60
+    assert 4 * 60 < sum(lengths) <= 5 * 60
     assert trace.findings() == []
     assert "5 times" in trace.doubts()[0]

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ..observe.assembly import Assembly
+from ..observe.history import PADDING
 from ..observe.identity import ByIdentity
 from ..observe.inputs import tensors_among
 from ..observe.library import WholeCall
@@ -114,9 +115,9 @@ def doubt_of_first(origins: str, span: Span, first: FirstStep) -> str:
     if counts and "_" in origins.lstrip("_"):
         return f"the row's {counts[0]} count its padding"
     positions = span.sequence.marks[span.past : span.past + span.fed, 0]
-    real = np.flatnonzero(positions >= 0)
+    real = positions[slots := np.flatnonzero(positions != PADDING)]
     # Positions that are simply the slots count the padding, which nobody means.
-    steps = np.diff(positions[real])[(np.diff(real) == 1) | (positions[real] != real)[1:]]
+    steps = np.diff(real)[(real[1:] >= 0) & (real[:-1] >= 0) & ((np.diff(slots) == 1) | (real != slots)[1:])]
     return SKIPS if span.past == 0 and len(steps) and steps.min() > 0 and steps.max() > 1 else ""
 
 

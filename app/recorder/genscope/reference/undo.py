@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -131,8 +131,8 @@ class Shared:
             pairs = list(zip(keys, items[len(items) - len(keys) :], strict=True))[-MOST_ITEMS:]
             self.slots += [((value, key), each) for key, each in pairs if is_stream(type(each))]
             return items[-MOST_ITEMS:]
-        if kind is tuple:
-            return list(value[:MOST_ITEMS])
+        if kind in (tuple, BuiltinMethodType):
+            return list(value[:MOST_ITEMS]) if kind is tuple else [value.__self__]
         if kind is np.ndarray and value.flags.writeable and value.size <= MOST_VALUES:
             self.arrays.append((value, value.copy()))
         elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState):
