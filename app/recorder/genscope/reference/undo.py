@@ -64,8 +64,13 @@ def patches_in(kinds: Iterable[type]) -> list[Any]:
     names = {"torch.nn.functional", "torch", *(each.__module__ for each in kinds if not is_programs(each.__module__))}
     values = [each for name in names & sys.modules.keys() for each in list(vars(sys.modules[name]).values())]
     values += [vars(each).get("forward") for each in kinds]
-    values = [without_taps(each) if type(each) is FunctionType else each for each in values if callable(each)]
-    return [each for each in values if is_mock(type(each)) or (type(each) is FunctionType and function_in(each))]
+    # There are thousands, so they are sifted by their classes and their modules, which are few.
+    mocks = set(filter(is_mock, set(map(type, values))))
+    functions = [each for each in values if type(each) is FunctionType]
+    homes = {each.__globals__.get("__name__", "") for each in functions}
+    homes = {each for each in homes if is_programs(each) or each.startswith("genscope")}
+    found = [without_taps(each) for each in functions if each.__globals__.get("__name__", "") in homes]
+    return found + [each for each in values if type(each) in mocks]
 
 
 def base_of(kind: type) -> Any:
