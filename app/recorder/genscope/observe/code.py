@@ -10,7 +10,8 @@ from typing import Any
 from ..process import LIBRARIES
 from .taps import without_taps
 
-NOT_THE_PROGRAMS = LIBRARIES | sys.stdlib_module_names | {"numpy", "tokenizers", "tqdm"}
+UTILITIES = {"numpy", "tokenizers", "tqdm", "huggingface_hub", "safetensors", "typing_extensions"}
+NOT_THE_PROGRAMS = LIBRARIES | sys.stdlib_module_names | UTILITIES
 
 Slot = tuple[Any, Any]  # what holds a value, and its key there: a dict, a list, a class, a cell or a context variable
 
@@ -31,6 +32,8 @@ def function_in(value: Any) -> FunctionType | None:
             value = value.fget if type(value) is property else value.func
         elif type(value) is FunctionType:
             value = vars(value).get("__wrapped__")
+        else:
+            break
     return None
 
 

@@ -26,15 +26,15 @@ class Fence:
     def __init__(self, model_copy: ModelCopy, twins: ByIdentity[nn.Module]) -> None:
         """`twins` are the modules that `model_copy` was made from, by the program's own."""
         self._copy, self._twins = model_copy, twins
-        self._own = {id(model_copy.copies[id(each)]) for each in model_copy.originals}
+        self.own = {id(model_copy.copies[id(each)]) for each in model_copy.originals}
         self._made: list[nn.Module] = []
 
     def stand_in_for(self, module: nn.Module) -> nn.Module:
-        if id(module) in self._own:
+        if id(module) in self.own:
             return module
         if "_modules" not in own_space(module):  # the pass is making it, as a slice of a list of layers does
             self._made.append(module)
-            self._own.add(id(module))
+            self.own.add(id(module))
             return module
         twin, count = self._twins.get(module), len(self._copy.originals)
         try:
@@ -42,7 +42,7 @@ class Fence:
             made: nn.Module = self._copy.copy_of(module if twin is None else twin)
         finally:
             INSIDE.fence = self
-        self._own.update(id(self._copy.copies[id(each)]) for each in self._copy.originals[count:])
+        self.own.update(id(self._copy.copies[id(each)]) for each in self._copy.originals[count:])
         return made
 
 
@@ -61,7 +61,7 @@ MISSING = object()
 
 def get_attribute(module: nn.Module, name: str) -> Any:
     fence = INSIDE.fence
-    if fence is None or (stand_in := fence.stand_in_for(module)) is module:
+    if fence is None or id(module) in fence.own or (stand_in := fence.stand_in_for(module)) is module:
         return object.__getattribute__(module, name)
     return getattr(stand_in, name)
 
