@@ -16,9 +16,13 @@ foreach(program IN LISTS programs)
     install(FILES ${linux}/${program}.1 DESTINATION share/man/man1)
 endforeach()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope DESTINATION share PATTERN python EXCLUDE)
-install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_MATCHING PATTERN *.py
+    PATTERN __pycache__ EXCLUDE PATTERN schema.py EXCLUDE)
+# The package has only links to these.
+install(FILES core/trace/schema.py DESTINATION share/genscope/python/genscope/records)
 install(FILES core/trace/schema.sql core/trace/secrets.txt DESTINATION share/genscope/python/genscope)
-install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/genscope)
+install(FILES README.md CHANGELOG.md LICENSE ${PROJECT_BINARY_DIR}/share/doc/genscope/trace-fields.md
+    DESTINATION share/doc/genscope)
 install(DIRECTORY docs DESTINATION share/doc/genscope)
 
 if(GENSCOPE_ENGINE)

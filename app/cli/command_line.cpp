@@ -46,7 +46,7 @@ void addLoadOptions(CLI::App& command, LoadArguments& load) {
                        "A checkpoint folder, a file in one, or a name in the local Hugging Face cache");
     command.add_option("--dtype", load.dtype, "Of the arithmetic: float32, bfloat16 or float16");
     command.add_option("--devices", load.devices, "Split the layers over these, such as cuda:0,cuda:1 or cpu:0,cpu:1");
-    addInteger(command, "--tp", load.tensorParallel, "Shard each layer across N devices");
+    addInteger(command, "--tp", load.tp, "Shard each layer across N devices");
     command.add_option("--tp-plan", load.plan, "A JSON object from module names to transformers' styles")
         ->type_name("FILE");
 }
@@ -75,7 +75,7 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
               "Ignore the model's generation_config.json");
     addInteger(command, "--seed", run.seed, "For sampling (default 0)");
     command.add_option("--cache", run.cache, "dynamic (the default), static or none");
-    addInteger(command, "--max-cache-len", run.maxCacheLength, "The slots of a static cache (default: just enough)");
+    addInteger(command, "--max-cache-len", run.maxCacheLen, "The slots of a static cache (default: just enough)");
     addInteger(command, "--prefill-chunk", run.prefillChunk, "Feed at most N positions a step");
     command.add_option("--from", run.from, "Go on from a step of a trace (default: its last)")
         ->type_name("TRACE[@STEP]");

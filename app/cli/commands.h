@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 /// Each command prints its result and returns the exit status. Bad input throws.
 namespace genscope::cli {
@@ -26,7 +26,7 @@ struct InputArgument {
 struct LoadArguments {
     std::string model;
     std::optional<std::string> dtype, devices, plan;
-    std::optional<int64_t> tensorParallel;
+    std::optional<int64_t> tp;
 
     LoadOptions over(LoadOptions options) const;
 };
@@ -34,7 +34,7 @@ struct LoadArguments {
 struct RunArguments {
     LoadArguments load;
     std::vector<InputArgument> inputs;
-    std::optional<int64_t> maxNewTokens, maxCacheLength, prefillChunk, topK, seed;
+    std::optional<int64_t> maxNewTokens, maxCacheLen, prefillChunk, topK, seed;
     std::optional<double> temperature, topP, repetitionPenalty;
     std::optional<std::string> cache, from, trace, logits, system, python;
     std::string fault;

@@ -16,7 +16,7 @@ RunOptions withFlags(const RunArguments& arguments, RunOptions options) {
         if (given) option = *given;
     };
     take(options.cache, arguments.cache);
-    take(options.maxCacheLength, arguments.maxCacheLength);
+    take(options.maxCacheLen, arguments.maxCacheLen);
     take(options.prefillChunk, arguments.prefillChunk);
     take(options.maxNewTokens, arguments.maxNewTokens);
     if (arguments.maxNewTokens) options.maxLength.reset();

@@ -29,7 +29,7 @@ void requireFlagsOfScript(const RunArguments& arguments) {
 
 template <typename Number>
 std::optional<Number> settingOf(const Request& request, const std::string& name) {
-    const std::string text = request.setting(name);
+    const std::string text = settingOf(request, name);
     Number value{};
     const bool isNumber = std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc();
     return isNumber ? std::optional(value) : std::nullopt;
@@ -42,7 +42,7 @@ Sampling samplingAt(const TraceReader& trace, int64_t step) {
     const std::optional<Request> request = id ? trace.request(*id) : std::nullopt;
     if (!request) return {};
     Sampling sampling{.repetitionPenalty = settingOf<double>(*request, "repetition_penalty")};
-    if (request->setting("do_sample") != "True") return sampling;
+    if (settingOf(*request, "do_sample") != "True") return sampling;
     sampling.temperature = settingOf<double>(*request, "temperature").value_or(1);
     sampling.topK = settingOf<int64_t>(*request, "top_k");
     sampling.topP = settingOf<double>(*request, "top_p");

@@ -52,7 +52,7 @@ void printDetails(const TraceReader& trace, const StepRecord& record) {
     for (const MaskRecord& mask : record.masks) {
         for (int64_t row = 0; row < mask.rows && mask.queries > 0; ++row) {
             masks.push_back({mask.kind, std::to_string(row), fmt::format("{} × {}", mask.queries, mask.keys),
-                             std::to_string(mask.firstKey), formatRuns(mask.runsOf(row, mask.queries - 1))});
+                             std::to_string(mask.firstKey), formatRuns(runsOf(mask, row, mask.queries - 1))});
         }
     }
     Table layers{{"layer", "kind", "device", "cache"}};
@@ -64,7 +64,7 @@ void printDetails(const TraceReader& trace, const StepRecord& record) {
     }
     Table transfers{{"transfer", "layer", "from", "to", "size"}};
     for (const TransferRecord& sent : record.transfers) {
-        transfers.push_back({sent.what, std::to_string(sent.layer), sent.from, sent.to, formatBytes(sent.bytes)});
+        transfers.push_back({sent.what, std::to_string(sent.layer), sent.source, sent.to, formatBytes(sent.bytes)});
     }
     Table likeliest{{"row", "next token", "logit", "probability"}};
     for (size_t row = 0; row < record.rowRecords.size(); ++row) {

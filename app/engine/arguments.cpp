@@ -6,10 +6,10 @@ namespace genscope::cli {
 
 LoadOptions LoadArguments::over(LoadOptions options) const {
     options.dtype = dtype.value_or(options.dtype);
-    if (tensorParallel && tensorParallel != options.tensorParallel) options.devices.clear();
-    options.tensorParallel = tensorParallel.value_or(options.tensorParallel);
+    if (tp && tp != options.tp) options.devices.clear();
+    options.tp = tp.value_or(options.tp);
     if (devices) options.devices = splitList(*devices);
-    if (plan) options.plan = readPlan(*plan);
+    if (plan) options.tpPlan = readPlan(*plan);
     return options;
 }
 

@@ -59,7 +59,7 @@ Verdict verdictOf(Session& session, const Checker& checker) {
     } catch (const std::exception& error) {
         // What was generated is still handed over.
         Verdict verdict = checker.verdict();
-        verdict.lose(std::string("the reference could not be run: ") + error.what());
+        markIncomplete(verdict, std::string("the reference could not be run: ") + error.what());
         return verdict;
     }
 }

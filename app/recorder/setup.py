@@ -21,9 +21,8 @@ ONLY_THE_CHECKER = ["-DGENSCOPE_ENGINE=OFF", "-DGENSCOPE_GUI=OFF", "-DGENSCOPE_T
 def build_checker(target: Path) -> None:
     with tempfile.TemporaryDirectory() as build:
         jobs = str(len(os.sched_getaffinity(0)))
-        subprocess.run(
-            ["cmake", "-S", ROOT, "-B", build, "--compile-no-warning-as-error", *ONLY_THE_CHECKER], check=True
-        )
+        options = ["--compile-no-warning-as-error", f"-DPython3_EXECUTABLE={sys.executable}", *ONLY_THE_CHECKER]
+        subprocess.run(["cmake", "-S", ROOT, "-B", build, *options], check=True)
         subprocess.run(["cmake", "--build", build, "--target", "genscope-cli", "--parallel", jobs], check=True)
         shutil.copytree(Path(build) / "bin", target)
 

@@ -77,7 +77,7 @@ void addExpected(Chart& chart, const Moment& moment) {
         for (const Mark& mark : finding.marks) {
             if (mark.row != moment.row && mark.slot) continue;
             const bool isLater = mark.step > moment.step();
-            if (mark.slot && finding.isError())
+            if (mark.slot && isError(finding))
                 chart.patches.push_back({only(*mark.slot), only(mark.step), Ink::Wrong, isLater});
             for (const Range run : mark.slots) chart.patches.push_back({run, only(mark.step), Ink::Expected, isLater});
         }

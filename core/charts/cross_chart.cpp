@@ -28,7 +28,7 @@ void addStep(Chart& chart, const StepRecord& step, const Moment& moment, bool fa
     for (const Range run : step.sources.empty() ? Runs() : step.sources[moment.row].padding.value_or(Runs()))
         chart.patches.push_back({run, lines, Ink::Padding, faded});
     for (int64_t query = 0; query < step.fed; ++query) {
-        for (const Range run : mask.slotsSeen(moment.row, query))
+        for (const Range run : slotsSeen(mask, moment.row, query))
             chart.patches.push_back({run, only(lines.begin + query), Ink::Visible, faded});
     }
 }
@@ -40,7 +40,7 @@ void addExpected(Chart& chart, const Moment& moment, const CrossRead& read) {
         for (const Mark& mark : finding->marks) {
             if (mark.step != moment.step() || mark.row != moment.row || mark.mask != read.mask.kind) continue;
             for (int64_t query = 0; query < lines.size(); ++query) {
-                const Runs seen = read.mask.slotsSeen(moment.row, query);
+                const Runs seen = slotsSeen(read.mask, moment.row, query);
                 for (const Range run : isStale ? seen : unite(subtract(seen, mark.slots), subtract(mark.slots, seen)))
                     chart.patches.push_back({run, only(lines.begin + query), Ink::Wrong});
             }
@@ -78,7 +78,7 @@ Chart crossChart(const Moment& moment) {
         for (const auto& each : shown) {
             const Range its = linesOf(*each, moment.row);
             if (!its.contains(line)) continue;
-            const Runs seen = readOf(*each, moment.layer).mask.slotsSeen(moment.row, line - its.begin);
+            const Runs seen = slotsSeen(readOf(*each, moment.layer).mask, moment.row, line - its.begin);
             return {.text = fmt::format("step {}: query {} {} position {} of the source\nIt sees {}", each->step, line,
                                         holds(seen, key) ? "sees" : "does not see", key, formatRuns(seen)),
                     .step = each->step};

@@ -44,7 +44,7 @@ void addMask(Chart& chart, const StepRecord& step, const MaskRecord& mask, int64
         chart.patches.push_back({beyond, lines, Ink::Unwritten, faded});
     }
     for (int64_t query = 0; query < lines.size(); ++query) {
-        for (const Range run : mask.runsOf(mask.rows == 1 ? 0 : row, query)) {
+        for (const Range run : runsOf(mask, mask.rows == 1 ? 0 : row, query)) {
             chart.patches.push_back(
                 {{run.begin + mask.firstKey, run.end + mask.firstKey}, only(lines.begin + query), Ink::Visible, faded});
         }
@@ -66,11 +66,11 @@ void addExpected(Chart& chart, const Moment& moment, const MaskRecord& mask) {
             const int64_t line = mark.slot.value_or(lines.begin);
             if (mark.step != moment.step() || mark.row != moment.row || mark.mask != mask.kind) continue;
             if (mark.slots.empty() && mark.expected.empty() && lines.contains(line)) {
-                for (const Range run : mask.slotsSeen(moment.row, line - lines.begin))
+                for (const Range run : slotsSeen(mask, moment.row, line - lines.begin))
                     chart.patches.push_back({run, only(line), Ink::Wrong});
             }
             if (mark.slots.empty() || !lines.contains(line)) continue;
-            const Runs seen = mask.slotsSeen(moment.row, line - lines.begin);
+            const Runs seen = slotsSeen(mask, moment.row, line - lines.begin);
             for (const Range run : unite(subtract(seen, mark.slots), subtract(mark.slots, seen))) {
                 chart.patches.push_back({run, only(line), Ink::Wrong});
             }
@@ -86,7 +86,7 @@ std::string noteOn(const MaskRecord& mask, const Moment& moment) {
     const auto layer = std::ranges::find(layers, mask.kind, &LayerInfo::mask);
     if (layer != layers.end() && layer->window) note += fmt::format(", window {}", *layer->window);
     // The far end of a long mask is out of sight.
-    if (const Runs seen = mask.queries == 1 ? mask.slotsSeen(moment.row, 0) : Runs();
+    if (const Runs seen = mask.queries == 1 ? slotsSeen(mask, moment.row, 0) : Runs();
         mask.keys > kKeysShownWhole && Range{1, 4}.contains(std::ssize(seen)))
         note += ". It sees " + formatRuns(seen);
     return mask.implied.empty() ? note : note + ". None given: " + mask.implied;
@@ -163,7 +163,7 @@ Chart maskChart(const Moment& moment, const MaskRecord& current, const Runs& pad
         for (const auto& step : shown) {
             const MaskRecord& mask = *maskOf(*step, kind, moment);
             if (key < 0 || !linesOf(*step, mask, moment.row).contains(line)) continue;
-            const Runs seen = mask.slotsSeen(moment.row, line - linesOf(*step, mask, moment.row).begin);
+            const Runs seen = slotsSeen(mask, moment.row, line - linesOf(*step, mask, moment.row).begin);
             const int64_t past = step->sequenceAt(moment.row, 0).past;
             const std::string token = holds(padding, key) ? "" : describeSlot(moment, step->step, key);
             const std::string about = (token.empty() ? "" : ", " + token + (recurs ? "," : "")) +
@@ -198,7 +198,7 @@ std::vector<Chart> maskCharts(const Moment& moment) {
     std::vector<std::string> kinds;
     for (const MaskRecord& mask : moment.record->masks) {
         // Without padding a recurrent mask says nothing, so it yields its room.
-        const bool tells = mask.kind != kRecurrent || !attends || isPadded || !mask.fits(*moment.record);
+        const bool tells = mask.kind != kRecurrent || !attends || isPadded || !fits(mask, *moment.record);
         if (tells && std::ranges::count(kinds, mask.kind) == 0 && kinds.size() < 4) kinds.push_back(mask.kind);
     }
     std::ranges::sort(kinds);

@@ -72,7 +72,7 @@ std::vector<const Finding*> Moment::findingsFor(RuleView view) const {
     std::vector<const Finding*> found;
     for (const Finding& finding : verdict->findings) {
         const Rule* rule = findRule(finding.rule);
-        if (rule != nullptr && rule->view == view && finding.covers(step())) found.push_back(&finding);
+        if (rule != nullptr && rule->view == view && covers(finding, step())) found.push_back(&finding);
     }
     std::ranges::stable_partition(found, [this](const Finding* finding) { return finding->rule == pickedRule; });
     return found;
@@ -81,7 +81,7 @@ std::vector<const Finding*> Moment::findingsFor(RuleView view) const {
 std::vector<const Mark*> Moment::marksFor(RuleView view) const {
     std::vector<const Finding*> findings = findingsFor(view);
     for (const Finding& finding : verdict->findings) {
-        if (finding.rule == pickedRule && finding.covers(step())) findings.insert(findings.begin(), &finding);
+        if (finding.rule == pickedRule && covers(finding, step())) findings.insert(findings.begin(), &finding);
     }
     std::vector<const Mark*> marks;
     for (const Finding* finding : findings) {

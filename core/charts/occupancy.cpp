@@ -57,7 +57,7 @@ void Occupancy::release(int64_t request) {
 void Occupancy::addTables(size_t group, const StepRecord& step) {
     const PagedKeys& keys = step.pool->keys[group];
     for (const BlockCopy& copy : keys.copies) {
-        if (copy.from) close(leaseOf(Kind::Copy, group, copy.to, *copy.from, now_), now_ + 1);
+        if (copy.source) close(leaseOf(Kind::Copy, group, copy.to, *copy.source, now_), now_ + 1);
     }
     for (const TableChange& change : keys.changes) {
         const int64_t request = step.sequences[change.sequence].id;

@@ -3,7 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -117,7 +117,7 @@ void addShard(Lanes& lanes, const StepRecord& step, int64_t layer, const ShardRe
     if (const auto& state = shard.state) {
         lanes.add(shard.device, Caches, layer, Ink::Cache,
                   fmt::format("state {} {}\nconvolution window {}, {}", state->dtype, formatShape(state->shape),
-                              formatShape(state->convolutionShape), formatBytes(state->bytes)),
+                              formatShape(state->convShape), formatBytes(state->bytes)),
                   "state");
         lanes.count(shard.device, Caches, state->bytes);
     }
@@ -139,10 +139,10 @@ void addShard(Lanes& lanes, const StepRecord& step, int64_t layer, const ShardRe
 void addTransfers(Lanes& lanes, const StepRecord& step) {
     std::set<std::tuple<int64_t, int64_t, int64_t>> drawn;
     for (const TransferRecord& sent : step.transfers) {
-        const int64_t from = lanes.lineOf(sent.from, Inputs);
+        const int64_t from = lanes.lineOf(sent.source, Inputs);
         const int64_t to = lanes.lineOf(sent.to, Inputs);
         const std::string text =
-            fmt::format("{}: {} from {} to {}", sent.what, formatBytes(sent.bytes), sent.from, sent.to);
+            fmt::format("{}: {} from {} to {}", sent.what, formatBytes(sent.bytes), sent.source, sent.to);
         lanes.explain(sent.layer, from, text);
         lanes.explain(sent.layer, to, text);
         if (!drawn.insert({sent.layer, from, to}).second) continue;

@@ -200,7 +200,7 @@ Chart laneChart(const Moment& shown) {
     chart.note = fmt::format("{} in this step. Click a lane to see it alone",
                              countOf(moment.record->fed > 0 ? std::ssize(moment.record->sequences) : 0, "request"));
     for (const Finding& finding : moment.verdict->findings) {
-        if (finding.request && finding.isError())
+        if (finding.request && isError(finding))
             chart.patches.push_back({only(finding.step), only(*finding.request), Ink::Wrong});
     }
     if (shown.request && chart.y.all.contains(*shown.request)) {

@@ -8,7 +8,7 @@
 namespace genscope {
 namespace {
 
-constexpr size_t kFigures = LayerRecord::kProjections;
+constexpr size_t kFigures = kProjections;
 
 /// What a trial that reproduces a step shows.
 struct Experiment {

@@ -88,7 +88,7 @@ Verdict storedIn(const TraceReader& trace) {
                                            ? "the trace is redacted, and has lost its findings"
                                            : "the trace was cut out of another, and has lost its findings");
     Verdict verdict = stored.back();
-    if (verdict.complete == false && verdict.lost.empty()) verdict.lose(describeUnclosed());
+    if (verdict.complete == false && verdict.lost.empty()) markIncomplete(verdict, describeUnclosed());
     return verdict;
 }
 
@@ -98,7 +98,7 @@ Verdict ordered(Verdict verdict) {
                              [](const Finding& finding) { return std::pair(finding.step, findRule(finding.rule)); });
     for (auto effect = findings.begin(); effect != findings.end(); ++effect) {
         const auto cause = std::find_if(findings.begin(), effect, [&](const Finding& earlier) {
-            return earlier.isError() && explains(earlier, *effect);
+            return isError(earlier) && explains(earlier, *effect);
         });
         if (cause != effect) effect->follows = cause->follows.empty() ? cause->rule : cause->follows;
         verdict.unchecked.erase(effect->rule);
@@ -151,7 +151,7 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
             lastStepFor_[sequence.asked->id] = step->step;
         // Drafts are judged by the model that accepts them.
         const bool isDraft = sequence.asked != nullptr && sequence.asked->draftsFor;
-        if (!sequence.request || sequence.past >= sequence.end() || step->failed || isDraft ||
+        if (!sequence.request || sequence.past >= endOf(sequence) || step->failed || isDraft ||
             !feedsContent(*step, sequence))
             continue;
         Judgeable& own = judgeable_.try_emplace(*sequence.request, Judgeable{step->model, step->step}).first->second;
@@ -197,10 +197,10 @@ void Checker::judgeAnswers(const TraceReader& trace, Verdict& verdict) const {
                 rule.checkAnswer == nullptr ? Outcome() : rule.checkAnswer({request, trace.model(model), quoter});
             const bool quotes = quoter.takeQuoted();
             const auto isTold = [&](const Finding& told) {
-                return told.rule == rule.name && told.request == request.id && (told.isError() || !isError(outcome));
+                return told.rule == rule.name && told.request == request.id && (isError(told) || !foundError(outcome));
             };
             if (!outcome || std::ranges::any_of(verdict.findings, isTold) ||
-                isFull(verdict, rule, isError(outcome) ? kError : kWarning))
+                isFull(verdict, rule, foundError(outcome) ? kError : kWarning))
                 continue;
             verdict.findings.push_back(findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), quotes));
         }
@@ -225,10 +225,10 @@ void Checker::noteUnjudged(const TraceReader& trace, const ReferenceCoverage& co
     const std::string what = requests.empty() ? fmt::format("step {}", *excused)
                                               : fmt::format("request {}{}", requests[0],
                                                             others > 0 ? " and " + countOf(others, "other") : "");
-    verdict.lose(
-        fmt::format("{} could not judge {}{}",
-                    wasAsked ? "the reference was asked for, and" : "a compiled model needs the reference, which", what,
-                    why == verdict.unchecked.end() ? "" : ": " + why->second));
+    markIncomplete(verdict, fmt::format("{} could not judge {}{}",
+                                        wasAsked ? "the reference was asked for, and"
+                                                 : "a compiled model needs the reference, which",
+                                        what, why == verdict.unchecked.end() ? "" : ": " + why->second));
 }
 
 Verdict Checker::verdict() const {
@@ -242,16 +242,16 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
     if (standIns_ > 0 && standIns_ == stepsSeen_ - trace.steps().first()) trace.record(trace.steps().first());
     Verdict all = found_;
     all.complete = trace.isComplete();
-    if (all.complete == false) all.lose(describeUnclosed());
+    if (all.complete == false) markIncomplete(all, describeUnclosed());
     if (standIns_ > 0)
-        all.lose(fmt::format("the trace is damaged, and {} could not be read", countOf(standIns_, "step")));
-    for (const std::string& why : trace.ending().lost) all.lose(why);
+        markIncomplete(all, fmt::format("the trace is damaged, and {} could not be read", countOf(standIns_, "step")));
+    for (const std::string& why : trace.ending().lost) markIncomplete(all, why);
     addRemarks(all, trace.ending().remarks);
     if (trace.session().keeps == kLatestSteps && trace.steps().first() > 0) {
-        all.lose(
-            fmt::format("the steps before step {} were dropped to keep the trace within its size, and were not "
-                        "judged",
-                        trace.steps().first()));
+        markIncomplete(
+            all, fmt::format("the steps before step {} were dropped to keep the trace within its size, and were not "
+                             "judged",
+                             trace.steps().first()));
     }
     if (gaps.empty()) all.unchecked["reference-mismatch"] = kNoReference;
     const ReferenceCoverage coverage = gaps.empty() ? ReferenceCoverage() : judgeReference(trace, gaps, all);
@@ -263,12 +263,12 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
 
 Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<ReferenceGap>>& gaps,
                    const Progress& progress) {
-    if (trace.session().storesVerdict()) {
+    if (storesVerdict(trace.session())) {
         Verdict stored = storedIn(trace);
         if (!gaps || std::ranges::count(stored.findings, "reference-mismatch", &Finding::rule) > 0) return stored;
         stored.unchecked.erase("reference-mismatch");
         if (judgeReference(trace, *gaps, stored).judged.empty())
-            stored.lose("the reference was asked for, and could judge nothing of what the trace has kept");
+            markIncomplete(stored, "the reference was asked for, and could judge nothing of what the trace has kept");
         return ordered(std::move(stored));
     }
     Checker checker;
@@ -277,7 +277,7 @@ Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<Ref
 }
 
 const Finding* leadingFinding(const Verdict& verdict) {
-    const auto error = std::ranges::find_if(verdict.findings, &Finding::isError);
+    const auto error = std::ranges::find_if(verdict.findings, isError);
     return error != verdict.findings.end() ? &*error : verdict.findings.empty() ? nullptr : verdict.findings.data();
 }
 

@@ -28,17 +28,17 @@ std::optional<int64_t> rejectedIn(const History& held, Range slots) {
 
 Outcome choosesElsewhere(const Evidence& seen, const FedSequence& sequence) {
     const History& held = *sequence.held;
-    const int64_t first = sequence.end() - kTimesToTell;
+    const int64_t first = endOf(sequence) - kTimesToTell;
     if (sequence.asked != nullptr || sequence.past > 0 || first < 2 || seen.step.step < kTimesToTell) return {};
     const RowRecord* outcome = seen.step.outcomeOf(sequence);
     if (outcome == nullptr || outcome->choiceIndex != sequence.begin + sequence.fed - 1) return {};
     const auto bestAt = [&](int64_t slot) {
-        const int64_t place = std::ssize(outcome->likeliest) - (sequence.end() - 1 - slot);
+        const int64_t place = std::ssize(outcome->likeliest) - (endOf(sequence) - 1 - slot);
         return place < 0 ? kNoToken : outcome->likeliest[place];
     };
     const auto alwaysFrom = [&](auto source) {
         int apart = 0;  // from the last position's best
-        for (int64_t slot = first; slot < sequence.end(); ++slot) {
+        for (int64_t slot = first; slot < endOf(sequence); ++slot) {
             const Entry& entry = held.at(slot);
             if (entry.origin != Origin::Generated || entry.id != bestAt(source(slot))) return false;
             apart += entry.id != bestAt(slot - 1) ? 1 : 0;
@@ -74,7 +74,7 @@ Outcome keepsRejected(const Evidence& seen, const FedSequence& sequence) {
     if (!isTelling) return {};
     const int64_t since = held.at(drafts.end).step;
     const char* fix =
-        seen.model.hasLayerTaking(kRecurrent)
+        hasLayerTaking(seen.model, kRecurrent)
             ? "A recurrent state cannot be cropped: keep a copy from before the draft, and replay what was accepted"
             : "Crop it to what was accepted";
     return Observation{.message = fmt::format("Step {} fed the model's own token in place of a rejected draft{}, but "

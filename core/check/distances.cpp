@@ -8,8 +8,6 @@
 namespace genscope {
 namespace {
 
-constexpr int64_t kProjections = LayerRecord::kProjections;
-
 LayerOutput outputOf(int64_t layer, const FloatArray& projection, const FloatArray& norm, int64_t place) {
     return {layer, std::span(projection.values).subspan(place * kProjections, kProjections), norm.values[place]};
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "core/trace/attachments.h"
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 /// How far one computation of a position is from another. docs/trace-format.md has the formulas.
 namespace genscope {

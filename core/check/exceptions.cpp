@@ -28,7 +28,7 @@ std::string countsDisagree(const Failure& failure) {
     int64_t places = 0;
     for (const Prompt& prompt : failure.request->prompts) {
         places += std::ranges::count_if(prompt.ids, [&](int64_t id) {
-            const Placeholder* placeholder = failure.seen.model.tokens.findPlaceholder(id);
+            const Placeholder* placeholder = findPlaceholder(failure.seen.model.tokens, id);
             return placeholder != nullptr && placeholder->kind == media->kind;
         });
     }

@@ -102,7 +102,7 @@ void History::crop(int64_t length) {
 
 const RequestAttachment* findMedia(std::span<const RequestAttachment> attachments) {
     const auto found = std::ranges::find_if(
-        attachments, [](const RequestAttachment& each) { return each.isMedia() && each.digest != Digest{}; });
+        attachments, [](const RequestAttachment& each) { return isMedia(each) && each.digest != Digest{}; });
     return found == attachments.end() ? nullptr : &*found;
 }
 
@@ -123,7 +123,7 @@ Ledger::SequenceEntry Ledger::sourceOf(const SequenceRecord& sequence, bool mayT
     if (sequence.past == 0) return {};
     // A later part of a row can branch off an earlier one.
     for (size_t index = sequence.begin > 0 ? current_.size() : 0; index-- > 0;) {
-        if (current_[index]->key == key && sequences_[index].end() >= sequence.past)
+        if (current_[index]->key == key && endOf(sequences_[index]) >= sequence.past)
             return {key, current_[index]->held};
     }
     const auto found = byKey_.find(key);
@@ -171,7 +171,7 @@ void Ledger::open(const SequenceRecord& sequence, SequenceEntry account) {
 
 void Ledger::extendInput(const Segment& segment) {
     input_.resize(std::max(std::ssize(input_), segment.row + 1));
-    for (int64_t index = 0; index < segment.length(); ++index) {
+    for (int64_t index = 0; index < lengthOf(segment); ++index) {
         input_[segment.row].push_back(
             segment.kind == Segment::Kind::Embeddings
                 ? Entry{.origin = Origin::Embedding, .segment = segmentCount_, .segmentRow = index}

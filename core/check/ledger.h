@@ -62,7 +62,7 @@ struct FedSequence : SequenceRecord {
     const Entry& at(int64_t offset) const { return held->at(past + offset); }
     std::span<const Entry> fedEntries() const { return std::span(held->entries).last(fed); }
     /// Whether it starts just where `before` ended.
-    bool goesOn() const { return before != nullptr && before->end() == past; }
+    bool goesOn() const { return before != nullptr && endOf(*before) == past; }
 };
 
 /// A prompt as the positions that it asks for.

@@ -31,9 +31,9 @@ std::uint64_t adapterOf(const Request* request) {
 /// From the oldest key that its first query sees to the last that it feeds.
 std::optional<Range> positionsRead(const StepRecord& step, const PagedKeys& keys, const FedSequence& sequence) {
     const LayerRecord* layer = step.findLayer(keys.layers.front());
-    if (layer == nullptr || !layer->mask || !step.masks[*layer->mask].fits(step)) return {};
-    const Runs seen = step.masks[*layer->mask].slotsSeen(sequence.row, sequence.begin);
-    return Range{seen.empty() ? sequence.past : std::min(seen.front().begin, sequence.past), sequence.end()};
+    if (layer == nullptr || !layer->mask || !fits(step.masks[*layer->mask], step)) return {};
+    const Runs seen = slotsSeen(step.masks[*layer->mask], sequence.row, sequence.begin);
+    return Range{seen.empty() ? sequence.past : std::min(seen.front().begin, sequence.past), endOf(sequence)};
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ Provenance Pool::provenanceOf(const StepRecord& step, const FedSequence& sequenc
 }
 
 bool Pool::isKnown(const FedSequence& sequence) const {
-    return std::ssize(readers_.at(sequence.id).prefixes) == sequence.end();
+    return std::ssize(readers_.at(sequence.id).prefixes) == endOf(sequence);
 }
 
 void Pool::release(int64_t sequence) {
@@ -164,7 +164,7 @@ void Pool::read(size_t group, const StepRecord& step, const FedSequence& sequenc
         check({std::max(place * keys.blockSize, seen->begin), std::min((place + 1) * keys.blockSize, sequence.past)},
               kind);
     }
-    check({sequence.past, sequence.end()}, Misread::Kind::NotStored);
+    check({sequence.past, endOf(sequence)}, Misread::Kind::NotStored);
 }
 
 void Pool::followState(const PagedStates& states, const StepRecord& step, const FedSequence& sequence) {
@@ -202,7 +202,7 @@ void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
     for (size_t group = 0; group < pool.keys.size(); ++group) {
         for (const BlockCopy& copy : pool.keys[group].copies) {
             const std::vector<Provenance> slots =
-                copy.from ? blocks_[group][*copy.from].slots : std::vector<Provenance>();
+                copy.source ? blocks_[group][*copy.source].slots : std::vector<Provenance>();
             Block& block = blocks_[group][copy.to];
             block.slots = slots;
             touch(group, block);
@@ -221,7 +221,7 @@ void Pool::add(const StepRecord& step, std::span<const FedSequence> sequences) {
         for (const FedSequence& sequence : sequences) {
             if (!isKnown(sequence)) continue;
             const auto made =
-                states_.emplace(states.after[sequence.index], provenanceOf(step, sequence, sequence.end() - 1));
+                states_.emplace(states.after[sequence.index], provenanceOf(step, sequence, endOf(sequence) - 1));
             statesByAge_.emplace_back(made->first, made->second.prefix);
         }
     }

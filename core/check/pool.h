@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -34,7 +34,7 @@ Match follow(Entries asked, const History& held, int64_t slot, const ModelInfo& 
             break;
         }
         // A model may put rows of its own among the tokens, or several in the place of one.
-        match.index += !isAdded || model.tokens.findPlaceholder(wanted.id) != nullptr ? 1 : 0;
+        match.index += !isAdded || findPlaceholder(model.tokens, wanted.id) != nullptr ? 1 : 0;
         match.isCertain = !isAdded;
     }
     return match;
@@ -144,7 +144,7 @@ Outcome holdsOtherMedia(const Prefill& prefill) {
         first = first != nullptr ? first : &entry;
         if (entry.step == seen.step.step || entry.media != first->media) return {};
     }
-    const auto isPlaceholder = [&](const Entry& entry) { return seen.model.tokens.findPlaceholder(entry.id); };
+    const auto isPlaceholder = [&](const Entry& entry) { return findPlaceholder(seen.model.tokens, entry.id); };
     if (media == nullptr || first == nullptr || first->media == Digest{} || media->digest == first->media ||
         sequence.asked->prompts.size() > 1 ||
         std::ranges::any_of(asked.subspan(match.index - (match.slot - sequence.past)), isPlaceholder))
@@ -212,7 +212,7 @@ Outcome againstPrompt(const Evidence& seen, const FedSequence& sequence) {
         return unchecked("a cache holds embedding rows that cannot be matched with the prompt");
     if (index == std::ssize(asked)) return slot <= sequence.past ? allCached(prefill) : holdsOtherMedia(prefill);
     if (slot < sequence.past) return partsInCache(prefill);
-    const bool mayGoOn = slot == sequence.end() && seen.step.chosenFor(sequence) == kNoToken;
+    const bool mayGoOn = slot == endOf(sequence) && seen.step.chosenFor(sequence) == kNoToken;
     return isCertain && !mayGoOn ? partsInFed(prefill) : Outcome();
 }
 
@@ -222,14 +222,14 @@ Outcome againstLoop(const Evidence& seen, const FedSequence& sequence) {
         return {};
     const std::span<const int64_t> recent = step.rowRecords[sequence.row].recent;
     const History& held = *sequence.held;
-    for (int64_t age = 1; age <= std::ssize(recent) && held.knows(sequence.end() - age); ++age) {
-        const int64_t slot = sequence.end() - age;
+    for (int64_t age = 1; age <= std::ssize(recent) && held.knows(endOf(sequence) - age); ++age) {
+        const int64_t slot = endOf(sequence) - age;
         const Entry& entry = held.at(slot);
         const int64_t due = recent[recent.size() - age];
         if (entry.id == kNoToken || entry.isPadding()) return {};
         if (entry.id == due) continue;
         if (slot >= sequence.past) return {};
-        const char* store = seen.model.hasLayerTaking(kRecurrent) ? "state" : "cache";
+        const char* store = hasLayerTaking(seen.model, kRecurrent) ? "state" : "cache";
         const auto parent =
             step.rows > 1 ? dueParent(sequence, recent.first(recent.size() - sequence.fed)) : std::nullopt;
         const std::string cause =

@@ -125,7 +125,7 @@ void judgeRanks(const Ranks& ranks, Verdict& verdict) {
                 if (theirs == ranks.end()) {
                     const std::string why = fmt::format("the trace of rank {} is not there", rank);
                     verdict.unchecked.try_emplace(kRankRule, why);
-                    verdict.lose(why);
+                    markIncomplete(verdict, why);
                 }
                 // Each is held against the first of its model's ranks.
                 if (theirs == ranks.end() || *theirs == ours || rankOf(*ours) != model.ranks.front()) continue;

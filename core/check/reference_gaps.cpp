@@ -87,14 +87,14 @@ struct Site {
     const MaskRecord* mask() const {
         const LayerRecord* layer = excess.layer ? step.findLayer(*excess.layer) : nullptr;
         const MaskRecord* mask = layer != nullptr && layer->mask ? &step.masks[*layer->mask] : nullptr;
-        return mask != nullptr && mask->kind != kRecurrent && mask->fits(step) ? mask : nullptr;
+        return mask != nullptr && mask->kind != kRecurrent && fits(*mask, step) ? mask : nullptr;
     }
     /// The window that the layer applied in the reference pass.
     std::optional<int64_t> windowOf(int64_t layer) const {
         const std::vector<int64_t>& windows = excess.gap->windows;
         return layer < std::ssize(windows) && windows[layer] > 0 ? std::optional(windows[layer]) : std::nullopt;
     }
-    const KeyRead* read() const { return mask() == nullptr ? nullptr : mask()->findRead(sequenceIndex()); }
+    const KeyRead* read() const { return mask() == nullptr ? nullptr : findRead(*mask(), sequenceIndex()); }
 };
 
 /// Rows that have moved further than this are as far from themselves as from one another.
@@ -117,16 +117,16 @@ const char* excuseFor(const Site& site, bool driftsAnyway) {
     if (site.sequence().guessed) return "some steps differ, but it could not be seen what they go on from";
     for (LayerMask& taken : attentionMasks(site.step, site.model)) {
         if (taken.mayHaveWindow) taken.window = site.windowOf(taken.layer);
-        const KeyRead* read = taken.mask->findRead(site.sequenceIndex());
+        const KeyRead* read = findRead(*taken.mask, site.sequenceIndex());
         if (taken.layer > site.excess.layer.value_or(taken.layer)) continue;
         const std::vector<int64_t>& places = site.excess.gap->places;
         if (site.excess.gap->madeMask && taken.layer < std::ssize(places) &&
-            countIn(taken.mask->slotsSeen(site.row(), site.index())) <= places[taken.layer])
+            countIn(slotsSeen(*taken.mask, site.row(), site.index())) <= places[taken.layer])
             return "the caller's mask hides keys, and the reference cannot make it for a whole sequence";
         if (read == nullptr) continue;
         // One key short of a window is a mistake, and no budget.
         const Runs evicted = evictedKeys(taken, site.sequence(), site.sequenceIndex());
-        const bool fillsWindow = taken.window && site.sequence().end() >= *taken.window;
+        const bool fillsWindow = taken.window && endOf(site.sequence()) >= *taken.window;
         if (countIn(evicted) > (fillsWindow ? 1 : 0))
             return "keys were evicted from the cache, so later steps rightly differ from a cache-free pass";
         if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
@@ -164,7 +164,7 @@ std::string causeOf(const Site& site) {
     if (mask != nullptr && layer < std::ssize(places) && site.excess.gap->windows[layer] >= 0 &&
         (mask->kind == kFullAttention || mask->kind == kSlidingAttention)) {
         const int64_t due = std::min(places[layer] + 1, site.windowOf(layer).value_or(places[layer] + 1));
-        const int64_t seen = countIn(mask->slotsSeen(site.row(), site.index()));
+        const int64_t seen = countIn(slotsSeen(*mask, site.row(), site.index()));
         const char* cause =
             seen > due ? "The layer's window is not applied in the cached step, or is wider there. Hide the older keys "
                          "in it too"
@@ -262,9 +262,9 @@ void tellExcesses(const TraceReader& trace, std::span<const Excess> excesses, Ve
             site.finder.emplace(std::move(diagnosis), *step, site.model, *excess.tolerance);
         Finding finding = findingAt(site, excesses.back().gap->step);
         const bool isExplained = std::ranges::any_of(verdict.findings, [&](const Finding& cause) {
-            return (cause.isError() || cause.isSuspicion) && explains(cause, finding);
+            return (isError(cause) || cause.isSuspicion) && explains(cause, finding);
         });
-        const int weight = !finding.isError() ? 1 : isExplained ? 2 : kUnexplained;
+        const int weight = !isError(finding) ? 1 : isExplained ? 2 : kUnexplained;
         if (weight <= gravest) continue;
         if (std::exchange(gravest, weight) > 0) verdict.findings.back().lastStep = before;
         verdict.findings.push_back(std::move(finding));

@@ -70,7 +70,7 @@ inline Outcome unchecked(std::string why) {
     return Observation{.message = std::move(why), .isUnchecked = true};
 }
 
-inline bool isError(const Outcome& outcome) {
+inline bool foundError(const Outcome& outcome) {
     return outcome && !outcome->isUnchecked && !outcome->isWarning && !outcome->isSuspicion;
 }
 
@@ -83,7 +83,7 @@ Outcome gravestOf(const Items& items, Judge judge) {
     Outcome gravest;
     for (const auto& item : items) {
         if (Outcome outcome = judge(item)) gravest = graver(std::move(gravest), std::move(outcome));
-        if (isError(gravest)) break;
+        if (foundError(gravest)) break;
     }
     return gravest;
 }

@@ -15,13 +15,13 @@ std::vector<LayerMask> attentionMasks(const StepRecord& step, const ModelInfo& m
         const LayerMask taken{&step.masks[*layer.mask], layer.layer, info.window, info.mayHaveWindow, info.chunk};
         const bool isNew = std::ranges::none_of(
             masks, [&](const LayerMask& other) { return other.mask == taken.mask && other.window == taken.window; });
-        if (isNew && taken.mask->kind != kRecurrent && taken.mask->fits(step)) masks.push_back(taken);
+        if (isNew && taken.mask->kind != kRecurrent && fits(*taken.mask, step)) masks.push_back(taken);
     }
     return masks;
 }
 
 Runs evictedKeys(const LayerMask& taken, const SequenceRecord& sequence, int64_t index) {
-    const KeyRead* read = taken.mask->findRead(index);
+    const KeyRead* read = findRead(*taken.mask, index);
     const std::string& kind = taken.mask->kind;
     if (read == nullptr || (kind != kFullAttention && kind != kSlidingAttention)) return {};
     return intersect(read->lost, Runs{{taken.window ? sequence.past - *taken.window + 1 : 0, sequence.past}});

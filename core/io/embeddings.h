@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/base/error.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

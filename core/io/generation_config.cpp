@@ -144,16 +144,16 @@ RunOptions GenerationConfig::over(RunOptions options) const {
 std::vector<std::string> GenerationConfig::unusedBy(const RunOptions& options) const {
     const RunOptions due = over(options);
     const Sampling& used = options.sampling;
-    const bool isGreedy = used.isGreedy();
+    const bool ranGreedily = isGreedy(used);
     std::vector<std::string> unused;
     const auto note = [&](bool differs, const char* key, const auto& value) {
         if (differs) unused.push_back(fmt::format("{}={}", key, value));
     };
-    if (!due.sampling.isGreedy()) {
-        note(isGreedy, "do_sample", true);
-        note(temperature != (isGreedy ? 1 : used.temperature.value_or(1)), "temperature", temperature);
-        note(topK != (isGreedy ? 0 : used.topK.value_or(0)), "top_k", topK);
-        note(topP != (isGreedy ? 1 : used.topP.value_or(1)), "top_p", topP);
+    if (!isGreedy(due.sampling)) {
+        note(ranGreedily, "do_sample", true);
+        note(temperature != (ranGreedily ? 1 : used.temperature.value_or(1)), "temperature", temperature);
+        note(topK != (ranGreedily ? 0 : used.topK.value_or(0)), "top_k", topK);
+        note(topP != (ranGreedily ? 1 : used.topP.value_or(1)), "top_p", topP);
     }
     note(repetitionPenalty != 1 && repetitionPenalty != used.repetitionPenalty, "repetition_penalty",
          repetitionPenalty);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

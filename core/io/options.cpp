@@ -15,7 +15,7 @@ void requireValid(const RunOptions& options) {
     const double penalty = sampling.repetitionPenalty.value_or(1);
     require(options.maxNewTokens >= 1, option::kMaxNewTokens, "1 or more");
     require(options.prefillChunk.value_or(1) >= 1, option::kPrefillChunk, "1 or more");
-    require(Range{1, int64_t{1} << 31}.contains(options.maxCacheLength.value_or(1)), option::kMaxCacheLength,
+    require(Range{1, int64_t{1} << 31}.contains(options.maxCacheLen.value_or(1)), option::kMaxCacheLength,
             "1 to 2147483647");
     require(temperature >= 0 && std::isfinite(temperature), option::kTemperature, "0 or more");
     require(sampling.topK.value_or(0) >= 0, option::kTopK, "0 (no limit) or more");

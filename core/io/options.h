@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -198,7 +198,7 @@ std::vector<const Finding*> Contents::listed(size_t most) const {
     std::vector<const Finding*> findings;
     findings.reserve(verdict.findings.size());
     for (const Finding& finding : verdict.findings) findings.push_back(&finding);
-    std::ranges::stable_partition(findings, &Finding::isError);
+    std::ranges::stable_partition(findings, [](const Finding* each) { return isError(*each); });
     findings.resize(std::min(most, findings.size()));
     std::ranges::sort(findings);
     return findings;

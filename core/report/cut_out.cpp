@@ -33,8 +33,8 @@ void blankOthers(StepRecord& step, const Involved& involved) {
         }
         for (char& origin : std::span(step.origins[row]).subspan(sequence.begin, sequence.fed))
             origin = origin == static_cast<char>(Origin::Padding) ? origin : static_cast<char>(Origin::Unknown);
-        std::erase_if(step.embeddings, [&](const auto& fed) { return fed.row == row && sequence.covers(fed.index); });
-        if (!step.rowRecords.empty() && sequence.covers(step.rowRecords[row].choiceIndex.value_or(step.fed - 1))) {
+        std::erase_if(step.embeddings, [&](const auto& fed) { return fed.row == row && covers(sequence, fed.index); });
+        if (!step.rowRecords.empty() && covers(sequence, step.rowRecords[row].choiceIndex.value_or(step.fed - 1))) {
             step.rowRecords[row] = {};
             step.chosen[row] = kNoToken;
         }
@@ -81,8 +81,9 @@ Verdict toldOf(const Verdict& verdict, const Involved& involved, const Runs& who
     for (Finding& finding : told.findings)
         std::erase_if(finding.marks,
                       [&](const Mark& mark) { return mark.step != finding.step && !holds(whole, mark.step); });
-    const auto hasError = [](const Verdict& each) { return std::ranges::any_of(each.findings, &Finding::isError); };
-    if (hasError(verdict) && !hasError(told)) told.lose("the run has an error in a request that is left out");
+    const auto hasError = [](const Verdict& each) { return std::ranges::any_of(each.findings, isError); };
+    if (hasError(verdict) && !hasError(told))
+        markIncomplete(told, "the run has an error in a request that is left out");
     return told;
 }
 

@@ -40,7 +40,7 @@ std::string listOf(const char* heading, const std::vector<Contents::Line>& lines
 
 std::string describe(const Finding& finding) {
     std::string text = fmt::format(
-        R"(<div class="finding{}{}"><p><b>{}</b> {} {}{}</p><p>{}</p>)", finding.isError() ? "" : " warning",
+        R"(<div class="finding{}{}"><p><b>{}</b> {} {}{}</p><p>{}</p>)", isError(finding) ? "" : " warning",
         finding.follows.empty() ? "" : " follows", plainMarkup(finding.severity), code(finding.rule),
         plainMarkup(describePlace(finding)),
         finding.follows.empty() ? "" : ", follows from " + plainMarkup(finding.follows), plainMarkup(finding.message));

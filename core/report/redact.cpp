@@ -32,7 +32,7 @@ SessionInfo redactedSession(const SessionInfo& session) {
                      .keeps = session.keeps};
     kept.run.sampling.seed = 0;
     kept.run.sampling.limits = {};
-    kept.load.plan.clear();
+    kept.load.tpPlan.clear();
     for (auto& entry : kept.versions) entry.second = publicVersion(entry.second);
     return kept;
 }
@@ -93,7 +93,7 @@ ShardRecord redactedShard(const ShardRecord& shard) {
     if (const auto& state = shard.state) {
         kept.state = StateRecord{.dtype = state->dtype,
                                  .shape = state->shape,
-                                 .convolutionShape = state->convolutionShape,
+                                 .convShape = state->convShape,
                                  .length = state->length,
                                  .padding = state->padding,
                                  .bytes = state->bytes,
@@ -190,7 +190,8 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
     }
     for (const Request& request : trace.requests()) writer.addRequest(0, redactedRequest(request));
     Verdict stored{.complete = verdict.complete, .reference = verdict.reference};
-    if (verdict.complete == false) stored.lose("not all of the run was judged, for a reason that is redacted");
+    if (verdict.complete == false)
+        markIncomplete(stored, "not all of the run was judged, for a reason that is redacted");
     if (!verdict.remarks.empty())
         stored.remarks = {fmt::format("{} on what could not be read, left out by redaction",
                                       countOf(std::ssize(verdict.remarks), "remark"))};

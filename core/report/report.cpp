@@ -71,11 +71,11 @@ Verdict partOf(const RunJudge& run, const Verdict& verdict, const TraceReader& t
     part.findings = run.verdictOf(trace).findings;
     for (Finding& finding : part.findings) finding.rank = trace.session().rank ? trace.session().rank : finding.rank;
     for (const Finding& finding : verdict.findings) {
-        if (finding.rule == "rank-agreement" && !trace.session().storesVerdict())
+        if (finding.rule == "rank-agreement" && !storesVerdict(trace.session()))
             part.findings.insert(std::ranges::lower_bound(part.findings, finding.step, {}, &Finding::step), finding);
     }
     if (holdsError(verdict) && !holdsError(part))
-        part.lose("the run has an error in a process or branch that is left out");
+        markIncomplete(part, "the run has an error in a process or branch that is left out");
     return part;
 }
 
@@ -86,7 +86,7 @@ int64_t endOfTurn(const TraceReader& trace, const Verdict& verdict, std::optiona
     if (asked && own == requests.end())
         throw InputError(trace.path(), fmt::format("the trace has no request {}", *asked));
     const Finding* first = leadingFinding(verdict);
-    const bool hasError = first != nullptr && first->isError();
+    const bool hasError = first != nullptr && isError(*first);
     const int64_t step = std::max(asked ? own->step : -1, first != nullptr && (hasError || !asked) ? first->step : -1);
     int64_t end = std::ssize(trace.steps());
     for (const Request& request : requests) end = step >= 0 && request.step > step ? std::min(end, request.step) : end;
@@ -153,7 +153,7 @@ Report::Report(RunJudge& run, const ReportOptions& options, const Progress& prog
     const bool hasOthersTraces = run.members().all().size() > 1 || !run.members().missing().empty();
     const bool isChosen = options.request || (options.redact ? isServed : !options.full);
     Involved involved;
-    if (!given.holdsSequence && !given.storesVerdict()) {
+    if (!given.holdsSequence && !storesVerdict(given)) {
         if (isChosen) involved = involvedIn(*subject, part, options.request, progress);
         if (involved.others > 0 || hasOthersTraces) {
             writeCutOut(*subject, part, involved, scratch_.path() / "cut.gstrace", progress);
@@ -186,7 +186,7 @@ Report::Report(RunJudge& run, const ReportOptions& options, const Progress& prog
     shared_.emplace(Ranks{openTrace(scratch_.path() / kTraceInReport)}, !run.judgesAllBranches());
     told_ = shared_->verdict(progress);
     if (holdsError(ofRun_) && !holdsError(told_) && told_.complete != false)
-        told_.lose("the run has an error in steps that are left out");
+        markIncomplete(told_, "the run has an error in steps that are left out");
     holds_ = describeHeld(*shared_->members().first(), involved.others, isTrimmed);
     isWhole_ = trace == subject && !isTrimmed;
     mayShowWindow_ = isWhole_ && subject == run.members().first();

@@ -43,14 +43,14 @@ void addLine(Verdict& run, Verdict own, const TraceReader& trace, const Members&
         if (std::ranges::count(run.remarks, remark) == 0) run.remarks.push_back(std::move(remark));
     }
     if (run.complete != false) run.complete = own.complete;
-    for (const std::string& why : own.lost) run.lose(name.empty() ? why : "in " + name + ", " + why);
+    for (const std::string& why : own.lost) markIncomplete(run, name.empty() ? why : "in " + name + ", " + why);
 }
 
 }  // namespace
 
 Standing standingOf(const Verdict& verdict, std::span<const std::string> allowed) {
     const auto counts = [&](const Finding& finding) {
-        return finding.isError() && std::ranges::count(allowed, finding.rule) == 0 &&
+        return isError(finding) && std::ranges::count(allowed, finding.rule) == 0 &&
                std::ranges::count(allowed, finding.follows) == 0;
     };
     if (std::ranges::any_of(verdict.findings, counts)) return Standing::Errors;
@@ -72,7 +72,7 @@ RunJudge::Line& RunJudge::lineOf(const std::shared_ptr<TraceReader>& member, int
 Verdict RunJudge::judge(Line& line, const Progress& progress) const {
     const TraceReader& trace = *line.trace;
     const bool isHeld = reference_ && !trace.steps().empty();
-    if (trace.session().storesVerdict())
+    if (storesVerdict(trace.session()))
         return checkTrace(trace, isHeld ? std::optional(reference_(trace)) : std::nullopt);
     line.checker.catchUp(trace, std::ssize(trace.steps()), progress);
     Verdict verdict = line.checker.verdict(trace, isHeld ? reference_(trace) : referenceGaps(trace), isHeld);
@@ -96,10 +96,10 @@ Verdict RunJudge::verdict(const Progress& progress, const Verdict* ofFirst) {
     std::ranges::stable_sort(run.findings, {}, [](const Finding& each) { return std::pair(each.branch, each.step); });
     std::set<Ranks> groups;
     for (const auto& member : members_.all()) {
-        if (!member->session().storesVerdict()) groups.insert(members_.groupOf(*member));
+        if (!storesVerdict(member->session())) groups.insert(members_.groupOf(*member));
     }
     for (const Ranks& group : groups) judgeRanks(group, run);
-    for (const std::string& why : members_.missing()) run.lose(why);
+    for (const std::string& why : members_.missing()) markIncomplete(run, why);
     // What one line could not check, another may have found.
     for (const Finding& finding : run.findings) run.unchecked.erase(finding.rule);
     members_.disconnect();

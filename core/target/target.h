@@ -2,8 +2,7 @@
 
 #include "core/base/progress.h"
 #include "core/target/tampering.h"
-#include "core/trace/attachments.h"
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -17,11 +17,11 @@
 namespace genscope::codec {
 namespace {
 
-// In the order of Segment::Kind.
-constexpr std::array<std::string_view, 3> kSegmentKinds{"text", "ids", "embeddings"};
-
 template <typename T>
 concept HasFields = requires(T& value) { fields::of(value, [](const char*, auto&) {}); };
+
+template <typename T>
+concept Choice = requires(T value) { namesOf(value); };
 
 void require(bool holds, const char* problem) {
     if (!holds) throw std::runtime_error(problem);
@@ -83,7 +83,10 @@ public:
     void write(Range range) {
         list(2, [&](size_t index) { write(index == 0 ? range.begin : range.end); });
     }
-    void write(Segment::Kind kind) { write(std::string(kSegmentKinds[static_cast<size_t>(kind)])); }
+    template <Choice T>
+    void write(const T& choice) {
+        write(std::string(namesOf(choice)[static_cast<size_t>(choice)]));
+    }
     void write(const IntArray& array) {
         array.shape.empty() ? write(array.shape) : nest(array.shape, std::span(array.values));
     }
@@ -242,10 +245,12 @@ public:
         read(present(json.at(1)), range.end);
     }
 
-    static void read(Element json, Segment::Kind& kind) {
-        const auto* found = std::ranges::find(kSegmentKinds, textIn(json));
-        require(found != kSegmentKinds.end(), "a segment is of an unknown kind");
-        kind = static_cast<Segment::Kind>(found - kSegmentKinds.begin());
+    template <Choice T>
+    void read(Element json, T& choice) {
+        const auto names = namesOf(choice);
+        const auto* found = std::ranges::find(names, textIn(json));
+        require(found != names.end(), "a field holds a word that is not one of its choices");
+        choice = static_cast<T>(found - names.begin());
     }
 
     static void read(Element json, IntArray& array) {

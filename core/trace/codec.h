@@ -4,8 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/trace/attachments.h"
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 /// Records to and from the columns of a trace. Decoding throws `std::exception` on anything malformed.
 namespace genscope::codec {

@@ -63,7 +63,7 @@ MaskRecord maskOf(const KernelMask& told, const StepRecord& record) {
             const Range seen{std::max<int64_t>(end - told.window.value_or(end), 0), end};
             mask.runs.push_back(end > 0 ? Runs{seen} : Runs());
         }
-        mask.keys = std::max({mask.keys, *length++, sequence.end()});
+        mask.keys = std::max({mask.keys, *length++, endOf(sequence)});
     }
     return mask;
 }

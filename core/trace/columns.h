@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -57,7 +57,7 @@ void cutLayers(const StepRecord& step, std::span<const int64_t> places, StepReco
         MaskRecord kept{mask.kind, 1, cut.fed, cut.fed, 0, pick(mask.runs, places)};
         kept.runs.resize(cut.fed);
         for (const Runs& runs : kept.runs) kept.keys = std::max(kept.keys, runs.empty() ? 0 : runs.back().end);
-        for (const SequenceRecord& sequence : cut.sequences) kept.keys = std::max(kept.keys, sequence.end());
+        for (const SequenceRecord& sequence : cut.sequences) kept.keys = std::max(kept.keys, endOf(sequence));
         cut.masks.push_back(std::move(kept));
     }
     for (const LayerRecord& layer : step.layers) {

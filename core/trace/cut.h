@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -74,7 +74,7 @@ std::string describePositions(const StepOutline& step, int64_t row) {
 std::string describeSegment(const Segment& segment) {
     if (segment.kind == Segment::Kind::Text) return fmt::format("\"{}\"", segment.text);
     if (segment.kind == Segment::Kind::Ids) return fmt::format("ids {}", fmt::join(segment.ids, ","));
-    return countOf(segment.length(), "embedding row") + (segment.source.empty() ? "" : " from " + segment.source);
+    return countOf(lengthOf(segment), "embedding row") + (segment.source.empty() ? "" : " from " + segment.source);
 }
 
 std::string describeBranch(const Branch& branch) {
@@ -142,9 +142,9 @@ std::vector<std::string> describeLimits(const TokenLimits& limits) {
     add("no_repeat_ngram_size", limits.noRepeatNgramSize);
     add("min_new_tokens", limits.minNewTokens);
     add("min_length", limits.minLength);
-    addList("bad_words_ids", limits.badWords);
-    addList("suppress_tokens", limits.suppressed);
-    addList("begin_suppress_tokens", limits.suppressedAtBegin);
+    addList("bad_words_ids", limits.badWordsIds);
+    addList("suppress_tokens", limits.suppressTokens);
+    addList("begin_suppress_tokens", limits.beginSuppressTokens);
     return settings;
 }
 
@@ -155,18 +155,18 @@ std::string describeOptions(const SessionInfo& session) {
         if (value) flags += fmt::format(" {} {}", flag, *value);
     };
     const Sampling& sampling = session.run.sampling;
-    if (session.load.tensorParallel > 1) flags += fmt::format(" --tp {}", session.load.tensorParallel);
-    add("--max-cache-len", session.run.maxCacheLength);
+    if (session.load.tp > 1) flags += fmt::format(" --tp {}", session.load.tp);
+    add("--max-cache-len", session.run.maxCacheLen);
     add("--prefill-chunk", session.run.prefillChunk);
     add("--temperature", sampling.temperature);
     add("--top-k", sampling.topK);
     add("--top-p", sampling.topP);
     add("--repetition-penalty", sampling.repetitionPenalty);
-    if (!sampling.isGreedy() && !session.redacted) flags += fmt::format(" --seed {}", sampling.seed);
+    if (!isGreedy(sampling) && !session.redacted) flags += fmt::format(" --seed {}", sampling.seed);
     if (const auto limits = describeLimits(sampling.limits); !limits.empty())
         flags += fmt::format(" --generation-config ({})", fmt::join(limits, ", "));
     std::vector<std::string> plan;
-    for (const auto& [module, style] : session.load.plan) plan.push_back(fmt::format("{}: {}", module, style));
+    for (const auto& [module, style] : session.load.tpPlan) plan.push_back(fmt::format("{}: {}", module, style));
     return plan.empty() ? flags : fmt::format("{} --tp-plan ({})", flags, fmt::join(plan, ", "));
 }
 

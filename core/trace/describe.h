@@ -3,8 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "core/trace/attachments.h"
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 /// Records in words, the same for the command line and the window.
 namespace genscope {

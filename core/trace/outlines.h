@@ -3,7 +3,7 @@
 #include <ranges>
 #include <span>
 
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

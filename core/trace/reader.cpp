@@ -127,12 +127,12 @@ const ModelInfo& TraceReader::model(int64_t id) const {
 
 std::optional<bool> TraceReader::isComplete() const {
     if (version_ == 1) return isLeftOpen(path_) ? std::optional(false) : std::nullopt;
-    if (ending_ && !ending_->isIdle) return true;
+    if (ending_ && !ending_->idle) return true;
     return lastWriterOf(path_).isRunning ? isOwn_ : ending_.has_value();
 }
 
 bool TraceReader::mayLackSteps() const {
-    const auto stored = session_.storesVerdict() ? attachments<Verdict>() : std::vector<Verdict>();
+    const auto stored = storesVerdict(session_) ? attachments<Verdict>() : std::vector<Verdict>();
     return isComplete() == false || !damage_.empty() || !ending().lost.empty() ||
            (session_.keeps == kLatestSteps && steps_.first() > 0) ||
            (!stored.empty() && stored.back().complete == false);
@@ -142,7 +142,7 @@ bool TraceReader::refresh(const Progress& progress) {
     const size_t known = steps_.size();
     guarded(path(), [&] {
         // The ending first, so that no step can come after it unseen.
-        if (version_ > 1 && (!ending_ || ending_->isIdle)) {
+        if (version_ > 1 && (!ending_ || ending_->idle)) {
             Query ending = database().query("SELECT info FROM ending");
             ending_ = ending.next() ? std::optional(codec::decode<Ending>(ending.bytes(0))) : std::nullopt;
             if (ending_ && upgrade::isOfFirstRecorder(session_)) upgrade::sortRemarks(*ending_);

@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "core/base/progress.h"
-#include "core/trace/attachments.h"
 #include "core/trace/database.h"
 #include "core/trace/outlines.h"
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 
@@ -116,6 +115,8 @@ private:
     void addDamaged(int64_t branch, const std::string& cause);
     const StepOutline& stored(int64_t step) const { return (onlyRequest_ ? uncut_ : steps_)[step]; }
     void requireReadable(int64_t step) const;
+    /// Format 1 has no table of requests, so they are made from its steps. Empty for any later format.
+    const std::map<int64_t, Request>& inferredRequests() const;
 
     Path path_;
     int64_t branch_;
@@ -134,6 +135,8 @@ private:
     Outlines uncut_;  // of the same steps, if they are cut to one request
     mutable std::map<int64_t, std::shared_ptr<const StepRecord>> records_;
     mutable std::map<std::pair<int64_t, int64_t>, std::string> pieces_;
+    mutable std::map<int64_t, Request> inferredRequests_;
+    mutable int64_t stepsInferredFrom_ = 0;
 };
 
 /// Through a connection of its own.

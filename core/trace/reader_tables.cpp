@@ -43,11 +43,15 @@ template std::vector<Rounding> TraceReader::attachments(Range) const;
 template std::vector<Diagnosis> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
 
+const std::map<int64_t, Request>& TraceReader::inferredRequests() const {
+    for (; version_ == 1 && stepsInferredFrom_ < std::ssize(steps_); ++stepsInferredFrom_)
+        upgrade::addRequests(*recordOrStandIn(stepsInferredFrom_), inferredRequests_);
+    return inferredRequests_;
+}
+
 std::vector<Request> TraceReader::requests() const {
     if (const auto one = onlyRequest_ ? request(*onlyRequest_) : std::nullopt) return {*one};
-    std::map<int64_t, Request> found;
-    for (int64_t step = 0; version_ == 1 && step < std::ssize(steps_); ++step)
-        upgrade::addRequests(*recordOrStandIn(step), found);
+    std::map<int64_t, Request> found = inferredRequests();
     for (const Stretch& stretch : version_ == 1 ? std::vector<Stretch>() : lineage_) {
         Query rows = database().query("SELECT id, step, info FROM requests WHERE branch = ? AND step >= ? AND step < ?",
                                       stretch.branch, stretch.steps.begin, stretch.steps.end);
@@ -62,6 +66,7 @@ std::vector<Request> TraceReader::requests() const {
 }
 
 std::optional<Request> TraceReader::request(int64_t id) const {
+    if (const auto found = inferredRequests().find(id); found != inferredRequests_.end()) return found->second;
     for (auto stretch = lineage_.rbegin(); version_ > 1 && stretch != lineage_.rend(); ++stretch) {
         Query row = database().query("SELECT id, step, info FROM requests WHERE branch = ? AND id = ? AND step < ?",
                                      stretch->branch, id, stretch->steps.end);

@@ -1,30 +1,10 @@
+#include "core/trace/records.h"
+
 #include <algorithm>
 
 #include <fmt/format.h>
 
-#include "core/trace/attachments.h"
-#include "core/trace/session_info.h"
-#include "core/trace/step_record.h"
-
 namespace genscope {
-
-const Placeholder* SpecialTokens::findPlaceholder(int64_t id) const {
-    const auto found = std::ranges::find(placeholders, id, &Placeholder::id);
-    return found == placeholders.end() ? nullptr : &*found;
-}
-
-bool ModelInfo::isEos(int64_t id) const {
-    return tokens.eos == id || std::ranges::count(eosIds, id) > 0;
-}
-
-bool ModelInfo::hasLayerTaking(std::string_view mask) const {
-    return std::ranges::any_of(layers, [&](const LayerInfo& layer) { return layer.mask == mask; });
-}
-
-int64_t Segment::length() const {
-    if (kind != Kind::Embeddings) return std::ssize(ids);
-    return embeddings.shape.empty() ? 0 : embeddings.shape[0];
-}
 
 std::string formatDigest(Digest digest) {
     return fmt::format("{:016x}", static_cast<std::uint64_t>(digest));
@@ -47,23 +27,6 @@ bool StepOutline::choseAny() const {
     return std::ranges::any_of(chosen, [](int64_t token) { return token != kNoToken; });
 }
 
-Runs MaskRecord::slotsSeen(int64_t row, int64_t query) const {
-    Runs slots = runsOf(rows == 1 ? 0 : row, query);
-    for (Range& run : slots) run = {run.begin + firstKey, run.end + firstKey};
-    return slots;
-}
-
-bool MaskRecord::fits(const StepOutline& step) const {
-    if (rows != step.rows && rows != 1) return false;
-    if (kind == kRecurrent) return queries == 1 && keys == step.fed;
-    return queries == step.fed && firstKey + keys >= step.past + step.fed;
-}
-
-const KeyRead* MaskRecord::findRead(int64_t sequence) const {
-    const auto found = std::ranges::lower_bound(reads, sequence, {}, &KeyRead::sequence);
-    return found != reads.end() && found->sequence == sequence ? &*found : nullptr;
-}
-
 const SequenceRecord& StepRecord::sequenceAt(int64_t row, int64_t index) const {
     const auto placeOf = [](const SequenceRecord& sequence) { return std::pair(sequence.row, sequence.begin); };
     const auto after = std::ranges::upper_bound(sequences, std::pair(row, index), {}, placeOf);
@@ -74,7 +37,7 @@ const RowRecord* StepRecord::outcomeOf(const SequenceRecord& sequence) const {
     if (sequence.outcome) return &*sequence.outcome;
     if (rowRecords.empty()) return nullptr;
     const RowRecord& outcome = rowRecords[sequence.row];
-    return outcome.choiceIndex && sequence.covers(*outcome.choiceIndex) ? &outcome : nullptr;
+    return outcome.choiceIndex && covers(sequence, *outcome.choiceIndex) ? &outcome : nullptr;
 }
 
 int64_t StepRecord::chosenFor(const SequenceRecord& sequence) const {
@@ -93,9 +56,77 @@ const LayerRecord* StepRecord::findLayer(int64_t layer) const {
     return found == layers.end() ? nullptr : &*found;
 }
 
-void Verdict::lose(const std::string& why) {
-    complete = false;
-    if (std::ranges::count(lost, why) == 0) lost.push_back(why);
+bool isGreedy(const Sampling& sampling) {
+    return sampling.temperature == 0.0 || (!sampling.temperature && !sampling.topK && !sampling.topP);
+}
+
+bool storesVerdict(const SessionInfo& session) {
+    return session.redacted || session.keeps == kSomeRequests;
+}
+
+const Placeholder* findPlaceholder(const SpecialTokens& tokens, int64_t id) {
+    const auto found = std::ranges::find(tokens.placeholders, id, &Placeholder::id);
+    return found == tokens.placeholders.end() ? nullptr : &*found;
+}
+
+bool isEos(const ModelInfo& model, int64_t id) {
+    return model.tokens.eos == id || std::ranges::count(model.eosIds, id) > 0;
+}
+
+bool hasLayerTaking(const ModelInfo& model, std::string_view mask) {
+    return std::ranges::count(model.layers, mask, &LayerInfo::mask) > 0;
+}
+
+int64_t lengthOf(const Segment& segment) {
+    if (segment.kind != Segment::Kind::Embeddings) return std::ssize(segment.ids);
+    return segment.embeddings.shape.empty() ? 0 : segment.embeddings.shape[0];
+}
+
+std::string settingOf(const Request& request, const std::string& name) {
+    const auto found = request.settings.find(name);
+    return found == request.settings.end() ? "" : found->second;
+}
+
+bool hasDrafts(const Request& request) {
+    return settingOf(request, "mode") == "assisted_generation";
+}
+
+bool isMedia(const RequestAttachment& attachment) {
+    return attachment.kind == "image" || attachment.kind == "video" || attachment.kind == "audio";
+}
+
+bool wasChanged(const InputRecord& input) {
+    return input.before && input.after && input.before != input.after;
+}
+
+Runs slotsSeen(const MaskRecord& mask, int64_t row, int64_t query) {
+    Runs slots = runsOf(mask, mask.rows == 1 ? 0 : row, query);
+    for (Range& run : slots) run = {run.begin + mask.firstKey, run.end + mask.firstKey};
+    return slots;
+}
+
+bool fits(const MaskRecord& mask, const StepOutline& step) {
+    if (mask.rows != step.rows && mask.rows != 1) return false;
+    if (mask.kind == kRecurrent) return mask.queries == 1 && mask.keys == step.fed;
+    return mask.queries == step.fed && mask.firstKey + mask.keys >= step.past + step.fed;
+}
+
+const KeyRead* findRead(const MaskRecord& mask, int64_t sequence) {
+    const auto found = std::ranges::lower_bound(mask.reads, sequence, {}, &KeyRead::sequence);
+    return found != mask.reads.end() && found->sequence == sequence ? &*found : nullptr;
+}
+
+bool isError(const Finding& finding) {
+    return finding.severity == kError;
+}
+
+bool covers(const Finding& finding, int64_t step) {
+    return finding.step <= step && step <= finding.lastStep;
+}
+
+void markIncomplete(Verdict& verdict, const std::string& why) {
+    verdict.complete = false;
+    if (std::ranges::count(verdict.lost, why) == 0) verdict.lost.push_back(why);
 }
 
 }  // namespace genscope

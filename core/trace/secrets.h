@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "core/trace/database.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -38,7 +38,7 @@ std::vector<Part> partsOf(const StepRecord& record, const MaskRecord& mask, cons
         const bool isAfterPadding = index == 0 ? followsPadding : record.originAt(row, index - 1) == Origin::Padding;
         const auto position = record.positionAt(row, index);
         if (slot == 0 || isAfterPadding || !position || record.originAt(row, index) == Origin::Padding) continue;
-        const Runs seen = mask.slotsSeen(row, index);
+        const Runs seen = slotsSeen(mask, row, index);
         if (holds(seen, slot - 1) || !holds(seen, slot)) continue;
         const Runs others = intersect(seen, Runs{{0, slot}});
         const int64_t last = others.empty() ? -1 : others.back().end - 1;
@@ -81,14 +81,14 @@ void renumber(MaskRecord& mask, const StepRecord& record, const Part& part) {
 void spellOut(MaskRecord& mask, int64_t rows) {
     std::vector<Runs> runs;
     for (int64_t place = 0; place < rows * mask.queries; ++place)
-        runs.push_back(mask.slotsSeen(place / mask.queries, place % mask.queries));
+        runs.push_back(slotsSeen(mask, place / mask.queries, place % mask.queries));
     mask = {mask.kind, rows, mask.queries, mask.firstKey + mask.keys, 0, std::move(runs), mask.implied};
 }
 
 }  // namespace
 
 void addSequences(StepRecord& record, const StepOutline* before, const SessionInfo& session) {
-    const auto attends = [&](const MaskRecord& mask) { return mask.kind != kRecurrent && mask.fits(record); };
+    const auto attends = [&](const MaskRecord& mask) { return mask.kind != kRecurrent && fits(mask, record); };
     const auto mask = std::ranges::find_if(record.masks, attends);
     const bool mayPart = !session.holdsSequence && mask != record.masks.end() && !record.positions.shape.empty() &&
                          record.positions.shape.back() == record.fed && record.positionAxes() == 1;

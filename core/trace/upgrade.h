@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 
 /// Older traces in today's terms. Only the reader calls these, so that no rule or view knows of versions.
 namespace genscope::upgrade {

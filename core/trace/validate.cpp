@@ -177,7 +177,7 @@ void validate(const ReferenceOutput& output) {
                 std::ranges::all_of(output.layers, [](int64_t layer) { return Range{0, kMaxLayers}.contains(layer); }),
             "a reference's layer is");
     require(output.layers.empty() || (output.norm.shape == shape && output.windows.size() == output.layers.size() &&
-                                      output.projection.shape == Shape{shape[0], shape[1], LayerRecord::kProjections}),
+                                      output.projection.shape == Shape{shape[0], shape[1], kProjections}),
             "a reference's size is");
 }
 
@@ -186,7 +186,7 @@ void validate(const Rounding& rounding) {
 }
 
 void validate(const Diagnosis& diagnosis) {
-    constexpr size_t kWidth = LayerRecord::kProjections;
+    constexpr size_t kWidth = kProjections;
     require(diagnosis.ours.size() == diagnosis.parts.size() * (kWidth + 1) &&
                 diagnosis.theirs.size() == diagnosis.ours.size() && diagnosis.keys.size() == diagnosis.values.size(),
             "a diagnosis's size is");
@@ -244,9 +244,8 @@ void validate(const StepRecord& record, const ModelInfo& model) {
         require(
             layer.norm.shape.empty() ? layer.norm.values.empty() : layer.norm.shape == Shape{record.rows, record.fed},
             "a layer's norms are");
-        require(layer.projection.shape.empty()
-                    ? layer.projection.values.empty()
-                    : layer.projection.shape == Shape{record.rows, record.fed, LayerRecord::kProjections},
+        require(layer.projection.shape.empty() ? layer.projection.values.empty()
+                                               : layer.projection.shape == Shape{record.rows, record.fed, kProjections},
                 "a layer's projections are");
         for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
     }
@@ -262,7 +261,7 @@ void validateSequences(const StepRecord& record) {
                 "a sequence's place is");
         if (sequence.outcome) {
             validateOutcome(*sequence.outcome, record);
-            require(sequence.covers(sequence.outcome->choiceIndex.value_or(-1)), "the place of a choice is");
+            require(covers(sequence, sequence.outcome->choiceIndex.value_or(-1)), "the place of a choice is");
         }
         index += sequence.fed;
         if (index == record.fed) std::tie(row, index) = std::pair(row + 1, 0);

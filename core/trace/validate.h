@@ -1,7 +1,6 @@
 #pragma once
 
-#include "core/trace/attachments.h"
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 
 /// A trace comes from a stranger. These throw `std::runtime_error` unless a record's sizes and indices agree with one
 /// another, so that rules and views can index it freely. Whether the step was *right* is for the rules to say.

@@ -6,9 +6,8 @@
 #include <span>
 #include <string>
 
-#include "core/trace/attachments.h"
 #include "core/trace/database.h"
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 #include "core/trace/writer_lock.h"
 
 namespace genscope {

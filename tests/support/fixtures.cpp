@@ -14,7 +14,7 @@ RunOptions brief(RunOptions options) {
 }
 
 LoadOptions onHost(LoadOptions options) {
-    if (options.devices.empty() && options.tensorParallel == 1) options.devices = {"cpu:0"};
+    if (options.devices.empty() && options.tp == 1) options.devices = {"cpu:0"};
     return options;
 }
 

@@ -84,7 +84,7 @@ void FindingsPanel::present(const Moment& narrowed) {
                             roots[finding.follows]);
             if (finding.follows.empty() && !finding.rule.empty()) roots[finding.rule] = item;
             item->setData(FindingColumn::Where, Qt::UserRole, static_cast<int>(index));
-            item->setIcon(FindingColumn::Where, theme::swatch(finding.isError() ? Ink::Wrong : Ink::Embedding));
+            item->setIcon(FindingColumn::Where, theme::swatch(isError(finding) ? Ink::Wrong : Ink::Embedding));
             for (const int cell : {FindingColumn::Where, FindingColumn::Message})
                 item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
             const Rule* rule = findRule(finding.rule);

@@ -92,7 +92,7 @@ void InspectorPanel::listInputs(const Moment& moment) {
             {shown(input.path), takers, index ? shown(formatShape(input.shape)) : QString(), shown(input.dtype),
              shown(input.device), shown(change), values.simplified().left(kLettersInLine)});
         item->setData(InputColumn::Values, Qt::UserRole, values);
-        if (input.wasChanged()) item->setForeground(InputColumn::Change, theme::colourOf(Ink::Wrong));
+        if (wasChanged(input)) item->setForeground(InputColumn::Change, theme::colourOf(Ink::Wrong));
         if (keyOf(*item) == chosen_) table_->setCurrentItem(item);
     }
 }
@@ -119,8 +119,10 @@ void InspectorPanel::present(const Moment& moment) {
         say(tr("Stopped: %1").arg(shown(step.rowRecords[moment.row].stop)));
     for (const std::string& remark : std::span(step.remarks).first(std::min(step.remarks.size(), kMostRemarks)))
         say(shown(remark));
+    const auto id = step.sequenceAt(moment.row, 0).request;
+    const Request request = id ? moment.trace->request(*id).value_or(Request()) : Request();
     QStringList settings;
-    for (const auto& [name, value] : step.settings) settings << shown(name + "=" + value);
+    for (const auto& [name, value] : request.settings) settings << shown(name + "=" + value);
     if (!settings.isEmpty()) say(tr("Settings: %1").arg(settings.join(", ")));
 }
 

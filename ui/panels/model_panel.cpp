@@ -85,7 +85,7 @@ void ModelPanel::present(const Moment& moment) {
                 Table::fill(child, {text});
         }
         const bool isSuspect = std::ranges::any_of(moment.verdict->findings, [&](const Finding& finding) {
-            return finding.layer == index && finding.covers(moment.step());
+            return finding.layer == index && covers(finding, moment.step());
         });
         item->setData(0, Qt::ForegroundRole, isSuspect ? QVariant(QBrush(theme::colourOf(Ink::Wrong))) : QVariant());
     }

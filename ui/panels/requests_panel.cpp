@@ -15,9 +15,9 @@ void show(QTreeWidgetItem* item, const RequestLine& line, const Verdict& verdict
     Table::fill(item, {shown(line.label), shown(line.text)});
     for (const int cell : {RequestColumn::Label, RequestColumn::Text})
         item->setTextAlignment(cell, Qt::AlignLeft | Qt::AlignTop);
-    const bool isError = line.finding != nullptr && line.finding->isError();
+    const bool isWrong = line.finding != nullptr && isError(*line.finding);
     item->setIcon(RequestColumn::Label,
-                  line.finding == nullptr ? QIcon() : theme::swatch(isError ? Ink::Wrong : Ink::Embedding));
+                  line.finding == nullptr ? QIcon() : theme::swatch(isWrong ? Ink::Wrong : Ink::Embedding));
     item->setData(RequestColumn::Label, Qt::UserRole,
                   line.finding == nullptr ? -1 : static_cast<int>(line.finding - verdict.findings.data()));
 }

@@ -69,7 +69,7 @@ void SourcePanel::present(const Moment& moment) {
     QList<QTextEdit::ExtraSelection> marks;
     if (line_.number > 0 && moment.record) {
         const bool isAtFault = std::ranges::any_of(
-            moment.verdict->findings, [&](const Finding& finding) { return finding.covers(moment.step()); });
+            moment.verdict->findings, [&](const Finding& finding) { return covers(finding, moment.step()); });
         const int block = text_->blockCount() > 1 ? line_.number - 1 : 0;
         marks.push_back({QTextCursor(text_->document()->findBlockByNumber(block)), {}});
         marks[0].format.setBackground(theme::faded(theme::colourOf(isAtFault ? Ink::Wrong : Ink::Generated), 0.7));

@@ -96,7 +96,7 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
     painter.drawLine(QPointF(xOf(minimum()), y), QPointF(xOf(maximum()), y));
     painter.drawLine(QPointF(xOf(minimum()), y - 3), QPointF(xOf(minimum()), y + 3));
     for (const Finding& finding : moment_.verdict->findings) {
-        const QColor colour = finding.isError() ? wrong : theme::colourOf(Ink::Embedding);
+        const QColor colour = isError(finding) ? wrong : theme::colourOf(Ink::Embedding);
         const double x = xOf(finding.step);
         painter.setPen(QPen(colour, 3));
         painter.drawLine(QPointF(x, y), QPointF(xOf(finding.lastStep), y));

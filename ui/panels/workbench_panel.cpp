@@ -41,7 +41,7 @@ Nearest nearestTo(const FloatArray& rows, Target* target, const Progress& progre
 }
 
 Recipe wholeOf(const std::shared_ptr<const Segment>& segment, const Path& file = {}) {
-    return {segment, file, {0, segment->length()}};
+    return {segment, file, {0, lengthOf(*segment)}};
 }
 
 }  // namespace
@@ -218,7 +218,7 @@ void WorkbenchPanel::showControls(const Recipe& recipe) {
         if (box->value() != value) box->setValue(value);
     };
     first_->setRange(0, static_cast<int>(recipe.rows.end - 1));
-    last_->setRange(static_cast<int>(recipe.rows.begin), static_cast<int>(recipe.original->length() - 1));
+    last_->setRange(static_cast<int>(recipe.rows.begin), static_cast<int>(lengthOf(*recipe.original) - 1));
     set(first_, static_cast<int>(recipe.rows.begin));
     set(last_, static_cast<int>(recipe.rows.end - 1));
     set(factor_, recipe.factor);

@@ -346,7 +346,7 @@ void Debugger::addEmbeddings(const std::string& fileAndKey) {
                             inputs_.entries().empty() || document_.stepCount() > 0 ? 0 : inputs_.entries().back()->row);
                         Q_EMIT announced(
                             tr("The next step will feed %1 from %2.")
-                                .arg(shown(countOf(segment.length(), "embedding row")), shown(segment.source)));
+                                .arg(shown(countOf(lengthOf(segment), "embedding row")), shown(segment.source)));
                         inputs_.add(std::move(segment));
                         Q_EMIT embeddingsAdded(QString::fromStdString(source.file.string()));
                     };

@@ -61,14 +61,14 @@ struct Document::BackgroundCheck {
         if (!run) run.emplace(Ranks{trace});
         run->refresh();
         const bool done = judgeSlice(progress);
-        Verdict verdict = trace->session().storesVerdict() ? checkTrace(*trace)
-                          : done                           ? checker.verdict(*trace, referenceGaps(*trace))
-                                                           : checker.verdict();
+        Verdict verdict = storesVerdict(trace->session()) ? checkTrace(*trace)
+                          : done                          ? checker.verdict(*trace, referenceGaps(*trace))
+                                                          : checker.verdict();
         if (!done) verdict.remarks.emplace_back(kNotAllJudged);
         for (Finding& finding : verdict.findings) finding.branch = branch;
         Verdict ofRun = done ? conclude(verdict, progress) : verdict;
         for (const Finding& finding : ofRun.findings) {
-            if (finding.rule == "rank-agreement" && !trace->session().storesVerdict())
+            if (finding.rule == "rank-agreement" && !storesVerdict(trace->session()))
                 verdict.findings.insert(std::ranges::lower_bound(verdict.findings, finding.step, {}, &Finding::step),
                                         finding);
         }

@@ -3,7 +3,7 @@
 #include <QObject>
 #include <QUndoStack>
 
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope::ui {
 

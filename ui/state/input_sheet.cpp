@@ -59,7 +59,7 @@ std::vector<InputLine> inputSheet(const StepRecord& step, const StepRecord* befo
             earlier.erase(old);
         }
     }
-    for (InputLine& line : lines) line.change = line.input.wasChanged() ? "changed by this step" : line.change;
+    for (InputLine& line : lines) line.change = wasChanged(line.input) ? "changed by this step" : line.change;
     // A step that failed did not get to all its layers.
     for (const InputLine& gone : step.failed ? std::vector<InputLine>() : earlier)
         lines.push_back({std::nullopt, {gone.input.path}, gone.layers, "no longer given"});

@@ -49,7 +49,7 @@ const std::vector<Lesson>& allLessons() {
     using enum Lesson::Input;
     static const RunOptions chunked{.prefillChunk = 6};
     static const LoadOptions split{.devices = {"cpu:0", "cpu:1"}};
-    static const LoadOptions mlpsOnly{.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = mlpsOnlyPlan()};
+    static const LoadOptions mlpsOnly{.devices = {"cpu:0", "cpu:1"}, .tp = 2, .tpPlan = mlpsOnlyPlan()};
     static const std::vector<Lesson> lessons{
         {"refeed-single-embedding",
          "A One-Row Prefix Is Fed Again and Again",

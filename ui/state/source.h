@@ -2,7 +2,7 @@
 
 #include <QString>
 
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope::ui {
 

@@ -75,11 +75,11 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
     devices_->setText(words.join(", "));
     devices_->setPlaceholderText(tr("automatic"));
     words.clear();
-    for (const auto& [module, style] : load.plan) words << shown(module + "=" + style);
+    for (const auto& [module, style] : load.tpPlan) words << shown(module + "=" + style);
     plan_->setText(words.join(", "));
     plan_->setPlaceholderText(tr("attention by heads, MLPs by columns"));
     plan_->setMinimumWidth(300);
-    setCount(shards_, load.tensorParallel);
+    setCount(shards_, load.tp);
     showOptions(run);
     seed_->setValidator(new QRegularExpressionValidator(QRegularExpression(R"(-?\d{1,18})"), this));
 
@@ -117,7 +117,7 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
 
 void OptionsDialog::showOptions(const RunOptions& run) {
     shown_ = run;
-    setCount(cacheLength_, run.maxCacheLength);
+    setCount(cacheLength_, run.maxCacheLen);
     setCount(chunk_, run.prefillChunk);
     setCount(newTokens_, run.maxNewTokens);
     ignoreEos_->setChecked(run.ignoreEos);
@@ -167,7 +167,7 @@ LoadOptions OptionsDialog::load() const {
                         splitList(devices_->text().toStdString()), shards_->value()};
     for (const std::string& entry : splitList(plan_->text().toStdString())) {
         const size_t equals = entry.find('=');
-        options.plan[entry.substr(0, equals)] = equals == std::string::npos ? "" : entry.substr(equals + 1);
+        options.tpPlan[entry.substr(0, equals)] = equals == std::string::npos ? "" : entry.substr(equals + 1);
     }
     return options;
 }

@@ -11,14 +11,13 @@ namespace genscope::ui {
 namespace {
 
 QString describePlacement(const LoadOptions& options) {
-    if (options.devices.empty() && options.tensorParallel == 1) return QObject::tr("automatic");
+    if (options.devices.empty() && options.tp == 1) return QObject::tr("automatic");
     QStringList names;
     for (const std::string& device : options.devices) names << shown(device);
     const QString devices = names.size() > 2 ? names.front() + "…" + names.back() : names.join(", ");
-    if (options.plan == mlpsOnlyPlan()) return QObject::tr("only MLPs sharded");
-    if (!options.plan.empty()) return QObject::tr("sharded by plan");
-    if (options.tensorParallel > 1)
-        return QObject::tr("%1 sharded").arg(devices.isEmpty() ? QString::number(options.tensorParallel) : devices);
+    if (options.tpPlan == mlpsOnlyPlan()) return QObject::tr("only MLPs sharded");
+    if (!options.tpPlan.empty()) return QObject::tr("sharded by plan");
+    if (options.tp > 1) return QObject::tr("%1 sharded").arg(devices.isEmpty() ? QString::number(options.tp) : devices);
     return names.size() > 1 ? QObject::tr("%1 split").arg(devices) : devices;
 }
 
@@ -73,17 +72,15 @@ SetUpBar::SetUpBar(Debugger& debugger)
 }
 
 void SetUpBar::offerPlacements() {
-    std::vector<LoadOptions> placements{{},
-                                        {.devices = {"cpu:0"}},
-                                        {.devices = {"cpu:0", "cpu:1"}},
-                                        {.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2}};
-    placements.push_back({.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = mlpsOnlyPlan()});
+    std::vector<LoadOptions> placements{
+        {}, {.devices = {"cpu:0"}}, {.devices = {"cpu:0", "cpu:1"}}, {.devices = {"cpu:0", "cpu:1"}, .tp = 2}};
+    placements.push_back({.devices = {"cpu:0", "cpu:1"}, .tp = 2, .tpPlan = mlpsOnlyPlan()});
     const auto target = debugger_.target();
     std::vector<std::string> gpus(target ? target->info().gpus : 0);
     for (size_t index = 0; index < gpus.size(); ++index)
         placements.push_back({.devices = {gpus[index] = "cuda:" + std::to_string(index)}});
     if (gpus.size() > 1)
-        placements.insert(placements.end(), {{.devices = gpus}, {.devices = gpus, .tensorParallel = std::ssize(gpus)}});
+        placements.insert(placements.end(), {{.devices = gpus}, {.devices = gpus, .tp = std::ssize(gpus)}});
     LoadOptions current = debugger_.loadOptions();
     current.dtype.clear();
     if (std::ranges::count(placements, current) == 0) placements.push_back(current);

@@ -7,8 +7,8 @@ from .observe.inputs import Call
 from .observe.requests import Caller, request_of
 from .output import Sink
 from .process import raising_line
-from .records.attachments import Request
-from .records.session import ModelRecord
+from .records.rows import ModelRecord
+from .records.schema import Request
 
 
 class Failures:
@@ -29,7 +29,7 @@ class Failures:
         with Remarks():
             model = self._models.first_in(call.module)
             request = caller.request if caller else request_of(call, next(self._output.request_numbers), model.library)
-            if caller is not None and request.step is None:
+            if caller is not None and request.step < 0:
                 caller.read_prompts(model.table)
             self._outside = id(error), model.record, request
 

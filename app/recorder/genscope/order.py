@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import masking, process
 from .errors import attempt
-from .records.session import SessionRecord
+from .records.schema import LATEST_STEPS, SessionInfo
 
 LONGEST_SCRIPT = 1 << 16
 LONGEST_ENCODED = 1 << 15  # well within what the system allows a variable of the environment
@@ -59,19 +59,19 @@ class Order:
     def read_script(self) -> str | None:
         return attempt(lambda: source_of(self.script)) if self.script else None  # type: ignore[arg-type]
 
-    def session(self, script: str | None, rank: int | None, part: int | None) -> SessionRecord:
+    def session(self, script: str | None, rank: int | None, part: int | None) -> SessionInfo:
         masking.learn([*self.command, *sys.argv], script or "")
-        return SessionRecord(
+        return SessionInfo(
             writer=f"genscope recorder {process.VERSION}",
             versions=process.versions(),
             command=masking.masked_command(self.command),
             rank=rank,
-            group=None if rank is None else process.group() if self.rank is None else self.run,
-            script=script and masking.masked(script),
+            group="" if rank is None else process.group() if self.rank is None else self.run,
+            script=masking.masked(script or ""),
             run_id=self.run,
             part=part,
             ranks=self.ranks,
-            options=self.options or None,
-            verifies=self.verify or None,
-            keeps=None if self.most_bytes is None else "latest",
+            options=self.options,
+            verifies=bool(self.verify),
+            keeps="" if self.most_bytes is None else LATEST_STEPS,
         )

@@ -15,10 +15,9 @@ from .destination import Destination
 from .errors import is_interrupt, warn
 from .order import Order
 from .records import files
-from .records.attachments import Attachment, Request
 from .records.locks import BeingWritten, WriterLock
-from .records.session import Ending, ModelRecord
-from .records.steps import NO_TOKEN, SequenceRecord, StepError, StepRecord
+from .records.rows import Attachment, ModelRecord, StepRecord
+from .records.schema import NO_TOKEN, Ending, Request, SequenceRecord, StepError
 from .records.writer import OwnStep, TraceWriter
 
 
@@ -189,7 +188,7 @@ class Output(Sink):
     def add_exception(self, error: StepError, source: str, model: ModelRecord | None, request: Request | None) -> None:
         """For one outside the decoder, in the service of `request` if that is known."""
         record = StepRecord(rows=1, fed=0, origins=[""], chosen=[NO_TOKEN])
-        record.requests = [request] if request is not None and request.step is None else []
+        record.requests = [request] if request is not None and request.step < 0 else []
         record.details.sequences = [
             SequenceRecord(id=0, row=0, begin=0, fed=0, past=0, request=None if request is None else request.id)
         ]

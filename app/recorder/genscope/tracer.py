@@ -44,7 +44,7 @@ from .observe.taps import Arguments, Observer, Proceed, Taps
 from .output import Sink
 from .patches import wrapped
 from .process import calling_line
-from .records.attachments import ReferenceProblem, Request
+from .records.schema import ReferenceGap, Request
 from .reference import fence
 from .reference.passes import RUNNING, Reference
 from .reference.verifier import StateBefore, Verifier
@@ -288,7 +288,7 @@ class Tracer:
         verifier, call, callers = self._verifier, calls[-1], self._thread.callers
         tokens = call.ids if call.embeddings is None else call.embeddings[..., 0]
         is_long = tokens is not None and tokens.shape[1:2] not in ((), (1,))
-        may_begin = callers[-1].request.step is None if callers else is_long or not model.history.last_step
+        may_begin = callers[-1].request.step < 0 if callers else is_long or not model.history.last_step
         skipped = "" if verifier is None else verifier.why_skip(model, may_begin)
         is_verified = verifier is not None and not skipped
         reads_parts = verifier is not None and is_verified and verifier.reads_parts(model, may_begin)
@@ -352,7 +352,7 @@ class Tracer:
                 deliver()  # these go on to read the program's own tensors, which it may change
             if caller is not None and record.fed:
                 caller.adopt(step, record, finished.predictions)
-            elif caller is not None and caller.request.step is None:
+            elif caller is not None and caller.request.step < 0:
                 caller.read_prompts(step.model.table)
             if self._verifier is not None and before is not None:
                 with self._spending():
@@ -377,7 +377,7 @@ class Tracer:
         step, assembly = finished.step, finished.assembly
         with step.remarks, self._spending():
             finished.checks = self._verifier.checks_of(step, assembly, before, caller)
-            assembly.record.details.needs_reference = step.outside is not None or None
+            assembly.record.details.needs_reference = step.outside is not None
             if step.outside is not None and step.model.lacks_trail and goes_on_from_unknown(assembly.spans):
                 self._output.lose(COMPILED_LATE)
 
@@ -461,7 +461,7 @@ class Tracer:
             if verifies:
                 self._settle()
             if self._verify and self._unseen is not None and self._last_number is not None:
-                self._output.attach([ReferenceProblem(self._last_number, 0, self._unseen)])
+                self._output.attach([ReferenceGap(self._last_number, 0, problem=self._unseen)])
         finally:
             for waiting in self._imports:
                 waiting.cancel()
@@ -478,7 +478,10 @@ class Tracer:
         thread, verifier = self._thread, self._verifier
         outer = thread.callers
         caller = Generation(
-            Call(module, arguments), Request(next(self._requests), calling_line()), self.flush, self._request_taps.named
+            Call(module, arguments),
+            Request(next(self._requests), source=calling_line()),
+            self.flush,
+            self._request_taps.named,
         )
         caller.request.drafts_for = outer[-1].request.id if outer and outer[-1].has_drafts else None
         running = verifier.running if verifier else set()

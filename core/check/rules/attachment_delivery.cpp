@@ -63,7 +63,7 @@ Outcome bare(const Evidence& seen, const FedSequence& sequence) {
         // A model may also generate one.
         const bool isAsked = prompt != nullptr ? sequence.past + offset < prompt->past + std::ssize(prompt->ids)
                                                : sequence.fed > 1 && entry.origin != Origin::Generated;
-        const Placeholder* found = isAsked && entry.isContent() ? tokens.findPlaceholder(entry.id) : nullptr;
+        const Placeholder* found = isAsked && entry.isContent() ? findPlaceholder(tokens, entry.id) : nullptr;
         if (found == nullptr) continue;
         placeholder = found;
         extend(slots, sequence.past + offset);
@@ -114,10 +114,10 @@ Outcome unplaced(const Evidence& seen) {
         return {};
     const Prompt* prompt = promptOf(seen, first);
     const int64_t last = prompt != nullptr ? prompt->past + std::ssize(prompt->ids) - 1 : 0;
-    if (!Range{first.past, first.end()}.contains(last)) return {};
+    if (!Range{first.past, endOf(first)}.contains(last)) return {};
     const auto showsMedia = [&](const Entry& entry) {
         return entry.id == kNoToken || (entry.standsFor != kNoToken && entry.standsFor != entry.id) ||
-               seen.model.tokens.findPlaceholder(entry.id) != nullptr;
+               findPlaceholder(seen.model.tokens, entry.id) != nullptr;
     };
     for (const FedSequence& sequence : seen.sequences()) {
         if (sequence.held->first > 0 || std::ranges::any_of(sequence.held->entries, showsMedia)) return {};
@@ -206,7 +206,7 @@ Outcome fedAgain(const Evidence& seen, const FedSequence& sequence) {
 /// The first stretch that an image or a video fills in this step.
 Range pictureIn(const Evidence& seen, const FedSequence& sequence) {
     const auto isPicture = [&](const Entry& entry) {
-        const Placeholder* placeholder = entry.isRow() ? seen.model.tokens.findPlaceholder(entry.standsFor) : nullptr;
+        const Placeholder* placeholder = entry.isRow() ? findPlaceholder(seen.model.tokens, entry.standsFor) : nullptr;
         return placeholder != nullptr && placeholder->kind != "audio";
     };
     const Entries fed = sequence.fedEntries();
@@ -231,7 +231,7 @@ Outcome misshapen(const Evidence& seen, const FedSequence& sequence) {
     }
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
     const auto seesAhead = [&](const LayerMask& taken) {
-        return holds(taken.mask->slotsSeen(sequence.row, sequence.begin + picture.begin), slots.begin + 1);
+        return holds(slotsSeen(*taken.mask, sequence.row, sequence.begin + picture.begin), slots.begin + 1);
     };
     if (seen.model.imageMarker.empty() || masks.empty() || std::ranges::any_of(masks, seesAhead)) return {};
     const bool isGiven = std::ranges::count(seen.step.inputs, seen.model.imageMarker, &InputRecord::path) > 0;
@@ -300,7 +300,7 @@ Outcome judgeAttachmentDelivery(const Evidence& seen) {
     Outcome outcome = gravestOf(judges, [&](const auto judge) {
         return gravestAmong(seen, [&](const FedSequence& sequence) { return judge(seen, sequence); });
     });
-    return isError(outcome) ? outcome : graver(std::move(outcome), graver(unplaced(seen), leftOver(seen)));
+    return foundError(outcome) ? outcome : graver(std::move(outcome), graver(unplaced(seen), leftOver(seen)));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ bool continuesAlone(const StepRecord& step, const StepRecord& before) {
 }
 
 Observation lost(const StepRecord& step, const StepRecord& before, const char* sign) {
-    const int64_t held = before.sequences[0].end();
+    const int64_t held = endOf(before.sequences[0]);
     return {
         .message = fmt::format("Step {} started from an empty cache, though {} step {}, which left {}. The cache was "
                                "probably never set up, or not passed on. Keep one cache for the whole sequence.",
@@ -60,7 +60,7 @@ Outcome overwrote(const Evidence& seen, const FedSequence& sequence) {
     const auto rank = std::ranges::find(outcome->top.ids, id) - outcome->top.ids.begin();
     if (rank == std::ssize(outcome->top.ids) || (rank > 0 && outcome->top.probabilities[rank] < kLikelyEnough))
         return {};
-    const int64_t due = sequence.before->end();
+    const int64_t due = endOf(*sequence.before);
     const int64_t expected =
         sequence.held->knows(sequence.past - 1) ? sequence.held->at(sequence.past - 1).likeliest : kNoToken;
     if (expected == id || (expected == kNoToken && due > sequence.past + 1 && rank > 0)) return {};

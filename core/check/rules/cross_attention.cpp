@@ -29,7 +29,7 @@ std::string problemOf(const Evidence& seen, const CrossRead& read, int64_t row) 
     }
     for (int64_t query = 0; query < mask.queries && source.padding; ++query) {
         if (step.originAt(row, query) == Origin::Padding) continue;
-        const Runs visible = mask.slotsSeen(row, query);
+        const Runs visible = slotsSeen(mask, row, query);
         if (const Runs pads = intersect(visible, *source.padding); !pads.empty()) {
             return fmt::format(
                 "sees positions {} of the source, which are padding: the encoder's mask does not reach "

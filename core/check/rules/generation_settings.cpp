@@ -51,7 +51,7 @@ Outcome replaced(const Request& request) {
 }
 
 Outcome unused(const Request& request) {
-    if (request.setting("mode") != "greedy_search" || request.given.contains("do_sample")) return {};
+    if (settingOf(request, "mode") != "greedy_search" || request.given.contains("do_sample")) return {};
     for (const char* name : {"temperature", "top_p"}) {
         const double given = numberIn(request.given, name).value_or(1);
         if (given == 1 || given == 0) continue;
@@ -67,7 +67,7 @@ Outcome unused(const Request& request) {
 /// The rule that accepts a draft divides by the probability with which the assistant drew it.
 Outcome greedyDrafts(const Evidence& seen, const Request& request) {
     const Request* outer = request.draftsFor ? seen.ledger.findRequest(*request.draftsFor) : nullptr;
-    if (outer == nullptr || outer->setting("do_sample") != "True" || request.setting("mode") != "greedy_search")
+    if (outer == nullptr || settingOf(*outer, "do_sample") != "True" || settingOf(request, "mode") != "greedy_search")
         return {};
     return Observation{
         .message = fmt::format("Request {} samples, but its assistant drafts greedily. Speculative sampling takes each "

@@ -103,8 +103,9 @@ bool refeedsAll(const Evidence& seen, const FedSequence& sequence) {
     if (sequence.held->first != 0 || sequence.fed < past || sequence.at(0).origin == Origin::Generated) return false;
     const Entries held = entries.first(past);
     if (std::ranges::none_of(held, &Entry::isContent) || !same(held, entries.subspan(past, past))) return false;
-    const bool isNextChunk =
-        !seen.step.settings.empty() && !sequence.lastStep->choseAny() && sequence.request == sequence.before->request;
+    const Request* request = sequence.request ? seen.ledger.findRequest(*sequence.request) : nullptr;
+    const bool isNextChunk = request != nullptr && !request->settings.empty() && !sequence.lastStep->choseAny() &&
+                             sequence.request == sequence.before->request;
     if (isNextChunk && sequence.fed == past) return false;
     const bool thenTheLikeliest = sequence.fed > past && sequence.at(past).id == likeliest(sequence);
     const bool varies = std::ranges::any_of(held, [&](const Entry& entry) { return !entry.sameAs(held[0]); });
@@ -159,12 +160,12 @@ Outcome judgeInputContinuity(const Evidence& seen) {
             return unchecked("a cache was filled before the trace saw it");
         if (seen.ledger.knowsInput()) return againstInput(seen, sequence);
         Outcome fed = sequence.goesOn() ? againstCache(seen, sequence) : Outcome();
-        if (isError(fed)) return fed;
+        if (foundError(fed)) return fed;
         Outcome asked = againstPrompt(seen, sequence);
-        if (!isError(asked) && !seen.model.hasLayerTaking(kRecurrent))
+        if (!foundError(asked) && !hasLayerTaking(seen.model, kRecurrent))
             asked = graver(std::move(asked), againstLoop(seen, sequence));
         for (const auto judge : {keepsRejected, choosesElsewhere}) {
-            if (!isError(asked)) asked = graver(std::move(asked), judge(seen, sequence));
+            if (!foundError(asked)) asked = graver(std::move(asked), judge(seen, sequence));
         }
         return graver(std::move(asked), std::move(fed));
     });

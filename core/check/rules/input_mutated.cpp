@@ -7,7 +7,7 @@ namespace {
 
 Outcome judgeInputMutated(const Evidence& seen) {
     for (const InputRecord& input : seen.step.inputs) {
-        if (!input.wasChanged()) continue;
+        if (!wasChanged(input)) continue;
         return Observation{
             .message = fmt::format("Step {} changed its caller's {}, which should be as it was. The caller will use it "
                                    "again, and find other values. The step probably updates it in place, as += does. "

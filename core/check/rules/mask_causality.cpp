@@ -43,7 +43,7 @@ Query queryOf(const Attention& attention, int64_t offset) {
     const int64_t oldest = std::max(held.first, taken.window ? slot - *taken.window + 1 : 0);
     const int64_t end = evidence.step.seesAhead.empty() ? taken.mask->firstKey + taken.mask->keys : slot + 1;
     const Runs visible =
-        intersect(taken.mask->slotsSeen(sequence.row, sequence.begin + offset), Runs{{held.first, end}});
+        intersect(slotsSeen(*taken.mask, sequence.row, sequence.begin + offset), Runs{{held.first, end}});
     Query query{slot, subtract(visible, held.padding), subtract(Runs{{oldest, slot + 1}}, held.padding)};
     const std::string& kind = taken.mask->kind;
     if (const auto start = chunkStart(taken, held, slot)) {
@@ -171,11 +171,11 @@ Outcome judgeStrays(const Attention& attention) {
 Outcome judgeDrafts(const Attention& attention) {
     const auto& [evidence, taken, sequence, read] = attention;
     const Prompt* prompt =
-        sequence.asked != nullptr && sequence.asked->hasDrafts() ? promptOf(evidence, sequence) : nullptr;
+        sequence.asked != nullptr && hasDrafts(*sequence.asked) ? promptOf(evidence, sequence) : nullptr;
     const int64_t end = prompt == nullptr ? 0 : prompt->past + std::ssize(prompt->ids);
-    if (evidence.step.seesAhead.empty() || end <= sequence.past || end >= sequence.end()) return {};
-    const Runs drafts = intersect(taken.mask->slotsSeen(sequence.row, sequence.begin + end - 1 - sequence.past),
-                                  Runs{{end, sequence.end()}});
+    if (evidence.step.seesAhead.empty() || end <= sequence.past || end >= endOf(sequence)) return {};
+    const Runs drafts = intersect(slotsSeen(*taken.mask, sequence.row, sequence.begin + end - 1 - sequence.past),
+                                  Runs{{end, endOf(sequence)}});
     if (drafts.empty()) return {};
     return Observation{
         .message = fmt::format(
@@ -223,7 +223,7 @@ Outcome judgeMaskCausality(const Evidence& seen) {
     Outcome doubt;
     for (const LayerMask& taken : attentionMasks(seen.step, seen.model)) {
         Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) {
-            const KeyRead* read = taken.mask->findRead(sequence.index);
+            const KeyRead* read = findRead(*taken.mask, sequence.index);
             return judge({seen, taken, sequence, read == nullptr ? KeyRead() : *read});
         });
         if (outcome && !outcome->isUnchecked) return outcome;

@@ -48,7 +48,7 @@ Outcome attention(const Evidence& seen, const LayerMask& taken, const FedSequenc
     Outcome outcome;
     for (int64_t index = 0; index < sequence.fed; ++index) {
         if (!sequence.at(index).isContent()) continue;
-        const Runs visible = taken.mask->slotsSeen(row, sequence.begin + index);
+        const Runs visible = slotsSeen(*taken.mask, row, sequence.begin + index);
         const Runs pads = intersect(visible, sequence.held->padding);
         // A query that misses its own key has a misplaced mask, which is for mask-causality to say.
         if (pads.empty() || !holds(visible, sequence.past + index)) continue;
@@ -102,7 +102,7 @@ Outcome gapInRecurrence(const Evidence& seen, const FedSequence& sequence) {
     const auto recurs = std::ranges::find_if(
         seen.step.layers, [](const LayerRecord& layer) { return !layer.shards.empty() && layer.shards[0].state; });
     for (const Range run : recurs == seen.step.layers.end() ? Runs() : held.padding) {
-        if (run.begin <= held.first || !Range{sequence.past, sequence.end()}.contains(run.end)) continue;
+        if (run.begin <= held.first || !Range{sequence.past, endOf(sequence)}.contains(run.end)) continue;
         return Observation{
             .message = fmt::format("At step {}, slot {}{} follows {} that came after real tokens. Though masked, such "
                                    "padding still decays the recurrent state of layer {}, and fills its convolution's "

@@ -78,7 +78,7 @@ Outcome judgeMaskShape(const Evidence& seen) {
             due[2] = *kv->capacity;
         }
         // Some kernels cut a wider mask to size, and others throw.
-        if (mask.fits(step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
+        if (fits(mask, step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
         const Shape given{mask.rows, mask.queries, mask.keys};
         return Observation{
             .message = fmt::format("At step {}, layer {} got a mask of rows × queries × keys {}, where {} covers the "

@@ -27,9 +27,9 @@ std::string likelyCause(const Evidence& seen) {
     const auto first = std::ranges::find_if(step.layers, [](const LayerRecord& layer) { return layer.nonFinite > 0; });
     const MaskRecord* mask = first != step.layers.end() && first->mask ? &step.masks[*first->mask] : nullptr;
     for (int64_t place = 0;
-         mask != nullptr && mask->kind != kRecurrent && mask->fits(step) && place < std::ssize(first->norm.values);
+         mask != nullptr && mask->kind != kRecurrent && fits(*mask, step) && place < std::ssize(first->norm.values);
          ++place) {
-        if (std::isfinite(first->norm.values[place]) || !mask->slotsSeen(place / step.fed, place % step.fed).empty())
+        if (std::isfinite(first->norm.values[place]) || !slotsSeen(*mask, place / step.fed, place % step.fed).empty())
             continue;
         return fmt::format(
             "In layer {}, the query at slot {}{} sees no key at all, and a softmax over nothing is NaN, which "

@@ -48,7 +48,7 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
                "or run without a cache";
     }
     for (const LayerMask& taken : masks) {
-        const KeyRead* read = taken.mask->findRead(sequence.index);
+        const KeyRead* read = findRead(*taken.mask, sequence.index);
         if (read == nullptr) continue;
         if (const int64_t lost = countIn(read->lost); lost > 0 && position == slot - lost) {
             return fmt::format(
@@ -64,9 +64,9 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
                 formatRuns(gap->places));
         }
     }
-    if (!masks.empty() && !masks[0].window && masks[0].mask->findRead(sequence.index) == nullptr && position > 0) {
+    if (!masks.empty() && !masks[0].window && findRead(*masks[0].mask, sequence.index) == nullptr && position > 0) {
         const Runs hidden = subtract(subtract(Runs{{0, slot}}, sequence.held->padding),
-                                     masks[0].mask->slotsSeen(sequence.row, sequence.begin + offset));
+                                     slotsSeen(*masks[0].mask, sequence.row, sequence.begin + offset));
         if (!hidden.empty() && countIn(hidden) == expected - position && hidden.back().end < slot) {
             return fmt::format(
                 "The positions are counted from the mask, and that now hides slots {}, which hold real tokens. Keep "
@@ -75,7 +75,7 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
         }
     }
     if (position == 0 && !masks.empty() && masks[0].mask->implied.empty() && sequence.lastStep != nullptr &&
-        masks[0].mask->slotsSeen(sequence.row, sequence.begin + offset) == Runs{{0, 1}}) {
+        slotsSeen(*masks[0].mask, sequence.row, sequence.begin + offset) == Runs{{0, 1}}) {
         return fmt::format(
             "Its positions and its mask both begin a new sequence, but its keys were written after those that step {} "
             "left, so it reads that earlier sequence's keys and not its own. Reset the place where the cache writes",
@@ -90,7 +90,7 @@ std::string likelyCause(const Evidence& seen, std::span<const LayerMask> masks, 
     if (position < expected) {
         return fmt::format("That lags {} behind. Count the positions on from the cache's length", expected - position);
     }
-    if (sequence.before != nullptr && sequence.before->end() > sequence.past)
+    if (sequence.before != nullptr && endOf(*sequence.before) > sequence.past)
         return "The cache was cut back, and the positions were probably not rewound with it. Count them on from the "
                "cache's length";
     return fmt::format(
@@ -141,7 +141,7 @@ Outcome judgeKeys(const Evidence& seen, const FedSequence& sequence) {
 Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence) {
     if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
     const bool movesKeys = std::ranges::any_of(masks, [&](const LayerMask& taken) {
-        const KeyRead* read = taken.mask->findRead(sequence.index);
+        const KeyRead* read = findRead(*taken.mask, sequence.index);
         return read != nullptr && !read->lost.empty() && !read->rotated.empty();
     });
     if (movesKeys) return unchecked("the cache turns its keys to new positions as it evicts others");

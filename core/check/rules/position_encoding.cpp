@@ -42,7 +42,7 @@ Outcome changedEncoding(const Evidence& seen) {
         if (before == Digest{} || before == sequence.at(0).encoding) return {};
         // A cache may keep its keys unturned, or turn them anew.
         for (const MaskRecord& mask : seen.step.masks) {
-            const KeyRead* read = mask.findRead(sequence.index);
+            const KeyRead* read = findRead(mask, sequence.index);
             if (read != nullptr && !read->rotated.empty()) return {};
         }
         return Observation{

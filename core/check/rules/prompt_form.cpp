@@ -41,9 +41,9 @@ struct Stretch {
 bool isSeenNow(const Stretch& prompt, Range run) {
     const FedSequence& sequence = prompt.sequence;
     const std::vector<LayerMask> masks = attentionMasks(prompt.seen.step, prompt.seen.model);
-    const int64_t query = std::clamp(run.end, sequence.past, sequence.end() - 1) - sequence.past + sequence.begin;
+    const int64_t query = std::clamp(run.end, sequence.past, endOf(sequence) - 1) - sequence.past + sequence.begin;
     return masks.empty() || std::ranges::any_of(masks, [&](const LayerMask& taken) {
-               return holds(taken.mask->slotsSeen(sequence.row, query), run.end - 1);
+               return holds(slotsSeen(*taken.mask, sequence.row, query), run.end - 1);
            });
 }
 
@@ -53,9 +53,9 @@ Outcome unmaskedPadding(const Stretch& prompt) {
     const bool isBatch = prompt.seen.step.rows > 1;
     for (int64_t slot = prompt.slots.begin; slot < prompt.slots.end; slot = prompt.runAt(slot).end) {
         const int64_t id = prompt.at(slot).id;
-        if (!prompt.isGiven(slot) || (id != model.tokens.pad && !model.isEos(id))) continue;
+        if (!prompt.isGiven(slot) || (id != model.tokens.pad && !isEos(model, id))) continue;
         const Range run = prompt.runAt(slot);
-        const bool isOnlyPad = !model.isEos(id) && id != model.tokens.bos;
+        const bool isOnlyPad = !isEos(model, id) && id != model.tokens.bos;
         const bool trails = run.end == prompt.slots.end;
         const bool opens = prompt.opens(slot);
         const bool leadsBos = opens && !trails && id != model.tokens.bos && prompt.at(run.end).id == model.tokens.bos;
@@ -82,7 +82,7 @@ Outcome hiddenEos(const Stretch& prompt) {
     const History& held = *prompt.sequence.held;
     for (const Range run : intersect(held.padding, Runs{prompt.slots})) {
         const bool isInside = run.size() == 1 && run.begin > prompt.slots.begin && run.end < prompt.slots.end;
-        if (!isInside || !prompt.seen.model.isEos(held.at(run.begin).id)) continue;
+        if (!isInside || !isEos(prompt.seen.model, held.at(run.begin).id)) continue;
         // In a batch, a later turn may well be padded by one.
         const auto hides = [&](const std::string& row) { return row[run.begin - prompt.slots.begin] == '_'; };
         if (prompt.step != prompt.seen.step.step || !std::ranges::all_of(prompt.seen.step.origins, hides)) continue;
@@ -102,7 +102,7 @@ Outcome secondBos(const Stretch& prompt) {
     const auto first = std::ranges::find_if(held.entries, [](const Entry& e) { return e.isContent() && !e.isRow(); });
     if (held.first > 0 || first == held.entries.end() || first->id != model.tokens.bos) return {};
     const int64_t start = first - held.entries.begin();
-    const bool isShared = model.isEos(first->id);
+    const bool isShared = isEos(model, first->id);
     const std::string of = prompt.seen.of(prompt.sequence);
     if (const Range run = prompt.runAt(start); start >= prompt.slots.begin && run.size() > 1) {
         if (run.size() > 3 || run.end == prompt.slots.end) return {};  // a dummy input
@@ -123,7 +123,8 @@ Outcome secondBos(const Stretch& prompt) {
         if (!prompt.isGiven(slot) || prompt.at(slot).id != first->id) continue;
         // A line break may follow the EOS.
         const auto before = std::span(held.entries).first(slot).last(std::min<int64_t>(slot, 2));
-        if (std::ranges::any_of(before, [&](const Entry& entry) { return model.isEos(entry.id) || entry.isPadding(); }))
+        if (std::ranges::any_of(before,
+                                [&](const Entry& entry) { return isEos(model, entry.id) || entry.isPadding(); }))
             continue;
         // Without a tokenizer the ids may be random, and only the start of a step is a place that tells.
         if (slot > prompt.slots.begin && !model.tokens.eos) continue;
@@ -212,10 +213,10 @@ std::optional<Stretch> stretchOf(const Evidence& seen, const FedSequence& sequen
     // Drafts are fed like a prompt, and come back to the assistant as one.
     if (asked != nullptr && asked->draftsFor) return std::nullopt;
     if (sequence.fed > 1) {
-        const Prompt* prompt = asked != nullptr && asked->hasDrafts() ? promptOf(seen, sequence) : nullptr;
+        const Prompt* prompt = asked != nullptr && hasDrafts(*asked) ? promptOf(seen, sequence) : nullptr;
         const int64_t end = prompt == nullptr
-                                ? sequence.end()
-                                : std::clamp(prompt->past + std::ssize(prompt->ids), sequence.past, sequence.end());
+                                ? endOf(sequence)
+                                : std::clamp(prompt->past + std::ssize(prompt->ids), sequence.past, endOf(sequence));
         if (end == sequence.past) return std::nullopt;
         return Stretch{seen, sequence, seen.step.step, {sequence.past, end}, seen.step.chosenFor(sequence) != kNoToken};
     }

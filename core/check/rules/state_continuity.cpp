@@ -55,7 +55,7 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
     const StepRecord& previous = *sequence.lastStep;
     const bool isRebuilt = state.rebuilt.size() == state.before.size();
     const bool survived = before == (isRebuilt ? state.rebuilt[row] : left->after[sequence.before->row]);
-    if (const int64_t cropped = sequence.before->end() - sequence.past; cropped > 0) {
+    if (const int64_t cropped = endOf(*sequence.before) - sequence.past; cropped > 0) {
         const History& held = *sequence.held;
         const Digest then = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).state : Digest{};
         if (then != Digest{} && then == totalState(step, row, &StateRecord::before)) return {};
@@ -87,7 +87,7 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
 
 Outcome judgePaged(const Evidence& seen) {
     if (Outcome outcome = misread(seen, Misread::Kind::State)) return outcome;
-    if (!seen.model.hasLayerTaking(kRecurrent)) return {};
+    if (!hasLayerTaking(seen.model, kRecurrent)) return {};
     if (seen.step.pool->states.empty()) return unchecked("a state could not be read");
     return seen.ledger.pool().hasUnseenState() ? unchecked("a state was stored where the trace did not see it")
                                                : Outcome();
@@ -95,7 +95,7 @@ Outcome judgePaged(const Evidence& seen) {
 
 Outcome judgeStateContinuity(const Evidence& seen) {
     if (seen.step.pool) return judgePaged(seen);
-    if (seen.model.hasLayerTaking(kRecurrent)) {
+    if (hasLayerTaking(seen.model, kRecurrent)) {
         if (Outcome outcome = gravestAmong(seen, [&](const FedSequence& each) { return againstLoop(seen, each); }))
             return outcome;
     }
@@ -113,7 +113,7 @@ Outcome judgeStateContinuity(const Evidence& seen) {
                 if (sequence.fed != seen.step.fed) return unchecked("a row with one state holds several sequences");
                 return judge(seen, layer.layer, *state, stateIn(sequence.lastStep, layer.layer, shard), sequence);
             });
-            if (isError(outcome)) return outcome;
+            if (foundError(outcome)) return outcome;
             gravest = graver(std::move(gravest), std::move(outcome));
         }
     }

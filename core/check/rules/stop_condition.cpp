@@ -21,11 +21,11 @@ Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& 
         return Observation{
             .message = fmt::format(
                 "Request {} generated its EOS, {}, {}, and went on past it. {}.", request.id, quoter.quote(id), where,
-                request.hasDrafts() ? "It lay in the middle of an accepted draft, and only the last token was looked "
-                                      "at. Cut each draft at its first EOS"
-                : hasOwnCriteria    ? "The stopping criteria that were given replace the test for it. "
-                                      "If that is meant, ignore this"
-                                    : "The loop does not test for it. Stop a row at any of its EOS ids"),
+                hasDrafts(request) ? "It lay in the middle of an accepted draft, and only the last token was looked "
+                                     "at. Cut each draft at its first EOS"
+                : hasOwnCriteria   ? "The stopping criteria that were given replace the test for it. "
+                                     "If that is meant, ignore this"
+                                   : "The loop does not test for it. Stop a row at any of its EOS ids"),
             .isWarning = hasOwnCriteria};
     }
     const auto exists = [&](int64_t eos) { return Range{0, model.vocabulary}.contains(eos); };
@@ -44,12 +44,12 @@ Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& 
 
 Outcome wrongLength(const Request& request) {
     const int64_t length = std::ssize(request.returned[0]);
-    const std::string mode = request.setting("mode");
+    const std::string mode = settingOf(request, "mode");
     const auto ended = [&](const std::vector<int64_t>& row) {
         return std::ranges::any_of(row, [&](int64_t id) { return stopsAt(request, id); });
     };
-    const bool hasOtherReason = !request.setting("criteria").empty() || mode == "custom";
-    if (request.setting("limit") == "default" && !hasOtherReason && !request.eosIds.empty() &&
+    const bool hasOtherReason = !settingOf(request, "criteria").empty() || mode == "custom";
+    if (settingOf(request, "limit") == "default" && !hasOtherReason && !request.eosIds.empty() &&
         !std::ranges::all_of(request.returned, ended)) {
         return Observation{
             .message = fmt::format(
@@ -63,7 +63,7 @@ Outcome wrongLength(const Request& request) {
         return Observation{.message = fmt::format(
                                "Request {} returned {}, past its max_new_tokens of {}. {}.", request.id,
                                countOf(length, "new token"), *request.maxNewTokens,
-                               request.hasDrafts()
+                               hasDrafts(request)
                                    ? "A whole draft was accepted at the end. Cut each draft to the room that is left"
                                    : "The limit is probably counted from another length than the prompt's. Count the "
                                      "tokens that are generated")};
@@ -101,12 +101,12 @@ Outcome judgeStopCondition(const Evidence& seen) {
 Outcome stopOfAnswer(const ReturnedRequest& answered) {
     const Request& request = answered.request;
     if (request.returned.empty()) return {};
-    const auto pad = parseInteger(request.setting("pad_token_id"));
+    const auto pad = parseInteger(settingOf(request, "pad_token_id"));
     const auto isContent = [&](int64_t id) { return id >= 0 && id != pad && !stopsAt(request, id); };
     Outcome gravest;
     for (const std::vector<int64_t>& row : request.returned) {
         const int64_t last = std::ranges::find_if(row.rbegin(), row.rend(), isContent).base() - row.begin() - 1;
-        for (int64_t index = 0; index < last && !isError(gravest); ++index) {
+        for (int64_t index = 0; index < last && !foundError(gravest); ++index) {
             const std::string where = fmt::format("as new token {} of {}", index + 1, last + 1);
             gravest = graver(std::move(gravest), ranPast(answered, row[index], where));
         }

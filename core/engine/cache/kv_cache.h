@@ -5,7 +5,7 @@
 
 #include "core/engine/device/operands.h"
 #include "core/engine/device/workspace.h"
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -38,7 +38,7 @@ PinnedTensor attentionWeights(const AttentionCall& call, Focus focus, int64_t pa
         const auto line = std::span(weights.values.values).subspan(query * count, count);
         const auto q = queries.begin() + query * width;
         float best = -HUGE_VALF;
-        for (const Range run : call.mask.runsOf(focus.row, shown.begin + query)) {
+        for (const Range run : runsOf(call.mask, focus.row, shown.begin + query)) {
             for (int64_t key = run.begin; key < run.end; ++key) {
                 line[key] =
                     static_cast<float>(call.scale * std::inner_product(q, q + width, keys.begin() + key * width, 0.0));

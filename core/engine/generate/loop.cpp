@@ -104,7 +104,7 @@ void Loop::prepareCache() {
     const int64_t waiting = state_.sequence.length() - state_.taken;
     cache_.expect(cache_.length() + waiting);
     // The last token is never fed.
-    cache_.reserve(options_.maxCacheLength.value_or(cache_.length() + waiting + std::min(toCome, kMaxDefault) - 1));
+    cache_.reserve(options_.maxCacheLen.value_or(cache_.length() + waiting + std::min(toCome, kMaxDefault) - 1));
 }
 
 bool Loop::forwardSliced(const PendingStep& pending, Attempt& attempt, const Hooks& hooks) try {
@@ -179,12 +179,12 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
 }
 
 void Loop::choose(Attempt& attempt, int64_t row, Sampling sampling) const {
-    if (attempt.ignoresTemperature && !sampling.isGreedy()) {
+    if (attempt.ignoresTemperature && !isGreedy(sampling)) {
         sampling.temperature.reset();
         sampling.topP = sampling.topP.value_or(1);
     }
     const int64_t ordinal =
-        sampling.isGreedy() ? 0 : std::ranges::count(state_.sequence.row(row), Origin::Generated, &Item::origin);
+        isGreedy(sampling) ? 0 : std::ranges::count(state_.sequence.row(row), Origin::Generated, &Item::origin);
     const bool isProcessed = sampling.repetitionPenalty.value_or(1) != 1 || sampling.limits != TokenLimits();
     std::vector<float> scores;
     if (isProcessed) {
@@ -198,8 +198,8 @@ void Loop::choose(Attempt& attempt, int64_t row, Sampling sampling) const {
     }
     Choice choice = chooseToken(isProcessed ? scores : logitsOf(attempt, row), sampling, row, ordinal);
     // This shows why a greedy choice is not the model's likeliest token.
-    if (isProcessed && sampling.isGreedy()) choice.processed = topOf(scores);
-    if (isProcessed || !sampling.isGreedy()) attempt.record.sampling = sampling;
+    if (isProcessed && isGreedy(sampling)) choice.processed = topOf(scores);
+    if (isProcessed || !isGreedy(sampling)) attempt.record.sampling = sampling;
     attempt.record.chosen[row] = attempt.forcedTokens.contains(row) ? attempt.forcedTokens[row] : choice.token;
     attempt.record.rowRecords[row].processed = std::move(choice.processed);
 }

@@ -38,7 +38,7 @@ std::vector<Segment> segmentsOf(std::span<const int64_t> path, const SequenceTre
         }
         const auto row = tree.embeddingOf(node);
         segment.embeddings.values.insert(segment.embeddings.values.end(), row.begin(), row.end());
-        segment.embeddings.shape = {segment.length() + 1, std::ssize(row)};
+        segment.embeddings.shape = {lengthOf(segment) + 1, std::ssize(row)};
     }
     return segments;
 }

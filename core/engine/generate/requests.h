@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/engine/generate/loop.h"
-#include "core/trace/request.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -92,18 +92,18 @@ void ruleOut(std::span<float> logits, const TokenLimits& limits, const RowSoFar&
     const int64_t size = limits.noRepeatNgramSize.value_or(0);
     for (int64_t at = 0; size > 0 && size <= std::ssize(row.tokens) - at; ++at)
         banIfBegun(row.tokens.subspan(at, size));
-    for (const std::vector<int64_t>& words : limits.badWords) {
+    for (const std::vector<int64_t>& words : limits.badWordsIds) {
         const bool isEos = words.size() == 1 && std::ranges::count(eosIds, words[0]) > 0;
         if (!isEos && !words.empty() && (words.size() == 1 || words.size() <= row.tokens.size())) banIfBegun(words);
     }
     if (row.produced < limits.minNewTokens.value_or(0) || row.length < limits.minLength.value_or(0)) ban(eosIds);
-    ban(limits.suppressed);
-    if (row.produced == 0) ban(limits.suppressedAtBegin);
+    ban(limits.suppressTokens);
+    if (row.produced == 0) ban(limits.beginSuppressTokens);
 }
 
 Choice chooseToken(std::span<const float> logits, const Sampling& sampling, int64_t row, int64_t ordinal) {
     const int64_t best = bestIds(logits, 1).front();
-    if (sampling.isGreedy() || !std::isfinite(logits[best])) return {best};
+    if (isGreedy(sampling) || !std::isfinite(logits[best])) return {best};
 
     // Tokens that tie with the k-th stay in.
     const float least = sampling.topK > 0 ? logits[bestIds(logits, *sampling.topK).back()] : -HUGE_VALF;

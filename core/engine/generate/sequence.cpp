@@ -7,7 +7,7 @@ namespace genscope {
 void Sequence::append(const Segment& segment) {
     if (segment.row == rows()) rows_.emplace_back();
     const bool embeds = segment.kind == Segment::Kind::Embeddings;
-    for (int64_t index = 0; index < segment.length(); ++index) {
+    for (int64_t index = 0; index < lengthOf(segment); ++index) {
         rows_.at(segment.row)
             .push_back({embeds ? Origin::Embedding : Origin::Prompt, embeds ? kNoToken : segment.ids[index],
                         std::ssize(segments_), index});

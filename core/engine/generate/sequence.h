@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/trace/step_record.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -8,7 +8,7 @@
 namespace genscope {
 namespace {
 
-static_assert(kernels::kProjections == LayerRecord::kProjections, "the trace format fixes their number");
+static_assert(kernels::kProjections == kProjections, "the trace format fixes their number");
 
 /// Whether each layer's output gets a buffer of its own, so that a GPU can summarise them all in one launch. In a long
 /// step a launch is cheap and memory is not, so the layers add in place.
@@ -149,7 +149,7 @@ void addTransfer(StepRecord& record, TransferRecord transfer) {
     auto& transfers = record.transfers;
     const auto [first, last] = std::ranges::equal_range(transfers, transfer.layer, {}, &TransferRecord::layer);
     const auto same = std::find_if(first, last, [&](const TransferRecord& other) {
-        return other.what == transfer.what && other.from == transfer.from && other.to == transfer.to;
+        return other.what == transfer.what && other.source == transfer.source && other.to == transfer.to;
     });
     if (same != last) {
         same->bytes += transfer.bytes;

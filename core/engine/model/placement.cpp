@@ -68,12 +68,12 @@ std::vector<Device> chooseDevices(const LoadOptions& options) {
         if (std::ranges::count(devices, device) > 0) throw InputError(name, "this device is named twice");
         devices.push_back(device);
     }
-    return devices.empty() ? defaultDevices(options.tensorParallel) : devices;
+    return devices.empty() ? defaultDevices(options.tp) : devices;
 }
 
 }  // namespace
 
-Placement::Placement(const LoadOptions& options) : shardCount_(options.tensorParallel) {
+Placement::Placement(const LoadOptions& options) : shardCount_(options.tp) {
     if (shardCount_ < 1 || shardCount_ > kMaxDevices || std::ssize(options.devices) > kMaxDevices) {
         throw InputError(std::ssize(options.devices) > kMaxDevices ? option::kDevices : option::kShards,
                          fmt::format("a model takes 1 to {} devices", kMaxDevices));
@@ -83,7 +83,7 @@ Placement::Placement(const LoadOptions& options) : shardCount_(options.tensorPar
         throw InputError(option::kShards,
                          fmt::format("it needs a multiple of {} devices, and has {}", shardCount_, devices_.size()));
     }
-    for (const auto& [pattern, style] : options.plan) plan_[pattern] = splitNamed(style, pattern, option::kPlan);
+    for (const auto& [pattern, style] : options.tpPlan) plan_[pattern] = splitNamed(style, pattern, option::kPlan);
 }
 
 Device Placement::host() const {

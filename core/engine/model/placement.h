@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/engine/device/device.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

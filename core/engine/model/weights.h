@@ -7,7 +7,7 @@
 #include "core/base/progress.h"
 #include "core/engine/model/architecture.h"
 #include "core/io/checkpoint.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope {
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from genscope.records.pool import Tops
-from genscope.records.session import FULL, Device, Holding, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
+from genscope.records.rows import ModelRecord
+from genscope.records.schema import FULL_ATTENTION, DeviceInfo, Holding, LayerInfo, ModelInfo, ModuleInfo, Tops
 from genscope.serving.batch import TOP_K, ArrivedRequest, Attention, Batch
 from genscope.serving.recording import EngineRecording
 
@@ -35,10 +35,11 @@ class Server:
     def __init__(self, output, live=256, layers=32, longest=400, seed=0):
         weights = [Holding("cpu", 1 << 28)]
         infos = [
-            LayerInfo(f"layers.{n}", weights, FULL, blocks=[ModuleInfo("attention", "attn")]) for n in range(layers)
+            LayerInfo(f"layers.{n}", weights=weights, mask=FULL_ATTENTION, blocks=[ModuleInfo("attention", "attn")])
+            for n in range(layers)
         ]
-        info = ModelInfo("synthetic", "llama", dtype="float32", vocabulary=VOCABULARY, layers=infos)
-        info.devices = [Device("cpu", "")]
+        info = ModelInfo("synthetic", family="llama", dtype="float32", vocabulary=VOCABULARY, layers=infos)
+        info.devices = [DeviceInfo("cpu", "")]
         self._spelt = set()
         self.recording = EngineRecording(output, ModelRecord(info, self._pieces), "cpu", None)
         self._live, self._layers, self._longest, self._random = live, list(range(layers)), longest, random.Random(seed)

@@ -22,7 +22,7 @@ def test_a_prompt_with_an_image_is_verified(record, make, rows, options):
     trace = record(make(), lambda model: model.generate(**with_image(model, rows), **SEEING, **options), verify=True)
     assert trace.findings() == []
     assert trace.is_verified()
-    assert "image" in [each["kind"] for each in trace.requests[0]["attachments"]]
+    assert "image" in [each.get("kind") for each in trace.requests[0]["attachments"]]
 
 
 @pytest.mark.parametrize("make", [llava, gemma3, qwen3_vl])

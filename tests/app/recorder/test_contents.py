@@ -55,7 +55,8 @@ def test_generate_gives_its_settings_choices_and_line(load, record):
     assert trace.column("chosen") == out.sequences[0, 10:, None].tolist()
     assert trace.column("origins") == [["p" * 10], ["g"], ["g"], ["g"]]
     assert [step["rows"][0].get("stop") for step in trace.steps] == [None, None, None, "length"]
-    assert len({step["rows"][0]["request"] for step in trace.steps}) == 1
+    assert len({step["sequences"][0]["request"] for step in trace.steps}) == 1
+    assert not any("settings" in step or "request" in step["rows"][0] for step in trace.steps)
     for step, logits, scores in zip(trace.steps, out.logits, out.scores, strict=True):
         for top, values in ((step["rows"][0]["top"], logits[0]), (step["rows"][0]["processed"], scores[0])):
             assert top["ids"] == values.topk(len(top["ids"])).indices.tolist()
@@ -118,7 +119,7 @@ def test_the_core_agrees_with_a_recording_from_embeddings(load, record, read, cl
     for field in ("positions", "width", "vocabulary", "dtype"):
         assert trace.models[0][field] == core.models[0][field]
     for ours, theirs in zip(trace.models[0]["layers"], core.models[0]["layers"], strict=True):
-        assert (ours["mask"], ours.get("window")) == (theirs.get("mask", ""), theirs.get("window"))
+        assert (ours.get("mask"), ours.get("window")) == (theirs.get("mask"), theirs.get("window"))
         assert [block["kind"] for block in ours["blocks"]] == [block["kind"] for block in theirs["blocks"]]
 
 

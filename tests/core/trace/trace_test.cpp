@@ -22,7 +22,7 @@ private Q_SLOTS:
     void aStepIsReadAsItWasWritten() {
         const Answers answers("nemotron-h");
         Run run("nemotron-h", {answers.ids(0, {0, 4}), answers.embeddings(1, {0, 2}, 1)}, {.sampling = {.topK = 3}},
-                {.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2});
+                {.devices = {"cpu:0", "cpu:1"}, .tp = 2});
         TraceReader follower = run.trace();
         for (const char* fault : {"", "full-positions-on-decode"}) {
             const StepRecord written = run.session.step({fault}).record;
@@ -77,7 +77,7 @@ private Q_SLOTS:
         QCOMPARE(partsOf(1), (Parts{{5, 1}, {5, 1}}));
         QCOMPARE(partsOf(4), (Parts{{0, 2}, {0, 3}}));
         QCOMPARE(partsOf(6), (Parts{{5, 2}, {6, 1}}));
-        QCOMPARE(trace.record(6)->masks[0].slotsSeen(0, 2), (Runs{{0, 7}}));
+        QCOMPARE(slotsSeen(trace.record(6)->masks[0], 0, 2), (Runs{{0, 7}}));
         QCOMPARE(trace.requests().at(0).prompts.at(0).ids, (std::vector<int64_t>{5, 17, 4, 8, 23}));
         const Verdict verdict = checkTrace(trace);
         QCOMPARE(summaryOf(verdict), "position-continuity@9 reference-mismatch@9<position-continuity");

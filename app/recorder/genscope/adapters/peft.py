@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from ..observe.taps import without_taps
-from ..records.attachments import RequestAttachment
+from ..records.schema import RequestAttachment
 
 
 def wrapper_of(module: nn.Module) -> nn.Module:

@@ -18,7 +18,8 @@ from ..observe.identity import ByIdentity
 from ..observe.model import holdings
 from ..observe.tensors import dtype_name
 from ..output import Output
-from ..records.session import RECURRENT, Device, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
+from ..records.rows import ModelRecord
+from ..records.schema import RECURRENT, DeviceInfo, LayerInfo, ModelInfo, ModuleInfo
 from ..serving.outside.handover import Handover, LoadedCheckpoint
 from .transformers import config as settings
 from .transformers import loading
@@ -54,10 +55,12 @@ def describe_served(
     """`config` is the engine's, which holds transformers'. `sizes` are the width, vocabulary and context."""
     text, folder = config.hf_text_config, checkpoint_folder(checkpoint)
     prefix, layers = layers_around(model, parts[0].name)
-    info = ModelInfo(loading.name_of(folder) if folder else checkpoint, text.model_type, str(folder or ""))
+    info = ModelInfo(loading.name_of(folder) if folder else checkpoint, family=text.model_type, path=str(folder or ""))
     info.dtype, info.parameters = dtype_name(config.dtype), sum(each.numel() for each in model.parameters())
     counted: set[Hashable] = set()
-    info.layers = [LayerInfo(f"{prefix}.{index}", holdings(layer, counted)) for index, layer in enumerate(layers)]
+    info.layers = [
+        LayerInfo(f"{prefix}.{index}", weights=holdings(layer, counted)) for index, layer in enumerate(layers)
+    ]
     for part in parts:
         layer = info.layers[part.layer]
         if part.is_recurrent:
@@ -78,7 +81,7 @@ def describe_served(
     info.embedding_weights, info.embedding_norm = holdings(table, counted), TokenTable(table).usual_norm()
     info.positions = "rotary" if any(map(anatomy.is_rotary, model.modules())) else ""
     names = {each.device for layer in info.layers for each in layer.weights}
-    info.devices = [Device(name, "") for name in sorted(names)]
+    info.devices = [DeviceInfo(name, "") for name in sorted(names)]
     info.width, info.vocabulary, info.context = sizes
     tokenizer = tokenizer_for(info)
     info.tokens = special_tokens([config.hf_config, text], tokenizer)

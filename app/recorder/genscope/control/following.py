@@ -12,8 +12,8 @@ from ..observe.inputs import Call
 from ..observe.kept import KeptTensors
 from ..observe.model import Model
 from ..observe.step import Step
-from ..records.attachments import Request
-from ..records.steps import NO_TOKEN, SequenceRecord, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, Request, SequenceRecord
 from ..reference.arguments import FirstCall
 from ..reference.changes import Snapshot
 from .gate import Gate
@@ -36,7 +36,7 @@ def obstacle_in(record: StepRecord, live: LiveModel) -> str:
         (info.ranks, "the model is sharded over several processes"),
         (len(details.sequences) != record.rows, "a row holds several sequences"),
         (not record.ids or not isinstance(record.ids[0][0], int), "what it was fed is not one token at each position"),
-        (details.side_inputs, f"the decoder was also given {', '.join(details.side_inputs or ())}"),
+        (details.side_inputs, f"the decoder was also given {', '.join(details.side_inputs)}"),
         (details.sees_ahead, f"some positions see later ones, as {details.sees_ahead}"),
         (info.position_axes > 1 and details.attachments, "an image's positions have three axes"),
         (any(each.guessed for each in details.sequences), "it could not be seen what the step goes on from"),
@@ -91,7 +91,7 @@ class Following:
             Item(PROMPT if origin == EMBEDDING else origin, token)
             for origin, token in zip(record.origins[row], record.ids[row], strict=True)
         ]
-        for each in record.details.embeddings or ():
+        for each in record.details.embeddings:
             if each.row == row and (item := items[each.index]).token == NO_TOKEN:
                 origin = PADDING if item.origin == PADDING else EMBEDDING
                 items[each.index] = Item(
@@ -109,11 +109,11 @@ class Following:
             return [Item(GENERATED, token)]
         if request is not None and not request.inferred and request.prompts:
             prompt = request.prompts[sequence.row * len(request.prompts) // record.rows]
-            padding = {index for run in prompt.padding or () for index in range(*run)}
+            padding = {index for run in prompt.padding for index in range(*run)}
             rest = [Item(PADDING if index in padding else PROMPT, each) for index, each in enumerate(prompt.ids)]
             if (rest := rest[max(end - (prompt.past or 0), 0) :]) and not prompt.digests:
                 return rest
-        top = record.details.rows[sequence.row].top
+        top = record.details.row_records[sequence.row].top
         return [last] if last.origin == FILLER else [] if top is None else [Item(GENERATED, top.ids[0])]
 
     def _enter_rows(self, entry: Entry, record: StepRecord, model: int | None) -> None:
@@ -131,8 +131,8 @@ class Following:
                 earlier, items = source[0] if source and sequence.past else None, self._items(record, sequence.row)
                 row.line = Line(earlier.line if earlier else None, sequence.past, [] if entry.has_failed else items)
                 row.due = items if entry.has_failed else self._due(record, sequence, items[-1])
-                outcome = record.details.rows[sequence.row]
-                row.top, row.has_stopped = outcome.top, outcome.stop is not None or items[-1].origin == FILLER
+                outcome = record.details.row_records[sequence.row]
+                row.top, row.has_stopped = outcome.top, bool(outcome.stop) or items[-1].origin == FILLER
                 if earlier and earlier.line.length == sequence.past and items[0].origin == GENERATED:
                     earlier.due = items[:1]
                 entry.rows.append(row)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import InputError
 from ..records.edits import Edit
-from ..records.steps import NO_TOKEN, StepRecord, TopTokens
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, TopK
 
 if TYPE_CHECKING:
     from ..observe.kept import KeptTensors
@@ -59,7 +60,7 @@ class Row:
     sequence: int
     parent: int | None = None  # the sequence that it went on from, if not itself
     due: list[Item] = field(default_factory=list)  # the rest of its prompt, or the token that it chose
-    top: TopTokens | None = None
+    top: TopK | None = None
     produced: int = 0  # tokens, for its request
     has_stopped: bool = False
 

@@ -11,9 +11,9 @@ from ..observe.logits import top_k
 from ..observe.masks import runs_of
 from ..observe.tensors import digest_sums, format_digests
 from ..output import Output
-from ..records.attachments import Prompt, Request
 from ..records.edits import Edit
-from ..records.steps import NO_TOKEN, FedEmbedding, SequenceRecord, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, FedEmbedding, Prompt, Request, SequenceRecord
 from ..records.writer import OwnStep
 from .inputs import Segment, items_of
 from .journal import FILLER, GENERATED, PADDING, Counts, Edited, Entry, Item, Journal, Line, Place, Row
@@ -40,21 +40,29 @@ def embeddings_of(rows: list[list[Item]]) -> list[FedEmbedding]:
     values = torch.stack(list(given.values())) if given else torch.zeros(0, 1)
     digests, norms = format_digests(digest_sums(values)), values.norm(dim=1).numpy()
     return [
-        FedEmbedding(row, index, digest, norm, False, rows[row][index].segment, rows[row][index].segment_row)
+        FedEmbedding(
+            row,
+            index,
+            digest=digest,
+            norm=norm,
+            computed=False,
+            segment=rows[row][index].segment,
+            segment_row=rows[row][index].segment_row,
+        )
         for (row, index), digest, norm in zip(given, digests, norms, strict=True)
     ]
 
 
 def request_of(number: int, plan: Plan, live: LiveModel, options: RunOptions) -> Request:
     """Without new input, nobody has made a call."""
-    request = Request(number, "", not plan.has_input, max_new_tokens=options.max_new_tokens)
+    request = Request(number, source="", inferred=not plan.has_input, max_new_tokens=options.max_new_tokens)
     for row in plan.rows:
         items = row.line.items() + row.due
         padding = runs_of([index for index, item in enumerate(items) if item.origin == PADDING])
         digests = [each.digest for each in embeddings_of([items])]
-        request.prompts.append(Prompt([item.token for item in items], digests or None, padding or None))
+        request.prompts.append(Prompt([item.token for item in items], digests, padding))
     request.given = request.settings = options.sampling.settings()
-    request.eos_ids = None if options.ignore_eos else live.info.eos_ids
+    request.eos_ids = () if options.ignore_eos else live.info.eos_ids
     return request
 
 
@@ -73,7 +81,7 @@ def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: Order)
         for each in order.edits
         if each.kind == "choose"
     }
-    for index, (row, outcome) in enumerate(zip(rows, record.details.rows, strict=True)):
+    for index, (row, outcome) in enumerate(zip(rows, record.details.row_records, strict=True)):
         row.top = outcome.top
         if row.due or row.has_stopped:
             row.due = row.due or [Item(FILLER, pad_of(live))]
@@ -90,8 +98,8 @@ def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: Order)
         row.due, row.produced = [Item(GENERATED, token)], row.produced + 1
         is_eos = token in live.info.eos_ids and not options.ignore_eos
         is_long = row.produced >= options.max_new_tokens or length + 1 >= (options.max_length or math.inf)
-        outcome.stop = "eos" if is_eos else "length" if is_long else None
-        row.has_stopped = outcome.stop is not None
+        outcome.stop = "eos" if is_eos else "length" if is_long else ""
+        row.has_stopped = bool(outcome.stop)
 
 
 def note_rebuilt(record: StepRecord, rebuilt: StepRecord) -> None:
@@ -163,12 +171,12 @@ class Loop:
         record.details.sequences = [
             SequenceRecord(
                 counts.sequences + index if plan.is_anew else row.sequence,
-                index,
-                0,
-                count,
-                plan.past,
-                row.parent,
-                plan.request,
+                row=index,
+                begin=0,
+                fed=count,
+                past=plan.past,
+                parent=row.parent,
+                request=plan.request,
             )
             for index, row in enumerate(plan.rows)
         ]
@@ -197,7 +205,7 @@ class Loop:
             cache=record.cache,
             edited=(*plan.edited, Edited(plan.past, plan.past + count, changes)) if changes else plan.edited,
             kept=taken.kept,
-            stops=[each.stop for each in record.details.rows],
+            stops=[each.stop for each in record.details.row_records],
         )
         self._journal.add(entry)
         self.last_record = record
@@ -233,8 +241,8 @@ def describe_feed(record: StepRecord, fed: list[list[Item]], plan: Plan, order: 
     record.ids = [[item.token for item in row] for row in fed]
     record.origins = ["".join(item.origin for item in row) for row in fed]
     details = record.details
-    details.embeddings, record.new_embeddings = embeddings_of(fed) or None, {}
-    details.edits, details.source = [each.text for each in order.edits] or None, None
+    details.embeddings, record.new_embeddings = embeddings_of(fed), {}
+    details.edits, details.source = [each.text for each in order.edits], ""
     details.remarks += plan.remarks
-    for outcome in details.rows:
+    for outcome in details.row_records:
         outcome.parent = None

@@ -5,8 +5,7 @@ import torch
 
 from ..observe.tensors import Floats
 from ..output import Output
-from ..records.attachments import Attachment
-from ..records.steps import StepRecord
+from ..records.rows import Attachment, StepRecord
 from ..reference.budget import Budget
 from ..reference.checks import Node, PendingCheck
 from ..reference.plan import Plan

@@ -15,8 +15,7 @@ from ..observe.kept import KeptTensors, LastOutput
 from ..observe.logits import logits_in
 from ..observe.states import head_norms
 from ..observe.tensors import on_host
-from ..records.attachments import PinnedTensor
-from ..records.steps import TopTokens
+from ..records.schema import PinnedTensor, TopK
 from ..reference.checks import looks_same
 from .live_model import LiveModel
 
@@ -30,15 +29,15 @@ def layer_tensors(kept: KeptTensors, end: int, row: int, layer: int, head: int) 
     found = []
     if (weights := kept.weights.get(layer)) is not None and row < len(weights) and head < weights.shape[1]:
         origin = [max(end - size, 0) for size in weights.shape[2:]]
-        found.append(PinnedTensor("attention", row, layer, head, on_host(weights[row, head]), origin))
+        found.append(PinnedTensor("attention", row, layer, head, values=on_host(weights[row, head]), origin=origin))
     state = kept.states.get(layer)
     for each in () if state is None else state.recurrent:
         if row < len(each) and head < (heads := head_norms(each.float()).shape[1]):
             lines = each[row].reshape(heads, -1)[head].reshape(-1, each.shape[-1] if each.dim() > 2 else 1)
-            found.append(PinnedTensor("state", row, layer, head, on_host(lines)))
+            found.append(PinnedTensor("state", row, layer, head, values=on_host(lines)))
     for each in () if state is None else state.convolution:
         if row < len(each) and each.dim() == 3:
-            found.append(PinnedTensor("convolution", row, layer, head, on_host(each[row].T)))
+            found.append(PinnedTensor("convolution", row, layer, head, values=on_host(each[row].T)))
     return found
 
 
@@ -73,10 +72,10 @@ def lens(live: LiveModel, kept: KeptTensors, row: int, report: Callable[[float],
         if own.shape != logits.shape or not looks_same(on_host(logits), own, np.abs(own).max(), live.info.dtype):
             return None
     tokens = [token for line in lines for token in line.indices.tolist()]
-    return PinnedTensor("lens", row, 0, 0, on_host(torch.stack([line.values for line in lines])), tokens=tokens)
+    return PinnedTensor("lens", row, 0, 0, values=on_host(torch.stack([line.values for line in lines])), tokens=tokens)
 
 
-def nearest_tokens(live: LiveModel, rows: Tensor, count: int, report: Callable[[float], None]) -> list[TopTokens]:
+def nearest_tokens(live: LiveModel, rows: Tensor, count: int, report: Callable[[float], None]) -> list[TopK]:
     """With their cosines in place of logits."""
     cosines, size = [], live.model.table.shape[0]
     for begin in range(0, size, TILE):
@@ -87,8 +86,7 @@ def nearest_tokens(live: LiveModel, rows: Tensor, count: int, report: Callable[[
         cosines.append((unit(rows.to(tokens.device), dim=1) @ unit(tokens.float(), dim=1).T).cpu())
     values, ids = torch.cat(cosines, 1).topk(min(count, size))
     return [
-        TopTokens(best, array("f", each), array("f", each))
-        for best, each in zip(ids.tolist(), values.tolist(), strict=True)
+        TopK(best, array("f", each), array("f", each)) for best, each in zip(ids.tolist(), values.tolist(), strict=True)
     ]
 
 

@@ -9,7 +9,7 @@ import torch
 from ..observe.driver import Feed
 from ..observe.tensors import on_host
 from ..records.edits import Edit
-from ..records.session import RECURRENT
+from ..records.schema import RECURRENT
 from ..reference.checks import looks_same
 from .journal import PADDING, Entry, Item
 from .live_model import LiveModel

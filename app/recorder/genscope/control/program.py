@@ -11,8 +11,7 @@ from ..exits import EXIT
 from ..launch import Options, Program
 from ..output import Output
 from ..process import raising_line
-from ..records.session import ModelInfo
-from ..records.steps import StepError
+from ..records.schema import ModelInfo, StepError
 from .channel import QUESTIONS, Channel, End, Message
 from .gate import Gate
 from .journal import Counts, Entry, Place

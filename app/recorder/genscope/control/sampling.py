@@ -1,6 +1,7 @@
 """Chooses a token as genscope's engine does: by the seed, the row and the token's ordinal alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -21,7 +22,7 @@ class TokenLimits:
     suppress_tokens: list[int] = field(default_factory=list)
     begin_suppress_tokens: list[int] = field(default_factory=list)
 
-    def ruled_out(self, tokens: list[int], length: int, produced: int, eos_ids: list[int]) -> list[int]:
+    def ruled_out(self, tokens: list[int], length: int, produced: int, eos_ids: Sequence[int]) -> list[int]:
         """`length` counts embedding rows and padding too, and `produced` the tokens since the last input."""
         size = self.no_repeat_ngram_size
         phrases = [tokens[at : at + size] for at in range(len(tokens) - size + 1)] if size else []

@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..observe.kept import KeptTensors
 from ..observe.tensors import on_host
 from ..output import Output
-from ..records.attachments import PinnedTensor
 from ..records.edits import Edit
+from ..records.schema import PinnedTensor
 from . import numbers
 from .channel import Channel, End, Message
 from .inputs import Segment, ids_of, require_tokens

@@ -12,7 +12,7 @@ from ..observe.model import Model
 from ..observe.step import Step
 from ..output import Sink
 from ..recorder import Decoder, Recorder
-from ..records.steps import StepRecord
+from ..records.rows import StepRecord
 from ..reference.refusal import NoReference
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records.steps import StepRecord
+from ..records.rows import StepRecord
 from . import anatomy
 from .keys import KeyGroup
 from .origins import Padding

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import attempt
-from ..records.steps import NO_TOKEN, Dropout, MaskRecord, Outcome, SequenceRecord, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, Dropout, MaskRecord, RowRecord, SequenceRecord
 from . import reads
 from .applied import add_key_positions, add_positions, told_slots
 from .cross import Encodings, add_cross
@@ -49,11 +50,11 @@ class Assembly:
         rows, fed = (step.rows, step.fed) if step.rows else (1, 0)
         self.record = record = StepRecord(rows, fed, ["?" * fed] * rows, [NO_TOKEN] * rows)
         details = record.details
-        details.rows, details.remarks = [Outcome() for _ in range(rows)], step.remarks.notes
+        details.row_records, details.remarks = [RowRecord() for _ in range(rows)], step.remarks.notes
         details.inputs, details.transfers = step.inputs.records, step.transfers
         if error is not None:
             details.error = error_of(error, step.running_layer())
-            details.error.is_stop = attempt(lambda: is_stop(error)) or None
+            details.error.is_stop = bool(attempt(lambda: is_stop(error)))
         self.spans: list[Span] = []
         self.layers: list[int] = []
         self.summaries: Floats = np.zeros((0, rows, fed, 6), np.float32)
@@ -82,7 +83,9 @@ class Assembly:
                 stage()
         if not details.sequences:
             details.sequences = [
-                SequenceRecord(-1 - row, row, 0, fed, record.past, request=context.request, guessed=True)
+                SequenceRecord(
+                    -1 - row, row=row, begin=0, fed=fed, past=record.past, request=context.request, guessed=True
+                )
                 for row in range(rows)
             ]
 
@@ -139,7 +142,7 @@ class Assembly:
         spans = [span for row in range(step.rows) for span in Row(self._model.history, evidence, row).spans()]
         for visit in step.visits.values() if states else ():
             found, state = visit.found, visit.shard.state
-            if found is None or state is None or state.before is None or set(state.before) == {ZERO_DIGEST}:
+            if found is None or state is None or not state.before or set(state.before) == {ZERO_DIGEST}:
                 continue
             # A model that keeps its state may well ignore it at a prompt, and that cannot be seen from outside.
             if found.is_inside and held is None and step.fed > 1 and self._widest is None:
@@ -185,11 +188,11 @@ class Assembly:
         for span in spans:
             parent = span.parent
             if parent is not None and span.begin == 0 and parent.row != span.row and parent.cache == record.cache:
-                record.details.rows[span.row].parent = parent.row
+                record.details.row_records[span.row].parent = parent.row
         states = self._states(are_new=True) or [()] * step.rows
         fields = [self._extend(span, states[span.row]) for span in spans]
         for each, was_cut in zip(fields, were_cut, strict=True):
-            each.overwrites = (was_cut and self._is_sent_to_slots()) or None
+            each.overwrites = was_cut and self._is_sent_to_slots()
         self.spans, record.details.sequences = spans, fields
 
     def _extend(self, span: Span, states: States) -> SequenceRecord:
@@ -211,7 +214,13 @@ class Assembly:
             reads.store(group, span)
         source = None if parent is None or goes_on else parent.id
         return SequenceRecord(
-            sequence.id, span.row, span.begin, span.fed, span.past, source, guessed=sequence.guessed or None
+            sequence.id,
+            row=span.row,
+            begin=span.begin,
+            fed=span.fed,
+            past=span.past,
+            parent=source,
+            guessed=sequence.guessed,
         )
 
     def _read_masks(self) -> None:
@@ -248,15 +257,15 @@ class Assembly:
             name_choices(self.record, self.spans, self._model.history, self._earlier)
         self._sees_ahead = sees_ahead(self.record)
         if self._sees_ahead:
-            reason = "the model added positions of its own" if self._step.is_reshaped else None
+            reason = "the model added positions of its own" if self._step.is_reshaped else ""
             self.record.details.sees_ahead = self._model.library.reason_to_see_ahead(self._step.calls) or reason
 
     def _add_extras(self) -> None:
         """What reaches the decoder besides its tokens, and what it does besides computing."""
         step, model, details, effects = self._step, self._model, self.record.details, self._context.effects
-        details.attachments, details.frequencies = step.attachments or None, model.frequencies.changes()
+        details.attachments, details.frequencies = step.attachments, model.frequencies.changes()
         if step.routine is None:
-            details.side_inputs = [path for path, each in tensors_among(step.arguments) if kind_of(path, each)] or None
+            details.side_inputs = [path for path, each in tensors_among(step.arguments) if kind_of(path, each)]
         if step.crossings:
             add_cross(self.record, step.crossings, model.cross_keys, self._context.encodings)
             step.crossings = []

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import Remarks
-from ..records.attachments import Runs
+from ..records.schema import Runs
 from .masks import MaskReader, VisibleKeys
 from .parts import PartReader
 from .tensors import Floats, local, on_host

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from ..records.attachments import Runs
-from ..records.steps import CrossRead, MaskRecord, Source, StaleKeys, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import CrossRead, MaskRecord, Runs, SourceRecord, StaleKeys
 from .attention import CHANNELS, AttentionCall
 from .inputs import Call
 from .keys import are_close
@@ -56,7 +56,7 @@ class Encodings:
     """The padding of each row that an encoder gave lately, which the decoder is not always told of."""
 
     def __init__(self) -> None:
-        self._sources: OrderedDict[int, Source] = OrderedDict()
+        self._sources: OrderedDict[int, SourceRecord] = OrderedDict()
 
     def add(self, call: Call, result: Any, pad: int | None) -> None:
         given, output = call.embeddings if call.ids is None else call.ids, first_tensor(result)
@@ -75,11 +75,11 @@ class Encodings:
         hidden = np.zeros((rows, length), bool) if mask is None else (mask == 0).cpu().numpy()
         pads = hidden & False if call.ids is None or pad is None else (call.ids == pad).cpu().numpy() & ~hidden
         for sample, padding, unmasked in zip(sample_of(output), runs_in(hidden), runs_in(pads), strict=True):
-            source = Source(length, padding, pads_at_the_ends(unmasked, length, 2 if rows > 1 else 3) or None)
+            source = SourceRecord(length, padding, pads_at_the_ends(unmasked, length, 2 if rows > 1 else 3))
             remember(self._sources, hash(sample.tobytes()), source)
 
-    def of(self, sample: Floats) -> Source:
-        return self._sources.get(hash(sample.tobytes())) or Source(len(sample))
+    def of(self, sample: Floats) -> SourceRecord:
+        return self._sources.get(hash(sample.tobytes())) or SourceRecord(len(sample))
 
 
 @dataclass
@@ -123,12 +123,12 @@ def add_cross(record: StepRecord, visits: list[CrossVisit], keys: CrossKeys, enc
         seen = visit.attended.visible
         if seen.queries != record.fed or seen.rows not in (1, record.rows):
             continue
-        mask = MaskRecord("cross_attention", seen.rows, seen.queries, seen.keys, seen.runs)
-        stale = keys.stale_in(visit) or None
+        mask = MaskRecord("cross_attention", seen.rows, seen.queries, seen.keys, runs=seen.runs)
+        stale = keys.stale_in(visit)
         known = next((each for each in reads if (each.mask, each.stale) == (mask, stale)), None)
         if known is None:
             reads.append(known := CrossRead([], mask, stale))
         known.layers.append(visit.layer)
     source = next((visit.source for visit in visits if visit.source is not None), None)
-    record.details.cross = reads or None
-    record.details.sources = None if source is None else [encodings.of(row) for row in source]
+    record.details.cross = reads
+    record.details.sources = () if source is None else [encodings.of(row) for row in source]

@@ -6,7 +6,7 @@ import weakref
 import torch
 from torch import Tensor, nn
 
-from ..records.steps import NO_TOKEN
+from ..records.schema import NO_TOKEN
 from .tensors import digest_sums, local
 
 KEY_COLUMNS = 16

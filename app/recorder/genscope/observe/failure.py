@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import attempt, describe_error
 from ..process import package_of
-from ..records.steps import MissingName, NamedTensor, StepError
+from ..records.schema import MissingName, NamedTensor, StepError
 from .tensors import device_name, dtype_name, local
 
 MOST_LINES = 6
@@ -52,18 +52,18 @@ def resolve(frame: FrameType, path: str) -> tuple[str, Any]:
     return name, value
 
 
-def flaw_of(tensor: Tensor) -> str | None:
+def flaw_of(tensor: Tensor) -> str:
     if tensor.isneginf().all(-1).any():
         return "emptied"
-    return "infinite" if tensor.isposinf().any() else "nan" if tensor.isnan().any() else None
+    return "infinite" if tensor.isposinf().any() else "nan" if tensor.isnan().any() else ""
 
 
 def described(name: str, tensor: Tensor, is_named: bool) -> NamedTensor:
     found = NamedTensor(name, list(tensor.shape), dtype_name(tensor.dtype), device_name(tensor.device), is_named)
     if not tensor.is_floating_point() and 0 < tensor.numel() <= MOST_READ:
-        found.extremes = attempt(lambda: [int(local(tensor).min()), int(local(tensor).max())])
+        found.extremes = attempt(lambda: [int(local(tensor).min()), int(local(tensor).max())]) or ()
     elif 0 < tensor.numel() <= MOST_READ and tensor.dim():
-        found.flaw = attempt(lambda: flaw_of(local(tensor)))
+        found.flaw = attempt(lambda: flaw_of(local(tensor))) or ""
     return found
 
 
@@ -114,8 +114,8 @@ def error_of(error: BaseException, layer: int | None = None) -> StepError:
     if frames and isinstance(error, Exception):
         own = next((each for each in reversed(frames) if package_of(each[0]) != "torch"), frames[-1])
         record.function = own[0].f_code.co_name
-        record.owner = type(own[0].f_locals["self"]).__name__ if "self" in own[0].f_locals else None
-        record.statement = attempt(lambda: statement_at(*own))
-        record.tensors = attempt(lambda: tensors_at(frames))
+        record.owner = type(own[0].f_locals["self"]).__name__ if "self" in own[0].f_locals else ""
+        record.statement = attempt(lambda: statement_at(*own)) or ""
+        record.tensors = attempt(lambda: tensors_at(frames)) or ()
         record.missing = attempt(lambda: missing_name(error, frames[-1][0]))
     return record

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import nn
 
-from ..records.steps import StepRecord
+from ..records.rows import StepRecord
 from .inputs import Call
 from .kept import KeptTensors
 from .model import Model

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..records.steps import Frequencies
+from ..records.schema import Frequencies
 from .anatomy import Named, attributes_of
 from .tensors import local, on_host
 
@@ -27,7 +27,7 @@ class FrequencyTables:
         self._marks: list[tuple[int, int]] = []
         self._held: list[Tensor] = []  # so that no other tensor gets their ids
 
-    def changes(self) -> list[Frequencies] | None:
+    def changes(self) -> list[Frequencies]:
         found = [(name, part, key) for name, reference, key in self._tables if (part := reference()) is not None]
         tensors = [getattr(part, key, None) for _, part, key in found]
         marks = [
@@ -35,7 +35,7 @@ class FrequencyTables:
             for each in tensors
         ]
         if marks == self._marks:
-            return None
+            return []
         records = []
         for (name, part, key), tensor in zip(found, tensors, strict=True):
             if not isinstance(tensor, Tensor) or tensor.is_meta or not tensor.numel():
@@ -47,4 +47,4 @@ class FrequencyTables:
                 record.values, record.configured = on_host(tensor).copy(), None if due is None else on_host(due)
             records.append(record)
         self._marks, self._held = marks, [each for each in tensors if isinstance(each, Tensor) and each.dim() == 1]
-        return records or None
+        return records

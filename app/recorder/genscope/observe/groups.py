@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..records.session import FULL
+from ..records.schema import FULL_ATTENTION
 from .attention import CHANNELS, AttentionCall, samples_of
 from .keys import KeyGroup, find_own
 from .masks import VisibleKeys
@@ -88,6 +88,6 @@ def key_groups(step: Step, told: list[int]) -> list[KeyGroup]:
 
     def reach(group: KeyGroup) -> tuple[bool, int, int]:
         seen = sum(end - begin for begin, end in group.visible.of(0, step.fed - 1))
-        return step.model.info.layers[group.layers[-1]].mask == FULL, seen, group.layers[-1]
+        return step.model.info.layers[group.layers[-1]].mask == FULL_ATTENTION, seen, group.layers[-1]
 
     return sorted(filter(None, [group_of(step, visits, told) for visits in alike]), key=reach, reverse=True)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..records.steps import InputRecord
+from ..records.schema import InputRecord
 from .anatomy import EMBEDDING_NAMES, ID_NAMES
 from .readback import later, then
 from .taps import Arguments

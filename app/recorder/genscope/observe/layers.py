@@ -1,7 +1,7 @@
 """A step's records of its layers and their masks."""
 
-from ..records.session import FULL, RECURRENT
-from ..records.steps import LayerRecord, MaskRecord, PlacedFloats, ShardRecord, StepRecord
+from ..records.rows import PlacedFloats, StepRecord
+from ..records.schema import FULL_ATTENTION, RECURRENT, LayerRecord, MaskRecord, ShardRecord
 from .masks import runs_of
 from .outside import NOT_WATCHED
 from .step import Step
@@ -14,15 +14,23 @@ def mask_as_given(step: Step, record: StepRecord, visit: LayerVisit) -> MaskReco
     layer = step.model.info.layers[visit.index]
     if visit.attended is None:
         seen = visit.entering if layer.mask == RECURRENT else None
-        return None if seen is None else MaskRecord(RECURRENT, seen.rows, 1, seen.keys, seen.runs)
+        return None if seen is None else MaskRecord(RECURRENT, seen.rows, 1, seen.keys, runs=seen.runs)
     is_in_order = step.model.library.is_regular or record.details.error is not None
     if len(record.details.sequences) > step.rows or not is_in_order:
         return None
     seen, end = visit.attended.visible, record.past + step.fed
     # A layer that borrows another's keys does not show how many it has, but its mask was made for them.
-    keys = visit.key_count or (seen.keys if layer.mask != FULL else end)
+    keys = visit.key_count or (seen.keys if layer.mask != FULL_ATTENTION else end)
     first = 0 if visit.shard.kv is not None and visit.shard.kv.kind != "ring" else max(end - keys, 0)
-    return MaskRecord(layer.mask or FULL, seen.rows, seen.queries, seen.keys, seen.runs, seen.implied, first)
+    return MaskRecord(
+        layer.mask or FULL_ATTENTION,
+        seen.rows,
+        seen.queries,
+        seen.keys,
+        runs=seen.runs,
+        implied=seen.implied,
+        first_key=first,
+    )
 
 
 def add_summaries(record: StepRecord, layers: list[LayerRecord], summaries: Floats) -> None:
@@ -37,7 +45,7 @@ def add_layers(step: Step, record: StepRecord, masks: dict[int, MaskRecord]) -> 
     """`masks` are those of the layers whose keys were told apart."""
     details, written, layers = record.details, runs_of(record.slots), {}
     for index, visit in step.visits.items():
-        layers[index] = layer = LayerRecord(index, [visit.shard])
+        layers[index] = layer = LayerRecord(index, shards=[visit.shard])
         if (kv := visit.shard.kv) is not None and kv.length_after != kv.length_before:
             is_told = kv.kind == "static" and step.cache_positions is not None
             kv.written = written if is_told else [sorted((kv.length_before, kv.length_after))]
@@ -52,7 +60,7 @@ def add_layers(step: Step, record: StepRecord, masks: dict[int, MaskRecord]) -> 
 def add_unwatched_layers(step: Step, record: StepRecord) -> None:
     """A layer without a mask or a state leaves the rules that need them unchecked."""
     record.details.layers = [
-        LayerRecord(index, [ShardRecord(home or "")]) for index, home in enumerate(step.model.homes)
+        LayerRecord(index, shards=[ShardRecord(home or "")]) for index, home in enumerate(step.model.homes)
     ]
     step.remarks.add(NOT_WATCHED)
 

@@ -7,9 +7,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from ..records.attachments import RequestAttachment
-from ..records.session import FULL, LayerInfo, ModelInfo
-from ..records.steps import KvRecord
+from ..records.schema import FULL_ATTENTION, KvRecord, LayerInfo, ModelInfo, RequestAttachment
 from . import anatomy
 from .inputs import Call, tensors_among
 from .masks import MaskReader, VisibleKeys
@@ -80,7 +78,7 @@ class Library:
         spaces = [vars(part) for part in layer.modules()] + [getattr(getattr(stack, "config", None), "__dict__", {})]
         names = [name for space in spaces for name, value in space.items() if isinstance(value, int) and value]
         is_sparse = any(re.search("chunk|sparse|dilat|index_topk", name) for name in names)
-        info.mask, info.may_have_window = "sparse_attention" if is_sparse else FULL, True
+        info.mask, info.may_have_window = "sparse_attention" if is_sparse else FULL_ATTENTION, True
 
     def token_pieces(self, info: ModelInfo) -> Callable[[Iterable[int]], dict[int, bytes]]:
         return lambda tokens: {}

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..records.steps import Outcome, StepRecord, TopTokens
+from ..records.rows import StepRecord
+from ..records.schema import RowRecord, TopK
 from .model import Model
 from .readback import later, then
 from .tensors import local
@@ -44,16 +45,16 @@ def ranked(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return ids, values, logits.softmax(1).gather(1, ids)
 
 
-def top_k(logits: Tensor) -> list[TopTokens]:
+def top_k(logits: Tensor) -> list[TopK]:
     """The likeliest tokens of each row of [rows, vocabulary]. Those that a processor has ruled out are left out."""
     return tops_in(*ranked(logits))
 
 
-def tops_in(ids: Tensor, values: Tensor, chances: Tensor) -> list[TopTokens]:
+def tops_in(ids: Tensor, values: Tensor, chances: Tensor) -> list[TopK]:
     tops = []
     for tokens, scores, row in zip(ids.tolist(), values.tolist(), chances.tolist(), strict=True):
         kept = max(len(scores) - scores.count(-math.inf), 1)
-        tops.append(TopTokens(tokens[:kept], array("f", scores[:kept]), array("f", row[:kept])))
+        tops.append(TopK(tokens[:kept], array("f", scores[:kept]), array("f", row[:kept])))
     return tops
 
 
@@ -100,12 +101,12 @@ class Predictions:
     def _place(record: StepRecord, logits: Tensor, indices: Sequence[int], earlier: list[list[int]]) -> None:
         """Once the step's sequences are known."""
         is_flat = len(record.details.sequences) > record.rows
-        for row, outcome in enumerate(record.details.rows):
-            outcome.choice_index, outcome.likeliest = indices[-1], earlier[row] if earlier and not is_flat else None
+        for row, outcome in enumerate(record.details.row_records):
+            outcome.choice_index, outcome.likeliest = indices[-1], earlier[row] if earlier and not is_flat else ()
         for sequence in record.details.sequences if is_flat else ():
             last = sequence.begin + sequence.fed - 1
             if last != indices[-1] and last in indices:
-                sequence.outcome = Outcome(
+                sequence.outcome = RowRecord(
                     choice_index=last, top=top_k(logits[sequence.row, indices.index(last), None])[0]
                 )
 
@@ -118,7 +119,7 @@ class Predictions:
             def receive(*found: Tensor) -> None:
                 tops = tops_in(*found)
                 for name, start in starts.items():
-                    for outcome, top in zip(record.details.rows, tops[start:], strict=False):
+                    for outcome, top in zip(record.details.row_records, tops[start:], strict=False):
                         setattr(outcome, name, top)
 
             later(receive, *ranked(logits))

@@ -1,6 +1,6 @@
 """Which of the keys that attention was handed each query could see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..records.attachments import Runs
+from ..records.schema import Runs
 from .readback import deliver, later
 from .tensors import local
 
@@ -25,13 +25,13 @@ class VisibleKeys:
     rows: int
     queries: int
     keys: int
-    runs: list[Runs]  # for each row and query
+    runs: Sequence[Runs]  # for each row and query
     implied: str = ""
 
     def of(self, row: int, query: int) -> Runs:
         return self.runs[(row if self.rows > 1 else 0) * self.queries + query]
 
-    def rewrite(self, change: Callable[[list[Runs]], list[Runs]]) -> None:
+    def rewrite(self, change: Callable[[Sequence[Runs]], list[Runs]]) -> None:
         self.runs = change(self.runs)
 
 
@@ -40,7 +40,7 @@ class AwaitedKeys(VisibleKeys):
 
     def __init__(self, lines: Tensor) -> None:
         self.rows, self.queries, self.keys = lines.shape
-        self._changes: list[Callable[[list[Runs]], list[Runs]]] = []
+        self._changes: list[Callable[[Sequence[Runs]], list[Runs]]] = []
         later(self._arrive, lines)
 
     def _arrive(self, lines: Tensor) -> None:
@@ -49,7 +49,7 @@ class AwaitedKeys(VisibleKeys):
             self.runs = change(self.runs)
         self.__class__ = VisibleKeys  # type: ignore[assignment]
 
-    def rewrite(self, change: Callable[[list[Runs]], list[Runs]]) -> None:
+    def rewrite(self, change: Callable[[Sequence[Runs]], list[Runs]]) -> None:
         self._changes.append(change)
 
     def __getattr__(self, name: str) -> Any:
@@ -73,7 +73,7 @@ def runs_in(lines: NDArray[np.bool_]) -> list[Runs]:
 
 def runs_of(indices: list[int]) -> Runs:
     """Negative ones are left out."""
-    runs: Runs = []
+    runs: list[list[int]] = []
     for index in indices:
         if runs and runs[-1][1] == index:
             runs[-1][1] += 1

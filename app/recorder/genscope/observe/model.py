@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..records.session import RECURRENT, Device, Holding, LayerInfo, ModelInfo, ModelRecord, ModuleInfo
+from ..records.rows import ModelRecord
+from ..records.schema import RECURRENT, DeviceInfo, Holding, LayerInfo, ModelInfo, ModuleInfo
 from . import anatomy
 from .attention import RowCalls
 from .cross import CrossKeys
@@ -122,12 +123,14 @@ class Model:
 
         prefix = next((name for name, part in anatomy.parts_of(owner, seen=set(self.indices)) if part is stack), "")
         self.info = info = ModelInfo(
-            type(owner).__name__, type(owner).__name__, dtype=dtype_name(arithmetic(layers)[0])
+            type(owner).__name__, family=type(owner).__name__, dtype=dtype_name(arithmetic(layers)[0])
         )
         counted: set[Hashable] = set()
         info.embedding_weights = holdings(self.table.module(), counted)
         info.layers = [
-            self._layer_info(index, LayerInfo(f"{prefix}.{name}".lstrip("."), holdings(layer, counted)), mixers[index])
+            self._layer_info(
+                index, LayerInfo(f"{prefix}.{name}".lstrip("."), weights=holdings(layer, counted)), mixers[index]
+            )
             for index, (name, layer) in enumerate(named)
         ]
         info.vocabulary, info.width = self.table.shape
@@ -138,9 +141,9 @@ class Model:
         held = [*info.embedding_weights, *info.head_weights, *(each for layer in info.layers for each in layer.weights)]
         names = sorted({each.device for each in held})
         info.devices = [
-            Device(name, torch.cuda.get_device_name(name) if name.startswith("cuda") else "") for name in names
+            DeviceInfo(name, torch.cuda.get_device_name(name) if name.startswith("cuda") else "") for name in names
         ]
-        info.has_encoder = bool(self.crossers) or None
+        info.has_encoder = bool(self.crossers)
         library.describe(info, stack, owner)
         self.record = ModelRecord(info, library.token_pieces(info))
         self.probes = Probes(layers, info, self.is_delicate, watches_keys=not library.is_regular)
@@ -196,7 +199,7 @@ class Model:
         if attends and info.mask in ("", RECURRENT):
             self._describe_attention(info, index, "")
         elif not attends and info.mask != RECURRENT and not (info.mask and self.library.is_regular):
-            info.mask, info.may_have_window = RECURRENT, None
+            info.mask, info.may_have_window = RECURRENT, False
             info.blocks = [ModuleInfo("recurrent", ""), *(block for block in info.blocks if block.kind != "attention")]
         else:
             return

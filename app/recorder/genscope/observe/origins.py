@@ -5,7 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..records.steps import NO_TOKEN, FedEmbedding, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, FedEmbedding
 from .history import PADDING, History, Sequence
 from .keys import ABSENT, KeyGroup
 from .masks import holds
@@ -104,7 +105,9 @@ def add_embeddings(step: Step, record: StepRecord, embeddings: Tensor, computed:
     record.details.embeddings, given_ids = [], [None] * len(tokens) if likely is None else likely.tolist()
     for place, key in enumerate(format_digests(digest_sums(rows))):
         record.details.embeddings.append(
-            FedEmbedding(*divmod(place, record.fed), key, norms[place], computed, token=given_ids[place])
+            FedEmbedding(
+                *divmod(place, record.fed), digest=key, norm=norms[place], computed=computed, token=given_ids[place]
+            )
         )
         if tokens[place] == NO_TOKEN:
             record.new_embeddings[key] = values[place].tobytes()
@@ -133,7 +136,7 @@ def add_origins(record: StepRecord, padding: Padding | None) -> None:
     letters: list[list[str]] = [[] for _ in range(record.rows)]
     for sequence in record.details.sequences:
         letters[sequence.row] += ["?" if sequence.past or not record.ids else "p"] * sequence.fed
-    for fed in record.details.embeddings or ():
+    for fed in record.details.embeddings:
         if record.ids[fed.row][fed.index] == NO_TOKEN or not (fed.computed or record.past):
             letters[fed.row][fed.index] = "e"
     for row, index in () if padding is None else np.argwhere(padding).tolist():

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from ..records.session import RECURRENT, ModelInfo
+from ..records.schema import RECURRENT, ModelInfo
 from .attention import CHANNELS, AttentionCall
 from .projections import LEARNED_FROM, Capture, Probe, find_values
 from .rotation import UNKNOWN, Rotation, RotationLearner

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ..records.attachments import Runs
-from ..records.steps import FOREIGN, REPEATED, UNKNOWN, UNWRITTEN, KeyRead, MaskRecord, StrayKeys
+from ..records.schema import FOREIGN, REPEATED, UNKNOWN_KEY, UNWRITTEN, KeyRead, MaskRecord, Runs, StrayKeys
 from .attention import CHANNELS
 from .history import PADDING, History, Sequence
 from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, are_close, are_scaled, drift_between, hashes_of, same
@@ -14,7 +13,7 @@ from .masks import runs_in, runs_of, within
 from .sequences import Span, mask_of
 from .tensors import Floats, Integers
 
-CODES = {UNWRITTEN: -2, FOREIGN: -3, REPEATED: -4, UNKNOWN: -5}  # in place of a slot
+CODES = {UNWRITTEN: -2, FOREIGN: -3, REPEATED: -4, UNKNOWN_KEY: -5}  # in place of a slot
 HIDDEN = -6
 LEAST_ROUNDING = 1e-5
 MOST_PAIRS = 1 << 22
@@ -57,7 +56,7 @@ class Placement:
             for begin, end, slot in self.pieces
             for low, high in within(runs, begin, end)
         ]
-        merged: Runs = []
+        merged: list[list[int]] = []
         for run in sorted(found):
             if merged and merged[-1][1] >= run[0]:
                 merged[-1][1] = max(merged[-1][1], run[1])
@@ -88,9 +87,9 @@ class SpanReader:
             not runs or (low <= runs[0][0] and runs[-1][1] <= high) for _, runs in self._queries
         )
         keys = group.samples[:, self._span.row]
-        rounding = group.rounding if group.rounding > LEAST_ROUNDING else None
+        rounding = group.rounding if group.rounding > LEAST_ROUNDING else 0
         plain = Placement(
-            KeyRead(self._index, lost=[[0, shift]] if shift > 0 else None, drift=rounding),
+            KeyRead(self._index, lost=[[0, shift]] if shift > 0 else (), drift=rounding),
             shift,
             [(low, high, low + shift)],
         )
@@ -102,7 +101,7 @@ class SpanReader:
             found = dict.fromkeys(np.flatnonzero(same(keys[:, low:high], written).all(1)).tolist(), plain)
         while pending := [line for line in range(len(group.layers)) if line not in found]:
             slots, placement = self._locate(group.layers[pending[-1]], keys[pending[-1]])
-            placement.read.drift = max(placement.read.drift or 0, rounding or 0) or None
+            placement.read.drift = max(placement.read.drift, rounding)
             places = np.flatnonzero(slots >= 0)
             rows = self._sequence.rows[[group.layers[line] for line in pending]][:, slots[places]]
             agree = same(keys[pending][:, places], rows)
@@ -128,7 +127,7 @@ class SpanReader:
         slots[(slots == ABSENT) & ~keys.any(1)] = CODES[UNWRITTEN]
         leading = int(np.argmax(slots != CODES[UNWRITTEN]))
         if leading and self._group.own_zeros(leading):
-            slots[:leading] = CODES[UNKNOWN]
+            slots[:leading] = CODES[UNKNOWN_KEY]
         exact = slots.copy()
         self._match(slots, keys[:, CHANNELS:], rows[:, CHANNELS:])
         turned = np.flatnonzero(slots != exact)
@@ -138,7 +137,7 @@ class SpanReader:
         slots[slots == HIDDEN] = ABSENT
         self._match_equal(slots, keys, rows)
         self._match_near(slots, keys, rows, seen, read)
-        slots[slots == ABSENT] = CODES[UNKNOWN]
+        slots[slots == ABSENT] = CODES[UNKNOWN_KEY]
         read.lost = runs_of(self._free(slots).tolist())
         read.strays = self._strays(slots, seen, writers)
         places = np.flatnonzero(slots >= 0)
@@ -235,11 +234,18 @@ def mask_record(
     group: KeyGroup, kind: str, spans: list[Span], placements: list[Placement], least_keys: int
 ) -> MaskRecord:
     visible, rows = group.visible, len(group.own)
-    reads = [each.read for each in placements if each.shift is None or each.read.lost or each.read.drift] or None
+    reads = [each.read for each in placements if each.shift is None or each.read.lost or each.read.drift]
     shift = placements[0].shift
     if shift is not None and shift >= 0 and len(spans) == rows and all(each.shift == shift for each in placements):
         return MaskRecord(
-            kind, visible.rows, visible.queries, visible.keys, visible.runs, visible.implied, shift, reads
+            kind,
+            visible.rows,
+            visible.queries,
+            visible.keys,
+            runs=visible.runs,
+            implied=visible.implied,
+            first_key=shift,
+            reads=reads,
         )
     runs = [
         placement.slots_of(visible.of(span.row, query))
@@ -247,7 +253,7 @@ def mask_record(
         for query in range(span.begin, span.begin + span.fed)
     ]
     keys = max(least_keys, visible.keys, *(span.past + span.fed for span in spans))
-    return MaskRecord(kind, rows, visible.queries, keys, runs, visible.implied, 0, reads)
+    return MaskRecord(kind, rows, visible.queries, keys, runs=runs, implied=visible.implied, reads=reads)
 
 
 def masks_of(

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import Remarks
-from ..records.attachments import Prompt, Request
-from ..records.steps import NO_TOKEN, SequenceRecord, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, Prompt, Request, SequenceRecord
 from .embeddings import TokenTable
 from .inputs import Call
 from .library import Library
@@ -40,7 +40,7 @@ class Caller:
 def request_of(call: Call, number: int, library: Library) -> Request:
     """For a call that made no step."""
     prompts = [Prompt(row) for row in call.ids.tolist()] if call.ids is not None and call.ids.dim() == 2 else []
-    return Request(number, "", True, prompts, library.media_of(call))
+    return Request(number, source="", inferred=True, prompts=prompts, attachments=library.media_of(call))
 
 
 def prompt_of(record: StepRecord, sequence: SequenceRecord) -> Prompt:
@@ -48,7 +48,7 @@ def prompt_of(record: StepRecord, sequence: SequenceRecord) -> Prompt:
     tokens = record.ids[sequence.row][places.start : places.stop] if record.ids else [NO_TOKEN] * sequence.fed
     prompt = Prompt([token if isinstance(token, int) else token[0] for token in tokens])
     origins = record.origins[sequence.row][places.start : places.stop]
-    prompt.padding = runs_of([index for index, origin in enumerate(origins) if origin == "_"]) or None
+    prompt.padding = runs_of([index for index, origin in enumerate(origins) if origin == "_"])
     if record.details.embeddings:
         rows = record.details.embeddings[sequence.row * record.fed :][places.start : places.stop]
         prompt.digests = [each.digest for each, token in zip(rows, prompt.ids, strict=False) if token == NO_TOKEN]
@@ -57,7 +57,7 @@ def prompt_of(record: StepRecord, sequence: SequenceRecord) -> Prompt:
 
 def add_requests(record: StepRecord, spans: list[Span], caller: Caller | None, numbers: Iterator[int]) -> None:
     """Without a caller, each sequence that starts is taken for a request, and its first step for the prompt."""
-    if caller is not None and caller.request.step is None:
+    if caller is not None and caller.request.step < 0:
         record.requests.append(caller.request)
     for span, fields in zip(spans, record.details.sequences, strict=False):
         sequence = span.sequence
@@ -71,10 +71,10 @@ def add_requests(record: StepRecord, spans: list[Span], caller: Caller | None, n
             record.requests.append(
                 Request(
                     sequence.request,
-                    record.details.source or "",
-                    True,
-                    [prompt_of(record, fields)],
-                    record.details.attachments,
+                    source=record.details.source,
+                    inferred=True,
+                    prompts=[prompt_of(record, fields)],
+                    attachments=record.details.attachments,
                 )
             )
         fields.request = sequence.request

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import Remarks
-from ..records.steps import KvRecord
+from ..records.schema import KvRecord
 from .attention import AttentionCall, LayerAttention
 from .kernels import read_sdpa
 from .library import CacheView
@@ -60,7 +60,9 @@ class DecodePattern:
         for visit in visits:
             if visit.index in self._updates:
                 visit.cache_index, last = self._updates[visit.index]
-                visit.shard.kv = records[visit.index] = KvRecord("dynamic", last.dtype, last.k_proj, last.v_proj, 0, 0)
+                visit.shard.kv = records[visit.index] = KvRecord(
+                    "dynamic", last.dtype, last.key_projection, last.value_projection, length_before=0, length_after=0
+                )
 
         def set_before() -> None:
             for index, record in records.items():

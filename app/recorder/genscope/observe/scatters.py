@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import Remarks
-from ..records.steps import Scatter
+from ..records.schema import Scatter
 from .readback import is_capturing
 from .taps import by_name
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..records.attachments import Runs
+from ..records.schema import Runs
 from .attention import CHANNELS
 from .history import FEWEST_SEQUENCES, PADDING, History, Sequence, States
 from .keys import ABSENT, MOST_DRIFT, KeyGroup, all_same, drift_between, hashes_of, same

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..records.steps import StateRecord
+from ..records.schema import StateRecord
 from .anatomy import attributes_of, items_of, parts_of
 from .readback import later
 from .taps import Arguments
@@ -58,11 +58,11 @@ class State:
     def describe(self, record: StateRecord, before: Tensor | None, rows: int) -> None:
         after = self.main()
         if after is None:
-            record.before = None
+            record.before = ()
             return
         set_digests(record, "after", self.sums(rows))
         record.dtype, record.shape = dtype_name(after.dtype), after.shape
-        record.conv_shape = self.convolution[0].shape if self.convolution else None
+        record.conv_shape = self.convolution[0].shape if self.convolution else ()
         record.bytes = sum(map(byte_count, (*self.recurrent, *self.convolution)))
         if len(after) == rows:
             change = after.float() if before is None or before.shape != after.shape else after.float() - before.float()

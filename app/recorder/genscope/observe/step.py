@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import Remarks
-from ..records.attachments import RequestAttachment
-from ..records.steps import KvRecord, ShardRecord, StateRecord, Transfer
+from ..records.schema import KvRecord, RequestAttachment, ShardRecord, StateRecord, TransferRecord
 from .attention import WATCHED, AttentionCall, LayerAttention, Noted, sample_of
 from .cross import CrossVisit, source_among
 from .inputs import Call, Given, Inputs, cache_among, hidden_among
@@ -69,7 +68,7 @@ class Step:
         self.outputs = LayerOutputs(self.remarks, model.leaves_outputs_alone)
         self.visits: dict[int, LayerVisit] = {}
         self.visit: LayerVisit | None = None  # the layer that is running, or that threw
-        self.transfers: list[Transfer] = []
+        self.transfers: list[TransferRecord] = []
         self.reads_parts = reads_parts
         self.parts: PartReader | None = None
         self.crossings: list[CrossVisit] = []
@@ -175,7 +174,7 @@ class Step:
                     self.model.give_up_on(visit.index)
                 is_followed = visit.index not in self.model.unfollowed
                 if visit.found is not None and visit.found.written and self._finder is not None and is_followed:
-                    visit.shard.state = visit.shard.state or StateRecord(self.fed)
+                    visit.shard.state = visit.shard.state or StateRecord(length=self.fed)
                     state = self._finder.describe(visit.found, visit.shard.state)
                     if self.kept is not None:
                         self.kept.add_state(visit.index, state)
@@ -230,7 +229,7 @@ class Step:
                 self.kept.add_output(visit.index, output)
             if visit.found is not None and self._finder is not None:
                 attends = visit.attention is not None and visit.attention.calls
-                if visit.shard.state is not None and visit.shard.state.shape is not None:
+                if visit.shard.state is not None and visit.shard.state.shape:
                     self.model.cache_shows_states, visit.found = True, None
                 elif not attends:
                     self._finder.leave(visit.found, layer, arguments, hidden, output)
@@ -343,7 +342,9 @@ class Step:
         visit.shard.device = self.model.homes[visit.index] or device
         visit.shard.inputs = self.inputs.add_layers(arguments)
         if self._last_device not in ("", device):
-            self.transfers.append(Transfer("hidden_states", self._last_device, device, byte_count(hidden), visit.index))
+            self.transfers.append(
+                TransferRecord("hidden_states", self._last_device, device, byte_count(hidden), visit.index)
+            )
         self._last_device = device
 
     def around_attention(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
@@ -402,7 +403,7 @@ class Step:
             return proceed()
         index = vars(module).get("layer_idx")
         index = index if isinstance(index, int) else visit.index
-        visit.shard.state = state = StateRecord(self.fed)
+        visit.shard.state = state = StateRecord(length=self.fed)
         before = None
         with self.remarks:
             self._meet_cache(arguments)
@@ -447,7 +448,7 @@ class Step:
         held = self.view.state(index, self.rows)
         if self._starts_anew:
             if self.model.has_only_states:
-                later(lambda sums: setattr(state, "dropped", bool(sums.any()) or None), held.sums(self.rows))
+                later(lambda sums: setattr(state, "dropped", bool(sums.any())), held.sums(self.rows))
             return None
         self.lacks_state = False
         set_digests(state, "before", held.sums(self.rows))
@@ -470,7 +471,14 @@ class Step:
             if self.is_reshaped and keys.shape[-2] == self._given_fed != self.fed:
                 self.fed, self.is_reshaped = self._given_fed, False  # the rest are streams of queries, never cached
                 self._has_streams, visit.attention.is_open = True, False
-            kv = KvRecord("dynamic", dtype_name(keys.dtype), by_head(keys.shape), by_head(values.shape), 0, 0)
+            kv = KvRecord(
+                "dynamic",
+                dtype_name(keys.dtype),
+                by_head(keys.shape),
+                by_head(values.shape),
+                length_before=0,
+                length_after=0,
+            )
             length = view.length(visit.cache_index, False) if view.counts_layers() else self.past
             set_length(kv, length, "length_before", "length_after")
             visit.shard.kv = kv

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..records.attachments import Runs
+from ..records.schema import Runs
 from .attention import AttentionCall, LayerAttention
 from .masks import BOTTOM_RIGHT, Reach, VisibleKeys, runs_of, within
 from .taps import Arguments

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..records.steps import ShardRecord
+from ..records.schema import ShardRecord
 from .attention import AttentionCall, LayerAttention, Noted
 from .masks import VisibleKeys
 from .projections import Capture

@@ -2,8 +2,8 @@
 
 import sqlite3
 
-from .attachments import Rounding
-from .steps import StepRecord
+from .rows import StepRecord
+from .schema import Rounding
 
 SHARE_OF_LOG = 0.2
 SHARE_OF_STEPS = 0.7  # the rest is for the step that goes over it

@@ -12,22 +12,14 @@ from typing import Any
 
 from .. import masking
 from ..errors import warn
-from .attachments import Attachment, PinnedTensor, Request
-from .encoding import encode, encode_details
+from .encoding import encode
 from .limit import SizeLimit
 from .locks import BeingWritten, LockedFile, WriterLock, back_up_sqlite_locks
-from .session import Ending, ModelInfo, ModelRecord, SessionRecord
-from .steps import PlacedFloats, StepRecord
+from .rows import Attachment, ModelRecord, PlacedFloats, StepRecord
+from .schema import Ending, ModelInfo, PinnedTensor, Request, Segment, SessionInfo
 
 CHECKPOINT_SECONDS = 0.5
 INTERRUPTED = "a step was interrupted while it was written, and may be missing"
-
-
-@dataclass
-class Segment:
-    row: int
-    embeddings: PlacedFloats
-    kind: str = "embeddings"
 
 
 @dataclass
@@ -95,7 +87,7 @@ def put_attachment(connection: sqlite3.Connection, place: tuple[int, int], kind:
 
 
 def tokens_of(record: StepRecord) -> list[int]:
-    outcomes = [*record.details.rows, *(each.outcome for each in record.details.sequences if each.outcome)]
+    outcomes = [*record.details.row_records, *(each.outcome for each in record.details.sequences if each.outcome)]
     tops = [top.ids for outcome in outcomes for top in (outcome.top, outcome.processed) if top]
     asked = [prompt.ids for request in record.requests for prompt in request.prompts]
     # A step with several codebooks has lists of ids.
@@ -106,7 +98,7 @@ def tokens_of(record: StepRecord) -> list[int]:
 class TraceWriter:
     """The program's exceptions can land anywhere in here, so after one the file says what was written."""
 
-    def __init__(self, path: Path, session: SessionRecord, most_bytes: int | None = None) -> None:
+    def __init__(self, path: Path, session: SessionInfo, most_bytes: int | None = None) -> None:
         self.path = path
         self.steps = 0
         self.segments = 0
@@ -132,7 +124,7 @@ class TraceWriter:
         marks = ",".join("?" * len(values))
         return self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", values).lastrowid
 
-    def replace_session(self, session: SessionRecord) -> None:
+    def replace_session(self, session: SessionInfo) -> None:
         self._transact(lambda: self.connection.execute("UPDATE session SET info = ?", encode(session)[:1]))
 
     def _recover(self) -> None:
@@ -174,7 +166,7 @@ class TraceWriter:
         self._transact(lambda: self._put_model(model))
 
     def _put_embeddings(self, record: StepRecord) -> None:
-        for row, fed in itertools.groupby(record.details.embeddings or (), lambda each: each.row):
+        for row, fed in itertools.groupby(record.details.embeddings, lambda each: each.row):
             fresh: list[bytes] = []
             for each in fed:
                 if each.digest not in self._stored and each.digest in record.new_embeddings:
@@ -182,7 +174,7 @@ class TraceWriter:
                     fresh.append(record.new_embeddings[each.digest])
                 each.segment, each.segment_row = self._stored.get(each.digest, (None, None))
             if fresh:
-                segment = Segment(row, PlacedFloats(0, (len(fresh), len(fresh[0]) // 4)))
+                segment = Segment("embeddings", row, embeddings=PlacedFloats(0, (len(fresh), len(fresh[0]) // 4)))
                 self._insert("segments", None, 0, self.steps, *encode(segment, b"".join(fresh)))
                 self.segments += 1
 
@@ -217,7 +209,9 @@ class TraceWriter:
         lists = (record.origins, record.ids, record.positions, record.slots, record.chosen)
         sizes = (record.rows, record.past, record.fed, record.details.error is not None, record.seconds)
         outline = (self._last_model, record.cache, *sizes, *[json.dumps(each) if each else "[]" for each in lists])
-        self._insert("details", self._insert("steps", None, branch, step, *outline), *encode_details(record))
+        self._insert(
+            "details", self._insert("steps", None, branch, step, *outline), *encode(record.details, record.floats)
+        )
         self.steps += branch == 0
 
     def add_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None = None) -> None:
@@ -239,7 +233,7 @@ class TraceWriter:
             if request.returned:
                 self._put_pieces(self._models[self._last_model], itertools.chain(*request.returned))
 
-        if request.step is not None and (self._limit is None or self._limit.holds(request.id)):
+        if request.step >= 0 and (self._limit is None or self._limit.holds(request.id)):
             self._transact(put)
 
     def attach(self, attachments: Sequence[Attachment], branch: int = 0) -> None:

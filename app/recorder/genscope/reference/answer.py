@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..observe.tensors import Floats
-from ..records.attachments import Attachment, Rounding
+from ..records.rows import Attachment
+from ..records.schema import Rounding
 from .checks import Limits, Node, PendingCheck, distances
 from .diagnosis import Run
 from .tampering import RoundingNoise
@@ -53,4 +54,6 @@ class Answer:
         logits = [np.nan_to_num(np.abs(ours - theirs).max() / max(np.abs(ours).max(), 1)) for ours, theirs in pairs]
         first = min(self.counts, key=lambda check: check.record.number or 0)
         worst = np.array(max(logits), np.float32) if logits else None
-        return Rounding(first.record.number or 0, first.sequence.row, np.maximum.accumulate(floor), worst)
+        return Rounding(
+            first.record.number or 0, row=first.sequence.row, layers=np.maximum.accumulate(floor), logits=worst
+        )

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..observe.masks import runs_of
 from ..observe.parts import LayerParts
 from ..observe.tensors import Floats
-from ..records.attachments import Attachment, ReferenceOutput, ReferenceProblem
-from ..records.steps import SequenceRecord, StepRecord
+from ..records.rows import Attachment, StepRecord
+from ..records.schema import ReferenceGap, ReferenceOutput, SequenceRecord
 from .beginning import Beginning
 from .budget import OUT_OF_TIME
 from .hooks import Change
@@ -163,4 +163,4 @@ class PendingCheck:
 
     def declined(self, problem: str) -> Attachment:
         assert self.record.number is not None
-        return ReferenceProblem(self.record.number, self.sequence.row, problem, problem == OUT_OF_TIME or None)
+        return ReferenceGap(self.record.number, self.sequence.row, problem=problem, out_of_time=problem == OUT_OF_TIME)

@@ -10,9 +10,7 @@ from ..errors import attempt
 from ..observe.attention import CHANNELS
 from ..observe.history import PADDING
 from ..observe.tensors import Floats
-from ..records.attachments import Diagnosis, Trial
-from ..records.pool import BatchColumns
-from ..records.session import RECURRENT
+from ..records.schema import RECURRENT, BatchColumns, Diagnosis, Trial
 from .checks import Node, PendingCheck
 from .tampering import NoState, NoWindow, OtherKeys, OtherPositions, OwnChunks, Tampering
 from .watch import PLAIN, Pass, Variant
@@ -42,7 +40,7 @@ class CauseSearch:
 
     def _trial(self, kind: str, done: Pass, numbers: list[int] | None = None) -> Trial:
         last = done.summaries[:, -1] if done.layers else np.zeros((0, 6), np.float32)
-        return Trial(kind, numbers, done.layers, last[:, :4], last[:, 4], next(iter(done.logits.values()), None))
+        return Trial(kind, numbers or (), done.layers, last[:, :4], last[:, 4], next(iter(done.logits.values()), None))
 
     def _keys_told(self, batch: BatchColumns) -> dict[int, Tensor]:
         """An engine's kernel aligns a request's queries with the last of the keys that it is told of."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import attempt
 from ..observe.parts import STATE
-from ..records.attachments import Attachment
+from ..records.rows import Attachment
 from .answer import Answer
 from .beginning import Beginning
 from .budget import FREE_SECONDS, MOST_DIAGNOSES, OUT_OF_TIME, OVER_BUDGET, Budget, OutOfTime

@@ -18,8 +18,8 @@ from ..observe.rotation import UNKNOWN
 from ..observe.sequences import Span
 from ..observe.step import Step
 from ..observe.tensors import local
-from ..records.attachments import Prompt
-from ..records.steps import NO_TOKEN, StepRecord
+from ..records.rows import StepRecord
+from ..records.schema import NO_TOKEN, Prompt
 from .arguments import Row
 from .beginning import Beginning, FirstStep
 from .checks import Node, PendingCheck
@@ -102,7 +102,7 @@ def prompt_for(caller: Caller | None, record: StepRecord, span: Span) -> Prompt 
 def given_tokens(record: StepRecord, span: Span) -> list[Any]:
     """The ids that the model was given, also where it put other rows in their place."""
     tokens = list(record.ids[span.row][span.places]) if record.ids else [NO_TOKEN] * span.fed
-    for each in (record.details.embeddings or [])[span.row * record.fed :][span.places]:
+    for each in record.details.embeddings[span.row * record.fed :][span.places]:
         if each.token is not None:
             tokens[each.index - span.begin] = each.token
     return tokens
@@ -161,7 +161,7 @@ class Tree:
         """With the number of positions that the model adds to its prompt."""
         if caller is not None and (known := self._asked.get(caller)) is not None:
             return known
-        is_first = caller is not None and caller.request.step is None
+        is_first = caller is not None and caller.request.step < 0
         may_start = spans[0].past == 0 or spans[0].parent is None
         if self._has_reference or len(spans) != step.rows or not (is_first or (caller is None and may_start)):
             return None
@@ -247,7 +247,7 @@ class Tree:
             ] * span.past
         if prompt is None or not inputs or (start is not None and start.opening.prefix):
             return
-        asked = [None if holds(prompt.padding or [], slot) else prompt.ids[slot] for slot in range(span.past)]
+        asked = [None if holds(prompt.padding, slot) else prompt.ids[slot] for slot in range(span.past)]
         held, last = [each.token for each in inputs], inputs[-1]
         is_unseen = last.problem in (UNSEEN, seen.unseen, CHANGED) or last.condition is not condition
         if start is None and (last.start or NO_TOKEN in held or NO_TOKEN in asked or (held == asked and not is_unseen)):

@@ -19,7 +19,8 @@ from ..observe.identity import ByIdentity
 from ..observe.model import Model
 from ..observe.requests import Caller
 from ..observe.step import Step
-from ..records.attachments import Attachment, ReferenceProblem
+from ..records.rows import Attachment
+from ..records.schema import ReferenceGap
 from .arguments import FirstCall
 from .beginning import ByRow, FirstStep, Settings, row_lists, settings_of
 from .budget import OUT_OF_TIME, Budget
@@ -203,7 +204,7 @@ class Verifier:
             watched.condition, before.as_first, kept, problem, before.doubt or deltas.doubt or unwatched, outer, unseen
         )
         checks = self._tree.checks_of(step, assembly, caller, seen)
-        is_first = caller is not None and caller.request.step is None
+        is_first = caller is not None and caller.request.step < 0
         for check in checks:
             budget.fed += check.sequence.past if is_first and check.unseen_past else 0
             check.is_beam = caller is not None and caller.has_beams
@@ -240,7 +241,7 @@ class Verifier:
 
     def skip(self, number: int, why: str) -> None:
         """Says so at the first of a run of steps."""
-        self._store([ReferenceProblem(number, 0, why, why == OUT_OF_TIME or None)])
+        self._store([ReferenceGap(number, 0, problem=why, out_of_time=why == OUT_OF_TIME)])
 
     def meet_returned(self, caller: Caller) -> None:
         """Follows each returned beam down from the end of its prompt."""
@@ -249,7 +250,7 @@ class Verifier:
         ]
         prompts = {each.nodes[-1] for each in checks if "g" not in each.record.origins[each.sequence.row]}
         self._returned |= prompts
-        for tokens in caller.request.returned or ():
+        for tokens in caller.request.returned:
             paths = [[node] for node in prompts]
             for path in paths:
                 for token in tokens:

@@ -9,9 +9,7 @@ from torch import Tensor
 from ..observe.logits import largest
 from ..observe.parts import LayerParts
 from ..observe.tensors import Floats, Integers, on_host
-from ..records.attachments import RequestAttachment
-from ..records.pool import BlockCopy, PagedStates, Tops
-from ..records.steps import NO_TOKEN, StepError
+from ..records.schema import NO_TOKEN, BlockCopy, PagedStates, RequestAttachment, StepError, Tops
 
 TOP_K = 5  # they are most of a step's bytes
 COMPILED = (

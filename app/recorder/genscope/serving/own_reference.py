@@ -7,9 +7,8 @@ from torch import nn
 
 from ..observe.model import Model
 from ..output import Output
-from ..records.attachments import ReferenceProblem
-from ..records.session import ModelRecord
-from ..records.steps import StepRecord
+from ..records.rows import ModelRecord, StepRecord
+from ..records.schema import ReferenceGap
 from ..reference.budget import OUT_OF_TIME, Budget
 from ..reference.passes import FrozenModel, Reference
 from ..reference.refusal import reason_of
@@ -46,7 +45,7 @@ class OwnReference:
     def _note_skip(self, step: int) -> None:
         if not self._has_skipped:
             self._has_skipped = True
-            self._output.attach([ReferenceProblem(step, 0, OUT_OF_TIME, out_of_time=True)])
+            self._output.attach([ReferenceGap(step, 0, problem=OUT_OF_TIME, out_of_time=True)])
 
     def add(self, model: ModelRecord, record: StepRecord, batch: Batch, live: LiveRequests) -> None:
         checks, columns = self._checks, record.details.batch
@@ -59,7 +58,7 @@ class OwnReference:
             for request in record.requests:
                 if self._budget.is_timed and len(checks.followed) >= MOST_FOLLOWED:
                     self._note_skip(record.number)
-                elif request.name is not None:
+                elif request.name:
                     asked = live.named(request.name).asked
                     checks.follow(request.id, Prompt(asked.ids, asked.rows, asked.adapter is not None))
             summaries = np.zeros((0, record.fed, 6), np.float32) if batch.summaries is None else batch.summaries

@@ -13,10 +13,19 @@ from ..observe.layers import add_summaries
 from ..observe.tensors import Integers, on_host
 from ..output import Output
 from ..process import calling_line
-from ..records.attachments import Request
-from ..records.pool import BatchColumns, KernelMask, PagedKeys, PoolRecord, packed
-from ..records.session import FULL, ModelRecord
-from ..records.steps import NO_TOKEN, FedEmbedding, LayerRecord, ShardRecord, StepRecord
+from ..records.rows import ModelRecord, StepRecord, packed
+from ..records.schema import (
+    FULL_ATTENTION,
+    NO_TOKEN,
+    BatchColumns,
+    FedEmbedding,
+    KernelMask,
+    LayerRecord,
+    PagedKeys,
+    PoolRecord,
+    Request,
+    ShardRecord,
+)
 from .batch import ArrivedRequest, Batch
 from .requests import LiveRequest, LiveRequests, digests_of
 from .tables import Tables
@@ -94,13 +103,15 @@ class EngineRecording:
         record.details.embeddings, norms = [], on_host(fed.norm(dim=1))
         for (live, index, position), values, digest, norm in zip(rows, fed, digests_of(list(fed)), norms, strict=True):
             columns.ids[index], made = NO_TOKEN, live.asked.media.get(position)
-            record.details.embeddings.append(FedEmbedding(0, index, made or digest, norm, made is not None))
+            record.details.embeddings.append(
+                FedEmbedding(0, index, digest=made or digest, norm=norm, computed=made is not None)
+            )
             if made is None:
                 record.new_embeddings[digest] = on_host(values).tobytes()
 
     def _add_pool(self, record: StepRecord, columns: BatchColumns, batch: Batch, seats: Integers) -> None:
         infos = self._model.info.layers
-        record.details.pool = pool = PoolRecord([], batch.states, self._released or None, self._ended or None)
+        record.details.pool = pool = PoolRecord([], batch.states, self._released, self._ended)
         self._released, self._ended = [], []
         starts = np.asarray(columns.starts)
         lasts = starts[1:] - starts[:-1] + columns.pasts - 1
@@ -109,15 +120,18 @@ class EngineRecording:
             for layer in attention.layers if attention.is_regular else ():
                 if (kind := infos[layer].mask) not in indices:
                     indices[kind] = len(columns.masks)
-                    columns.masks.append(KernelMask(kind or FULL, packed(attention.lengths), attention.window))
+                    columns.masks.append(
+                        KernelMask(kind or FULL_ATTENTION, packed(attention.lengths), attention.window)
+                    )
                 columns.layer_masks[layer] = indices[kind]
             size = attention.block_size
             changes = self._tables[group].changes(seats, attention.tables[: len(seats)], lasts // size + 1)
-            copies, loaded = attention.copies or None, attention.loaded or None
-            pool.keys.append(PagedKeys(attention.layers, size, packed(attention.slots), changes, copies, loaded))
+            pool.keys.append(
+                PagedKeys(attention.layers, size, packed(attention.slots), changes, attention.copies, attention.loaded)
+            )
         if batch.summaries is not None:
             record.details.layers = layers = [
-                LayerRecord(index, [ShardRecord(self._device)], None if mask == NO_MASK else mask)
+                LayerRecord(index, shards=[ShardRecord(self._device)], mask=None if mask == NO_MASK else mask)
                 for index, mask in enumerate(columns.layer_masks)
             ]
             add_summaries(record, [layers[index] for index in batch.layers], batch.summaries[:, None])
@@ -126,7 +140,7 @@ class EngineRecording:
         columns.chosen = packed([tokens[-1] if tokens else NO_TOKEN for tokens in batch.chosen])
         self._live.note_answers(batch)
         tops = [] if batch.tops is None else [batch.tops.ids.ravel()]
-        ids = np.concatenate([columns.ids + columns.chosen, *tops], dtype=int, casting="unsafe")
+        ids = np.concatenate([columns.ids, columns.chosen, *tops], dtype=int, casting="unsafe")
         if not (are_mentioned := self._is_mentioned.take(ids, mode="clip")).all():
             record.tokens = (fresh := ids[~are_mentioned]).tolist()
             self._is_mentioned.put(fresh[fresh >= 0], True, mode="clip")

@@ -15,9 +15,8 @@ from ..observe.model import Model
 from ..observe.parts import LayerParts
 from ..observe.tensors import Floats
 from ..recorder import decoders_in
-from ..records.attachments import Attachment, Diagnosis, ReferenceOutput
-from ..records.pool import BatchColumns
-from ..records.steps import NO_TOKEN, Outcome, SequenceRecord, StepRecord, TopTokens
+from ..records.rows import Attachment, StepRecord
+from ..records.schema import NO_TOKEN, BatchColumns, Diagnosis, ReferenceOutput, RowRecord, SequenceRecord, TopK
 from ..reference.arguments import FirstCall
 from ..reference.budget import Budget
 from ..reference.changes import Changes
@@ -75,13 +74,13 @@ class FollowedRequest:
 def sequence_in(columns: BatchColumns, line: int) -> SequenceRecord:
     """As a reader makes it."""
     number, begin, end = columns.requests[line], columns.starts[line], columns.starts[line + 1]
-    sequence = SequenceRecord(number, 0, begin, end - begin, columns.pasts[line], request=number)
-    sequence.outcome = Outcome()
+    sequence = SequenceRecord(number, row=0, begin=begin, fed=end - begin, past=columns.pasts[line], request=number)
+    sequence.outcome = RowRecord()
     if (top := columns.top) is not None and line < len(top.ids) and top.ids[line, 0] != NO_TOKEN:
         kept = max(int((top.logits[line] != -np.inf).sum()), 1)
         ids, logits, chances = (each[line, :kept] for each in (top.ids, top.logits, top.probabilities))
-        tokens = TopTokens(ids.astype(int).tolist(), array("f", logits), array("f", chances))
-        sequence.outcome = Outcome(choice_index=end - 1, top=tokens)
+        tokens = TopK(ids.astype(int).tolist(), array("f", logits), array("f", chances))
+        sequence.outcome = RowRecord(choice_index=end - 1, top=tokens)
     return sequence
 
 

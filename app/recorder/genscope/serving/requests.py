@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from ..observe.tensors import Integers, digest_sums, format_digests
-from ..records.attachments import Prompt, Request
-from ..records.pool import packed
-from ..records.steps import NO_TOKEN
+from ..records.rows import packed
+from ..records.schema import NO_TOKEN, Prompt, Request
 from .batch import ArrivedRequest, Batch
 
 
@@ -26,13 +25,13 @@ class LiveRequest:
     @staticmethod
     def of(asked: ArrivedRequest, number: int, source: str) -> "LiveRequest":
         given = dict(zip(asked.rows, digests_of(list(asked.rows.values())), strict=True)) | asked.media
-        record = Request(number, source, name=asked.name)
+        record = Request(number, source=source, name=asked.name)
         if asked.is_whole:
             digests = [given[position] for position, token in enumerate(asked.ids) if token == NO_TOKEN]
-            record.prompts = [Prompt(asked.ids, digests or None)]
-        record.attachments = None if asked.adapter is None else [asked.adapter]
+            record.prompts = [Prompt(asked.ids, digests)]
+        record.attachments = () if asked.adapter is None else [asked.adapter]
         # Its EOS ids are left out: an engine that schedules ahead rightly runs one step past them.
-        record.given, record.max_new_tokens = asked.settings or None, asked.max_new_tokens
+        record.given, record.max_new_tokens = asked.settings, asked.max_new_tokens
         return LiveRequest(asked, record)
 
     def ends_in(self, batch: Batch, index: int) -> bool:

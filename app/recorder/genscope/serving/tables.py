@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..observe.tensors import Integers
-from ..records.pool import TableChange
+from ..records.schema import TableChange
 
 NO_BLOCK = -1
 

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope::families {
 

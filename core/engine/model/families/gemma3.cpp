@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "core/engine/model/families/common.h"
-#include "core/trace/session_info.h"
+#include "core/trace/records.h"
 
 namespace genscope::families {
 namespace {

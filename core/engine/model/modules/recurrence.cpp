@@ -15,7 +15,7 @@ RecurrentCache& cacheOf(Pass& pass, size_t shard) {
 std::vector<int64_t> hiddenPerRow(const MaskRecord& mask) {
     std::vector<int64_t> hidden(mask.rows, mask.keys);
     for (int64_t row = 0; row < mask.rows; ++row) {
-        for (const Range run : mask.runsOf(row, 0)) hidden[row] -= run.size();
+        for (const Range run : runsOf(mask, row, 0)) hidden[row] -= run.size();
     }
     return hidden;
 }
@@ -23,7 +23,7 @@ std::vector<int64_t> hiddenPerRow(const MaskRecord& mask) {
 StateRecord describe(const RecurrentState& state, const MaskRecord& mask) {
     return {.dtype = nameOf(state.ssm.dtype()),
             .shape = state.ssm.shape().toShape(),
-            .convolutionShape = state.window.shape().toShape(),
+            .convShape = state.window.shape().toShape(),
             .length = mask.keys,
             .padding = hiddenPerRow(mask),
             .bytes = state.ssm.bytes() + state.window.bytes()};

@@ -34,9 +34,9 @@ struct Case {
 const std::vector<Case>& cases() {
     const RunOptions chunked{.prefillChunk = 4};
     const RunOptions fixed{.cache = "static"};
-    const LoadOptions sharded{.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2};
+    const LoadOptions sharded{.devices = {"cpu:0", "cpu:1"}, .tp = 2};
     const LoadOptions mlpOnly{
-        .devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2, .plan = {{"up_proj", "colwise"}, {"down_proj", "rowwise"}}};
+        .devices = {"cpu:0", "cpu:1"}, .tp = 2, .tpPlan = {{"up_proj", "colwise"}, {"down_proj", "rowwise"}}};
     static const std::vector<Case> all{
         {"refeed-single-embedding", 1, {"gpt2", Input::OneRow}, SetUp{"gpt2", Input::Mixed}},
         {"prefill-positions-from-ids", 0, {"nemotron-h", Input::Mixed}, SetUp{"nemotron-h"}},

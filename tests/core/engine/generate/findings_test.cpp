@@ -13,7 +13,7 @@ class FindingsTest : public QObject {
 
 private Q_SLOTS:
     void cacheOverflow() {
-        const Run tooShort("mistral", {answers_.ids(0, {0, 5})}, {.cache = "static", .maxCacheLength = 7});
+        const Run tooShort("mistral", {answers_.ids(0, {0, 5})}, {.cache = "static", .maxCacheLen = 7});
         QCOMPARE(summaryOf(checkTrace(tooShort.trace())), "cache-overflow@3 step-failed@3<cache-overflow");
         const Run tooLong("gpt2", {{.ids = std::vector<int64_t>(63, 5)}});
         QCOMPARE(summaryOf(checkTrace(tooLong.trace())), "cache-overflow@2 step-failed@2<cache-overflow");
@@ -33,14 +33,14 @@ private Q_SLOTS:
         for (float& value : rows.embeddings.values) value *= 30;
         const Verdict verdict = checkTrace(Run("llama", {rows}).trace());
         QCOMPARE(summaryOf(verdict), "embedding-scale@0");
-        QVERIFY(std::ranges::none_of(verdict.findings, &Finding::isError));
+        QVERIFY(std::ranges::none_of(verdict.findings, isError));
     }
 
     void diffAlignsByPosition() {
         const std::vector<Segment> inputs{answers_.ids(0, {0, 9})};
         const Run plain("qwen2", inputs);
         const Run other("qwen2", {answers_.ids(1, {0, 12}), answers_.ids(0, {0, 9}, 1)},
-                        {.cache = "static", .prefillChunk = 2}, {.devices = {"cpu:0", "cpu:1"}, .tensorParallel = 2});
+                        {.cache = "static", .prefillChunk = 2}, {.devices = {"cpu:0", "cpu:1"}, .tp = 2});
         const Comparison same = compareTraces(plain.trace(), other.trace());
         QVERIFY(!same.first);
         QCOMPARE(same.positions.size(), 9 + 5);

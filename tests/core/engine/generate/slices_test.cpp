@@ -85,7 +85,7 @@ private Q_SLOTS:
                 return least + static_cast<int64_t>(random() % (most - least + 1));
             };
             const RunOptions options{
-                .cache = seed % 2 == 0 ? "dynamic" : "static", .maxCacheLength = 48, .ignoreEos = true};
+                .cache = seed % 2 == 0 ? "dynamic" : "static", .maxCacheLen = 48, .ignoreEos = true};
             Twins twins(loadModel(checkpoint(name.toStdString()), placements[seed % 3]), options, draw(1, 5));
             const int64_t rows = draw(1, 3);
             for (int64_t row = 0; row < rows; ++row) twins.append(answers.embeddings(row, {0, draw(6, 14)}, row));
@@ -102,7 +102,7 @@ private Q_SLOTS:
     void aStepThatFailsInALaterSliceLeavesTheCacheAsItWas_data() { addFamilies(); }
     void aStepThatFailsInALaterSliceLeavesTheCacheAsItWas() {
         QFETCH(const QString, name);
-        RunOptions options{.cache = "static", .maxCacheLength = 16, .ignoreEos = true};
+        RunOptions options{.cache = "static", .maxCacheLen = 16, .ignoreEos = true};
         Twins twins(loadModel(checkpoint(name.toStdString()), {"float32", {"cpu:0"}}), options, 3);
         twins.append({.ids = {3, 9, 4, 7, 5}});
         twins.step();
@@ -115,13 +115,13 @@ private Q_SLOTS:
         QCOMPARE(twins.sliced.loop().cache().length(), 5);
         twins.step();  // too long for a cache of keys
 
-        options.maxCacheLength = 32;
+        options.maxCacheLen = 32;
         twins.sliced.loop().setOptions(options);
         twins.whole.loop().setOptions(options);
         twins.step();
         twins.step();
-        const bool attends = twins.whole.model().info.hasLayerTaking(kFullAttention) ||
-                             twins.whole.model().info.hasLayerTaking(kSlidingAttention);
+        const bool attends = hasLayerTaking(twins.whole.model().info, kFullAttention) ||
+                             hasLayerTaking(twins.whole.model().info, kSlidingAttention);
         QCOMPARE(summaryOf(twins.verdict()), attends ? "cache-overflow@1 step-failed@1<cache-overflow" : "");
     }
 };

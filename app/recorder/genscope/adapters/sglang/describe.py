@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...records.attachments import RequestAttachment
-from ...records.session import ModelRecord
-from ...records.steps import NO_TOKEN
+from ...records.rows import ModelRecord
+from ...records.schema import NO_TOKEN, RequestAttachment
 from ...serving.batch import ArrivedRequest
 from ...serving.outside.handover import LoadedCheckpoint
 from .. import served

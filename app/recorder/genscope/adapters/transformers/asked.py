@@ -11,8 +11,7 @@ from ...observe.masks import runs_in
 from ...observe.media import kind_of
 from ...observe.taps import Arguments
 from ...observe.tensors import digest, digest_sums, format_digests, local
-from ...records.attachments import Prompt, RequestAttachment
-from ...records.steps import NO_TOKEN
+from ...records.schema import NO_TOKEN, Prompt, RequestAttachment
 
 PROMPT_NAMES = ("inputs", "input_ids", "inputs_embeds", "decoder_input_ids", "attention_mask")
 
@@ -41,7 +40,7 @@ def prompts_of(call: Call, table: TokenTable) -> list[Prompt]:
         for prompt, padding in zip(prompts, runs_in(hidden), strict=False):
             prompt.padding = padding
     for prompt in prompts:
-        prompt.past = past or None
+        prompt.past = past
     return prompts
 
 

@@ -9,7 +9,7 @@ from ...observe.readback import Count, count_of
 from ...observe.states import State
 from ...observe.taps import Arguments
 from ...observe.tensors import byte_count, dtype_name, local, tensors_in
-from ...records.steps import KvRecord
+from ...records.schema import KvRecord
 
 
 def item(container: Any, index: int) -> Any:

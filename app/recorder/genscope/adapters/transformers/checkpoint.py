@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...records.session import HeadRecord
+from ...records.schema import HeadRecord
 
 ROWS = 8
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...errors import attempt
 from ...observe import anatomy
-from ...records.session import FULL, RECURRENT, SLIDING, ModelInfo
+from ...records.schema import FULL_ATTENTION, RECURRENT, SLIDING_ATTENTION, ModelInfo
 from .checkpoint import head_record
 from .special_tokens import special_tokens
 from .tokens import checkpoint_folder, tokenizer_for
@@ -55,12 +55,12 @@ def attention_kind(config: Any, index: int, layer: nn.Module) -> tuple[str, int 
         # Before configurations listed their layers' kinds, a layer knew its own.
         flags = [vars(part)["is_sliding"] for part in layer.modules() if "is_sliding" in vars(part)]
         slides = window is not None and getattr(config, "use_sliding_window", True) and all(flags)
-        return (SLIDING, window) if slides else (FULL, None)
+        return (SLIDING_ATTENTION, window) if slides else (FULL_ATTENTION, None)
     kind = str(kinds[index])
     if window is not None and re.search("sliding|local", kind):
-        return SLIDING, window
+        return SLIDING_ATTENTION, window
     # The checker asks less of a kind that it does not know, such as chunked or sparse attention.
-    return (FULL if kind in ("attention", "global", "hybrid", RECURRENT) else kind), None
+    return (FULL_ATTENTION if kind in ("attention", "global", "hybrid", RECURRENT) else kind), None
 
 
 def attention_sizes(config: Any) -> dict[str, int]:
@@ -68,14 +68,14 @@ def attention_sizes(config: Any) -> dict[str, int]:
     return {key: size for key, name in names.items() if (size := setting(config, name)) is not None}
 
 
-def image_marker(owner: nn.Module, config: Any) -> str | None:
+def image_marker(owner: nn.Module, config: Any) -> str:
     """The argument from which a model makes the mask that lets an image's tokens see one another."""
     code = vars(sys.modules[type(owner).__module__])
     is_made = code.keys() & {"token_type_ids_mask_function", "get_block_sequence_ids_for_mask"}
     # A family that has the code for it may leave it to each checkpoint.
     if not is_made or getattr(config, "use_bidirectional_attention", False) not in (False, "vision"):
-        return None
-    return next((name for name in ("token_type_ids", "mm_token_type_ids") if name in anatomy.parameters(owner)), None)
+        return ""
+    return next((name for name in ("token_type_ids", "mm_token_type_ids") if name in anatomy.parameters(owner)), "")
 
 
 def describe(info: ModelInfo, stack: nn.Module, owner: nn.Module) -> None:

@@ -15,8 +15,8 @@ from ...observe.requests import Caller
 from ...observe.step import Step
 from ...observe.taps import Arguments, Observer, Proceed, Taps
 from ...observe.tensors import local
-from ...records.attachments import Prompt, Request
-from ...records.steps import NO_TOKEN, StepRecord
+from ...records.rows import StepRecord
+from ...records.schema import NO_TOKEN, Prompt, Request
 from .. import peft
 from .asked import attachments_of, given_settings, has_encoder, prompts_of, settings_of
 from .penalties import padding_effects, reads_padding
@@ -71,7 +71,7 @@ class Generation(Caller):
         self.mode = "custom" if self.call.arguments.get("custom_generate") else str(getattr(mode, "value", mode))
         self.has_beams, self.has_drafts = self.mode in BEAMS, self.mode == "assisted_generation"
         request, eos = self.request, config.eos_token_id
-        request.settings = settings_of(config, "pad_token_id", *(request.given or ())) | {
+        request.settings = settings_of(config, "pad_token_id", *request.given) | {
             "mode": self.mode,
             "processors": ", ".join(type(each).__name__ for each in processors),
         }
@@ -99,7 +99,7 @@ class Generation(Caller):
 
     def meet_criteria(self, criteria: Any) -> None:
         others = [name for each in criteria if (name := type(each).__name__) not in USUAL_CRITERIA]
-        if others and self.request.settings is not None:
+        if others:
             self.request.settings["criteria"] = ", ".join(others)
         if self.mode in ONE_CHOICE_A_STEP:
             observe(criteria, self._around_criteria)
@@ -112,7 +112,6 @@ class Generation(Caller):
         is_first, remarks = self._last is None, step.remarks
         remarks.notes += self.remarks.notes if is_first else []
         self._last, self._predictions, self.remarks = record, predictions, remarks
-        record.details.settings = self.request.settings
         held, self.held_ids = self.held_ids, None
         held = held if isinstance(held, Tensor) and held.dim() == 2 and len(held) == record.rows else None
         is_prompt = is_first or (self.mode in ONE_CHOICE_A_STEP + BEAMS and not self._has_processed)
@@ -124,15 +123,14 @@ class Generation(Caller):
         if held is not None and (self.has_beams or self.has_drafts) and record.fed <= MOST_DRAFTED:
 
             def add_recent(ids: Tensor) -> None:
-                for outcome, recent in zip(record.details.rows, ids.tolist(), strict=True):
+                for outcome, recent in zip(record.details.row_records, ids.tolist(), strict=True):
                     outcome.recent = recent
 
             later(add_recent, held[:, -RECENT - record.fed :])
 
     def _name_origins(self, record: StepRecord, is_prompt: bool) -> None:
         """Of the positions that hold this call's own choices."""
-        for row, outcome in enumerate(record.details.rows):
-            outcome.request = str(self.request.id)
+        for row in range(record.rows):
             letters = list(record.origins[row])
             if is_prompt:
                 letters = ["p" if letter == "?" else letter for letter in letters]
@@ -160,7 +158,7 @@ class Generation(Caller):
         readers = [each for each in processors if reads_padding(each)]
         if readers and mask is not None and mask.shape[1] == self._prompt_length and len(scores) == record.rows:
             for row, effect in padding_effects(readers, input_ids, scores, mask):
-                record.details.rows[row].padding_effect = effect
+                record.details.row_records[row].padding_effect = effect
 
     def _around_processors(self, processors: Any, input_ids: Any, scores: Any, proceed: Any) -> Any:
         with self.remarks:
@@ -194,10 +192,10 @@ class Generation(Caller):
             record.chosen[row] = token
             if done[row]:
                 self._ends[row] = len(self._choices)
-                record.details.rows[row].stop = self._reason(token, length)
+                record.details.row_records[row].stop = self._reason(token, length)
 
     def _reason(self, token: int, length: int) -> str:
-        if token in (self.request.eos_ids or ()):
+        if token in self.request.eos_ids:
             return "eos"
         return "length" if self._config.max_length is not None and length >= self._config.max_length else "criteria"
 
@@ -210,7 +208,7 @@ class Generation(Caller):
             self.request.returned = sequences[:, self._prompt_length :].tolist()
             # Some modes do not show each choice.
             reason = self._reason(int(sequences[0, -1]) if sequences.numel() else NO_TOKEN, sequences.shape[1])
-            for row, outcome in enumerate(record.details.rows):
+            for row, outcome in enumerate(record.details.row_records):
                 if row not in self._ends:
                     outcome.stop = reason
 
@@ -274,7 +272,7 @@ class GenerateTaps:
         for each in members:
             if (first := self._served.get(each)) is None:
                 self._served[each] = request.id
-            elif first != request.id and request.settings is not None:
+            elif first != request.id:
                 request.settings[f"reused {type(each).__name__}"] = str(first)
 
     def _around_preparation(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:

@@ -14,8 +14,7 @@ from ...observe.inputs import Call, is_cache_name, is_slight
 from ...observe.library import CacheView, Library, WholeCall
 from ...observe.masks import MaskReader, VisibleKeys
 from ...observe.taps import Arguments
-from ...records.attachments import RequestAttachment
-from ...records.session import LayerInfo, ModelInfo
+from ...records.schema import LayerInfo, ModelInfo, RequestAttachment
 from .. import peft
 from . import caches, config, masks
 from .asked import attachments_of, has_encoder
@@ -88,7 +87,7 @@ class Transformers(Library):
     def describe_attention(self, info: LayerInfo, stack: nn.Module, index: int, layer: nn.Module) -> None:
         info.mask, info.window = config.attention_kind(stack.config, index, layer)
         info.chunk = config.setting(stack.config, "attention_chunk_size") if info.mask == "chunked_attention" else None
-        info.may_have_window = (info.window is None and not is_stock(stack)) or None
+        info.may_have_window = info.window is None and not is_stock(stack)
         info.blocks[-1].sizes = config.attention_sizes(stack.config)
 
     def token_pieces(self, info: ModelInfo) -> Callable[[Iterable[int]], dict[int, bytes]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import attempt
-from ...records.session import ModelInfo
+from ...records.schema import ModelInfo
 from .tokens import LAST_USE
 
 Encode = Callable[[str, bool], list[int]]  # takes a text, and whether it starts a sequence

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...observe.tensors import Integers
-from ...records.session import FULL, SLIDING
+from ...records.schema import FULL_ATTENTION, SLIDING_ATTENTION
 
 
 @dataclass
@@ -44,7 +44,7 @@ def layouts_of(cache: Any) -> list[Layout]:
     found, size, trash = [], cache.block_size, (cache.read_trash_index, cache.write_trash_index)
     for number, manager in enumerate(cache.group_cache_managers):
         layers = sorted(layer for layer, (group, _) in cache.layer_index_to_group_indices.items() if group == number)
-        kind = SLIDING if cache.sliding_windows[layers[0]] > 1 else FULL
+        kind = SLIDING_ATTENTION if cache.sliding_windows[layers[0]] > 1 else FULL_ATTENTION
         found.append(Layout(number, layers, kind, size, size, int(cache.cache_shape[0]), *trash, manager.block_table))
     return found
 
@@ -52,6 +52,8 @@ def layouts_of(cache: Any) -> list[Layout]:
 def size_of(cache: Any) -> int:
     """The numbers that its blocks can have in a trace."""
     return max(
-        2 * each.slots + int(cache.max_batch_tokens) if each.kind == SLIDING else each.slots // each.block_size
+        2 * each.slots + int(cache.max_batch_tokens)
+        if each.kind == SLIDING_ATTENTION
+        else each.slots // each.block_size
         for each in layouts_of(cache)
     )

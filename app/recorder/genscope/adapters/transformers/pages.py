@@ -11,8 +11,7 @@ from torch import Tensor
 
 from ...observe.taps import Arguments
 from ...observe.tensors import Integers
-from ...records.pool import BlockCopy
-from ...records.session import SLIDING
+from ...records.schema import SLIDING_ATTENTION, BlockCopy
 from ...serving.batch import Attention
 from .page_layouts import Layout
 
@@ -38,7 +37,7 @@ class Group:
 
     def __init__(self, layout: Layout, given: Arguments, starts: list[int], pasts: list[int]) -> None:
         self._layout, self._given = layout, given
-        self._is_ring = layout.kind == SLIDING
+        self._is_ring = layout.kind == SLIDING_ATTENTION
         self._starts, self._pasts = np.array(starts), np.array(pasts)
         self._fed = np.diff(self._starts)
         self._ends = self._pasts + self._fed

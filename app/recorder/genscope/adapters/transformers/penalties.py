@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...records.steps import PaddingEffect
+from ...records.schema import PaddingEffect
 
 READ_THE_PROMPT = ("RepetitionPenaltyLogitsProcessor", "NoRepeatNGramLogitsProcessor")
 

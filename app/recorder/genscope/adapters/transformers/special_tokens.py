@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ...errors import attempt
-from ...records.session import ChatForm, Placeholder, SpecialTokens
+from ...records.schema import ChatForm, Placeholder, SpecialTokens
 from .tokens import Tokenizer
 
 KINDS = ("image", "video", "audio")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import attempt
-from ...records.session import ModelInfo
+from ...records.schema import ModelInfo
 
 
 def checkpoint_folder(name: str) -> Path | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...observe.taps import Arguments
 from ...observe.tensors import ZERO_DIGEST, digest_sums, format_digests
-from ...records.pool import BlockCopy, PagedStates
+from ...records.schema import BlockCopy, PagedStates
 from ...serving.batch import Attention, Batch
 from .describe import index_of, is_recurrent, layers_of
 from .limits import is_plain_attention

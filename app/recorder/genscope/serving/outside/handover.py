@@ -18,9 +18,8 @@ from ...errors import attempt
 from ...observe.tensors import dtype_name
 from ...output import Output
 from ...process import LIBRARIES
-from ...records.attachments import ReferenceProblem
-from ...records.session import ModelRecord
-from ...records.steps import StepRecord
+from ...records.rows import ModelRecord, StepRecord
+from ...records.schema import ReferenceGap
 from ...reference.budget import OUT_OF_TIME, Budget
 from ..batch import Batch
 from ..requests import LiveRequest, LiveRequests
@@ -111,7 +110,7 @@ class Handover:
         self._vouched = step - 1
         if self._problem:
             self._has_ended = True
-            self._output.attach([ReferenceProblem(step, 0, self._problem)])
+            self._output.attach([ReferenceGap(step, 0, problem=self._problem)])
             return
         # The ranks of one model take the same steps, and vLLM and SGLang put random digits in a request's name.
         engine = hashlib.sha256(repr((model.info.path, step, batch.names, batch.ids)).encode()).hexdigest()

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from ...records.attachments import Attachment, ReferenceOutput, Rounding
 from ...records.encoding import encode
+from ...records.rows import Attachment
+from ...records.schema import ReferenceOutput, Rounding
 from .checkpoint import CheckpointFile
 
 

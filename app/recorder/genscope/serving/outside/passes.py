@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from ...records.attachments import Attachment, ReferenceProblem
+from ...records.rows import Attachment
+from ...records.schema import ReferenceGap
 from ...reference.budget import OUT_OF_TIME, Budget
 from ...reference.refusal import NoReference, reason_of
 from ..reference import Checks, freeze, model_in
@@ -40,7 +41,7 @@ def rounds_of(job: Job, replay: Replay, folder: Path, budget: Budget) -> Iterato
     while waiting:
         requests, waiting, count = waiting[:count], waiting[count:], min(2 * count, MOST_AT_ONCE)
         if budget.seconds_left() <= 0:
-            yield [ReferenceProblem(firsts[requests[0]], 0, OUT_OF_TIME, out_of_time=True)]
+            yield [ReferenceGap(firsts[requests[0]], 0, problem=OUT_OF_TIME, out_of_time=True)]
             return
         for request in requests:
             checks.follow(request, replay.prompt_of(request))
@@ -63,4 +64,4 @@ def answer(job: Job, folder: str, end: float, results: IO[bytes]) -> None:
                 Result.of(attachment).write_to(results)
             results.flush()
     except Exception as error:
-        Result.of(ReferenceProblem(max(firsts.values()), 0, reason_of(error))).write_to(results)
+        Result.of(ReferenceGap(max(firsts.values()), 0, problem=reason_of(error))).write_to(results)

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from ...observe.parts import LayerParts
-from ...records.pool import BatchColumns, KernelMask, Tops
-from ...records.steps import NO_TOKEN, StepRecord
+from ...records.rows import StepRecord
+from ...records.schema import NO_TOKEN, BatchColumns, KernelMask, Tops
 from ..reference import Prompt, StepEvidence
 from ..requests import digests_of
 from .job import Job

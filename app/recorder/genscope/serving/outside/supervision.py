@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ...children import VARIABLE, Unrecorded
 from ...errors import attempt, warn
-from ...records.attachments import ReferenceProblem
+from ...records.schema import ReferenceGap
 from ...records.writer import fold_log, put_attachment
 from ...reference.budget import OUT_OF_TIME, Budget
 from .job import Job, Result
@@ -98,7 +98,7 @@ def store(job: Job, results: list[Result], problems: list[str], most_bytes: int 
             put_attachment(trace, (0, result.step), result.kind, result.info, result.floats)
         (last,) = trace.execute("SELECT max(step) FROM steps WHERE model = ?", (job.model,)).fetchone()
         for problem in filter(None, problems):
-            result = Result.of(ReferenceProblem(last, 0, problem, problem in (OUT_OF_TIME, NOT_LOADED) or None))
+            result = Result.of(ReferenceGap(last, 0, problem=problem, out_of_time=problem in (OUT_OF_TIME, NOT_LOADED)))
             put_attachment(trace, (0, last), result.kind, result.info, result.floats)
         trace.commit()
         fold_log(trace, path)
