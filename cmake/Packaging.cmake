@@ -19,8 +19,8 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/share/genscope DESTINATION share PATTERN
 install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_MATCHING PATTERN *.py
     PATTERN __pycache__ EXCLUDE PATTERN schema.py EXCLUDE)
 # The package has only links to these.
-install(FILES core/trace/schema.py DESTINATION share/genscope/python/genscope/records)
-install(FILES core/trace/schema.sql core/trace/secrets.txt DESTINATION share/genscope/python/genscope)
+install(FILES core/trace/schema.py core/trace/schema.sql DESTINATION share/genscope/python/genscope/records)
+install(FILES core/trace/secrets.txt DESTINATION share/genscope/python/genscope/base)
 install(FILES README.md CHANGELOG.md LICENSE ${PROJECT_BINARY_DIR}/share/doc/genscope/trace-fields.md
     DESTINATION share/doc/genscope)
 install(DIRECTORY docs DESTINATION share/doc/genscope)

@@ -104,7 +104,7 @@ install_requirements() {
     cp "$list" "$venv/$1"
 }
 
-# The path is relative to site-packages, so that the clone can move. The entry points are how pytest and engines find it.
+# The path is relative to site-packages, so that the clone can move. The entry points are how pytest and servers find it.
 install_recorder() {
     local packages
     packages=$(echo "$venv"/lib/*/site-packages)
@@ -113,7 +113,7 @@ install_recorder() {
     mkdir -p "$packages/genscope-0.dist-info"
     printf 'Metadata-Version: 2.1\nName: genscope\nVersion: 0\n' >"$packages/genscope-0.dist-info/METADATA"
     printf '[%s]\ngenscope = %s\n' pytest11 genscope.pytest_entry \
-        vllm.general_plugins genscope.engines:plug_in sglang.srt.plugins genscope.engines:plug_in \
+        vllm.general_plugins genscope.server_plugin:plug_in sglang.srt.plugins genscope.server_plugin:plug_in \
         >"$packages/genscope-0.dist-info/entry_points.txt"
     printf '%s,,\n' genscope{,_children}.pth genscope-0.dist-info/{METADATA,RECORD,entry_points.txt} >"$packages/genscope-0.dist-info/RECORD"
 }

@@ -11,8 +11,8 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
+from genscope.base.errors import InputError
 from genscope.control import chat
-from genscope.errors import InputError
 
 EMBEDDING = -1
 END = 2

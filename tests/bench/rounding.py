@@ -16,8 +16,8 @@ import torch
 import transformers as tf
 
 import genscope
-from genscope.checker import verdict_of
-from genscope.observe.anatomy import find_layers
+from genscope.capture.model.anatomy import find_layers
+from genscope.recording.checker import verdict_of
 from genscope.reference.checks import distances
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]

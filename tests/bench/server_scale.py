@@ -15,13 +15,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "app" / "recorder"))
 from synthetic_server import Server
 
-from genscope.checker import find_checker
-from genscope.output import Output
+from genscope.recording.checker import find_checker
+from genscope.recording.destination import output_at
 
 
 def record(path, steps):
     """A bug is put in near the end. The peer only pickles the same batches."""
-    output = Output.at(path, ["synthetic"])
+    output = output_at(path, ["synthetic"])
     server, ours, peer = Server(output), [], []
     for step in range(steps):
         scheduled = server.schedule(steals=step == steps - 10)

@@ -22,9 +22,9 @@ import transformers
 sys.path.insert(0, str(Path(__file__).parents[2] / "app" / "recorder"))
 
 import genscope
-import genscope.recorder
+import genscope.recording.recorder
 from genscope.audit.tiny import tiny_model
-from genscope.checker import verdict_of
+from genscope.recording.checker import verdict_of
 from genscope.reference import fence
 
 SKIPPED = 77

@@ -77,7 +77,7 @@ def test_the_wheel(tmp_path):
     assert wheel.stat().st_size < 20e6
     assert wheel.name.split("-")[1] == run(BUILD / "bin/genscope-cli", "--version").split()[-1]
     with zipfile.ZipFile(wheel) as archive:
-        assert archive.read("genscope/schema.sql") == (ROOT / "core/trace/schema.sql").read_bytes()
+        assert archive.read("genscope/records/schema.sql") == (ROOT / "core/trace/schema.sql").read_bytes()
         assert "genscope/py.typed" in archive.namelist()
     package = install(tmp_path, wheel)
     needed = re.findall(r"=> (.*?)(?: \(|\n)", run("/usr/bin/ldd", package / "bin/genscope-cli", env={}))

@@ -18,7 +18,7 @@ import pytest
 import torch
 import transformers
 
-from genscope.checker import verdict_of
+from genscope.recording.checker import verdict_of
 
 pytestmark = pytest.mark.skipif("SGLANG_PYTHONPATH" not in os.environ, reason="SGLANG_PYTHONPATH is not set")
 

@@ -17,7 +17,7 @@ import torch
 import transformers
 from vllm_host import install
 
-from genscope.checker import run_checker, verdict_of
+from genscope.recording.checker import run_checker, verdict_of
 
 PROGRAMS = Path(__file__).with_name("vllm_programs.py")
 

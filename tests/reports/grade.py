@@ -17,9 +17,9 @@ import torch
 import transformers
 from case import CASES
 
-from genscope.checker import verdict_of
-from genscope.output import Output
-from genscope.recorder import Recorder
+from genscope.recording.checker import verdict_of
+from genscope.recording.destination import output_at
+from genscope.recording.recorder import Recorder
 
 
 def all_cases():
@@ -34,7 +34,7 @@ def findings_of(case, wrong):
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "run.gstrace"
         torch.manual_seed(0)
-        with contextlib.suppress(*[Exception] * wrong), torch.no_grad(), Recorder(Output.at(trace), True) as recorder:
+        with contextlib.suppress(*[Exception] * wrong), torch.no_grad(), Recorder(output_at(trace), True) as recorder:
             recorder.watch_new_models()
             case.program(wrong)
         return verdict_of(trace)["findings"]

@@ -26,7 +26,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 import genscope
 from genscope.audit.scenarios import SCENARIOS, NotApplicable, prompt_for
 from genscope.audit.tiny import tiny_model
-from genscope.checker import verdict_of
+from genscope.recording.checker import verdict_of
 from genscope.reference.plan import NOT_RETURNED
 
 NEW = dict(max_new_tokens=3, min_new_tokens=3, do_sample=False, output_logits=True, return_dict_in_generate=True)

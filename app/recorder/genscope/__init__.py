@@ -3,9 +3,9 @@
 Importing this package does not import torch, which reads the environment that a script may yet set.
 """
 
-from .api import record
-from .errors import InputError
-from .process import VERSION as __version__
-from .run import Finding, Run
+from .base.errors import InputError
+from .base.process import VERSION as __version__
+from .recording.api import record
+from .recording.run import Finding, Run
 
 __all__ = ["Finding", "InputError", "Run", "__version__", "record"]

@@ -6,10 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-from .checker import NAME, find_checker
-from .errors import InputError, warn
-from .launch import Options, Program
-from .process import VERSION
+from .base.errors import InputError, warn
+from .base.process import VERSION
+from .recording.checker import NAME, find_checker
+from .recording.program.launch import Options, Program
 
 LEAST_MEGABYTES = 0.1
 OF_THE_CHECKER = {

@@ -30,7 +30,7 @@ def plugin_if_asked(config: Any, options: Any) -> Any:
             f"--genscope needs pytest 7 and pluggy 1.2, or later ones. This is pytest {pytest.__version__} with "
             f"pluggy {pluggy.__version__}. Upgrade them with: pip install --upgrade pytest pluggy"
         )
-    from .pytest_plugin import plugin_of
+    from .recording.pytest_plugin import plugin_of
 
     return plugin_of(config, options)
 

@@ -12,6 +12,7 @@ import torch
 import transformers
 
 import genscope
+from genscope.base.errors import Remarks
 
 DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
 
@@ -76,6 +77,14 @@ def quiet_inference():
     transformers.logging.set_verbosity_error()
     with torch.no_grad():
         yield
+
+
+@pytest.fixture(autouse=True)
+def strict(request, monkeypatch):
+    """A failure that the recorder would swallow is raised, in child processes too, unless the test provokes one."""
+    if request.node.get_closest_marker("recorder_fails") is None:
+        monkeypatch.setenv("GENSCOPE_STRICT", "1")
+        monkeypatch.setattr(Remarks, "is_strict", True)
 
 
 @pytest.fixture

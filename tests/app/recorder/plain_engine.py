@@ -7,14 +7,14 @@ import numpy as np
 import torch
 import transformers
 
-from genscope.adapters import library_of
-from genscope.observe import anatomy
-from genscope.observe.model import Model
+from genscope.adapters.registry import library_of
+from genscope.adapters.servers.batch import ArrivedRequest, Batch, tops_of
+from genscope.adapters.servers.outside.handover import Handover, LoadedCheckpoint
+from genscope.adapters.servers.readings import Readings
+from genscope.adapters.servers.recording import ServerRecording
+from genscope.capture.model import anatomy
+from genscope.capture.model.model import Model
 from genscope.reference.passes import RUNNING
-from genscope.serving.batch import ArrivedRequest, Batch, tops_of
-from genscope.serving.outside.handover import Handover, LoadedCheckpoint
-from genscope.serving.readings import Readings
-from genscope.serving.recording import EngineRecording
 
 
 class PlainEngine:
@@ -26,7 +26,7 @@ class PlainEngine:
             output, model, LoadedCheckpoint(folder, torch.float32, trusts_code, is_first_rank, problem)
         )
         described = Model(model.model, model, anatomy.find_layers(model.model), library_of(model.model))
-        self._recording, self._count = EngineRecording(output, described.record, "cpu", reference), 0
+        self._recording, self._count = ServerRecording(output, described.record, "cpu", reference), 0
         self.hands_on = lambda hidden: hidden  # what its layers seem to give
 
     def _keep(self, index, layer, given, hidden):
@@ -55,7 +55,7 @@ class PlainEngine:
     def ask(self, ids=(5, 9, 14, 20, 33), count=3):
         name, ids, cache = f"user-{self._count}", list(ids), transformers.DynamicCache()
         self._count += 1
-        self._recording.meet(ArrivedRequest(name, ids, max_new_tokens=count))
+        self._recording.on_request(ArrivedRequest(name, ids, max_new_tokens=count))
         for _ in range(count):
             ids = self._step(name, cache, ids)
         self._recording.release([name], has_ended=True)

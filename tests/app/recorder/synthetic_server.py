@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from genscope.adapters.servers.batch import TOP_K, ArrivedRequest, Attention, Batch
+from genscope.adapters.servers.recording import ServerRecording
 from genscope.records.rows import ModelRecord
 from genscope.records.schema import FULL_ATTENTION, DeviceInfo, Holding, LayerInfo, ModelInfo, ModuleInfo, Tops
-from genscope.serving.batch import TOP_K, ArrivedRequest, Attention, Batch
-from genscope.serving.recording import EngineRecording
 
 BLOCK, VOCABULARY = 16, 32_000
 SYSTEM = list(range(100, 100 + 2 * BLOCK))  # every prompt starts with it
@@ -41,7 +41,7 @@ class Server:
         info = ModelInfo("synthetic", family="llama", dtype="float32", vocabulary=VOCABULARY, layers=infos)
         info.devices = [DeviceInfo("cpu", "")]
         self._spelt = set()
-        self.recording = EngineRecording(output, ModelRecord(info, self._pieces), "cpu", None)
+        self.recording = ServerRecording(output, ModelRecord(info, self._pieces), "cpu", None)
         self._live, self._layers, self._longest, self._random = live, list(range(layers)), longest, random.Random(seed)
         self._numbers, self._new_blocks, self._free = itertools.count(), itertools.count(), deque()
         self._system = [next(self._new_blocks) for _ in range(len(SYSTEM) // BLOCK)]
@@ -100,7 +100,7 @@ class Server:
     def record(self, ended, arrived, batch):
         self.recording.release(ended, has_ended=True)
         for asked in arrived:
-            self.recording.meet(asked)
+            self.recording.on_request(asked)
         self.recording.add(batch)
 
     def run(self, steps, steals_at=None):

@@ -8,13 +8,14 @@ from contextlib import closing
 import numpy as np
 import torch
 
+from genscope.adapters.decoders import decoders_in
 from genscope.control.channel import Message
-from genscope.control.following import Following
+from genscope.control.debug_session import DebugSession
 from genscope.control.gate import Gate
 from genscope.control.live_model import loaded
 from genscope.control.server import Server
-from genscope.output import Output
-from genscope.recorder import Recorder, decoders_in
+from genscope.recording.destination import output_at
+from genscope.recording.recorder import Recorder
 
 USUAL = {"row": "0", "index": "-1", "by": "1", "head": "0"}
 
@@ -45,7 +46,7 @@ def findings_on(cli, path, branch):
 class Target:
     def __init__(self, path, live=None):
         self.path, self.place = path, (0, -1)
-        self.server = Server(NoChannel(), Output.at(path), live)
+        self.server = Server(NoChannel(), output_at(path), live)
 
     def ask(self, name, question=None, **fields):
         question, answer = question or Message(), Message()
@@ -121,8 +122,8 @@ class Program(Target):
     def __init__(self, path, model, work, verify=False):
         super().__init__(path)
         self._gate, self.result = Gate(), None
-        self._following = Following(self.server, self._gate)
-        self._recorder = Recorder(self.server.output, verify, follower=self._following)
+        self._following = DebugSession(self.server, self._gate)
+        self._recorder = Recorder(self.server.output, verify, listener=self._following)
         self._recorder.watch(decoders_in(model))
 
         def run():

@@ -5,8 +5,8 @@ import torch
 import transformers
 from transformers.generation.continuous_batching import cache, cache_manager, continuous_api, input_outputs
 
+from genscope.adapters.servers import own_reference
 from genscope.reference import budget
-from genscope.serving import own_reference
 
 # The first five begin alike, so their blocks are shared. All are cut into chunks that share a row.
 PROMPTS = [[*range(3, 25), *[30 + index] * (index + 1)] for index in range(5)] + [[7], [7, 8]]

@@ -8,8 +8,8 @@ import zoo
 from targets import Program, findings_on
 from test_own_loop import IDS, ROWS, assert_close, plain_logits, tiny
 
+from genscope.base.errors import InputError
 from genscope.control import journal
-from genscope.errors import InputError
 
 PADDED = dict(
     input_ids=torch.tensor([IDS, [0] * 3 + IDS[:5]]), attention_mask=torch.tensor([[1] * 8, [0] * 3 + [1] * 5])

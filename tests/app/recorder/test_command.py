@@ -11,8 +11,8 @@ import handwritten
 import pytest
 import torch
 
-from genscope.output import Output
-from genscope.recorder import Recorder
+from genscope.recording.destination import output_at
+from genscope.recording.recorder import Recorder
 
 SCRIPT = handwritten.__file__
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
@@ -61,7 +61,7 @@ def test_each_rank_writes_a_file_of_one_group(path, read):
 
 
 def test_every_decoder_that_is_built_or_copied_is_found(path, read, load):
-    with Recorder(Output.at(path), verify=False) as recorder:
+    with Recorder(output_at(path), verify=False) as recorder:
         recorder.watch_new_models()
         model = load("llama")
         for each in (model, copy.deepcopy(model)):

@@ -11,8 +11,9 @@ from tokenizers import Tokenizer
 
 from genscope.adapters.transformers import tokens
 from genscope.adapters.transformers.masks import flash_mask
-from genscope.observe import logits as ranking
-from genscope.observe import masks, tensors
+from genscope.capture import tensors
+from genscope.capture.attention import masks
+from genscope.capture.step import logits as ranking
 
 
 def test_summaries_follow_the_formats_formulas(build, monkeypatch):

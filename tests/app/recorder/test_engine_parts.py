@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from genscope.adapters.vllm.parts import VllmParts
-from genscope.observe.parts import PartReader
+from genscope.capture.attention.parts import PartReader
 
 
 class SiluAndMul(nn.Module):

@@ -16,8 +16,8 @@ from programs import PROMPT, generate, loop
 
 import genscope
 from genscope.adapters.transformers import caches
-from genscope.output import Output
-from genscope.recorder import Recorder
+from genscope.recording.destination import output_at
+from genscope.recording.recorder import Recorder
 from genscope.records import writer
 
 
@@ -112,7 +112,7 @@ def test_a_copy_runs_its_own_weights(record, duplicate):
 def test_a_dropped_cache_or_model_is_freed_at_once(load, path):
     gc.disable()
     try:
-        with Recorder(Output.at(path), verify=True) as recorder:
+        with Recorder(output_at(path), verify=True) as recorder:
             recorder.watch_new_models()
             out = load("llama").generate(PROMPT, max_new_tokens=2, return_dict_in_generate=True)
             cache = weakref.ref(out.past_key_values)

@@ -16,8 +16,8 @@ import zoo
 from programs import NEW
 from zoo import Form, Net, decode
 
-from genscope.masking import by_patterns
-from genscope.shell import join_command
+from genscope.base.masking import by_patterns
+from genscope.base.shell import join_command
 
 SAMPLES = Path(__file__).parents[2] / "core" / "trace" / "samples"
 KEY = "Zq8" * 12

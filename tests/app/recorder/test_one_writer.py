@@ -8,8 +8,9 @@ import handwritten
 import pytest
 
 import genscope
-from genscope.order import Order
-from genscope.output import Output
+from genscope.recording.destination import output_at
+from genscope.records.order import Order
+from genscope.records.output import Output
 
 QUERY = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM steps').fetchall(); c.close()"
 
@@ -37,15 +38,15 @@ def test_a_second_writer_is_refused(model, path, cli, tmp_path):
 
 
 def test_a_path_is_taken_before_its_model_has_loaded(path):
-    first = Output.at(path)
+    first = output_at(path)
     with pytest.raises(genscope.InputError, match="another run is writing it"):
-        Output.at(path)
+        output_at(path)
     first.close()
-    Output.at(path).close()
+    output_at(path).close()
 
 
 def test_a_worker_shares_its_programs_path_and_no_other_runs(path, cli):
-    program = Output.at(path)
+    program = output_at(path)
     own, foreign = Output(program.order, is_worker=True), Output(Order.of(path), is_worker=True)
     for worker in (foreign, own):
         worker.open()
@@ -62,8 +63,8 @@ def test_a_worker_shares_its_programs_path_and_no_other_runs(path, cli):
 def test_the_forked_child_of_a_killed_program_does_not_keep_the_path(path):
     program = """if True:
         import os, sys
-        from genscope.output import Output
-        Output.at(sys.argv[1])
+        from genscope.recording.destination import output_at
+        output_at(sys.argv[1])
         if os.fork() == 0:
             print("forked", flush=True)
             sys.stdin.read()
@@ -72,7 +73,7 @@ def test_the_forked_child_of_a_killed_program_does_not_keep_the_path(path):
     with subprocess.Popen([sys.executable, "-c", program, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as dead:
         assert dead.stdout.readline() == b"forked\n"
         dead.wait()
-        Output.at(path).close()
+        output_at(path).close()
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -9,9 +9,9 @@ import transformers
 from targets import checkpoint, findings_on
 
 from genscope.audit.tiny import tiny_model
+from genscope.base.errors import InputError
 from genscope.control import journal
 from genscope.control.channel import End
-from genscope.errors import InputError
 
 IDS = [5, 9, 17, 33, 4, 41, 7, 8]
 ROWS = np.random.default_rng(0).normal(0, 0.1, (3, 32)).astype("f4")

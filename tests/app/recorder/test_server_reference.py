@@ -11,16 +11,16 @@ import torch
 from plain_engine import PlainEngine
 from torch import nn
 
-from genscope.adapters.served import References, why_incomparable
-from genscope.destination import Destination
-from genscope.order import Order
-from genscope.output import Output
+from genscope.adapters.servers import reference
+from genscope.adapters.servers.outside import handover, model, supervision
+from genscope.adapters.servers.outside.checkpoint import CheckpointFile, files_of
+from genscope.adapters.servers.outside.job import Job
+from genscope.adapters.servers.served_model import References, why_incomparable
+from genscope.recording.destination import Destination
+from genscope.records.order import Order
+from genscope.records.output import Output
 from genscope.reference import budget
 from genscope.reference.refusal import NoReference
-from genscope.serving import reference
-from genscope.serving.outside import handover, model, supervision
-from genscope.serving.outside.checkpoint import CheckpointFile, files_of
-from genscope.serving.outside.job import Job
 
 RULE = "reference-mismatch"
 
@@ -73,7 +73,7 @@ def test_it_runs_by_default_on_a_deleted_checkpoint_and_leaves_nothing(serve, fo
 
 RANKS = """
 import multiprocessing, os, pathlib, shutil, signal
-from genscope.process_recording import ProcessRecording
+from genscope.recording.program.whole_process import ProcessRecording
 from plain_engine import PlainEngine
 
 def work(rank):

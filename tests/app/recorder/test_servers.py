@@ -14,12 +14,12 @@ from synthetic_server import FIRST_GENERATED, FIRST_SECRET, Server, secret_of
 from test_batching import generate_batch, memory  # noqa: F401
 
 import genscope
-from genscope.output import Output
-from genscope.serving.tables import Tables
+from genscope.adapters.servers.tables import Tables
+from genscope.recording.destination import output_at
 
 
 def serve(path, steps, steals_at=None, seed=0, most_bytes=None):
-    output = Output.at(path, ["server"])
+    output = output_at(path, ["server"])
     output.order.most_bytes = most_bytes
     Server(output, live=6, layers=2, longest=24, seed=seed).run(steps, steals_at)
     output.close()

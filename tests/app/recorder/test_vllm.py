@@ -8,10 +8,10 @@ import torch
 import transformers
 from torch import nn
 
+from genscope.adapters.servers.batch import Batch
 from genscope.adapters.vllm import metadata
 from genscope.adapters.vllm.runner import RunnerTaps
-from genscope.output import Output
-from genscope.serving.batch import Batch
+from genscope.recording.destination import output_at
 
 BLOCK, WIDTH = 4, 8
 PROMPT, OTHER = [*range(10, 16)], [*range(20, 26)]
@@ -94,7 +94,7 @@ class Connector:
 
 @pytest.fixture
 def taps(path):
-    output = Output.at(path, ["server"])
+    output = output_at(path, ["server"])
     output.order.verify = False
     taps = RunnerTaps(output)
     taps.add(Runner)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from programs import PROMPT
 
-from genscope.observe import history
+from genscope.analyse.sequences import history
 from genscope.reference.written import WrittenKeys
 
 

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from ..errors import attempt
+from ..base.errors import attempt
 
 EDITS = "the call is inside a trace of nnsight, and the reference does not see whether that edits anything"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from ..observe.taps import without_taps
+from ..capture.taps.methods import without_taps
 from ..records.schema import RequestAttachment
 
 

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from ..adapters.transformers.loading import model_class
-from ..api import record
-from ..checker import find_checker, verdict_of
-from ..errors import InputError, describe_error, printable
+from ..base.errors import InputError, describe_error, printable
+from ..recording.api import record
+from ..recording.checker import find_checker, verdict_of
 from ..records import files
 from ..reference.plan import NOT_RETURNED
 from .scenarios import SCENARIOS, NotApplicable, text_config

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..adapters.transformers.config import WINDOW_NAMES, setting
-from ..observe.taps import parameters_in
+from ..capture.taps.methods import parameters_in
 
 NEW_TOKENS = 4
 GREEDY = dict(do_sample=False, num_beams=1, repetition_penalty=1.0, output_logits=True, return_dict_in_generate=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import InputError, describe_error
+from ..base.errors import InputError, describe_error
 from ..records.encoding import encode
 
 DESCRIPTOR = 3

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, attempt, describe_error
+from ..base.errors import InputError, attempt, describe_error
 from .channel import Channel, Message
 
 MOST_SECONDS = 20  # for a template, which is a program, to run

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
+from ..adapters.decoders import decoders_in
 from ..adapters.transformers import loading
 from ..adapters.transformers.tokens import LAST_USE
-from ..errors import InputError, attempt, describe_error, warn
-from ..output import Output
-from ..recorder import decoders_in
+from ..base.errors import InputError, attempt, describe_error, warn
+from ..recording.destination import output_at
 from .channel import QUESTIONS, Channel, Message, Untrusted
 from .live_model import LiveModel, loaded
 from .loop_reference import LoopReference
@@ -99,7 +99,7 @@ class Checkpoint:
 
     def begin(self, question: Message, answer: Message) -> None:
         assert self._live is not None
-        output, model = Output.at(question.path("trace"), [], may_be_empty=True), self._live.model
+        output, model = output_at(question.path("trace"), [], may_be_empty=True), self._live.model
         output.order.verify = self._verifies
         model.record.is_written, model.record.pieces_of = False, model.library.token_pieces(model.info)
         output.add_model(model.record)

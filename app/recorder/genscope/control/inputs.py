@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError
+from ..base.errors import InputError
 from .journal import EMBEDDING, PROMPT, Item
 from .live_model import LiveModel
 

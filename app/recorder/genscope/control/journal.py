@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import InputError
+from ..base.errors import InputError
 from ..records.edits import Edit
 from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, TopK
 
 if TYPE_CHECKING:
-    from ..observe.kept import KeptTensors
+    from ..capture.step.kept import KeptTensors
     from .live_model import LiveModel
 
 PROMPT, EMBEDDING, GENERATED, PADDING, FILLER = "peg_."

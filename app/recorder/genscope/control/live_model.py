@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..adapters import Encode, driver_for, encoder_for
-from ..errors import InputError, describe_error
-from ..observe import anatomy
-from ..observe.driver import Driver, Feed, Parts
-from ..observe.layers import sees_ahead
-from ..observe.model import Model, arithmetic
+from ..adapters.driver import Driver, Feed, Parts
+from ..adapters.registry import driver_for, encoder_for
+from ..adapters.transformers.loading import Encode
+from ..analyse.attention.layers import sees_ahead
+from ..base.errors import InputError, describe_error
+from ..capture.model import anatomy
+from ..capture.model.model import Model, arithmetic
 from ..reference.arguments import FirstCall
 from ..reference.changes import Changes, by_place, spaces_of
 from ..reference.guard import Guard

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..errors import InputError
-from ..observe.logits import top_k
-from ..observe.masks import runs_of
-from ..observe.tensors import digest_sums, format_digests
-from ..output import Output
+from ..base.errors import InputError
+from ..capture.attention.masks import runs_of
+from ..capture.step.logits import top_k
+from ..capture.tensors import digest_sums, format_digests
 from ..records.edits import Edit
+from ..records.output import Output
 from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, FedEmbedding, Prompt, Request, SequenceRecord
 from ..records.writer import OwnStep
@@ -25,7 +25,7 @@ from .watcher import UnwrittenStep
 
 
 @dataclass
-class Order:
+class StepRequest:
     """What the user asks of one step."""
 
     place: Place  # that it goes on from
@@ -72,7 +72,7 @@ def pad_of(live: LiveModel) -> int:
     return next((token for token in known if token is not None and 0 <= token < live.info.vocabulary), 0)
 
 
-def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: Order) -> None:
+def choose(taken: UnwrittenStep, rows: list[Row], live: LiveModel, order: StepRequest) -> None:
     """Gives each row that has fed all that was due its next token."""
     record, logits, options = taken.record, taken.kept.logits, order.options
     assert logits is not None
@@ -119,7 +119,7 @@ class Loop:
         entries = (self._journal.at(Place(place.branch, step)) for step in range(place.step, -1, -1))
         return next((each for each in entries if each.rows or not each.has_failed), None)
 
-    def _plan(self, order: Order, usual: LiveModel | None) -> tuple[Plan, LiveModel, Entry | None]:
+    def _plan(self, order: StepRequest, usual: LiveModel | None) -> tuple[Plan, LiveModel, Entry | None]:
         """With the step that it repeats, if there is nothing new to feed and the old line went on."""
         before, following = self._last_with_rows(order.place), self._journal.after(order.place)
         repeated = following if following and (following.rows or following.obstacle) and not order.inputs else None
@@ -148,7 +148,7 @@ class Loop:
     def _counts(self, place: Place) -> Counts:
         return Counts() if place.step < 0 else self._journal.at(place).counts
 
-    def step(self, order: Order, usual: LiveModel | None, must_fork: bool, report: Report) -> Entry:
+    def step(self, order: StepRequest, usual: LiveModel | None, must_fork: bool, report: Report) -> Entry:
         plan, live, repeated = self._plan(order, usual)
         options, counts = order.options, self._counts(order.place)
         is_cached = live.driver.has_cache and options.cache != "none"
@@ -213,7 +213,7 @@ class Loop:
         return entry
 
     def _write(
-        self, order: Order, live: LiveModel, record: StepRecord, repeated: Entry | None, must_fork: bool
+        self, order: StepRequest, live: LiveModel, record: StepRecord, repeated: Entry | None, must_fork: bool
     ) -> Place:
         (parent, step), journal = order.place, self._journal
         forks = must_fork or bool(order.label) or journal.after(order.place) is not None
@@ -236,7 +236,7 @@ class Loop:
         self._journal.note_numbers(entry)
 
 
-def describe_feed(record: StepRecord, fed: list[list[Item]], plan: Plan, order: Order) -> None:
+def describe_feed(record: StepRecord, fed: list[list[Item]], plan: Plan, order: StepRequest) -> None:
     """The loop knows what the recorder can only infer."""
     record.ids = [[item.token for item in row] for row in fed]
     record.origins = ["".join(item.origin for item in row) for row in fed]

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
-from ..observe.tensors import Floats
-from ..output import Output
+from ..adapters.servers.reference import freeze
+from ..capture.tensors import Floats
+from ..records.output import Output
 from ..records.rows import Attachment, StepRecord
 from ..reference.budget import Budget
 from ..reference.checks import Node, PendingCheck
 from ..reference.plan import Plan
 from ..reference.refusal import reason_of
-from ..serving.reference import freeze
 from .journal import FILLER, PADDING, Entry, Item
 from .live_model import LiveModel
 
@@ -65,15 +65,15 @@ class LoopReference:
     def add(self, entry: Entry, record: StepRecord) -> bool:
         """Says whether a pass was run. One costs the whole sequence, so steps wait until they are half of all."""
         with self._budget.spending():
-            has_left = entry.place.branch != self._branch and self.settle()
+            has_left = entry.place.branch != self._branch and self.run_pending_checks()
             self._branch = entry.place.branch
             if not entry.has_failed:
                 self._gather(entry, record)
             is_over = entry.has_failed or all(row.has_stopped for row in entry.rows)
             is_due = is_over or 2 * len(self._waiting) > entry.place.step * record.rows
-            return (is_due and self.settle()) or has_left
+            return (is_due and self.run_pending_checks()) or has_left
 
-    def settle(self) -> bool:
+    def run_pending_checks(self) -> bool:
         checks, self._waiting = self._waiting, []
         found: list[Attachment] = [check.declined(check.problem) for check in checks if check.problem]
         if open_checks := [check for check in checks if not check.problem]:

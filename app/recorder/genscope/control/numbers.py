@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import attempt
-from ..observe import anatomy
-from ..observe.driver import replacing
-from ..observe.kept import KeptTensors, LastOutput
-from ..observe.logits import logits_in
-from ..observe.states import head_norms
-from ..observe.tensors import on_host
+from ..adapters.driver import replacing
+from ..base.errors import attempt
+from ..capture.model import anatomy
+from ..capture.model.states import head_norms
+from ..capture.step.kept import KeptTensors, LastOutput
+from ..capture.step.logits import logits_in
+from ..capture.tensors import on_host
 from ..records.schema import PinnedTensor, TopK
 from ..reference.checks import looks_same
 from .live_model import LiveModel

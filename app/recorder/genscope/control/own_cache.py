@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from ..observe.driver import Feed
-from ..observe.tensors import on_host
+from ..adapters.driver import Feed
+from ..capture.tensors import on_host
 from ..records.edits import Edit
 from ..records.schema import RECURRENT
 from ..reference.checks import looks_same

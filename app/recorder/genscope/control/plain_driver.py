@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError
-from ..observe.driver import Feed, Parts
-from ..observe.library import Library
+from ..adapters.driver import Feed, Parts
+from ..base.errors import InputError
+from ..capture.model.library import Library
 from ..reference.arguments import FirstCall, call_with
 from ..reference.changes import Changes
 

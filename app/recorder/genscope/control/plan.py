@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..errors import InputError
+from ..base.errors import InputError
 from .journal import FILLER, GENERATED, PADDING, Edited, Entry, Item, Line, Row
 
 

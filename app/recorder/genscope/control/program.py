@@ -6,18 +6,18 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from ..errors import InputError, attempt, describe_error
-from ..exits import EXIT
-from ..launch import Options, Program
-from ..output import Output
-from ..process import raising_line
+from ..base.errors import InputError, attempt, describe_error
+from ..base.process import raising_line
+from ..recording.program.exits import EXIT
+from ..recording.program.launch import Options, Program
+from ..records.output import Output
 from ..records.schema import ModelInfo, StepError
 from .channel import QUESTIONS, Channel, End, Message
 from .gate import Gate
 from .journal import Counts, Entry, Place
 
 if TYPE_CHECKING:
-    from .following import Following
+    from .debug_session import DebugSession
     from .server import Server
 
 STOPPED = "the program was stopped before its end"
@@ -40,19 +40,19 @@ class DebuggedProgram(Program):
         self.output.order.leader = None  # the debugger tells the verdict
         self._channel, self._gate, self._is_over = channel, gate, is_over
         self.server: Server | None = None
-        self.following: Following | None = None
+        self.following: DebugSession | None = None
 
-    def make_follower(self) -> "Following":
-        from .following import Following
+    def make_listener(self) -> "DebugSession":
+        from .debug_session import DebugSession
         from .server import Server
 
         self.server = Server(self._channel, self.output)
-        self.following = Following(self.server, self._gate)
+        self.following = DebugSession(self.server, self._gate)
         return self.following
 
-    def meet_error(self, error: BaseException) -> None:
+    def on_error(self, error: BaseException) -> None:
         """One that comes before torch has been imported has its line shown too."""
-        super().meet_error(error)
+        super().on_error(error)
         if self.server is None:
             self.output.add_exception(StepError(describe_error(error)), raising_line(error), None, None)
 
@@ -145,7 +145,7 @@ class Target:
         if program.following is not None:
             program.following.release()
         gate.wait_until(lambda: gate.steps > self._told, self._channel.report, opens=True)
-        if not gate.has_arrived:  # its steps, if any, are an engine's or an exception's, which wait for nobody
+        if not gate.has_arrived:  # its steps, if any, are a server's or an exception's, which wait for nobody
             self._told = max(gate.steps - 1, self._told)
         has_stepped = gate.steps > self._told
         self._told += has_stepped

@@ -5,18 +5,18 @@ import math
 import numpy as np
 import torch
 
-from ..errors import InputError
-from ..observe.kept import KeptTensors
-from ..observe.tensors import on_host
-from ..output import Output
+from ..base.errors import InputError
+from ..capture.step.kept import KeptTensors
+from ..capture.tensors import on_host
 from ..records.edits import Edit
+from ..records.output import Output
 from ..records.schema import PinnedTensor
 from . import numbers
 from .channel import Channel, End, Message
 from .inputs import Segment, ids_of, require_tokens
 from .journal import Entry, Journal, Place
 from .live_model import LiveModel
-from .loop import Loop, Order
+from .loop import Loop, StepRequest
 from .loop_reference import LoopReference
 from .sampling import RunOptions
 
@@ -34,7 +34,7 @@ class Server:
         self.live = live  # the model that was called last
         self.loop = Loop(output, self.journal)
         self.reference: LoopReference | None = None
-        self.order = Order(Place(0, -1), RunOptions(), [], [], "")
+        self.order = StepRequest(Place(0, -1), RunOptions(), [], [], "")
         self._lens: tuple[KeptTensors, int, PinnedTensor | None] | None = None
 
     def _model(self) -> LiveModel:
@@ -46,7 +46,7 @@ class Server:
     def prepare(self, question: Message, answer: Message) -> None:
         options = RunOptions.of(question.record_at(question["options"])[0])
         inputs = [Segment(*question.record_at(pair)) for pair in question["inputs"]]
-        self.order = Order(place_of(question), options, inputs, [], "")
+        self.order = StepRequest(place_of(question), options, inputs, [], "")
 
     def step(self, question: Message, answer: Message) -> None:
         if question["fault"]:
@@ -55,7 +55,7 @@ class Server:
         self.order.label = question["label"]
         must_fork = self._has_program and self.order.place.branch == 0
         entry = self.loop.step(self.order, self.live, must_fork, self._channel.report)
-        self.order = Order(entry.place, self.order.options, [], [], "")
+        self.order = StepRequest(entry.place, self.order.options, [], [], "")
         is_over = all(row.has_stopped for row in entry.rows)
         end = (
             End.FAILED

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from ..errors import InputError
-from ..observe.inputs import Call
-from ..observe.kept import KeptTensors
-from ..observe.model import Model
-from ..observe.step import Step
-from ..output import Sink
-from ..recorder import Decoder, Recorder
+from ..adapters.decoders import Decoder
+from ..base.errors import InputError
+from ..capture.model.inputs import Call
+from ..capture.model.model import Model
+from ..capture.step.evidence import Step
+from ..capture.step.kept import KeptTensors
+from ..recording.recorder import Recorder
+from ..records.output import Sink
 from ..records.rows import StepRecord
 from ..reference.refusal import NoReference
 
@@ -26,12 +27,12 @@ class UnwrittenStep:
 
 class Watcher:
     def __init__(self, root: nn.Module, stack: nn.Module) -> None:
-        self._recorder = Recorder(Sink(), False, follower=self)
+        self._recorder = Recorder(Sink(), False, listener=self)
         self.model = self._recorder.watch([Decoder(root, stack)])
         self._taken: list[UnwrittenStep] = []
         self._after_layer: Callable[[int], None] | None = None
 
-    def meet_model(self) -> None:
+    def on_model(self) -> None:
         pass
 
     def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:

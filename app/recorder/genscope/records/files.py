@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, attempt, is_interrupt
+from ..base.errors import InputError, attempt, is_interrupt
 
 # Each with the bytes that it starts with. One that has not been filled in yet is empty, or starts with zeros.
 SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-shm": b"\x18\xe2\x2d", "-journal": b"\xd9\xd5\x05"}

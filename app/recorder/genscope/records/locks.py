@@ -9,7 +9,7 @@ import struct
 from pathlib import Path
 from typing import ClassVar
 
-from ..errors import InputError, attempt
+from ..base.errors import InputError, attempt
 from .files import IN_THE_WAY, start_of
 
 TEST_LOCK, SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which a Python built for an old glibc has no names for

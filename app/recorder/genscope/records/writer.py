@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .. import masking
-from ..errors import warn
+from ..base import masking
+from ..base.errors import warn
 from .encoding import encode
 from .limit import SizeLimit
 from .locks import BeingWritten, LockedFile, WriterLock, back_up_sqlite_locks
@@ -109,7 +109,7 @@ class TraceWriter:
         self._lost: list[str] = []
         self._is_idle = False
         self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        schema = (Path(__file__).parents[1] / "schema.sql").read_text(encoding="utf-8")
+        schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
         self.connection.executescript(f"PRAGMA synchronous = OFF; BEGIN; {schema}")
         self._insert("session", encode(session)[0])
         self._insert("branches", 0, None, 0, "main")

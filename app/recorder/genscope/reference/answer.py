@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..observe.tensors import Floats
+from ..capture.tensors import Floats
 from ..records.rows import Attachment
 from ..records.schema import Rounding
 from .checks import Limits, Node, PendingCheck, distances

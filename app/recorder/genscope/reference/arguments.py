@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..observe import anatomy
-from ..observe.inputs import Call, is_cache_name, is_slight
-from ..observe.library import Library
-from ..observe.taps import Arguments
+from ..capture.model import anatomy
+from ..capture.model.inputs import Call, is_cache_name, is_slight
+from ..capture.model.library import Library
+from ..capture.taps.methods import Arguments
 from .frozen import frozen
 from .refusal import NoReference
 

@@ -3,17 +3,14 @@
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 
-from ..observe import anatomy
-from ..observe.inputs import Call, is_slight
+from ..capture.model import anatomy
+from ..capture.model.inputs import Call, is_slight
 from .arguments import FirstCall, Row, is_by_row, is_loops
 from .model_copy import is_programs
-
-if TYPE_CHECKING:
-    from .checks import PendingCheck
 
 Settings = dict[str, Any]  # an argument that differs by row has a `ByRow`
 
@@ -60,7 +57,7 @@ class FirstStep:
     of_hooks: Settings  # what a library's hooks gave its modules, such as an adapter for each row
     end: int  # the slot after its last
     fed: int
-    checks: list["PendingCheck"] = field(default_factory=list)  # what it computed, if no earlier step was unseen
+    checks: list[Any] = field(default_factory=list)  # its `PendingCheck`s, if no earlier step was unseen
 
 
 @dataclass(eq=False)

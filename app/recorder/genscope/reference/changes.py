@@ -9,9 +9,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..observe import anatomy, code
-from ..observe.inputs import is_slight
-from ..observe.taps import without_taps
+from ..capture.model import anatomy
+from ..capture.model.inputs import is_slight
+from ..capture.taps import code
+from ..capture.taps.methods import without_taps
 from .arguments import is_loops
 from .frozen import frozen, is_as_frozen
 from .model_copy import HOOKS, SCALARS, is_programs

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..observe.masks import runs_of
-from ..observe.parts import LayerParts
-from ..observe.tensors import Floats
+from ..capture.attention.masks import runs_of
+from ..capture.attention.parts import LayerParts
+from ..capture.tensors import Floats
 from ..records.rows import Attachment, StepRecord
 from ..records.schema import ReferenceGap, ReferenceOutput, SequenceRecord
 from .beginning import Beginning
@@ -157,7 +157,7 @@ class PendingCheck:
             layers,
             *figures,
             has_hooks,
-            first is not None and not self.frozen.model.library.is_regular and first.has_mask(),
+            first is not None and not self.frozen.model.library.has_standard_arguments and first.has_mask(),
             self.unseen_past,
         )
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import attempt
-from ..observe.attention import CHANNELS
-from ..observe.history import PADDING
-from ..observe.tensors import Floats
+from ..analyse.sequences.history import PADDING
+from ..base.errors import attempt
+from ..capture.attention.call import CHANNELS
+from ..capture.tensors import Floats
 from ..records.schema import RECURRENT, BatchColumns, Diagnosis, Trial
 from .checks import Node, PendingCheck
 from .tampering import NoState, NoWindow, OtherKeys, OtherPositions, OwnChunks, Tampering
@@ -43,7 +43,7 @@ class CauseSearch:
         return Trial(kind, numbers or (), done.layers, last[:, :4], last[:, 4], next(iter(done.logits.values()), None))
 
     def _keys_told(self, batch: BatchColumns) -> dict[int, Tensor]:
-        """An engine's kernel aligns a request's queries with the last of the keys that it is told of."""
+        """A server's kernel aligns a request's queries with the last of the keys that it is told of."""
         sequence, slots, found = self._check.sequence, torch.from_numpy(self._slots), {}
         for layer, mask in [
             (layer, batch.masks[number]) for layer, number in enumerate(batch.layer_masks) if number >= 0

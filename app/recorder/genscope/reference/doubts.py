@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable
 
-from ..errors import attempt
-from ..observe.layers import sees_ahead
+from ..analyse.attention.layers import sees_ahead
+from ..base.errors import attempt
 from .answer import Answer
 from .beginning import Beginning, FirstStep
 from .checks import Limits, Node, PendingCheck, looks_same

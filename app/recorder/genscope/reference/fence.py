@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..observe.identity import ByIdentity
+from ..base.identity import ByIdentity
 from .model_copy import ModelCopy, own_space
 
 # What a model tells in its forward, the program has told already.

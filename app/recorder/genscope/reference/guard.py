@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..observe import readback
-from ..observe.kernels import SDPA_NAMES
-from ..observe.modes import Mode
+from ..capture import readback
+from ..capture.attention.kernels import SDPA_NAMES
+from ..capture.taps.modes import Mode
 from .pace import Pace
 from .refusal import NoReference
 from .undo import DRAWS
@@ -114,7 +114,7 @@ class Guard(Mode):
         self.refusal = refusal
         raise NoReference(*refusal.args)
 
-    def _meet_result(self, name: str, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _on_result(self, name: str, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         for made in tensors_of([result]):
             address = address_of(made)
             if address not in self._own and address not in map(address_of, tensors_of((*args, *kwargs.values()))):
@@ -146,5 +146,5 @@ class Guard(Mode):
             ):
                 self._refuse(NoReference(WRITES))
         result = func(*args, **kwargs)
-        self._meet_result(name, result, args, kwargs)
+        self._on_result(name, result, args, kwargs)
         return result

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ..errors import Remarks
-from ..observe.inputs import is_cache_name
-from ..observe.tensors import local
+from ..base.errors import Remarks
+from ..capture.model.inputs import is_cache_name
+from ..capture.tensors import local
 from .model_copy import HOOKS, SCALARS, is_programs
 
 UNFIT = "a hook changes the model's {} in a way that cannot be made again for a whole sequence"

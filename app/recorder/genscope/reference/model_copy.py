@@ -14,10 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import attempt
-from ..observe import anatomy
-from ..observe.compiled import is_compilers, untapped
-from ..process import VERSIONED
+from ..base.errors import attempt
+from ..base.process import VERSIONED
+from ..capture.model import anatomy
+from ..capture.model.compiled import is_compilers, untapped
+from ..capture.taps.reachable import is_module_globals
 from .undo import CONTAINERS, Trap, base_of, is_mock, is_stream, patches_in
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -141,7 +142,7 @@ class ModelCopy:
 
     def _copy_container(self, value: Any, kind: Any) -> Any:
         base = base_of(kind)
-        if (base is dict and dict.__contains__(value, "__builtins__")) or hasattr(kind, "__del__"):
+        if is_module_globals(value) or hasattr(kind, "__del__"):
             return value
         if (made := attempt(lambda: base.__new__(kind))) is None:
             return value

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..observe.library import WholeCall
-from ..observe.media import kind_of
-from ..observe.taps import Arguments
-from ..observe.tensors import tensors_in
+from ..capture.model.library import WholeCall
+from ..capture.model.media import kind_of
+from ..capture.taps.methods import Arguments
+from ..capture.tensors import tensors_in
 from .refusal import NoReference
 
 

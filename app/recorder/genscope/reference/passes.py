@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import attempt, is_interrupt
-from ..observe import anatomy
-from ..observe.attention import WATCHED
-from ..observe.compiled import THREAD as COMPILED
-from ..observe.identity import ByIdentity
-from ..observe.kernels import KERNELS
-from ..observe.logits import logits_in
-from ..observe.model import Model, arithmetic
-from ..observe.modes import without_modes
-from ..observe.tensors import Floats, local, on_host
+from ..base.errors import attempt, is_interrupt
+from ..base.identity import ByIdentity
+from ..capture.attention.call import WATCHED
+from ..capture.attention.kernels import KERNELS
+from ..capture.model import anatomy
+from ..capture.model.compiled import THREAD as COMPILED
+from ..capture.model.model import Model, arithmetic
+from ..capture.step.logits import logits_in
+from ..capture.taps.modes import without_modes
+from ..capture.tensors import Floats, local, on_host
 from .arguments import FirstCall, Row, call_with
 from .beginning import Beginning, row_lists
 from .budget import OutOfTime
@@ -151,7 +151,7 @@ class FrozenModel:
         first = self.first if job.beginning is None else job.beginning.step.calls.get(self.key, self.first)
         # A model's own cache may need its positions, and as many rows as it was made for.
         forms = [(is_whole, is_alone) for is_whole in (False, True) for is_alone in {True: 0, first.rows == 1: 0}]
-        forms = [self._form] if self._form else forms[:1] if self.model.library.is_regular else forms
+        forms = [self._form] if self._form else forms[:1] if self.model.library.has_standard_arguments else forms
         failure = ""
         for form in forms:
             try:
@@ -164,7 +164,9 @@ class FrozenModel:
             if (done.layers and not done.sees_ahead) or form == forms[-1]:
                 self._form = form
                 return done
-        raise NoReference(failure if self.model.library.is_regular else f"{failure}; give record() a reference=")
+        raise NoReference(
+            failure if self.model.library.has_standard_arguments else f"{failure}; give record() a reference="
+        )
 
     def _feed_of(self, first: FirstCall, given: Tensor, job: Job, is_whole: bool, is_alone: bool) -> Feed:
         row, rows = Row() if job.beginning is None else job.beginning.row, 1 if is_alone else first.rows

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import attempt
-from ..observe.parts import STATE
+from ..base.errors import attempt
+from ..capture.attention.parts import STATE
 from ..records.rows import Attachment
 from .answer import Answer
 from .beginning import Beginning

@@ -3,8 +3,8 @@
 import traceback
 from types import FrameType
 
-from ..errors import is_interrupt
-from ..process import package_of
+from ..base.errors import is_interrupt
+from ..base.process import package_of
 
 
 class NoReference(Exception):

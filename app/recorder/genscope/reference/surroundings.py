@@ -1,4 +1,4 @@
-"""The variables outside a model that its own code reads, such as a position that a small engine keeps in a global."""
+"""The variables outside a model that its own code reads, such as a position that a loop keeps in a global."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..observe import anatomy
-from ..observe.code import Slot, function_in, is_programs
-from ..observe.reachable import EMPTY, is_record, reachable_from, read, write
+from ..capture.model import anatomy
+from ..capture.taps.code import Slot, function_in, is_programs
+from ..capture.taps.reachable import EMPTY, is_module_globals, is_record, reachable_from, read, write
 from .arguments import is_loops
 from .refusal import NoReference
 from .undo import CONTAINERS, is_alone
@@ -42,7 +42,7 @@ def is_same(value: Any, then: Any) -> bool:
 
 
 def is_global(slot: Slot) -> bool:
-    return isinstance(slot[0], type) or (type(slot[0]) is dict and "__builtins__" in slot[0])
+    return isinstance(slot[0], type) or is_module_globals(slot[0])
 
 
 @dataclass

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..observe import anatomy
-from ..observe.kernels import SDPA_NAMES
-from ..observe.masks import HIDDEN_BELOW
-from ..observe.modes import Mode
-from ..observe.tensors import hashes
+from ..capture.attention.kernels import SDPA_NAMES
+from ..capture.attention.masks import HIDDEN_BELOW
+from ..capture.model import anatomy
+from ..capture.taps.modes import Mode
+from ..capture.tensors import hashes
 
 Proceed = Callable[[], Any]
 

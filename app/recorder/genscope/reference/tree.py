@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..observe.assembly import Assembly
-from ..observe.history import PADDING
-from ..observe.identity import ByIdentity
-from ..observe.inputs import tensors_among
-from ..observe.library import WholeCall
-from ..observe.masks import holds
-from ..observe.requests import Caller
-from ..observe.rotation import UNKNOWN
-from ..observe.sequences import Span
-from ..observe.step import Step
-from ..observe.tensors import local
+from ..analyse.assembly import Assembly
+from ..analyse.positions.rotation import UNKNOWN
+from ..analyse.sequences.history import PADDING
+from ..analyse.sequences.requests import GenerateCall
+from ..analyse.sequences.spans import Span
+from ..base.identity import ByIdentity
+from ..capture.attention.masks import holds
+from ..capture.model.inputs import tensors_among
+from ..capture.model.library import WholeCall
+from ..capture.step.evidence import Step
+from ..capture.tensors import local
 from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, Prompt
 from .arguments import Row
@@ -81,14 +81,14 @@ def more_than_tokens(step: Step, record: StepRecord) -> str:
     given = [(path, each) for path, each in tensors_among(step.arguments) if path not in step.calls[-1].names]
     extras = [path for path, each in given if step.model.library.is_content(path, each, step.rows, step.fed)]
     has_state = any(visit.found is not None and visit.found.written for visit in step.visits.values())
-    if extras and (step.model.library.is_regular or not has_state):
+    if extras and (step.model.library.has_explicit_cache or not has_state):
         return f"the model was also given {min(extras)}, which the sequence does not hold"
     if step.is_reshaped or not record.ids:
         return "the model ran other positions than it was given"
     return "queries see later keys, so a longer sequence would change them" if record.details.sees_ahead else ""
 
 
-def prompt_for(caller: Caller | None, record: StepRecord, span: Span) -> Prompt | None:
+def prompt_for(caller: GenerateCall | None, record: StepRecord, span: Span) -> Prompt | None:
     """Its request's, at the request's first step, if the step goes on with it from the cache's length."""
     prompts = caller.request.prompts if caller is not None and caller.request in record.requests else []
     if not prompts or record.rows % len(prompts) or span.fed != record.fed or not record.ids:
@@ -156,7 +156,7 @@ class Tree:
         return opening
 
     def _opening_of(
-        self, step: Step, spans: list[Span], caller: Caller | None, is_needed: bool
+        self, step: Step, spans: list[Span], caller: GenerateCall | None, is_needed: bool
     ) -> tuple[Opening, int] | None:
         """With the number of positions that the model adds to its prompt."""
         if caller is not None and (known := self._asked.get(caller)) is not None:
@@ -175,7 +175,7 @@ class Tree:
         return found
 
     def checks_of(
-        self, step: Step, assembly: Assembly, caller: Caller | None, seen: Circumstances
+        self, step: Step, assembly: Assembly, caller: GenerateCall | None, seen: Circumstances
     ) -> list[PendingCheck]:
         record, spans, condition = assembly.record, assembly.spans, seen.condition
         problem = "" if self._has_reference else more_than_tokens(step, record)
@@ -190,7 +190,7 @@ class Tree:
             last = inputs[-1] if inputs else FedSlot(None, condition, start=start)
             why = last.problem or seen.problem or ("" if last.condition is condition else CHANGED)
             last = replace(last, problem=why or self._problem_of(step, record, span, last, problem))
-            doubt_of_logits = self._meet_settings(last, record, span, seen)
+            doubt_of_logits = self._on_settings(last, record, span, seen)
             indices, nodes = self._feed(step, record, span, last, seen.deltas)
             summaries = assembly.summaries[:, span.row, indices] if assembly.layers else assembly.summaries
             check = PendingCheck(record, sequence, indices, nodes, assembly.layers, summaries)
@@ -217,7 +217,7 @@ class Tree:
         return checks
 
     @staticmethod
-    def _meet_settings(last: FedSlot, record: StepRecord, span: Span, seen: Circumstances) -> str:
+    def _on_settings(last: FedSlot, record: StepRecord, span: Span, seen: Circumstances) -> str:
         """Gives `last` its beginning and its doubt, and returns the doubt of the step's logits."""
         origins = record.origins[span.row][span.places]
         padding = len(origins) - len(origins.lstrip("_"))

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..observe.code import Slot, function_in, is_programs
-from ..observe.reachable import EMPTY, is_record, read, slots_in, write
-from ..observe.taps import without_taps
+from ..capture.taps.code import Slot, function_in, is_programs
+from ..capture.taps.methods import without_taps
+from ..capture.taps.reachable import EMPTY, is_module_globals, is_record, read, slots_in, write
 from .refusal import NoReference
 
 DRAWS = "the model draws random numbers, and a second pass would change those that the program gets"
@@ -129,7 +129,7 @@ class Shared:
         """Gives what lies directly in it."""
         kind = type(value)
         if issubclass(kind, CONTAINERS):
-            if kind is dict and "__builtins__" in value:
+            if is_module_globals(value):
                 return []
             self.containers.append((value, items := items_of(value)))
             keys = items[: len(items) // 2] if issubclass(kind, dict) else range(len(items) * issubclass(kind, list))

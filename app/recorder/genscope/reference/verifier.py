@@ -10,15 +10,14 @@ from typing import Any
 
 from torch import nn
 
-from .. import process
-from ..adapters import nnsight
-from ..errors import attempt
-from ..observe import anatomy
-from ..observe.assembly import Assembly
-from ..observe.identity import ByIdentity
-from ..observe.model import Model
-from ..observe.requests import Caller
-from ..observe.step import Step
+from ..analyse.assembly import Assembly
+from ..analyse.sequences.requests import GenerateCall
+from ..base import process
+from ..base.errors import attempt
+from ..base.identity import ByIdentity
+from ..capture.model import anatomy
+from ..capture.model.model import Model
+from ..capture.step.evidence import Step
 from ..records.rows import Attachment
 from ..records.schema import ReferenceGap
 from .arguments import FirstCall
@@ -46,7 +45,7 @@ GLOBAL_HOOKS = "the program has hooks on all modules, and the reference does not
 
 
 @dataclass
-class Watched:
+class ModelState:
     """One model."""
 
     changes: Changes = field(default_factory=Changes)
@@ -88,10 +87,16 @@ class Verifier:
     """Steps wait here, so that one pass over the longest sequence answers for all that lead up to it."""
 
     def __init__(
-        self, store: Callable[[Sequence[Attachment]], None], reference: Reference | None, is_timed: bool
+        self,
+        store: Callable[[Sequence[Attachment]], None],
+        reference: Reference | None,
+        is_timed: bool,
+        doubt_about: Callable[[nn.Module], str],
     ) -> None:
+        """`doubt_about` says why a library may be changing what a stack computes, out of the reference's sight."""
+        self._doubt_about = doubt_about
         self._store, self._reference = store, reference
-        self._watched: ByIdentity[Watched] = ByIdentity()
+        self._watched: ByIdentity[ModelState] = ByIdentity()
         self._waiting: list[PendingCheck] = []
         self._tree = Tree(has_reference=reference is not None)
         self._returned: set[Node] = set()
@@ -101,16 +106,16 @@ class Verifier:
         self._lock = threading.RLock()
         self.running: set[int] = set()  # the requests that have not returned
 
-    def _watch(self, model: Model) -> Watched:
+    def _watch(self, model: Model) -> ModelState:
         if (watched := self._watched.get(model)) is None:
-            self._watched[model] = watched = Watched()
+            self._watched[model] = watched = ModelState()
         return watched
 
-    def why_skip(self, model: Model, may_begin: bool) -> str:
+    def why_skip(self, model: Model, may_begin: bool, is_needed: bool) -> str:
         """Why the model's next step is not to be gathered at all. Empty if it is."""
         budget, watched = self.budget, self._watch(model)
         if budget.is_timed and process.rank() is not None:
-            if not model.needs_reference:
+            if not is_needed:
                 return SEVERAL_RANKS
             budget.is_timed = False
         left = budget.seconds_left()
@@ -124,7 +129,7 @@ class Verifier:
         watched.steps = 0 if may_begin else watched.steps + 1
         return watched.steps < FIRST_STEPS or self.budget.is_fresh()
 
-    def _meet_change(self, watched: Watched, step: Step) -> None:
+    def _on_change(self, watched: ModelState, step: Step) -> None:
         stack, parts = step.calls[-1].module, list(step.calls[0].module.modules())
         watched.condition, watched.frozen_models = object(), {}
         watched.replacements = step.model.library.prepare_reference(parts)
@@ -136,18 +141,24 @@ class Verifier:
         library, stack = step.model.library, step.calls[-1].module
         with self._lock:
             watched, settings = self._watch(step.model), library.settings_of(stack)
-            snapshot = watched.changes.before_step(stack, not library.is_regular)
+            snapshot = watched.changes.before_step(stack, not library.has_explicit_cache)
             if snapshot.was_set or settings != watched.settings:
                 watched.settings = settings
-                self._meet_change(watched, step)
-        is_new = not watched.first_calls or (step.fed > 1 and not library.is_regular)
+                self._on_change(watched, step)
+        is_new = not watched.first_calls or (step.fed > 1 and not library.has_explicit_cache)
         # A library's cache says whether it is empty, or holds only an adapter's prefix.
-        if library.is_regular:
-            is_new = step.past <= sum(each.shape[0] for each in library.adapters_of(step.calls[0].module) if each.shape)
+        if library.has_explicit_cache:
+            is_new = step.cache.past <= sum(
+                each.shape[0] for each in library.adapters_of(step.calls[0].module) if each.shape
+            )
         calls = {}
         for call in step.calls:
             earlier = None if is_new else FirstCall((None, None), {}, 1, 1, 2)
-            earlier = earlier if is_new or library.is_regular else watched.first_calls.get(id(call.module), earlier)
+            earlier = (
+                earlier
+                if is_new or library.has_standard_arguments
+                else watched.first_calls.get(id(call.module), earlier)
+            )
             calls[id(call.module)] = FirstCall.of(call, step.rows, step.fed, earlier)
         of_calls = [settings_of(call, step.rows, step.fed) for call in step.calls]
         as_first = FirstStep(calls, of_calls, watched.of_hooks, 0, step.fed)
@@ -162,8 +173,8 @@ class Verifier:
                 weakref.ref(part) for _, part in [*parts[1:], ("", stack)] if part is not step.calls[0].module
             ]
         hooked = [part for each in watched.changes.hooked if (part := each()) is not None and part is not stack]
-        doubt = GLOBAL_HOOKS if any(global_hooks()) else nnsight.doubt_about(stack)
-        hooked = hooked if step.outside is None and self._reference is None else []
+        doubt = GLOBAL_HOOKS if any(global_hooks()) else self._doubt_about(stack)
+        hooked = hooked if not step.is_compiled and self._reference is None else []
         return StateBefore(snapshot, as_first, surroundings, HookWatch(step.rows, step.fed), hooked, doubt)
 
     def _keep(self, deltas: Deltas) -> Deltas | None:
@@ -183,14 +194,14 @@ class Verifier:
             self._watch(step.model).changes.after_step(step.calls[-1].module, before.snapshot)
 
     def checks_of(
-        self, step: Step, assembly: Assembly, before: StateBefore, caller: Caller | None
+        self, step: Step, assembly: Assembly, before: StateBefore, caller: GenerateCall | None
     ) -> list[PendingCheck]:
         """Once the step's record has been filled."""
         deltas, budget = before.hooks.deltas, self.budget
         with self._lock:
             watched, kept = self._watch(step.model), self._keep(deltas)
         begins = all(span.past == 0 for span in assembly.spans)
-        if begins or (step.model.library.is_regular and not watched.first_calls):
+        if begins or (step.model.library.has_explicit_cache and not watched.first_calls):
             watched.first_calls = watched.first_calls | before.as_first.calls
         if (fresh := before.surroundings) is not None and begins:
             is_like = watched.surroundings is not None and fresh.is_like(watched.surroundings)
@@ -199,7 +210,7 @@ class Verifier:
         before.as_first.end = assembly.record.past + step.fed
         outer = OUTER_HOOKS if any(has_hooks(each()) for each in watched.outer) else ""
         problem, unseen = RANDOM if watched.is_random else "", OUT_OF_TIME if watched.was_skipped else UNSEEN
-        unwatched = UNWATCHED if not step.visits and step.outside is None else ""
+        unwatched = UNWATCHED if not step.visits and not step.is_compiled else ""
         seen = Circumstances(
             watched.condition, before.as_first, kept, problem, before.doubt or deltas.doubt or unwatched, outer, unseen
         )
@@ -221,7 +232,7 @@ class Verifier:
         watched = self._watch(step.model)
         start = next((check.nodes[0].start for check in checks if check.nodes), None)
         module = (start and start.opening.module()) or module
-        is_known = start or step.model.library.is_regular
+        is_known = start or step.model.library.has_standard_arguments
         first = watched.first_calls.get(id(module), FirstCall((None, None), {}, 1, 1, 2) if is_known else None)
         frozen = watched.frozen_models.get(id(module))
         if first is not None and frozen is None and not all(check.problem for check in checks):
@@ -243,7 +254,7 @@ class Verifier:
         """Says so at the first of a run of steps."""
         self._store([ReferenceGap(number, 0, problem=why, out_of_time=why == OUT_OF_TIME)])
 
-    def meet_returned(self, caller: Caller) -> None:
+    def on_returned(self, caller: GenerateCall) -> None:
         """Follows each returned beam down from the end of its prompt."""
         checks = [
             each for each in self._waiting if each.is_beam and each.nodes and each.sequence.request == caller.request.id
@@ -287,7 +298,7 @@ class Verifier:
         if self._waiting and (frozen := self._waiting[-1].frozen) is not None:
             frozen.note_values()
 
-    def settle(self, is_extra: bool = False) -> None:
+    def run_pending_checks(self, is_extra: bool = False) -> None:
         """An extra one is asked for by a debugger, which pays for it in time: it takes none of the positions."""
         spent = self.budget.spent
         with self._lock:

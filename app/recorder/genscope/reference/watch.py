@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ..errors import Remarks
-from ..observe.attention import WATCHED, AttentionCall, LayerAttention
-from ..observe.inputs import hidden_among
-from ..observe.masks import MaskReader, holds
-from ..observe.model import Model
-from ..observe.outputs import LayerOutputs
-from ..observe.parts import LayerParts, PartReader
-from ..observe.products import ProductMode
-from ..observe.tensors import Floats, on_host
+from ..base.errors import Remarks
+from ..capture.attention.call import WATCHED, AttentionCall, LayerAttention
+from ..capture.attention.masks import MaskReader, holds
+from ..capture.attention.parts import LayerParts, PartReader
+from ..capture.attention.products import ProductMode
+from ..capture.model.inputs import hidden_among
+from ..capture.model.model import Model
+from ..capture.step.outputs import LayerOutputs
+from ..capture.tensors import Floats, on_host
 from .opening import Feed
 from .tampering import Tampering
 
@@ -71,14 +71,16 @@ class Watch:
         model, index, rows = self._model, waiting.pop(0), self._feed.rows
         attention = LayerAttention(rows, self.length, self._masks, self._remarks, self._pass.queries is None)
         proceed = functools.partial(self._variant.tampering.around_layer, index, self.places, proceed)
-        if index == self._variant.layer and not model.is_delicate:
+        if index == self._variant.layer and not model.has_fused_attention:
             attention.parts = PartReader(rows, self.length, reads_inlets=True)
             proceed = functools.partial(attention.parts.around, index, layer, hidden, proceed)
         may_attend = "attention" in model.kinds[index] or not model.kinds[index]
-        is_wanted = not model.is_seen_inside and (index == self._variant.layer or not model.library.is_regular)
-        attention.is_open = index in model.attending or (may_attend and is_wanted)
-        is_patched = model.library.is_regular and not model.needs_mode.get((index, False), True)
-        needs_mode = attention.is_open and not model.is_delicate and not is_patched
+        is_wanted = not model.behaviour.is_seen_inside and (
+            index == self._variant.layer or not model.library.has_known_layers
+        )
+        attention.is_open = index in model.behaviour.attending or (may_attend and is_wanted)
+        is_patched = model.library.has_known_layers and not model.behaviour.needs_mode.get((index, False), True)
+        needs_mode = attention.is_open and not model.has_fused_attention and not is_patched
         try:
             WATCHED.attention = attention
             output = ProductMode(attention).around(proceed) if needs_mode else proceed()

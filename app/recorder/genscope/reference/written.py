@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..observe.history import Sequence
-from ..observe.tensors import Floats, Integers
+from ..analyse.sequences.history import Sequence
+from ..capture.tensors import Floats, Integers
 
 
 @dataclass(eq=False, slots=True)

@@ -32,7 +32,7 @@ def start(package: str, order: str) -> None:
     if "genscope" not in sys.modules and spec is not None and spec.loader is not None:
         sys.modules["genscope"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["genscope"])
-    importlib.import_module("genscope.process_recording").obey(order)
+    importlib.import_module("genscope.recording.program.whole_process").obey(order)
 
 
 def main() -> None:

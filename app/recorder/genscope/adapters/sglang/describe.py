@@ -7,9 +7,9 @@ from torch import nn
 
 from ...records.rows import ModelRecord
 from ...records.schema import NO_TOKEN, RequestAttachment
-from ...serving.batch import ArrivedRequest
-from ...serving.outside.handover import LoadedCheckpoint
-from .. import served
+from ..servers import served_model as served
+from ..servers.batch import ArrivedRequest
+from ..servers.outside.handover import LoadedCheckpoint
 from .limits import context
 
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...serving.batch import Attention, Batch
+from ..servers.batch import Attention, Batch
 from .describe import attention_in, layers_of
 
 WINDOW_POOL = "swa"

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...errors import Remarks, attempt
-from ...observe.parts import QUERY
+from ...base.errors import Remarks, attempt
+from ...capture.attention.parts import QUERY
 from ..vllm.parts import VllmParts
 from .describe import is_attention
 from .metadata import hidden_state

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ...observe.identity import ByIdentity
-from ...serving.recording import EngineRecording
+from ...base.identity import ByIdentity
+from ..servers.recording import ServerRecording
 from .describe import asked_of
 
 
@@ -19,7 +19,7 @@ class FollowedRequest:
 
 
 class Requests:
-    def __init__(self, recording: EngineRecording, dtype: torch.dtype) -> None:
+    def __init__(self, recording: ServerRecording, dtype: torch.dtype) -> None:
         self._recording, self._dtype = recording, dtype
         self._met: ByIdentity[FollowedRequest] = ByIdentity()
         self._live: dict[str, FollowedRequest] = {}
@@ -37,7 +37,7 @@ class Requests:
             self._met[request] = self._live[name] = followed = FollowedRequest(
                 name, weakref.ref(request), request.retraction_count
             )
-            self._recording.meet(asked_of(request, name, self._dtype))
+            self._recording.on_request(asked_of(request, name, self._dtype))
         return followed.name
 
     def release_stopped(self) -> None:

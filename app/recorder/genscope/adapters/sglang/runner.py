@@ -6,24 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...observe.tensors import device_name
-from ...output import Output
-from ...serving.batch import COMPILED, Batch, tops_of
-from ...serving.outside.handover import Handover
-from ...serving.readings import Readings
-from ...serving.recording import EngineRecording
+from ...capture.tensors import device_name
+from ...records.output import Output
+from ..servers.batch import COMPILED, Batch, tops_of
+from ..servers.outside.handover import Handover
+from ..servers.readings import Readings
+from ..servers.recording import ServerRecording
 from . import describe, metadata
 from .parts import SglangParts
 from .requests import Requests
 
 
-class Watched:
+class RunnerWatcher:
     """One runner."""
 
     def __init__(self, runner: Any, output: Output, reference: Handover | None) -> None:
         model, self._groups = describe.describe(runner), metadata.groups_of(runner)
         self._layers = layers = describe.layers_of(runner)[1]
-        self.recording = EngineRecording(output, model, device_name(torch.device(runner.device)), reference)
+        self.recording = ServerRecording(output, model, device_name(torch.device(runner.device)), reference)
         self.requests = Requests(self.recording, runner.model_config.dtype)
         self._batch: Batch | None = None  # from the model's call until its tokens have been chosen
         self._choosers: list[bool] = []
@@ -39,7 +39,7 @@ class Watched:
                 whole = metadata.hidden_state([*args, *kwargs.values()], output)
                 self._readings.outputs[index] = whole.flatten(0, -2)[: self._batch.starts[-1]]
 
-    def meet_step(self, runner: Any, requests: list[Any], given: Any) -> None:
+    def on_step(self, runner: Any, requests: list[Any], given: Any) -> None:
         self._readings = Readings()
         self.requests.release_stopped()
         self._batch = batch = metadata.batch_of([self.requests.name_of(each) for each in requests], given)
@@ -53,17 +53,17 @@ class Watched:
         with self._readings.of_pool:
             batch.attention = [metadata.attention_of(runner, group, given, batch) for group in self._groups]
 
-    def meet_embeddings(self, rows: Tensor | None) -> None:
+    def on_embeddings(self, rows: Tensor | None) -> None:
         if self._batch is not None and rows is not None:
             self._batch.embeddings = rows[: self._batch.starts[-1]].clone()
 
-    def meet_logits(self, output: Any) -> None:
+    def on_logits(self, output: Any) -> None:
         """Before the sampler changes them."""
         with self._readings.remarks:
             if self._batch is not None and (logits := output.logits_output.next_token_logits) is not None:
                 self._batch.tops = tops_of(logits[: len(self._batch.names)])
 
-    def meet_choices(self, tokens: Tensor) -> None:
+    def on_choices(self, tokens: Tensor) -> None:
         if self._batch is not None:
             with self._readings.remarks:
                 pairs = zip(tokens.tolist(), self._choosers, strict=True)

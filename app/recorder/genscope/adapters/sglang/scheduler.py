@@ -3,24 +3,25 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from ...errors import Remarks
-from ...imports import AfterImport
-from ...observe.taps import Arguments, Observer, Proceed, Taps
-from ...output import Output
-from ..served import References
+from ...base.errors import Remarks
+from ...base.imports import AfterImport
+from ...capture.taps.methods import Arguments, Observer, Proceed, Taps
+from ...records.output import Output
+from ..servers.served_model import References
 from .describe import checkpoint_of
 from .limits import unfollowed_request, unfollowed_setup
-from .runner import Watched
+from .runner import RunnerWatcher
 
 
 class SchedulerTaps:
-    """A failure of its own ends the recording, with a note, and never reaches the engine."""
+    """A failure of its own ends the recording, with a note, and never reaches the server."""
 
     def __init__(self, output: Output) -> None:
         self._output, self._taps, self._references = output, Taps(), References(output)
-        self._watched: Watched | None = None
+        self._watched: RunnerWatcher | None = None
         self._requests: list[Any] = []  # of the step that is running
         self._untapped: list[str] = []
         self._has_stopped = False
@@ -61,7 +62,7 @@ class SchedulerTaps:
         for note in remarks.notes:
             self._stop(f"perhaps as its release is unknown: {note}")
 
-    def _with_watched(self, work: Callable[[Watched], object]) -> None:
+    def _with_watched(self, work: Callable[[RunnerWatcher], object]) -> None:
         if (watched := self._watched) is not None:
             self._guarded(lambda: work(watched))
 
@@ -77,7 +78,7 @@ class SchedulerTaps:
         if self._watched is None:
             runner = worker.model_runner
             reference = self._references.of(runner, {runner.kv_cache_dtype}, runner.model_config.dtype)
-            self._watched = Watched(runner, self._output, reference)
+            self._watched = RunnerWatcher(runner, self._output, reference)
         self._requests = arguments["batch"].reqs
 
     def _around_step(self, worker: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -85,36 +86,36 @@ class SchedulerTaps:
         try:
             result = proceed()
         except Exception as error:
-            self._with_watched(functools.partial(Watched.finish, error=error))
+            self._with_watched(functools.partial(RunnerWatcher.finish, error=error))
             raise
         finally:
             self._requests = []
-        self._with_watched(lambda watched: watched.meet_choices(result.next_token_ids))
-        self._with_watched(Watched.finish)
+        self._with_watched(lambda watched: watched.on_choices(result.next_token_ids))
+        self._with_watched(RunnerWatcher.finish)
         return result
 
     def _around_model(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         if not self._requests:
             return proceed()
-        self._with_watched(lambda watched: watched.meet_step(runner, self._requests, arguments["forward_batch"]))
+        self._with_watched(lambda watched: watched.on_step(runner, self._requests, arguments["forward_batch"]))
         output = proceed()
-        self._with_watched(lambda watched: watched.meet_logits(output))
+        self._with_watched(lambda watched: watched.on_logits(output))
         return output
 
     def _around_embeddings(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         given = proceed()
-        self._with_watched(lambda watched: watched.meet_embeddings(given.get("input_embeds")))
+        self._with_watched(lambda watched: watched.on_embeddings(given.get("input_embeds")))
         return given
 
     def _around_loading(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         result = proceed()
-        self._references.meet_loaded(runner, lambda: checkpoint_of(runner))
+        self._references.on_loaded(runner, lambda: checkpoint_of(runner))
         return result
 
     def _around_answers(self, streamer: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """Once it has its last answer, the program may kill this process at any moment."""
 
-        def rest(watched: Watched) -> None:
+        def rest(watched: RunnerWatcher) -> None:
             watched.requests.release_stopped()
             watched.recording.rest_if_idle()
 
@@ -124,7 +125,7 @@ class SchedulerTaps:
     def _around_idle(self, scheduler: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """A request that is aborted in the queue just vanishes."""
 
-        def rest(watched: Watched) -> None:
+        def rest(watched: RunnerWatcher) -> None:
             if watched.requests and scheduler.is_fully_idle():
                 watched.requests.release_all()
                 watched.recording.rest_if_idle()
@@ -133,5 +134,11 @@ class SchedulerTaps:
         return proceed()
 
     def close(self) -> None:
-        self._with_watched(Watched.finish)
+        self._with_watched(RunnerWatcher.finish)
         self._taps.remove()
+
+
+def tap(output: Output, module: ModuleType) -> SchedulerTaps:
+    taps = SchedulerTaps(output)
+    taps.add()
+    return taps

@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...observe.embeddings import TokenTable
-from ...observe.identity import ByIdentity
-from ...observe.inputs import Call, tensors_among
-from ...observe.masks import runs_in
-from ...observe.media import kind_of
-from ...observe.taps import Arguments
-from ...observe.tensors import digest, digest_sums, format_digests, local
+from ...base.identity import ByIdentity
+from ...capture.attention.masks import runs_in
+from ...capture.model.embeddings import TokenTable
+from ...capture.model.inputs import Call, tensors_among
+from ...capture.model.media import kind_of
+from ...capture.taps.methods import Arguments
+from ...capture.tensors import digest, digest_sums, format_digests, local
 from ...records.schema import NO_TOKEN, Prompt, RequestAttachment
 
 PROMPT_NAMES = ("inputs", "input_ids", "inputs_embeds", "decoder_input_ids", "attention_mask")

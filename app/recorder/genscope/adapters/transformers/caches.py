@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ...observe.inputs import is_cache_name
-from ...observe.readback import Count, count_of
-from ...observe.states import State
-from ...observe.taps import Arguments
-from ...observe.tensors import byte_count, dtype_name, local, tensors_in
+from ...capture.model.inputs import is_cache_name
+from ...capture.model.states import State
+from ...capture.readback import Count, count_of
+from ...capture.taps.methods import Arguments
+from ...capture.tensors import byte_count, dtype_name, local, tensors_in
 from ...records.schema import KvRecord
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...errors import attempt
-from ...observe import anatomy
+from ...base.errors import attempt
+from ...capture.model import anatomy
 from ...records.schema import FULL_ATTENTION, RECURRENT, SLIDING_ATTENTION, ModelInfo
 from .checkpoint import head_record
 from .special_tokens import special_tokens

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...errors import InputError, attempt, describe_error
-from ...observe import anatomy
-from ...observe.driver import Feed, Parts, Unwatched
-from ...observe.inputs import hidden_among, is_cache_name
-from ...observe.taps import Arguments
+from ...base.errors import InputError, attempt, describe_error
+from ...capture.model import anatomy
+from ...capture.model.inputs import hidden_among, is_cache_name
+from ...capture.taps.methods import Arguments
+from ..driver import Feed, Parts, Unwatched
 from . import edits
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...errors import attempt
-from ...observe import anatomy
-from ...observe.driver import Feed, Parts
-from ...observe.taps import Arguments
+from ...base.errors import attempt
+from ...capture.model import anatomy
+from ...capture.taps.methods import Arguments
 from ...records.edits import Edit
+from ..driver import Feed, Parts
 from . import caches
 from .library import implementation_of
 
@@ -91,7 +91,7 @@ def leave_input(edit: Edit, pending: PendingStep) -> None:
         raise edit.refusal(f"the inputs are {', '.join(names)}")
     moved = attempt(lambda: pending.arguments[name].to(edit.values["device"]))
     if moved is None or moved.device == pending.arguments[name].device:
-        raise edit.refusal("PyTorch has no such other device here. Only genscope's engine simulates further CPUs")
+        raise edit.refusal("PyTorch has no such other device here. Only genscope's server simulates further CPUs")
     pending.arguments[name] = moved
 
 

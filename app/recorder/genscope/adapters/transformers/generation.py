@@ -6,15 +6,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...observe.embeddings import TokenTable
-from ...observe.identity import ByIdentity
-from ...observe.inputs import Call
-from ...observe.logits import Predictions
-from ...observe.readback import later, then
-from ...observe.requests import Caller
-from ...observe.step import Step
-from ...observe.taps import Arguments, Observer, Proceed, Taps
-from ...observe.tensors import local
+from ...analyse.sequences.requests import GenerateCall
+from ...base.identity import ByIdentity
+from ...capture.model.embeddings import TokenTable
+from ...capture.model.inputs import Call
+from ...capture.readback import after_sync, later
+from ...capture.step.evidence import Step
+from ...capture.step.logits import Predictions
+from ...capture.taps.methods import Arguments, Observer, Proceed, Taps
+from ...capture.tensors import local
 from ...records.rows import StepRecord
 from ...records.schema import NO_TOKEN, Prompt, Request
 from .. import peft
@@ -44,7 +44,7 @@ def observed(kind: Any) -> Any:
     return type(kind.__name__, (kind,), {"__call__": call, "observer": None})
 
 
-class Generation(Caller):
+class Generation(GenerateCall):
     def __init__(
         self, call: Call, request: Request, flush: Callable[[], None], named: ByIdentity[tuple[str, ...]]
     ) -> None:
@@ -64,7 +64,7 @@ class Generation(Caller):
             request.given = given_settings(call.arguments, named)
             request.given |= {} if LAST_USE.adds_special_tokens else {"add_special_tokens": "False"}
 
-    def meet_processors(self, config: Any, processors: Any, prompt_length: int) -> None:
+    def on_processors(self, config: Any, processors: Any, prompt_length: int) -> None:
         self._prompt_length = prompt_length
         self._config, self._choices, self._ends, self._has_processed = config, [], {}, False
         mode = config.get_generation_mode(self.call.arguments.get("assistant_model"))
@@ -97,7 +97,7 @@ class Generation(Caller):
         chosen = (self.request.given or {}) | ({} if own is None else settings_of(own))
         return any(chosen.get(name, "None") != "None" for name in ("max_length", "max_new_tokens"))
 
-    def meet_criteria(self, criteria: Any) -> None:
+    def on_criteria(self, criteria: Any) -> None:
         others = [name for each in criteria if (name := type(each).__name__) not in USUAL_CRITERIA]
         if others:
             self.request.settings["criteria"] = ", ".join(others)
@@ -115,7 +115,7 @@ class Generation(Caller):
         held, self.held_ids = self.held_ids, None
         held = held if isinstance(held, Tensor) and held.dim() == 2 and len(held) == record.rows else None
         is_prompt = is_first or (self.mode in ONE_CHOICE_A_STEP + BEAMS and not self._has_processed)
-        then(lambda: self._name_origins(record, is_prompt))
+        after_sync(lambda: self._name_origins(record, is_prompt))
         if is_first:
             self.read_prompts(step.model.table)
         if is_first and held is not None and has_encoder(self.call.module):
@@ -179,7 +179,7 @@ class Generation(Caller):
             if record is not None and record.number is None and input_ids.shape[:-1] == (record.rows,):
                 choose = functools.partial(self._choose, record, input_ids.shape[1])
                 # The ids may be on the host while the step's record still waits for a GPU.
-                later(lambda ids, ends: then(lambda: choose(ids, ends)), input_ids[:, -1], done)
+                later(lambda ids, ends: after_sync(lambda: choose(ids, ends)), input_ids[:, -1], done)
         self._flush()
         return done
 
@@ -216,7 +216,7 @@ class Generation(Caller):
 class GenerateTaps:
     """Tells the innermost call of `generate` what its own methods make."""
 
-    def __init__(self, innermost: Callable[[], Caller | None]) -> None:
+    def __init__(self, innermost: Callable[[], GenerateCall | None]) -> None:
         self._innermost = innermost
         vars(LAST_USE).clear()  # of an earlier recording
         self.named: ByIdentity[tuple[str, ...]] = ByIdentity()  # the settings that each configuration was made with
@@ -254,7 +254,7 @@ class GenerateTaps:
         processors = proceed()
         if isinstance(generation := self._innermost(), Generation) and generation.call.module is module:
             with generation.remarks:
-                generation.meet_processors(
+                generation.on_processors(
                     arguments["generation_config"], processors, arguments.get("input_ids_seq_length") or 0
                 )
                 self._note_reuse(generation.request, processors)
@@ -264,7 +264,7 @@ class GenerateTaps:
         criteria = proceed()
         if isinstance(generation := self._innermost(), Generation) and generation.call.module is module:
             with generation.remarks:
-                generation.meet_criteria(criteria)
+                generation.on_criteria(criteria)
                 self._note_reuse(generation.request, criteria)
         return criteria
 

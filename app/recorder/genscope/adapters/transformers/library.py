@@ -8,12 +8,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...errors import attempt
-from ...observe import anatomy
-from ...observe.inputs import Call, is_cache_name, is_slight
-from ...observe.library import CacheView, Library, WholeCall
-from ...observe.masks import MaskReader, VisibleKeys
-from ...observe.taps import Arguments
+from ...base.errors import attempt
+from ...capture.attention.masks import MaskReader, VisibleKeys
+from ...capture.model import anatomy
+from ...capture.model.inputs import Call, is_cache_name, is_slight
+from ...capture.model.library import CacheView, Library, WholeCall
+from ...capture.taps.methods import Arguments
 from ...records.schema import LayerInfo, ModelInfo, RequestAttachment
 from .. import peft
 from . import caches, config, masks
@@ -56,7 +56,7 @@ def parameters_behind(module: nn.Module) -> dict[str, Any]:
 
 
 class Transformers(Library):
-    is_regular = True
+    has_known_layers = has_explicit_cache = has_standard_arguments = True
 
     @staticmethod
     def has(module: nn.Module) -> bool:

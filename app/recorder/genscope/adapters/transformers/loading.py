@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...errors import attempt
+from ...base.errors import attempt
 from ...records.schema import ModelInfo
 from .tokens import LAST_USE
 

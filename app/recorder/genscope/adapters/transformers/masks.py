@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...observe.masks import (
+from ...capture.attention.masks import (
     MaskReader,
     Reach,
     VisibleKeys,
@@ -20,7 +20,7 @@ from ...observe.masks import (
     within,
     without_mask,
 )
-from ...observe.taps import Arguments
+from ...capture.taps.methods import Arguments
 
 MASK_NAMES = ("attention_mask", "attn_mask", "causal_mask", "mask")
 FLASH_UTILITIES = "transformers.modeling_flash_attention_utils"

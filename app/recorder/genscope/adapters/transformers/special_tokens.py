@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from ...errors import attempt
+from ...base.errors import attempt
 from ...records.schema import ChatForm, Placeholder, SpecialTokens
 from .tokens import Tokenizer
 

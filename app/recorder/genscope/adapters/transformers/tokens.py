@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import attempt
+from ...base.errors import attempt
 from ...records.schema import ModelInfo
 
 

@@ -6,8 +6,8 @@ counts as loaded if it no longer holds what the last step left in it.
 
 import torch
 
-from ...observe.tensors import digest_sums
-from ...serving.batch import Attention, Batch
+from ...capture.tensors import digest_sums
+from ..servers.batch import Attention, Batch
 from .metadata import Group
 
 CHANNELS = 8  # of each slot's first head

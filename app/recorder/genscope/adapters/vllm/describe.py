@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from ...records.rows import ModelRecord
 from ...records.schema import NO_TOKEN, RequestAttachment
-from ...serving.batch import ArrivedRequest
-from ...serving.outside.handover import LoadedCheckpoint
-from .. import served
-from ..served import digest_of
+from ..servers import served_model as served
+from ..servers.batch import ArrivedRequest
+from ..servers.outside.handover import LoadedCheckpoint
+from ..servers.served_model import digest_of
 
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 
@@ -81,7 +81,7 @@ def checkpoint_of(runner: Any) -> LoadedCheckpoint:
     is_overridden = bool(config.hf_overrides or config.hf_config_path or getattr(config, "model_weights", None))
     problem = served.why_incomparable(config, runner.load_config.load_format, is_overridden, runner.model)
     if getattr(runner.cache_config, "kv_sharing_fast_prefill", False):
-        problem = served.incomparable("the engine skips its last layers for most of a prompt")
+        problem = served.incomparable("the server skips its last layers for most of a prompt")
     is_first = sys.modules["vllm.distributed.parallel_state"].get_tensor_model_parallel_rank() == 0
     folder = served.snapshot_of(config.model, config.revision)
     return LoadedCheckpoint(folder, config.dtype, config.trust_remote_code, is_first, problem)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...observe.taps import Arguments
-from ...observe.tensors import ZERO_DIGEST, digest_sums, format_digests
+from ...capture.taps.methods import Arguments
+from ...capture.tensors import ZERO_DIGEST, digest_sums, format_digests
 from ...records.schema import BlockCopy, PagedStates
-from ...serving.batch import Attention, Batch
+from ..servers.batch import Attention, Batch
 from .describe import index_of, is_recurrent, layers_of
 from .limits import is_plain_attention
 

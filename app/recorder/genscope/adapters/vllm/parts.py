@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...errors import Remarks
-from ...observe.parts import QUERY
-from ...observe.tensors import first_tensor
-from ...serving.parts import BatchParts
+from ...base.errors import Remarks
+from ...capture.attention.parts import QUERY
+from ...capture.tensors import first_tensor
+from ..servers.parts import BatchParts
 
 FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 

@@ -4,20 +4,21 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
-from ...errors import Remarks
-from ...imports import AfterImport
-from ...observe.identity import ByIdentity
-from ...observe.taps import Arguments, Proceed, Taps
-from ...output import Output
+from ...base.errors import Remarks
+from ...base.identity import ByIdentity
+from ...base.imports import AfterImport
+from ...capture.taps.methods import Arguments, Proceed, Taps
+from ...records.output import Output
 from ...reference.passes import RUNNING
-from ..served import References
+from ..servers.served_model import References
 from . import describe
 from .limits import unfollowed_setup
-from .watched import Watched
+from .runner_watcher import RunnerWatcher
 
 SCHEDULER = "vllm.v1.core.sched.scheduler"
 
@@ -27,12 +28,12 @@ def is_warm_up(scheduled: Any) -> bool:
 
 
 class RunnerTaps:
-    """A failure of its own ends the recording, with a note, and never reaches the engine."""
+    """A failure of its own ends the recording, with a note, and never reaches the server."""
 
     def __init__(self, output: Output) -> None:
         self._output, self._taps, self._references = output, Taps(), References(output)
-        self._watched: ByIdentity[Watched | None] = ByIdentity()
-        self._running: tuple[Any, Watched] | None = None
+        self._watched: ByIdentity[RunnerWatcher | None] = ByIdentity()
+        self._running: tuple[Any, RunnerWatcher] | None = None
         self._scheduler: Callable[[], Any] = lambda: None
         self._has_stopped = False
 
@@ -65,7 +66,7 @@ class RunnerTaps:
     def _around_loading(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         result = proceed()
         is_given = arguments.get("model") is not None
-        self._references.meet_loaded(runner, lambda: None if is_given else describe.checkpoint_of(runner))
+        self._references.on_loaded(runner, lambda: None if is_given else describe.checkpoint_of(runner))
         return result
 
     def _around_schedule(self, scheduler: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -76,7 +77,7 @@ class RunnerTaps:
         if use := unfollowed_setup(runner):
             return self._stop(f"since genscope does not follow {use}")
         reference = self._references.of(runner, describe.cache_dtypes(runner), runner.model_config.dtype)
-        self._watched[runner] = Watched(runner, self._output, reference)
+        self._watched[runner] = RunnerWatcher(runner, self._output, reference)
         self._taps.add(runner.model_state, "prepare_attn", self._around_metadata)
         self._taps.add(runner.model_state, "prepare_inputs_embeds", self._around_embeddings)
         self._taps.add(runner.model, "compute_logits", self._around_logits)
@@ -89,7 +90,7 @@ class RunnerTaps:
         if self._watched.get(runner) is None and scheduled.num_scheduled_tokens:
             self._watch(runner)
         if (watched := self._watched.get(runner)) is not None:
-            watched.meet_schedule(runner, scheduled, getattr(self._scheduler(), "requests", {}))
+            watched.on_schedule(runner, scheduled, getattr(self._scheduler(), "requests", {}))
             self._running = runner, watched
 
     def _around_step(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
@@ -98,7 +99,7 @@ class RunnerTaps:
             self._guarded(lambda: self._begin(runner, scheduled))
         result = self._proceed(proceed)
 
-        def require_step(runner: Any, watched: Watched) -> None:
+        def require_step(runner: Any, watched: RunnerWatcher) -> None:
             if watched.batch is None and arguments["scheduler_output"].num_scheduled_tokens:
                 self._stop("perhaps as its release is unknown: it took a step without calling prepare_attn")
 
@@ -117,16 +118,16 @@ class RunnerTaps:
         finally:
             RUNNING.is_in_pass = outer
 
-    def _with_step(self, work: Callable[[Any, Watched], object]) -> None:
+    def _with_step(self, work: Callable[[Any, RunnerWatcher], object]) -> None:
         if (running := self._running) is not None:
             self._guarded(lambda: work(*running))
 
     def _around_metadata(self, state: Any, arguments: Arguments, proceed: Proceed) -> Any:
         by_layer = proceed()
 
-        def read(runner: Any, watched: Watched) -> None:
+        def read(runner: Any, watched: RunnerWatcher) -> None:
             if watched.batch is None:  # a later call is for a model that drafts
-                watched.meet_metadata(runner, arguments, by_layer)
+                watched.on_metadata(runner, arguments, by_layer)
 
         self._with_step(read)
         return by_layer
@@ -139,19 +140,19 @@ class RunnerTaps:
 
     def _around_logits(self, model: Any, arguments: Arguments, proceed: Proceed) -> Any:
         logits = proceed()
-        self._with_step(lambda runner, watched: watched.meet_logits(logits))
+        self._with_step(lambda runner, watched: watched.on_logits(logits))
         return logits
 
     def _around_sample(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         result = proceed()
-        self._with_step(lambda _, watched: watched.meet_choices(result[0].sampled_token_ids, result[1]))
+        self._with_step(lambda _, watched: watched.on_choices(result[0].sampled_token_ids, result[1]))
         return result
 
     def _around_failed_loads(self, connector: Any, arguments: Arguments, proceed: Proceed) -> Any:
         """The step has then run on blocks that were never filled, and vLLM drops its result."""
         blocks = proceed()
 
-        def stop_if_read(runner: Any, watched: Watched) -> None:
+        def stop_if_read(runner: Any, watched: RunnerWatcher) -> None:
             if blocks and watched.reads_any_of(set(blocks)):
                 self._stop("since genscope does not follow a step whose KV connector has failed to load its blocks")
 
@@ -168,3 +169,9 @@ class RunnerTaps:
         for watched in filter(None, self._watched.values()):
             self._guarded(watched.finish)
         self._taps.remove()
+
+
+def tap(output: Output, module: ModuleType) -> RunnerTaps:
+    taps = RunnerTaps(output)
+    taps.add(module.GPUModelRunner)
+    return taps

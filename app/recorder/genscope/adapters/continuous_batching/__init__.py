@@ -1,0 +1,1 @@
+"""transformers' continuous batching, which is recorded as a server is."""

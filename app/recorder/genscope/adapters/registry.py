@@ -1,0 +1,36 @@
+"""The libraries whose models are known, and which of them a module belongs to. None of them is imported."""
+
+from torch import nn
+
+from ..capture.model.library import Library
+from ..capture.model.model import Model
+from .driver import Driver, Parts, Unwatched
+from .known_servers import SERVERS
+from .transformers import loading
+from .transformers.driver import TransformersDriver
+from .transformers.library import Transformers
+from .transformers.loading import Encode
+
+BATCHING = "transformers.generation.continuous_batching.continuous_api"
+
+PLAIN = Library()
+TRANSFORMERS = Transformers()
+LIBRARIES = (TRANSFORMERS,)
+
+
+def library_of(module: nn.Module) -> Library:
+    return next((library for library in LIBRARIES if library.has(module)), PLAIN)
+
+
+def driver_for(parts: Parts, model: Model, unwatched: Unwatched) -> Driver | None:
+    """None for a model of no library."""
+    return TransformersDriver(parts, model.has_only_states, unwatched) if model.library is TRANSFORMERS else None
+
+
+def encoder_for(model: Model) -> Encode | None:
+    return loading.encoder_for(model.info)
+
+
+def is_served(module: nn.Module) -> bool:
+    """Whether a server runs it, which is recorded as a whole."""
+    return any(base.__module__.partition(".")[0] == each.package for base in type(module).__mro__ for each in SERVERS)

@@ -1,0 +1,129 @@
+"""Runs the reference for each server of a run that has ended, and stores its results in the traces."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import sqlite3
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ....base.children import VARIABLE, Unrecorded
+from ....base.errors import attempt, warn
+from ....records.schema import ReferenceGap
+from ....records.writer import fold_log, put_attachment
+from ....reference.budget import OUT_OF_TIME, Budget
+from .job import Job, Result
+
+START = Path(__file__).with_name("start.py")
+MOST_SECONDS = 60  # unasked: a quarter of a server's life is too long to wait for its verdict
+SHARE_OF_PASSES = 0.9  # the rest is for the pass that is running when the time is up
+SECONDS_UNTOLD = 10
+SPARE_PAGES = 4
+NOT_LOADED = "the reference could not be loaded in the time that it has unasked; --verify waits for it"
+INTERRUPTED = "the reference was interrupted"
+ENDED_EARLY = "the reference's process ended before it had answered, as when the machine runs out of memory"
+NO_ROOM = "the reference's figures for some steps did not fit within the trace's size"
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """A server has its own handler of Ctrl-C, which it leaves in place as it ends."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is not None:
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        yield
+
+
+def answers_for(job: Job, seconds: float) -> tuple[list[Result], str]:
+    """With the reason, if they are not all."""
+    if seconds <= 0:
+        return [], NOT_LOADED
+    with (
+        tempfile.TemporaryDirectory(prefix="genscope-") as folder,
+        tempfile.TemporaryFile() as results,
+        interruptible(),
+    ):
+        inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", VARIABLE)}
+        settings = {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder, "TMPDIR": folder, "CUDA_VISIBLE_DEVICES": ""}
+        given = {"job": asdict(job), "folder": folder, "results": results.fileno(), "parent": os.getpid()}
+        try:
+            status = subprocess.run(
+                [job.python, START],
+                input=json.dumps(given | {"seconds": SHARE_OF_PASSES * seconds}).encode(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=Unrecorded(inherited | settings),
+                cwd=folder,
+                pass_fds=[results.fileno(), *job.descriptors()],
+                timeout=None if seconds == math.inf else seconds,
+                check=False,
+            ).returncode
+            problem = ENDED_EARLY if status else ""
+        except subprocess.TimeoutExpired:
+            problem = OUT_OF_TIME if os.fstat(results.fileno()).st_size else NOT_LOADED
+        except KeyboardInterrupt:
+            problem = INTERRUPTED
+        except OSError:
+            problem = ENDED_EARLY
+        results.seek(0)
+        return sorted(Result.read_from(results), key=Result.place), problem
+
+
+def store(job: Job, results: list[Result], problems: list[str], most_bytes: int | None) -> None:
+    """A worker that has outlived its program may still be writing, which SQLite allows for."""
+    path = Path(job.trace)
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", isolation_level=None, uri=True)) as trace:
+
+        def figure(name: str) -> int:
+            return int(trace.execute(f"PRAGMA {name}").fetchone()[0])
+
+        def has_room_for(result: Result) -> bool:
+            if most_bytes is None:
+                return True
+            pages = figure("page_count") - figure("freelist_count") + SPARE_PAGES
+            return pages * figure("page_size") + len(result.floats) < most_bytes
+
+        trace.execute("BEGIN IMMEDIATE")
+        for result in results:
+            if not has_room_for(result):
+                problems = [*problems, NO_ROOM]
+                break
+            put_attachment(trace, (0, result.step), result.kind, result.info, result.floats)
+        (last,) = trace.execute("SELECT max(step) FROM steps WHERE model = ?", (job.model,)).fetchone()
+        for problem in filter(None, problems):
+            result = Result.of(ReferenceGap(last, 0, problem=problem, out_of_time=problem in (OUT_OF_TIME, NOT_LOADED)))
+            put_attachment(trace, (0, last), result.kind, result.info, result.floats)
+        trace.commit()
+        fold_log(trace, path)
+
+
+def run_references(messages: list[list[int]], budget: Budget, most_bytes: int | None) -> None:
+    """Once for all the ranks of a model, each of which is then held to it. It closes the messages' files."""
+    try:
+        jobs = [job for each in messages if (job := attempt(lambda: Job.received(each))) and job.trace]  # noqa: B023
+        last_moment = time.monotonic() + (MOST_SECONDS if budget.is_timed else math.inf)
+        for first in [job for job in jobs if job.files]:
+            ranks = [job for job in jobs if job is first or (job.server == first.server and not job.files)]
+            earliest = min(ranks, key=lambda job: math.inf if job.end is None else job.end)
+            joint = replace(first, end=earliest.end, has_hooks=any(job.has_hooks for job in ranks))
+            seconds = min(budget.seconds_left(), last_moment - time.monotonic())
+            if seconds > SECONDS_UNTOLD:
+                warn("comparing the server's requests with a cache-free pass; Ctrl-C skips the rest of that")
+            with budget.spending():
+                results, problem = answers_for(joint, seconds)
+                for job in ranks:
+                    store(job, results, [earliest.why_it_ends, problem], most_bytes)
+            if problem == INTERRUPTED:
+                return
+    except sqlite3.Error as error:
+        warn(f"the reference's results could not be stored: {error}")
+    finally:
+        for descriptor in [each for message in messages for each in message]:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Which keys each query read, in the slots of its own sequence."""

@@ -1,0 +1,1 @@
+"""What any part of the recorder may need. Nothing here knows of models, or imports torch."""

@@ -1,0 +1,1 @@
+"""What attention was handed, wherever and however it is computed."""

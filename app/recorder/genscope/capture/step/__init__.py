@@ -1,0 +1,1 @@
+"""The evidence of one forward call, and the watchers that collect it."""

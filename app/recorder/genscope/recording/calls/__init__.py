@@ -1,0 +1,1 @@
+"""Follows the program's calls, and turns those of a decoder into steps."""

@@ -1,0 +1,1 @@
+../../../../core/trace/schema.sql

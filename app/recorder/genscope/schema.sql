@@ -1,1 +1,0 @@
-../../../core/trace/schema.sql

@@ -1,1 +1,0 @@
-"""Records a serving engine: requests that share a flattened batch and a pool of blocks. Adapters say what it did."""
