@@ -23,8 +23,8 @@ python=python3 libraries="" build="" on_cpu=no models=()
 pack() {
     local folder=$1 name library
     mkdir -p "$folder/include" "$folder/lib"
-    (cd /usr/include && cp -rL CLI fmt hwy nlohmann spdlog unicode pcre2.h simdjson.h sqlite3.h utf8proc.h zip.h zipconf.h "$folder/include")
-    for name in fmt hwy icui18n icuuc pcre2-8 simdjson spdlog sqlite3 utf8proc zip; do
+    (cd /usr/include && cp -rL CLI fmt hwy nlohmann rapidjson spdlog pcre2.h simdjson.h sqlite3.h utf8proc.h zip.h zipconf.h "$folder/include")
+    for name in fmt hwy pcre2-8 simdjson spdlog sqlite3 utf8proc zip; do
         library=$(g++ -print-file-name="lib$name.so")
         cp -L "$library" "$folder/lib/$(objdump -p "$library" | awk '$1 == "SONAME" {print $2}')"
         ln -sf "$(objdump -p "$library" | awk '$1 == "SONAME" {print $2}')" "$folder/lib/lib$name.so"

@@ -52,7 +52,7 @@ newest_clang_tidy() {
 
 install_system_packages() {
     local wanted=(g++ cmake ninja-build python3-venv libspdlog-dev nlohmann-json3-dev libcli11-dev libsqlite3-dev
-        libzip-dev libsimdjson-dev libicu-dev libpcre2-dev)
+        libzip-dev libsimdjson-dev rapidjson-dev libpcre2-dev)
     [[ $action == wheel ]] || wanted+=(qt6-base-dev qt6-qpa-plugins qt6-wayland libgl-dev libqcustomplot-dev
         libutf8proc-dev libhwy-dev fonts-dejavu-core)
     command -v dpkg-query >/dev/null || fail "this script needs Debian or Ubuntu. Elsewhere, see docs/building.md"

@@ -20,8 +20,9 @@ options=(-DGENSCOPE_HEADER_ONLY=ON -DGENSCOPE_ENGINE=OFF -DGENSCOPE_GUI=OFF -DGE
     -DCMAKE_CXX_FLAGS=-w "-DCMAKE_EXE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc")
 if command -v micromamba >/dev/null; then
     build=old-glibc
-    # The versions are Debian 12's, which the project is tested with. Its ICU would ask for a new libstdc++.
-    libraries=(fmt=9.1 spdlog=1.11 nlohmann_json=3.11 simdjson=3 cli11=2 libsqlite=3.40 libzip=1.10 icu=70 pcre2=10.42)
+    # The versions are Debian 12's, which the project is tested with.
+    libraries=(fmt=9.1 spdlog=1.11 nlohmann_json=3.11 simdjson=3 cli11=2 libsqlite=3.40 libzip=1.10 pcre2=10.42
+        rapidjson=1.1.0.post20240409) # the older package has no folder of licences
     if ! grep -qsxF "${libraries[*]}" env/complete; then
         platform=$([[ $(uname -m) == aarch64 ]] && echo linux-aarch64 || echo linux-64)
         echo "Packages to install in build/wheel/env (1 GB on disk): a compiler, and ${libraries[*]}"
@@ -31,12 +32,12 @@ if command -v micromamba >/dev/null; then
         echo "${libraries[*]}" >env/complete
     fi
     options+=("-DCMAKE_CXX_COMPILER=$(echo "$work"/env/bin/*-conda-linux-gnu-g++)" "-DCMAKE_PREFIX_PATH=$work/env")
-    for name in fmt spdlog nlohmann_json simdjson cli11 icu pcre2 libzip openssl zstd bzip2 libzlib; do
+    for name in fmt spdlog nlohmann_json simdjson cli11 rapidjson pcre2 libzip openssl zstd bzip2 libzlib; do
         cp -r "$(find mamba/pkgs -type d -path "*/$name-[0-9]*/info/licenses" | head -1)" "checker/licenses/$name"
     done
 else
     build=this-glibc
-    for name in libfmt-dev libspdlog-dev nlohmann-json3-dev libsimdjson-dev libcli11-dev libicu-dev libpcre2-dev \
+    for name in libfmt-dev libspdlog-dev nlohmann-json3-dev libsimdjson-dev libcli11-dev rapidjson-dev libpcre2-dev \
         libzip-dev; do
         cp "/usr/share/doc/$name/copyright" "checker/licenses/$name"
     done
@@ -44,13 +45,6 @@ fi
 cmake -S "$root" -B $build -G Ninja "${options[@]}" >/dev/null
 cmake --build $build --target genscope-cli
 cp $build/bin/genscope-cli checker
-
-# ICU has 30 MB of tables, and needs none of them for Unicode and Latin-1. An empty library goes in their place.
-icu=$(objdump -p checker/genscope-cli | sed -n 's/.*NEEDED *libicuuc\.so\.//p')
-mkdir -p env/lib
-rm -f "env/lib/libicudata.so.$icu"
-echo "const char icudt${icu}_dat[64] = {0};" |
-    g++ -x c - -shared -nostdlib -Wl,-soname,"libicudata.so.$icu" -o "env/lib/libicudata.so.$icu"
 
 # From a copy, since setuptools writes beside the source.
 cp -rL "$root/app/recorder" source

@@ -4,7 +4,7 @@
 
 namespace genscope {
 
-/// The JSON object in a file that people edit by hand, whatever encoding their editor saved it in.
+/// The JSON object in a file that people edit by hand, in whichever form of Unicode their editor saved it.
 Json readSettingsFile(const Path& path);
 
 }  // namespace genscope

@@ -57,7 +57,7 @@ std::string shellWord(std::string_view text) {
     std::string word;
     std::string plain;
     while (!text.empty()) {
-        const std::string_view character = text.substr(0, std::abs(utf8Length(text)));
+        const std::string_view character = text.substr(0, utf8Length(text));
         text.remove_prefix(character.size());
         if (printableLines(character) == character) {
             plain += character;

@@ -4,23 +4,28 @@
 #include <charconv>
 
 #include <fmt/format.h>
-#include <unicode/uchar.h>
-#include <unicode/utf8.h>
+#include <nlohmann/json.hpp>
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
 
 #include "core/base/error.h"
-#include "core/base/text_encoding.h"
+#include "core/base/json.h"
 
 namespace genscope {
 namespace {
 
-/// The code point that `text` starts with, which is negative for a broken one, and its length in bytes.
-std::pair<UChar32, int> firstCharacter(std::string_view text) {
-    const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
-    const auto available = static_cast<int>(std::min<size_t>(text.size(), U8_MAX_LENGTH));
-    UChar32 point = 0;
-    int length = 0;
-    U8_NEXT(bytes, length, available, point);  // NOLINT(bugprone-inc-dec-in-conditions): inside ICU's macro
-    return {point, length};
+/// The code point that `text` starts with, and its length in bytes. A stray byte is -1.
+std::pair<int, int> firstCharacter(std::string_view text) {
+    rapidjson::MemoryStream stream(text.data(), text.size());
+    unsigned point = 0;
+    if (!rapidjson::UTF8<>::Decode(stream, &point)) return {-1, 1};
+    return {static_cast<int>(point), static_cast<int>(stream.Tell())};
+}
+
+/// The line and paragraph separators, Unicode's Bidi_Control, and a byte order mark.
+bool isUnseenFormatting(int point) {
+    return point == 0x061C || point == 0x200E || point == 0x200F || (point >= 0x2028 && point <= 0x202E) ||
+           (point >= 0x2066 && point <= 0x2069) || point == 0xFEFF;
 }
 
 std::string escaped(std::string_view bytes, bool keepLines) {
@@ -31,9 +36,9 @@ std::string escaped(std::string_view bytes, bool keepLines) {
         bytes.remove_prefix(length);
         if (point == '\n' || point == '\t') {
             text += keepLines ? character : point == '\n' ? "\\n" : "\\t";
-        } else if (point == 0x2028 || point == 0x2029 || u_hasBinaryProperty(point, UCHAR_BIDI_CONTROL) != 0) {
+        } else if (isUnseenFormatting(point)) {
             text += fmt::format("\\u{:04x}", point);
-        } else if (point >= 0 && u_isISOControl(point) == 0) {
+        } else if (point >= ' ' && (point < 0x7F || point > 0x9F)) {
             text += character;
         } else {
             for (const char byte : character) text += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
@@ -45,16 +50,21 @@ std::string escaped(std::string_view bytes, bool keepLines) {
 }  // namespace
 
 int utf8Length(std::string_view text) {
-    const auto [point, length] = firstCharacter(text);
-    return point < 0 ? -length : length;
+    return firstCharacter(text).second;
 }
 
 bool isUtf8(std::string_view text) {
-    return toUtf8Lossy(text) == text;
+    while (!text.empty()) {
+        const auto [point, length] = firstCharacter(text);
+        if (point < 0) return false;
+        text.remove_prefix(length);
+    }
+    return true;
 }
 
 std::string toUtf8Lossy(std::string_view bytes) {
-    return toUtf8(bytes, "UTF-8");
+    // nlohmann's writer ends a broken character where Python does. RapidJSON's decoder would take the next one with it.
+    return isUtf8(bytes) ? std::string(bytes) : Json::parse(dumpJson(bytes)).get<std::string>();
 }
 
 std::string printable(std::string_view bytes) {

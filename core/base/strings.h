@@ -8,7 +8,7 @@
 
 namespace genscope {
 
-/// The length of the UTF-8 character that `text` starts with, or minus the length of the broken one. Never 0.
+/// The length of the UTF-8 character that `text` starts with, or 1 for a stray byte.
 int utf8Length(std::string_view text);
 
 bool isUtf8(std::string_view text);

@@ -7,13 +7,8 @@
 
 namespace genscope {
 
-/// `encoding` is one of ICU's names. Each broken character becomes U+FFFD.
-std::string toUtf8(std::string_view bytes, const char* encoding);
-
-/// A text file's content as UTF-8, without its byte order mark. Refuses over 256 MiB. Errors name `file`.
+/// A text file's content as UTF-8, by its byte order mark. Other bytes stay as they are, so a table's numbers survive
+/// labels in a code page. Refuses over 256 MiB. Errors name `file`.
 std::string decodeText(std::string_view bytes, const Path& file);
-
-/// Whether these bytes start as text does, with none of the control characters that binary files are full of.
-bool looksLikeText(std::string_view bytes);
 
 }  // namespace genscope

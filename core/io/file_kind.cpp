@@ -4,7 +4,6 @@
 #include <fstream>
 #include <set>
 
-#include "core/base/text_encoding.h"
 #include "core/io/checkpoint.h"
 #include "core/io/embeddings.h"
 #include "core/io/npy.h"
@@ -22,7 +21,7 @@ bool holdsNumbers(const MappedFile& file) {
     const std::string_view start = file.bytes().substr(0, kSampled);
     const auto digits = std::ranges::count_if(start, [](char byte) { return byte >= '0' && byte <= '9'; });
     const auto letters = std::ranges::count_if(start, [](unsigned char byte) { return byte >= 'A'; });
-    return looksLikeText(start) && digits > 2 * letters;
+    return digits > 2 * letters;
 }
 
 bool holdsTrace(const Path& path) try {

@@ -22,8 +22,8 @@ bool isDigit(char letter) {
 }
 
 std::string_view trimmed(std::string_view text) {
-    // Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
-    constexpr std::array<std::string_view, 5> kPadding{" ", "\t", "\u00A0", "\uFEFF", "\x1A"};
+    // DOS ends a file with Ctrl-Z.
+    constexpr std::array<std::string_view, 4> kPadding{" ", "\t", "\u00A0", "\x1A"};
     if (!text.empty() && isDigit(text.back()) && (isDigit(text[0]) || text[0] == '-')) return text;
     for (size_t before = 0; before != text.size();) {
         before = text.size();

@@ -28,9 +28,6 @@ std::optional<StoredTensors> readBinary(const MappedFile& file) {
     if (looksLikeOldTorchFile(bytes)) return readOldTorchFile(file);
     refuseForeignFormat(file);
     if (bytes.starts_with('\x80')) throw InputError(path, "a bare pickle; save the array with np.save or torch.save");
-    if (!looksLikeText(bytes)) {
-        throw InputError(path, "not an embedding file: its content is none of .npy, .npz, .safetensors, .pt and text");
-    }
     return std::nullopt;
 }
 

@@ -13,6 +13,10 @@ namespace {
 
 using table::Cell;
 using table::Cells;
+
+constexpr const char* kOnlyText =
+    "it is not .npy, .npz, .safetensors or .pt. As text (UTF-8, or UTF-16 with a byte order mark), ";
+
 int64_t countKind(const Cells& cells, Cell::Kind kind) {
     return std::ranges::count(cells, kind, &Cell::kind);
 }
@@ -66,6 +70,7 @@ public:
         Cells cells;
         table::splitLine(sample, separator, cells);
         sampleCells_ = std::ssize(cells) - countKind(cells, Cell::Kind::Empty);
+        sampleHasFloats_ = countKind(cells, Cell::Kind::Float) > 0;
         hasLabels_ = !cells.empty() && cells[0].kind == Cell::Kind::Word;
         while (!text.empty()) {
             const std::string_view line = table::takeLine(text);
@@ -74,13 +79,14 @@ public:
             if (cells.size() > table::kMaxColumns) fail(line_, "has over a million columns");
             if (!isComment(line, cells) && !isBlank(cells) && !isHeading(cells)) addRow(cells);
         }
-        if (rows_ == 0) throw InputError(file_, "it is text, but holds no rows of floats");
+        if (rows_ == 0) throw InputError(file_, fmt::format("{}it holds no rows of floats", kOnlyText));
         return finish();
     }
 
 private:
     [[noreturn]] void fail(int64_t line, const std::string& problem) const {
-        throw InputError(file_, fmt::format("line {} {}", line, problem));
+        // Any file of an unknown format ends here, so one without floats may not be meant as a table.
+        throw InputError(file_, fmt::format("{}line {} {}", sampleHasFloats_ ? "" : kOnlyText, line, problem));
     }
 
     void warn(const char* doubt) const { log::warn(fmt::format("{}: line {} {}", file_.string(), line_, doubt)); }
@@ -210,6 +216,7 @@ private:
     const Path& file_;
     int64_t width_;
     int64_t sampleCells_ = 0;
+    bool sampleHasFloats_ = false;
     bool hasLabels_ = false;
     bool isFromPandas_ = false;
     bool hasCorner_ = false;  // the header leaves the first column unnamed

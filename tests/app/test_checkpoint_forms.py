@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 PICKLED = ("pickled", "before-1.6", "slices", "strided", "negated", "no checksums", "deflated", "sharded")
-EDITED = tuple(f"édité en {encoding}" for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252"))
+EDITED = tuple(f"édité en {encoding}" for encoding in ("utf-8-sig", "utf-16", "utf-16-be"))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 548118077\n"
 SHARD = "pytorch_model-00002-of-00002.bin"
 
@@ -33,6 +33,12 @@ def assert_is_gpt2(cli, checkpoints, tmp_path):
 @pytest.mark.parametrize("form", PICKLED + EDITED)
 def test_every_form_gives_the_same_logits(assert_is_gpt2, forms, form):
     assert_is_gpt2(forms / form)
+
+
+def test_a_config_in_a_code_page_is_refused_as_transformers_refuses_it(cli, forms):
+    message = cli("inspect", forms / "édité en cp1252", status=2)
+    assert "config.json: not valid JSON" in message
+    assert "ill-formed UTF-8" in message
 
 
 def test_the_hugging_face_cache(assert_is_gpt2, cli, forms, tmp_path, monkeypatch):
@@ -81,7 +87,7 @@ def test_the_cache_is_where_huggingface_hub_has_it(cli, forms, tmp_path, monkeyp
         ("pickled", "pytorch_model.bin", lambda _: b"<!DOCTYPE html>", "web page"),
         ("pickled", "config.json", lambda whole: whole.replace(b'"n_embd": 32', b'"n_embd": 44'), "44"),
         (EDITED[0], "model.safetensors", lambda _: b"GGUF\3\0\0\0" * 4, "GGUF"),
-        (EDITED[1], "config.json", lambda whole: whole[:-1], "config.json: not valid JSON"),
+        (EDITED[1], "config.json", lambda whole: whole[:-1], "UTF-16 or UTF-32 does, but is cut short"),
     ],
 )
 def test_a_broken_checkpoint_is_named(cli, forms, tmp_path, form, file, change, says):

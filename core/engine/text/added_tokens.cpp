@@ -7,7 +7,7 @@ namespace genscope::text {
 namespace {
 
 std::string_view characterAfter(std::string_view text, int64_t at) {
-    return at == std::ssize(text) ? "" : text.substr(at, std::abs(utf8Length(text.substr(at))));
+    return at == std::ssize(text) ? "" : text.substr(at, utf8Length(text.substr(at)));
 }
 
 std::string_view characterBefore(std::string_view text, int64_t at) {

@@ -95,7 +95,7 @@ std::vector<int64_t> Bpe::characterIds(std::string_view word) const {
     std::vector<int64_t> ids;
     bool afterUnknown = false;
     while (!word.empty()) {
-        const std::string character(word.substr(0, std::abs(utf8Length(word))));
+        const std::string character(word.substr(0, utf8Length(word)));
         word.remove_prefix(character.size());
         const auto id = idOf(character);
         if (id) ids.push_back(*id);

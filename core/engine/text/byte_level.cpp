@@ -40,7 +40,7 @@ std::string unspellBytes(std::string_view token) {
     }();
     std::string bytes;
     for (std::string_view rest = token; !rest.empty();) {
-        const auto found = byteOf.find(rest.substr(0, std::abs(utf8Length(rest))));
+        const auto found = byteOf.find(rest.substr(0, utf8Length(rest)));
         if (found == byteOf.end()) return std::string(token);
         bytes += found->second;
         rest.remove_prefix(found->first.size());

@@ -88,7 +88,7 @@ std::vector<Range> Pattern::findAll(std::string_view text) const {
         if (span[1] > span[0]) {
             matches.push_back({static_cast<int64_t>(span[0]), static_cast<int64_t>(span[1])});
         } else if (at < text.size()) {
-            at += std::abs(utf8Length(text.substr(at)));
+            at += utf8Length(text.substr(at));
         }
     }
     return matches;
