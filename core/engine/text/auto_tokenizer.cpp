@@ -18,13 +18,12 @@ namespace {
 Json readMerges(const Path& path) {
     constexpr size_t kMaxMerges = 4'000'000;
     const std::string text = decodeText(MappedFile(path).bytes(), path);
-    if (std::ranges::count(text, '\n') > std::int64_t{kMaxMerges})
+    if (std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')) > std::int64_t{kMaxMerges})
         throw InputError(path, "it has over four million lines");
     Json merges = Json::array();
     for (std::string_view rest = text; !rest.empty();) {
-        std::string_view line = rest.substr(0, rest.find('\n'));
+        const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
         rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-        if (line.ends_with('\r')) line.remove_suffix(1);
         if (!line.empty() && !line.starts_with("#version")) merges.push_back(line);
     }
     return merges;

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
+#include "core/base/mapped_file.h"
 #include "tests/support/fixtures.h"
 
 namespace genscope::test {
@@ -53,6 +54,18 @@ private Q_SLOTS:
                                      R"({"added_tokens_decoder": {"one": {"content": "a"}}})"}) {
             replaceFile(folder.path() / "tokenizer_config.json", {settings});
             QVERIFY_HOLDS(refusalOf([&] { loadTokenizer(folder.path()); }), "tokenizer_config.json: ");
+        }
+    }
+
+    void mergesMayHaveAnyLineEnding() {
+        const Path clean = fixture("tokenizer_files/vocab-gpt2");
+        const ScratchFolder folder;
+        copy(clean, folder.path());
+        for (const char* ending : {"\r\n", "\r"}) {
+            QByteArray merges = QByteArray::fromStdString(std::string(MappedFile(clean / "merges.txt").bytes()));
+            replaceFile(folder.path() / "merges.txt", {merges.replace('\n', ending).toStdString()});
+            QCOMPARE(loadTokenizer(folder.path()).encode("the cat", true),
+                     loadTokenizer(clean).encode("the cat", true));
         }
     }
 
