@@ -32,39 +32,50 @@ if(GENSCOPE_ENGINE)
         add_executable(${program}-timer bench/${program}_timer.cpp)
         target_link_libraries(${program}-timer PRIVATE genscope::generate)
     endforeach()
+
+    set(fixtures ${PROJECT_BINARY_DIR}/fixtures)
+    add_test(NAME fixtures COMMAND ${GENSCOPE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/make.py ${fixtures})
+    set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
+
+    set(pytest ${GENSCOPE_PYTHON} -m pytest -q)
+    if(NOT GENSCOPE_GUI)
+        set(without_window -k "not test_the_window_takes_a_screenshot")
+    endif()
+    add_test(NAME programs COMMAND ${pytest} ${without_window} ${CMAKE_CURRENT_SOURCE_DIR}/app)
+    set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
+    set_tests_properties(programs PROPERTIES COST 400) # the longest, so it starts first
+    add_test(NAME reports COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/reports)
+    set_tests_properties(reports PROPERTIES ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
 endif()
-if(NOT GENSCOPE_GUI)
+
+# Not required, because packaging/gpu-check.sh builds on hosts that have no Qt at all.
+find_package(Qt6 6.4 QUIET COMPONENTS Test)
+if(NOT TARGET Qt6::Test)
+    message(STATUS "Qt Test was not found, so the C++ tests are left out")
+    add_test(NAME core COMMAND ${CMAKE_COMMAND} -E echo "Skipped: Qt Test was not found.")
+    set_tests_properties(core PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
     return()
 endif()
 
 add_subdirectory(support/trace)
 genscope_tests(trace_support support/trace/checks.h
     core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp)
-if(NOT GENSCOPE_ENGINE)
-    return()
+
+if(GENSCOPE_ENGINE)
+    genscope_library(test_support SOURCES support/fixtures.cpp PUBLIC genscope::generate genscope::trace_support)
+    target_compile_definitions(genscope_test_support PUBLIC GENSCOPE_FIXTURES="${fixtures}")
+    genscope_tests(test_support support/fixtures.h
+        core/engine/*_test.cpp core/io/*_test.cpp core/trace/*_test.cpp kernels/*_test.cpp)
 endif()
 
-set(fixtures ${PROJECT_BINARY_DIR}/fixtures)
-add_test(NAME fixtures COMMAND ${GENSCOPE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/make.py ${fixtures})
-set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
+if(GENSCOPE_ENGINE AND GENSCOPE_GUI)
+    genscope_library(window_driver SOURCES ui/driver.cpp PUBLIC genscope::test_support genscope::ui)
+    genscope_tests(window_driver ui/driver.h ui/*_test.cpp)
 
-genscope_library(test_support SOURCES support/fixtures.cpp PUBLIC genscope::generate genscope::trace_support)
-target_compile_definitions(genscope_test_support PUBLIC GENSCOPE_FIXTURES="${fixtures}")
-genscope_library(window_driver SOURCES ui/driver.cpp PUBLIC genscope::test_support genscope::ui)
-
-add_executable(tour-pictures EXCLUDE_FROM_ALL ui/tour_pictures.cpp)
-add_executable(window-bench EXCLUDE_FROM_ALL bench/window_bench.cpp)
-foreach(program tour-pictures window-bench)
-    target_link_libraries(${program} PRIVATE genscope::window_driver)
-    add_dependencies(${program} genscope-engine)
-endforeach()
-
-genscope_tests(test_support support/fixtures.h
-    core/engine/*_test.cpp core/io/*_test.cpp core/trace/*_test.cpp kernels/*_test.cpp)
-genscope_tests(window_driver ui/driver.h ui/*_test.cpp)
-
-add_test(NAME programs COMMAND ${GENSCOPE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/app)
-set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
-set_tests_properties(programs PROPERTIES COST 400) # the longest, so it starts first
-add_test(NAME reports COMMAND ${GENSCOPE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/reports)
-set_tests_properties(reports PROPERTIES ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
+    add_executable(tour-pictures EXCLUDE_FROM_ALL ui/tour_pictures.cpp)
+    add_executable(window-bench EXCLUDE_FROM_ALL bench/window_bench.cpp)
+    foreach(program tour-pictures window-bench)
+        target_link_libraries(${program} PRIVATE genscope::window_driver)
+        add_dependencies(${program} genscope-engine)
+    endforeach()
+endif()
