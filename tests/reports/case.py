@@ -11,6 +11,10 @@ class Case:
     steps: list[int]  # at which a first finding is right; any if empty
     says: str  # a pattern that any fair wording of the cause matches
 
+    @property
+    def kind(self):
+        return self.program.__module__.rpartition(".")[2]
+
 
 CASES: list[Case] = []
 

@@ -1,6 +1,6 @@
 """Records each re-created bug report with and without its bug, and grades the first finding.
 
-usage: python tests/reports/grade.py [-v] [ROUND | CASE]...
+usage: python tests/reports/grade.py [-v] [KIND | CASE]...
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import bugs
 import torch
 import transformers
 from case import CASES
@@ -23,9 +24,8 @@ from genscope.recording.recorder import Recorder
 
 
 def all_cases():
-    for folder in sorted(Path(__file__).parent.glob("round_*")):
-        for module in pkgutil.iter_modules([folder]):
-            importlib.import_module(f"{folder.name}.{module.name}")
+    for module in pkgutil.iter_modules(bugs.__path__):
+        importlib.import_module(f"bugs.{module.name}")
     return CASES
 
 
@@ -56,7 +56,7 @@ def main(words):
     chosen, counts = [word for word in words if word != "-v"], Counter()
     for case in all_cases():
         program = case.program
-        if chosen and not {program.__name__, program.__module__.partition(".")[0]} & set(chosen):
+        if chosen and not {program.__name__, case.kind} & set(chosen):
             continue
         findings, alarms = findings_of(case, True), findings_of(case, False)
         mark = grade(case, findings)

@@ -27,7 +27,7 @@ UNNAMED = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.program.__name__)
+@pytest.mark.parametrize("case", all_cases(), ids=lambda case: f"{case.kind}-{case.program.__name__}")
 def test_report(case):
     assert findings_of(case, wrong=False) == []
     findings = findings_of(case, wrong=True)

@@ -1,42 +1,13 @@
-"""Tiny random models that the cases share."""
+"""A decoder in plain torch that takes its past and returns it, as transformers once did."""
 
 import torch
-import transformers as tf
 from torch import nn
 
-VOCABULARY, WIDTH, HEADS, HEAD = 96, 32, 4, 8
-SIZE = dict(
-    vocab_size=VOCABULARY,
-    hidden_size=WIDTH,
-    intermediate_size=64,
-    num_hidden_layers=2,
-    num_attention_heads=HEADS,
-    num_key_value_heads=2,
-    initializer_range=0.2,
-    pad_token_id=0,
-    bos_token_id=1,
-    eos_token_id=None,
-)
+from tiny.inputs import HEAD_DIM, VOCAB, WIDTH
+from tiny.plain import causal, split_heads
 
 
-def built(kind=tf.LlamaForCausalLM, **changes):
-    torch.manual_seed(0)
-    return kind(kind.config_class(**SIZE | changes)).eval()
-
-
-def prompt(length, rows=1, seed=1):
-    return torch.randint(3, 90, (rows, length), generator=torch.Generator().manual_seed(seed))
-
-
-def split_heads(rows):
-    return rows.unflatten(-1, (-1, HEAD)).transpose(1, 2)
-
-
-def causal(queries, keys):
-    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-
-
-class Attention(nn.Module):
+class TupleAttention(nn.Module):
     """Self-attention whose past is a (keys, values) pair, each [batch, heads, time, head]."""
 
     def __init__(self):
@@ -54,7 +25,7 @@ class Attention(nn.Module):
         return self.out(context.transpose(1, 2).flatten(2)), (key, value)
 
     def scores(self, query, key):
-        return query @ key.mT / HEAD**0.5
+        return query @ key.mT / HEAD_DIM**0.5
 
     def visible(self, queries, keys, attention_mask):
         return causal(queries, keys)
@@ -63,7 +34,7 @@ class Attention(nn.Module):
         return weights @ value
 
 
-class Block(nn.Module):
+class TupleBlock(nn.Module):
     def __init__(self, attention):
         super().__init__()
         self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
@@ -76,16 +47,16 @@ class Block(nn.Module):
         return hidden + self.mlp(self.mlp_norm(hidden)), present
 
 
-class Decoder(nn.Module):
+class TupleDecoder(nn.Module):
     """A decoder in plain torch. It gives its logits and a past for each layer."""
 
-    def __init__(self, attention=Attention, learned_positions=True):
+    def __init__(self, attention=TupleAttention, learned_positions=True):
         super().__init__()
         torch.manual_seed(0)
-        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
+        self.tokens = nn.Embedding(VOCAB, WIDTH)
         self.positions = nn.Embedding(64, WIDTH) if learned_positions else None
-        self.layers = nn.ModuleList(Block(attention) for _ in range(2))
-        self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY, bias=False)
+        self.layers = nn.ModuleList(TupleBlock(attention) for _ in range(2))
+        self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCAB, bias=False)
         for weight in self.parameters():
             if weight.ndim == 2:
                 nn.init.normal_(weight, std=0.2)
@@ -106,7 +77,7 @@ class Decoder(nn.Module):
         return self.head(self.norm(hidden)), tuple(presents)
 
 
-def greedy(decoder, fed, steps, past=None):
+def decode_with_past(decoder, fed, steps, past=None):
     """Each step's last logits, and the past at the end."""
     seen = []
     for _ in range(steps):

@@ -1,9 +1,10 @@
-"""The parts that this round's tiny decoders share."""
+"""The parts of decoders in plain torch, whose layers keep their own caches."""
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 
-VOCAB, WIDTH, HEADS, HEAD_DIM, LAYERS = 96, 32, 4, 8, 2
+from tiny.inputs import HEAD_DIM, HEADS, LAYERS, VOCAB, WIDTH, best
 
 
 def seeded(model_class, *args):
@@ -13,14 +14,6 @@ def seeded(model_class, *args):
         if isinstance(module, nn.Linear):
             module.weight.data.mul_(2.5)  # so that context matters as much as in a trained model
     return model.eval()
-
-
-def prompt(length, first=5):
-    return (first + 13 * torch.arange(length)[None]) % 90 + 3
-
-
-def best(logits):
-    return logits[:, -1].argmax(-1, keepdim=True)
 
 
 def rope(x, positions, interleaved=False):
@@ -65,7 +58,7 @@ class PlainAttention(Attention):
         q, k, v = self.project(x)
         positions = torch.arange(x.shape[1])
         q, k = rope(q, positions, self.interleaved), rope(k, positions, self.interleaved)
-        return self.merge(nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True))
+        return self.merge(F.scaled_dot_product_attention(q, k, v, is_causal=True))
 
 
 class MLP(nn.Module):
@@ -75,7 +68,7 @@ class MLP(nn.Module):
         self.down_proj = nn.Linear(64, WIDTH, bias=False)
 
     def forward(self, x):
-        return self.down_proj(nn.functional.silu(self.gate_proj(x)) * self.up_proj(x))
+        return self.down_proj(F.silu(self.gate_proj(x)) * self.up_proj(x))
 
 
 class Block(nn.Module):
@@ -117,7 +110,7 @@ class CrossBlock(Block):
 class CrossAttention(Attention):
     def forward(self, x, encoder_out, encoder_mask):
         mask = None if encoder_mask is None else encoder_mask[:, None, None]
-        return self.merge(nn.functional.scaled_dot_product_attention(*self.project(x, encoder_out), attn_mask=mask))
+        return self.merge(F.scaled_dot_product_attention(*self.project(x, encoder_out), attn_mask=mask))
 
 
 class Seq2Seq(nn.Module):
@@ -126,13 +119,22 @@ class Seq2Seq(nn.Module):
         self.encoder, self.decoder = make_encoder(), Decoder(PlainAttention, CrossBlock)
 
 
+def empty_past():
+    return [[] for _ in range(LAYERS)]
+
+
 def extend(past, k, v):
     """Adds to one layer's [keys, values] list, which starts empty."""
     past[:] = [torch.cat([past[0], k], 2), torch.cat([past[1], v], 2)] if past else [k, v]
     return past
 
 
-def greedy(model, tokens, count, **inputs):
+def rotate_and_cache(q, k, v, past):
+    positions = (past[0].shape[2] if past else 0) + torch.arange(q.shape[2])
+    return rope(q, positions), *extend(past, rope(k, positions), v)
+
+
+def decode(model, tokens, count, **inputs):
     """Feeds the prompt and then one token a step, and gives each step's last logits."""
     seen = []
     for _ in range(count):

@@ -1,0 +1,1 @@
+"""Public bug reports, made again. Each module holds one kind of bug."""

@@ -1,1 +1,0 @@
-"""Public reports about generation with transformers, PEFT and TRL, made again."""

@@ -1,1 +1,0 @@
-"""Public bug reports, mostly from projects that have their own decoders and generation loops."""

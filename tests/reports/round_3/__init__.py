@@ -1,1 +1,0 @@
-"""Public reports from model repositories, remote code and applications with their own loops."""

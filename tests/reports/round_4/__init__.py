@@ -1,1 +1,0 @@
-"""Reports from transformers before number 36000, and from peft, accelerate and optimum."""

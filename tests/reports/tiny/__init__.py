@@ -1,0 +1,1 @@
+"""The tiny random models that the bugs are made in."""
