@@ -1,6 +1,8 @@
 """Processor time and peak memory to read embeddings, tokenizers and traces of two sizes, and to refuse larger files.
 
 usage: files_bench.py [GENSCOPE-CLI]
+
+Each figure is the least of three runs, less the program's startup, and is printed beside Python's time for that file.
 """
 
 import json

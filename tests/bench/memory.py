@@ -2,6 +2,8 @@
 
 large     Nemotron 3 Nano 4B in FP8, with random weights, against the size of its file. It needs 6 GB of disk a while.
 context   a checkpoint at one length of prompt and at ten times that, against its weights and its cache.
+
+usage: memory.py {large,context}
 """
 
 import argparse

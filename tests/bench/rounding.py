@@ -1,6 +1,9 @@
 """How near right runs of published models come to the tolerance in half precision, and the smallest bug that is found.
 
 usage: rounding.py [MODEL...]
+
+The six right runs sample from two prompts, and use padding, a static cache, beams and chunked prefill. The bugs scale
+up the middle layer's attention output in decode steps, or shift a position by one.
 """
 
 import itertools

@@ -2,6 +2,10 @@
 
 usage: server_scale.py TRACE [STEPS]
 The trace takes 2.7 GB for the default 100,000 steps. It is left there, for `window-bench --server TRACE`.
+
+The run takes about ten minutes. It records a scheduler with no model, with 32 layers and no layer outputs. A block is
+allocated twice ten steps before the end, and the check must name it. The window's published memory is the `VmHWM` of
+`genscope TRACE` under Xvfb once it shows the verdict, because window-bench also links LibTorch.
 """
 
 import os

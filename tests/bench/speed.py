@@ -1,7 +1,26 @@
 """Times prefill and decode beside transformers, llama.cpp and the memory's bandwidth, and prints Markdown tables.
 
 A contender is a program in one type of arithmetic. They take turns, with the same weights, prompt and threads, and each
-program is judged by its fastest. See docs/performance.md.
+program is judged by its fastest. docs/performance.md has the results.
+
+    cmake --build build --target genscope-cli step-timer
+    build/venv/bin/python tests/bench/speed.py    # about eight minutes, and 4.4 GB in build/bench
+
+llama.cpp takes part if this Python has `gguf` and `llama-cpp-python` (0.3.38 for the published results). Build it for
+your CPU with `pip install --no-binary llama-cpp-python llama-cpp-python gguf`. It gets a file of each dtype, and runs
+with and without flash attention. transformers makes bare forward calls, and has no fused Mamba kernels on a CPU. If its
+prefill takes over five seconds, that is timed once, and its decode is timed after a short prompt.
+
+The models have the published shapes and random weights, and the hybrid is a small model of its family. GPT-2's file is
+float32, and the others are bfloat16. Decode is the median of the 32 steps after the prefill. A figure is the best of
+three rounds at a length that the program has already seen. A first visit also pays for any planning that a program does
+for each shape, and its figure is the median over prompts of 479, 512 and 545 tokens. A dtype that is 20% behind its
+program's best in everything gets only one round of each kind. A shared machine can drift by half between rounds.
+
+To measure the cost of tracing, two runs take turns of eight steps. One has the trace and the rules. The other has
+neither and takes no summaries, digests or top-k, though it still notes shapes. The figure is the median ratio over 36
+stretches of 32 steps, or over nine prefills. Nine are accurate only to a few points, so SmolLM2's published prefill
+figure is the median of 41.
 """
 
 import argparse

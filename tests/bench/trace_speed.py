@@ -1,6 +1,9 @@
 """How `check`, `diff` and `check --model` grow with a trace, beside Python's `json` only parsing its steps.
 
 usage: trace_speed.py [GENSCOPE-CLI]
+
+The traces are of a two-layer Llama, and each time is the least of three runs of the whole command. A reader holds 256
+steps, so the sizes lie on both sides of that. `diff` compares 32 rows with 4 rows that use no cache.
 """
 
 import subprocess

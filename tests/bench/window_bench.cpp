@@ -6,6 +6,10 @@
 
 /// How the window copes with long traces, and how long it makes input wait.
 /// usage: window-bench [MODEL | --server TRACE], where server_scale.py has written the trace
+///
+/// Build it with `cmake --build build --target window-bench`. The published results use openai-community/gpt2. It
+/// drives the real window off screen at 1366x740, on synthetic traces. A redraw is the median of 15, from the trace to
+/// the pixels. It times the four main views, the tokens, the timeline and the layer tree.
 namespace genscope::test {
 namespace {
 
