@@ -1,3 +1,3 @@
-foreach(folder base trace check charts io session report target)
+foreach(folder base trace sequences compare check charts io target session report)
     add_subdirectory(${folder})
 endforeach()

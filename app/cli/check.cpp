@@ -25,7 +25,7 @@ std::shared_ptr<TraceReader> openWithSteps(const TraceArguments& arguments) {
     return trace;
 }
 
-int printComparison(const Comparison& comparison, std::initializer_list<const TraceReader*> traces,
+int printComparison(const TraceDiff& comparison, std::initializer_list<const TraceReader*> traces,
                     const std::string& agreement, bool json) {
     std::vector<std::string> incomplete;
     for (const TraceReader* trace : traces) {

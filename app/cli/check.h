@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/cli/commands.h"
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 #include "core/session/verdict.h"
 
 /// What the commands that judge traces share, with a model or without. Those that print give the exit status.
@@ -13,7 +13,7 @@ RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments
 
 int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json);
 /// `traces` are those of the user's that were compared.
-int printComparison(const Comparison& comparison, std::initializer_list<const TraceReader*> traces,
+int printComparison(const TraceDiff& comparison, std::initializer_list<const TraceReader*> traces,
                     const std::string& agreement, bool json);
 
 }  // namespace genscope::cli

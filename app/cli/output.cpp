@@ -85,6 +85,9 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
             {"tolerance", held->judged > 0 ? Json(std::round(held->tolerance * 1e5) / 1e5) : Json()}};
     }
     for (const Finding& finding : verdict.findings) {
+        Json places = Json::array();
+        for (const SourcePlace& place : finding.places)
+            places.push_back({{"file", place.file}, {"line", place.line}, {"function", place.function}});
         object["findings"].push_back({{"rule", finding.rule},
                                       {"severity", finding.severity},
                                       {"step", finding.step},
@@ -96,7 +99,12 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
                                       {"branch", finding.branch},
                                       {"trace", textOrNull(finding.trace)},
                                       {"proof", textOrNull(finding.proof)},
-                                      {"message", finding.message},
+                                      {"message", messageOf(finding)},
+                                      {"facts", finding.facts},
+                                      {"cause", textOrNull(finding.cause)},
+                                      {"fix", textOrNull(finding.fix)},
+                                      {"part", textOrNull(finding.part)},
+                                      {"places", places},
                                       {"follows", textOrNull(finding.follows)},
                                       {"source", textOrNull(finding.source)}});
     }
@@ -109,9 +117,14 @@ void printFindings(const Verdict& verdict) {
         const std::string indent = finding.follows.empty() ? "" : "    ";
         printLine(fmt::format("{}{} [{}] {}{}", indent, finding.severity, finding.rule, describePlace(finding),
                               finding.follows.empty() ? "" : ", follows from " + finding.follows));
-        printLine(indent + "  " + finding.message);
+        printLine(indent + "  " + messageOf(finding));
         if (!finding.proof.empty()) printLine(indent + "  Proof: " + finding.proof);
-        if (!finding.source.empty() && finding.follows.empty()) printLine("  called from " + finding.source);
+        if (!finding.follows.empty()) continue;
+        if (finding.places.size() > 1) {
+            const SourcePlace& first = finding.places.front();
+            printLine(fmt::format("  raised at {}:{}, in {}", first.file, first.line, first.function));
+        }
+        if (!finding.source.empty()) printLine("  called from " + finding.source);
     }
 }
 

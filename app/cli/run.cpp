@@ -6,10 +6,8 @@
 #include <unistd.h>
 
 #include "core/base/mapped_file.h"
-#include "core/base/strings.h"
 #include "core/io/embeddings.h"
 #include "core/io/outputs.h"
-#include "core/target/tampering.h"
 #include "core/trace/database.h"
 #include "core/trace/writer_lock.h"
 
@@ -37,21 +35,6 @@ std::vector<Path> inputsOf(const RunArguments& arguments) {
 }
 
 }  // namespace
-
-Edits::Edits(const std::vector<std::string>& given) {
-    for (const std::string& text : given) {
-        const size_t colon = text.find(':');
-        const auto step = parseInteger(text.substr(0, colon));
-        if (!step || colon == std::string::npos)
-            throw InputError(text, "expected STEP:EDIT, such as '3:hide-key slot=1'");
-        const Edit checked(byStep_[*step].emplace_back(text.substr(colon + 1)));
-    }
-}
-
-std::vector<std::string> Edits::at(int64_t step) const {
-    const auto found = byStep_.find(step);
-    return found == byStep_.end() ? std::vector<std::string>() : found->second;
-}
 
 void requireWritableOutputs(const RunArguments& arguments) {
     const std::vector<Path> inputs = inputsOf(arguments);

@@ -1,26 +1,12 @@
 #pragma once
 
-#include <map>
 #include <string_view>
 
 #include "app/cli/commands.h"
+#include "core/session/edit_schedule.h"
 
 /// What `run` does before its first step, whether the engine or a Python then takes it.
 namespace genscope::cli {
-
-/// From STEP:EDIT.
-class Edits {
-public:
-    explicit Edits(const std::vector<std::string>& given);
-
-    std::vector<std::string> at(int64_t step) const;
-    bool empty() const { return byStep_.empty(); }
-    int64_t firstStep() const { return byStep_.begin()->first; }
-    int64_t lastStep() const { return byStep_.rbegin()->first; }
-
-private:
-    std::map<int64_t, std::vector<std::string>> byStep_;
-};
 
 /// So that a long run does not end in an output that cannot be written, or that replaces a file of the user's.
 void requireWritableOutputs(const RunArguments& arguments);

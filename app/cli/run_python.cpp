@@ -8,6 +8,7 @@
 #include "core/base/strings.h"
 #include "core/io/checkpoint.h"
 #include "core/io/model_folder.h"
+#include "core/session/debug_session.h"
 #include "core/session/verdict.h"
 #include "core/target/python_target.h"
 
@@ -33,7 +34,7 @@ void requireFeedable(std::span<const Segment> inputs, const TargetInfo& target) 
 int runInPython(const RunArguments& arguments, bool json) {
     refuseFlags(arguments, {"--fault", "--from", "--branch", "--tp", "--tp-plan"},
                 "only genscope's own engine can do that, and with --python the model is run by transformers");
-    const Edits edits(arguments.edits);
+    const EditSchedule edits(arguments.edits);
     requireWritableOutputs(arguments);
     requireSoundInputs(arguments);
     const LoadArguments& load = arguments.load;
@@ -52,23 +53,23 @@ int runInPython(const RunArguments& arguments, bool json) {
     const std::vector<Segment> inputs = readInputs(arguments, target->info().model);
     requireFeedable(inputs, target->info());
     makeWayForTrace(arguments);
-    target->begin(path, options, {}, {});
-    target->prepare({}, options, inputs, {});
+    DebugSession session(target, path, options);
 
     Generated generated(arguments, target->info().model.vocabulary);
-    std::optional<TraceReader> trace;
     generated.takeSteps([&] {
-        const Stepped stepped = target->step({.edits = edits.at(trace ? std::ssize(trace->steps()) : 0)}, "", {});
-        if (!trace) trace.emplace(path);
-        trace->refresh();
-        const StepOutline& step = trace->steps().at(stepped.place.step);
-        generated.add(step,
-                      generated.keepsLogits() && step.choseAny() ? target->logits().values : std::vector<float>());
-        return stepped.end == Stepped::End::None;
+        std::optional<TraceReader> trace;
+        session.advance(
+            {.inputs = inputs, .options = options, .once = false, .laterEdits = edits}, {}, [&](Place place) {
+                if (!trace) trace.emplace(path);
+                trace->refresh();
+                const StepOutline& step = trace->steps().at(place.step);
+                generated.add(
+                    step, generated.keepsLogits() && step.choseAny() ? target->logits().values : std::vector<float>());
+                return !isInterrupted();
+            });
+        return false;
     });
-    // The writer can only finish its file while no reader holds it.
-    trace.reset();
-    if (target->isAlive()) target->end(path);
+    session.close();
     const auto whole = std::make_shared<TraceReader>(path);
     return generated.finish(RunJudge({whole}).verdict(), [&](int64_t id) { return whole->piece(0, id); }, json);
 }

@@ -2,7 +2,7 @@
 
 #include "app/cli/output.h"
 #include "app/engine/commands.h"
-#include "app/engine/rehearsal.h"
+#include "app/engine/device_self_test.h"
 #include "core/base/strings.h"
 #include "core/engine/device/cuda_ops.h"
 #include "core/engine/device/cuda_support.h"
@@ -43,7 +43,7 @@ Json examine(Device device) {
         if (device.isCuda && !report["kernels"].empty()) agrees = cuda::kernelsWork(device) && agrees;
     });
     attempt([&] {
-        for (const Rehearsal& each : rehearseOn(device)) {
+        for (const DeviceSelfTest& each : runSelfTestsOn(device)) {
             report["rehearsals"].push_back({{"subject", each.subject},
                                             {"dtype", each.dtype},
                                             {"error", each.error},

@@ -68,7 +68,7 @@ Verdict verdictOf(Session& session, const Checker& checker) {
 
 int run(const RunArguments& arguments, bool json) {
     if (!arguments.fault.empty()) faultNamed(arguments.fault);
-    const Edits edits(arguments.edits);
+    const EditSchedule edits(arguments.edits);
     requireWritableOutputs(arguments);
     const auto restart = openRestart(arguments);
     requireSoundInputs(arguments);

@@ -120,7 +120,7 @@ Chart tensorChart(const Moment& moment, const PinnedTensor& tensor) {
     return chart;
 }
 
-Chart differenceChart(const std::shared_ptr<const Comparison>& comparison, int64_t row) {
+Chart differenceChart(const std::shared_ptr<const TraceDiff>& comparison, int64_t row) {
     auto byPosition = std::make_shared<std::vector<const ComparedPosition*>>();
     int64_t layers = 0;
     int64_t rows = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/charts/chart.h"
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 
 namespace genscope {
 
@@ -9,6 +9,6 @@ namespace genscope {
 Chart tensorChart(const Moment& moment, const PinnedTensor& tensor);
 
 /// Layers × positions of one row: how far apart two traces are.
-Chart differenceChart(const std::shared_ptr<const Comparison>& comparison, int64_t row);
+Chart differenceChart(const std::shared_ptr<const TraceDiff>& comparison, int64_t row);
 
 }  // namespace genscope

@@ -117,7 +117,7 @@ std::vector<RequestLine> linesOf(const Moment& moment, const Request& request) {
         const bool parts = finding.rule == "input-continuity" && !finding.marks.empty() && !request.prompts.empty() &&
                            finding.step == request.step && finding.step < std::ssize(moment.trace->steps());
         lines.push_back(parts ? partingOf(moment, request, finding, result.model)
-                              : RequestLine{finding.rule, finding.message, &finding});
+                              : RequestLine{finding.rule, messageOf(finding), &finding});
     }
     for (const RequestAttachment& attachment : request.attachments) {
         std::string kind = attachment.kind.empty() ? "input" : attachment.kind;

@@ -8,8 +8,6 @@
 namespace genscope {
 namespace {
 
-constexpr size_t kFigures = kProjections;
-
 /// What a trial that reproduces a step shows.
 struct Experiment {
     const char* kind;
@@ -44,26 +42,26 @@ const Experiment& experimentOf(const Trial& trial) {
     return *std::ranges::find(kExperiments, trial.kind, &Experiment::kind);
 }
 
-/// An engine's layer is other code than the reference's, so the cause need have nothing to do with its cache.
-std::string causeInEngine(const Diagnosis& diagnosis, size_t part) {
+/// A server's layer is other code than the reference's, so the cause need have nothing to do with its cache.
+std::string causeInServer(const Diagnosis& diagnosis, size_t part) {
     const auto nameOf = [&](size_t index) {
         return diagnosis.parts[index] == "<query>" ? "the rotated query" : diagnosis.parts[index];
     };
     const std::string& name = diagnosis.parts[part];
     if (name == "<input>") {
-        return diagnosis.layer > 0 ? "Its input already differs, so look at what the engine does between its layers"
-                                   : "Its input already differs, so look at how the engine embeds and scales a token";
+        return diagnosis.layer > 0 ? "Its input already differs, so look at what the server does between its layers"
+                                   : "Its input already differs, so look at how the server embeds and scales a token";
     }
     const char* cause =
         name == "<query>"
-            ? "The engine's rotary encoding probably pairs its channels otherwise, or has other frequencies. "
+            ? "The server's rotary encoding probably pairs its channels otherwise, or has other frequencies. "
               "Make it from the checkpoint's configuration"
         : name.starts_with("the attention")
             ? "Its kernel probably scales or caps the scores otherwise, or is handed other keys. Compare its settings "
               "with the checkpoint's configuration"
         : name.starts_with("the activation")
-            ? "The engine probably applies another function there. Use the one in the checkpoint's configuration"
-            : "The engine probably loaded its weights or settings wrongly. Compare them with the checkpoint's, and if "
+            ? "The server probably applies another function there. Use the one in the checkpoint's configuration"
+            : "The server probably loaded its weights or settings wrongly. Compare them with the checkpoint's, and if "
               "they agree, look at its kernel";
     return fmt::format("{}, and {} is the first part that does not. {}",
                        part > 1 ? "All up to " + nameOf(part - 1) + " agrees" : "Its input agrees", nameOf(part),
@@ -77,21 +75,12 @@ CauseFinder::CauseFinder(Diagnosis diagnosis, const StepRecord& step, const Mode
     : diagnosis_(std::move(diagnosis)), step_(step), model_(model), tolerance_(tolerance) {}
 
 bool CauseFinder::reproduces(const Trial& trial) const {
-    std::vector<LayerOutput> outputs;
-    outputs.reserve(trial.layers.size());
-    for (size_t line = 0; line < trial.layers.size(); ++line) {
-        outputs.push_back(
-            {trial.layers[line], std::span(trial.projection).subspan(line * kFigures, kFigures), trial.norm[line]});
-    }
-    const auto distances = layerDistances(outputsAt(step_, diagnosis_.row * step_.fed + diagnosis_.index), outputs);
+    const Probes ours = probesAt(step_, diagnosis_.row, diagnosis_.index);
+    Probes theirs = probesIn(trial.layers, trial.projection, trial.norm);
+    theirs.logits = logitsOfSameTokens(ours.logits, trial.logits);
+    const Distances distances = distancesBetween(ours, theirs);
     // A small fault lies within the tolerance of everything, so a trial must come much nearer than that.
-    const float share = model_.dtype == "float32" ? 0.1F : 1;
-    for (int64_t layer = 0; layer < std::ssize(distances); ++layer) {
-        if (!(distances[layer] <= share * tolerance_.at(layer))) return false;
-    }
-    const RowRecord* outcome = step_.outcomeOf(step_.sequenceAt(diagnosis_.row, diagnosis_.index));
-    return !distances.empty() &&
-           (outcome == nullptr || logitDistance(outcome->top.logits, trial.logits) <= tolerance_.at({}));
+    return !distances.layers.empty() && compare(distances, tolerance_, model_.dtype == "float32" ? 0.1F : 1).agrees();
 }
 
 const Trial* CauseFinder::provingTrial() const {
@@ -104,16 +93,16 @@ const Trial* CauseFinder::provingTrial() const {
     return nullptr;
 }
 
-float CauseFinder::distanceOf(size_t part) const {
-    const auto outputOf = [&](const std::vector<float>& summaries) {
-        const auto line = std::span(summaries).subspan(part * (kFigures + 1), kFigures + 1);
-        return LayerOutput{0, line.first(kFigures), line.back()};
+Distances CauseFinder::distancesOf(size_t part) const {
+    const auto probesOf = [&](const std::vector<float>& summaries) {
+        const auto line = std::span(summaries).subspan(part * (kProjections + 1), kProjections + 1);
+        return Probes{{{diagnosis_.layer, line.first(kProjections), line.back()}}};
     };
-    return layerDistances({{outputOf(diagnosis_.ours)}}, {{outputOf(diagnosis_.theirs)}})[0];
+    return distancesBetween(probesOf(diagnosis_.ours), probesOf(diagnosis_.theirs));
 }
 
 bool CauseFinder::differs(size_t part) const {
-    return !(distanceOf(part) <= (model_.dtype == "float32" ? 0.2F : 1) * tolerance_.at(diagnosis_.layer));
+    return compare(distancesOf(part), tolerance_, model_.dtype == "float32" ? 0.2F : 1).differs();
 }
 
 std::optional<float> CauseFinder::stateDistance() const {
@@ -121,7 +110,7 @@ std::optional<float> CauseFinder::stateDistance() const {
     constexpr float kLeast = 0.05F;
     const auto state = static_cast<size_t>(std::ranges::find(diagnosis_.parts, "<state>") - diagnosis_.parts.begin());
     if (state == diagnosis_.parts.size() || differs("<input>")) return std::nullopt;
-    const float distance = distanceOf(state);
+    const float distance = distancesOf(state).layers.back();
     return distance > std::max(kLeast, 3 * tolerance_.at(diagnosis_.layer)) ? std::optional(distance) : std::nullopt;
 }
 
@@ -192,7 +181,7 @@ std::string CauseFinder::causeOfState() const {
 }
 
 std::string CauseFinder::causeInPart(size_t part) const {
-    if (step_.pool) return causeInEngine(diagnosis_, part);
+    if (step_.pool) return causeInServer(diagnosis_, part);
     const std::string& name = diagnosis_.parts[part];
     const char* here = past() > 0 ? "with a cache" : "in this step";
     if (name == "<input>") {
@@ -253,10 +242,8 @@ void CauseFinder::prove(std::vector<Finding>& findings) const {
                                fmt::format(fmt::runtime(experiment.change), numbers[0], numbers[1]),
                                trial->logits.empty() ? "outputs" : "logits");
     // The rule's own finding knows more of the cause.
-    std::string& mismatch = findings.back().message;
-    if (const size_t at = mismatch.find(experiment.cause); cause != findings.end() && at != std::string::npos)
-        mismatch.replace(at, std::string::npos,
-                         fmt::format("What {} found is enough to cause this difference.", experiment.rule));
+    if (cause != findings.end() && findings.back().cause.starts_with(experiment.cause))
+        findings.back().cause = fmt::format("What {} found is enough to cause this difference.", experiment.rule);
 }
 
 }  // namespace genscope

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "core/check/distances.h"
+#include "core/compare/probes.h"
 
 namespace genscope {
 
-/// Reads the diagnosis of a step that parts from the reference: the part at which it begins, and the fault that, put
+/// Reads the diagnosis of a step that diverges from the reference: the part at which it begins, and the fault that, put
 /// into the reference, gives the same wrong result.
 class CauseFinder {
 public:
@@ -31,7 +31,7 @@ private:
     std::string causeInPart(size_t part) const;
     bool differs(std::string_view part) const;
     bool differs(size_t part) const;
-    float distanceOf(size_t part) const;
+    Distances distancesOf(size_t part) const;
     int64_t past() const { return step_.sequenceAt(diagnosis_.row, diagnosis_.index).past; }
 
     Diagnosis diagnosis_;

@@ -23,25 +23,7 @@ void addRemarks(Verdict& verdict, std::span<const std::string> remarks) {
     }
 }
 
-Finding findingOf(const Rule& rule, Observation observation, const StepRecord& step, bool quotes) {
-    const bool isWarning = observation.isWarning || observation.isSuspicion;
-    return {.rule = rule.name,
-            .severity = isWarning ? kWarning : kError,
-            .step = observation.since.value_or(step.step),
-            .lastStep = step.step,
-            .layer = observation.layer,
-            .row = observation.row,
-            .message = std::move(observation.message),
-            .source = step.source,
-            .marks = std::move(observation.marks),
-            .request = observation.request ? observation.request
-                                           : step.sequenceAt(std::min(observation.row, step.rows - 1), 0).request,
-            .cache = step.pool ? std::nullopt : step.cache,
-            .quotesInput = quotes,
-            .isSuspicion = observation.isSuspicion};
-}
-
-/// A suspicion falls if the reference agrees with its steps, and is an error if the reference parts from them.
+/// A suspicion falls if the reference agrees with its steps, and is an error if the reference diverges from them.
 void settleSuspicions(Verdict& verdict, const ReferenceCoverage& coverage) {
     const auto countAt = [](const Finding& finding, const std::set<int64_t>& steps) {
         return std::distance(steps.lower_bound(finding.step), steps.upper_bound(finding.lastStep));
@@ -108,9 +90,10 @@ Verdict ordered(Verdict verdict) {
 
 }  // namespace
 
-bool Checker::note(const Rule& rule, Observation observation, const StepRecord& step, bool quotes) {
+bool Checker::note(const Rule& rule, Observation observation, const Evidence& seen, bool quotes) {
+    const StepRecord& step = seen.step;
     if (observation.isUnchecked) {
-        found_.unchecked.try_emplace(rule.name, observation.message);
+        found_.unchecked.try_emplace(rule.name, observation.facts);
         return false;
     }
     for (Mark& mark : observation.marks) mark.step = step.step;
@@ -127,7 +110,8 @@ bool Checker::note(const Rule& rule, Observation observation, const StepRecord& 
         }
     }
     open_[{&rule, step.model, severity}] = found_.findings.size();
-    found_.findings.push_back(findingOf(rule, std::move(observation), step, quotes));
+    found_.findings.push_back(findingOf(rule.name, std::move(observation), step, seen.model));
+    found_.findings.back().quotesInput = quotes;
     return true;
 }
 
@@ -144,7 +128,7 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
         if (rule.check == nullptr || (step->fed == 0 && rule.name != std::string_view("step-failed"))) continue;
         Outcome outcome = rule.check(evidence);
         const bool quotes = quoter.takeQuoted();
-        if (outcome) isNews = note(rule, std::move(*outcome), *step, quotes) || isNews;
+        if (outcome) isNews = note(rule, std::move(*outcome), evidence, quotes) || isNews;
     }
     for (const FedSequence& sequence : ledger_.sequences()) {
         if (sequence.asked != nullptr && !ledger_.knowsInput() && !step->pool)
@@ -202,7 +186,9 @@ void Checker::judgeAnswers(const TraceReader& trace, Verdict& verdict) const {
             if (!outcome || std::ranges::any_of(verdict.findings, isTold) ||
                 isFull(verdict, rule, foundError(outcome) ? kError : kWarning))
                 continue;
-            verdict.findings.push_back(findingOf(rule, std::move(*outcome), *trace.recordOrStandIn(lastStep), quotes));
+            verdict.findings.push_back(
+                findingOf(rule.name, std::move(*outcome), *trace.recordOrStandIn(lastStep), trace.model(model)));
+            verdict.findings.back().quotesInput = quotes;
         }
     }
 }

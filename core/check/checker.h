@@ -37,7 +37,7 @@ private:
 
     void noteUnjudged(const TraceReader& trace, const ReferenceCoverage& coverage, bool ofGivenModel,
                       Verdict& verdict) const;
-    bool note(const Rule& rule, Observation observation, const StepRecord& step, bool quotes);
+    bool note(const Rule& rule, Observation observation, const Evidence& seen, bool quotes);
     void judgeAnswers(const TraceReader& trace, Verdict& verdict) const;
 
     Ledger ledger_;

@@ -49,9 +49,9 @@ Outcome choosesElsewhere(const Evidence& seen, const FedSequence& sequence) {
     if (!isFirst && !alwaysFrom([](int64_t slot) { return slot - 2; })) return {};
     const int64_t since = seen.step.step - kTimesToTell;
     return Observation{
-        .message = fmt::format("From step {} on, each new token{} is the best of the logits at the {}, and not at the "
-                               "last. The loop reads the wrong position. Take logits[:, -1].",
-                               since, seen.of(sequence), isFirst ? "first position" : "position before the last"),
+        .facts = fmt::format("From step {} on, each new token{} is the best of the logits at the {}, and not at the "
+                             "last. The loop reads the wrong position. Take logits[:, -1].",
+                             since, seen.of(sequence), isFirst ? "first position" : "position before the last"),
         .row = sequence.row,
         .since = since,
         .isWarning = true};
@@ -77,9 +77,9 @@ Outcome keepsRejected(const Evidence& seen, const FedSequence& sequence) {
         hasLayerTaking(seen.model, kRecurrent)
             ? "A recurrent state cannot be cropped: keep a copy from before the draft, and replay what was accepted"
             : "Crop it to what was accepted";
-    return Observation{.message = fmt::format("Step {} fed the model's own token in place of a rejected draft{}, but "
-                                              "the cache still holds the rejected ones, in slots {}. {}.",
-                                              since, seen.of(sequence), formatRuns(Runs{drafts}), fix),
+    return Observation{.facts = fmt::format("Step {} fed the model's own token in place of a rejected draft{}, but "
+                                            "the cache still holds the rejected ones, in slots {}. {}.",
+                                            since, seen.of(sequence), formatRuns(Runs{drafts}), fix),
                        .row = sequence.row,
                        .marks = {{.row = sequence.row,
                                   .slot = drafts.begin,

@@ -137,8 +137,8 @@ Outcome misread(const Evidence& seen, Misread::Kind kind) {
     const std::string reader = nameOf(seen, sequence.request.value_or(0));
     const auto writer = read->found.prefix != 0 ? std::optional(read->found.request) : std::nullopt;
     const bool isState = kind == Misread::Kind::State;
-    return Observation{.message = fmt::format("At step {}, {}.", seen.step.step,
-                                              (isState ? describeState : describeKeys)(seen, *read, reader)),
+    return Observation{.facts = fmt::format("At step {}, {}.", seen.step.step,
+                                            (isState ? describeState : describeKeys)(seen, *read, reader)),
                        .layer = read->layer,
                        .row = sequence.row,
                        .marks = {{.row = sequence.row,

@@ -49,7 +49,7 @@ struct Prefill {
 
     Observation observe(std::string message, std::string expected, std::string found) const {
         return {
-            .message = std::move(message),
+            .facts = std::move(message),
             .row = sequence.row,
             .marks = {
                 {.row = sequence.row, .slot = match.slot, .expected = std::move(expected), .seen = std::move(found)}}};
@@ -92,7 +92,7 @@ Observation partsInCache(const Prefill& prefill) {
                     countOf(sequence.past, "position"), cause),
         wanted, found);
     observation.isWarning = areRows;
-    if (areRows) observation.message += " If the two rows differ only by rounding, ignore this.";
+    if (areRows) observation.fix += "If the two rows differ only by rounding, ignore this.";
     return observation;
 }
 
@@ -173,8 +173,12 @@ std::optional<int64_t> dueParent(const FedSequence& sequence, std::span<const in
 const Prompt* promptOf(const Evidence& seen, const FedSequence& sequence) {
     const Request* request = sequence.asked;
     if (request == nullptr || request->prompts.empty()) return nullptr;
-    if (seen.step.pool) return request->prompts.data();
-    if (sequence.fed != seen.step.fed) return nullptr;
+    // The branches of a tree of drafts share a row and a request, and none of them is the prompt.
+    for (const int64_t index : {sequence.index - 1, sequence.index + 1}) {
+        if (!Range{0, std::ssize(seen.sequences())}.contains(index)) continue;
+        const FedSequence& neighbour = seen.sequences()[index];
+        if (neighbour.row == sequence.row && neighbour.request == sequence.request) return nullptr;
+    }
     // Each row is repeated for its beams or samples.
     const int64_t count = std::ssize(request->prompts);
     return seen.step.rows % count == 0 ? &request->prompts[sequence.row / (seen.step.rows / count)] : nullptr;
@@ -243,12 +247,12 @@ Outcome againstLoop(const Evidence& seen, const FedSequence& sequence) {
                          store);
         const std::string wanted = seen.quoter.quote(due);
         const std::string found = seen.quoter.quote(entry);
-        return Observation{.message = fmt::format(
-                               "At step {}, the {}{} holds another history than the loop has for it: {} at position "
-                               "{}, where the loop has {}. {}.",
-                               step.step, store, seen.of(sequence), found, slot, wanted, cause),
-                           .row = sequence.row,
-                           .marks = {{.row = sequence.row, .slot = slot, .expected = wanted, .seen = found}}};
+        return Observation{
+            .facts = fmt::format("At step {}, the {}{} holds another history than the loop has for it: {} at position "
+                                 "{}, where the loop has {}. {}.",
+                                 step.step, store, seen.of(sequence), found, slot, wanted, cause),
+            .row = sequence.row,
+            .marks = {{.row = sequence.row, .slot = slot, .expected = wanted, .seen = found}}};
     }
     return {};
 }

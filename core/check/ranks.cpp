@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
-#include "core/check/distances.h"
 #include "core/check/rule.h"
+#include "core/compare/probes.h"
 
 namespace genscope {
 namespace {
@@ -34,20 +34,18 @@ struct RankPair {
     const StepOutline& there;
 
     Finding finding(int64_t row, const std::string& what, const char* cause) const {
-        const auto step = ours.recordOrStandIn(here.step);
-        return {.rule = kRankRule,
-                .severity = kError,
-                .step = here.step,
-                .lastStep = here.step,
-                .row = row,
-                .message = fmt::format("At step {}, ranks {} and {} share one sharded model, but {}. Their partial "
-                                       "results are summed all the same. {}.",
-                                       here.step, rankOf(ours), rankOf(theirs), what, cause),
-                .source = step->source,
-                .request = step->sequenceAt(std::min(row, step->rows - 1), 0).request,
-                .rank = rankOf(ours),
-                .trace = ours.path().filename(),
-                .quotesInput = true};
+        Observation observation{
+            .facts = fmt::format("At step {}, ranks {} and {} share one sharded model, but {}. Their partial "
+                                 "results are summed all the same.",
+                                 here.step, rankOf(ours), rankOf(theirs), what),
+            .cause = std::string(cause) + ".",
+            .row = row};
+        Finding found =
+            findingOf(kRankRule, std::move(observation), *ours.recordOrStandIn(here.step), ours.model(here.model));
+        found.rank = rankOf(ours);
+        found.trace = ours.path().filename();
+        found.quotesInput = true;
+        return found;
     }
     std::string tokens(int64_t first, int64_t second) const {
         TokenQuoter quoter([&](int64_t id) { return ours.piece(here.model, id); });
@@ -89,8 +87,11 @@ std::optional<Finding> judgeChoices(const RankPair& calls) {
     const auto first = ours.recordOrStandIn(here.step);
     const auto second = theirs.recordOrStandIn(there.step);
     const bool haveLogits = row < std::ssize(first->rowRecords) && row < std::ssize(second->rowRecords);
-    const bool agree = !haveLogits || logitDistance(first->rowRecords[row].top, second->rowRecords[row].top) <=
-                                          toleranceOf(ours.model(here.model).dtype);
+    const auto logitsOf = [&](const StepRecord& step) {
+        return Probes{{}, haveLogits ? step.rowRecords[row].top : TopK()};
+    };
+    const Tolerance tolerance(ours.model(here.model).dtype);
+    const bool agree = !compare(distancesBetween(logitsOf(*first), logitsOf(*second)), tolerance).differs();
     return calls.finding(row, "choose different tokens: " + calls.tokens(*differ.in1, *differ.in2),
                          agree ? kOwnDraws
                                : "Their logits differ too, so each probably holds only its shard of the head's. Gather "

@@ -7,9 +7,9 @@
 
 #include "core/base/strings.h"
 #include "core/check/cause_finder.h"
-#include "core/check/distances.h"
 #include "core/check/rule.h"
 #include "core/check/visibility.h"
+#include "core/compare/probes.h"
 
 namespace genscope {
 namespace {
@@ -26,39 +26,38 @@ ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
         gap.problem = "a reference does not fit its step";
         return gap;
     }
+    const int64_t last = output.indices.back().end - 1;
+    const SequenceRecord& sequence = step.sequenceAt(output.row, last);
     int64_t offset = 0;
     for (const Range run : output.indices) {
-        for (int64_t index = run.begin; index < run.end && !output.layers.empty(); ++index, ++offset)
-            widen(gap, layerDistances(outputsAt(step, output.row * step.fed + index), outputsAt(output, offset)),
-                  index);
+        for (int64_t index = run.begin; index < run.end && !output.layers.empty(); ++index, ++offset) {
+            const Probes theirs = probesIn(output.layers, output.projection.values, output.norm.values, offset);
+            widen(gap, distancesBetween(probesAt(step, output.row, index), theirs), index);
+        }
     }
+    if (const RowRecord* outcome = step.outcomeOf(sequence))
+        widen(gap, distancesBetween({{}, outcome->top}, {{}, logitsOfSameTokens(outcome->top, output.logits)}), last);
     gap.windows.resize(gap.layers.size(), -1);
     for (size_t line = 0; line < output.layers.size() && output.layers[line] < std::ssize(gap.windows); ++line)
         gap.windows[output.layers[line]] = output.windows[line];
-    for (const int64_t index : gap.index)
+    for (const int64_t index : std::span(gap.index).first(gap.layers.size()))
         gap.places.push_back(output.past + countIn(intersect(output.indices, Runs{{0, index}})));
-    const int64_t last = output.indices.back().end - 1;
-    if (gap.index.empty()) gap.index = {last};
-    gap.request = step.sequenceAt(output.row, last).request;
-    const RowRecord* outcome = step.outcomeOf(step.sequenceAt(output.row, last));
-    if (outcome != nullptr && !output.logits.empty()) gap.logits = logitDistance(outcome->top.logits, output.logits);
+    gap.request = sequence.request;
     if (gap.layers.empty() && !gap.logits) gap.problem = "neither a layer's output nor the logits could be read";
     return gap;
 }
 
-struct Excess {
+/// A gap that rounding does not explain.
+struct Excess : Comparison {
     const ReferenceGap* gap;
-    std::optional<int64_t> layer;  // nothing for the logits
-    float distance;
-    const Tolerance* tolerance;
+    const Tolerance* ofModel;
 };
 
 std::optional<Excess> firstExcess(const ReferenceGap& gap, const ModelInfo& model, const Tolerance& tolerance) {
-    for (size_t layer = 0; layer < std::min(gap.layers.size(), model.layers.size()); ++layer) {
-        if (!(gap.layers[layer] <= tolerance.at(layer))) return Excess{&gap, layer, gap.layers[layer], &tolerance};
-    }
-    if (gap.logits && !(*gap.logits <= tolerance.at({}))) return Excess{&gap, std::nullopt, *gap.logits, &tolerance};
-    return std::nullopt;
+    Distances distances{gap.layers, gap.logits};
+    distances.layers.resize(std::min(distances.layers.size(), model.layers.size()));
+    const Comparison found = compare(distances, tolerance);
+    return found.differs() ? std::optional(Excess{found, &gap, &tolerance}) : std::nullopt;
 }
 
 /// Whether rounding can change which experts a token goes to, at this layer or before it.
@@ -131,7 +130,7 @@ const char* excuseFor(const Site& site, bool driftsAnyway) {
             return "keys were evicted from the cache, so later steps rightly differ from a cache-free pass";
         if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
             return "a cache holds keys that the trace did not see written";
-        if (isRounded(*read, *site.excess.tolerance) && !(driftsAnyway && read->altered.empty()))
+        if (isRounded(*read, *site.excess.ofModel) && !(driftsAnyway && read->altered.empty()))
             return "the cache rounds its keys and values, as a quantised one does, so later steps rightly differ";
     }
     return nullptr;
@@ -184,25 +183,22 @@ std::string causeOf(const Site& site) {
 
 Finding findingAt(const Site& site, int64_t lastStep) {
     const Excess& excess = site.excess;
-    const std::string& dtype = site.model.dtype;
     const int64_t slot = site.sequence().past + site.index() - site.sequence().begin;
-    std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
-    if (site.step.pool) where += fmt::format(" of request {}", site.sequence().request.value_or(0));
-    if (site.step.rows > 1) where += fmt::format(" of row {}", site.row());
-    const bool mayBeEdited = excess.gap->unseenPast || (site.read() != nullptr && site.read()->drift >= kMostQuantised);
-    return {.rule = kRule,
-            .severity = mayBeEdited ? kWarning : kError,
-            .step = site.step.step,
-            .lastStep = lastStep,
-            .layer = excess.layer,
-            .row = site.row(),
-            .message = fmt::format("Step {} parts from a cache-free forward pass over the same sequence at {}: it is "
-                                   "off by {}, where {} rounding explains {}. {}.",
-                                   site.step.step, where, formatDistance(excess.distance), dtype,
-                                   formatDistance(excess.tolerance->at(excess.layer)), causeOf(site)),
-            .source = site.step.source,
-            .request = site.sequence().request,
-            .cache = site.step.pool ? std::nullopt : site.step.cache};
+    const std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
+    Observation observation{
+        .facts =
+            fmt::format("Step {} diverges from a cache-free forward pass over the same sequence at {}{}: it is off by "
+                        "{}, and {} rounding explains only {}.",
+                        site.step.step, where, describeOwner(site.step, site.sequence()),
+                        formatDistance(excess.distance), site.model.dtype, formatDistance(excess.tolerance)),
+        .cause = causeOf(site) + ".",
+        .layer = excess.layer,
+        .row = site.row(),
+        .request = site.sequence().request,
+        .isWarning = excess.gap->unseenPast || (site.read() != nullptr && site.read()->drift >= kMostQuantised)};
+    Finding finding = findingOf(kRule, std::move(observation), site.step, site.model);
+    finding.lastStep = lastStep;
+    return finding;
 }
 
 std::vector<Diagnosis> diagnosesOf(const TraceReader& trace, Range steps) {
@@ -210,7 +206,8 @@ std::vector<Diagnosis> diagnosesOf(const TraceReader& trace, Range steps) {
     std::erase_if(diagnoses, [&](const Diagnosis& each) {
         if (!Range{0, std::ssize(trace.steps())}.contains(each.step)) return true;
         const auto step = trace.recordOrStandIn(each.step);
-        return !Range{0, step->rows}.contains(each.row) || !Range{0, step->fed}.contains(each.index);
+        return !Range{0, std::ssize(trace.model(step->model).layers)}.contains(each.layer) ||
+               !Range{0, step->rows}.contains(each.row) || !Range{0, step->fed}.contains(each.index);
     });
     return diagnoses;
 }
@@ -223,18 +220,15 @@ void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& t
         const auto distance = finder.stateDistance();
         const SequenceRecord& sequence = step->sequenceAt(diagnosis.row, diagnosis.index);
         if (!distance || sequence.guessed) continue;
-        verdict.findings.push_back(
-            {.rule = kRule,
-             .severity = kError,
-             .step = step->step,
-             .lastStep = step->step,
-             .layer = diagnosis.layer,
-             .row = diagnosis.row,
-             .message = fmt::format("Step {} leaves layer {} in a state that is {} off that of a pass over the whole "
-                                    "sequence, though its output hardly shows that yet. {}.",
-                                    step->step, diagnosis.layer, formatDistance(*distance), finder.causeOfState()),
-             .source = step->source,
-             .request = sequence.request});
+        Observation observation{
+            .facts = fmt::format("Step {} leaves layer {} in a state that is {} off that of a pass over the whole "
+                                 "sequence, though its output hardly shows that yet.",
+                                 step->step, diagnosis.layer, formatDistance(*distance)),
+            .cause = finder.causeOfState() + ".",
+            .layer = diagnosis.layer,
+            .row = diagnosis.row,
+            .request = sequence.request};
+        verdict.findings.push_back(findingOf(kRule, std::move(observation), *step, trace.model(step->model)));
         return;
     }
 }
@@ -259,7 +253,7 @@ void tellExcesses(const TraceReader& trace, std::span<const Excess> excesses, Ve
         const auto step = trace.record(excess.gap->step);
         Site site{excess, *step, trace.model(step->model)};
         for (Diagnosis& diagnosis : diagnosesOf(trace, {step->step, step->step + 1}))
-            site.finder.emplace(std::move(diagnosis), *step, site.model, *excess.tolerance);
+            site.finder.emplace(std::move(diagnosis), *step, site.model, *excess.ofModel);
         Finding finding = findingAt(site, excesses.back().gap->step);
         const bool isExplained = std::ranges::any_of(verdict.findings, [&](const Finding& cause) {
             return (isError(cause) || cause.isSuspicion) && explains(cause, finding);

@@ -2,8 +2,9 @@
 
 #include <utility>
 
-#include "core/check/ledger.h"
+#include "core/sequences/ledger.h"
 #include "core/trace/describe.h"
+#include "core/trace/vocabulary.h"
 
 namespace genscope {
 
@@ -41,33 +42,35 @@ struct Evidence {
     }
     /// " of row 2" in a batch, and nothing otherwise.
     std::string ofRow(int64_t row) const { return step.rows > 1 ? " of row " + std::to_string(row) : ""; }
-    /// The same, but " of sequence 7" where a row holds several.
-    std::string of(const SequenceRecord& sequence) const {
-        if (step.pool && sequence.request) return " of request " + std::to_string(*sequence.request);
-        return std::ssize(step.sequences) > step.rows ? " of sequence " + std::to_string(sequence.id)
-                                                      : ofRow(sequence.row);
-    }
+    std::string of(const SequenceRecord& sequence) const { return describeOwner(step, sequence); }
     bool failedIn(int64_t layer) const { return step.error && step.error->layer == layer; }
 };
 
 /// What a rule has to say about one step.
 struct Observation {
-    std::string message;  // what was expected, what was seen, the likely cause and the fix
+    // Each of these three is made of whole sentences.
+    std::string facts;  // what was seen, and what was expected
+    std::string cause;  // empty unless the evidence shows one
+    std::string fix;
     std::optional<int64_t> layer;
     int64_t row = 0;
     std::vector<Mark> marks;
     std::optional<int64_t> since;    // an earlier step, if it took this one to be sure of it
     std::optional<int64_t> request;  // if it is not that of the row's first sequence
+    bool isWhereThrown = false;      // the fault lies nearer to the step's exception than to its caller
     bool isWarning = false;
-    bool isUnchecked = false;  // then the message says what is lacking
+    bool isUnchecked = false;  // then the facts say what is lacking
     bool isSuspicion = false;  // a warning, which a reference turns into an error or clears
 };
+
+/// Adds where the step lies, in the run and in the source.
+Finding findingOf(const char* rule, Observation observation, const StepRecord& step, const ModelInfo& model);
 
 /// Nothing if the rule holds.
 using Outcome = std::optional<Observation>;
 
 inline Outcome unchecked(std::string why) {
-    return Observation{.message = std::move(why), .isUnchecked = true};
+    return Observation{.facts = std::move(why), .isUnchecked = true};
 }
 
 inline bool foundError(const Outcome& outcome) {
@@ -115,7 +118,8 @@ struct Rule {
     std::vector<std::string> causes;              // rules whose findings explain this one's; "*" for any
     Outcome (*check)(const Evidence&) = nullptr;  // null for the rules that judge a reference's figures, and ranks
     Outcome (*checkAnswer)(const ReturnedRequest&) = nullptr;
-    bool isPlain = false;  // its messages speak only of shapes, slots, positions and devices, unless they quote a token
+    bool isSafeWhenRedacted =
+        false;  // its messages speak only of shapes, slots, positions and devices, unless they quote a token
 };
 
 /// In the order in which they lead within a step: nearest the mistake first.

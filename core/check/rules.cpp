@@ -26,6 +26,22 @@ const std::vector<Rule>& allRules() {
     return list;
 }
 
+namespace {
+
+/// The calling line, after the exception's own frames if the fault lies in those.
+std::vector<SourcePlace> placesOf(const StepRecord& step, bool isWhereThrown) {
+    std::vector<SourcePlace> places = isWhereThrown && step.error ? step.error->places : std::vector<SourcePlace>();
+    const SourceLine caller = sourceLineOf(step.source);
+    const auto isCaller = [&](const SourcePlace& each) {
+        return each.file == caller.file && each.line == caller.number;
+    };
+    if (caller.number > 0 && std::ranges::none_of(places, isCaller))
+        places.push_back({caller.file, caller.number, step.sourceFunction});
+    return places;
+}
+
+}  // namespace
+
 std::string TokenQuoter::piece(int64_t id) {
     hasQuoted_ = true;
     return pieceOf_ ? pieceOf_(id).value_or("") : "";
@@ -35,6 +51,27 @@ std::string TokenQuoter::quote(int64_t id) {
     constexpr size_t kMostBytes = 40;
     const std::string text = printable(piece(id).substr(0, kMostBytes));
     return "token " + std::to_string(id) + (text.empty() ? "" : " (\"" + text + "\")");
+}
+
+Finding findingOf(const char* rule, Observation observation, const StepRecord& step, const ModelInfo& model) {
+    const auto layer = observation.layer;
+    const SequenceRecord& first = step.sequenceAt(std::min(observation.row, step.rows - 1), 0);
+    return {.rule = rule,
+            .severity = observation.isWarning || observation.isSuspicion ? kWarning : kError,
+            .step = observation.since.value_or(step.step),
+            .lastStep = step.step,
+            .layer = layer,
+            .row = observation.row,
+            .part = layer && Range{0, std::ssize(model.layers)}.contains(*layer) ? model.layers[*layer].name : "",
+            .facts = std::move(observation.facts),
+            .cause = std::move(observation.cause),
+            .fix = std::move(observation.fix),
+            .places = placesOf(step, observation.isWhereThrown),
+            .source = step.source,
+            .marks = std::move(observation.marks),
+            .request = observation.request ? observation.request : first.request,
+            .cache = step.pool ? std::nullopt : step.cache,
+            .isSuspicion = observation.isSuspicion};
 }
 
 Outcome graver(Outcome first, Outcome second) {

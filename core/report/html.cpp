@@ -39,11 +39,12 @@ std::string listOf(const char* heading, const std::vector<Contents::Line>& lines
 }
 
 std::string describe(const Finding& finding) {
-    std::string text = fmt::format(
-        R"(<div class="finding{}{}"><p><b>{}</b> {} {}{}</p><p>{}</p>)", isError(finding) ? "" : " warning",
-        finding.follows.empty() ? "" : " follows", plainMarkup(finding.severity), code(finding.rule),
-        plainMarkup(describePlace(finding)),
-        finding.follows.empty() ? "" : ", follows from " + plainMarkup(finding.follows), plainMarkup(finding.message));
+    std::string text =
+        fmt::format(R"(<div class="finding{}{}"><p><b>{}</b> {} {}{}</p><p>{}</p>)", isError(finding) ? "" : " warning",
+                    finding.follows.empty() ? "" : " follows", plainMarkup(finding.severity), code(finding.rule),
+                    plainMarkup(describePlace(finding)),
+                    finding.follows.empty() ? "" : ", follows from " + plainMarkup(finding.follows),
+                    plainMarkup(messageOf(finding)));
     if (!finding.proof.empty()) text += "<p><b>Proof:</b> " + plainMarkup(finding.proof) + "</p>";
     if (!finding.source.empty() && finding.follows.empty())
         text += R"(<p class="quiet">called from )" + code(finding.source) + "</p>";

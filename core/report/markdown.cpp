@@ -47,7 +47,7 @@ std::string describeFindings(const Contents& contents, int64_t steps) {
         text += fmt::format(
             "{}- **{}** {}, {}: {}{}\n", finding.follows.empty() ? "" : "  ", plainMarkdown(finding.severity),
             codeSpan(finding.rule), describePlace(finding),
-            plainMarkdown(shortened(finding.message) + (finding.proof.empty() ? "" : " Proof: " + finding.proof)),
+            plainMarkdown(shortened(messageOf(finding)) + (finding.proof.empty() ? "" : " Proof: " + finding.proof)),
             finding.source.empty() ? "" : " Called from " + codeSpan(finding.source) + ".");
     }
     if (verdict.findings.size() > kFindingsListed)

@@ -8,6 +8,7 @@
 #include "core/base/strings.h"
 #include "core/check/rule.h"
 #include "core/report/public_names.h"
+#include "core/trace/describe.h"
 #include "core/trace/writer.h"
 
 namespace genscope {
@@ -145,7 +146,7 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
 bool namesPrivateInput(const Finding& finding, const TraceReader& trace) {
     if (!trace.steps().numbers().contains(finding.step) || trace.session().writer == "genscope") return false;
     const auto step = trace.recordOrStandIn(finding.step);
-    const auto isNamed = [&](const std::string& name) { return finding.message.find(name) != std::string::npos; };
+    const auto isNamed = [&](const std::string& name) { return messageOf(finding).find(name) != std::string::npos; };
     return std::ranges::any_of(step->inputs,
                                [&](const auto& each) { return !isPublicInput(each.path) && isNamed(each.path); }) ||
            std::ranges::any_of(step->masks,
@@ -154,8 +155,8 @@ bool namesPrivateInput(const Finding& finding, const TraceReader& trace) {
 
 std::string redactedMessage(const Finding& finding, const TraceReader& trace) {
     const Rule* rule = findRule(finding.rule);
-    if (!finding.quotesInput && rule != nullptr && rule->isPlain && !namesPrivateInput(finding, trace))
-        return finding.message;
+    if (!finding.quotesInput && rule != nullptr && rule->isSafeWhenRedacted && !namesPrivateInput(finding, trace))
+        return messageOf(finding);
     if (finding.rule == "step-failed" && finding.step < std::ssize(trace.steps())) {
         if (const auto error = trace.recordOrStandIn(finding.step)->error)
             return fmt::format("Step {} failed: {}", finding.step, redactedError(error->message, trace.session()));
@@ -171,7 +172,7 @@ Finding redactedFinding(const Finding& finding, const TraceReader& trace) {
             .lastStep = finding.lastStep,
             .layer = finding.layer,
             .row = finding.row,
-            .message = redactedMessage(finding, trace),
+            .facts = redactedMessage(finding, trace),
             .follows = finding.follows,
             .request = finding.request,
             .rank = finding.rank};

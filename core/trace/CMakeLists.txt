@@ -14,7 +14,8 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND ${Python3_EXECUTABLE} ${CMAKE
 
 genscope_library(trace
     SOURCES codec.cpp columns.cpp copy.cpp cut.cpp database.cpp describe.cpp outline_codec.cpp reader.cpp
-        reader_tables.cpp records.cpp secrets.cpp step_loading.cpp upgrade.cpp validate.cpp writer.cpp writer_lock.cpp
+        reader_tables.cpp records.cpp secrets.cpp step_loading.cpp upgrade.cpp validate.cpp
+        vocabulary.cpp writer.cpp writer_lock.cpp
     PUBLIC genscope::base
     PRIVATE deps::pcre2 deps::simdjson deps::sqlite)
 target_include_directories(genscope_trace PUBLIC ${PROJECT_BINARY_DIR}/generated PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

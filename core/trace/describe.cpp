@@ -82,6 +82,30 @@ std::string describeBranch(const Branch& branch) {
     return fmt::format("branch {}{}: {}", branch.id, fork, branch.label);
 }
 
+std::string describeOwner(const StepRecord& step, const SequenceRecord& sequence) {
+    if (step.pool && sequence.request) return fmt::format(" of request {}", *sequence.request);
+    if (std::ssize(step.sequences) > step.rows) return fmt::format(" of sequence {}", sequence.id);
+    return step.rows > 1 ? fmt::format(" of row {}", sequence.row) : "";
+}
+
+SourceLine sourceLineOf(const std::string& source) {
+    constexpr int64_t kMostLines = 1'000'000'000;
+    // A file's name may hold a colon too.
+    for (size_t colon = source.find(':', 1); colon != std::string::npos; colon = source.find(':', colon + 1)) {
+        const size_t end = std::min(source.find(':', colon + 1), source.size());
+        const auto number = parseInteger(source.substr(colon + 1, end - colon - 1));
+        if (number && Range{1, kMostLines}.contains(*number))
+            return {source.substr(0, colon), *number, source.substr(std::min(end + 2, source.size()))};
+    }
+    return {};
+}
+
+std::string messageOf(const Finding& finding) {
+    std::string message = finding.facts;
+    for (const std::string* more : {&finding.cause, &finding.fix}) message += more->empty() ? "" : " " + *more;
+    return message;
+}
+
 std::string describePlace(const Finding& finding) {
     std::string place = finding.lastStep > finding.step ? fmt::format("steps {}–{}", finding.step, finding.lastStep)
                                                         : fmt::format("step {}", finding.step);

@@ -31,6 +31,22 @@ std::string describeSegment(const Segment& segment);
 /// "branch 1, from step 4: fault off"
 std::string describeBranch(const Branch& branch);
 
+/// " of request 7" on a server, " of sequence 7" where a row holds several, " of row 2" in a batch, or nothing.
+std::string describeOwner(const StepRecord& step, const SequenceRecord& sequence);
+
+/// A line of a program.
+struct SourceLine {
+    std::string file;
+    int64_t number = 0;  // from 1; 0 if there is none
+    std::string text;
+};
+
+/// From a step's "FILE:LINE: TEXT".
+SourceLine sourceLineOf(const std::string& source);
+
+/// Its facts, its cause and its fix.
+std::string messageOf(const Finding& finding);
+
 /// "steps 1–9, layer 2", after its trace, rank and branch where those matter.
 std::string describePlace(const Finding& finding);
 

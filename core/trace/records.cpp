@@ -82,15 +82,6 @@ int64_t lengthOf(const Segment& segment) {
     return segment.embeddings.shape.empty() ? 0 : segment.embeddings.shape[0];
 }
 
-std::string settingOf(const Request& request, const std::string& name) {
-    const auto found = request.settings.find(name);
-    return found == request.settings.end() ? "" : found->second;
-}
-
-bool hasDrafts(const Request& request) {
-    return settingOf(request, "mode") == "assisted_generation";
-}
-
 bool isMedia(const RequestAttachment& attachment) {
     return attachment.kind == "image" || attachment.kind == "video" || attachment.kind == "audio";
 }

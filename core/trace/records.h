@@ -82,9 +82,6 @@ bool isEos(const ModelInfo& model, int64_t id);
 bool hasLayerTaking(const ModelInfo& model, std::string_view mask);
 int64_t lengthOf(const Segment& segment);
 
-/// Empty if it has none of that name.
-std::string settingOf(const Request& request, const std::string& name);
-bool hasDrafts(const Request& request);
 bool isMedia(const RequestAttachment& attachment);
 bool wasChanged(const InputRecord& input);
 

@@ -564,6 +564,15 @@ class Frequencies:
 
 
 @dataclass
+class SourcePlace:
+    """A line of the recorded program, or of a library that it uses."""
+
+    file: str
+    line: int
+    function: str  # its qualified name
+
+
+@dataclass
 class StepError:
     """The exception that ended a step."""
 
@@ -575,6 +584,7 @@ class StepError:
     missing: MissingName | None = None
     owner: str = ""  # the class whose method `function` is
     is_stop: bool = False  # the program raised it on purpose, to cut the call short
+    places: Sequence[SourcePlace] = ()  # the frames outside torch that it passed through, the innermost first
 
 
 class TableChange(TypedDict):
@@ -665,7 +675,8 @@ class StepDetails:
 
     fault: str = ""  # that was injected on purpose. No rule reads it
     edits: Sequence[str] = ()  # likewise
-    source: str = ""  # the calling line
+    source: str = ""  # the calling line, as FILE:LINE: TEXT
+    source_function: str = ""  # that holds it
     restarted: bool = False  # the loop was entered anew, with a filled cache
     reach: int | None = None  # how far into the padded sequence the loop meant to get
     sees_ahead: str = ""  # why queries may see later keys, if the model is built to let them
@@ -721,13 +732,19 @@ class Mark:
 
 @dataclass
 class Finding:
+    """What a rule found. Its message is its facts, cause and fix, one after another."""
+
     rule: str
     severity: str
     step: int
     last_step: int
     layer: int | None
     row: int
-    message: str
+    part: str  # the layer's name among the model's modules
+    facts: Annotated[str, "message"]  # what was seen, and what was expected
+    cause: str  # empty unless the evidence shows one
+    fix: str
+    places: Sequence[SourcePlace]  # the likeliest place of the fault first
     follows: str  # the rule of the earlier finding that explains this one
     source: str  # the calling line
     marks: Sequence[Mark]

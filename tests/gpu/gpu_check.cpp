@@ -40,7 +40,8 @@ Outcome generate(const std::string& name, const LoadOptions& load, const RunOpti
         std::ranges::copy(result.logits, std::back_inserter(outcome.logits));
     }
     const Verdict verdict = checker.verdict();
-    if (!verdict.findings.empty()) outcome.firstFinding = verdict.findings[0].rule + ": " + verdict.findings[0].message;
+    if (!verdict.findings.empty())
+        outcome.firstFinding = verdict.findings[0].rule + ": " + messageOf(verdict.findings[0]);
     return outcome;
 }
 

@@ -1,4 +1,4 @@
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 #include "core/io/model_folder.h"
 #include "core/io/npy.h"
 #include "tests/ui/driver.h"
@@ -40,7 +40,7 @@ private Q_SLOTS:
         QVERIFY_HOLDS(user.tokens(), "went to the kitchen. Soup");
         const Run fresh("", {{.kind = Segment::Kind::Text, .text = "Once upon a time, Mia went to the kitchen"}},
                         {.maxNewTokens = 30});
-        const Comparison comparison = compareTraces(fresh.trace(), *user.moment().trace);
+        const TraceDiff comparison = compareTraces(fresh.trace(), *user.moment().trace);
         QVERIFY(!comparison.first && comparison.onlyInA == 0);
 
         user.trigger("compareView");

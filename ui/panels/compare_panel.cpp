@@ -101,7 +101,7 @@ void ComparePanel::compare(const Question& question) {
     worker_.start({}, [this, question](const Progress& progress) -> Worker::Completion {
         const bool isOtherFile = question.b.path != question.a.path;
         const auto other = openTrace(question.b.path, isOtherFile ? std::nullopt : std::optional(question.b.branch));
-        const auto comparison = std::make_shared<const Comparison>(compareTraces(
+        const auto comparison = std::make_shared<const TraceDiff>(compareTraces(
             TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));
         QStringList lines{shown(describeOutcome(*comparison, "The two agree", false))};
         if (!comparison->first) {

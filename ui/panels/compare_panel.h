@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 #include "ui/panels/panel.h"
 
 class QComboBox;
@@ -55,7 +55,7 @@ private:
     std::optional<Side> chosen_;
     std::optional<Path> otherFile_;
     Question asked_;
-    std::shared_ptr<const Comparison> comparison_;
+    std::shared_ptr<const TraceDiff> comparison_;
     std::shared_ptr<const TraceReader> otherTrace_;
     int64_t rowShown_ = -1;
     Worker worker_;

@@ -72,7 +72,7 @@ void FindingsPanel::present(const Moment& narrowed) {
 
     const std::vector<Finding>& findings = moment.runVerdict->findings;
     const auto isSame = [](const Finding& a, const Finding& b) {
-        return a.message == b.message && a.follows == b.follows;
+        return a.facts == b.facts && a.cause == b.cause && a.follows == b.follows;
     };
     if (!std::ranges::equal(findings, listed_, isSame)) {
         table_->clear();
@@ -80,7 +80,7 @@ void FindingsPanel::present(const Moment& narrowed) {
         for (size_t index = 0; index < findings.size(); ++index) {
             const Finding& finding = findings[index];
             QTreeWidgetItem* item =
-                table_->add({{}, shown(finding.message + (finding.proof.empty() ? "" : " Proof: " + finding.proof))},
+                table_->add({{}, shown(messageOf(finding) + (finding.proof.empty() ? "" : " Proof: " + finding.proof))},
                             roots[finding.follows]);
             if (finding.follows.empty() && !finding.rule.empty()) roots[finding.rule] = item;
             item->setData(FindingColumn::Where, Qt::UserRole, static_cast<int>(index));

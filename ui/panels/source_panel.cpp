@@ -63,7 +63,7 @@ void SourcePanel::load(const Moment& moment) {
 void SourcePanel::present(const Moment& moment) {
     const std::pair wanted(moment.trace ? moment.trace->path() : Path(), moment.record ? moment.record->source : "");
     if (std::exchange(loaded_, wanted) != wanted) {
-        line_ = sourceLineOf(wanted.second);
+        line_ = shownLineOf(wanted.second);
         load(moment);
     }
     QList<QTextEdit::ExtraSelection> marks;

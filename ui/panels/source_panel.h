@@ -29,7 +29,7 @@ private:
     QLabel* place_;
     QToolButton* edit_;
     QPlainTextEdit* text_;
-    SourceLine line_;
+    ShownLine line_;
     std::optional<std::pair<Path, std::string>> loaded_;  // a trace, and a source in it
 };
 

@@ -85,7 +85,7 @@ void Debugger::open(const std::vector<std::string>& paths) {
     std::optional<std::string> trace;
     std::vector<std::string> embeddings;
     for (const std::string& path : paths) {
-        if (ui::isScript(path)) {
+        if (genscope::isScript(path)) {
             Q_EMIT scriptOffered(QFile::decodeName(path.c_str()));
             break;
         }
@@ -191,13 +191,10 @@ void Debugger::debugScript(const Script& script) {
 void Debugger::waitForFirstStep() {
     const QString what = tr("Running the script up to its first step");
     withSession(what, [this](LiveSession& live, const Progress& progress) -> Worker::Completion {
-        live.target()->prepare({}, {}, {}, progress);
-        QString news =
-            tr("The script is paused before its first step. Run (F5) goes on until a rule fires, and Step "
-               "(F10) takes one.");
-        // Unless it waits with a model, it has ended, and a step brings word of how.
-        if (const TraceReader found(live.path()); found.model().layers.empty() || !found.steps().empty())
-            news = shown(live.advance({}, progress, [](Place) { return false; }));
+        const auto ending = live.waitForFirstStep(progress);
+        const QString news = ending ? shown(*ending)
+                                    : tr("The script is paused before its first step. Run (F5) goes on until a rule "
+                                         "fires, and Step (F10) takes one.");
         return [this, news, trace = std::make_shared<TraceReader>(live.path())] {
             document_.show(trace, std::ssize(trace->steps()) - 1);
             Q_EMIT announced(news);
@@ -244,8 +241,7 @@ void Debugger::queueFirstInputs(const TargetInfo& target) {
     for (Segment& segment : segments) {
         if (segment.kind == Segment::Kind::Text) segment.ids.clear();
     }
-    const Segment sample = target.hasTokenizer ? Segment{.kind = Segment::Kind::Text, .text = "Once upon a time,"}
-                                               : Segment{.ids = {1, 2, 3}};
+    const Segment sample = samplePrompt(target);
     if (segments.empty()) segments = {sample};
     inputs_.reset(segments, segments == std::vector{sample});
 }
@@ -297,37 +293,24 @@ void Debugger::goLive() {
     const TraceReader& source = *document_.trace();
     requireRepeatable(source);
     const ModelInfo& traced = source.model();
-    // The model may have been opened by hand, as it is somewhere else on this machine.
     const ModelInfo* last = lastTarget_ ? &lastTarget_->info().model : nullptr;
-    const bool isAtHand = last != nullptr && last->family == traced.family && last->parameters == traced.parameters;
-    std::error_code ignored;
-    const bool isThere = traced.path.empty() || std::filesystem::exists(traced.path, ignored);
-    const std::string name = isThere ? traced.path : isAtHand ? last->path : traced.name;
+    const std::string name = modelToResume(traced, last);
     const bool isReady =
         last != nullptr && lastTarget_->isAlive() && last->path == name && lastTarget_->info().load == load_;
     if (!isReady) findEngine();
-    worker().start(
-        tr("Loading %1").arg(shown(traced.name)),
-        [this, name, path = source.path(), at = place(), load = load_, run = run_,
-         ready = isReady ? lastTarget_ : nullptr](const Progress& progress) -> Worker::Completion {
-            std::shared_ptr<Target> started = ready;
-            try {
-                if (!started) started = startEngine(name, load, true, progress);
-            } catch (const InputError& error) {
-                throw InputError(
-                    path.filename(),
-                    std::string("going on needs its model, so open that first and then the trace. ") + error.what());
-            }
-            requireSameModel(TraceReader(path), started->info().model);
-            const auto live = std::make_shared<LiveSession>(started, run, path, progress);
-            sessions::discardOldest(path);
-            return [=, this, trace = std::make_shared<TraceReader>(live->path(), at.branch)] {
-                lastTarget_ = started;
-                live_ = live;
-                rerunWatch_.watch(nullptr);
-                document_.show(trace, at.step);
-            };
-        });
+    worker().start(tr("Loading %1").arg(shown(traced.name)),
+                   [this, name, path = source.path(), at = place(), load = load_, run = run_,
+                    ready = isReady ? lastTarget_ : nullptr](const Progress& progress) -> Worker::Completion {
+                       const auto started = startToResume(path, name, load, ready, progress);
+                       const auto live = std::make_shared<LiveSession>(started, run, path, progress);
+                       sessions::discardOldest(path);
+                       return [=, this, trace = std::make_shared<TraceReader>(live->path(), at.branch)] {
+                           lastTarget_ = started;
+                           live_ = live;
+                           rerunWatch_.watch(nullptr);
+                           document_.show(trace, at.step);
+                       };
+                   });
 }
 
 void Debugger::addEmbeddings(const std::string& fileAndKey) {

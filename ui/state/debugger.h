@@ -1,11 +1,11 @@
 #pragma once
 
+#include "core/session/starting.h"
 #include "ui/state/command_queue.h"
 #include "ui/state/document.h"
 #include "ui/state/input_list.h"
 #include "ui/state/live_session.h"
 #include "ui/state/rerun_watch.h"
-#include "ui/state/starting.h"
 #include "ui/state/stepper.h"
 
 namespace genscope::ui {
@@ -37,7 +37,7 @@ public:
     bool runsPython() const { return live_ && !live_->target()->info().python.empty(); }
     /// Whether the session is a script's, and whether that has ended. Branches can still be made then.
     bool isScript() const { return script_.has_value(); }
-    bool hasScriptEnded() const { return script_ && (!live_ || live_->runner().hasExited()); }
+    bool hasScriptEnded() const { return script_ && (!live_ || live_->hasExited()); }
     const std::shared_ptr<Console>& console() const { return console_; }
     bool hasUnsavedSteps() const { return live_ && unsaved_; }
     void markSaved() { unsaved_ = false; }

@@ -35,7 +35,7 @@ Place runBoth(LiveSession& live, const Lesson& lesson, const RunOptions& options
     live.advance(request, progress, carryOn);
     request.tampering.fault = request.label = lesson.fault;
     live.advance(request, progress, carryOn);
-    live.markDisposable();
+    live.markDisposable(true);
     return live.place();
 }
 

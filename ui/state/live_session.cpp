@@ -6,32 +6,27 @@
 
 namespace genscope::ui {
 
-LiveSession::LiveSession(std::shared_ptr<Target> target, const RunOptions& options, const Path& earlier,
+LiveSession::LiveSession(const std::shared_ptr<Target>& target, const RunOptions& options, const Path& earlier,
                          const Progress& progress)
-    : target_(std::move(target)), path_(sessions::newTracePath(target_->info().model.name)), runner_(*target_, path_) {
-    try {
-        target_->begin(path_, options, earlier, progress);
-    } catch (...) {
-        sessions::discard(path_);
-        throw;
-    }
-    lock_ = sessions::lock(path_);
+    : LiveSession(sessions::newTracePath(target->info().model.name), target, options, earlier, progress) {}
+
+LiveSession::LiveSession(const Path& path, const std::shared_ptr<Target>& target, const RunOptions& options,
+                         const Path& earlier, const Progress& progress) try
+    : DebugSession(target, path, options, earlier, progress), lock_(sessions::lock(path)) {
+} catch (...) {
+    sessions::discard(path);
 }
 
 LiveSession::~LiveSession() {
+    // The trace of a target that has died is still on view.
+    if (!target()->isAlive()) return;
+    close();
+    lock_.reset();
     try {
-        // The trace of a target that has died is still on view.
-        target_->end(path_);
-        lock_.reset();
-        if (disposable_ || TraceReader(path_).steps().empty()) sessions::discard(path_);
+        if (isDisposable_ || TraceReader(path()).steps().empty()) sessions::discard(path());
     } catch (const std::exception& error) {
         log::debug(error.what());
     }
-}
-
-std::string LiveSession::advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped) {
-    disposable_ = false;
-    return runner_.advance(std::move(request), progress, stepped);
 }
 
 }  // namespace genscope::ui

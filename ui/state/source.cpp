@@ -3,30 +3,29 @@
 #include <QDesktopServices>
 #include <QFileInfo>
 #include <QProcess>
-#include <QRegularExpression>
 #include <QStandardPaths>
 #include <QUrl>
 
 #include "core/base/home.h"
+#include "core/trace/describe.h"
 #include "core/trace/secrets.h"
 
 namespace genscope::ui {
 namespace {
 
-bool holds(const QString& text, const SourceLine& line) {
+bool holds(const QString& text, const ShownLine& line) {
     const QString own = text.section('\n', line.number - 1, line.number - 1).trimmed();
     return !text.isEmpty() && (own == line.text || Secrets().masked(own.toStdString()) == line.text.toStdString());
 }
 
 }  // namespace
 
-SourceLine sourceLineOf(const std::string& source) {
-    static const QRegularExpression kForm(R"(^(.+?):(\d{1,9})(?:: (.*))?$)");
-    const auto match = kForm.match(QString::fromStdString(withHomeExpanded(source)));
-    return {match.captured(1), match.captured(2).toInt(), match.captured(3)};
+ShownLine shownLineOf(const std::string& source) {
+    const SourceLine line = sourceLineOf(withHomeExpanded(source));
+    return {QString::fromStdString(line.file), static_cast<int>(line.number), QString::fromStdString(line.text)};
 }
 
-QString textAround(const SourceLine& line, const SessionInfo& session) {
+QString textAround(const ShownLine& line, const SessionInfo& session) {
     constexpr qint64 kMostBytes = qint64{1} << 20;
     QString script = QString::fromStdString(session.script);
     const bool isScript = QString::fromStdString(session.command).contains(QFileInfo(line.file).fileName());
@@ -37,12 +36,12 @@ QString textAround(const SourceLine& line, const SessionInfo& session) {
     return holds(text, line) ? text : QString();
 }
 
-bool canEdit(const SourceLine& line) {
+bool canEdit(const ShownLine& line) {
     const QFileInfo file(line.file);
     return file.isAbsolute() && file.isFile() && file.suffix() == "py";
 }
 
-bool openInEditor(const SourceLine& line) {
+bool openInEditor(const ShownLine& line) {
     const QString given = qEnvironmentVariable("GENSCOPE_EDITOR");
     const QStringList known{"code -g {file}:{line}",        "cursor -g {file}:{line}", "zed {file}:{line}",
                             "pycharm --line {line} {file}", "subl {file}:{line}",      "kate -l {line} {file}",

@@ -7,22 +7,22 @@
 namespace genscope::ui {
 
 /// A line of a program, from the "FILE:LINE: TEXT" of a step.
-struct SourceLine {
+struct ShownLine {
     QString file;
     int number = 0;  // from 1; 0 if there is none
     QString text;
 };
 
-SourceLine sourceLineOf(const std::string& source);
+ShownLine shownLineOf(const std::string& source);
 
 /// The file as it was run, if the trace holds it, or else as it is on this machine if that line is still the same.
 /// Empty if it is neither.
-QString textAround(const SourceLine& line, const SessionInfo& session);
+QString textAround(const ShownLine& line, const SessionInfo& session);
 
 /// Whether it is a Python file of this machine. A stranger's trace could name any file.
-bool canEdit(const SourceLine& line);
+bool canEdit(const ShownLine& line);
 
 /// With $GENSCOPE_EDITOR, an editor on the PATH that can go to a line, or else the desktop's own.
-bool openInEditor(const SourceLine& line);
+bool openInEditor(const ShownLine& line);
 
 }  // namespace genscope::ui

@@ -2,21 +2,11 @@
 
 #include <QElapsedTimer>
 
-#include <fmt/format.h>
-
-#include "core/trace/copy.h"
+#include "core/session/branching.h"
 #include "ui/state/debugger.h"
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
-namespace {
-
-/// With nothing new to feed, a branch gets what the old line was given there. A Python remembers that itself.
-std::vector<Segment> inputsToRepeat(const TraceReader& trace, int64_t step) {
-    return trace.session().holdsSequence ? segmentsBefore(trace, step) : std::vector<Segment>();
-}
-
-}  // namespace
 
 void Stepper::setFault(const std::string& fault) {
     nextStepDiffers_ = std::exchange(fault_, fault) != fault || nextStepDiffers_;
@@ -39,16 +29,6 @@ void Stepper::setBreakpoints(Breakpoints breakpoints) {
     Q_EMIT debugger_.changed();
 }
 
-std::string Stepper::branchLabel() const {
-    if (!debugger_.inputs().entries().empty()) {
-        const Segment& first = *debugger_.inputs().entries().front();
-        return first.kind == Segment::Kind::Embeddings ? "with " + first.source : "other input";
-    }
-    if (!fault_.empty()) return fault_;
-    const auto next = debugger_.document().trace()->recordIfKept(debugger_.place().step + 1);
-    return !next || next->fault.empty() ? "again" : "fault off";
-}
-
 void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>& edits) {
     debugger_.enqueue([=, this] {
         const int64_t last = debugger_.document().stepCount() - 1;
@@ -62,19 +42,14 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
             const Place from = debugger_.place();
             const bool leavesScript =
                 debugger_.isScript() && from.branch == 0 && (mustBranch || !debugger_.inputs().entries().empty());
-            const bool branches = leavesScript || from.step < debugger_.document().stepCount() - 1;
-            Advance request{from,
-                            debugger_.inputs().segments(),
-                            debugger_.runOptions(),
-                            Tampering{fault_, edits},
-                            !edits.empty() ? edits.front()
-                            : branches     ? branchLabel()
-                                           : "",
-                            once,
-                            breakpoints_};
-            if (branches && request.inputs.empty())
-                request.inputs = inputsToRepeat(*debugger_.document().trace(), from.step + 1);
-            startAdvance(std::move(request), debugger_.inputs().entries());
+            Advance request{.from = from,
+                            .inputs = debugger_.inputs().segments(),
+                            .options = debugger_.runOptions(),
+                            .tampering = {fault_, edits},
+                            .once = once,
+                            .breakpoints = breakpoints_};
+            startAdvance(withBranch(std::move(request), *debugger_.document().trace(), leavesScript),
+                         debugger_.inputs().entries());
         });
     });
 }
@@ -84,14 +59,8 @@ void Stepper::chooseInstead(int64_t token) {
     debugger_.whenLive([this, token] {
         const Moment& moment = debugger_.document().moment();
         if (!moment.record) return;
-        const StepRecord& step = *moment.record;
-        Tampering tampering{step.fault, step.edits};
-        tampering.edits.push_back(fmt::format("choose token={} row={}", token, moment.row));
-        startAdvance({{debugger_.place().branch, step.step - 1},
-                      inputsToRepeat(*moment.trace, step.step),
-                      debugger_.runOptions(),
-                      tampering,
-                      fmt::format("choose \"{}\"", moment.tokenText(token))},
+        startAdvance(choosingInstead(*debugger_.document().trace(), *moment.record, moment.row, token,
+                                     moment.tokenText(token), debugger_.runOptions()),
                      {});
     });
 }
@@ -102,6 +71,7 @@ void Stepper::startAdvance(Advance request, const InputList::Entries& fed) {
     const QString what = request.once ? tr("Stepping") : tr("Running");
     debugger_.withSession(what, [this, fed, python = debugger_.python(), trustsCode = debugger_.trustsModel(),
                                  request = std::move(request)](LiveSession& live, const Progress& progress) {
+        live.markDisposable(false);
         Advance ready = request;
         chat_.applyTemplate(ready, live, python, trustsCode, progress);
         return runOnWorker(std::move(ready), fed, live, progress);
@@ -130,7 +100,7 @@ Worker::Completion Stepper::runOnWorker(Advance request, const InputList::Entrie
     try {
         const std::string news = live.advance(std::move(request), progress, stepped);
         showLatest();
-        return [this, news, finding = live.runner().finding()] {
+        return [this, news, finding = live.finding()] {
             if (finding) debugger_.document().seek(*finding);
             Q_EMIT debugger_.announced(shown(news));
         };

@@ -3,9 +3,10 @@
 #include <QCoreApplication>
 #include <atomic>
 
-#include "core/target/runner.h"
-#include "ui/state/chat.h"
+#include "core/session/chat_turns.h"
+#include "core/session/debug_session.h"
 #include "ui/state/input_list.h"
+#include "ui/state/live_session.h"
 #include "ui/state/worker.h"
 
 namespace genscope::ui {
@@ -45,10 +46,9 @@ private:
     void startAdvance(Advance request, const InputList::Entries& fed);
     Worker::Completion runOnWorker(Advance request, const InputList::Entries& fed, LiveSession& live,
                                    const Progress& progress);
-    std::string branchLabel() const;
 
     Debugger& debugger_;
-    Chat chat_;
+    ChatTurns chat_;
     std::string fault_;
     Breakpoints breakpoints_;
     bool nextStepDiffers_ = false;

@@ -15,7 +15,7 @@ using Entries = std::span<const Entry>;
 
 Observation observe(const FedSequence& sequence, int64_t slot, std::string message, std::string expected,
                     std::string found) {
-    return {.message = std::move(message),
+    return {.facts = std::move(message),
             .row = sequence.row,
             .marks = {{.row = sequence.row, .slot = slot, .expected = std::move(expected), .seen = std::move(found)}}};
 }
@@ -79,7 +79,7 @@ Outcome bare(const Evidence& seen, const FedSequence& sequence) {
                     seen.of(sequence), placeholder->kind, whyBare(seen, sequence, placeholder->kind, replaced)),
         placeholder->kind + " features", "a bare placeholder");
     observation.isWarning = countIn(slots) == 1 && findMedia(seen.step.attachments) == nullptr;
-    if (observation.isWarning) observation.message += " If it is meant as text, ignore this.";
+    if (observation.isWarning) observation.fix += "If it is meant as text, ignore this.";
     return observation;
 }
 
@@ -138,11 +138,11 @@ Outcome leftOver(const Evidence& seen) {
         return {};
     // Features may be padded to a fixed number, and a chunk of a prompt takes only its share.
     return Observation{
-        .message = fmt::format("At step {}, {} of features were scattered into {}, so the last {} never reach the "
-                               "decoder: masked_scatter drops them silently. Give the prompt one placeholder for each "
-                               "row, unless those are only padding.",
-                               step.step, countOf(step.scatter->rows, "row"), countOf(fed, "placeholder"),
-                               step.scatter->rows - fed),
+        .facts = fmt::format("At step {}, {} of features were scattered into {}, so the last {} never reach the "
+                             "decoder: masked_scatter drops them silently. Give the prompt one placeholder for each "
+                             "row, unless those are only padding.",
+                             step.step, countOf(step.scatter->rows, "row"), countOf(fed, "placeholder"),
+                             step.scatter->rows - fed),
         .isWarning = true};
 }
 
@@ -310,7 +310,7 @@ Rule attachmentDelivery() {
             .holdsWhen = "the decoder gets each image, clip or soft prompt once, with its positions and mask",
             .view = RuleView::Requests,
             .check = judgeAttachmentDelivery,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -19,12 +19,11 @@ bool continuesAlone(const StepRecord& step, const StepRecord& before) {
 
 Observation lost(const StepRecord& step, const StepRecord& before, const char* sign) {
     const int64_t held = endOf(before.sequences[0]);
-    return {
-        .message = fmt::format("Step {} started from an empty cache, though {} step {}, which left {}. The cache was "
-                               "probably never set up, or not passed on. Keep one cache for the whole sequence.",
-                               step.step, sign, before.step, countOf(held, "position")),
-        .marks = {{.slots = {{held, held + step.fed}}, .expected = fmt::format("slot {}", held), .seen = "slot 0"}},
-        .since = step.step};
+    return {.facts = fmt::format("Step {} started from an empty cache, though {} step {}, which left {}. The cache was "
+                                 "probably never set up, or not passed on. Keep one cache for the whole sequence.",
+                                 step.step, sign, before.step, countOf(held, "position")),
+            .marks = {{.slots = {{held, held + step.fed}}, .expected = fmt::format("slot {}", held), .seen = "slot 0"}},
+            .since = step.step};
 }
 
 Outcome cacheWasLost(const Evidence& seen) {
@@ -70,11 +69,11 @@ Outcome overwrote(const Evidence& seen, const FedSequence& sequence) {
             ? "The loop probably never advances its position. Add 1 to it after each step"
             : "The position that the loop passes is probably too low. Pass the number of tokens fed so far";
     return Observation{
-        .message = fmt::format("Step {} overwrote slot {}{}, where slot {} was next: it feeds a token that step {} "
-                               "predicted, in place of the last {} that led to it. {}.{}",
-                               step.step, sequence.past, seen.of(sequence), due, sequence.lastStep->step,
-                               due == sequence.past + 1 ? "position" : countOf(due - sequence.past, "position"), cause,
-                               isSure ? "" : " If it goes back on purpose, ignore this."),
+        .facts = fmt::format("Step {} overwrote slot {}{}, where slot {} was next: it feeds a token that step {} "
+                             "predicted, in place of the last {} that led to it. {}.{}",
+                             step.step, sequence.past, seen.of(sequence), due, sequence.lastStep->step,
+                             due == sequence.past + 1 ? "position" : countOf(due - sequence.past, "position"), cause,
+                             isSure ? "" : " If it goes back on purpose, ignore this."),
         .row = sequence.row,
         .marks = {{.row = sequence.row,
                    .slot = sequence.past,
@@ -104,7 +103,7 @@ Outcome grewWrongly(const StepRecord& step, int64_t layer, const KvRecord& kv) {
             formatRuns(kv.written), formatRuns(due));
     }
     if (problem.empty()) return {};
-    return Observation{.message = fmt::format("At step {}, the cache of layer {} {}.", step.step, layer, problem),
+    return Observation{.facts = fmt::format("At step {}, the cache of layer {} {}.", step.step, layer, problem),
                        .layer = layer,
                        .marks = {{.slots = due,
                                   .expected = fmt::format("length {}", step.past + step.fed),
@@ -135,7 +134,7 @@ Rule cacheGrowth() {
             .view = RuleView::Cache,
             .causes = {"input-continuity", "position-count"},
             .check = judgeCacheGrowth,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

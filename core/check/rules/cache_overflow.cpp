@@ -16,10 +16,10 @@ Outcome judgeCacheOverflow(const Evidence& seen) {
             if (!shard.kv || !shard.kv->capacity || needed <= *shard.kv->capacity) continue;
             const int64_t capacity = *shard.kv->capacity;
             return Observation{
-                .message = fmt::format("Step {} needs {}, but the static cache of layer {} has {}. It was probably "
-                                       "sized without the embedding rows, the padding or the new tokens. Make it "
-                                       "longer, or stop sooner.",
-                                       step.step, countOf(needed, "slot"), layer.layer, capacity),
+                .facts = fmt::format("Step {} needs {}, but the static cache of layer {} has {}. It was probably "
+                                     "sized without the embedding rows, the padding or the new tokens. Make it "
+                                     "longer, or stop sooner.",
+                                     step.step, countOf(needed, "slot"), layer.layer, capacity),
                 .layer = layer.layer,
                 .marks = {{.slot = std::max(capacity, step.past),
                            .expected = "at most " + countOf(capacity, "slot"),
@@ -31,7 +31,7 @@ Outcome judgeCacheOverflow(const Evidence& seen) {
     const int64_t furthest = std::ranges::max(step.positions.values);
     if (furthest < *context) return {};
     return Observation{
-        .message = fmt::format(
+        .facts = fmt::format(
             "Step {} reaches position {}, which lies beyond the model's context of {}. {} Shorten the input, or "
             "stop sooner.",
             step.step, furthest, countOf(*context, "position"),
@@ -50,7 +50,7 @@ Rule cacheOverflow() {
             .view = RuleView::Cache,
             .causes = {"input-continuity", "position-count", "input-mutated"},
             .check = judgeCacheOverflow,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -22,10 +22,10 @@ Outcome judgeCacheShape(const Evidence& seen) {
                     : "It was probably sized from the config, and not from this shard's projection. Take its shape "
                       "from the first keys that reach it";
             return Observation{
-                .message = fmt::format("At step {}, the cache of layer {} on {} is {}, but k_proj gives {} of width {} "
-                                       "there, which need {}. {}.",
-                                       seen.step.step, layer.layer, shard.device, formatShape(held),
-                                       countOf(keys[2], "head"), keys[3], formatShape(due), cause),
+                .facts = fmt::format("At step {}, the cache of layer {} on {} is {}, but k_proj gives {} of width {} "
+                                     "there, which need {}. {}.",
+                                     seen.step.step, layer.layer, shard.device, formatShape(held),
+                                     countOf(keys[2], "head"), keys[3], formatShape(due), cause),
                 .layer = layer.layer,
                 .marks = {{.expected = formatShape(due), .seen = formatShape(held)}}};
         }
@@ -41,7 +41,7 @@ Rule cacheShape() {
             .holdsWhen = "each shard of the cache has the heads and width that its projection gives",
             .view = RuleView::Placement,
             .check = judgeCacheShape,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -56,8 +56,8 @@ Outcome judgeCrossAttention(const Evidence& seen) {
         const auto observe = [&](int64_t row, const std::string& problem) {
             const SourceRecord source = step.sources.empty() ? SourceRecord{read.mask.keys} : step.sources[row];
             return Observation{
-                .message = fmt::format("At step {}, the cross-attention{} in layer {} {}.", step.step, seen.ofRow(row),
-                                       read.layers[0], problem),
+                .facts = fmt::format("At step {}, the cross-attention{} in layer {} {}.", step.step, seen.ofRow(row),
+                                     read.layers[0], problem),
                 .layer = read.layers[0],
                 .row = row,
                 .marks = {{.row = row,
@@ -87,7 +87,7 @@ Rule crossAttention() {
             .holdsWhen = "cross-attention sees all of this request's source, and none of its padding",
             .view = RuleView::Masks,
             .check = judgeCrossAttention,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

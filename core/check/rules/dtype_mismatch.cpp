@@ -18,22 +18,22 @@ bool complainsOfType(const StepError& error) {
 std::string dueType(const InputRecord& input, const ModelInfo& model) {
     const auto dtype = dtypeNamed(input.dtype);
     if (!dtype) return "";
-    if (input.path == "input_ids" || input.path == "position_ids" || input.path == "cache_position") {
+    if (input.path == input::kIds || input.path == input::kPositions || input.path == input::kSlots) {
         return *dtype == DType::Int64 || *dtype == DType::Int32 ? "" : "int64";
     }
-    if (input.path.starts_with("attention_mask") && input.shape.size() == 4 && !isFloat(*dtype)) {
+    if (input.path.starts_with(input::kMask) && input.shape.size() == 4 && !isFloat(*dtype)) {
         return *dtype == DType::Bool ? "" : "bool";
     }
-    const bool isPaddingMask = input.path == "attention_mask" && input.shape.size() == 2;
+    const bool isPaddingMask = input.path == input::kMask && input.shape.size() == 2;
     return isFloat(*dtype) && input.dtype != model.dtype && !isPaddingMask ? model.dtype : "";
 }
 
 Observation observe(const StepRecord& step, const std::string& what, const std::string& given, const std::string& due) {
     const auto& layer = step.error.value().layer;
     return {
-        .message = fmt::format("At step {}, {} is {}, but {} needs {}. It was probably made before the model was "
-                               "converted, or by code that uses the default type. Convert it: .to(torch.{}).",
-                               step.step, what, given, layer ? fmt::format("layer {}", *layer) : "the model", due, due),
+        .facts = fmt::format("At step {}, {} is {}, but {} needs {}. It was probably made before the model was "
+                             "converted, or by code that uses the default type. Convert it: .to(torch.{}).",
+                             step.step, what, given, layer ? fmt::format("layer {}", *layer) : "the model", due, due),
         .layer = layer,
         .marks = {{.expected = due, .seen = given}}};
 }
@@ -62,7 +62,7 @@ Rule dtypeMismatch() {
             .holdsWhen = "every tensor that reaches a layer has a type that suits it",
             .view = RuleView::Inputs,
             .check = judgeDtypeMismatch,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

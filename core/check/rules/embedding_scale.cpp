@@ -17,10 +17,10 @@ Outcome judgeEmbeddingScale(const Evidence& seen) {
         if (!(usual > 0)) return unchecked("the length of the model's own embeddings is not known");
         if (isUsualScale(fed.norm / usual)) continue;
         return Observation{
-            .message = fmt::format("Step {} fed {}{} with length {:.3g}, where the model's own embeddings have about "
-                                   "{:.3g}. It may be scaled twice or not at all (Gemma multiplies by √width), or be "
-                                   "another layer's output. Rescale it, unless it was trained that way.",
-                                   step.step, entry.describe(), seen.ofRow(fed.row), fed.norm, usual),
+            .facts = fmt::format("Step {} fed {}{} with length {:.3g}, where the model's own embeddings have about "
+                                 "{:.3g}. It may be scaled twice or not at all (Gemma multiplies by √width), or be "
+                                 "another layer's output. Rescale it, unless it was trained that way.",
+                                 step.step, entry.describe(), seen.ofRow(fed.row), fed.norm, usual),
             .row = fed.row,
             .marks = {{.row = fed.row,
                        .slot = step.past + fed.index,

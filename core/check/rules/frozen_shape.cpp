@@ -19,12 +19,11 @@ Outcome judgeFrozenShape(const Evidence& seen) {
             const bool isEarlier = before != nullptr && length == before->fed;
             if (length == step.fed || miscounted || (length != 1 && !isEarlier)) continue;
             return Observation{
-                .message =
-                    fmt::format("Step {} fed {}, but layer {} was set up for {}, the length of {}. That size was "
-                                "probably kept in a cached object, a traced graph or a captured kernel. Take "
-                                "it from each step's own input.",
-                                step.step, countOf(step.fed, "position"), layer.layer, length,
-                                isEarlier ? fmt::format("step {}", before->step) : "a decode warm-up"),
+                .facts = fmt::format("Step {} fed {}, but layer {} was set up for {}, the length of {}. That size was "
+                                     "probably kept in a cached object, a traced graph or a captured kernel. Take "
+                                     "it from each step's own input.",
+                                     step.step, countOf(step.fed, "position"), layer.layer, length,
+                                     isEarlier ? fmt::format("step {}", before->step) : "a decode warm-up"),
                 .layer = layer.layer,
                 .marks = {{.expected = fmt::format("length {}", step.fed), .seen = std::to_string(length)}}};
         }
@@ -40,7 +39,7 @@ Rule frozenShape() {
             .view = RuleView::State,
             .causes = {"position-count"},
             .check = judgeFrozenShape,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -10,56 +8,38 @@
 namespace genscope::rules {
 namespace {
 
-using Settings = std::map<std::string, std::string>;
-
-/// Those that a library has no reason to adjust.
-constexpr std::array kKept{
-    "do_sample",          "temperature",         "top_k",          "top_p",          "min_p",
-    "typical_p",          "num_beams",           "length_penalty", "max_new_tokens", "min_new_tokens",
-    "repetition_penalty", "no_repeat_ngram_size"};
-
-std::optional<double> numberIn(const Settings& settings, const std::string& name) {
-    const auto found = settings.find(name);
-    if (found == settings.end()) return std::nullopt;
-    const std::string& text = found->second;
-    if (text == "True" || text == "False") return text == "True" ? 1 : 0;
-    double value = 0;
-    return std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc() ? std::optional(value)
-                                                                                            : std::nullopt;
-}
-
 Outcome replaced(const Request& request) {
-    for (const char* name : kKept) {
+    for (const char* name : setting::kFixed) {
         const auto given = numberIn(request.given, name);
         const auto used = numberIn(request.settings, name);
         if (!given || !used || given == used) continue;
-        return Observation{.message = fmt::format(
+        return Observation{.facts = fmt::format(
                                "Request {} was given {}={}, but runs with {}. The model's own generation_config "
                                "replaces a setting that equals the library's default. Pass it to generate as a keyword "
                                "argument.",
                                request.id, name, request.given.at(name), request.settings.at(name))};
     }
-    const auto length = numberIn(request.given, "max_length");
-    const auto used = numberIn(request.settings, "max_length");
-    if (length && used && length != used && request.maxNewTokens && !numberIn(request.given, "max_new_tokens")) {
-        return Observation{.message = fmt::format(
-                               "Request {} was given max_length={}, but runs to {}: the max_new_tokens of {} in the "
-                               "model's own generation_config overrides it. Give max_new_tokens.",
-                               request.id, *length, *used, *request.maxNewTokens)};
+    const auto length = numberIn(request.given, setting::kMaxLength);
+    const auto used = numberIn(request.settings, setting::kMaxLength);
+    if (length && used && length != used && request.maxNewTokens && !numberIn(request.given, setting::kMaxNewTokens)) {
+        return Observation{
+            .facts = fmt::format("Request {} was given max_length={}, but runs to {}: the max_new_tokens of {} in the "
+                                 "model's own generation_config overrides it. Give max_new_tokens.",
+                                 request.id, *length, *used, *request.maxNewTokens)};
     }
     return {};
 }
 
 Outcome unused(const Request& request) {
-    if (settingOf(request, "mode") != "greedy_search" || request.given.contains("do_sample")) return {};
-    for (const char* name : {"temperature", "top_p"}) {
+    if (decodingOf(request).strategy != Decoding::Strategy::Greedy || request.given.contains(setting::kSamples))
+        return {};
+    for (const char* name : {setting::kTemperature, setting::kTopP}) {
         const double given = numberIn(request.given, name).value_or(1);
         if (given == 1 || given == 0) continue;
-        return Observation{
-            .message = fmt::format("Request {} was given {}={}, but that is ignored: do_sample is off, so "
-                                   "it decodes greedily. Pass do_sample=True, or leave it out.",
-                                   request.id, name, given),
-            .isWarning = true};
+        return Observation{.facts = fmt::format("Request {} was given {}={}, but that is ignored: do_sample is off, so "
+                                                "it decodes greedily. Pass do_sample=True, or leave it out.",
+                                                request.id, name, given),
+                           .isWarning = true};
     }
     return {};
 }
@@ -67,43 +47,44 @@ Outcome unused(const Request& request) {
 /// The rule that accepts a draft divides by the probability with which the assistant drew it.
 Outcome greedyDrafts(const Evidence& seen, const Request& request) {
     const Request* outer = request.draftsFor ? seen.ledger.findRequest(*request.draftsFor) : nullptr;
-    if (outer == nullptr || settingOf(*outer, "do_sample") != "True" || settingOf(request, "mode") != "greedy_search")
+    if (outer == nullptr || !decodingOf(*outer).sampling.temperature ||
+        decodingOf(request).strategy != Decoding::Strategy::Greedy)
         return {};
     return Observation{
-        .message = fmt::format("Request {} samples, but its assistant drafts greedily. Speculative sampling takes each "
-                               "draft for a sample of the assistant's distribution, so the text is biased towards the "
-                               "assistant's best token. Let it sample too, unless drafts are only matched.",
-                               outer->id),
+        .facts = fmt::format("Request {} samples, but its assistant drafts greedily. Speculative sampling takes each "
+                             "draft for a sample of the assistant's distribution, so the text is biased towards the "
+                             "assistant's best token. Let it sample too, unless drafts are only matched.",
+                             outer->id),
         .isWarning = true};
 }
 
 /// The engine says at each step how it chose.
 Outcome notApplied(const Evidence& seen, const FedSequence& sequence) {
     const auto& sampling = seen.step.sampling;
-    const auto given = numberIn(sequence.asked->given, "temperature");
+    const auto given = numberIn(sequence.asked->given, setting::kTemperature);
     // Its user may change the settings between two steps of a request.
     if (!sampling || !given || sampling->temperature || sequence.asked->step != seen.step.step) return {};
-    return Observation{.message = fmt::format("Request {} was given temperature={}, but step {} samples without one, "
-                                              "as at 1. It is probably not passed on to the sampler. Divide the logits "
-                                              "by it before the softmax.",
-                                              sequence.asked->id, *given, seen.step.step),
+    return Observation{.facts = fmt::format("Request {} was given temperature={}, but step {} samples without one, "
+                                            "as at 1. It is probably not passed on to the sampler. Divide the logits "
+                                            "by it before the softmax.",
+                                            sequence.asked->id, *given, seen.step.step),
                        .row = sequence.row};
 }
 
 Outcome leavesNoToken(const Evidence& seen, const FedSequence& sequence) {
     const RowRecord* outcome = seen.step.outcomeOf(sequence);
     if (outcome == nullptr || outcome->processed.logits.empty() || outcome->top.logits.empty()) return {};
-    const Settings& settings = sequence.asked->settings;
+    if (outcome->processed.logits[0] != -HUGE_VALF) return {};
+    const Decoding decoding = decodingOf(*sequence.asked);
     // A beam may well come to a dead end, and a finished row is not chosen for.
-    if (!std::isfinite(outcome->top.logits[0]) || outcome->processed.logits[0] != -HUGE_VALF ||
-        numberIn(settings, "num_beams") > 1 || !sequence.at(sequence.fed - 1).isContent() ||
-        !settings.contains("processors"))
+    if (!std::isfinite(outcome->top.logits[0]) || decoding.strategy == Decoding::Strategy::Beams ||
+        !sequence.at(sequence.fed - 1).isContent() || !decoding.processors)
         return {};
     return Observation{
-        .message = fmt::format("At step {}, the logits processors rule out every token{}, so there is nothing "
-                               "to choose from. One of them bans all that another allows: {}. Leave at "
-                               "least one token.",
-                               seen.step.step, seen.of(sequence), settings.at("processors")),
+        .facts = fmt::format("At step {}, the logits processors rule out every token{}, so there is nothing "
+                             "to choose from. One of them bans all that another allows: {}. Leave at "
+                             "least one token.",
+                             seen.step.step, seen.of(sequence), *decoding.processors),
         .row = sequence.row};
 }
 
@@ -115,12 +96,12 @@ Outcome countsPadding(const Evidence& seen, const FedSequence& sequence) {
     const bool decides = effect.best != effect.bestAlone;
     if (!decides && !(isEos && std::ranges::count(outcome->top.ids, effect.token) > 0)) return {};
     return Observation{
-        .message = fmt::format("At step {}, {} counts the padding{} as text, and so holds back {}{}. {} Pad with a "
-                               "token that is never generated, or give the processor the ids without their padding.",
-                               seen.step.step, effect.processor, seen.of(sequence), seen.quoter.quote(effect.token),
-                               isEos ? ", the EOS" : "",
-                               decides ? "For the row alone, another token would be the best."
-                                       : "The row is less likely to stop than it would be alone."),
+        .facts = fmt::format("At step {}, {} counts the padding{} as text, and so holds back {}{}. {} Pad with a "
+                             "token that is never generated, or give the processor the ids without their padding.",
+                             seen.step.step, effect.processor, seen.of(sequence), seen.quoter.quote(effect.token),
+                             isEos ? ", the EOS" : "",
+                             decides ? "For the row alone, another token would be the best."
+                                     : "The row is less likely to stop than it would be alone."),
         .row = sequence.row,
         .isWarning = !decides};
 }

@@ -21,7 +21,7 @@ bool same(Entries a, Entries b) {
 
 Observation observe(const Evidence& seen, const FedSequence& sequence, const std::string& what, std::string expected,
                     std::string fed) {
-    return {.message = fmt::format("Step {} fed {}", seen.step.step, what),
+    return {.facts = fmt::format("Step {} fed {}", seen.step.step, what),
             .row = sequence.row,
             .marks = {
                 {.row = sequence.row, .slot = sequence.past, .expected = std::move(expected), .seen = std::move(fed)}}};
@@ -124,14 +124,13 @@ bool overlaps(const History& held, const SequenceRecord& fed) {
 Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
     const StepRecord& previous = *sequence.lastStep;
     const Entry& first = sequence.at(0);
-    // An engine's chunks are held to its prompt, which may well repeat itself.
+    // A server's chunks are held to its prompt, which may well repeat itself.
     if (!seen.step.pool && refeedsAll(seen, sequence)) {
         return sequence.fed == 1 && first.id == kNoToken ? embeddingAgain(seen, sequence, first)
                                                          : allAgain(seen, sequence);
     }
     const int64_t chosen = previous.chosenFor(*sequence.before);
-    const bool stopped =
-        !seen.step.pool && !previous.rowRecords.empty() && !previous.rowRecords[sequence.before->row].stop.empty();
+    const bool stopped = !previous.rowRecords.empty() && !previous.rowRecords[sequence.before->row].stop.empty();
     if (chosen != kNoToken && !stopped && sequence.request == sequence.before->request && first.isContent()) {
         if (first.id == chosen) return {};
         if (first.id != kNoToken) return notWhatWasDue(seen, sequence, first, "the last sampled token");
@@ -145,9 +144,9 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
     if (seen.step.pool || best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
     if (!overlaps(*sequence.held, sequence) || !overlaps(*sequence.held, *sequence.before)) return {};
     return Observation{
-        .message = fmt::format("Step {} fed the last {}{} again before the new token, though the cache already holds "
-                               "that. The loop probably slices its ids too early. Feed only the last sampled token.",
-                               previous.step, countOf(sequence.before->fed - 1, "position"), seen.of(sequence)),
+        .facts = fmt::format("Step {} fed the last {}{} again before the new token, though the cache already holds "
+                             "that. The loop probably slices its ids too early. Feed only the last sampled token.",
+                             previous.step, countOf(sequence.before->fed - 1, "position"), seen.of(sequence)),
         .row = sequence.row,
         .since = previous.step};
 }
@@ -182,7 +181,7 @@ Rule inputContinuity() {
             .view = RuleView::Cache,
             .causes = {"attachment-delivery"},
             .check = judgeInputContinuity,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -38,8 +38,8 @@ Outcome judgeLayerShape(const Evidence& seen) {
                             formatShape(input.shape), countOf(step.fed, "position"));
         break;
     }
-    return Observation{.message = fmt::format("At step {}, layer {} was fed {} and returned {}. {}.", step.step,
-                                              grown->layer, formatShape(due), formatShape(shape), cause),
+    return Observation{.facts = fmt::format("At step {}, layer {} was fed {} and returned {}. {}.", step.step,
+                                            grown->layer, formatShape(due), formatShape(shape), cause),
                        .layer = grown->layer,
                        .marks = {{.expected = formatShape(due), .seen = formatShape(shape)}},
                        .isSuspicion = true};
@@ -53,7 +53,7 @@ Rule layerShape() {
             .view = RuleView::Inputs,
             .causes = {"position-count", "mask-shape"},
             .check = judgeLayerShape,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -154,8 +154,8 @@ Outcome judgeStrays(const Attention& attention) {
         if (strays.kind == kUnknownKey) continue;
         const int64_t slot = sequence.past + strays.query;
         return Observation{
-            .message = fmt::format("At step {}, the query at slot {}{} in layer {} sees {}.", evidence.step.step, slot,
-                                   evidence.of(sequence), taken.layer, describeStrays(attention, strays)),
+            .facts = fmt::format("At step {}, the query at slot {}{} in layer {} sees {}.", evidence.step.step, slot,
+                                 evidence.of(sequence), taken.layer, describeStrays(attention, strays)),
             .layer = taken.layer,
             .row = sequence.row,
             .marks = {{.row = sequence.row,
@@ -178,7 +178,7 @@ Outcome judgeDrafts(const Attention& attention) {
                                   Runs{{end, endOf(sequence)}});
     if (drafts.empty()) return {};
     return Observation{
-        .message = fmt::format(
+        .facts = fmt::format(
             "At step {}, the prompt's last query, at slot {}, sees slots {} in layer {}, which hold drafts. The model "
             "sees its prompt both ways, and takes all of its first step for that. Mark only the prompt as the prefix.",
             evidence.step.step, end - 1, formatRuns(drafts), taken.layer),
@@ -202,11 +202,11 @@ Outcome judge(const Attention& attention) {
         }
         if (!outcome) {
             const char* count = countIn(query.seen) == 1 ? "only slot " : query.seen.empty() ? "" : "slots ";
-            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees {}{} in layer {}, where it "
-                                              "should see {}. {}.",
-                                              evidence.step.step, query.slot, evidence.of(sequence), count,
-                                              formatRuns(query.seen), taken.layer, formatRuns(query.due),
-                                              diagnose(attention, query)),
+            outcome = {.facts = fmt::format("At step {}, the query at slot {}{} sees {}{} in layer {}, where it "
+                                            "should see {}. {}.",
+                                            evidence.step.step, query.slot, evidence.of(sequence), count,
+                                            formatRuns(query.seen), taken.layer, formatRuns(query.due),
+                                            diagnose(attention, query)),
                        .layer = taken.layer,
                        .row = sequence.row};
         }
@@ -248,7 +248,7 @@ Rule maskCausality() {
             .causes = {"input-continuity", "position-count", "cache-growth", "mask-shape", "mask-padding",
                        "position-continuity"},
             .check = judgeMaskCausality,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

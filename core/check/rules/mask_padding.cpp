@@ -18,9 +18,9 @@ std::optional<int64_t> predictedFromPadding(const StepRecord& step, const Sequen
 }
 
 Observation chosenFromPadding(const Evidence& seen, int64_t step, int64_t row, int64_t slot) {
-    return {.message = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding. The "
-                                   "batch is probably padded on the right. Pad on the left: padding_side='left'.",
-                                   step, seen.ofRow(row), slot),
+    return {.facts = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding. The "
+                                 "batch is probably padded on the right. Pad on the left: padding_side='left'.",
+                                 step, seen.ofRow(row), slot),
             .row = row,
             .marks = {{.row = row, .slot = slot, .expected = "a real token", .seen = "padding"}},
             .since = step};
@@ -53,11 +53,11 @@ Outcome attention(const Evidence& seen, const LayerMask& taken, const FedSequenc
         // A query that misses its own key has a misplaced mask, which is for mask-causality to say.
         if (pads.empty() || !holds(visible, sequence.past + index)) continue;
         if (!outcome) {
-            outcome = {.message = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "
-                                              "padding. The padding mask was probably dropped, or rebuilt as all "
-                                              "ones. Pass it at every step, extended by what is fed.",
-                                              step.step, sequence.past + index, seen.of(sequence), formatRuns(pads),
-                                              taken.layer),
+            outcome = {.facts = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "
+                                            "padding. The padding mask was probably dropped, or rebuilt as all "
+                                            "ones. Pass it at every step, extended by what is fed.",
+                                            step.step, sequence.past + index, seen.of(sequence), formatRuns(pads),
+                                            taken.layer),
                        .layer = taken.layer,
                        .row = row};
         }
@@ -83,11 +83,11 @@ Outcome recurrence(const Evidence& seen, const FedSequence& sequence) {
             if (!state || state->length != step.fed || std::ssize(state->padding) != step.rows) continue;
             if (state->padding[row] >= pads) continue;
             return Observation{
-                .message = fmt::format("At step {}, {}{} entered the state of layer {}, where they stay for good. The "
-                                       "padding mask probably reaches only the attention layers. Hand it to the "
-                                       "recurrent ones too.",
-                                       step.step, countOf(pads - state->padding[row], "padding position"),
-                                       seen.of(sequence), layer.layer),
+                .facts = fmt::format("At step {}, {}{} entered the state of layer {}, where they stay for good. The "
+                                     "padding mask probably reaches only the attention layers. Hand it to the "
+                                     "recurrent ones too.",
+                                     step.step, countOf(pads - state->padding[row], "padding position"),
+                                     seen.of(sequence), layer.layer),
                 .layer = layer.layer,
                 .row = row,
                 .marks = {{.row = row, .mask = kRecurrent, .slots = subtract(fed, sequence.held->padding)}}};
@@ -104,12 +104,12 @@ Outcome gapInRecurrence(const Evidence& seen, const FedSequence& sequence) {
     for (const Range run : recurs == seen.step.layers.end() ? Runs() : held.padding) {
         if (run.begin <= held.first || !Range{sequence.past, endOf(sequence)}.contains(run.end)) continue;
         return Observation{
-            .message = fmt::format("At step {}, slot {}{} follows {} that came after real tokens. Though masked, such "
-                                   "padding still decays the recurrent state of layer {}, and fills its convolution's "
-                                   "window with zeros. Put all padding before the first real token, or run the rows "
-                                   "one by one.",
-                                   seen.step.step, run.end, seen.of(sequence), countOf(run.size(), "padding position"),
-                                   recurs->layer),
+            .facts = fmt::format("At step {}, slot {}{} follows {} that came after real tokens. Though masked, such "
+                                 "padding still decays the recurrent state of layer {}, and fills its convolution's "
+                                 "window with zeros. Put all padding before the first real token, or run the rows "
+                                 "one by one.",
+                                 seen.step.step, run.end, seen.of(sequence), countOf(run.size(), "padding position"),
+                                 recurs->layer),
             .layer = recurs->layer,
             .row = sequence.row,
             .marks = {{.row = sequence.row, .slot = run.end, .expected = "no padding before it", .seen = "padding"}},
@@ -140,7 +140,7 @@ Rule maskPadding() {
             .view = RuleView::Masks,
             .causes = {"input-continuity", "mask-shape"},
             .check = judgeMaskPadding,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -51,16 +51,15 @@ std::string whyShort(const Evidence& seen, int64_t columns) {
 
 Outcome callersMask(const Evidence& seen) {
     const StepRecord& step = seen.step;
-    const auto given = std::ranges::find(step.inputs, "attention_mask", &InputRecord::path);
+    const auto given = std::ranges::find(step.inputs, input::kMask, &InputRecord::path);
     const bool attends = std::ranges::any_of(
         seen.model.layers, [](const LayerInfo& layer) { return !layer.mask.empty() && layer.mask != kRecurrent; });
     const int64_t needed = step.past + step.fed;
     if (!attends || given == step.inputs.end() || given->shape.size() != 2 || given->shape[1] >= needed) return {};
     return Observation{
-        .message =
-            fmt::format("Step {} was given an attention mask of {} columns, but the cache holds {} and {} more "
-                        "are fed, so it needs {}. {}.",
-                        step.step, given->shape[1], step.past, step.fed, needed, whyShort(seen, given->shape[1])),
+        .facts = fmt::format("Step {} was given an attention mask of {} columns, but the cache holds {} and {} more "
+                             "are fed, so it needs {}. {}.",
+                             step.step, given->shape[1], step.past, step.fed, needed, whyShort(seen, given->shape[1])),
         .marks = {{.expected = fmt::format("{} columns", needed), .seen = std::to_string(given->shape[1])}}};
 }
 
@@ -81,10 +80,10 @@ Outcome judgeMaskShape(const Evidence& seen) {
         if (fits(mask, step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
         const Shape given{mask.rows, mask.queries, mask.keys};
         return Observation{
-            .message = fmt::format("At step {}, layer {} got a mask of rows × queries × keys {}, where {} covers the "
-                                   "past and what is fed. It was probably built from another length. Build it from "
-                                   "the cache's length and the input's.",
-                                   step.step, layer.layer, formatShape(given), formatShape(due)),
+            .facts = fmt::format("At step {}, layer {} got a mask of rows × queries × keys {}, where {} covers the "
+                                 "past and what is fed. It was probably built from another length. Build it from "
+                                 "the cache's length and the input's.",
+                                 step.step, layer.layer, formatShape(given), formatShape(due)),
             .layer = layer.layer,
             .marks = {{.mask = mask.kind, .expected = formatShape(due), .seen = formatShape(given)}}};
     }
@@ -99,7 +98,7 @@ Rule maskShape() {
             .view = RuleView::Masks,
             .causes = {"input-continuity", "position-count", "cache-overflow", "frozen-shape", "cache-growth"},
             .check = judgeMaskShape,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

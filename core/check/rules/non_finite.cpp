@@ -44,12 +44,15 @@ std::string likelyCause(const Evidence& seen) {
 Outcome judgeNonFinite(const Evidence& seen) {
     const StepRecord& step = seen.step;
     const auto observe = [&](const std::string& where, std::optional<int64_t> layer, int64_t row, int64_t index) {
+        const SequenceRecord& sequence = step.sequenceAt(row, index);
+        const int64_t slot = sequence.past + index - sequence.begin;
         return Observation{
-            .message = fmt::format("At step {}, a NaN or an infinity first appears in {}, at slot {}{}. {}.", step.step,
-                                   where, step.past + index, seen.ofRow(row), likelyCause(seen)),
+            .facts = fmt::format("At step {}, a NaN or an infinity first appears in {}, at slot {}{}. {}.", step.step,
+                                 where, slot, seen.of(sequence), likelyCause(seen)),
             .layer = layer,
             .row = row,
-            .marks = {{.row = row, .slot = step.past + index, .expected = "finite values", .seen = "NaN or infinity"}}};
+            .marks = {{.row = row, .slot = slot, .expected = "finite values", .seen = "NaN or infinity"}},
+            .request = sequence.request};
     };
     for (const LayerRecord& layer : step.layers) {
         const auto place = firstBadPlace(layer, step);
@@ -57,13 +60,13 @@ Outcome judgeNonFinite(const Evidence& seen) {
         return observe(fmt::format("the output of layer {}", layer.layer), layer.layer, *place / step.fed,
                        *place % step.fed);
     }
-    for (int64_t row = 0; row < std::ssize(step.rowRecords); ++row) {
-        const RowRecord& outcome = step.rowRecords[row];
-        const int64_t index = outcome.choiceIndex.value_or(step.fed - 1);
-        if (outcome.top.logits.empty() || std::isfinite(outcome.top.logits[0])) continue;
-        if (step.originAt(row, index) != Origin::Padding) return observe("the logits", std::nullopt, row, index);
-    }
-    return {};
+    return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+        const RowRecord* outcome = step.outcomeOf(sequence);
+        if (outcome == nullptr || outcome->top.logits.empty() || std::isfinite(outcome->top.logits[0])) return {};
+        const int64_t index = outcome->choiceIndex.value_or(step.fed - 1);
+        if (step.originAt(sequence.row, index) == Origin::Padding) return {};
+        return observe("the logits", std::nullopt, sequence.row, index);
+    });
 }
 
 }  // namespace
@@ -74,7 +77,7 @@ Rule nonFinite() {
             .view = RuleView::Inputs,
             .causes = {"mask-shape", "mask-causality", "non-finite"},
             .check = judgeNonFinite,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

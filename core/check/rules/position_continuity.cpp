@@ -124,16 +124,16 @@ Outcome judgeKeys(const Evidence& seen, const FedSequence& sequence) {
         const int64_t position = step.keyPositions.values[sequence.row * step.fed + sequence.begin + offset];
         if (!entry.isContent() || entry.position.value_or(position) == position) continue;
         const int64_t slot = sequence.past + offset;
-        return Observation{.message = fmt::format(
-                               "Step {} rotated the key of slot {}{} as position {}, where {} was due, as its query "
-                               "has it. The offset probably reaches only the query's rotation. Rotate both by the "
-                               "same positions.",
-                               step.step, slot, seen.of(sequence), position, *entry.position),
-                           .row = sequence.row,
-                           .marks = {{.row = sequence.row,
-                                      .slot = slot,
-                                      .expected = fmt::format("position {}", *entry.position),
-                                      .seen = std::to_string(position)}}};
+        return Observation{
+            .facts = fmt::format("Step {} rotated the key of slot {}{} as position {}, where {} was due, as its query "
+                                 "has it. The offset probably reaches only the query's rotation. Rotate both by the "
+                                 "same positions.",
+                                 step.step, slot, seen.of(sequence), position, *entry.position),
+            .row = sequence.row,
+            .marks = {{.row = sequence.row,
+                       .slot = slot,
+                       .expected = fmt::format("position {}", *entry.position),
+                       .seen = std::to_string(position)}}};
     }
     return {};
 }
@@ -156,8 +156,8 @@ Outcome judge(const Evidence& seen, std::span<const LayerMask> masks, const FedS
         if (!outcome || (outcome->isWarning && !mayBeMeant)) {
             const std::string cause = mayBeMeant ? "The caller gave the prompt positions with a gap, which may be meant"
                                                  : likelyCause(seen, masks, sequence, offset, *entry.position, *due);
-            outcome = {.message = fmt::format("Step {} gave slot {}{} position {}, where {} was due. {}.",
-                                              seen.step.step, slot, seen.of(sequence), *entry.position, *due, cause),
+            outcome = {.facts = fmt::format("Step {} gave slot {}{} position {}, where {} was due. {}.", seen.step.step,
+                                            slot, seen.of(sequence), *entry.position, *due, cause),
                        .row = sequence.row,
                        .isWarning = mayBeMeant};
         }
@@ -189,7 +189,7 @@ Rule positionContinuity() {
             .view = RuleView::Cache,
             .causes = {"input-continuity", "position-count", "cache-growth", "mask-padding", "input-mutated"},
             .check = judgePositionContinuity,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -37,9 +37,9 @@ Outcome judgePositionCount(const Evidence& seen) {
                                          : fmt::format("{} in a tensor of shape {}", given, formatShape(shape));
     const std::string expected = countOf(step.fed, "position");
     return Observation{
-        .message = fmt::format("Step {} expected {}{}, one for each thing fed, and got {}. {}.", step.step, expected,
-                               step.rows > 1 ? fmt::format(" in each of {} rows", step.rows) : "", got,
-                               likelyCause(step, given)),
+        .facts = fmt::format("Step {} expected {}{}, one for each thing fed, and got {}. {}.", step.step, expected,
+                             step.rows > 1 ? fmt::format(" in each of {} rows", step.rows) : "", got,
+                             likelyCause(step, given)),
         .marks = {{.slots = {{step.past, step.past + step.fed}}, .expected = expected, .seen = std::to_string(given)}}};
 }
 
@@ -51,7 +51,7 @@ Rule positionCount() {
             .view = RuleView::Cache,
             .causes = {"input-continuity"},
             .check = judgePositionCount,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -10,7 +10,7 @@ namespace {
 
 Outcome judgeTable(const StepRecord& step, const Frequencies& table) {
     if (table.isBlank) {
-        return Observation{.message = fmt::format(
+        return Observation{.facts = fmt::format(
                                "At step {}, the rotary table {} is all zeros or not finite, so positions are not told "
                                "apart. It is not in the checkpoint, and was probably never initialised after the model "
                                "was made on the meta device. Compute it again once the weights are loaded.",
@@ -23,13 +23,13 @@ Outcome judgeTable(const StepRecord& step, const Frequencies& table) {
     for (size_t pair = 0; pair < std::min(table.values.size(), table.configured.size()); ++pair) {
         const float due = table.configured[pair];
         if (std::abs(table.values[pair] - due) <= kRelative * std::abs(due) + kAbsolute) continue;
-        return Observation{.message = fmt::format(
-                               "At step {}, the rotary frequencies in {} are not those of the configuration: "
-                               "number {} is {:.4g}, where its RoPE base and scaling give {:.4g}. They were probably "
-                               "computed before it was changed, or loaded from elsewhere. Compute them from it "
-                               "again, unless they are set on purpose.",
-                               step.step, table.name, pair, table.values[pair], due),
-                           .isWarning = true};
+        return Observation{
+            .facts = fmt::format("At step {}, the rotary frequencies in {} are not those of the configuration: "
+                                 "number {} is {:.4g}, where its RoPE base and scaling give {:.4g}. They were probably "
+                                 "computed before it was changed, or loaded from elsewhere. Compute them from it "
+                                 "again, unless they are set on purpose.",
+                                 step.step, table.name, pair, table.values[pair], due),
+            .isWarning = true};
     }
     return {};
 }
@@ -46,12 +46,11 @@ Outcome changedEncoding(const Evidence& seen) {
             if (read != nullptr && !read->rotated.empty()) return {};
         }
         return Observation{
-            .message =
-                fmt::format("At step {}, the rotary frequencies have changed, as dynamic scaling changes them "
-                            "with the length, but the {}{} keep the old rotation, so the query no longer matches "
-                            "them. Fix the frequencies for the whole length, or fill the cache again when they "
-                            "change.",
-                            seen.step.step, countOf(sequence.past, "cached key"), seen.of(sequence)),
+            .facts = fmt::format("At step {}, the rotary frequencies have changed, as dynamic scaling changes them "
+                                 "with the length, but the {}{} keep the old rotation, so the query no longer matches "
+                                 "them. Fix the frequencies for the whole length, or fill the cache again when they "
+                                 "change.",
+                                 seen.step.step, countOf(sequence.past, "cached key"), seen.of(sequence)),
             .row = sequence.row,
             .marks = {
                 {.row = sequence.row, .slot = sequence.past, .expected = "the cache's frequencies", .seen = "others"}}};

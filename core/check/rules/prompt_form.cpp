@@ -29,12 +29,11 @@ struct Stretch {
     bool opens(int64_t slot) const { return !sequence.held->realBefore(slot); }
     Observation observe(int64_t slot, const std::string& text, const char* expected, const char* found,
                         bool isSure) const {
-        return {
-            .message = fmt::format("At step {}, {}.{}", step, text, isSure ? "" : " If that is meant, ignore this."),
-            .row = sequence.row,
-            .marks = {{.row = sequence.row, .slot = slot, .expected = expected, .seen = found}},
-            .since = step,
-            .isWarning = !isSure};
+        return {.facts = fmt::format("At step {}, {}.{}", step, text, isSure ? "" : " If that is meant, ignore this."),
+                .row = sequence.row,
+                .marks = {{.row = sequence.row, .slot = slot, .expected = expected, .seen = found}},
+                .since = step,
+                .isWarning = !isSure};
     }
 };
 
@@ -195,7 +194,7 @@ Outcome noBos(const Stretch& prompt) {
     const Request* request = prompt.sequence.asked;
     const History& held = *prompt.sequence.held;
     if (!tokens.addsBos || (tokens.chat && !tokens.chat->startsWithBos) || held.first > 0 || request == nullptr ||
-        !request->given.contains("add_special_tokens") || request->step != prompt.step ||
+        request->step != prompt.step || !decodingOf(*request).omitsSpecialTokens ||
         std::ranges::any_of(held.entries, [&](const Entry& entry) { return entry.id == tokens.bos || entry.isRow(); }))
         return {};
     return prompt.observe(

@@ -25,7 +25,7 @@ Outcome judgeRandomness(const Evidence& seen) {
               "unless self.training"
             : "The model is in eval mode, but F.dropout is on unless it is told otherwise. Pass training=self.training";
     return Observation{
-        .message =
+        .facts =
             fmt::format("Step {} applies dropout at a rate of {:.3g}{}, so the same input gives other logits "
                         "each time. {}.",
                         first, dropout.rate, dropout.layer ? fmt::format(" in layer {}", *dropout.layer) : "", cause),
@@ -41,7 +41,7 @@ Rule randomness() {
             .holdsWhen = "no dropout is applied while generating",
             .view = RuleView::Inputs,
             .check = judgeRandomness,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

@@ -19,7 +19,7 @@ const StateRecord* stateIn(const StepRecord* step, int64_t layer, size_t shard) 
 bool countsFromZeroUnasked(const FedSequence& sequence) {
     const Request* request = sequence.asked;
     return request != nullptr && !request->inferred &&
-           std::ranges::count(request->attachments, "cache_position", &RequestAttachment::name) == 0;
+           std::ranges::count(request->attachments, input::kSlots, &RequestAttachment::name) == 0;
 }
 
 Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, const StateRecord* left,
@@ -28,7 +28,7 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
     const int64_t row = sequence.row;
     const Digest before = state.before[row];
     const auto observe = [&](const std::string& problem, std::string expected, std::string found) {
-        return Observation{.message = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem),
+        return Observation{.facts = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem),
                            .layer = layer,
                            .row = row,
                            .marks = {{.row = row, .expected = std::move(expected), .seen = std::move(found)}}};
@@ -128,7 +128,7 @@ Rule stateContinuity() {
             .view = RuleView::State,
             .causes = {"cache-growth"},
             .check = judgeStateContinuity,
-            .isPlain = true};
+            .isSafeWhenRedacted = true};
 }
 
 }  // namespace genscope::rules

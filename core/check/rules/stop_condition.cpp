@@ -17,9 +17,9 @@ bool stopsAt(const Request& request, int64_t id) {
 Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& where) {
     const auto& [request, model, quoter] = answered;
     if (stopsAt(request, id)) {
-        const bool hasOwnCriteria = request.given.contains("stopping_criteria");
+        const bool hasOwnCriteria = decodingOf(request).wasGivenCriteria;
         return Observation{
-            .message = fmt::format(
+            .facts = fmt::format(
                 "Request {} generated its EOS, {}, {}, and went on past it. {}.", request.id, quoter.quote(id), where,
                 hasDrafts(request) ? "It lay in the middle of an accepted draft, and only the last token was looked "
                                      "at. Cut each draft at its first EOS"
@@ -34,44 +34,45 @@ Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& 
         model.tokens.chat && model.tokens.chat->endOfTurn == id && std::ranges::any_of(request.prompts, isInPrompt);
     if ((!endsTurn && model.tokens.eos != id) || std::ranges::none_of(request.eosIds, exists)) return {};
     return Observation{
-        .message = fmt::format("Request {} generated {} {}, and did not stop. That is {}, but the EOS ids in force are "
-                               "only {}. Add it to eos_token_id, unless the text is meant to go on.",
-                               request.id, quoter.quote(id), where,
-                               endsTurn ? "how the chat template ends a turn" : "the tokenizer's EOS",
-                               fmt::join(request.eosIds, ", ")),
+        .facts = fmt::format("Request {} generated {} {}, and did not stop. That is {}, but the EOS ids in force are "
+                             "only {}. Add it to eos_token_id, unless the text is meant to go on.",
+                             request.id, quoter.quote(id), where,
+                             endsTurn ? "how the chat template ends a turn" : "the tokenizer's EOS",
+                             fmt::join(request.eosIds, ", ")),
         .isWarning = true};
 }
 
 Outcome wrongLength(const Request& request) {
     const int64_t length = std::ssize(request.returned[0]);
-    const std::string mode = settingOf(request, "mode");
+    const Decoding decoding = decodingOf(request);
+    const bool isCustom = decoding.strategy == Decoding::Strategy::Custom;
     const auto ended = [&](const std::vector<int64_t>& row) {
         return std::ranges::any_of(row, [&](int64_t id) { return stopsAt(request, id); });
     };
-    const bool hasOtherReason = !settingOf(request, "criteria").empty() || mode == "custom";
-    if (settingOf(request, "limit") == "default" && !hasOtherReason && !request.eosIds.empty() &&
+    const bool hasOtherReason = decoding.hasOtherCriteria || isCustom;
+    if (decoding.hasDefaultLimit && !hasOtherReason && !request.eosIds.empty() &&
         !std::ranges::all_of(request.returned, ended)) {
         return Observation{
-            .message = fmt::format(
+            .facts = fmt::format(
                 "Request {} was cut off after {}, before an EOS, by the library's default limit: neither the call nor "
                 "the model's generation_config sets one. Pass max_new_tokens, unless that is enough.",
                 request.id, countOf(length, "new token")),
             .isWarning = true};
     }
-    if (!request.maxNewTokens || mode == "custom") return {};
+    if (!request.maxNewTokens || isCustom) return {};
     if (length > *request.maxNewTokens) {
-        return Observation{.message = fmt::format(
-                               "Request {} returned {}, past its max_new_tokens of {}. {}.", request.id,
-                               countOf(length, "new token"), *request.maxNewTokens,
-                               hasDrafts(request)
-                                   ? "A whole draft was accepted at the end. Cut each draft to the room that is left"
-                                   : "The limit is probably counted from another length than the prompt's. Count the "
-                                     "tokens that are generated")};
+        return Observation{
+            .facts = fmt::format("Request {} returned {}, past its max_new_tokens of {}. {}.", request.id,
+                                 countOf(length, "new token"), *request.maxNewTokens,
+                                 hasDrafts(request)
+                                     ? "A whole draft was accepted at the end. Cut each draft to the room that is left"
+                                     : "The limit is probably counted from another length than the prompt's. Count the "
+                                       "tokens that are generated")};
     }
-    if (length == *request.maxNewTokens || hasOtherReason || mode.starts_with("beam") ||
+    if (length == *request.maxNewTokens || hasOtherReason || decoding.strategy == Decoding::Strategy::Beams ||
         std::ranges::all_of(request.returned, ended))
         return {};
-    return Observation{.message = fmt::format(
+    return Observation{.facts = fmt::format(
                            "Request {} stopped after {} of its {} new tokens, before an EOS, and with no other "
                            "criterion. The limit is probably counted from another length than the prompt's. Count the "
                            "tokens that are generated.",
@@ -101,7 +102,7 @@ Outcome judgeStopCondition(const Evidence& seen) {
 Outcome stopOfAnswer(const ReturnedRequest& answered) {
     const Request& request = answered.request;
     if (request.returned.empty()) return {};
-    const auto pad = parseInteger(settingOf(request, "pad_token_id"));
+    const auto pad = decodingOf(request).pad;
     const auto isContent = [&](int64_t id) { return id >= 0 && id != pad && !stopsAt(request, id); };
     Outcome gravest;
     for (const std::vector<int64_t>& row : request.returned) {

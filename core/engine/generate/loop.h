@@ -34,7 +34,7 @@ public:
         Progress progress;
         /// Gets the record before the step takes effect. If it throws, the step never happened.
         std::function<void(StepRecord&)> keep;
-        Probe probe;
+        PassObserver probe;
     };
 
     Loop(std::shared_ptr<const LoadedModel> model, const RunOptions& options);

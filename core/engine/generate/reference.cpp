@@ -4,11 +4,11 @@
 #include <limits>
 #include <utility>
 
-#include "core/check/distances.h"
-#include "core/check/sequence_tree.h"
+#include "core/compare/probes.h"
 #include "core/engine/device/ops.h"
 #include "core/engine/generate/loop.h"
 #include "core/engine/generate/restart.h"
+#include "core/sequences/sequence_tree.h"
 
 namespace genscope {
 namespace {
@@ -62,17 +62,16 @@ void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, in
         gap.problem = "the model could not be run on the whole sequence: " + run.record.error->message;
         return;
     }
-    widen(gap, layerDistances(outputsAt(step, use.row * step.fed + use.index), outputsAt(run.record, position)),
-          use.index);
-    const RowRecord* outcome = step.outcomeOf(step.sequenceAt(use.row, use.index));
-    if (!comparesLogits || outcome == nullptr || outcome->choiceIndex != use.index) return;
-    if (gap.index.empty()) gap.index = {use.index};
-    const TopK& top = outcome->top;
-    const std::vector<float> logits = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
-    std::vector<float> due;
-    due.reserve(top.ids.size());
-    for (const int64_t id : top.ids) due.push_back(Range{0, std::ssize(logits)}.contains(id) ? logits[id] : HUGE_VALF);
-    gap.logits = std::max(gap.logits.value_or(0), logitDistance(top.logits, due));
+    const Probes ours = probesAt(step, use.row, use.index);
+    Probes theirs{probesAt(run.record, 0, position).layers};
+    if (comparesLogits && !ours.logits.ids.empty()) {
+        const std::vector<float> all = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
+        std::vector<float> logits;
+        for (const int64_t id : ours.logits.ids)
+            logits.push_back(Range{0, std::ssize(all)}.contains(id) ? all[id] : HUGE_VALF);
+        theirs.logits = logitsOfSameTokens(ours.logits, std::move(logits));
+    }
+    widen(gap, distancesBetween(ours, theirs), use.index);
 }
 
 /// Holds the passes of many rows, so that a step is read once for them all.
@@ -117,7 +116,8 @@ Rounding roundingBetween(const ReferenceRun& run, const ReferenceRun& precise) {
     constexpr float kBothSides = 1.5F;
     ReferenceGap widest;
     for (int64_t position = 0; position < run.record.fed && !run.record.failed && !precise.record.failed; ++position)
-        widen(widest, layerDistances(outputsAt(run.record, position), outputsAt(precise.record, position)), position);
+        widen(widest, distancesBetween(probesAt(run.record, 0, position), probesAt(precise.record, 0, position)),
+              position);
     Rounding rounding;
     for (const float distance : widest.layers)
         rounding.layers.push_back(

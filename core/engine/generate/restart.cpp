@@ -48,7 +48,7 @@ void replayInto(Session& session, const TraceReader& trace, int64_t lastStep, co
     session.loop().resume();
 }
 
-Comparison reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model) {
+TraceDiff reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model) {
     requireRepeatable(trace);
     requireSameShape(trace, model->info);
     if (hasOtherWeights(trace, model->info)) log::warn(model->info.name + " has other weights than made the trace");

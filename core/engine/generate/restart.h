@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 #include "core/engine/generate/session.h"
 #include "core/target/resume.h"
 
@@ -16,6 +16,6 @@ LoadOptions usableHere(LoadOptions options);
 void replayInto(Session& session, const TraceReader& trace, int64_t lastStep, const Progress& progress = {});
 
 /// Runs the whole trace again, faults and sampling included, and compares the two.
-Comparison reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model);
+TraceDiff reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model);
 
 }  // namespace genscope

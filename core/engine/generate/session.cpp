@@ -189,7 +189,7 @@ void Session::goTo(Place target, const Progress& progress) {
     arriveAt(target.step);
 }
 
-void Session::revisit(Place target, const Probe& probe, const Progress& progress) {
+void Session::revisit(Place target, const PassObserver& probe, const Progress& progress) {
     goTo({target.branch, target.step - 1}, progress);
     reader(target.branch);
     isMidStep_ = true;

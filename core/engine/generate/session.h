@@ -35,7 +35,7 @@ public:
     /// From a checkpoint and by replay. Input that was appended and not yet fed is dropped.
     void goTo(Place target, const Progress& progress = {});
     /// Runs the step again, unrecorded, for `probe` to look at. The session is then just after it.
-    void revisit(Place target, const Probe& probe, const Progress& progress = {});
+    void revisit(Place target, const PassObserver& probe, const Progress& progress = {});
     /// From now on `verify` holds its steps to a cache-free pass. Before the first step, and only with a trace.
     void setReference(bool isTimed) {
         budget_.emplace(isTimed);

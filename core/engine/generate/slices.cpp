@@ -73,7 +73,7 @@ void addSlice(StepRecord part, Range slice, StepRecord& whole) {
 }  // namespace
 
 std::vector<float> forwardInSlices(const PendingStep& pending, int64_t sliceLength, Workspace& workspace,
-                                   StepRecord& record, const Probe& probe, const Progress& progress) {
+                                   StepRecord& record, const PassObserver& probe, const Progress& progress) {
     StepRecord whole = record;
     noteWholeInputs(pending, whole);
     std::vector<float> logits;
@@ -84,7 +84,8 @@ std::vector<float> forwardInSlices(const PendingStep& pending, int64_t sliceLeng
                                        {pending.stretch.begin + slice.begin, pending.stretch.begin + slice.end});
         const Workspace::Scope scope(workspace);
         StepRecord part;
-        Pass pass(pending.cache, workspace, part, isLast ? probe : Probe{.takesSummaries = probe.takesSummaries});
+        Pass pass(pending.cache, workspace, part,
+                  isLast ? probe : PassObserver{.takesSummaries = probe.takesSummaries});
         const StepInputs inputs = makeInputs(plan, pending.sequence, pending.model, pass).inputs;
         part.transfers.clear();
         pending.model.decoder->forward(inputs, pass, isLast ? &logits : nullptr, [&](double share) {

@@ -12,6 +12,6 @@ inline constexpr int64_t kSliceLength = 512;
 /// its length. The logits, the record and the cache come out as from one pass; `probe` sees the last slice.
 /// If it throws, the record is as it was, and the cache must be rolled back.
 std::vector<float> forwardInSlices(const PendingStep& pending, int64_t sliceLength, Workspace& workspace,
-                                   StepRecord& record, const Probe& probe, const Progress& progress);
+                                   StepRecord& record, const PassObserver& probe, const Progress& progress);
 
 }  // namespace genscope

@@ -21,7 +21,7 @@ struct AttentionCall {
 };
 
 /// What is looked at in a pass. The functions get full tensors, which the record does not keep, for the call alone.
-struct Probe {
+struct PassObserver {
     std::function<void(int64_t layer, const Tensor& hidden)> layerOutput;
     std::function<void(const AttentionCall&)> attention;
     bool takesSummaries = true;  // with the digests and the top-k; a replay, which keeps no record, is quicker without
@@ -31,10 +31,10 @@ struct Probe {
 /// what they really received.
 class Pass {
 public:
-    Pass(Cache& cache, Workspace& workspace, StepRecord& record, Probe probe = {})
+    Pass(Cache& cache, Workspace& workspace, StepRecord& record, PassObserver probe = {})
         : cache_(cache), workspace_(workspace), record_(record), probe_(std::move(probe)), readback_(workspace) {}
 
-    const Probe& probe() const { return probe_; }
+    const PassObserver& probe() const { return probe_; }
     Cache& cache() { return cache_; }
     Workspace& workspace() { return workspace_; }
     /// The record lacks its summaries and digests until this delivers. Its layers may have moved by then: keep indices.
@@ -91,7 +91,7 @@ private:
     Cache& cache_;
     Workspace& workspace_;
     StepRecord& record_;
-    Probe probe_;
+    PassObserver probe_;
     Readback readback_;
     int64_t layer_ = -1;
     const StepInputs* inputs_ = nullptr;

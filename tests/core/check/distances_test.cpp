@@ -1,5 +1,4 @@
-#include "core/check/distances.h"
-
+#include "core/compare/probes.h"
 #include "tests/support/trace/checks.h"
 
 namespace genscope::test {

@@ -57,7 +57,7 @@ public:
     }
 
     Verdict verdict() const { return checker_.verdict(); }
-    QString message() const { return QString::fromStdString(verdict().findings.at(0).message); }
+    QString message() const { return QString::fromStdString(messageOf(verdict().findings.at(0))); }
 
     std::map<int64_t, Live> live;
     std::vector<int64_t> free;  // given out before any new block

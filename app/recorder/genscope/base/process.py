@@ -52,12 +52,16 @@ def format_line(frame: FrameType, line: int) -> str:
     return f"{name}:{line}: {linecache.getline(name, line).strip()}".removesuffix(": ")
 
 
-def calling_line() -> str:
-    """The innermost line on the call stack that is no library's."""
+def function_of(frame: FrameType) -> str:
+    return str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name))  # Python 3.10 has only the plain name
+
+
+def calling_line() -> tuple[str, str]:
+    """The innermost line on the call stack that is no library's, and its function."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users(frame):
         frame = frame.f_back
-    return "" if frame is None else format_line(frame, frame.f_lineno)
+    return ("", "") if frame is None else (format_line(frame, frame.f_lineno), function_of(frame))
 
 
 def raising_line(error: BaseException) -> str:

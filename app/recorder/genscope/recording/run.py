@@ -4,7 +4,7 @@ import html
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,11 @@ class Finding:
     source: str | None
     branch: int = 0
     trace: str | None = None
+    facts: str = ""
+    cause: str | None = None
+    fix: str | None = None
+    part: str | None = None
+    places: list[dict[str, Any]] = field(default_factory=list, hash=False)
 
     def __str__(self) -> str:
         place = f"{self.trace}, step {self.step}" if self.trace else f"step {self.step}"
@@ -46,7 +51,7 @@ class Finding:
 def findings_in(verdict: dict[str, Any], allowed: Iterable[str] = ()) -> list[Finding]:
     """Without those of the allowed rules, and those that follow from them."""
     kept = [each for each in verdict["findings"] if {each["rule"], each["follows"]}.isdisjoint(allowed)]
-    return [Finding(*(each[field.name] for field in fields(Finding))) for each in kept]
+    return [Finding(**{own.name: each[own.name] for own in fields(Finding)}) for each in kept]
 
 
 def why_incomplete(verdict: dict[str, Any]) -> list[str]:

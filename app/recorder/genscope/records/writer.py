@@ -57,10 +57,10 @@ def mask_texts(record: StepRecord) -> None:
     details.remarks[:] = map(masking.masked, details.remarks)
     if (error := details.error) is not None:
         masking.learn()
-        error.message, error.statement = (
-            masking.masked(error.message),
-            error.statement and masking.masked(error.statement),
-        )
+        error.message = masking.masked(error.message)
+        error.statement = masking.masked(error.statement)
+        for place in error.places:
+            place.file = masking.masked(place.file)
 
 
 def fold_log(connection: sqlite3.Connection, path: Path, spare_locks: Sequence[LockedFile] = ()) -> None:

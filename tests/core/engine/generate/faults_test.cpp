@@ -139,7 +139,7 @@ private Q_SLOTS:
         run->session.step({"new-turn-taken-for-decode"});
         const Verdict verdict = checkWithoutNames(run->trace());
         QCOMPARE(summaryOf(verdict), "input-continuity@6");
-        QVERIFY_HOLDS(verdict.findings[0].message.c_str(), "but 3 were waiting");
+        QVERIFY_HOLDS(messageOf(verdict.findings[0]).c_str(), "but 3 were waiting");
     }
 
     void aDroppedTemperatureNeedsSampling() {
@@ -153,7 +153,7 @@ private Q_SLOTS:
         const Verdict verdict = checkTrace(SetUp{"gpt2", Input::OneRow}.with("refeed-single-embedding")->trace());
         QCOMPARE(verdict.findings.size(), 1);
         QCOMPARE(verdict.findings[0].lastStep, 5);
-        QVERIFY_HOLDS(verdict.findings[0].message.c_str(), "Step 1 fed embedding row 0 again");
+        QVERIFY_HOLDS(messageOf(verdict.findings[0]).c_str(), "Step 1 fed embedding row 0 again");
     }
 
     void editsAreJudgedLikeAnyStep_data() {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 #include "tests/support/fixtures.h"
 
 namespace genscope::test {
@@ -25,7 +25,7 @@ private Q_SLOTS:
         const Verdict verdict = checkTrace(Run("llama", {rows}).trace());
         QCOMPARE(summaryOf(verdict), "non-finite@0");
         QCOMPARE(verdict.findings[0].layer, 0);
-        QVERIFY_HOLDS(verdict.findings[0].message.c_str(), "embedding row 1");
+        QVERIFY_HOLDS(messageOf(verdict.findings[0]).c_str(), "embedding row 1");
     }
 
     void embeddingScaleOnlyWarns() {
@@ -41,7 +41,7 @@ private Q_SLOTS:
         const Run plain("qwen2", inputs);
         const Run other("qwen2", {answers_.ids(1, {0, 12}), answers_.ids(0, {0, 9}, 1)},
                         {.cache = "static", .prefillChunk = 2}, {.devices = {"cpu:0", "cpu:1"}, .tp = 2});
-        const Comparison same = compareTraces(plain.trace(), other.trace());
+        const TraceDiff same = compareTraces(plain.trace(), other.trace());
         QVERIFY(!same.first);
         QCOMPARE(same.positions.size(), 9 + 5);
 

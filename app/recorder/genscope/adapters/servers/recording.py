@@ -69,7 +69,7 @@ class ServerRecording:
             self.release([asked.name], has_ended=True)
         if asked.name not in self._live.seats:
             # A worker is started by `python -c`, which is no line of the user's.
-            line = calling_line()
+            line = calling_line()[0]
             self._live.add(live := LiveRequest.of(asked, self._numbers(), "" if line.startswith("<string>") else line))
             self._unwritten[asked.name] = live.record
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ...base.errors import Remarks
+from ...base.process import calling_line
 from ...capture.attention.masks import runs_of
 from ...capture.model.embeddings import TokenTable
 from ...capture.model.inputs import Call
@@ -21,7 +22,10 @@ class GenerateCall:
     """A call in progress, such as one of `generate`, that makes steps in order to answer a request."""
 
     def __init__(self, call: Call, request: Request) -> None:
-        self.call, self.request = call, request
+        self.call = call
+        self.request = request
+        self.calling_line = calling_line()
+        request.source = self.calling_line[0]
         self.remarks = Remarks()
         self.padding_mask: Tensor | None = None  # as it was before a 4D mask was made of it
         self.is_choosing = False  # a processor may run the model too, as guidance does

@@ -11,11 +11,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...base.errors import attempt, describe_error
-from ...base.process import package_of
-from ...records.schema import MissingName, NamedTensor, StepError
+from ...base.process import function_of, package_of
+from ...records.schema import MissingName, NamedTensor, SourcePlace, StepError
 from ..tensors import device_name, dtype_name, local
 
 MOST_LINES = 6
+MOST_PLACES = 8
 MOST_TENSORS = 12
 MOST_READ = 1 << 20
 NAME = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[-?\d+\])*")
@@ -117,5 +118,9 @@ def error_of(error: BaseException, layer: int | None = None) -> StepError:
         record.owner = type(own[0].f_locals["self"]).__name__ if "self" in own[0].f_locals else ""
         record.statement = attempt(lambda: statement_at(*own)) or ""
         record.tensors = attempt(lambda: tensors_at(frames)) or ()
+        outside = [(frame, line) for frame, line in reversed(frames) if package_of(frame) != "torch"]
+        record.places = [
+            SourcePlace(frame.f_code.co_filename, line, function_of(frame)) for frame, line in outside[:MOST_PLACES]
+        ]
         record.missing = attempt(lambda: missing_name(error, frames[-1][0]))
     return record

@@ -72,8 +72,9 @@ class StepFinisher:
             step.copies.ask(context.padding_mask)
             gather(step)
         with step.remarks:
-            record.details.source = caller.request.source if caller else calling_line()
-            record.details.scatter = SCATTERS.take()
+            details = record.details
+            details.source, details.source_function = caller.calling_line if caller else calling_line()
+            details.scatter = SCATTERS.take()
         # On a GPU this is put off until the step's logits and its choice can come with the same wait.
         after_sync(lambda: self._analyse(unwritten, caller))
         with step.remarks:

@@ -18,7 +18,6 @@ from ...base.errors import Remarks, attempt
 from ...base.identity import ByIdentity
 from ...base.imports import AfterImport
 from ...base.patches import wrapped
-from ...base.process import calling_line
 from ...capture.attention.kernels import KERNELS
 from ...capture.model import anatomy
 from ...capture.model.compiled import COMPILER
@@ -349,7 +348,7 @@ class Tracer:
         outer = thread.callers
         caller = Generation(
             Call(module, arguments),
-            Request(next(self._output.request_numbers), source=calling_line()),
+            Request(next(self._output.request_numbers)),
             lambda: self._finisher.write(),
             self._request_taps.named,
         )

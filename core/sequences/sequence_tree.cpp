@@ -1,4 +1,4 @@
-#include "core/check/sequence_tree.h"
+#include "core/sequences/sequence_tree.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,14 +1,14 @@
-#include "ui/state/chat.h"
+#include "core/session/chat_turns.h"
 
 #include "core/io/chat_template.h"
 
-namespace genscope::ui {
+namespace genscope {
 
-void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::string& python, bool trustsCode,
-                         const Progress& progress) {
+void ChatTurns::applyTemplate(Advance& request, const DebugSession& session, const std::string& python, bool trustsCode,
+                              const Progress& progress) {
     if (!needsTemplate(request.inputs)) return;
-    const TraceReader trace(live.path(), request.from.branch);
-    const TargetInfo& target = live.target()->info();
+    const TraceReader trace(session.path(), request.from.branch);
+    const TargetInfo& target = session.target()->info();
     const ModelInfo& model = target.isProgram ? trace.model() : target.model;
     if (model.path.empty() || !hasChatTemplate(model.path))
         throw InputError(model.name, "it has no chat template, so it takes plain text and not turns");
@@ -17,4 +17,4 @@ void Chat::applyTemplate(Advance& request, const LiveSession& live, const std::s
     request.inputs = template_->apply(std::move(request.inputs), historyOf(trace, request.from.step), progress);
 }
 
-}  // namespace genscope::ui
+}  // namespace genscope

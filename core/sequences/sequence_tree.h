@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "core/check/ledger.h"
+#include "core/sequences/ledger.h"
 #include "core/trace/reader.h"
 
 namespace genscope {

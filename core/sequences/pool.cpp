@@ -1,9 +1,9 @@
-#include "core/check/pool.h"
+#include "core/sequences/pool.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "core/check/ledger.h"
+#include "core/sequences/ledger.h"
 
 namespace genscope {
 namespace {

@@ -1,4 +1,4 @@
-#include "app/engine/rehearsal.h"
+#include "app/engine/device_self_test.h"
 
 #include <cmath>
 
@@ -62,9 +62,9 @@ double relativeError(const std::vector<float>& got, const std::vector<float>& du
 
 }  // namespace
 
-std::vector<Rehearsal> rehearseOn(Device device) {
+std::vector<DeviceSelfTest> runSelfTestsOn(Device device) {
     const std::vector<float> due = logitsOn({}, DType::Float32, "none");
-    std::vector<Rehearsal> done;
+    std::vector<DeviceSelfTest> done;
     for (const auto& [dtype, tolerance] :
          {std::pair{DType::Float32, 1e-4}, {DType::BFloat16, 0.1}, {DType::Float16, 0.02}}) {
         if (!device.isCuda && dtype != DType::Float32) break;

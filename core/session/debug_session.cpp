@@ -1,9 +1,11 @@
-#include "core/target/runner.h"
+#include "core/session/debug_session.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
 
+#include "core/base/log.h"
 #include "core/check/checker.h"
 #include "core/check/reference_gaps.h"
 
@@ -94,27 +96,47 @@ private:
 
 }  // namespace
 
-std::string Runner::advance(Advance request, const Progress& progress, const std::function<bool(Place)>& stepped) {
+DebugSession::DebugSession(std::shared_ptr<Target> target, Path trace, const RunOptions& options, const Path& earlier,
+                           const Progress& progress)
+    : target_(std::move(target)), trace_(std::move(trace)) {
+    target_->begin(trace_, options, earlier, progress);
+}
+
+void DebugSession::close() noexcept try {
+    if (std::exchange(isOpen_, false) && target_->isAlive()) target_->end(trace_);
+} catch (const std::exception& error) {
+    log::warn(error.what());
+}
+
+std::optional<std::string> DebugSession::waitForFirstStep(const Progress& progress) {
+    target_->prepare({}, {}, {}, progress);
+    // Unless it waits with a model, it has ended, and a step brings word of how.
+    if (const TraceReader found(trace_); !found.model().layers.empty() && found.steps().empty()) return std::nullopt;
+    return advance({}, progress, [](Place) { return false; });
+}
+
+std::string DebugSession::advance(Advance request, const Progress& progress,
+                                  const std::function<bool(Place)>& stepped) {
     finding_.reset();
-    if (request.from != place_) recentText_.clear();
+    if (request.from != place()) recentText_.clear();
     // A single step stops anyway, but its token may begin the text that a later run looks for.
     if (request.once) request.breakpoints = {.text = request.breakpoints.text};
     std::optional<BreakpointWatcher> watcher;
     if (request.breakpoints != Breakpoints()) watcher.emplace(trace_, request, recentText_, progress);
-    target_.prepare(request.from, request.options, request.inputs, progress);
-    while (true) {
-        const Stepped step = target_.step(request.tampering, request.label, progress);
-        place_ = step.place;
+    target_->prepare(request.from, request.options, request.inputs, progress);
+    for (int64_t next = request.from.step + 1;; next = place().step + 1) {
+        std::ranges::copy(request.laterEdits.at(next), std::back_inserter(request.tampering.edits));
+        const Stepped& step = latest_ = target_->step(request.tampering, request.label, progress);
         hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
         request.tampering.edits.clear();
         request.label.clear();
         if (watcher) finding_ = watcher->findingAt(step);
-        const std::string hit = watcher && step.end != Stepped::End::Exit ? watcher->hitAt(place_) : "";
-        const bool goesOn = stepped(place_);
+        const std::string hit = watcher && step.end != Stepped::End::Exit ? watcher->hitAt(place()) : "";
+        const bool goesOn = stepped(place());
         if (!step.news.empty()) return step.news;
         switch (step.end) {
             case Stepped::End::Failed:
-                return fmt::format("Step {} failed. The cache is as it was before it.", place_.step);
+                return fmt::format("Step {} failed. The cache is as it was before it.", place().step);
             case Stepped::End::Eos: return "The model ended the sequence. Step goes on past it.";
             case Stepped::End::Limit: return "The limit of new tokens is reached. Run goes on.";
             case Stepped::End::Exit:
@@ -122,10 +144,10 @@ std::string Runner::advance(Advance request, const Progress& progress, const std
         }
         if (request.once) return "";
         if (finding_) {
-            return fmt::format("Stopped at step {}: a rule fired{}.", place_.step,
-                               finding_->step == place_.step ? "" : fmt::format(" for step {}", finding_->step));
+            return fmt::format("Stopped at step {}: a rule fired{}.", place().step,
+                               finding_->step == place().step ? "" : fmt::format(" for step {}", finding_->step));
         }
-        if (!hit.empty()) return fmt::format("Stopped at step {}: {}.", place_.step, hit);
+        if (!hit.empty()) return fmt::format("Stopped at step {}: {}.", place().step, hit);
         if (!goesOn) return "Paused.";
         report(progress, 0, 1);
     }

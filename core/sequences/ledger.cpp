@@ -1,4 +1,4 @@
-#include "core/check/ledger.h"
+#include "core/sequences/ledger.h"
 
 #include <algorithm>
 #include <bit>

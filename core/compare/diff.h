@@ -25,7 +25,7 @@ struct ComparedPosition {
     std::vector<float> distances;  // by layer
 };
 
-struct Comparison {
+struct TraceDiff {
     std::optional<Divergence> first;
     std::vector<ComparedPosition> positions;
     std::vector<float> tolerances;  // by layer
@@ -42,13 +42,13 @@ struct Comparison {
 };
 
 /// Where they part, or that `agreement` holds and over how much, or why nothing could be compared.
-std::string describeOutcome(const Comparison& comparison, const std::string& agreement, bool mayLackSteps);
+std::string describeOutcome(const TraceDiff& comparison, const std::string& agreement, bool mayLackSteps);
 
 /// A sentence for each kind of position or figure that was left out.
-std::vector<std::string> describeUncompared(const Comparison& comparison);
+std::vector<std::string> describeUncompared(const TraceDiff& comparison);
 
 /// Aligns two traces by position in the sequence, so that chunking, cache, padding and placement do not count.
 /// Throws `InputError` if one is redacted or empty, or their models have other shapes.
-Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress = {});
+TraceDiff compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress = {});
 
 }  // namespace genscope

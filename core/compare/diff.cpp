@@ -1,12 +1,13 @@
-#include "core/check/diff.h"
+#include "core/compare/diff.h"
 
 #include <algorithm>
 
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
-#include "core/check/distances.h"
-#include "core/check/sequence_tree.h"
+#include "core/compare/probes.h"
+#include "core/sequences/sequence_tree.h"
+#include "core/trace/describe.h"
 
 namespace genscope {
 namespace {
@@ -98,7 +99,7 @@ struct Side {
     const StepRecord& step;
     const Point& point;
 
-    int64_t place() const { return point.row * step.fed + point.index; }
+    Probes probes() const { return probesAt(step, point.row, point.index); }
     int64_t id() const { return step.idAt(point.row, point.index); }
     const SequenceRecord& sequence() const { return step.sequenceAt(point.row, point.index); }
     const RowRecord* prediction() const {
@@ -109,29 +110,24 @@ struct Side {
     int64_t choice() const { return prediction() != nullptr ? step.chosenFor(sequence()) : kNoToken; }
 };
 
-std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const float> distances,
-                                const Tolerance& tolerance) {
+std::optional<Divergence> judge(const Side& a, const Side& b, const Comparison& values, bool hasLayers) {
     const auto at = [&](std::optional<int64_t> layer, const std::string& what) {
-        const std::string row = a.step.pool       ? fmt::format(" of request {}", a.sequence().request.value_or(0))
-                                : a.step.rows > 1 ? fmt::format(" of row {}", a.point.row)
-                                                  : "";
-        return Divergence{a.step.step,
-                          a.point.row,
-                          a.point.position,
-                          layer,
-                          b.step.step,
-                          fmt::format("The traces part at step {}, position {}{}{}: {}.", a.step.step, a.point.position,
-                                      row, layer ? fmt::format(", layer {}", *layer) : "", what)};
+        return Divergence{
+            a.step.step,
+            a.point.row,
+            a.point.position,
+            layer,
+            b.step.step,
+            fmt::format("The traces diverge at step {}, position {}{}{}: {}.", a.step.step, a.point.position,
+                        describeOwner(a.step, a.sequence()), layer ? fmt::format(", layer {}", *layer) : "", what)};
     };
-    for (int64_t layer = 0; layer < std::ssize(distances); ++layer) {
-        if (distances[layer] <= tolerance.at(layer)) continue;
-        return at(layer, a.id() != b.id()
-                             ? "they are fed different things there"
-                             : fmt::format("its output differs by {}, where rounding explains {}",
-                                           formatDistance(distances[layer]), formatDistance(tolerance.at(layer))));
+    constexpr const char* kOtherInput = "they are fed different inputs there";
+    if (values.layer && a.id() != b.id()) return at(values.layer, kOtherInput);
+    if (values.layer) {
+        return at(values.layer, fmt::format("its output differs by {}, and rounding explains only {}",
+                                            formatDistance(values.distance), formatDistance(values.tolerance)));
     }
-    if (a.id() != b.id() && a.id() != kNoToken && b.id() != kNoToken)
-        return at(std::nullopt, "they are fed different things there");
+    if (a.id() != b.id() && a.id() != kNoToken && b.id() != kNoToken) return at(std::nullopt, kOtherInput);
     const auto& errorInA = a.step.error;
     const auto& errorInB = b.step.error;
     if (a.step.failed != b.step.failed || (errorInA && errorInB && errorInA->layer != errorInB->layer)) {
@@ -139,12 +135,9 @@ std::optional<Divergence> judge(const Side& a, const Side& b, std::span<const fl
         return at(error ? error->layer : std::nullopt,
                   a.step.failed ? "the first fails there" : "the second fails there");
     }
-    if (!a.hasLogits() || !b.hasLogits()) return std::nullopt;
-    if (!(logitDistance(a.prediction()->top, b.prediction()->top) <= tolerance.at({}))) {
-        return at(std::nullopt, distances.empty() ? "the logits differ, and no layer's output could be compared"
-                                                  : "every layer agrees, but the logits do not");
-    }
-    return std::nullopt;
+    if (!values.differs()) return std::nullopt;
+    return at(std::nullopt, hasLayers ? "every layer agrees, but the logits do not"
+                                      : "the logits differ, and no layer's output could be compared");
 }
 
 /// The last token is never fed, so only its choice can show a difference.
@@ -156,7 +149,7 @@ std::optional<Divergence> judgeChoice(const Side& a, const Side& b) {
         a.point.position + 1,
         std::nullopt,
         b.step.step,
-        fmt::format("The traces part at step {}: {}another token is chosen for position {}.", a.step.step,
+        fmt::format("The traces diverge at step {}: {}another token is chosen for position {}.", a.step.step,
                     a.hasLogits() && b.hasLogits() ? "the logits agree, but " : "", a.point.position + 1)};
 }
 
@@ -174,7 +167,7 @@ Tolerance toleranceBetween(const TraceReader& a, const TraceReader& b) {
 
 }  // namespace
 
-std::string describeOutcome(const Comparison& comparison, const std::string& agreement, bool mayLackSteps) {
+std::string describeOutcome(const TraceDiff& comparison, const std::string& agreement, bool mayLackSteps) {
     if (comparison.first) return comparison.first->message;
     if (!comparison.whyNot.empty()) return fmt::format("Nothing could be compared: {}.", comparison.whyNot);
     return fmt::format("{} over {}{}.", agreement, countOf(comparison.compared(), "position"),
@@ -183,7 +176,7 @@ std::string describeOutcome(const Comparison& comparison, const std::string& agr
                                              : "");
 }
 
-std::vector<std::string> describeUncompared(const Comparison& comparison) {
+std::vector<std::string> describeUncompared(const TraceDiff& comparison) {
     std::vector<std::string> lines;
     if (!comparison.whyNot.empty()) return lines;
     const auto add = [&](int64_t count, const char* why) {
@@ -197,7 +190,7 @@ std::vector<std::string> describeUncompared(const Comparison& comparison) {
     return lines;
 }
 
-Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress) {
+TraceDiff compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress) {
     const auto describe = [](const ModelInfo& model) {
         return fmt::format("{} layers of width {}", model.layers.size(), model.width);
     };
@@ -206,7 +199,7 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
                                                a.path().string(), describe(a.model())));
     }
     const Tolerance tolerance = toleranceBetween(a, b);
-    Comparison comparison;
+    TraceDiff comparison;
     for (int64_t layer = 0; layer < std::ssize(a.model().layers); ++layer)
         comparison.tolerances.push_back(tolerance.at(layer));
     const std::vector<Point> pointsOfA = pointsOf(a, comparison.unfollowed, progress);
@@ -234,17 +227,16 @@ Comparison compareTraces(const TraceReader& a, const TraceReader& b, const Progr
         const auto recordOfB = b.record(twin->step);
         const Side inA{*recordOfA, *point};
         const Side inB{*recordOfB, *twin};
-        std::vector<float> distances =
-            layerDistances(outputsAt(inA.step, inA.place()), outputsAt(inB.step, inB.place()));
-        const bool hasLogits = inA.hasLogits() && inB.hasLogits();
+        Distances distances = distancesBetween(inA.probes(), inB.probes());
+        const Comparison values = compare(distances, tolerance);
         const bool haveChosen = inA.choice() != kNoToken && inB.choice() != kNoToken;
-        comparison.hasLayers |= !distances.empty();
-        comparison.hasLogits |= hasLogits;
-        comparison.blind += distances.empty() && !hasLogits && !haveChosen && !inA.step.failed ? 1 : 0;
-        if (number < inNumbers.number) inNumbers.take(number, judge(inA, inB, distances, tolerance));
+        comparison.hasLayers |= !distances.layers.empty();
+        comparison.hasLogits |= distances.logits.has_value();
+        comparison.blind += values.agreement == Agreement::NotComparable && !haveChosen && !inA.step.failed ? 1 : 0;
+        if (number < inNumbers.number) inNumbers.take(number, judge(inA, inB, values, !distances.layers.empty()));
         if (number < inChoice.number) inChoice.take(number, judgeChoice(inA, inB));
-        comparison.positions[number] = {point->step, point->row, point->position,     inA.id(),
-                                        inB.id(),    twin->step, std::move(distances)};
+        comparison.positions[number] = {
+            point->step, point->row, point->position, inA.id(), inB.id(), twin->step, std::move(distances.layers)};
     }
     comparison.first = inNumbers.divergence ? inNumbers.divergence : inChoice.divergence;
     if (!comparison.first && comparison.compared() == 0) {

@@ -4,7 +4,7 @@
 #include <list>
 #include <memory>
 
-#include "core/check/pool.h"
+#include "core/sequences/pool.h"
 
 namespace genscope {
 

@@ -8,7 +8,7 @@
 namespace genscope::cli {
 
 /// Something larger than a kernel, run on a device and held to a plain float32 computation on the CPU.
-struct Rehearsal {
+struct DeviceSelfTest {
     std::string subject;
     std::string dtype;
     double error, tolerance;
@@ -17,6 +17,6 @@ struct Rehearsal {
 };
 
 /// Attention, and whole steps of the built-in model, in each type that the device would compute in.
-std::vector<Rehearsal> rehearseOn(Device device);
+std::vector<DeviceSelfTest> runSelfTestsOn(Device device);
 
 }  // namespace genscope::cli

@@ -1,0 +1,92 @@
+#include "core/session/program_run.h"
+
+#include <chrono>
+#include <thread>
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include "core/base/log.h"
+#include "core/session/debug_session.h"
+#include "core/session/members.h"
+#include "core/trace/vocabulary.h"
+
+namespace genscope {
+namespace {
+
+std::optional<int> runToEnd(DebugSession& session) try {
+    while (!session.hasExited())
+        session.advance({.from = session.place(), .once = false}, {}, [](Place) { return true; });
+    return session.latest().status;
+} catch (const std::runtime_error& error) {
+    if (session.target()->isAlive()) throw;
+    log::warn(error.what());
+    return std::nullopt;
+}
+
+/// That of the call which the step served, so that a branch differs from the program only by its edits.
+Sampling samplingAt(const TraceReader& trace, int64_t step) {
+    const auto record = trace.record(step);
+    const auto id = record->sequences.empty() ? std::nullopt : record->sequences.front().request;
+    const std::optional<Request> request = id ? trace.request(*id) : std::nullopt;
+    return request ? decodingOf(*request).sampling : Sampling();
+}
+
+/// From the first edited step, as far as the program went. Gives the branch's number.
+int64_t runBranch(DebugSession& session, int64_t steps, const EditSchedule& edits,
+                  const std::function<bool()>& isInterrupted) {
+    if (edits.lastStep() >= steps) {
+        throw InputError("--edit",
+                         fmt::format("there is no step {}; the script's last is {}", edits.lastStep(), steps - 1));
+    }
+    const int64_t first = edits.firstStep();
+    const Sampling sampling = samplingAt(TraceReader(session.path()), first);
+    session.advance({.from = {0, first - 1},
+                     .options = {.maxNewTokens = steps - first, .ignoreEos = true, .sampling = sampling},
+                     .label = edits.at(first).front(),
+                     .once = false,
+                     .laterEdits = edits},
+                    {}, [&](Place place) { return place.step + 1 < steps && !isInterrupted(); });
+    return session.place().branch;
+}
+
+/// For the processes that the script has left running, which are this one's children now: for as long as one of
+/// them writes a trace, and otherwise for the time that one may need to get that far.
+void waitForTheRest(const Path& trace, const std::function<bool()>& isInterrupted) {
+    const auto last = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    const auto isWriting = [&] {
+        return std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(),
+                                   [](const auto& each) { return !each->isComplete().value_or(true); });
+    };
+    for (int turn = 0; !isInterrupted() && ::waitpid(-1, nullptr, WNOHANG) >= 0; ++turn) {
+        if (turn == 50) log::info("waiting for the processes that the script has left running; Ctrl-C ends the wait");
+        if (std::chrono::steady_clock::now() > last && !isWriting()) return;
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+}
+
+}  // namespace
+
+std::string ProgramRun::describeEnding() const {
+    return status ? fmt::format("ended with status {}", *status) : "died";
+}
+
+ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const Path& trace, const EditSchedule& edits,
+                      const std::function<bool()>& isInterrupted) {
+    ProgramRun run;
+    {
+        DebugSession session(std::move(program), trace, {});
+        run.status = runToEnd(session);
+        run.steps = std::ssize(TraceReader(trace).steps());
+        if (!edits.empty() && !run.status) throw InputError(script, "its process is gone, so no edit can be run");
+        if (!edits.empty() && !isInterrupted() && run.steps > 0)
+            run.branch = runBranch(session, run.steps, edits, isInterrupted);
+    }
+    if (run.status == 0) waitForTheRest(trace, isInterrupted);
+    run.hasTrace = std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(), [](const auto& each) {
+        return !each->steps().empty() || !each->ending().lost.empty();
+    });
+    return run;
+}
+
+}  // namespace genscope

@@ -1,0 +1,59 @@
+#include "core/session/starting.h"
+
+#include "core/base/log.h"
+#include "core/io/model_folder.h"
+#include "core/target/engine.h"
+#include "core/target/python.h"
+#include "core/target/resume.h"
+
+namespace genscope {
+
+std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& progress) {
+    try {
+        return startEngine(source.name, source.load, source.standIns, progress);
+    } catch (const Unsupported& lack) {
+        if (source.name.empty()) throw;
+        log::info(lack.what());
+        try {
+            return startPythonModel(source.python, findModelFolder(source.name), source.load, source.trustsCode,
+                                    progress);
+        } catch (const Untrusted&) {
+            throw;
+        } catch (const InputError& error) {
+            const std::string first = lack.cause().substr(0, lack.cause().find(". "));
+            throw InputError(lack.subject(), first + ". Nor can Python: " + error.what());
+        }
+    }
+}
+
+std::string modelToResume(const ModelInfo& traced, const ModelInfo* atHand) {
+    std::error_code ignored;
+    if (traced.path.empty() || std::filesystem::exists(traced.path, ignored)) return traced.path;
+    const bool isAlike =
+        atHand != nullptr && atHand->family == traced.family && atHand->parameters == traced.parameters;
+    return isAlike ? atHand->path : traced.name;
+}
+
+std::shared_ptr<Target> startToResume(const Path& trace, const std::string& model, const LoadOptions& load,
+                                      std::shared_ptr<Target> ready, const Progress& progress) {
+    try {
+        if (!ready) ready = startEngine(model, load, true, progress);
+    } catch (const InputError& error) {
+        throw InputError(
+            trace.filename(),
+            std::string("going on needs its model, so open that first and then the trace. ") + error.what());
+    }
+    requireSameModel(TraceReader(trace), ready->info().model);
+    return ready;
+}
+
+Segment samplePrompt(const TargetInfo& target) {
+    return target.hasTokenizer ? Segment{.kind = Segment::Kind::Text, .text = "Once upon a time,"}
+                               : Segment{.ids = {1, 2, 3}};
+}
+
+bool isScript(const Path& path) {
+    return path.extension() == ".py";
+}
+
+}  // namespace genscope
