@@ -21,7 +21,7 @@ install(DIRECTORY app/recorder/genscope DESTINATION share/genscope/python FILES_
 # The package has only links to these.
 install(FILES core/trace/schema.py core/trace/schema.sql DESTINATION share/genscope/python/genscope/records)
 install(FILES core/trace/secrets.txt DESTINATION share/genscope/python/genscope/base)
-install(FILES README.md CHANGELOG.md LICENSE ${PROJECT_BINARY_DIR}/share/doc/genscope/trace-fields.md
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE ${PROJECT_BINARY_DIR}/share/doc/genscope/trace-fields.md
     DESTINATION share/doc/genscope)
 install(DIRECTORY docs DESTINATION share/doc/genscope)
 

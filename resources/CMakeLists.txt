@@ -10,6 +10,6 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/app/recorder/genscope ${PROJECT_BINARY_DI
 
 # Likewise the manual, which the window's Help shows.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/doc/genscope)
-foreach(name README.md docs)
+foreach(name README.md CONTRIBUTING.md docs)
     file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/doc/genscope/${name} SYMBOLIC)
 endforeach()

@@ -38,10 +38,7 @@ if(GENSCOPE_ENGINE)
     set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
 
     set(pytest ${GENSCOPE_PYTHON} -m pytest -q)
-    if(NOT GENSCOPE_GUI)
-        set(without_window -k "not test_the_window_takes_a_screenshot")
-    endif()
-    add_test(NAME programs COMMAND ${pytest} ${without_window} ${CMAKE_CURRENT_SOURCE_DIR}/app)
+    add_test(NAME programs COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/app)
     set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
     set_tests_properties(programs PROPERTIES COST 400) # the longest, so it starts first
     add_test(NAME reports COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/reports)
@@ -59,7 +56,7 @@ endif()
 
 add_subdirectory(support/trace)
 genscope_tests(trace_support support/trace/checks.h
-    core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp)
+    core/base/*_test.cpp core/charts/*_test.cpp core/check/*_test.cpp core/compare/*_test.cpp)
 
 if(GENSCOPE_ENGINE)
     genscope_library(test_support SOURCES support/fixtures.cpp PUBLIC genscope::generate genscope::trace_support)

@@ -1,4 +1,4 @@
--- The .gstrace format, for every writer. docs/trace-format.md describes the JSON columns.
+-- The .gstrace format, for every writer. schema.py declares the JSON columns.
 PRAGMA application_id = 1196643410; -- "GSTR"
 PRAGMA user_version = 2;
 

@@ -1,1 +1,1 @@
-"""Typed records, and their writer. docs/trace-format.md describes every field. Nothing here imports torch."""
+"""The trace's records, and their writer. Nothing here imports torch."""
