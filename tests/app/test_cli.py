@@ -102,6 +102,8 @@ def test_bad_input_exits_2(cli, arguments, says):
 
 
 def test_the_window_takes_a_screenshot_without_a_display(build, tmp_path):
+    if not (build / "bin" / "genscope").exists():
+        pytest.skip("the window is not built")
     command = [build / "bin" / "genscope", "--step", "3", "--screenshot", tmp_path / "a.png"]
     subprocess.run(command, env={"HOME": str(tmp_path), "LANG": "C.UTF-8"}, check=True, timeout=300)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import transformers
+from offline import LOCAL_CPU
 
 from genscope.recording.checker import verdict_of
 
@@ -80,16 +81,12 @@ def folder(tmp_path):
 
 def environment(folder):
     return os.environ | dict(
+        LOCAL_CPU,
         PYTHONPATH=os.environ["SGLANG_PYTHONPATH"],
-        CUDA_VISIBLE_DEVICES="",
-        OMP_NUM_THREADS="1",
-        HF_HUB_OFFLINE="1",
-        GLOO_SOCKET_IFNAME="lo",
         SGLANG_HOST_IP="127.0.0.1",
         SGLANG_USE_CPU_ENGINE="1",
         SGLANG_CACHE_DIR=str(folder),
         SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND="python",  # the compiled one needs the torch that it was built with
-        no_proxy="127.0.0.1",
     )
 
 

@@ -1,13 +1,17 @@
 """A mismatch is followed down to its cause, and proved; an exception is explained; rounding is measured."""
 
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers as tf
 import zoo
 from composite import FEW, llama
 from programs import PROMPT
+
+from genscope.reference.checks import distances
 
 
 def decode(model, shift=0, steps=3):
@@ -104,17 +108,54 @@ def view_for_one_position(model):
     ("program", "words"),
     [
         (lambda model: model(torch.tensor([[5, 96]])), "id 96, but the embedding table has only 96 rows"),
-        (lambda model: model(PROMPT).past_key_values.seen_tokens, "another release of transformers"),
-        (feed_a_cached_prompt, "given no token: the cache already holds"),
-        (add_rows_of_another_batch, r"3, in kept \[3, 1, 32\].*another batch size"),
-        (view_for_one_position, r"view.* x \[1, \d+, 32\]"),
-        (lambda model: {}[model(PROMPT).logits.dim()], r"KeyError: 3\. It was thrown in <lambda>"),
+        (
+            lambda model: model(PROMPT).past_key_values.seen_tokens,
+            r"Cache has no seen_tokens in the installed release of transformers",
+        ),
+        (feed_a_cached_prompt, "given no token, because the cache already holds"),
+        (add_rows_of_another_batch, r"kept \[3, 1, 32\].* 2 is the batch size of step 0"),
+        (view_for_one_position, r"view.* x \[1, (\d+), 32\].* \1 is the number of positions fed"),
+        (lambda model: {}[model(PROMPT).logits.dim()], r"KeyError: 3\. It was raised in <lambda>"),
     ],
 )
 def test_an_exception_is_explained(record, program, words):
     finding = first(record(llama(), program, throws=Exception))
     assert finding["rule"] == "step-failed"
     assert re.search(words, finding["message"])
+
+
+@pytest.mark.parametrize("name", ["mask", "cos", "past_cache", "other"])
+def test_a_name_or_an_exceptions_text_gives_no_cause(record, name):
+    def program(model):
+        model(PROMPT)
+        exec(f"{name} = torch.zeros(2, 5); raise IndexError('index out of range: tensor a (5) must match (7)')")
+
+    finding = first(record(llama(), program, throws=IndexError))
+    assert (finding["rule"], finding["cause"], finding["fix"]) == ("step-failed", None, None)
+
+
+def test_a_finding_has_its_places_and_its_part(record):
+    finding = first(record(llama(), view_for_one_position, throws=RuntimeError))
+    thrown, *_, called = finding["places"]
+    lines = Path(__file__).read_text().splitlines()
+    assert (lines[thrown["line"] - 1].strip(), lines[called["line"] - 1].strip()) == (
+        "return x.view(1, 1, 32)",
+        "model(PROMPT)",
+    )
+    assert (Path(thrown["file"]).name, thrown["function"].rpartition(".")[2]) == ("test_causes.py", "forward")
+    assert (called["function"], finding["part"]) == ("view_for_one_position", "model.layers.1")
+    wrong = first(record(llama(), lambda model: decode(model, 2)))
+    assert [place["function"] for place in wrong["places"]] == ["decode"]
+    assert wrong["message"] == " ".join(filter(None, (wrong[name] for name in ("facts", "cause", "fix"))))
+
+
+def test_the_recorder_measures_a_distance_as_the_checker_does(record):
+    trace = record(spoiled(llama(), "mlp.down_proj", lambda x: 1.5 * x), decode, verify=True)
+    (theirs,) = [each for each in trace.references if each["step"] == 1 and "indices" in each]
+    ours = [np.append(layer["projection"], layer["norm"]) for layer in trace.steps[1]["layers"]]
+    found = distances(np.array(ours)[:, None], np.concatenate([theirs["projection"], theirs["norm"][..., None]], 2))
+    told = float(re.search(r"([\d.]+)%", first(trace)["facts"])[1])
+    assert 100 * found[1, 0] == pytest.approx(told, rel=0.05)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from offline import LOCAL_CPU
+
 FOR_GPUS = re.compile(
     r"torch|nvidia|nvtx|pynv|flashinfer|tilelang|quack|tokenspeed|humming|fastsafe|instanttensor", re.I
 )
@@ -33,16 +35,12 @@ def environment(packages, scratch):
     (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm_host\nVersion: 1\n")
     (plugin / "entry_points.txt").write_text("[vllm.platform_plugins]\nhost = vllm_host:platform_class\n")
     return os.environ | dict(
+        LOCAL_CPU,
         PYTHONPATH=os.pathsep.join(map(str, [plugin.parent, Path(__file__).parents[1], packages])),
         TRITON_INTERPRET="1",
-        CUDA_VISIBLE_DEVICES="",
-        OMP_NUM_THREADS="1",
-        HF_HUB_OFFLINE="1",
-        GLOO_SOCKET_IFNAME="lo",
         VLLM_HOST_IP="127.0.0.1",
         VLLM_NO_USAGE_STATS="1",
         VLLM_CPU_OMP_THREADS_BIND="nobind",
         VLLM_CACHE_ROOT=str(scratch),
         VLLM_CONFIG_ROOT=str(scratch),
-        no_proxy="127.0.0.1",
     )
