@@ -41,7 +41,7 @@ as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
 confirm() {
     [[ $ask == yes && -t 0 ]] || return 0
-    read -rp "Go on? [Y/n] " answer
+    read -rp "Continue? [Y/n] " answer
     [[ ${answer:-y} == [Yy]* ]] || exit 1
 }
 

@@ -14,7 +14,7 @@ void requireRule(const std::string& name) {
     if (findRule(name) != nullptr) return;
     std::vector<const char*> names;
     for (const Rule& rule : allRules()) names.push_back(rule.name);
-    throw InputError(name, fmt::format("no such rule; there are {}", fmt::join(names, ", ")));
+    throw InputError(name, fmt::format("no such rule; the rules are {}", fmt::join(names, ", ")));
 }
 
 }  // namespace

@@ -44,21 +44,28 @@ void addEither(CLI::App& command, const std::string& name, std::optional<bool>& 
 void addLoadOptions(CLI::App& command, LoadArguments& load) {
     command.add_option("MODEL", load.model,
                        "A checkpoint folder, a file in one, or a name in the local Hugging Face cache");
-    command.add_option("--dtype", load.dtype, "Of the arithmetic: float32, bfloat16 or float16");
-    command.add_option("--devices", load.devices, "Split the layers over these, such as cuda:0,cuda:1 or cpu:0,cpu:1");
+    command.add_option("--dtype", load.dtype, "The dtype to compute in: float32, bfloat16 or float16");
+    command.add_option("--devices", load.devices,
+                       "Split the layers over these devices, such as cuda:0,cuda:1 or cpu:0,cpu:1");
     addInteger(command, "--tp", load.tp, "Shard each layer across N devices");
-    command.add_option("--tp-plan", load.plan, "A JSON object from module names to transformers' styles")
+    command
+        .add_option("--tp-plan", load.plan,
+                    "A JSON object that maps module names to transformers' tensor-parallel styles")
         ->type_name("FILE");
 }
 
 void addRunOptions(CLI::App& command, RunArguments& run) {
     addLoadOptions(command, run.load);
-    addInput(command, run.inputs, Kind::Prompt, "--prompt", "TEXT", "Text. Inputs are joined in the order given");
-    addInput(command, run.inputs, Kind::Chat, "--chat", "TEXT", "A user's turn, through the model's chat template");
-    command.add_option("--system", run.system, "The system turn before it")->type_name("TEXT")->group("Inputs");
+    addInput(command, run.inputs, Kind::Prompt, "--prompt", "TEXT",
+             "Text to feed. Inputs are joined in the order given");
+    addInput(command, run.inputs, Kind::Chat, "--chat", "TEXT",
+             "A user message, formatted with the model's chat template");
+    command.add_option("--system", run.system, "A system message to put before the user message")
+        ->type_name("TEXT")
+        ->group("Inputs");
     addInput(command, run.inputs, Kind::Ids, "--ids", "1,2,3", "Token ids");
     addInput(command, run.inputs, Kind::Embeddings, "--embeds", "FILE[:KEY]",
-             "Embedding rows. Beside --chat, they lie inside its turn");
+             "A file of embedding rows. With --chat, they go inside the user message");
     command
         .add_flag_callback(
             "--next-row", [&run] { run.inputs.push_back({Kind::NextRow}); }, "Start another row of the batch")
@@ -66,38 +73,42 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
         ->group("Inputs");
     addInteger(command, "--max-new-tokens", run.maxNewTokens, "Stop after N tokens (default 100)");
     command.add_flag("--ignore-eos", run.ignoreEos, "Do not stop at an end-of-sequence token");
-    command.add_option("--temperature", run.temperature, "Sample at this temperature, and not greedily");
+    command.add_option("--temperature", run.temperature, "Sample at this temperature instead of decoding greedily");
     addInteger(command, "--top-k", run.topK, "Sample among the N likeliest tokens");
     command.add_option("--top-p", run.topP, "Sample among the likeliest tokens that add up to this probability");
-    command.add_option("--repetition-penalty", run.repetitionPenalty, "Above 1, hold back the tokens that a row has");
+    command.add_option("--repetition-penalty", run.repetitionPenalty,
+                       "Values above 1 penalise tokens that are already in the sequence");
     addEither(command, "generation-config", run.usesGenerationConfig,
-              "Use all of generation_config.json that can be applied, also with --from; other flags win",
+              "Apply every supported setting in generation_config.json, even with --from; other flags override it",
               "Ignore the model's generation_config.json");
     addInteger(command, "--seed", run.seed, "For sampling (default 0)");
     command.add_option("--cache", run.cache, "dynamic (the default), static or none");
-    addInteger(command, "--max-cache-len", run.maxCacheLen, "The slots of a static cache (default: just enough)");
-    addInteger(command, "--prefill-chunk", run.prefillChunk, "Feed at most N positions a step");
-    command.add_option("--from", run.from, "Go on from a step of a trace (default: its last)")
+    addInteger(command, "--max-cache-len", run.maxCacheLen,
+               "The number of slots in a static cache (default: just enough)");
+    addInteger(command, "--prefill-chunk", run.prefillChunk, "Feed at most N positions per step");
+    command.add_option("--from", run.from, "Continue from a step of a trace (default: its last)")
         ->type_name("TRACE[@STEP]");
     addInteger(command, "--branch", run.branch, "The branch of that trace (default 0)");
-    command.add_option("--fault", run.fault, "Make a known mistake on purpose; an unknown name lists them")
+    command.add_option("--fault", run.fault, "Turn on a known bug; give an unknown name to list them all")
         ->type_name("NAME");
     command.add_option("--edit", run.edits, "Change one step by hand, such as '3:hide-key slot=1'")
         ->type_name("STEP:EDIT")
         ->allow_extra_args(false);
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
-    command.add_option("--logits", run.logits, "Write the logits behind each new token")->type_name("OUT.npy");
+    command.add_option("--logits", run.logits, "Write the logits of each new token to this file")->type_name("OUT.npy");
     command.add_flag("--force", run.force, kForceHelp);
-    command.add_option("--python", run.python, "Have this Python run the script, or its transformers the model")
+    command
+        .add_option("--python", run.python, "The Python that runs the script, or that runs the model with transformers")
         ->type_name("PYTHON")
         ->group("Python");
-    command.add_flag("--trust-remote-code", run.trustsCode, "Let it run the code that comes with a checkpoint")
+    command
+        .add_flag("--trust-remote-code", run.trustsCode, "Allow Python to run the code that comes with a checkpoint")
         ->group("Python");
-    addEither(command, "verify", run.verifies, "Hold all steps to a cache-free pass, however long that takes",
-              "Hold none to one");
-    addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on, as is the default",
-              "Turn it off, to see inside the model");
-    command.footer("In the place of MODEL, SCRIPT.py runs a program. Its own arguments follow --.");
+    addEither(command, "verify", run.verifies, "Compare every step with a cache-free pass, however long that takes",
+              "Do not compare steps with a cache-free pass");
+    addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on (the default)",
+              "Turn torch.compile off, so that genscope can see inside the model");
+    command.footer("To run a program, give SCRIPT.py in place of MODEL. Put its own arguments after --.");
 }
 
 std::vector<std::string> flagsGivenTo(const CLI::App& command) {
@@ -130,7 +141,7 @@ int takeScriptArguments(std::span<char*> words, RunArguments& run) {
 
 void addTrace(CLI::App& command, TraceArguments& trace, const char* name = "TRACE", const char* branch = "--branch") {
     command.add_option(name, trace.trace, "A .gstrace file, or a report's zip")->required();
-    addInteger(command, branch, trace.branch, "Its branch (default 0, or the one that the report is about)");
+    addInteger(command, branch, trace.branch, "The branch to read (default 0, or the one that the report is about)");
 }
 
 /// Becomes the engine, with the same arguments.
@@ -163,27 +174,28 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     std::optional<int64_t> step;
 
     CLI::App& running =
-        addCommand("run", "Generate, or run a script. With no MODEL, the built-in demo model does", [&] {
+        addCommand("run", "Generate text, or run a script. With no MODEL, use the built-in demo model", [&] {
             given.flags = flagsGivenTo(*app.get_subcommand("run"));
             if (namesScript(given)) return runScript(given, json);
             if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
-            refuseFlags(given, {"--compiled", "--no-compiled"}, "it is for a script");
+            refuseFlags(given, {"--compiled", "--no-compiled"}, "it applies only to a script");
             return given.python ? runInPython(given, json) : engine().run(given, json);
         });
     addRunOptions(running, given);
 
     CLI::App& showing = addCommand("show", "Print what a trace holds", [&] { return show(trace, step, json); });
     addTrace(showing, trace);
-    addInteger(showing, "--request", trace.request, "Only this request of a serving engine");
-    addInteger(showing, "--step", step, "Print all of this one step");
+    addInteger(showing, "--request", trace.request, "Show only this request of an inference server");
+    addInteger(showing, "--step", step, "Print this one step in full");
 
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
         return trace.model ? engine().check(files, trace, json) : check(files, trace, json);
     });
     checking.add_option("TRACE", files, "A .gstrace file, a report's zip, or the traces of one run")->required();
-    addInteger(checking, "--branch", trace.branch, "Judge only this branch");
-    checking.add_option("--model", trace.model, "Also compare with a cache-free pass of this model; '' is the demo");
-    checking.add_option("--allow", trace.allowed, "Keep this rule out of the exit status")
+    addInteger(checking, "--branch", trace.branch, "Check only this branch");
+    checking.add_option("--model", trace.model,
+                        "Also compare with a cache-free pass of this model; '' is the demo model");
+    checking.add_option("--allow", trace.allowed, "Do not let this rule's errors affect the exit status")
         ->type_name("RULE")
         ->allow_extra_args(false);
     checking.add_option("--require", trace.required, "Exit 1 if this rule could not be checked")
@@ -191,11 +203,13 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         ->allow_extra_args(false);
 
     CLI::App& comparing =
-        addCommand("diff", "Find where two traces first part", [&] { return diff(trace, other, json); });
+        addCommand("diff", "Find where two traces first diverge", [&] { return diff(trace, other, json); });
     addTrace(comparing, trace, "A", "--branch-a");
     addTrace(comparing, other, "B", "--branch-b");
-    addInteger(comparing, "--request-a", trace.request, "Only this request of A, if it is a serving engine's");
-    addInteger(comparing, "--request-b", other.request, "The same for B");
+    addInteger(comparing, "--request-a", trace.request,
+               "Compare only this request of A, if A is an inference server's trace");
+    addInteger(comparing, "--request-b", other.request,
+               "Compare only this request of B, if B is an inference server's trace");
 
     CLI::App& replaying = addCommand("replay", "Run a trace again, and say whether it reproduces",
                                      [&] { return engine().replay(trace, json); });
@@ -204,7 +218,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
 
     CLI::App& reporting = addCommand("report", "Write a bug report", [&] { return report(trace, reported, json); });
     addTrace(reporting, trace);
-    addInteger(reporting, "--request", trace.request, "Report this request, and not the first finding's");
+    addInteger(reporting, "--request", trace.request, "Report this request instead of the one with the first finding");
     reporting
         .add_option("-o,--output", reported.target,
                     "OUT.html for a page with the views, OUT.md for Markdown, or OUT.zip for both and the trace")
@@ -212,20 +226,20 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     reporting.add_flag("--full", reported.full, "Include every request and branch, and the whole script");
     reporting.add_flag("--force", reported.force, kForceHelp);
     reporting.add_flag("--redact", reported.redact,
-                       "Leave out the prompt, tokens, embeddings, paths and all that betrays them");
+                       "Leave out the prompt, tokens, embeddings, paths and anything that could reveal them");
 
     addLoadOptions(addCommand("inspect", "List a model's layers and its bytes on each device, without loading it",
                               [&] { return engine().inspect(given.load, json); }),
                    given.load);
 
-    addCommand("doctor", "List devices and versions, and hold the kernels to LibTorch",
+    addCommand("doctor", "List devices and versions, and test the kernels against LibTorch",
                [&] { return engine().doctor(json); });
 
     CLI::App& tokenizing = addCommand("tokenize", "Turn text into ids, or ids into text", [&] {
         if (given.inputs.size() != 1) throw CLI::ValidationError("tokenize takes either one --prompt or one --ids");
         return engine().tokenize(given.load.model, given.inputs.front(), json);
     });
-    tokenizing.add_option("MODEL", given.load.model, "Only its tokenizer.json is needed");
+    tokenizing.add_option("MODEL", given.load.model, "The model; only its tokenizer.json is needed");
     addInput(tokenizing, given.inputs, Kind::Prompt, "--prompt", "TEXT", "Text");
     addInput(tokenizing, given.inputs, Kind::Ids, "--ids", "1,2,3", "Token ids");
 

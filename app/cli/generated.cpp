@@ -54,7 +54,7 @@ FloatArray Generated::takeLogits() {
 }
 
 int Generated::finish(Verdict verdict, const PieceOf& pieceOf, bool json) {
-    if (failure_) markIncomplete(verdict, "the run could not go on");
+    if (failure_) markIncomplete(verdict, "the run could not continue");
     if (json) {
         Json object = verdictAsJson(verdict);
         object["rows"] = rowsAsJson(ids_, pieceOf);

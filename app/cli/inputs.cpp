@@ -40,7 +40,7 @@ bool isChat(const RunArguments& arguments) {
 
 void requireSoundInputs(const RunArguments& arguments) {
     const auto& inputs = arguments.inputs;
-    if (arguments.system && !isChat(arguments)) throw InputError("--system", "it needs a user's turn, from --chat");
+    if (arguments.system && !isChat(arguments)) throw InputError("--system", "it needs a user message, from --chat");
     if (inputs.empty() && !arguments.from)
         throw InputError("run", "it needs an input: --prompt, --chat, --ids or --embeds");
     if (!inputs.empty() && inputs.back().kind == Kind::NextRow) throw InputError("--next-row", "no input follows it");

@@ -22,7 +22,7 @@ std::string describeRefusal(const std::exception& error) {
                                                           {option::kDevices, "--devices"},
                                                           {option::kPlan, "--tp-plan"}};
     if (dynamic_cast<const Unsupported*>(&error) != nullptr)
-        return fmt::format("{}. To have Python's transformers run the model, use run --python PYTHON", error.what());
+        return fmt::format("{}. To run the model with transformers instead, use run --python PYTHON", error.what());
     if (dynamic_cast<const Untrusted*>(&error) != nullptr)
         return fmt::format("{}. If you trust that code, add --trust-remote-code", error.what());
     if (dynamic_cast<const NotOurs*>(&error) != nullptr) return fmt::format("{}, or add --force", error.what());

@@ -52,14 +52,14 @@ RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder,
     // A flag that samples is `do_sample=True`, with which the file's other settings of sampling come into force.
     if (arguments.temperature || arguments.topK || arguments.topP) config->samples = arguments.temperature != 0.0;
     if (!arguments.usesGenerationConfig && !config->changingTokens().empty()) {
-        throw InputError(file,
-                         fmt::format("genscope cannot apply {}, so its tokens would not be those of transformers. "
-                                     "{}, or --generation-config to use all the others",
-                                     fmt::join(config->changingTokens(), ", "), kWayRound));
+        throw InputError(file, fmt::format("genscope cannot apply {}, so its tokens would differ from those of "
+                                           "transformers. {}, or --generation-config to use all the others",
+                                           fmt::join(config->changingTokens(), ", "), kWayRound));
     }
     if (!config->unsupported().empty()) {
-        log::warn(fmt::format("{} has settings that genscope cannot apply, so transformers may generate otherwise: {}",
-                              file.filename().string(), fmt::join(config->unsupported(), ", ")));
+        log::warn(
+            fmt::format("{} has settings that genscope cannot apply, so transformers may generate different tokens: {}",
+                        file.filename().string(), fmt::join(config->unsupported(), ", ")));
     }
     return withFlags(arguments, config->over(base));
 }

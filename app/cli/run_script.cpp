@@ -17,7 +17,8 @@ void requireFlagsOfScript(const RunArguments& arguments) {
                                     "--no-verify", "--compiled", "--no-compiled", "--json"};
     for (const std::string& flag : arguments.flags) {
         if (std::ranges::count(kOfScripts, flag) > 0) continue;
-        throw InputError(flag, "it is for a model, and not for a script. If it is the script's own, put it after --");
+        throw InputError(flag,
+                         "it applies to a model, not to a script. If it is the script's own option, put it after --");
     }
 }
 

@@ -42,7 +42,7 @@ void printDetails(const TraceReader& trace, const StepRecord& record) {
     for (const InputRecord& input : record.inputs)
         inputs.push_back({input.path, formatShape(input.shape), input.dtype, input.device});
 
-    Table sequences{{"sequence", "request", "row", "past", "fed", "goes on from"}};
+    Table sequences{{"sequence", "request", "row", "past", "fed", "continues from"}};
     for (const SequenceRecord& each : record.sequences) {
         sequences.push_back({std::to_string(each.id), each.request ? std::to_string(*each.request) : "-",
                              std::to_string(each.row), std::to_string(each.past), std::to_string(each.fed),
@@ -134,7 +134,7 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
         if (branch.parent) printLine(describeBranch(branch));
     }
     if (std::ranges::any_of(trace.steps(), &StepOutline::isServed)) {
-        printLine("These are a serving engine's steps. To see one request's, give --request N.");
+        printLine("These are an inference server's steps. To see the steps of one request, give --request N.");
     } else if (!record) {
         printRows(rows, pieceOf);
     }

@@ -57,7 +57,7 @@ Json examine(Device device) {
 }
 
 void printDevice(const Json& device) {
-    const char* verdict = !device["agrees"].get<bool>() ? "something FAILS here"
+    const char* verdict = !device["agrees"].get<bool>() ? "some tests FAIL on this device"
                           : device["kernels"].empty()   ? "LibTorch does all the work"
                                                         : "the kernels agree with LibTorch";
     printLine("");

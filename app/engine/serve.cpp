@@ -42,8 +42,8 @@ private:
 
     void load(const Exchange& asked) {
         if (asked["version"] != GENSCOPE_VERSION)
-            throw InputError("genscope-engine",
-                             "it is of version " GENSCOPE_VERSION ", and the program that started it is not");
+            throw InputError("genscope-engine", "it is version " GENSCOPE_VERSION
+                                                ", but the program that started it is a different version");
         const auto options = asked.record<LoadOptions>("options");
         model_ = loadModel(asked.bytes("model"), asked["stand_ins"] ? usableHere(options) : options, asked.progress);
         Message& answer = asked.answer;

@@ -79,10 +79,10 @@ int launch(int argc, char** argv) {
     parser.addPositionalArgument("FILE", "Models, embedding files, traces or a script, as if dropped on the window.",
                                  "[FILE...] | SCRIPT.py [-- ARGS...]");
     parser.addOptions(
-        {{"step", "Select step N, running a model or a script as far as that.", "N"},
-         {"python", "The Python for a script, a chat template, or a model that the engine lacks.", "PYTHON"},
+        {{"step", "Select step N, running a model or a script up to that step.", "N"},
+         {"python", "The Python for a script, a chat template, or a model that the engine does not support.", "PYTHON"},
          {"screenshot", "Save a picture of the window, and exit.", "OUT.png"},
-         {"force", "Let that picture replace a file that genscope did not write, unless it is a FILE."}});
+         {"force", "Let the picture overwrite a file that genscope did not write, unless it is one of the inputs."}});
     parser.addHelpOption();
     parser.addVersionOption();
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());

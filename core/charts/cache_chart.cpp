@@ -232,7 +232,7 @@ Chart cacheChart(const Moment& moment) {
     const int64_t lastShown = std::min(std::max(moment.step() + 3, steps.first() + kStepsShown), std::ssize(steps));
     chart.y = {"step", atLeast(steps.numbers(), 8),
                atLeast({std::max(lastShown - kStepsShown, steps.first()), lastShown}, 8)};
-    chart.x.label = window ? "slot of the ring (numbers are positions)" : "cache slot (numbers are positions)";
+    chart.x.label = window ? "ring buffer slot (numbers are positions)" : "cache slot (numbers are positions)";
     if (window) {
         for (const auto& step : moment.history()) {
             if (const KvRecord* ring = kvOf(*step, layer)) addRingLine(chart, moment, *step, *ring, *window);

@@ -17,28 +17,28 @@ void prefix(Chart& chart, const std::string& name) {
 
 InkMeaning meaningOf(Ink ink) {
     switch (ink) {
-        case Ink::Prompt: return {"prompt", "a token of the input"};
-        case Ink::Embedding: return {"embedding", "a row of embeddings, fed in place of a token"};
+        case Ink::Prompt: return {"prompt", "a token from the input"};
+        case Ink::Embedding: return {"embedding", "an embedding row, fed in place of a token"};
         case Ink::Generated: return {"generated", "a token that an earlier step chose"};
-        case Ink::Padding: return {"padding", "fills a short row of a batch; nothing real may see it"};
+        case Ink::Padding: return {"padding", "padding in a short row of a batch; no real token may attend to it"};
         case Ink::Held: return {"cached", "already in the cache before the step"};
-        case Ink::Unwritten: return {"unwritten", "a slot of a static cache that nothing has been put in"};
+        case Ink::Unwritten: return {"unwritten", "an empty slot of a static cache"};
         case Ink::Visible: return {"seen", "the query attends to this key"};
-        case Ink::Hidden: return {"hidden", "the mask keeps this key from the query"};
+        case Ink::Hidden: return {"hidden", "the mask hides this key from the query"};
         case Ink::Attention: return {"attention", "weights of a layer with attention"};
         case Ink::Recurrent: return {"Mamba", "weights of a recurrent (state-space) layer"};
         case Ink::Dense: return {"MLP, tables", "weights of a feed-forward layer, the embedding or the head"};
         case Ink::Cache: return {"cache", "keys and values, or a recurrent state"};
         case Ink::Input: return {"inputs", "tensors that the layer was given at this step"};
         case Ink::Transfer: return {"transfer", "a copy from one device to another at this step"};
-        case Ink::Norm: return {"norm", "the length of the head's state after the step"};
-        case Ink::Change: return {"change", "the length of what the step added to the head's state"};
+        case Ink::Norm: return {"norm", "the norm of the head's state after the step"};
+        case Ink::Change: return {"change", "the norm of what the step added to the head's state"};
         case Ink::Wrong: return {"wrong", "a rule fired here, or the step failed"};
         case Ink::Expected: return {"expected", "what the rule expected to find"};
-        case Ink::Request: return {"held", "by one request, whose colour and number it has"};
-        case Ink::Shared: return {"shared", "a block of a prefix, which several requests hold"};
+        case Ink::Request: return {"held", "by one request, and marked with its colour and number"};
+        case Ink::Shared: return {"shared", "a prefix block that several requests share"};
         case Ink::Copied: return {"copied", "filled from the block at the arrow's tail, before the step"};
-        case Ink::Free: return {"free", "no request holds it, though it may still hold what the last one left"};
+        case Ink::Free: return {"free", "no request holds it, though it may still hold data from the last one"};
     }
     return {"", ""};
 }

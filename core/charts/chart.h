@@ -148,7 +148,7 @@ inline Range atLeast(Range range, int64_t least) {
 
 /// In a batch, has the chart say which row it shows.
 void nameRow(Chart& chart, int64_t row, int64_t rows);
-/// The same, or which request of a serving engine.
+/// The same, or which request of an inference server.
 void nameRow(Chart& chart, const Moment& moment);
 
 /// "position-count: expected 1 position, got 14", for the first of these findings that can say so at this step.
@@ -172,7 +172,7 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure);
 /// A lane for each device: weights, cache and inputs by layer, and the step's transfers.
 Chart placementChart(const Moment& moment);
 
-// A serving engine's views, which show all of its requests.
+// An inference server's views, which show all of its requests.
 
 /// Steps × the pool's blocks, and steps × its state slots, coloured by request.
 std::vector<Chart> blockCharts(const Moment& shown);

@@ -89,7 +89,7 @@ std::string noteOn(const MaskRecord& mask, const Moment& moment) {
     if (const Runs seen = mask.queries == 1 ? slotsSeen(mask, moment.row, 0) : Runs();
         mask.keys > kKeysShownWhole && Range{1, 4}.contains(std::ssize(seen)))
         note += ". It sees " + formatRuns(seen);
-    return mask.implied.empty() ? note : note + ". None given: " + mask.implied;
+    return mask.implied.empty() ? note : note + ". " + mask.implied;
 }
 
 /// Where the mask first goes wrong: at the start of a run of wrong keys, or at its end if nothing lies before it.

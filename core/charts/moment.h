@@ -26,7 +26,7 @@ struct Moment {
     std::shared_ptr<const RunIndex> runIndex = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy = std::make_shared<Occupancy>();
     std::shared_ptr<const Verdict> runVerdict = verdict;  // of all the run's branches and processes
-    std::optional<int64_t> request;       // of a serving engine, which the trace and the record then show alone
+    std::optional<int64_t> request;       // of an inference server, which the trace and the record then show alone
     std::shared_ptr<const Moment> whole;  // and then the same step with all of its requests
     std::vector<RankStep> otherRanks;
     std::function<std::string(int64_t)> spell;  // for tokens that the trace does not mention

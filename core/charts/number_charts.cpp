@@ -101,7 +101,7 @@ void dressLens(Chart& chart, const Moment& moment, const TensorPointer& lens) {
 }  // namespace
 
 Chart tensorChart(const Moment& moment, const PinnedTensor& tensor) {
-    if (tensor.values.values.empty()) return {.whyEmpty = "The step gave no such numbers."};
+    if (tensor.values.values.empty()) return {.whyEmpty = "The step did not produce these numbers."};
     const Wording wording = wordingOf(tensor);
     const Range lines{tensor.origin[0], tensor.origin[0] + tensor.values.shape[0]};
     const Range columns{tensor.origin[1], tensor.origin[1] + tensor.values.shape[1]};
@@ -131,7 +131,7 @@ Chart differenceChart(const std::shared_ptr<const TraceDiff>& comparison, int64_
         (*byPosition)[compared.position] = &compared;
         layers = std::max(layers, std::ssize(compared.distances));
     }
-    if (layers == 0) return {.whyEmpty = "No layer of this row ran in both."};
+    if (layers == 0) return {.whyEmpty = "No layer of this row ran in both traces."};
     const int64_t count = std::ssize(*byPosition);
     Chart chart{.note = "Blank cells agree, or were not reached",
                 .heat = {{{layers, count}, std::vector<float>(layers * count, NAN)}, "distance"}};
@@ -157,8 +157,8 @@ Chart differenceChart(const std::shared_ptr<const TraceDiff>& comparison, int64_
         const ComparedPosition* compared =
             Range{0, std::ssize(*byPosition)}.contains(position) ? (*byPosition)[position] : nullptr;
         if (compared == nullptr || !Range{0, std::ssize(compared->distances)}.contains(layer)) return {};
-        return {.text = fmt::format("position {} (step {}), layer {}: apart by {:.2g} of the output's length", position,
-                                    compared->step, layer, compared->distances[layer]),
+        return {.text = fmt::format("position {} (step {}), layer {}: the outputs differ by {:.2g} of their norm",
+                                    position, compared->step, layer, compared->distances[layer]),
                 .step = compared->step,
                 .layer = layer};
     };

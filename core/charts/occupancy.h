@@ -21,7 +21,7 @@ struct Lease {
     Range steps() const { return {begin, end}; }
 };
 
-/// Which request of a serving engine held what, and when. A copy costs as much as the pool, and not as the steps.
+/// Which request of an inference server held what, and when. A copy costs as much as the pool, and not as the steps.
 class Occupancy {
 public:
     void add(const StepRecord& step);

@@ -212,8 +212,8 @@ Chart placementChart(const Moment& moment) {
         int64_t bytes = 0;
         for (const TransferRecord& sent : moment.record->transfers) bytes += sent.bytes;
         const int64_t count = std::ssize(moment.record->transfers);
-        chart.note =
-            count == 0 ? "Nothing crossed between devices" : countOf(count, "transfer") + ", " + formatBytes(bytes);
+        chart.note = count == 0 ? "No tensor was copied between devices"
+                                : countOf(count, "transfer") + ", " + formatBytes(bytes);
         chart.problem = expectedBesideSeen(moment.findingsFor(RuleView::Placement), moment.step());
     }
     chart.cellText = [notes = lanes.notes](int64_t x, int64_t y) {

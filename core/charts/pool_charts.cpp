@@ -65,7 +65,7 @@ Range stepsAround(const Moment& moment) {
 std::string whyNoPool(const Moment& moment) {
     if (!moment.record) return moment.whyNoStep;
     if (!moment.record->pool)
-        return "This is for the steps of a serving engine, whose requests share a pool of blocks.";
+        return "This view is for the steps of an inference server, whose requests share a pool of blocks.";
     return moment.step() >= moment.occupancy->stepsAdded() ? "The rules have not reached this step yet…" : "";
 }
 

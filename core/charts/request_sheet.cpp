@@ -65,9 +65,9 @@ std::string whyStopped(const Request& request, const RequestResult& result, std:
         stop == result.stops.end() || request.returned.size() > result.stops.size() ? "" : stop->second;
     if (result.failed) return "a step failed";
     if (told == "eos" || (!ids.empty() && std::ranges::count(request.eosIds, ids.back()) > 0)) return "at its EOS";
-    if (told == "length" || std::ssize(ids) == request.maxNewTokens) return "at its limit of tokens";
+    if (told == "length" || std::ssize(ids) == request.maxNewTokens) return "at its token limit";
     if (!told.empty()) return "by a stopping criterion";
-    if (!request.name.empty()) return "not known: the engine does not say";
+    if (!request.name.empty()) return "not known: the server does not say";
     return request.inferred ? "not known: the loop is the program's own" : "it has not stopped";
 }
 

@@ -26,7 +26,7 @@ struct RequestResult {
 /// What the views need of all the steps' full records, gathered while the checker reads them.
 class RunIndex {
 public:
-    /// A serving engine has too many requests to hold, so its steps count only once they are cut to one.
+    /// An inference server has too many requests to hold, so its steps count only once they are cut to one.
     void add(const StepRecord& step);
     /// Sets `requests` to those of the steps that were added.
     void readRequests(const TraceReader& trace);

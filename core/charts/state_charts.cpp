@@ -106,7 +106,8 @@ std::vector<Chart> stateCharts(const Moment& moment, StateFigure figure) {
     if (!selected) return {{.whyEmpty = moment.model().name + " has no recurrent layers, so it keeps no SSM state."}};
     if (!moment.record) return {{.whyEmpty = moment.whyNoStep}};
     if (moment.record->pool)
-        return {{.whyEmpty = "Of a serving engine's states, the trace knows only whose they are. See Blocks."}};
+        return {
+            {.whyEmpty = "For an inference server, the trace records only which request owns each state. See Blocks."}};
     std::vector<int64_t> layers;
     int64_t heads = 0;
     for (int64_t layer = 0; layer < std::ssize(moment.model().layers); ++layer) {

@@ -133,7 +133,7 @@ std::optional<Divergence> judge(const Side& a, const Side& b, const Comparison& 
     if (a.step.failed != b.step.failed || (errorInA && errorInB && errorInA->layer != errorInB->layer)) {
         const auto& error = errorInA ? errorInA : errorInB;
         return at(error ? error->layer : std::nullopt,
-                  a.step.failed ? "the first fails there" : "the second fails there");
+                  a.step.failed ? "the first trace fails there" : "the second trace fails there");
     }
     if (!values.differs()) return std::nullopt;
     return at(std::nullopt, hasLayers ? "every layer agrees, but the logits do not"
@@ -149,7 +149,7 @@ std::optional<Divergence> judgeChoice(const Side& a, const Side& b) {
         a.point.position + 1,
         std::nullopt,
         b.step.step,
-        fmt::format("The traces diverge at step {}: {}another token is chosen for position {}.", a.step.step,
+        fmt::format("The traces diverge at step {}: {}a different token is chosen for position {}.", a.step.step,
                     a.hasLogits() && b.hasLogits() ? "the logits agree, but " : "", a.point.position + 1)};
 }
 
@@ -171,7 +171,7 @@ std::string describeOutcome(const TraceDiff& comparison, const std::string& agre
     if (comparison.first) return comparison.first->message;
     if (!comparison.whyNot.empty()) return fmt::format("Nothing could be compared: {}.", comparison.whyNot);
     return fmt::format("{} over {}{}.", agreement, countOf(comparison.compared(), "position"),
-                       !comparison.isWhole() ? ", which is only a part of them"
+                       !comparison.isWhole() ? ", but some positions were not compared"
                        : mayLackSteps        ? ", which may be only a part of the run"
                                              : "");
 }
@@ -182,11 +182,11 @@ std::vector<std::string> describeUncompared(const TraceDiff& comparison) {
     const auto add = [&](int64_t count, const char* why) {
         if (count > 0) lines.push_back(fmt::format("Not compared: {} {}.", countOf(count, "position"), why));
     };
-    add(comparison.onlyInA, "that the second does not reach");
-    add(comparison.onlyInB, "that the first does not reach");
-    add(comparison.unfollowed, "whose past is not in the trace");
-    if (!comparison.hasLayers) lines.emplace_back("Not compared: the layers' outputs, which one of them lacks.");
-    if (!comparison.hasLogits) lines.emplace_back("Not compared: the logits, which one of them lacks.");
+    add(comparison.onlyInA, "that the second trace does not reach");
+    add(comparison.onlyInB, "that the first trace does not reach");
+    add(comparison.unfollowed, "whose earlier context is not in the trace");
+    if (!comparison.hasLayers) lines.emplace_back("Not compared: the layers' outputs, which one of the traces lacks.");
+    if (!comparison.hasLogits) lines.emplace_back("Not compared: the logits, which one of the traces lacks.");
     return lines;
 }
 
@@ -240,10 +240,12 @@ TraceDiff compareTraces(const TraceReader& a, const TraceReader& b, const Progre
     }
     comparison.first = inNumbers.divergence ? inNumbers.divergence : inChoice.divergence;
     if (!comparison.first && comparison.compared() == 0) {
-        comparison.whyNot = pointsOfA.empty()   ? "the first holds no sequence from its start"
-                            : pointsOfB.empty() ? "the second holds no sequence from its start"
-                            : pairs.empty()     ? "no sequence of the one begins as a sequence of the other does"
-                                                : "at no position do both hold a layer's output, logits or a choice";
+        comparison.whyNot =
+            pointsOfA.empty()   ? "the first trace has no sequence that was recorded from its start"
+            : pointsOfB.empty() ? "the second trace has no sequence that was recorded from its start"
+            : pairs.empty()
+                ? "the traces have no sequences that begin the same way"
+                : "there is no position at which both traces have a layer's output, logits or a chosen token";
     }
     return comparison;
 }

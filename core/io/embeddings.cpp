@@ -36,7 +36,7 @@ std::string whyUnfit(const std::string& key, const StoredTensor& tensor, int64_t
                                : "It was probably made for another model");
     }
     if (!count || *count > kMaxEmbeddingValues)
-        return fmt::format("it has over {} rows, the most at this width", kMaxEmbeddingValues / width);
+        return fmt::format("it has over {} rows, which is the limit at this width", kMaxEmbeddingValues / width);
     return "";
 }
 

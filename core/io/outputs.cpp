@@ -48,8 +48,8 @@ bool isOwnOutput(const Path& path, OutputKind kind) try {
 const char* nounOf(OutputKind kind) {
     return kind == OutputKind::Trace     ? "a trace"
            : kind == OutputKind::Logits  ? "a file of logits that genscope wrote"
-           : kind == OutputKind::Picture ? "a screenshot of genscope's"
-                                         : "a report of genscope's";
+           : kind == OutputKind::Picture ? "a genscope screenshot"
+                                         : "a genscope report";
 }
 
 }  // namespace

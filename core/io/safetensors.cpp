@@ -71,7 +71,7 @@ StoredTensors readSafetensors(const MappedFile& file) {
         throw InputError(file.path(), "not a safetensors file");
     }
     const std::uint64_t length = headerLength(bytes);
-    if (length > kMaxHeaderBytes) throw InputError(file.path(), "its header is over 100 MB, the most for safetensors");
+    if (length > kMaxHeaderBytes) throw InputError(file.path(), "its header is over 100 MB, the limit for safetensors");
     if (length > bytes.size() - kLengthBytes) throw InputError(file.path(), "the file is cut short within its header");
 
     requireFewEntries(file.path(), bytes.substr(kLengthBytes, length));

@@ -61,8 +61,9 @@ Bytes packedBytes(const StoredTensor& tensor) {
         return {data.view.substr(tensor.offset * size, length), data.owner};
     }
     if (length > std::ssize(data.view)) {
-        throw InputError(tensor.file, fmt::format("a tensor of shape {} repeats its values; save it contiguous",
-                                                  formatShape(tensor.shape)));
+        throw InputError(tensor.file,
+                         fmt::format("a tensor of shape {} repeats its values; call .contiguous() before saving it",
+                                     formatShape(tensor.shape)));
     }
     const auto copy = std::make_shared<std::string>();
     copy->reserve(length);
@@ -114,7 +115,7 @@ std::string keyInside(const std::string& key, std::string_view name) {
 
 void requireTensorCount(const Path& file, size_t count) {
     constexpr size_t kMaxTensors = 50'000;
-    if (count > kMaxTensors) throw InputError(file, "it holds over 50,000 tensors, the most for one file");
+    if (count > kMaxTensors) throw InputError(file, "it holds over 50,000 tensors, the limit for one file");
 }
 
 }  // namespace genscope

@@ -112,7 +112,7 @@ private:
         bool isNumbered = numbersTheColumns(cells);
         // Written as floats, it may as well be np.arange.
         if (isNumbered && cells[0].kind == Cell::Kind::Float) {
-            if (rows_ == 0) warn("counts up as a header does, but in floats, so it is taken as a row");
+            if (rows_ == 0) warn("counts up like a header, but its values are floats, so it is read as a row");
             isNumbered = false;
         }
         // With one column, pandas' header is ",0".

@@ -110,7 +110,7 @@ void goTo(Moment& moment, int64_t step) {
         moment.record = moment.trace->recordOrStandIn(earlier);
 }
 
-/// Of a serving engine: the finding's request, or else the step's first.
+/// Of an inference server: the finding's request, or else the step's first.
 Moment aloneAt(const Moment& whole, const Finding* finding) {
     const auto& sequences = whole.record->sequences;
     const auto found =

@@ -4,7 +4,7 @@
 
 namespace genscope {
 
-inline constexpr const char* kOnPurpose = "Findings from there on may be of that making, and no mistake of the loop's.";
+inline constexpr const char* kOnPurpose = "Later findings may be caused by this change, and not by your program.";
 inline constexpr const char* kLeftOut =
     "The prompt, tokens, embeddings, names, local paths and source lines are left out.";
 

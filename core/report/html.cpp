@@ -72,7 +72,7 @@ std::string describeVerdict(const Contents& contents) {
 std::string htmlReport(const Contents& contents) {
     std::string title =
         contents.first == nullptr
-            ? "genscope: nothing wrong in what was checked"
+            ? "genscope: no errors in what was checked"
             : fmt::format("genscope: {} at step {}", plainMarkup(contents.first->rule), contents.first->step);
     title += contents.caveat();
     std::string body = describeVerdict(contents) + listOf("Input and output", contents.exchange);

@@ -103,7 +103,7 @@ std::string markdownReport(const Contents& contents, std::span<const std::string
     const TraceReader& trace = contents.trace;
     const Finding* first = contents.first;
     std::string text = first == nullptr
-                           ? fmt::format("{}: nothing wrong in what was checked", kMarkdownMark)
+                           ? fmt::format("{}: no errors in what was checked", kMarkdownMark)
                            : fmt::format("{}: {} at step {}", kMarkdownMark, codeSpan(first->rule), first->step);
     text += fmt::format("{}\n\n{}\n### Findings\n\n", contents.caveat(), describeSetUp(contents));
     for (const auto& [label, quoted, prose] : contents.tampering)

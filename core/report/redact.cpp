@@ -192,12 +192,13 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
     for (const Request& request : trace.requests()) writer.addRequest(0, redactedRequest(request));
     Verdict stored{.complete = verdict.complete, .reference = verdict.reference};
     if (verdict.complete == false)
-        markIncomplete(stored, "not all of the run was judged, for a reason that is redacted");
+        markIncomplete(stored, "part of the run was not checked, for a reason that is redacted");
     if (!verdict.remarks.empty())
-        stored.remarks = {fmt::format("{} on what could not be read, left out by redaction",
+        stored.remarks = {fmt::format("{} about what could not be read, removed by redaction",
                                       countOf(std::ssize(verdict.remarks), "remark"))};
     for (const Finding& finding : verdict.findings) stored.findings.push_back(redactedFinding(finding, trace));
-    for (const auto& entry : verdict.unchecked) stored.unchecked[entry.first] = "it could not judge before redaction";
+    for (const auto& entry : verdict.unchecked)
+        stored.unchecked[entry.first] = "it could not be checked, for a reason that is redacted";
     writer.attach(StepOutline{.step = trace.steps().first()}, stored);
 }
 

@@ -240,7 +240,7 @@ void Ledger::keep(SequenceEntry account) {
     weight_ += account.weight;
     accounts_.push_front(std::move(account));
     byKey_[accounts_.front().key] = accounts_.begin();
-    // An engine says which of its sequences have ended.
+    // A server says which of its sequences have ended.
     while (!step_->pool && weight_ > kMostWeight && accounts_.size() > std::max(kFewestKept, sequences_.size()))
         forget(accounts_.back().key);
 }

@@ -84,7 +84,7 @@ private:
 
     std::vector<std::unordered_map<int64_t, Block>> blocks_;  // for each group
     std::unordered_map<int64_t, Reader> readers_;
-    std::unordered_multimap<Digest, Provenance> states_;  // by content, since an engine copies them unannounced
+    std::unordered_multimap<Digest, Provenance> states_;  // by content, since a server copies them unannounced
     std::deque<std::pair<Digest, std::uint64_t>> statesByAge_;
     std::vector<Misread> misreads_;
     bool hasGap_ = false;

@@ -46,7 +46,7 @@ private:
     std::vector<Node> nodes_;
     std::unordered_map<std::uint64_t, int64_t> byHash_;
     std::vector<int64_t> bySerial_;
-    std::unordered_map<Digest, Entry> rowsFed_;   // by an engine
+    std::unordered_map<Digest, Entry> rowsFed_;   // by a server
     std::vector<std::vector<int64_t>> intended_;  // by row and position
 };
 

@@ -11,7 +11,7 @@ void ChatTurns::applyTemplate(Advance& request, const DebugSession& session, con
     const TargetInfo& target = session.target()->info();
     const ModelInfo& model = target.isProgram ? trace.model() : target.model;
     if (model.path.empty() || !hasChatTemplate(model.path))
-        throw InputError(model.name, "it has no chat template, so it takes plain text and not turns");
+        throw InputError(model.name, "it has no chat template, so it takes plain text and not chat messages");
     const std::string given = target.python.empty() ? python : target.python.string();
     if (!template_ || !template_->isFor(given, model.path)) template_.emplace(given, model.path, trustsCode);
     request.inputs = template_->apply(std::move(request.inputs), historyOf(trace, request.from.step), progress);

@@ -135,10 +135,9 @@ std::string DebugSession::advance(Advance request, const Progress& progress,
         const bool goesOn = stepped(place());
         if (!step.news.empty()) return step.news;
         switch (step.end) {
-            case Stepped::End::Failed:
-                return fmt::format("Step {} failed. The cache is as it was before it.", place().step);
-            case Stepped::End::Eos: return "The model ended the sequence. Step goes on past it.";
-            case Stepped::End::Limit: return "The limit of new tokens is reached. Run goes on.";
+            case Stepped::End::Failed: return fmt::format("Step {} failed. The cache was rolled back.", place().step);
+            case Stepped::End::Eos: return "The model ended the sequence. Press Step to continue past the end.";
+            case Stepped::End::Limit: return "The limit of new tokens is reached. Press Run to continue.";
             case Stepped::End::Exit:
             case Stepped::End::None: break;
         }

@@ -77,7 +77,7 @@ void Members::findOthers() {
             if (runOf(*other) != runOf(*first_)) ofOtherRuns_[file] = written;
         } catch (const InputError& error) {
             // One that is damaged, or is being written on another machine, must not pass for one that is clean.
-            unreadable_.push_back(fmt::format("{} was not judged: {}", file.filename().string(), error.cause()));
+            unreadable_.push_back(fmt::format("{} was not checked: {}", file.filename().string(), error.cause()));
         }
     }
 }
@@ -107,15 +107,15 @@ std::vector<std::string> Members::missing() const {
         partsOf[seatOf(trace).first] = std::clamp<int64_t>(seatOf(trace).second, 1, INT32_MAX);
     }
     for (int64_t rank = 0; rank < ranks && reasons.size() < kMostNamed; ++rank) {
-        if (!partsOf.contains(rank)) reasons.push_back(fmt::format("the trace of rank {} is not there", rank));
+        if (!partsOf.contains(rank)) reasons.push_back(fmt::format("the trace of rank {} is missing", rank));
     }
     int64_t numbered = 0;
     for (const auto& entry : partsOf) numbered += entry.second;
     due = std::max(due, numbered);
     if (reasons.empty() && due > std::ssize(all_)) {
         reasons.push_back(
-            fmt::format("the run's processes wrote {}, and only {} of them are here; keep them side by "
-                        "side, under their own names",
+            fmt::format("the run's processes wrote {}, and only {} of them are here; keep them in one folder, under "
+                        "their original names",
                         countOf(due, "trace"), all_.size()));
     }
     return reasons;

@@ -27,7 +27,7 @@ Path traceFileOf(const Path& file) {
     if (!isZipFile(file)) return file;
     const ZipArchive archive{MappedFile(file)};
     const auto entry = traceEntryOf(archive);
-    if (!entry) throw InputError(file, "it is a zip archive, but not a report of genscope's: it holds no trace");
+    if (!entry) throw InputError(file, "it is a zip archive, but not a genscope report: it holds no trace");
     // Under the archive's own name, so that messages and titles show that.
     Path unpacked = newLastingFolder() / file.filename();
     auto room = static_cast<int64_t>(std::filesystem::space(unpacked.parent_path()).available / 2);

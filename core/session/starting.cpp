@@ -21,7 +21,7 @@ std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& pr
             throw;
         } catch (const InputError& error) {
             const std::string first = lack.cause().substr(0, lack.cause().find(". "));
-            throw InputError(lack.subject(), first + ". Nor can Python: " + error.what());
+            throw InputError(lack.subject(), first + ". Python cannot run it either: " + error.what());
         }
     }
 }
@@ -41,7 +41,8 @@ std::shared_ptr<Target> startToResume(const Path& trace, const std::string& mode
     } catch (const InputError& error) {
         throw InputError(
             trace.filename(),
-            std::string("going on needs its model, so open that first and then the trace. ") + error.what());
+            std::string("continuing a trace needs its model, so open the model first and then the trace. ") +
+                error.what());
     }
     requireSameModel(TraceReader(trace), ready->info().model);
     return ready;

@@ -131,8 +131,8 @@ std::vector<Segment> ChatTemplate::render(std::span<const Segment> turns, std::s
     const Json answer = child().ask(question, progress).fields;
     if (answer.at("rewrites")) {
         log::warn(
-            "the chat template would now write the earlier turns otherwise. They stay as they were fed, and only what "
-            "follows the last reply is added");
+            "the chat template would now format the earlier turns differently. They stay as they were fed, and only "
+            "what follows the last reply is added");
     }
     const Segment markup{.kind = Segment::Kind::Text, .row = turns.front().row, .role = role::kTemplate};
     std::vector<Segment> segments;

@@ -78,9 +78,9 @@ void Child::throwDeath() {
         constexpr int kCannotLoad = 127;
         const int status = reap();
         const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-        const char* hint = signal == SIGKILL                    ? ", as it is when memory runs out"
-                           : signal == SIGBUS                   ? ", as it is when the weights' file changes under it"
-                           : WEXITSTATUS(status) == kCannotLoad ? ", as it does when LibTorch cannot be loaded"
+        const char* hint = signal == SIGKILL  ? ", which happens when memory runs out"
+                           : signal == SIGBUS ? ", which happens when the weights file changes while it is in use"
+                           : WEXITSTATUS(status) == kCannotLoad ? ", which happens when LibTorch cannot be loaded"
                                                                 : "";
         death_ = signal != 0 ? fmt::format("{} was ended by signal {} ({}){}.", name_, signal, strsignal(signal), hint)
                              : fmt::format("{} ended with status {}{}.", name_, WEXITSTATUS(status), hint);

@@ -9,9 +9,10 @@ Path findEngine() {
     constexpr const char* kName = "genscope-engine";
     if (isProgram(ownFolder() / kName)) return ownFolder() / kName;
     if (Path found = findOnPath(kName); !found.empty()) return found;
-    throw Unsupported(kName,
-                      "running a model needs this program, which is neither beside this one nor on the PATH. It comes "
-                      "with the .deb and the tarball, and packaging/setup.sh builds it. Traces open without it");
+    throw Unsupported(
+        kName,
+        "running a model needs this program, which is neither in the same folder as genscope nor on the PATH. It comes "
+        "with the .deb and the tarball, and packaging/setup.sh builds it. Traces open without it");
 }
 
 std::shared_ptr<Target> startEngine(const std::string& model, const LoadOptions& options, bool standIns,

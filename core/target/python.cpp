@@ -20,7 +20,7 @@ std::string lackOf(const Path& python, const std::vector<std::string>& modules) 
     } catch (const InputError& error) {
         return error.cause();
     } catch (const std::exception&) {
-        return "it is not a Python of version 3.10 or later";
+        return "it is not Python 3.10 or later";
     }
 }
 

@@ -37,8 +37,8 @@ void requireSameModel(const TraceReader& trace, const ModelInfo& given) {
     requireSameShape(trace, given);
     if (!hasOtherWeights(trace, given)) return;
     throw InputError(trace.path(),
-                     fmt::format("it was made with other weights than {} has now, though of the same shape. Give the "
-                                 "checkpoint that made it; `replay --model` shows where the two part",
+                     fmt::format("it was made with different weights than {} has now, though their shapes match. Give "
+                                 "the checkpoint that made it; `replay --model` shows where the two diverge",
                                  given.path.empty() ? given.name : given.path));
 }
 

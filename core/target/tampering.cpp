@@ -10,17 +10,17 @@ namespace genscope {
 const std::vector<Fault>& allFaults() {
     static const std::vector<Fault> faults{
         {"refeed-single-embedding",
-         "\"As many positions as embedding rows\" is taken to mean prefill, so a lone one-row prefix is fed again at "
-         "every step",
+         "The loop treats any step with as many positions as embedding rows as prefill, so a lone one-row prefix is "
+         "fed again at every step",
          "input-continuity", "any other input"},
         {"prefill-positions-from-ids", "Positions are counted from the token ids, leaving out the embedding rows",
          "position-count", "no embeddings"},
         {"full-positions-on-decode", "A one-token step is given every position so far", "position-count", "no cache"},
-        {"nested-mask-on-host", "Inputs are moved to the device, but not the masks inside the map of kinds of layer",
+        {"nested-mask-on-host", "Inputs are moved to the device, but not the masks inside the dict of layer types",
          "device-mismatch", "all layers on the host"},
         {"cache-heads-ignore-plan", "A static cache is made early with KV heads ÷ devices, whatever the plan",
          "cache-shape", "a dynamic cache, or a plan that leaves k_proj's output sharded"},
-        {"unsliced-restart", "Going on from a filled cache feeds the whole sequence again", "input-continuity",
+        {"unsliced-restart", "Continuing from a filled cache feeds the whole sequence again", "input-continuity",
          "no restart"},
         {"slice-wrong-axis", "Three-axis positions (M-RoPE) are cut on the second axis, not the last", "position-count",
          "two-axis positions"},
@@ -29,11 +29,11 @@ const std::vector<Fault>& allFaults() {
          "frozen-shape", "no SSM layer, or one position a step"},
         {"positions-count-padding", "Positions count the padding too", "position-continuity",
          "no padding, or no learned positions"},
-        {"mask-aligned-top-left", "The causal mask of a many-token step ignores the past", "mask-causality",
+        {"mask-aligned-top-left", "The causal mask of a multi-token step ignores the cached keys", "mask-causality",
          "unchunked prefill"},
         {"window-off-by-one", "The sliding window is one key too wide", "mask-causality",
          "a context within the window"},
-        {"state-dropped-between-chunks", "Each many-token step starts the SSM from zero", "state-continuity",
+        {"state-dropped-between-chunks", "Each multi-token step starts the SSM from zero", "state-continuity",
          "unchunked prefill"},
         {"padding-enters-state", "Padding is not masked out of the SSM", "mask-padding", "no padding"},
         {"embeddings-never-injected",
@@ -44,7 +44,7 @@ const std::vector<Fault>& allFaults() {
          "no restart"},
         {"padding-mask-only-at-prefill", "Later steps are given no mask, and attend to the padding", "mask-padding",
          "no padding"},
-        {"eos-never-tested", "The loop goes on past the end of the sequence", "stop-condition", "no EOS generated"},
+        {"eos-never-tested", "The loop continues past the end of the sequence", "stop-condition", "no EOS generated"},
         {"temperature-dropped", "The temperature never reaches the sampler", "generation-settings", "greedy decoding"},
     };
     return faults;
@@ -56,7 +56,7 @@ const Fault& faultNamed(const std::string& name) {
         if (fault.name == name) return fault;
         names.push_back(fault.name);
     }
-    throw InputError(name, fmt::format("no such fault; there are {}", fmt::join(names, ", ")));
+    throw InputError(name, fmt::format("no such fault; the faults are {}", fmt::join(names, ", ")));
 }
 
 const std::vector<Edit::Kind>& Edit::kinds() {
@@ -66,14 +66,14 @@ const std::vector<Edit::Kind>& Edit::kinds() {
     constexpr Parameter kLayer{"layer", "The layer's number", ""};
     static const std::vector<Kind> all{
         {"shift-position", "Add to one position", {{"by", "How much to add", "1"}, kIndex, kRow}},
-        {"repeat-position", "Give one position the number of the one before it", {kIndex, kRow}},
+        {"repeat-position", "Give one token the same position as the token before it", {kIndex, kRow}},
         {"hide-key", "Hide a key from one query", {kSlot, kIndex, kRow}},
         {"reveal-key", "Let one query see a key", {kSlot, kIndex, kRow}},
         {"zero-state", "Zero one head's recurrent state", {kLayer, {"head", "The head's number", "0"}, kRow}},
         {"zero-slot", "Zero one slot of a layer's keys and values", {kLayer, kSlot, kRow}},
         {"leave-input",
          "Leave an input on another device",
-         {{"input", "Its path, as the step's inputs list it", ""}, {"device", "Where it stays", "cpu:1"}}},
+         {{"input", "Its path, as the step's inputs list it", ""}, {"device", "The device to leave it on", "cpu:1"}}},
         {"choose", "Choose this token, whatever the logits", {{"token", "Its id", ""}, kRow}},
     };
     return all;
@@ -86,7 +86,7 @@ Edit::Edit(std::string text) : text_(std::move(text)) {
         if (!words.empty() && words[0] == kind.name) kind_ = &kind;
         names.push_back(kind.name);
     }
-    if (kind_ == nullptr) refuse(fmt::format("no such edit; there are {}", fmt::join(names, ", ")));
+    if (kind_ == nullptr) refuse(fmt::format("no such edit; the edits are {}", fmt::join(names, ", ")));
     names.clear();
     for (const Parameter& parameter : kind_->parameters) {
         values_[parameter.name] = parameter.usual;

@@ -222,12 +222,12 @@ public:
     void read(Element json, float& value) {
         std::vector<float> values;
         read(json, values);
-        require(values.size() == 1, "an array stands where one number belongs");
+        require(values.size() == 1, "an array was found where one number was expected");
         value = values[0];
     }
 
     static void read(Element json, int64_t& value) {
-        value = as<int64_t>(json, "something other than an integer stands where one belongs");
+        value = as<int64_t>(json, "a field that should be an integer holds something else");
     }
 
     static void read(Element json, std::string& value) { value = textIn(json); }
@@ -249,7 +249,7 @@ public:
     void read(Element json, T& choice) {
         const auto names = namesOf(choice);
         const auto* found = std::ranges::find(names, textIn(json));
-        require(found != names.end(), "a field holds a word that is not one of its choices");
+        require(found != names.end(), "a field holds a value that is not one of its choices");
         choice = static_cast<T>(found - names.begin());
     }
 
@@ -280,11 +280,11 @@ private:
     }
 
     static Array arrayIn(Element json) {
-        return as<Array>(json, "something other than an array stands where one belongs");
+        return as<Array>(json, "a field that should be an array holds something else");
     }
 
     static std::string_view textIn(Element json) {
-        return as<std::string_view>(json, "something other than text stands where text belongs");
+        return as<std::string_view>(json, "a field that should be text holds something else");
     }
 
     static Element present(simdjson::simdjson_result<Element> found) {

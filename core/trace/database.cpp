@@ -232,7 +232,8 @@ void prepareToReplaceTrace(const Path& path) {
     for (const auto& [suffix, signature] : kSideFiles) {
         const Path side = Path(path).concat(suffix);
         if (isPresent(side) && !startsAsSideFile(side, signature))
-            throw InputError(side, "it is in the way of the trace and is not genscope's, so it is left alone");
+            throw InputError(side,
+                             "genscope needs this name for the trace but did not write this file, so it is left alone");
     }
     for (const auto& side : kSideFiles) std::filesystem::remove(Path(path).concat(side.first), ignored);
 }

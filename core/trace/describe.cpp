@@ -125,8 +125,8 @@ std::string describeUnclosed() {
 std::string describeCoverage(const Verdict& verdict) {
     if (!verdict.reference || verdict.reference->steps == 0) return "";
     const auto [steps, judged, tolerance] = *verdict.reference;
-    if (judged == 0) return "The reference judged no step.";
-    return fmt::format("The reference judged {} of {}, to within {:.2g}%.", judged, countOf(steps, "step"),
+    if (judged == 0) return "The reference could not check any step.";
+    return fmt::format("The reference checked {} of {}, to within {:.2g}%.", judged, countOf(steps, "step"),
                        100 * tolerance);
 }
 
@@ -135,7 +135,7 @@ std::string describeNoFindings(const Verdict& verdict, int64_t steps) {
     const std::string outcome =
         describeUnjudged(verdict).empty()
             ? fmt::format("No findings in {}.", countOf(steps, "step"))
-            : fmt::format("{}Nothing is wrong in what was checked of {}, but not all was checked.",
+            : fmt::format("{}No errors in {}, but not everything was checked.",
                           verdict.complete == false ? "The verdict is incomplete. " : "", countOf(steps, "step"));
     return coverage.empty() ? outcome : outcome + " " + coverage;
 }

@@ -52,7 +52,7 @@ std::string describePlace(const Finding& finding);
 
 /// Why a trace without an ending is incomplete.
 std::string describeUnclosed();
-/// How many steps the reference judged, and how tightly. Empty if none was run.
+/// How many steps the reference checked, and how tightly. Empty if none was run.
 std::string describeCoverage(const Verdict& verdict);
 
 /// For a verdict without findings. It says "No findings" only if all was judged.

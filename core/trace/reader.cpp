@@ -52,7 +52,7 @@ TraceReader::TraceReader(const Path& path, int64_t branch, std::optional<int64_t
     refresh(progress);
     const auto feeds = [](const StepOutline& step) { return step.fed > 0; };
     if (request && std::ranges::none_of(steps_, feeds))
-        throw InputError(path, fmt::format("no step of a serving engine served a request {}", *request));
+        throw InputError(path, fmt::format("no step of an inference server served request {}", *request));
 }
 
 const Database& TraceReader::database() const {
@@ -171,7 +171,7 @@ void TraceReader::readSteps(const Stretch& stretch) {
             requireMemoryFor(path(), rows.real(0) - static_cast<double>(steps_.first()));
         while (std::ssize(steps_) < rows.integer(0))
             addDamaged(stretch.branch, fmt::format("it lacks step {}", steps_.size()));
-        if (rows.integer(0) != std::ssize(steps_)) throw std::runtime_error("two steps have one number");
+        if (rows.integer(0) != std::ssize(steps_)) throw std::runtime_error("two steps have the same number");
         try {
             steps_.add(readOutline(rows, stretch.branch));
         } catch (const std::bad_alloc&) {
@@ -263,7 +263,7 @@ std::shared_ptr<const StepRecord> TraceReader::recordOrStandIn(int64_t step) con
     auto standIn = std::make_shared<StepRecord>(StepRecord{emptyOutline(steps_[step].branch, step)});
     standIn->isStandIn = true;
     standIn->sequences.emplace_back();
-    standIn->remarks = {fmt::format("step {} was left out, as {}", step, withoutFile(error.what(), path()))};
+    standIn->remarks = {fmt::format("step {} was left out, because {}", step, withoutFile(error.what(), path()))};
     return standIn;
 }
 

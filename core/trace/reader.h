@@ -39,7 +39,7 @@ public:
     static constexpr int64_t kRecordsKept = 256;
 
     explicit TraceReader(const Path& path, int64_t branch = 0);
-    /// One request of a serving engine, as though it had run alone. Its steps keep their numbers.
+    /// One request of an inference server, as though it had run alone. Its steps keep their numbers.
     TraceReader(const Path& path, int64_t branch, std::optional<int64_t> request, const Progress& progress = {});
 
     /// Takes in the steps that a writer has added since. Returns whether there were any.

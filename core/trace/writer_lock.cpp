@@ -54,7 +54,8 @@ bool isStillNamed(int descriptor, const Path& path) {
 
 WriterLock::WriterLock(const Path& trace) : path_(std::filesystem::absolute(trace).concat("-lock")) {
     if (!isLockOrNothing(path_))
-        throw InputError(path_, "it is in the way of the trace and is not genscope's, so it is left alone");
+        throw InputError(path_,
+                         "genscope needs this name for the trace but did not write this file, so it is left alone");
     for (int triesLeft = 3;; --triesLeft) {
         descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         if (descriptor_ < 0) throw InputError(trace, "it cannot be written: " + std::generic_category().message(errno));

@@ -105,7 +105,7 @@ def test_a_rank_that_was_killed_before_its_first_step_or_is_unreadable_counts(cl
     verdict = cli("check", tmp_path / "a.rank0.gstrace", status=1)
     assert verdict["complete"] is False
     assert any(
-        why.startswith("a.rank1.gstrace was not judged: the trace is damaged") for why in verdict["incomplete_because"]
+        why.startswith("a.rank1.gstrace was not checked: the trace is damaged") for why in verdict["incomplete_because"]
     )
 
 

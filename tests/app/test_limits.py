@@ -55,7 +55,7 @@ PAST_A_LIMIT = {
     "over a million columns": lambda path: path.write_text("0," * 10**7),
     "over 16 axes": lambda path: safetensors(path, {"a": empty_tensor([0] * 17)}),
     "over 50,000 tensors": lambda path: safetensors(path, {str(key): empty_tensor([0]) for key in range(50_001)}),
-    "50,000 tensors, the most": lambda path: archive(path, {f"{key}.npy": (b"", 0) for key in range(66_000)}),
+    "50,000 tensors, the limit": lambda path: archive(path, {f"{key}.npy": (b"", 0) for key in range(66_000)}),
     "unpacks to more than 256 MB": lambda path: archive(path, {"a/data.pkl": (b"\x80\2", 250)}),
     "over a million objects": lambda path: archive(path, {"a/data.pkl": (b"\x80\2" + b"]" * 10**7, 0)}),
     "over four million operations": lambda path: archive(path, {"a/data.pkl": (b"\x80\2" + b"N0" * 10**7, 0)}),

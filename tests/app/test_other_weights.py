@@ -26,7 +26,7 @@ def test_other_weights_of_the_same_shape_are_refused(cli, checkpoints, tmp_path)
     cli("run", model, *RUN, "--trace", trace)
     retrain(model).replace(model / "model.safetensors")
     for command in (("run", "--from", trace), ("run", model, "--from", trace), ("check", trace, "--model", model)):
-        assert f"other weights than {model}" in cli(*command, status=2)
+        assert f"different weights than {model}" in cli(*command, status=2)
 
     # As a trace from before the digest.
     with sqlite3.connect(trace) as database:
@@ -43,7 +43,7 @@ def test_one_changed_value_is_noticed(cli, checkpoints, tmp_path):
         changed = weights[name].copy()
         changed.flat[chance.integers(changed.size)] += 0.5
         save_file(weights | {name: changed}, model / "model.safetensors")
-        assert "other weights" in cli("run", "--from", trace, status=2), name
+        assert "different weights" in cli("run", "--from", trace, status=2), name
 
 
 def test_the_same_weights_pass_in_any_form(cli, checkpoints, tmp_path):

@@ -185,9 +185,9 @@ def check_graph(devices, path, stand_in):
     with contextlib.closing(sqlite3.connect(path)) as trace:
         assert trace.execute("SELECT count(*) FROM steps").fetchone() == (1,)
     assert verdict["findings"] == [], verdict
-    assert "replays were not seen" in verdict["incomplete_because"][0], verdict
-    assert "replays were not seen" in verdict["unchecked_because"]["reference-mismatch"], verdict
-    return "the capture works, and the verdict says that replays were not seen"
+    assert "could not see the replays" in verdict["incomplete_because"][0], verdict
+    assert "could not see the replays" in verdict["unchecked_because"]["reference-mismatch"], verdict
+    return "the capture works, and the verdict says that could not see the replays"
 
 
 def in_child(title, check, devices, architecture=None, asserts_at_once=False):

@@ -59,7 +59,7 @@ def test_a_full_gpu_leaves_the_next_one():
 def test_a_crowded_gpu_is_used_only_if_no_other_has_more_room(models):
     result = generate(models["nemotron"][0], Machine(devices=2, taken=78 * GB), positions=4, steps=1)
     assert result.peak_bytes[1] > models["nemotron"][1]
-    assert "cuda:0 is passed over, as only 2" in result.log
+    assert "cuda:0 is skipped, because only 2" in result.log
     assert demo(Machine(taken=78 * GB)).steps[-1].operations > 0
 
 

@@ -159,7 +159,7 @@ def test_a_planted_bug_is_named(verdict_on, program, says):
 @pytest.mark.parametrize(
     ("program", "says"),
     [
-        ("chunked_attention", "ChunkedLocalAttention is not followed"),
+        ("chunked_attention", "ChunkedLocalAttention, so its cache reads"),
         ("failed_load", "has failed to load"),
         ("two_stages", "does not follow pipeline parallelism"),
         ("trained_between_requests", "weights were changed"),

@@ -130,7 +130,7 @@ private Q_SLOTS:
         const Run run("gpt2", {{.ids = {5}}});
         ui::Document document;
         document.show(std::make_shared<TraceReader>(run.path), 0);
-        QVERIFY_HOLDS(describeNoFindings(*document.moment().verdict, 6).c_str(), "not all was checked");
+        QVERIFY_HOLDS(describeNoFindings(*document.moment().verdict, 6).c_str(), "not everything was checked");
     }
 };
 

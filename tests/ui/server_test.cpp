@@ -50,7 +50,7 @@ private Q_SLOTS:
 
         user.in<QSpinBox>("timeline")->setValue(4);
         user.settle();
-        QVERIFY(user.chart("cache").whyEmpty.starts_with("Request 4 has no part in this step"));
+        QVERIFY(user.chart("cache").whyEmpty.starts_with("Request 4 did not run in this step"));
         user.click(user.view("lanes"), 7, 4);
         QCOMPARE(user.chart("cache").inkAt(0, 7), Ink::Prompt);
     }

@@ -60,10 +60,11 @@ private Q_SLOTS:
         user.trigger("compareView");
         user.onFileDialog(other.path);
         user.pick("compareWith", "Another");
-        QCOMPARE(user.window.findChild<QLabel*>("divergence")->text(),
-                 "The two agree over 7 positions, which is only a part of them. Not compared: 3 positions that the "
-                 "first does not reach. "
-                 "The other trace is incomplete.");
+        QCOMPARE(
+            user.window.findChild<QLabel*>("divergence")->text(),
+            "The two agree over 7 positions, but some positions were not compared. Not compared: 3 positions that the "
+            "first trace does not reach. "
+            "The other trace is incomplete.");
     }
 
     void switchingTheFaultAtAnEarlierStepBranches() {

@@ -272,7 +272,7 @@ private Q_SLOTS:
         user.trigger("requestsView");
         QVERIFY_HOLDS(user.tableText("requests"), "parts at 2");
         QVERIFY_HOLDS(user.tableText("requests"), "Due: token 94. Found: token 42.");
-        QVERIFY_HOLDS(user.tableText("requests"), "at its limit of tokens");
+        QVERIFY_HOLDS(user.tableText("requests"), "at its token limit");
         document.selectStep(12);
         user.settle();
         const Chart cross = maskCharts(user.moment()).back();

@@ -120,7 +120,7 @@ ChartPanel* makeStatePanel(Document& document) {
     auto* figure = new QComboBox;
     figure->addItems({QObject::tr("colour by norm"), QObject::tr("colour by change")});
     figure->setToolTip(QObject::tr(
-        "Norm is the length of a head's state after the step. Change is the length of what the step added to it."));
+        "Norm is the L2 norm of a head's state after the step. Change is the norm of what the step added to it."));
     auto* panel = new ChartPanel(document, [figure](const Moment& moment) {
         std::vector<Chart> charts = stateCharts(moment, static_cast<StateFigure>(figure->currentIndex()));
         figure->setVisible(charts.size() > 1);

@@ -25,7 +25,7 @@ ComparePanel::ComparePanel(Document& document)
     verdict_->setWordWrap(true);
     verdict_->setMinimumWidth(100);
     table_->header()->setSectionResizeMode(1, QHeaderView::Stretch);
-    table_->headerItem()->setToolTip(1, tr("What the trace on view was fed at this position"));
+    table_->headerItem()->setToolTip(1, tr("What the open trace was fed at this position"));
     auto* left = new QVBoxLayout;
     left->addWidget(other_);
     left->addWidget(table_, 1);
@@ -167,8 +167,8 @@ void ComparePanel::present(const Moment& moment) {
     }
     if (!comparison_) {
         table_->clear();
-        map_->setChart({.whyEmpty = "Go back and change something to make a branch, or pick another trace. This then "
-                                    "shows where the two part."});
+        map_->setChart({.whyEmpty = "Go back and change something to make a branch, or pick another trace. This panel "
+                                    "then shows where the two diverge."});
     } else if (std::exchange(rowShown_, moment.row) != moment.row) {
         showComparison(moment);
     }

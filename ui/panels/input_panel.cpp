@@ -62,8 +62,8 @@ InputPanel::InputPanel(Debugger& debugger, QAction* addEmbeddings)
     list_->setContextMenuPolicy(Qt::ActionsContextMenu);
     list_->setIconSize({16, 16});
     typed_->setToolTip(
-        tr("Shift+Enter starts a new line. Within a turn, and in plain text, what you type is joined to "
-           "what comes before it with nothing between"));
+        tr("Shift+Enter starts a new line. Within a turn, and in plain text, what you type is appended to the previous "
+           "input with no space added"));
     auto* menu = new QMenu(this);
     menu->addAction(tr("As &Text"), this, [this] { addTyped(Segment::Kind::Text, false); });
     menu->addAction(tr("As Token &Ids (1,2,3)"), this, [this] { addTyped(Segment::Kind::Ids, false); });
@@ -132,7 +132,8 @@ void InputPanel::addRoles() {
     roleAction_ = menu->menuAction();
     list_->addAction(roleAction_);
     role_->setObjectName("role");
-    role_->setToolTip(tr("Whose turn you type. Turns go through the model's chat template, and plain text does not"));
+    role_->setToolTip(tr(
+        "The role of the message that you type. Turns go through the model's chat template, and plain text does not"));
     connect(role_, &QComboBox::currentIndexChanged, this, &InputPanel::showPrompt);
     connect(role_, &QComboBox::activated, this, &InputPanel::startTyping);
 }
@@ -168,9 +169,10 @@ void InputPanel::offerChat(bool offers) {
 
 void InputPanel::showPrompt() {
     const bool isTurn = !role_->currentData().toString().isEmpty();
-    typed_->setPlaceholderText(!debugger_.canGoOn() && document().trace() != nullptr ? tr("This trace cannot go on")
-                               : isTurn                                              ? tr("Type a turn, press Enter")
-                                                                                     : tr("Type text, press Enter"));
+    typed_->setPlaceholderText(!debugger_.canGoOn() && document().trace() != nullptr
+                                   ? tr("This trace cannot be continued")
+                               : isTurn ? tr("Type a turn, press Enter")
+                                        : tr("Type text, press Enter"));
 }
 
 int InputPanel::currentEntry() const {
@@ -277,7 +279,7 @@ void InputPanel::rebuild() {
     for (int entry = 0; entry < std::ssize(waiting); ++entry) {
         const QString help =
             debugger_.inputs().isSample()
-                ? tr("A sample. The first thing that you add takes its place.")
+                ? tr("This is a sample. The first input that you add replaces it.")
                 : tr("The next step feeds it. Drag to move it, double-click to edit it, Delete to remove it.");
         add(labelOf(*waiting[entry], roles[entry]), inkOf(*waiting[entry]), help)->setData(Qt::UserRole, entry);
     }

@@ -42,8 +42,9 @@ InspectorPanel::InspectorPanel(Debugger& debugger)
     table_->header()->setSectionResizeMode(InputColumn::Values, QHeaderView::Interactive);
     table_->header()->setStretchLastSection(true);
     table_->setColumnWidth(InputColumn::Values, 150);
-    table_->headerItem()->setToolTip(InputColumn::Type, tr("\"runs\" is a mask that is held as runs of visible keys"));
-    table_->headerItem()->setToolTip(InputColumn::Values, tr("Click a line to see more of them"));
+    table_->headerItem()->setToolTip(InputColumn::Type,
+                                     tr("\"runs\" means that the mask is stored as ranges of visible keys"));
+    table_->headerItem()->setToolTip(InputColumn::Values, tr("Click a line to see more of its values"));
     connect(table_, &QTreeWidget::currentItemChanged, this, [this](const QTreeWidgetItem* item) {
         if (item != nullptr) chosen_ = keyOf(*item);
         showChosen();

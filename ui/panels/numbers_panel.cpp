@@ -97,7 +97,7 @@ Chart NumbersPanel::chartOf(const Moment& moment) {
     const auto found = std::ranges::find_if(tensors_, isWanted);
     if (found == tensors_.end() || (moment.record->failed && name != "attention" && name != "lens")) {
         return {.whyEmpty = moment.record->failed ? "The step failed before it got that far."
-                                                  : "The model gave no such numbers for this layer and head."};
+                                                  : "The model did not produce these numbers for this layer and head."};
     }
     onView_ = *found;
     pin_->show();

@@ -31,7 +31,7 @@ RequestsPanel::RequestsPanel(Document& document) : Panel(document), table_(new T
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
     table_->wrap(RequestColumn::Text);
-    table_->setWhyEmpty(tr("What each call asked for, and what it got, will appear here."));
+    table_->setWhyEmpty(tr("Each request's settings and result will appear here."));
     connect(table_, &QTreeWidget::itemExpanded, this, &RequestsPanel::fill);
     connect(table_, &QTreeWidget::itemClicked, this, &RequestsPanel::pick);
     connect(table_, &QTreeWidget::itemActivated, this, &RequestsPanel::pick);

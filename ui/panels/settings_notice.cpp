@@ -41,7 +41,7 @@ SettingsNotice::SettingsNotice(Debugger& debugger)
         debugger_.configure(debugger_.loadOptions(), config_->over(debugger_.runOptions()));
         const QString rest = describeUnused(*config_, config_->over({}));
         if (!rest.isEmpty()) log::warn(fmt::format("{}: {}", GenerationConfig::kFileName, rest.toStdString()));
-        Q_EMIT debugger_.announced(tr("The settings of generation_config.json count from the next step. ") + rest);
+        Q_EMIT debugger_.announced(tr("The settings of generation_config.json apply from the next step. ") + rest);
     });
     connect(&debugger, &Debugger::changed, this, &SettingsNotice::refresh);
     hide();

@@ -18,13 +18,13 @@ SourcePanel::SourcePanel(Document& document)
     edit_->setObjectName("openInEditor");
     edit_->setText(tr("Open in Editor"));
     edit_->setAutoRaise(true);
-    edit_->setToolTip(tr("Mend it, save it, and press Restart (Ctrl+R)"));
+    edit_->setToolTip(tr("Fix it, save it, and press Restart (Ctrl+R)"));
     text_->setReadOnly(true);
     text_->setFrameShape(QFrame::NoFrame);
     text_->setLineWrapMode(QPlainTextEdit::NoWrap);
     text_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
     text_->setMinimumHeight(2 * fontMetrics().height());
-    text_->setPlaceholderText(tr("A program's step shows the line that called for it here."));
+    text_->setPlaceholderText(tr("When you debug a script, the line that called the model appears here."));
     auto* top = new QHBoxLayout;
     top->addWidget(place_, 1);
     top->addWidget(edit_);
@@ -53,9 +53,10 @@ void SourcePanel::load(const Moment& moment) {
     text_->setTextCursor(QTextCursor(text_->document()->findBlockByNumber(std::max(line_.number - first, 0))));
     text_->centerCursor();
     const QString name = shown(QFileInfo(line_.file).fileName().toStdString());
-    place_->setText(line_.number == 0 ? QString()
-                    : isAlone ? tr("%1, line %2. The rest is not here as it was run.").arg(name).arg(line_.number)
-                              : tr("%1, line %2, called the model").arg(name).arg(line_.number));
+    place_->setText(
+        line_.number == 0 ? QString()
+        : isAlone ? tr("%1, line %2. The file is missing or has changed since the run.").arg(name).arg(line_.number)
+                  : tr("%1, line %2, called the model").arg(name).arg(line_.number));
     place_->setToolTip(line_.number == 0 ? QString() : toolTipOf(line_.file));
     edit_->setEnabled(canEdit(line_));
 }

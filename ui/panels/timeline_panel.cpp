@@ -139,14 +139,14 @@ TimelinePanel::TimelinePanel(Document& document)
     summary_->setAlignment(Qt::AlignTop);
     summary_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
     summary_->setMinimumHeight(fontMetrics().height());
-    branches_->setToolTip(tr("Going on from an earlier step starts a branch, and keeps the old one"));
+    branches_->setToolTip(tr("Continuing from an earlier step starts a branch, and keeps the old one"));
     branches_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     branches_->setMinimumContentsLength(12);
     branches_->setObjectName("branches");
     branches_->hide();
     request_->setObjectName("request");
     request_->setPrefix(tr("request "));
-    request_->setToolTip(tr("The request that the other views show alone"));
+    request_->setToolTip(tr("The other views show only this request"));
     request_->setKeyboardTracking(false);
     request_->hide();
     auto* line = new QHBoxLayout;

@@ -60,7 +60,7 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
     tensor_->setObjectName("tensor");
     tensor_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     tensor_->setToolTip(tr("The tensors in the file, with their types and shapes"));
-    again_->setToolTip(tr("A step has fed these rows. Have the next one feed a copy, which can be changed"));
+    again_->setToolTip(tr("A step has already fed these rows. Make an editable copy for the next step to feed"));
     table_->setWhyEmpty(
         tr("Drop an embedding file on the window, or make a prefix under Actions, to see it here before it is fed."));
     auto* top = new QHBoxLayout;
@@ -94,7 +94,7 @@ QWidget* WorkbenchPanel::makeControls() {
     add(tr("Rows"), first_, "firstRow", tr("The first row to feed"));
     add(tr("to"), last_, "lastRow", tr("The last row to feed"));
     line->addStretch();
-    add({}, matches_, "matchLength", tr("Rescale each row to the usual length of the model's own embeddings"));
+    add({}, matches_, "matchLength", tr("Rescale each row to the typical norm of the model's own embeddings"));
     add("×", factor_, "factor", tr("Multiply every value by this"));
     factor_->setRange(0, 9999);
     factor_->setDecimals(3);

@@ -53,7 +53,7 @@ void Debugger::meetFailure(const QString& message) {
     }
     live_.reset();
     document_.refresh();
-    const QString next = canGoOn() ? tr("Step or Run starts it again, and goes on from there.")
+    const QString next = canGoOn() ? tr("Step or Run starts it again, and continues from there.")
                          : script_ ? tr("Restart runs the script again.")
                                    : tr("Reset loads the model again.");
     Q_EMIT failed(tr("%1 The steps so far are kept. %2").arg(message, next));
@@ -151,8 +151,9 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
                 document_.show(trace, -1);
                 if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
                 if (!loaded && isPythonModel_) {
-                    Q_EMIT announced(tr("genscope's engine lacks this model, so the transformers of %1 runs it.")
-                                         .arg(shown(target.python.string())));
+                    Q_EMIT announced(
+                        tr("genscope's engine does not support this model, so it runs with transformers in %1.")
+                            .arg(shown(target.python.string())));
                 }
                 if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(target.model.path));
             };
@@ -193,8 +194,8 @@ void Debugger::waitForFirstStep() {
     withSession(what, [this](LiveSession& live, const Progress& progress) -> Worker::Completion {
         const auto ending = live.waitForFirstStep(progress);
         const QString news = ending ? shown(*ending)
-                                    : tr("The script is paused before its first step. Run (F5) goes on until a rule "
-                                         "fires, and Step (F10) takes one.");
+                                    : tr("The script is paused before its first step. Run (F5) continues until a rule "
+                                         "fires, and Step (F10) runs one step.");
         return [this, news, trace = std::make_shared<TraceReader>(live.path())] {
             document_.show(trace, std::ssize(trace->steps()) - 1);
             Q_EMIT announced(news);
@@ -360,7 +361,7 @@ void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
     stepper_.pause();
     enqueue([=, this] {
         if (script_ && load != load_)
-            throw InputError(script_->file.filename(), "a script chooses its model's devices and arithmetic itself");
+            throw InputError(script_->file.filename(), "a script chooses its model's devices and dtype itself");
         if (script_ || (load == load_ && run.cache == run_.cache)) {
             if (run != run_) stepper_.setNextStepDiffers(true);
             run_ = run;

@@ -186,7 +186,7 @@ void Document::selectStep(int64_t step) {
 void Document::select(const Finding& finding) {
     selectStep(finding.step);
     selection_.setRow(finding.row);
-    // A plain step's request is in no engine's batch, so choosing it would leave those steps blank.
+    // A plain step's request is in no server's batch, so choosing it would leave those steps blank.
     if (finding.request && trace_->steps().numbers().contains(finding.step) && trace_->steps()[finding.step].isServed)
         selection_.setRequest(finding.request);
     if (finding.layer) selection_.setLayer(*finding.layer);

@@ -70,7 +70,7 @@ InputList::Entries inPlaceOf(InputList::Entries entries, const std::shared_ptr<c
         entries.insert(entries.erase(host), parts.begin(), parts.end());
         return entries;
     }
-    throw InputError(placeholder, "no text or ids that are waiting to be fed hold this placeholder");
+    throw InputError(placeholder, "the input that is waiting to be fed does not contain this placeholder");
 }
 
 }  // namespace genscope::ui

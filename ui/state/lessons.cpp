@@ -59,7 +59,7 @@ const std::vector<Lesson>& allLessons() {
          {},
          "The prefix is one embedding row, so every decode step looks like prefill to the loop. In Tokens, E0 is fed "
          "again and again, and each chosen token is struck out because it is never fed. The fixed branch feeds the "
-         "last token, and tells a story of the sea."},
+         "last token, and tells a story about the sea."},
         {"prefill-positions-from-ids",
          "Positions Leave Out the Embeddings",
          "",
@@ -67,8 +67,8 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Eight embedding rows come before five tokens, but the positions are counted from the tokens alone. In Cache "
-         "positions, the dashed outline is the 13 slots that are due, beside the 5 that were given. The error comes "
-         "later, from a mask that is built to that count."},
+         "positions, the dashed outline shows the 13 slots that were expected, beside the 5 that were given. The "
+         "exception comes later, from a mask that is built for the wrong count."},
         {"full-positions-on-decode",
          "One Token Is Given Every Position",
          "",
@@ -76,16 +76,16 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Step 1 feeds one token, but is given the positions of the whole sequence. Cache positions shows a full line "
-         "where one cell is due. The cache is rolled back, so you can press Step now and the run goes on."},
+         "where one cell was expected. The cache is rolled back, so you can press Step to continue the run."},
         {"nested-mask-on-host",
          "A Mask Is Left on the Host",
          "tiny-gemma3",
          Text,
          {},
          split,
-         "The layers are split over two devices, and the masks travel inside a map from kinds of layer. In Placement, "
-         "layer 1's mask is still in the host's lane, and the outline shows where it is due. On the fixed branch, an "
-         "arrow carries it across."},
+         "The layers are split over two devices, and the masks are passed in a dict keyed by layer type. In Placement, "
+         "layer 1's mask is still in the host's lane, and the outline shows where it should be. On the fixed branch, "
+         "an arrow shows it being copied across."},
         {"cache-heads-ignore-plan",
          "The Cache Is Sized for the Wrong Shard",
          "",
@@ -101,9 +101,9 @@ const std::vector<Lesson>& allLessons() {
          SecondTurn,
          {},
          {},
-         "A second turn goes on from a filled cache, but the loop passes the whole conversation again. Cache positions "
-         "shows a long write where the outline allows four slots, and Tokens shows the story twice. Nothing throws, so "
-         "only the output would tell you."},
+         "A second turn continues from a filled cache, but the loop passes the whole conversation again. Cache "
+         "positions shows a long write where the outline allows four slots, and Tokens shows the story twice. No "
+         "exception is raised, so the only symptom is wrong output."},
         {"slice-wrong-axis",
          "M-RoPE Positions Are Cut on the Wrong Axis",
          "tiny-qwen3-vl",
@@ -111,8 +111,8 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "This model's positions have three axes, [3, rows, length], and the loop cuts the second where it should cut "
-         "the last. Prefill survives, as nothing needs cutting. At step 1 the Inspector shows every position so far "
-         "beside a single token."},
+         "the last. Prefill works, because nothing needs to be cut. At step 1 the Inspector shows every position so "
+         "far beside a single token."},
         {"inputs-mutated-in-place",
          "A Step Changes Its Caller's Positions",
          "tiny-gpt2",
@@ -120,7 +120,7 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Each step adds one to its caller's positions, in place. The Inspector marks position_ids as changed by the "
-         "step. The loop then counts on from them, so in Cache positions the numbers go up by two."},
+         "step. The loop then increments them again, so in Cache positions the numbers go up by two."},
         {"decode-shape-frozen",
          "A Warm-Up Freezes Mamba's Shape",
          "",
@@ -145,8 +145,8 @@ const std::vector<Lesson>& allLessons() {
          chunked,
          {},
          "The prompt is fed in chunks, and the second chunk's causal triangle starts at key 0, as if the cache were "
-         "empty. In Masks, the orange band is what each query should see and does not. One long prefill would hide "
-         "this bug."},
+         "empty. In Masks, the orange band marks the keys that each query should see but does not. One long prefill "
+         "would hide this bug."},
         {"window-off-by-one",
          "The Sliding Window Is One Key Too Wide",
          "tiny-gemma3",
@@ -155,7 +155,7 @@ const std::vector<Lesson>& allLessons() {
          {},
          "Layer 0 slides over 4 keys, but its mask lets each query see 5. In Masks, the extra key is the orange "
          "diagonal just outside the dashed band. The text may still read well, so look at Compare to see the numbers "
-         "part."},
+         "diverge."},
         {"state-dropped-between-chunks",
          "The SSM State Is Lost Between Chunks",
          "",
@@ -172,8 +172,8 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Row 1 is padded on the left, and the padding mask reaches only the attention layers. In Masks, the recurrent "
-         "pane shows the padding entering the state, where it stays for good. Compare shows that row part from the "
-         "fixed branch at its first position."},
+         "pane shows the padding entering the state, where it stays for good. Compare shows that this row diverges "
+         "from the fixed branch at its first position."},
         {"embeddings-never-injected",
          "Placeholders Are Never Replaced",
          "",
@@ -182,16 +182,16 @@ const std::vector<Lesson>& allLessons() {
          {},
          "The ids hold a placeholder for each of eight embedding rows, and nothing puts the rows in. Requests lists "
          "the rows that were asked for, and Tokens shows what was fed in their place. The fixed branch tells a story "
-         "of space."},
+         "about space."},
         {"new-turn-taken-for-decode",
          "A New Turn Is Taken for a Decode Step",
          "",
          SecondTurn,
          {},
          {},
-         "A second turn goes on from a filled cache, and the loop takes that for a decode step. Requests shows the "
-         "whole prompt, and Tokens shows that only its last word was fed. Cache positions has one slot where four are "
-         "due."},
+         "A second turn continues from a filled cache, and the loop mistakes it for a decode step. Requests shows the "
+         "whole prompt, and Tokens shows that only its last word was fed. Cache positions has one slot where four were "
+         "expected."},
         {"padding-mask-only-at-prefill",
          "The Padding Mask Is Dropped After Prefill",
          "tiny-gpt2",
@@ -199,14 +199,14 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Row 1 is padded on the left, and only the first step is given the mask. In Masks, each later query of that "
-         "row sees the padding, in orange. Its first token is right, and all the others are off."},
+         "row sees the padding, in orange. Its first token is right, and all the others are wrong."},
         {"eos-never-tested",
          "Generation Runs Past Its End",
          "",
          Text,
          {.maxNewTokens = 120},
          {},
-         "The story ends, and the loop does not look at the token that it chose. Tokens shows a second story after "
+         "The story ends, and the loop never checks whether it chose the EOS token. Tokens shows a second story after "
          "the EOS, and Requests says that only the limit stopped it. The fixed branch stops at the EOS."},
         {"temperature-dropped",
          "The Temperature Never Reaches the Sampler",
@@ -215,18 +215,18 @@ const std::vector<Lesson>& allLessons() {
          {.sampling = {.temperature = 0.2}},
          {},
          "The request asks for a temperature of 0.2, and the sampler never gets it. In Next token, each token is "
-         "drawn at its plain probability. On the fixed branch, the likeliest one takes nearly all of it."},
+         "sampled with its unscaled probability. On the fixed branch, the likeliest token gets nearly all the "
+         "probability."},
     };
     return lessons;
 }
 
 ServerLesson serverLesson() {
-    return {
-        "A Server Hands Out a Stale State Slot",
-        "This is a recording of vLLM with a bug put in: a new request is not told to start from no state. In Blocks, "
-        "the orange cell is a request that reads a state slot which an earlier one has left. Click a lane in Lanes "
-        "to see one request alone.",
-        demoModelFolder().parent_path() / "lessons" / "server" / "stale-state-slot.gstrace"};
+    return {"A Server Hands Out a Stale State Slot",
+            "This is a recording of vLLM with a deliberate bug: the state of a new request is not reset. In Blocks, "
+            "the orange cell is a request that reads the state left by an earlier request. Click a lane in Lanes to "
+            "see one request alone.",
+            demoModelFolder().parent_path() / "lessons" / "server" / "stale-state-slot.gstrace"};
 }
 
 void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> done) {

@@ -19,7 +19,7 @@ struct Lesson {
 
 const std::vector<Lesson>& allLessons();
 
-/// A recording of a real serving engine with a bug, since genscope's own loop serves no requests.
+/// A recording of a real inference server with a bug, since genscope's own loop serves no requests.
 struct ServerLesson {
     const char* title;
     const char* text;

@@ -74,7 +74,7 @@ Moment RequestFocus::narrow(const Moment& whole, std::optional<int64_t> chosen) 
     alone.trace = trace_;
     alone.runIndex = runIndex_;
     alone.verdict = verdict_;
-    alone.whyNoStep = fmt::format("Request {} has no part in this step. Click another in Lanes.", *alone.request);
+    alone.whyNoStep = fmt::format("Request {} did not run in this step. Click another in Lanes.", *alone.request);
     return alone;
 }
 

@@ -5,7 +5,7 @@
 
 namespace genscope::ui {
 
-/// Narrows a serving engine's step to one of its requests, whose steps it reads on another thread.
+/// Narrows an inference server's step to one of its requests, whose steps it reads on another thread.
 class RequestFocus : public QObject {
     Q_OBJECT
 

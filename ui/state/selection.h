@@ -17,7 +17,7 @@ public:
     std::int64_t row() const { return row_; }
     std::int64_t layer() const { return layer_; }
     std::int64_t head() const { return head_; }
-    /// Of a serving engine. Until one is chosen, the views show one of the selected step's.
+    /// Of an inference server. Until one is chosen, the views show one of the selected step's.
     std::optional<std::int64_t> request() const { return request_; }
     /// The cache slot under the pointer, in whichever view.
     std::optional<std::int64_t> slot() const { return slot_; }

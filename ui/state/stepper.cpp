@@ -14,7 +14,7 @@ void Stepper::setFault(const std::string& fault) {
         const Fault& named = faultNamed(fault);
         Q_EMIT debugger_.announced(
             named.whatGoesWrong +
-            (*named.dormantWith == 0 ? "." : tr(". It lies dormant with %1.").arg(named.dormantWith)));
+            (*named.dormantWith == 0 ? "." : tr(". It has no effect with %1.").arg(named.dormantWith)));
     }
     Q_EMIT debugger_.changed();
 }

@@ -15,9 +15,9 @@ struct EmbeddingColumn {
 EmbeddingTable::EmbeddingTable()
     : Table({tr("row"), tr("length"), tr("× usual"), tr("nearest tokens")}, EmbeddingColumn::Nearest) {
     headerItem()->setToolTip(EmbeddingColumn::Ratio,
-                             tr("The row's length over the median length of the model's own embeddings"));
+                             tr("The row's norm divided by the median norm of the model's own embeddings"));
     headerItem()->setToolTip(EmbeddingColumn::Nearest,
-                             tr("The tokens whose embeddings point most nearly the same way, with the cosines"));
+                             tr("The tokens with the most similar embeddings, and their cosine similarities"));
 }
 
 void EmbeddingTable::list(const FloatArray& rows, int64_t firstRow, double usual) {

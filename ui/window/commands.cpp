@@ -179,7 +179,7 @@ void Commands::addRunMenu() {
         },
         [&document] { return !document.moment().all().verdict->findings.empty(); });
     add(
-        menu, "branch", tr("&Go On from This Step"), {Qt::CTRL | Qt::Key_G},
+        menu, "branch", tr("Contin&ue from This Step"), {Qt::CTRL | Qt::Key_G},
         [this] { debugger_.stepper().branchHere(); }, [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
     menu->addSeparator();
     actions_.whatIf = add(
@@ -276,14 +276,14 @@ void Commands::addToolBar() {
     using enum theme::Glyph;
     put(actions_.open, Open, tr("Open a script, a trace, an embedding file, or any file of a model"));
     bar->addSeparator();
-    put(actions_.back, Back, tr("Look at the step before"));
+    put(actions_.back, Back, tr("Look at the previous step"));
     put(actions_.step, Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
     put(actions_.run, Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
     put(actions_.pause, Pause, tr("Stop after this step"));
-    put(actions_.reset, Reset, tr("Start over with the same input, or run the script again as it now is"));
+    put(actions_.reset, Reset, tr("Start over with the same input, or run the current version of the script"));
     bar->addSeparator();
     bar->addWidget(new SetUpBar(debugger_));
-    put(actions_.options, Options, tr("Arithmetic, shards, chunks and sampling"));
+    put(actions_.options, Options, tr("Set the dtype, sharding, prefill chunks and sampling"));
     bar->addSeparator();
     bar->addActions({actions_.whatIf, actions_.breakpoints});
     actions_.whatIf->setToolTip(tr("Change the next step by hand, on a new branch (Ctrl+I)"));

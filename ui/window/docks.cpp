@@ -72,7 +72,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         new ModelPanel(document));
     auto* next = add(dock_.next, "next", tr("Next token"), tr("What the model predicts at this step"),
                      new NextTokenPanel(document));
-    add(dock_.tokens, "tokens", tr("Tokens"), tr("All that was fed. A dashed token was chosen, and not fed"),
+    add(dock_.tokens, "tokens", tr("Tokens"), tr("Everything that was fed. A dashed token was chosen but not fed"),
         new TokenPanel(document));
     auto* timeline =
         add(dock_.timeline, "timeline", tr("Timeline"), tr("A step is one forward call"), new TimelinePanel(document));
@@ -81,21 +81,21 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     add(dock_.numbers, "numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
         new NumbersPanel(debugger));
     auto* compare = add(dock_.compare, "compare", tr("Compare"),
-                        tr("Where this trace parts from another branch or trace"), new ComparePanel(document));
+                        tr("Where this trace diverges from another branch or trace"), new ComparePanel(document));
     add(dock_.inspector, "inspector", tr("Inspector"), tr("Every tensor that the step was given"),
         new InspectorPanel(debugger));
     auto* bench = add(dock_.workbench, "workbench", tr("Embeddings"), tr("Embedding rows, before they are fed"),
                       new WorkbenchPanel(debugger));
-    add(dock_.requests, "requests", tr("Requests"), tr("What each call asked for, and what came of it"),
+    add(dock_.requests, "requests", tr("Requests"), tr("Each request's settings and result"),
         new RequestsPanel(document));
     add(dock_.log, "log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
-    add(dock_.source, "source", tr("Source"), tr("The line of the program that called for this step"),
+    add(dock_.source, "source", tr("Source"), tr("The line of the program that called the model at this step"),
         new SourcePanel(document));
     add(dock_.output, "output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
     add(dock_.blocks, "blocks", tr("Blocks"),
-        tr("Which request held each block and state slot of a serving engine's pool"),
+        tr("Which request held each block and state slot of an inference server's pool"),
         new ChartPanel(document, blockCharts));
-    add(dock_.lanes, "lanes", tr("Lanes"), tr("The steps in which each request of a serving engine ran"),
+    add(dock_.lanes, "lanes", tr("Lanes"), tr("The steps in which each request of an inference server ran"),
         new ChartPanel(document, single(laneChart)));
 
     connect(input_, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showEntry);
@@ -116,7 +116,7 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     });
     connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
         fitProgram(debugger, document.moment());
-        fitEngine(document.moment());
+        fitServer(document.moment());
     });
     arrange();
 }
@@ -132,7 +132,7 @@ void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
     resizeAll();
 }
 
-void Docks::fitEngine(const Moment& moment) {
+void Docks::fitServer(const Moment& moment) {
     const bool hasPool = moment.whole || !moment.occupancy->isEmpty();
     if (std::exchange(hasPool_, hasPool) == hasPool) return;
     for (QDockWidget* holder : {dock_.blocks, dock_.lanes}) holder->setVisible(hasPool);

@@ -46,7 +46,7 @@ private:
     void fitTitles();
     void resizeAll();
     void fitProgram(const Debugger& debugger, const Moment& moment);
-    void fitEngine(const Moment& moment);
+    void fitServer(const Moment& moment);
     QDockWidget* dockFor(RuleView view) const;
 
     struct {

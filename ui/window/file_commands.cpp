@@ -154,7 +154,7 @@ void FileCommands::exportTo(const Path& target, bool redact, const std::function
         const Path source = debugger_.document().trace()->path();
         std::error_code ignored;
         if (std::filesystem::equivalent(source, target, ignored))
-            throw InputError(target, "it is the trace on view; choose another name");
+            throw InputError(target, "it is the trace that is open; choose another name");
         const std::optional<OutputKind> kind = kindOfReport(target);
         if (redact && !kind) throw InputError(target, kNoReportName);
         if (kind && isTraceFile(target))

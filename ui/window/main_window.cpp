@@ -172,7 +172,7 @@ void MainWindow::showState() {
     const bool isOpen = verdict.complete == false;
     const bool isWritten = isOpen && !debugger_.isLive() && lastWriterOf(document.trace()->path()).isRunning;
     const bool isIncomplete = isOpen && !isWritten && (!debugger_.isLive() || debugger_.hasScriptEnded());
-    state_->setText(isIncomplete           ? tr("⚠ Incomplete: not all of the run was judged")
+    state_->setText(isIncomplete           ? tr("⚠ Incomplete: part of the run was not checked")
                     : debugger_.isScript() ? script
                     : debugger_.isLive()   ? tr("● The model is live")
                     : isWritten            ? tr("● Live: another program is writing this trace")

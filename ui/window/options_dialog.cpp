@@ -61,7 +61,7 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
       cacheLength_(counter(tr("just enough"))),
       chunk_(counter(tr("all at once"))),
       newTokens_(counter()),
-      ignoreEos_(new QCheckBox(tr("Go on past the end-of-sequence token"))),
+      ignoreEos_(new QCheckBox(tr("Continue past the end-of-sequence token"))),
       temperature_(share(100)),
       topK_(counter(tr("off"))),
       topP_(share(1)),
@@ -90,24 +90,24 @@ OptionsDialog::OptionsDialog(const LoadOptions& load, const RunOptions& run, QWi
         form->addRow(label, field);
     };
     form->addRow(new QLabel(tr("<b>Model</b> (a change starts over)")));
-    add(tr("&Arithmetic:"), dtype_, "dtype", tr("The type that activations and the cache have"));
-    add(tr("&Devices:"), devices_, "devices", tr("Such as cuda:0, cuda:1. Further CPU devices (cpu:1) are simulated"));
+    add(tr("D&ata type:"), dtype_, "dtype", tr("The dtype of the activations and the cache"));
+    add(tr("&Devices:"), devices_, "devices", tr("Such as cuda:0, cuda:1. Extra CPU devices (cpu:1) are simulated"));
     add(tr("&Shards:"), shards_, "tp", tr("Tensor parallelism: each layer is split across this many devices"));
     add(tr("P&lan:"), plan_, "plan",
-        tr("Ends of module names and transformers' styles, such as up_proj=colwise, down_proj=rowwise"));
+        tr("Module name suffixes and their transformers styles, such as up_proj=colwise, down_proj=rowwise"));
     form->addRow(new QLabel(tr("<b>Steps</b>")));
-    add(tr("Prefill &chunk:"), chunk_, "chunk", tr("Feed at most this many positions a step"));
+    add(tr("Prefill &chunk:"), chunk_, "chunk", tr("Feed at most this many positions per step"));
     add(tr("Static cache l&ength:"), cacheLength_, "cacheLength",
-        tr("The slots of a static cache. A run that outgrows it fails"));
-    add(tr("&New tokens:"), newTokens_, "newTokens", tr("Run stops after this many"));
+        tr("The number of slots in a static cache. A run that outgrows it fails"));
+    add(tr("&New tokens:"), newTokens_, "newTokens", tr("Run stops after this many new tokens"));
     form->addRow({}, ignoreEos_);
     form->addRow(new QLabel(tr("<b>Sampling</b> (greedy if the first three are off)")));
     add(tr("&Temperature:"), temperature_, "temperature", tr("Logits are divided by this"));
-    add(tr("Top-&k:"), topK_, "topK", tr("Draw among this many of the likeliest tokens"));
-    add(tr("Top-&p:"), topP_, "topP", tr("Draw among the likeliest tokens that add up to this probability"));
+    add(tr("Top-&k:"), topK_, "topK", tr("Sample among this many of the likeliest tokens"));
+    add(tr("Top-&p:"), topP_, "topP", tr("Sample among the likeliest tokens that add up to this probability"));
     add(tr("&Repetition penalty:"), penalty_, "repetitionPenalty",
-        tr("Above 1, it holds back the tokens that a row already has, in greedy decoding too"));
-    add(tr("Seed:"), seed_, "seed", tr("The same seed draws the same tokens"));
+        tr("Values above 1 penalise tokens that are already in the sequence, even in greedy decoding"));
+    add(tr("Seed:"), seed_, "seed", tr("The same seed samples the same tokens"));
     if (!modelFolder.empty()) offerSettings(modelFolder, *form);
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);

@@ -39,17 +39,17 @@ SetUpBar::SetUpBar(Debugger& debugger)
         layout->addWidget(box);
     };
     add(tr("&Devices"), devices_, "devices", 13,
-        tr("Split puts different layers on each device; sharded cuts every layer across them.\nFurther CPU devices are "
-           "simulated, and refuse each other's tensors as GPUs do."));
+        tr("Split puts different layers on each device; sharded divides every layer across the devices.\nExtra CPU "
+           "devices are simulated, and reject each other's tensors as GPUs do."));
     add(tr("&Cache"), cache_, "cache", 4,
-        tr("A dynamic cache grows, a static one is made at full length, and none recomputes everything"));
-    add(tr("F&ault"), fault_, "fault", 15, tr("Make a known mistake on purpose, from the next step on"));
+        tr("A dynamic cache grows, a static one is allocated at full length, and none recomputes everything"));
+    add(tr("F&ault"), fault_, "fault", 15, tr("Turn on a known bug, starting at the next step"));
     cache_->addItems({"dynamic", "static", "none"});
     fault_->addItem(tr("none"));
     for (const Fault& fault : allFaults()) {
         fault_->addItem(fault.name, fault.name);
         const QString dormant =
-            *fault.dormantWith == 0 ? QString() : tr(" It lies dormant with %1.").arg(fault.dormantWith);
+            *fault.dormantWith == 0 ? QString() : tr(" It has no effect with %1.").arg(fault.dormantWith);
         fault_->setItemData(fault_->count() - 1, toolTipOf(fault.whatGoesWrong + QString(".") + dormant),
                             Qt::ToolTipRole);
     }

@@ -80,7 +80,7 @@ void askForBreakpoints(Debugger& debugger, QWidget* parent) {
     dialog.setWindowTitle(QObject::tr("Breakpoints"));
     auto* layout = new QVBoxLayout(&dialog);
     auto* form = new QFormLayout;
-    layout->addWidget(plainLabel(QObject::tr("Run stops after a step at which any of these holds.")));
+    layout->addWidget(plainLabel(QObject::tr("Run stops after any step that meets one of these conditions.")));
     layout->addLayout(form);
     const auto addSwitch = [&](const char* name, const QString& label, bool on) {
         auto* box = new QCheckBox(label);
@@ -105,8 +105,8 @@ void askForBreakpoints(Debugger& debugger, QWidget* parent) {
         addField("text", QObject::tr("This &text is written:"), QString::fromStdString(old.text), ".*");
     const QLineEdit* token =
         addField("token", QObject::tr("This token &id is chosen:"), textOf(old.token), R"(\d{0,12})");
-    const QLineEdit* norm = addField("norm", QObject::tr("A &head's SSM state is longer than:"), textOf(old.stateNorm),
-                                     R"(\d*\.?\d*(e[-+]?\d{1,2})?)");
+    const QLineEdit* norm = addField("norm", QObject::tr("A &head's SSM state has a norm above:"),
+                                     textOf(old.stateNorm), R"(\d*\.?\d*(e[-+]?\d{1,2})?)");
     addButtons(dialog, *layout, QObject::tr("OK"));
     if (dialog.exec() != QDialog::Accepted) return;
     bool hasLimit = false;

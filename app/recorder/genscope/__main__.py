@@ -15,7 +15,7 @@ LEAST_MEGABYTES = 0.1
 OF_THE_CHECKER = {
     "check": "say which step of a trace went wrong, and why",
     "show": "print what a trace holds",
-    "diff": "find where two traces first part",
+    "diff": "find where two traces first diverge",
     "report": "write a bug report, or a page with the views",
 }
 
@@ -32,16 +32,26 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"genscope {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
     record = commands.add_parser("record", help="run a script unchanged, and record every decoder that it calls")
-    record.add_argument("-o", "--output", metavar="TRACE", help="the .gstrace to write; by default, the script's name")
+    record.add_argument(
+        "-o", "--output", metavar="TRACE", help="the .gstrace file to write (default: named after the script)"
+    )
     either = argparse.BooleanOptionalAction
     record.add_argument(
-        "--verify", action=either, help="compare every step with a cache-free pass, however long that takes; or none"
+        "--verify",
+        action=either,
+        help="compare every step with a cache-free pass, however long that takes; --no-verify compares none",
     )
     record.add_argument(
-        "--check", action="store_true", help="if the script exits 0, exit 1 for an error and 3 if not all was judged"
+        "--check",
+        action="store_true",
+        help="if the script exits 0, exit 1 if an error was found and 3 if the verdict is incomplete",
     )
     record.add_argument(
-        "--require", action="append", default=[], metavar="RULE", help="the same, also if it could not judge"
+        "--require",
+        action="append",
+        default=[],
+        metavar="RULE",
+        help="like --check, and also fail if this rule could not be checked",
     )
     record.add_argument("--compiled", action=either, default=True, help="leave torch.compile on, or turn it off")
     record.add_argument("--max-size", type=megabytes, metavar="MB", help="keep only the latest steps, within this size")
@@ -49,10 +59,16 @@ def parse() -> argparse.Namespace:
     record.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER)
     audit = commands.add_parser("audit", help="drive a model through the usual ways to generate, and verify each")
     audit.add_argument("model", metavar="MODEL", help="a folder, a name, or FILE.py:FUNCTION that returns a model")
-    audit.add_argument("--tiny", action="store_true", help="shrink its configuration, and use random weights")
+    audit.add_argument("--tiny", action="store_true", help="shrink the model's configuration, and use random weights")
     audit.add_argument("--trust-remote-code", action="store_true", help="run the code that comes with the checkpoint")
     audit.add_argument("--json", action="store_true", help="print one JSON object")
-    audit.add_argument("-o", "--output", default="genscope-audit", metavar="FOLDER", help="for the failures' traces")
+    audit.add_argument(
+        "-o",
+        "--output",
+        default="genscope-audit",
+        metavar="FOLDER",
+        help="the folder for the traces of failed scenarios",
+    )
     for name, purpose in OF_THE_CHECKER.items():
         commands.add_parser(name, help=purpose)
     options = parser.parse_args()

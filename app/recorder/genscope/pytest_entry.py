@@ -15,9 +15,13 @@ AS_WRAPPER: Any = {"wrapper" if HAS_WRAPPERS else "hookwrapper": True}
 def pytest_addoption(parser: Any) -> None:
     group = parser.getgroup("genscope")
     group.addoption(
-        "--genscope", action="store_true", help="record each test, and fail one that has an error or was not all judged"
+        "--genscope",
+        action="store_true",
+        help="record each test, and fail it if genscope finds an error or its verdict is incomplete",
     )
-    group.addoption("--genscope-verify", action="store_true", help="the same, with no limit on the reference's time")
+    group.addoption(
+        "--genscope-verify", action="store_true", help="like --genscope, with no limit on the reference's time"
+    )
 
 
 def plugin_if_asked(config: Any, options: Any) -> Any:

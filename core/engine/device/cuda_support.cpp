@@ -133,7 +133,7 @@ std::vector<Device> defaultDevices(int count) {
         if (std::ssize(chosen) < count) {
             chosen.push_back(gpu);
         } else {
-            log::warn(fmt::format("{} is passed over, as only {} of it is free", gpu.name(), formatBytes(free)));
+            log::warn(fmt::format("{} is skipped, because only {} of it is free", gpu.name(), formatBytes(free)));
         }
     }
     std::ranges::sort(chosen);

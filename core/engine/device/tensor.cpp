@@ -113,7 +113,7 @@ Tensor Tensor::splitLast(int64_t last) const {
 
 Tensor Tensor::reinterpreted(DType dtype, const Dims& shape) const {
     if (!isContiguous() || shape.product() * sizeOf(dtype) > bytes()) {
-        throw std::logic_error(fmt::format("{} cannot be seen as {}", describe(), formatShape(shape)));
+        throw std::logic_error(fmt::format("{} cannot be viewed as {}", describe(), formatShape(shape)));
     }
     return borrow(device_, dtype, shape, data_, owner_);
 }

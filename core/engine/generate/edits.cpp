@@ -25,7 +25,7 @@ void shiftPosition(const Edit& edit, PendingStep& pending) {
 
 void repeatPosition(const Edit& edit, PendingStep& pending) {
     changePosition(edit, pending.plan, [&](int64_t& position) {
-        if (position == 0) edit.refuse("no position comes before the first");
+        if (position == 0) edit.refuse("the first position has no previous position to repeat");
         --position;
     });
 }

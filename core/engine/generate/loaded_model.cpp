@@ -80,7 +80,7 @@ std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const Load
         model->tokenizerProblem = error.cause();
         if (tokenizerFileIn(source.folder)) {
             model->tokenizerProblem = "its tokenizer cannot be used: " + withoutFolder(error, source.folder);
-            model->info.notes.push_back("It runs on ids alone, as " + model->tokenizerProblem);
+            model->info.notes.push_back("It accepts only token ids, because " + model->tokenizerProblem);
         }
     }
     for (const std::string& note : model->info.notes) log::warn(model->info.name + ": " + note);

@@ -128,8 +128,8 @@ Rounding roundingBetween(const ReferenceRun& run, const ReferenceRun& precise) {
 using Clock = ReferenceBudget::Clock;
 
 constexpr const char* kOutOfTime =
-    "some steps were not run again, to add no more than a quarter to the run's time; --verify runs them";
-constexpr const char* kEdited = "a step was edited by hand, so those from there on rightly differ";
+    "some steps were not run again, so that the run takes at most 25% longer; --verify runs them";
+constexpr const char* kEdited = "a step was edited by hand, so later steps are expected to differ";
 
 /// For a run of the engine's own, which is held to the very model that made it.
 struct OwnRun {
@@ -201,10 +201,10 @@ private:
             if (places[place] != SequenceTree::kNone && step.model == 0) {
                 uses_[places[place]].push_back(use);
             } else if (origin != Origin::Padding && origin != Origin::Filler) {
-                gapOf(step, use).problem = step.model != 0 ? "only the trace's first model was compared"
-                                           : step.pool
-                                               ? "some requests have an adapter or an image, or began before the trace"
-                                               : "some steps go on from what the trace does not hold, or from an image";
+                gapOf(step, use).problem =
+                    step.model != 0 ? "only the trace's first model was compared"
+                    : step.pool     ? "some requests have an adapter or an image, or began before the trace"
+                                    : "some steps continue from an image, or from context that is not in the trace";
             }
         }
     }

@@ -11,7 +11,7 @@ namespace genscope {
 
 int64_t restartStep(const TraceReader& trace, std::optional<int64_t> asked) {
     const auto& steps = trace.steps();
-    if (steps.empty()) throw InputError(trace.path(), "the trace has no step to go on from");
+    if (steps.empty()) throw InputError(trace.path(), "the trace has no step to continue from");
     if (asked && !Range{0, std::ssize(steps)}.contains(*asked)) {
         throw InputError(trace.path(), fmt::format("there is no step {}; the last is {}", *asked, steps.size() - 1));
     }
@@ -51,7 +51,8 @@ void replayInto(Session& session, const TraceReader& trace, int64_t lastStep, co
 TraceDiff reproduce(const TraceReader& trace, const std::shared_ptr<const LoadedModel>& model) {
     requireRepeatable(trace);
     requireSameShape(trace, model->info);
-    if (hasOtherWeights(trace, model->info)) log::warn(model->info.name + " has other weights than made the trace");
+    if (hasOtherWeights(trace, model->info))
+        log::warn(model->info.name + " has different weights than the model that made the trace");
     if (trace.steps().empty()) throw InputError(trace.path(), "the trace has no steps");
     const ScratchFolder scratch;
     const Path rerun = scratch.path() / "rerun.gstrace";

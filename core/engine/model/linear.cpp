@@ -22,7 +22,8 @@ std::vector<Norm> Site::norms(const NormSpec& spec) const {
 Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, Split split, const Cuts& cuts)
     : split_(split), inputs_(shards.size(), {0, spec.in}), outputs_(shards.size(), {0, spec.out}) {
     if (split_ == Split::Experts)
-        throw InputError(option::kPlan, spec.name + " has a style for experts, and is not one");
+        throw InputError(option::kPlan,
+                         spec.name + " is given a sharding style for experts, but is not an expert layer");
     if (split_ != Split::None) {
         const int64_t size = split_ == Split::Rows ? spec.in : spec.out;
         if (size < std::ssize(shards)) {

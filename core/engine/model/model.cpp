@@ -15,7 +15,7 @@ DType chooseDtype(const std::string& asked, const Config& config, const Placemen
     };
     if (!asked.empty()) {
         if (const auto dtype = arithmetic(asked)) return *dtype;
-        throw InputError(asked, "not a type of arithmetic; use float32, bfloat16 or float16");
+        throw InputError(asked, "not a supported dtype; use float32, bfloat16 or float16");
     }
     if (!std::ranges::all_of(placement.devices(), &Device::isCuda)) return DType::Float32;
     const Config source = config.has("dtype") || config.has("torch_dtype") ? config : config.child("text_config");
@@ -55,7 +55,7 @@ std::vector<std::string> notesOn(const Checkpoint& checkpoint, const Weights& we
             "input and KV scales go unused.");
     }
     if (const auto unused = weights.unusedNames(); !unused.empty()) {
-        notes.push_back(fmt::format("config.json has no use for {} in the checkpoint, such as {}.",
+        notes.push_back(fmt::format("config.json does not use {} in the checkpoint, such as {}.",
                                     countOf(std::ssize(unused), "tensor"), unused.front()));
     }
     if (const auto unused = placement.unusedPatterns(); !unused.empty()) {

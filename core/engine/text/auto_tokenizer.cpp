@@ -59,7 +59,8 @@ void warnOfOtherIds(const Path& folder, const Json& pipeline, const Json& settin
     if (name != kPlainClass && findTokenizerClass(name) == nullptr) {
         warn(fmt::format("genscope does not know the class {}, so its ids may differ from transformers'", name));
     } else if (name == "LlamaTokenizer" && decoder.is_object() && decoder.value("type", "") == "ByteLevel") {
-        warn("LlamaTokenizer does not suit this byte-level vocabulary, and drops its spaces, in transformers too");
+        warn(
+            "LlamaTokenizer does not suit this byte-level vocabulary and drops its spaces, as it does in transformers");
     } else if (settings.value("fix_mistral_regex", Json()) == true) {
         warn("fix_mistral_regex is not applied, so the pattern is the one that tokenizer.json has");
     }

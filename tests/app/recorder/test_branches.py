@@ -92,7 +92,7 @@ def test_a_branch_says_that_the_program_computed_something_else(path, cli):
         program.run_to(1)
         program.prepare((0, 1), [[11]])
         program.step()
-    assert "other logits for step 1" in cli("check", path, "--branch", 1)["remarks"][0]
+    assert "different logits for step 1" in cli("check", path, "--branch", 1)["remarks"][0]
 
 
 @pytest.mark.parametrize("form", [zoo.Form(), zoo.Form(cache="latent", kernel="matmul"), None], ids=str)
@@ -137,7 +137,7 @@ def test_the_numbers_of_a_programs_step_are_its_own_or_none(path, monkeypatch):
     with Program(path, model, generating(model)) as program:
         program.run_to(1)
         values = program.ask("values", branch=0, step=1)["values"]
-        with pytest.raises(InputError, match="Restart, with a breakpoint"):
+        with pytest.raises(InputError, match="Set a breakpoint at this step"):
             program.inspect((0, 0))
         assert np.nansum(program.inspect((0, 1))["attention"]["values"]) == pytest.approx(1)
     named = dict(zip((each["path"] for each in program.details(0, 1)["inputs"]), values, strict=True))

@@ -83,5 +83,5 @@ def test_ranks_that_share_a_model_choose_alike(path, cli, parallel, seeds, due):
     assert cli("check", *files, status=len(due)) == verdict
     files[0].unlink()
     verdict = cli("check", files[1], status=3)
-    assert verdict["incomplete_because"] == ["the trace of rank 0 is not there"]
+    assert verdict["incomplete_because"] == ["the trace of rank 0 is missing"]
     assert ("rank-agreement" in verdict["unchecked"]) == (parallel == "tensor")

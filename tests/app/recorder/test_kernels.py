@@ -247,7 +247,7 @@ def test_padding_that_no_mask_shows_is_not_judged(record):
 
     trace = record(Unnamed(unpadded), lambda model: decode(model, PADDED))
     assert trace.findings() == []
-    assert any("no mask says where" in each for each in trace.doubts())
+    assert any("no mask to show where" in each for each in trace.doubts())
 
 
 @pytest.fixture

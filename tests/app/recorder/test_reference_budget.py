@@ -53,7 +53,7 @@ def test_it_takes_a_quarter_of_a_long_program_s_time(clock, record):
     own, verdict = 40 * 10 * 10 * clock.per_position, trace.verdict()
     assert 0.2 * own < clock.now - own <= 0.25 * own
     assert (verdict["verdict"], 0 < verdict["reference"]["judged"] < verdict["reference"]["steps"]) == ("clean", True)
-    assert "a quarter" in verdict["unchecked_because"]["reference-mismatch"]
+    assert "25% longer" in verdict["unchecked_because"]["reference-mismatch"]
 
 
 def test_a_request_too_long_for_it_still_has_its_first_steps_judged(clock, record):

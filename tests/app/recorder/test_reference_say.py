@@ -200,7 +200,7 @@ def test_a_patch_that_has_ended_before_the_pass_leaves_no_say(record):
         with mock.patch.object(torch.Tensor, "tanh", torch.Tensor.sigmoid):
             decode(model)
 
-    assert "does not give what the program got" in why_no_say(record(Decoder(), program, verify=True))
+    assert "different result than the program" in why_no_say(record(Decoder(), program, verify=True))
 
 
 def test_what_a_wrapper_sets_for_its_call_leaves_no_say(record):
@@ -214,7 +214,7 @@ def test_what_a_wrapper_sets_for_its_call_leaves_no_say(record):
                 return self.inner(idx)
 
     trace = record(Wrapper(), lambda model: model(torch.tensor([[3, 4, 5]])), verify=True)
-    assert "does not give what the program got" in why_no_say(trace)
+    assert "different result than the program" in why_no_say(trace)
 
 
 @pytest.mark.filterwarnings("ignore")

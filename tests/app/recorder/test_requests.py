@@ -262,7 +262,7 @@ def test_diff_follows_a_copied_cache_and_says_what_it_left_out(record, cli, path
     assert cli("diff", first, other, status=1)["position"] == 11
     same = cli("diff", first, longer)
     assert (same["compared"], same["only_in_b"], same["complete"]) == (14, 2, False)
-    assert "only a part" in same["message"]
+    assert "some positions were not compared" in same["message"]
 
 
 def test_redaction_keeps_no_token_of_a_request(record, cli, tmp_path, read):

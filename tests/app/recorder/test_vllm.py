@@ -182,7 +182,7 @@ def test_chunked_attention_is_left_out_and_the_other_layers_are_judged(verdict):
     found = verdict()
     assert [(each["rule"], each["layer"]) for each in found["findings"]] == [("input-continuity", 1)]
     assert "slot-ownership" in found["unchecked"]
-    assert "ChunkedLocalAttention is not followed" in found["remarks"][0]
+    assert "ChunkedLocalAttention, so its cache reads" in found["remarks"][0]
 
 
 @pytest.mark.parametrize(
@@ -190,8 +190,8 @@ def test_chunked_attention_is_left_out_and_the_other_layers_are_judged(verdict):
     [
         (lambda runner: setattr(runner.parallel_config, "pipeline_parallel_size", 2), "pipeline parallelism"),
         (lambda runner: setattr(runner.parts["layers.1.attn"], "attn_type", "encoder_decoder"), "cross-attention"),
-        (lambda runner: delattr(runner.block_tables, "block_sizes"), "pool was not judged"),
-        (lambda runner: setattr(runner, "model_state", Fields(prepare_attn=print)), "release is unknown"),
+        (lambda runner: delattr(runner.block_tables, "block_sizes"), "pool was not checked"),
+        (lambda runner: setattr(runner, "model_state", Fields(prepare_attn=print)), "version is not supported"),
     ],
 )
 def test_what_is_not_followed_is_neither_an_error_nor_clean(verdict, change, says):

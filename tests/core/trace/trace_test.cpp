@@ -144,7 +144,7 @@ private Q_SLOTS:
         QCOMPARE(summaryOf(verdict), "");
         QCOMPARE(verdict.complete, false);
         QVERIFY_HOLDS(verdict.remarks.at(0).c_str(), "step 2 was left out");
-        QVERIFY_HOLDS(describeNoFindings(verdict, 6).c_str(), "not all was checked");
+        QVERIFY_HOLDS(describeNoFindings(verdict, 6).c_str(), "not everything was checked");
         remove(copy);
     }
 

@@ -40,7 +40,7 @@ def decoders_of(model: Any, layers: Iterable[nn.Module] | None, reference: Refer
         raise InputError("reference", "not a function from ids to logits")
     if (layers is not None or reference is not None) and len(roots) > 1:
         raise InputError(
-            "layers" if layers is not None else "reference", "a hint is for one model, and several were given"
+            "layers" if layers is not None else "reference", "a hint applies to one model, but several were given"
         )
     if layers is None:
         return [decoder for root in roots for decoder in decoders_in(root)]

@@ -4,7 +4,7 @@ from torch import nn
 
 from ..base.errors import attempt
 
-EDITS = "the call is inside a trace of nnsight, and the reference does not see whether that edits anything"
+EDITS = "the call is inside an nnsight trace, and the reference cannot see whether that changes the model's result"
 
 
 def doubt_about(stack: nn.Module) -> str:

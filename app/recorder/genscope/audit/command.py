@@ -63,7 +63,9 @@ def load(name: str, is_tiny: bool, trusts: bool) -> Any:
     except Exception as error:
         raise InputError(name, f"cannot be loaded: {describe_error(error)}") from None
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "generation_config"):
-        raise InputError(name, "not a model with transformers' generate; record your own loop with --verify instead")
+        raise InputError(
+            name, "the model does not have transformers' generate method; record your own loop with --verify instead"
+        )
     return model.eval()
 
 

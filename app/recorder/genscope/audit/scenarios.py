@@ -105,7 +105,7 @@ def restarted(model: Any) -> Results:
 
 def assisted(model: Any) -> Results:
     if getattr(model, "_is_stateful", False):
-        raise NotApplicable("a recurrent state cannot go back to before a rejected draft")
+        raise NotApplicable("a recurrent state cannot be rolled back after a rejected draft")
     ids = prompt_for(model, 5).repeat(1, 2)[:, :-2]  # which gives the lookup something to find
     return generate(model, [ids[0]], input_ids=ids, attention_mask=torch.ones_like(ids), prompt_lookup_num_tokens=3)
 
@@ -114,7 +114,7 @@ def past_the_window(model: Any) -> Results:
     config = text_config(model.config)
     window = setting(config, *WINDOW_NAMES, "attention_chunk_size")
     if window is None or window + 2 * NEW_TOKENS > (setting(config, "max_position_embeddings") or 1 << 30):
-        raise NotApplicable("it has no window within its context")
+        raise NotApplicable("it has no sliding window that is shorter than its context")
     return from_ids(model, max(window - 3, 2), new=2 * NEW_TOKENS)
 
 

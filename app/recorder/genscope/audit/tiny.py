@@ -80,6 +80,6 @@ def tiny_model(config: Any) -> Any:
     with torch.device("meta"):
         size = build(tiny_config(config)).num_parameters()
     if size > MOST_PARAMETERS:
-        raise ValueError(f"its configuration does not shrink: {size} parameters are left")
+        raise ValueError(f"its configuration could not be shrunk enough: {size} parameters are left")
     torch.manual_seed(0)
     return build(tiny_config(config)).float().eval()

@@ -44,7 +44,7 @@ def running_template(folder: Path) -> Iterator[None]:
     """Turns its failure, or its running without end, into a refusal."""
 
     def give_up(*_: object) -> None:
-        raise TimeoutError(f"it has not ended after {MOST_SECONDS} seconds")
+        raise TimeoutError(f"it did not finish within {MOST_SECONDS} seconds")
 
     handler = signal.signal(signal.SIGALRM, give_up)
     signal.alarm(MOST_SECONDS)
@@ -82,7 +82,7 @@ def processors_template(folder: Path) -> str:
         raise InputError(folder, "it has no chat template")
     template = attempt(lambda: json.loads(file.read_bytes())["chat_template"])
     if not isinstance(template, str):
-        raise InputError(file, 'expected a JSON object with a text under "chat_template"')
+        raise InputError(file, 'expected a JSON object with a string under "chat_template"')
     return template
 
 

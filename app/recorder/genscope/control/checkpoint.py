@@ -31,7 +31,7 @@ def devices_of(options: dict[str, object]) -> list[str]:
     for name in devices:
         if name not in known:
             raise InputError(
-                name, f"Python runs this model, on cpu:0 alone or on its GPUs: {', '.join(known) or 'none'}"
+                name, f"Python runs this model, so it can use only cpu:0 or its GPUs: {', '.join(known) or 'none'}"
             )
     return devices or known[:1]
 

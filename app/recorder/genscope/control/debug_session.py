@@ -35,12 +35,12 @@ def obstacle_in(record: StepRecord, live: LiveModel) -> str:
         (info.has_encoder, "the model attends to an encoder's output"),
         (info.ranks, "the model is sharded over several processes"),
         (len(details.sequences) != record.rows, "a row holds several sequences"),
-        (not record.ids or not isinstance(record.ids[0][0], int), "what it was fed is not one token at each position"),
+        (not record.ids or not isinstance(record.ids[0][0], int), "its input is not one token per position"),
         (details.side_inputs, f"the decoder was also given {', '.join(details.side_inputs)}"),
-        (details.sees_ahead, f"some positions see later ones, as {details.sees_ahead}"),
+        (details.sees_ahead, f"some positions attend to later ones, because {details.sees_ahead}"),
         (info.position_axes > 1 and details.attachments, "an image's positions have three axes"),
-        (any(each.guessed for each in details.sequences), "it could not be seen what the step goes on from"),
-        (len({each.past for each in details.sequences}) > 1, "its rows have pasts of different lengths"),
+        (any(each.guessed for each in details.sequences), "genscope could not see which sequence the step continues"),
+        (len({each.past for each in details.sequences}) > 1, "its rows have different numbers of cached positions"),
     )
     return next((reason for holds, reason in reasons if holds), "")
 

@@ -63,7 +63,9 @@ class LiveModel:
         if (driver := driver_for(self.parts, self.model, self.unwatched)) is not None:
             return driver
         if self.first is None:
-            raise self.refusal("no call was seen to start a sequence, so genscope does not know how to call it")
+            raise self.refusal(
+                "genscope saw no call that started a sequence, so it does not know how to call the model"
+            )
         plain = PlainDriver(self.parts, self.model.library, self.first, self.changes)
         trial = Feed(torch.arange(3)[None], {}, torch.ones(1, 3))
         for plain.is_whole in (False, True):
@@ -74,7 +76,7 @@ class LiveModel:
                 continue
             if record.details.error is None and not sees_ahead(record):
                 return plain
-            problem = record.details.error.message if record.details.error else "positions see later ones"
+            problem = record.details.error.message if record.details.error else "positions attend to later ones"
         raise self.refusal(f"it cannot be called on a whole sequence, without the program's cache: {problem}")
 
     @functools.cached_property

@@ -14,7 +14,7 @@ from ..reference.refusal import reason_of
 from .journal import FILLER, PADDING, Entry, Item
 from .live_model import LiveModel
 
-EDITED = "a step was edited by hand, so those from there on rightly differ"
+EDITED = "a step was edited by hand, so later steps are expected to differ"
 
 
 def summaries_of(record: StepRecord) -> tuple[list[int], Floats]:

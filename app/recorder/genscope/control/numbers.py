@@ -81,7 +81,7 @@ def nearest_tokens(live: LiveModel, rows: Tensor, count: int, report: Callable[[
     for begin in range(0, size, TILE):
         report(begin / size)
         if (tokens := live.model.table.rows_of(torch.arange(begin, min(begin + TILE, size)))) is None:
-            raise live.refusal("its table of embeddings cannot be read")
+            raise live.refusal("its embedding table cannot be read")
         unit = torch.nn.functional.normalize
         cosines.append((unit(rows.to(tokens.device), dim=1) @ unit(tokens.float(), dim=1).T).cpu())
     values, ids = torch.cat(cosines, 1).topk(min(count, size))
@@ -99,4 +99,6 @@ def text_of(tensor: Tensor, shape: list[int]) -> str:
     text = np.array2string(values, 200, 4, threshold=64 if is_long else MOST_PRINTED, edgeitems=4 if is_long else 16)
     if tensor.is_floating_point() and values.size:
         text += f"\nfrom {values.min():.4g} to {values.max():.4g}"
-    return text if list(tensor.shape) == shape else f"{text}\nThis is its last {list(tensor.shape)}."
+    return (
+        text if list(tensor.shape) == shape else f"{text}\nOnly the last part is shown, of shape {list(tensor.shape)}."
+    )

@@ -18,8 +18,8 @@ from .sampling import RunOptions
 from .watcher import UnwrittenStep
 
 DIFFERS = (
-    "genscope's own loop gives other logits for step {} than the program did, so this branch differs from the "
-    "program's run by more than what was changed"
+    "genscope's own loop gives different logits for step {} than the program did, so your change is not the only "
+    "difference between this branch and the program's run"
 )
 Report = Callable[[float], None]
 

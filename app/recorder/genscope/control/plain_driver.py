@@ -27,7 +27,7 @@ class PlainDriver:
 
     def embed(self, ids: Tensor) -> Tensor:
         if (table := self._parts.table) is None:
-            raise self._refusal("it has no table of embeddings, so no rows can be fed to it")
+            raise self._refusal("it has no embedding table, so it cannot be fed embedding rows")
         rows: Tensor = table(ids.to(self._parts.device))
         return rows
 
@@ -43,7 +43,9 @@ class PlainDriver:
                 "and feed it text or embeddings"
             )
         if not feed.mask.all():
-            raise self._refusal("genscope does not know how it takes padding, so the rows must be of one length")
+            raise self._refusal(
+                "genscope does not know how this model handles padding, so all rows must have the same length"
+            )
         if not feed.embeddings:
             return self.call_alone(feed.ids)
         rows, table = feed.with_rows(self.embed(feed.ids)), self._parts.table

@@ -163,7 +163,7 @@ class Target:
             answer.fields.update(end=End.EXIT, news=news, status=gate.status)
         elif entry is not None and entry.has_failed:
             answer.fields.update(
-                end=End.FAILED, news=f"Step {place.step} failed. Step or Run lets the program meet the exception."
+                end=End.FAILED, news=f"Step {place.step} failed. Step or Run raises the exception in the program."
             )
 
     def answer_all(self) -> None:

@@ -50,7 +50,9 @@ class Server:
 
     def step(self, question: Message, answer: Message) -> None:
         if question["fault"]:
-            raise InputError(question["fault"], "faults are made by genscope's engine, and Python runs this model")
+            raise InputError(
+                question["fault"], "only genscope's engine can turn on a fault, and Python runs this model"
+            )
         self.order.edits = [Edit(text, *read) for text, read in zip(question["edits"], question["read"], strict=True)]
         self.order.label = question["label"]
         must_fork = self._has_program and self.order.place.branch == 0
@@ -75,7 +77,8 @@ class Server:
             self.loop.repeat_for_numbers(entry, self._channel.report)
         if entry.kept is None:
             cause = (
-                "The program has moved on from this step, and its tensors are gone. Restart, with a breakpoint at it."
+                "The program has moved on from this step, and its tensors are gone. Set a breakpoint at this step "
+                "and restart."
             )
             raise InputError(f"step {entry.place.step}", cause if entry.live else "No model ran in this step.")
         return entry.kept
@@ -120,7 +123,7 @@ class Server:
             raise InputError("the text", "it has no tokens")
         require_tokens(ids, live)
         if (rows := live.model.table.rows_of(torch.tensor(ids))) is None:
-            raise live.refusal("its table of embeddings cannot be read")
+            raise live.refusal("its embedding table cannot be read")
         answer.fields["rows"] = answer.put_record(on_host(rows))
 
     def pieces(self, question: Message, answer: Message) -> None:

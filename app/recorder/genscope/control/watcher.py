@@ -56,7 +56,9 @@ class Watcher:
                 raise
         taken, self._taken = self._taken, []
         if len(taken) != 1 or (taken[0].record.details.error is None and taken[0].kept.logits is None):
-            raise InputError(name, "genscope's own loop cannot run it: a call is not one step that ends in logits")
+            raise InputError(
+                name, "genscope's own loop cannot run it: a call of it is not a single step that returns logits"
+            )
         return taken[0]
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from ..base.errors import InputError
 
 NAME = "genscope-cli"
 MISSING = (
-    "not found, so there is no verdict. Install genscope's wheel, which holds it, or put it on the PATH; "
+    "not found, so there is no verdict. Install genscope's wheel, which includes it, or put it on the PATH; "
     "packaging/setup.sh makes both. A trace can also be checked on any other machine"
 )
 

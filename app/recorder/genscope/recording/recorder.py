@@ -69,7 +69,9 @@ class Recorder:
                 self._compiler_taps.enter_context(COMPILER.telling(self._tracer.compiled_calls))
                 return
         for note in remarks.notes:
-            self._output.add_note(f"compiled code runs eagerly, since this release of torch is unknown: {note}")
+            self._output.add_note(
+                f"compiled code runs eagerly, because genscope does not support this version of torch: {note}"
+            )
         # A compiled graph runs no Python between its layers, so there would be nothing to see.
         with Remarks():
             self._compiler_taps.enter_context(COMPILER.turned_off())

@@ -78,7 +78,7 @@ class Run:
             self._catch_up()
             return self.path
         if not self._destination.traces:
-            raise InputError(self.path, "the trace has no steps of this block")
+            raise InputError(self.path, "the trace has no steps from this block")
         last = time.monotonic() + SECONDS_FOR_RANKS
         while self._destination.has_running_ranks() and time.monotonic() < last:
             time.sleep(0.05)

@@ -16,7 +16,7 @@ from ..base.errors import InputError, attempt, is_interrupt
 
 # Each with the bytes that it starts with. One that has not been filled in yet is empty, or starts with zeros.
 SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-shm": b"\x18\xe2\x2d", "-journal": b"\xd9\xd5\x05"}
-IN_THE_WAY = "it is in the way of the trace and is not genscope's, so it is left alone"
+IN_THE_WAY = "genscope needs this name for the trace but did not write this file, so it is left alone"
 
 
 @contextlib.contextmanager

@@ -152,7 +152,7 @@ class Output(Sink):
             except (sqlite3.Error, OSError, ValueError) as error:
                 if is_interrupt(error):
                     raise
-                warn(f"{self.path}: {error}; the trace ends here, and the program goes on")
+                warn(f"{self.path}: {error}; the trace ends here, and the program continues")
                 self._finish()
 
     def mark_idle(self, is_idle: bool) -> None:

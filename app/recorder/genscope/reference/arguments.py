@@ -122,7 +122,7 @@ class FirstCall:
             ):
                 return value + length - self.fed
         if value.shape[-1:] == (self.fed,) or (self.fed > 1 and self.fed in value.shape):
-            raise NoReference(f"the model was also given {name}, which cannot be made for a longer sequence")
+            raise NoReference(f"the model was also given {name}, which cannot be rebuilt for a longer sequence")
         return frozen(value, thaws=True)
 
     def _of_row(self, value: Any, row: Row) -> Any:
@@ -157,7 +157,7 @@ class FirstCall:
         known = anatomy.EMBEDDING_NAMES if is_embedded else anatomy.ID_NAMES
         name_of = self.names[is_embedded] or next((each for each in known if each in parameters), None)
         if name_of is None:
-            raise NoReference("the model cannot be given a whole sequence of what this one holds")
+            raise NoReference("the model cannot take this sequence's inputs in a single call")
         return arguments | {name_of: given[0] if self.axes == 1 and not is_embedded else given}
 
 

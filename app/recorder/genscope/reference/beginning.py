@@ -95,5 +95,5 @@ class Beginning:
                 and before in (None, 0, self.step.fed - 1, self.step.fed)
             )
             if before != after and not counts:
-                return f"the model is given another {name} than at the sequence's first step"
+                return f"the model is given a different {name} than at the sequence's first step"
         return ""

@@ -16,7 +16,7 @@ MOST_DIAGNOSES = 6
 FREE_SECONDS = 2.0
 SHARE = 0.25
 OVER_BUDGET = f"some sequences were not run again, to stay within {TIMES_THE_PROGRAM} times the program's own positions"
-OUT_OF_TIME = "some steps were not run again, to add no more than a quarter to the program's time; --verify runs them"
+OUT_OF_TIME = "some steps were not run again, so that the program takes at most 25% longer; --verify runs them"
 
 
 class OutOfTime(NoReference):

@@ -13,11 +13,11 @@ from .watch import Pass
 
 CHANGED = "the model's weights, adapters or settings changed before it could be run again"
 UNLIKE = (
-    "a copy of the model does not give what the program got from the same first call, so its result hangs on "
-    "something that the reference does not have"
+    "a copy of the model gives a different result than the program got from the same first call, so the result "
+    "depends on something that the reference does not have"
 )
 NO_MASK = "the reference could not give the model a causal mask for a whole sequence"
-QUANTISED = "the model quantises its activations, which rounds a step and a whole sequence too differently to compare"
+QUANTISED = "the model quantises its activations, so a step and a whole sequence are rounded too differently to compare"
 Rerun = Callable[[list[Node], Job], Pass]
 
 

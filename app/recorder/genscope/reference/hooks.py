@@ -20,7 +20,7 @@ from ..capture.model.inputs import is_cache_name
 from ..capture.tensors import local
 from .model_copy import HOOKS, SCALARS, is_programs
 
-UNFIT = "a hook changes the model's {} in a way that cannot be made again for a whole sequence"
+UNFIT = "a hook changes the model's {} in a way that cannot be reproduced for a whole sequence"
 MOST_BYTES = 1 << 28
 
 
@@ -46,7 +46,7 @@ class Deltas:
         return sum(delta.nbytes for _, delta in self.by_site.values())
 
     def release(self) -> None:
-        self.by_site, self.doubt = {}, "what the program's hooks changed was too much to keep"
+        self.by_site, self.doubt = {}, "the program's hooks changed more data than genscope can keep"
 
     def digest(self, row: int, index: int) -> bytes:
         digest = hashlib.sha256(repr(list(self.by_site)).encode())

@@ -66,7 +66,7 @@ class Opening:
     def feeds(self, start: "Start", tokens: list[int], device: torch.device) -> list[Feed]:
         """The ways to go on with `tokens`. What marks a prefix may have to repeat its last value, or to flip it."""
         if self._arguments is None:
-            raise NoReference("the sequence's attachments were no longer kept when it went on")
+            raise NoReference("the sequence's attachments had been discarded by the time it continued")
         more = torch.tensor(tokens, dtype=torch.int64, device=device if self._ids is None else self._ids.device)
         if self._ids is None:
             arguments = {name: row_of(value, start.row, self._rows) for name, value in self._arguments.items()}
@@ -108,7 +108,7 @@ class Opening:
             is_padded = not is_real[line].all()
             found = is_real[line].nonzero().flatten().tolist() if is_padded else list(range(length))
             if len(found) < count or (is_padded and length != is_real.shape[1]):
-                raise NoReference("the model runs other positions for the whole sequence than it did step by step")
+                raise NoReference("the model runs different positions for the whole sequence than it did step by step")
             return found[len(found) - count :]
 
         return Feed(lambda _: arguments, len(is_real), line, places, start.length if len(more) else None)

@@ -135,7 +135,7 @@ class FrozenModel:
 
     def embed(self, ids: Tensor) -> Tensor:
         if self._table is None:
-            raise NoReference("the model has no table of embeddings, so one pass cannot mix tokens and embedding rows")
+            raise NoReference("the model has no embedding table, so one pass cannot mix tokens and embedding rows")
         model_copy = ModelCopy(self._table, self._shared)
         rows: Tensor = self._undisturbed(lambda: model_copy.root(ids), Guard(), model_copy)
         return rows
@@ -165,7 +165,7 @@ class FrozenModel:
                 self._form = form
                 return done
         raise NoReference(
-            failure if self.model.library.has_standard_arguments else f"{failure}; give record() a reference="
+            failure if self.model.library.has_standard_arguments else f"{failure}; pass reference= to record()"
         )
 
     def _feed_of(self, first: FirstCall, given: Tensor, job: Job, is_whole: bool, is_alone: bool) -> Feed:
@@ -182,7 +182,7 @@ class FrozenModel:
         for feed in feeds:
             if not (done := self._run(feed, job)).leaks:
                 return done
-        raise NoReference("queries see later keys, so a longer sequence would change them")
+        raise NoReference("queries attend to later keys, so a longer sequence would change them")
 
     def run_again(self, line: int, places: list[int], job: Job) -> Pass:
         """The call that began a sequence, with its whole batch, its mask and its cache as they were."""

@@ -29,7 +29,7 @@ MOST_IN_A_ROW = 2
 QUANTISED_STEP = 2**-6  # enough to have activations of eight bits round anew
 MOST_QUANTISED = 0.1  # a tolerance of three times more than this would let most bugs pass
 HALF = ("bfloat16", "float16")
-NOT_RETURNED = "only the beams that were returned were run again; the other rules judge the rest"
+NOT_RETURNED = "only the beams that were returned were run again; the other rules check the rest"
 
 
 def in_turn(checks: list[PendingCheck], is_timed: bool) -> list[PendingCheck]:

@@ -122,7 +122,7 @@ class Surroundings:
         shared = [each for each in changed if id(each.slot[0]) not in twins]
         moved = [each.name for each in shared] + [name for name, each, length in self._lengths if len(each) != length]
         if moved and must_be_alone and not is_alone():
-            raise NoReference(f"the model uses {moved[0]}, which a pass cannot set while other threads run")
+            raise NoReference(f"the model uses {moved[0]}, which the reference cannot set while other threads run")
         held = [(each.slot, read(each.slot)) for each in shared]
         try:
             for each in changed:

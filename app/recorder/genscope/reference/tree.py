@@ -29,9 +29,9 @@ from .opening import Opening, Start
 from .written import WrittenKeys
 
 MOST_OPENINGS = 16
-UNSEEN = "a cache was filled or changed where the trace did not see it"
+UNSEEN = "a cache was filled or changed by code that the recorder did not see"
 STEERED = "hooks may have changed what the cache holds, where the reference did not see it"
-SKIPS = "the prompt's positions skip some, which may be meant"
+SKIPS = "the prompt skips some positions, which may be intended"
 RANDOM = "the model is in training mode, and its dropout is random"
 
 
@@ -84,8 +84,8 @@ def more_than_tokens(step: Step, record: StepRecord) -> str:
     if extras and (step.model.library.has_explicit_cache or not has_state):
         return f"the model was also given {min(extras)}, which the sequence does not hold"
     if step.is_reshaped or not record.ids:
-        return "the model ran other positions than it was given"
-    return "queries see later keys, so a longer sequence would change them" if record.details.sees_ahead else ""
+        return "the model ran different positions than it was given"
+    return "queries attend to later keys, so a longer sequence would change them" if record.details.sees_ahead else ""
 
 
 def prompt_for(caller: GenerateCall | None, record: StepRecord, span: Span) -> Prompt | None:
@@ -113,7 +113,7 @@ def doubt_of_first(origins: str, span: Span, first: FirstStep) -> str:
     assert span.sequence is not None
     counts = [name for name, values in first.of_hooks.items() if type(values.at(span.row)) is int]
     if counts and "_" in origins.lstrip("_"):
-        return f"the row's {counts[0]} count its padding"
+        return f"the row's {counts[0]} include its padding"
     positions = span.sequence.marks[span.past : span.past + span.fed, 0]
     real = positions[slots := np.flatnonzero(positions != PADDING)]
     # Positions that are simply the slots count the padding, which nobody means.
@@ -266,7 +266,7 @@ class Tree:
         if last.start is None:
             has_axes = bool(record.positions) and step.model.info.position_axes > 1
             is_image = has_axes and (span.sequence.marks[span.past : span.sequence.length, 0] == UNKNOWN).any()
-            return problem or ("an image's positions cannot be made again from the sequence" if is_image else "")
+            return problem or ("an image's positions cannot be rebuilt from the sequence" if is_image else "")
         # Whatever follows the opening's own prompt must be tokens.
         count = last.start.length - (0 if last.node is None else last.node.depth + 1)
         real = [place for place in range(span.fed) if record.origins[span.row][span.begin + place] != "_"]

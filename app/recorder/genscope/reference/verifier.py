@@ -38,7 +38,7 @@ from .tree import RANDOM, UNSEEN, Circumstances, Tree, is_random
 MOST_WAITING = 1024
 MOST_OWED = 0.1  # seconds, up to which a sequence that has been begun is still followed
 FIRST_STEPS = 3  # of a sequence, whose parts are always read
-SEVERAL_RANKS = "the ranks of a run must all make the same passes, which only --verify ensures"
+SEVERAL_RANKS = "all ranks must run the same reference passes, which only --verify ensures"
 UNWATCHED = "no layer was seen to run, so it is not certain what the reference should compute"
 OUTER_HOOKS = "the program has hooks outside the decoder, and the reference does not see whether they change anything"
 GLOBAL_HOOKS = "the program has hooks on all modules, and the reference does not see whether they change anything"

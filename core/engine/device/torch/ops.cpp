@@ -40,7 +40,7 @@ at::ScalarType scalarType(DType dtype) {
         case DType::Float8E5M2: return at::kFloat8_e5m2;
         case DType::Int64: return at::kLong;
         case DType::UInt8: return at::kByte;
-        default: throw std::runtime_error("tensors of type " + nameOf(dtype) + " are not computed with");
+        default: throw std::runtime_error("tensors of type " + nameOf(dtype) + " are not supported in computations");
     }
 }
 

@@ -15,8 +15,13 @@ from ...records.schema import SLIDING_ATTENTION, BlockCopy
 from ..servers.batch import Attention
 from .page_layouts import Layout
 
-ODD_MASK = "a mask of continuous batching does not give each query one run of its request's keys, and is not judged"
-ODD_READ = "continuous batching read keys that do not lie in whole blocks, and only each block's first is judged"
+ODD_MASK = (
+    "a continuous batching mask does not give each query one contiguous range of its request's keys, so it was not "
+    "checked"
+)
+ODD_READ = (
+    "continuous batching read keys that do not fill whole blocks, so only the first key of each block was checked"
+)
 
 
 def integers(tensor: Tensor) -> Integers:

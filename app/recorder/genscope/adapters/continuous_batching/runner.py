@@ -211,7 +211,7 @@ class BatchingTaps:
         with remarks:
             return None if self._has_failed or not self._output.is_open() else work()
         self._has_failed = True
-        self._output.add_note(f"continuous batching is unlike the releases that are known: {remarks.notes[0]}")
+        self._output.add_note(f"continuous batching is unlike the releases that genscope supports: {remarks.notes[0]}")
         return None
 
     def _pool_of(self, cache: Any) -> Pool | None:

@@ -150,7 +150,7 @@ class ServerRecording:
         if batch.pool_failure and not self._has_lost_pool:
             self._has_lost_pool = True
             self._output.lose(
-                f"the server's pool was not judged from step {self._output.step_count()} on: {batch.pool_failure}"
+                f"the server's pool was not checked from step {self._output.step_count()} on: {batch.pool_failure}"
             )
         if self._has_lost_pool:
             batch.attention, batch.states = [], []

@@ -31,9 +31,9 @@ from ..registry import library_of
 MISREAD = ((0.1, 10), (0.001, 1000))
 HAS_ADAPTER = "the reference does not apply a request's adapter"
 LACKS_ROWS = "the reference is not given a request's images or audio, or embeddings that the trace lacks"
-LACKS_START = "a request goes on from positions that the recorder was not told of"
+LACKS_START = "a request continues from positions that the recorder did not see"
 HAS_HOOKS = (
-    "the model has hooks that may change its result, and the reference does not follow them in a batch of requests"
+    "the model has hooks that may change its result, and the reference cannot reproduce them in a batch of requests"
 )
 
 

@@ -109,7 +109,9 @@ def why_incomparable(config: Any, load_format: Any, is_overridden: bool, model: 
         "the server's weights or activations are quantised": config.quantization or has_bytes,
         f"the server loads its weights as '{source}'": source not in FROM_FILES,
         "the program overrides the checkpoint's configuration": is_overridden,
-        "the server scales RoPE for its longest request, and not for each": re.search("longrope|dynamic", str(rope)),
+        "the server scales RoPE for its longest request instead of for each request": re.search(
+            "longrope|dynamic", str(rope)
+        ),
     }
     return next((incomparable(setting) for setting, is_set in settings.items() if is_set), "")
 

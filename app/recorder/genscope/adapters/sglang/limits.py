@@ -37,7 +37,7 @@ def unfollowed_request(request: Any) -> str | None:
     uses = {
         "a request with images or audio": request.multimodal_inputs is not None,
         "beam search": request.beam_group is not None,
-        "a prompt whose tokens see later ones": request.bidir_prefix_len >= 0,
+        "a prompt whose tokens attend to later tokens": request.bidir_prefix_len >= 0,
         "a request that scores several items": request.multi_item_delimiter_indices is not None,
     }
     return next((use for use, is_used in uses.items() if is_used), None)

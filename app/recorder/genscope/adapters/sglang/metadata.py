@@ -62,7 +62,7 @@ def hidden_state(arguments: list[Any], handed: Any) -> Tensor:
     if stream is not None:
         # Completing the sum would talk to the other ranks.
         if stream.pending is not None and stream.pending.owed is not None:
-            raise LookupError("a layer's output is still to be summed over the ranks")
+            raise LookupError("a layer's output has not yet been summed across the ranks")
         parts = (stream.snapshot(parts[0]),)
     terms = [each for each in parts[:2] if isinstance(each, Tensor)]
     return terms[0] + terms[1] if len(terms) > 1 else terms[0].clone()

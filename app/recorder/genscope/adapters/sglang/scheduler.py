@@ -60,7 +60,7 @@ class SchedulerTaps:
             if not self._has_stopped:
                 work()
         for note in remarks.notes:
-            self._stop(f"perhaps as its release is unknown: {note}")
+            self._stop(f"possibly because this version is not supported: {note}")
 
     def _with_watched(self, work: Callable[[RunnerWatcher], object]) -> None:
         if (watched := self._watched) is not None:
@@ -71,9 +71,9 @@ class SchedulerTaps:
             raise LookupError(f"there is no {self._untapped[0]}")
         use = unfollowed_setup(worker) if self._watched is None else None
         if use is None and arguments.get("input_ids_from_graph"):
-            use = "a graph that feeds itself its tokens"
+            use = "a graph that feeds its own output tokens back in"
         if use := use or next(filter(None, map(unfollowed_request, arguments["batch"].reqs)), None):
-            self._stop(f"since genscope does not follow {use}")
+            self._stop(f"because genscope does not support {use}")
             return
         if self._watched is None:
             runner = worker.model_runner

@@ -103,7 +103,9 @@ class TransformersDriver:
     def embed(self, ids: Tensor) -> Tensor:
         table = self._parts.table
         if table is None or "inputs_embeds" not in self._takes:
-            raise InputError(type(self._parts.root).__name__, "it takes no inputs_embeds, so no rows can be fed to it")
+            raise InputError(
+                type(self._parts.root).__name__, "it takes no inputs_embeds, so it cannot be fed embedding rows"
+            )
         rows: Tensor = self._unwatched(lambda: table(ids.to(self._parts.device)) * self._scale)
         return rows
 

@@ -30,7 +30,7 @@ def change_position(edit: Edit, pending: PendingStep) -> None:
         raise edit.refusal("this model is given no positions")
     place = edit.index("row", len(positions)), edit.index("index", positions.shape[1])
     if edit.kind == "repeat-position" and positions[place] == 0:
-        raise edit.refusal("no position comes before the first")
+        raise edit.refusal("the first position has no previous position to repeat")
     positions[place] += edit.number("by") if edit.kind == "shift-position" else -1
 
 
@@ -43,7 +43,9 @@ def change_key(edit: Edit, pending: PendingStep) -> None:
     if not mixers or not 0 <= slot < end:
         raise edit.refusal(f"no attention mask of this step has a key at slot {slot}")
     if (name := implementation_of(pending.parts.stack)) not in ("sdpa", "eager"):
-        raise edit.refusal(f"{name} takes no mask that could say this. Load the model with sdpa or eager attention")
+        raise edit.refusal(
+            f"{name} takes no mask that can express this edit. Load the model with sdpa or eager attention"
+        )
 
     def change(mixer: nn.Module, args: tuple[Any, ...], kwargs: Arguments) -> tuple[tuple[Any, ...], Arguments]:
         place = list(anatomy.parameters(mixer)).index("attention_mask")
@@ -91,7 +93,9 @@ def leave_input(edit: Edit, pending: PendingStep) -> None:
         raise edit.refusal(f"the inputs are {', '.join(names)}")
     moved = attempt(lambda: pending.arguments[name].to(edit.values["device"]))
     if moved is None or moved.device == pending.arguments[name].device:
-        raise edit.refusal("PyTorch has no such other device here. Only genscope's server simulates further CPUs")
+        raise edit.refusal(
+            "PyTorch has no such other device here. Only genscope's engine can simulate extra CPU devices"
+        )
     pending.arguments[name] = moved
 
 

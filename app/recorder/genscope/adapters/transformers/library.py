@@ -28,7 +28,7 @@ REPLAYED = re.compile(
 OF_ONE_CALL = re.compile(
     r"use_cache|return_dict|output_|.*logits_to_keep|max_(length|seqlen)|num_items|.*cache|past|args\["
 )
-UNKNOWN_BATCHING = "continuous batching was recorded without its requests and blocks, so who owns a slot is not judged"
+UNKNOWN_BATCHING = "continuous batching was recorded without its requests and blocks, so slot ownership was not checked"
 
 NO_CONTENT = re.compile(
     r"(decoder_|negative_)|.*(rope_deltas|_config$|_criteria$|_processor$|token_id$|_tokens$|_ids_to)"

@@ -69,7 +69,7 @@ def with_triangle(mask: Tensor | None, triangle: Tensor, fed: int, keys: int) ->
 
     own = read_in_slices(1, fed, keys, 1, read)
     if mask is None:
-        return VisibleKeys(1, fed, keys, own.runs, "no mask; the layer used its own triangle")
+        return VisibleKeys(1, fed, keys, own.runs, "No mask was passed, so the layer used its own causal mask.")
     given = read_mask(mask[..., :keys], fed)
     given.runs = [
         [part for run in own.runs[place % fed] for part in within(runs, *run)] for place, runs in enumerate(given.runs)

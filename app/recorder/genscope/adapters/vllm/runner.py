@@ -61,7 +61,7 @@ class RunnerTaps:
             if not self._has_stopped:
                 work()
         for note in remarks.notes:
-            self._stop(f"perhaps as its release is unknown: {note}")
+            self._stop(f"possibly because this version is not supported: {note}")
 
     def _around_loading(self, runner: Any, arguments: Arguments, proceed: Proceed) -> Any:
         result = proceed()
@@ -75,7 +75,7 @@ class RunnerTaps:
 
     def _watch(self, runner: Any) -> None:
         if use := unfollowed_setup(runner):
-            return self._stop(f"since genscope does not follow {use}")
+            return self._stop(f"because genscope does not support {use}")
         reference = self._references.of(runner, describe.cache_dtypes(runner), runner.model_config.dtype)
         self._watched[runner] = RunnerWatcher(runner, self._output, reference)
         self._taps.add(runner.model_state, "prepare_attn", self._around_metadata)
@@ -101,7 +101,9 @@ class RunnerTaps:
 
         def require_step(runner: Any, watched: RunnerWatcher) -> None:
             if watched.batch is None and arguments["scheduler_output"].num_scheduled_tokens:
-                self._stop("perhaps as its release is unknown: it took a step without calling prepare_attn")
+                self._stop(
+                    "possibly because this version is not supported: it took a step without calling prepare_attn"
+                )
 
         self._with_step(require_step)
         return result
@@ -154,7 +156,7 @@ class RunnerTaps:
 
         def stop_if_read(runner: Any, watched: RunnerWatcher) -> None:
             if blocks and watched.reads_any_of(set(blocks)):
-                self._stop("since genscope does not follow a step whose KV connector has failed to load its blocks")
+                self._stop("because genscope does not support a step whose KV connector has failed to load its blocks")
 
         self._with_step(stop_if_read)
         return blocks

@@ -16,7 +16,7 @@ from . import describe, metadata
 from .connector import LoadedBlocks
 from .parts import VllmParts
 
-DRAFTED_STATES = "with drafts, a request has several recurrent states, and they are not followed"
+DRAFTED_STATES = "with speculative decoding, a request has several recurrent states, which genscope does not track"
 
 
 class RunnerWatcher:
@@ -31,7 +31,8 @@ class RunnerWatcher:
         self._is_eager = runner.model_config.enforce_eager
         self._remarks = [] if self._is_eager else [COMPILED]
         self._remarks += [
-            f"vLLM's {kind} is not followed, so its reads are not judged" for kind in self._groups.unfollowed
+            f"genscope does not support vLLM's {kind}, so its cache reads were not checked"
+            for kind in self._groups.unfollowed
         ]
         if self._groups.states and runner.speculative_config is not None:
             self._groups.states = []

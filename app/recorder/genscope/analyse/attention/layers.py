@@ -71,7 +71,9 @@ def remark_on_layers(step: Step) -> None:
         step.remarks.add("none of the model's layers was seen to run; name them with record(..., layers=...)")
     for index in () if model.library.has_known_layers else step.visits:
         if not model.info.layers[index].mask and not model.is_pointwise[index]:
-            step.remarks.add("some layers showed no attention and no state, so how they mix positions is not judged")
+            step.remarks.add(
+                "genscope saw no attention and no state in some layers, so it did not check how they mix positions"
+            )
 
 
 def sees_ahead(record: StepRecord) -> bool:

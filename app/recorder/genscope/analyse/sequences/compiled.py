@@ -13,11 +13,11 @@ from .spans import Span
 
 NOT_WATCHED = (
     "the model is compiled, so nothing inside it was recorded: its masks, caches, states and the positions that it "
-    "applied are not judged, and only its logits can be compared. To see inside it, record with --no-compiled or "
+    "applied were not checked, and only its logits can be compared. To see inside it, record with --no-compiled or "
     "compiled=False"
 )
 COMPILED_LATE = (
-    "the model was compiled after a sequence had begun, so its compiled steps could not be judged. Record with "
+    "the model was compiled after a sequence had begun, so its compiled steps could not be checked. Record with "
     "--verify or verify=True, which follows a sequence from its start"
 )
 

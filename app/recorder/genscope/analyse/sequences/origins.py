@@ -118,7 +118,9 @@ def add_tokens(step: Step, history: History, record: StepRecord, given_embedding
             record.ids = ids.transpose(1, 2).tolist()
         else:
             history.adds_positions = True
-            step.remarks.add("the model ran other positions than it was given, so what each holds is not known")
+            step.remarks.add(
+                "the model ran different positions than it was given, so genscope does not know what each one holds"
+            )
     elif step.embeddings is not None:
         add_embeddings(step, record, step.embeddings, computed=not given_embeddings)
     elif ids is not None and ids.dim() <= 3 and ids.numel():

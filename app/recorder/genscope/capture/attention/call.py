@@ -26,7 +26,7 @@ def sample_of(key: Tensor, value: Tensor) -> Tensor:
     if min(width, value.shape[3]) < CHANNELS:
         key, value = (nn.functional.pad(each[:, :1], (0, CHANNELS)) for each in (key, value))
     if value.shape[::2] != (batch, keys):
-        raise ValueError("attention was handed other values than keys")
+        raise ValueError("attention was given values whose shape does not match the keys")
     shape, by_key, by_value = (batch, keys, CHANNELS), key.stride(), value.stride()
     parts = key.as_strided(shape, by_key[:1] + by_key[2:]), value.as_strided(shape, by_value[:1] + by_value[2:])
     return torch.cat(parts, 2)

@@ -71,7 +71,7 @@ def operands_of(given: Arguments) -> tuple[Any, Any, Any]:
 def reach_of(given: Arguments) -> Reach:
     window = given.get("window_size")
     if window is not None and (not isinstance(window, tuple | list) or len(window) != 2):
-        raise NotFollowed("a window that is no pair")
+        raise NotFollowed("a window that is not a pair")
     left, right = (-1 if each is None else int(each) for each in window or (None, None))
     return Reach(left, 0 if given["causal"] else right)
 
@@ -137,7 +137,9 @@ class FlashReader:
             self._read(attention, self._with_defaults(arguments))
         except NotFollowed as what:
             attention.is_open = False
-            attention.remarks.add(f"{self._name} was given {what}, so the keys that each query saw are not judged")
+            attention.remarks.add(
+                f"{self._name} was given {what}, so genscope did not check which keys each query attended to"
+            )
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         given = dict(self._defaults)
@@ -175,7 +177,7 @@ class FlashReader:
         if is_by_row and (lacks_queries or key.dim() == 3) and add_padded(attention, entries, reach, given):
             return
         if lacks_queries:
-            raise NotFollowed("a batch without its padding, and no mask says where that was")
+            raise NotFollowed("an unpadded batch with no mask to show where the padding was")
         for entry in entries:
             query, key, value = (each[None].transpose(1, 2) for each in (entry.query, entry.key, entry.value))
             add_call(attention, query, key, value, entry.visible(reach), given)

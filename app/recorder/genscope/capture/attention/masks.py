@@ -15,7 +15,7 @@ from ..tensors import local
 
 HIDDEN_BELOW = -9000  # older models hide a key with -10000, which bfloat16 rounds to -9984
 MOST_CELLS = 1 << 22  # of a mask, read at once
-BOTTOM_RIGHT = "no mask; flash attention aligned the queries to the bottom right"
+BOTTOM_RIGHT = "No mask was passed, so flash attention aligned the queries to the bottom right."
 
 T = TypeVar("T")
 
@@ -128,8 +128,10 @@ def read_mask(mask: Tensor, fed: int, is_added: bool = False) -> VisibleKeys:
 def without_mask(fed: int, keys: int, is_causal: bool) -> VisibleKeys:
     if is_causal:
         runs = [[[0, min(query + 1, keys)]] for query in range(fed)]
-        return VisibleKeys(1, fed, keys, runs, "no mask; is_causal aligned the queries to the top left")
-    return VisibleKeys(1, fed, keys, [[[0, keys]] for _ in range(fed)], "no mask; each query saw every key")
+        return VisibleKeys(1, fed, keys, runs, "No mask was passed, so is_causal aligned the queries to the top left.")
+    return VisibleKeys(
+        1, fed, keys, [[[0, keys]] for _ in range(fed)], "No mask was passed, so each query attends to all keys."
+    )
 
 
 class Reach(NamedTuple):

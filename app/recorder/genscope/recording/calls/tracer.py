@@ -190,7 +190,9 @@ class Tracer:
         """A graph runs no Python, and its capture was left alone."""
         if not self._has_replayed and self._watched.values() and self._output.is_open():
             self._has_replayed = True
-            self._miss_steps("the program replays a CUDA graph, and replays were not seen, nor any step in them")
+            self._miss_steps(
+                "the program replays a CUDA graph, and genscope could not see the replays or the steps in them"
+            )
         return proceed()
 
     def _around_method(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:

@@ -33,7 +33,7 @@ class ServerTaps:
             adapter = importlib.import_module(f"genscope.adapters.{server.adapter}")
             self._taps.append(adapter.tap(self._output, sys.modules[server.module]))
         for note in remarks.notes:
-            self._output.lose(f"{server.name} cannot be recorded, and goes on without it: {note}")
+            self._output.lose(f"{server.name} cannot be recorded, and continues without the recorder: {note}")
 
     def cancel(self) -> None:
         for each in self._waiting:

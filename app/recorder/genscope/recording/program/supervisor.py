@@ -55,7 +55,10 @@ def wait_for_the_rest() -> None:
     while reap() is not None:
         waited = time.monotonic() - began
         if waited > SECONDS_TO_IMPORT and not any(map(has_torch, descendants_of(os.getpid()))):
-            warn("processes that the program started are still running without torch, and are not waited for")
+            warn(
+                "processes that the program started are still running without torch, and genscope does not wait for "
+                "them"
+            )
             return
         if waited > SECONDS_UNTOLD and not is_told:
             is_told = True

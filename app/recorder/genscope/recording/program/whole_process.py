@@ -55,7 +55,7 @@ class ProcessRecording:
             self.recorder = Recorder(self.output, order.verify, None, self.make_listener(), order.compiled)
             self.recorder.watch_new_models(earlier)
         for note in remarks.notes:
-            self.output.lose(f"the recorder could not start, and the program goes on without it: {note}")
+            self.output.lose(f"the recorder could not start, so the program continues without it: {note}")
 
     def finish(self) -> None:
         """Closes the trace. The process's children are still recorded."""

@@ -31,9 +31,11 @@ MOST_HELD_BYTES = 4 << 30  # unasked, since the space of a deleted file is not f
 MOST_PARTS_BYTES = 256 << 20
 TIMES_THE_SUMS = 50  # that pass before a busy server's weights are summed again
 NOT_SEEN = "the server loaded its weights before the recording began, so the checkpoint may not hold them"
-NO_FILES = "the server's checkpoint is not a folder of this machine that can be read, and the reference never downloads"
-NO_INBOX = "the server's worker could not reach the recorded program, as on another machine, so no reference was run"
-UNREADABLE = "the server's weights cannot be read, so it is not known whether they stay the checkpoint's"
+NO_FILES = "the server's checkpoint is not a readable folder on this machine, and the reference never downloads one"
+NO_INBOX = (
+    "the server's worker could not reach the recorded program (it may be on another machine), so no reference was run"
+)
+UNREADABLE = "the server's weights cannot be read, so genscope cannot confirm that they still match the checkpoint"
 NEW_WEIGHTS = "the server's weights were changed after it had loaded them, so the checkpoint is not comparable"
 
 

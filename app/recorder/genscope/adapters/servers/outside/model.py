@@ -18,7 +18,7 @@ from .job import Job
 TIMES_THE_WEIGHTS = 1.25
 FILES_CHANGED = "the checkpoint's files were changed or deleted after the server had loaded them"
 OWN_CODE = (
-    "the checkpoint needs its own code, which the reference runs only under --verify, and if the server trusts it"
+    "the checkpoint needs its own code, which the reference runs only with --verify and only if the server trusts it"
 )
 QUANTISED = "the checkpoint is quantised, so a pass in transformers is not comparable"
 UNLOADABLE = "transformers cannot load the server's checkpoint, so there is no reference"

@@ -34,7 +34,7 @@ def rounds_of(job: Job, replay: Replay, folder: Path, budget: Budget) -> Iterato
     root = load(job, folder)
     model, layers = model_in(root), replay.layer_count()
     if len(model.layers) != layers:
-        raise NoReference(f"the reference has {len(model.layers)} layers, where the server's model has {layers}")
+        raise NoReference(f"the reference has {len(model.layers)} layers, but the server's model has {layers}")
     frozen, checks = freeze(root, model), Checks(layers, budget, job.has_hooks)
     # With little time it begins with few, so that there are results when it is stopped.
     waiting, count = list(firsts), 1 if budget.is_timed else MOST_AT_ONCE

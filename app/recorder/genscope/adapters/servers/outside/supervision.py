@@ -26,10 +26,12 @@ MOST_SECONDS = 60  # unasked: a quarter of a server's life is too long to wait f
 SHARE_OF_PASSES = 0.9  # the rest is for the pass that is running when the time is up
 SECONDS_UNTOLD = 10
 SPARE_PAGES = 4
-NOT_LOADED = "the reference could not be loaded in the time that it has unasked; --verify waits for it"
+NOT_LOADED = "the reference could not be loaded within its default time limit; --verify waits for it"
 INTERRUPTED = "the reference was interrupted"
-ENDED_EARLY = "the reference's process ended before it had answered, as when the machine runs out of memory"
-NO_ROOM = "the reference's figures for some steps did not fit within the trace's size"
+ENDED_EARLY = (
+    "the reference's process ended before it returned a result, possibly because the machine ran out of memory"
+)
+NO_ROOM = "the reference's results for some steps did not fit within the trace's size limit"
 
 
 @contextlib.contextmanager
@@ -115,7 +117,7 @@ def run_references(messages: list[list[int]], budget: Budget, most_bytes: int | 
             joint = replace(first, end=earliest.end, has_hooks=any(job.has_hooks for job in ranks))
             seconds = min(budget.seconds_left(), last_moment - time.monotonic())
             if seconds > SECONDS_UNTOLD:
-                warn("comparing the server's requests with a cache-free pass; Ctrl-C skips the rest of that")
+                warn("comparing the server's requests with a cache-free pass; Ctrl-C skips the remaining comparisons")
             with budget.spending():
                 results, problem = answers_for(joint, seconds)
                 for job in ranks:
