@@ -283,8 +283,8 @@ class RequestAttachment:
 class Request:
     """A row of `requests`: what a caller asked for."""
 
-    id: Unstored[int]
-    step: Unstored[int] = -1  # the first that served it, once that has been written
+    id: int  # this and the next repeat their columns, which are what a reader goes by
+    step: int = -1  # the first that served it, once that has been written
     inferred: bool = False  # there was no call such as `generate`, so the prompt is only what the first step fed
     source: str = ""  # the calling line
     prompts: list[Prompt] = field(default_factory=list)
