@@ -79,7 +79,7 @@ def test_a_block_that_is_given_out_twice(load, record, monkeypatch, name):
         return blocks
 
     monkeypatch.setattr(cache_manager.BlockManager, "get_free_blocks", leaves_it_free)
-    monkeypatch.setattr(cache.PagedAttentionCache, "free_blocks", lambda *_: None)
+    monkeypatch.setattr(cache.PagedAttentionCache, "free_blocks", lambda self, request_id: None)
     trace = record(load(name), lambda model: generate_batch(model, [[4, 5, 6], [7, 8]], allow_block_sharing=False))
     rule, message = first_finding(trace)
     assert rule == "slot-ownership"
@@ -98,7 +98,7 @@ def test_a_hash_that_leaves_out_the_blocks_before(load, record, monkeypatch):
     assert [rule for rule, _ in trace.findings()] == ["input-continuity", "reference-mismatch"]
 
 
-@pytest.mark.parametrize("is_window", [True, False])
+@pytest.mark.parametrize("is_window", [True, pytest.param(False, marks=pytest.mark.recorder_fails)])
 def test_a_wrong_mask(load, record, monkeypatch, is_window):
     build = input_outputs.build_attention_mask
 

@@ -7,7 +7,6 @@
 #include "core/base/mapped_file.h"
 #include "core/trace/codec.h"
 #include "core/trace/database.h"
-#include "core/trace/request.h"
 #include "tests/support/trace/sound_run.h"
 
 namespace genscope::test {
