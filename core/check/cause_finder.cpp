@@ -14,58 +14,65 @@ struct Experiment {
     const char* rule;  // whose finding it confirms, if there is one
     const char* change;
     const char* cause;  // for the mismatch itself, if there is none
+    const char* fix;
 };
 
 constexpr std::array kExperiments{
     Experiment{"plain", "", "With the sequence cut off after this step",
-               "Its result at a position depends on the tokens that follow, so the layer is not causal. Keep later "
-               "positions out of its mask, its convolution and its norms"},
-    Experiment{"as_fed", "input-continuity", "With what the cache holds in place of the prompt",
-               "Its cache holds another text than the prompt. Crop it to what they share"},
+               "The layer is not causal: its output at a position depends on later tokens.",
+               "Keep future positions out of its attention mask, its convolution and its norms."},
+    Experiment{"as_fed", "input-continuity", "With the cached tokens in place of the prompt",
+               "The KV cache holds different text from the prompt.", "Crop the cache to the prefix that they share."},
     Experiment{"positions", "position-continuity", "With position {} in place of {}",
-               "Its positions do not count from 0 at its first real token, and this model depends on that. Derive "
-               "them from the mask: mask.cumsum(-1) - 1"},
+               "The position ids do not start from 0 at the first real token, and this model needs them to.",
+               "Derive them from the attention mask: mask.cumsum(-1) - 1."},
     Experiment{"keys", "mask-causality", "With only the keys that the step saw",
-               "Its queries see other keys than they do without a cache. Build its mask as the whole pass does"},
+               "The queries see different keys than they do without a cache.",
+               "Build the step's attention mask as the cache-free pass does."},
     Experiment{"no_state", "state-continuity", "With the recurrent state and its window zeroed before this step",
-               "The layer ignores the state that it is handed, and starts from zero. Pass the cached state and window "
-               "to the scan as its initial ones"},
-    Experiment{"no_window", "", "With zeros in the convolution's window before this step",
-               "Its convolution ignores the cached inputs, and starts from zeros. Put them in front of this step's, "
-               "however many are fed"},
-    Experiment{"chunks", "", "With the model's own chunk size in place of twice that",
-               "Its result depends on the size of the scan's chunks, which it must not. The state is carried wrongly "
-               "from one chunk to the next"},
+               "The layer ignores the state that it is given, and starts from zero.",
+               "Pass the cached state and convolution window to the scan as its initial values."},
+    Experiment{"no_window", "", "With the convolution window zeroed before this step",
+               "The layer's convolution ignores the cached inputs, and starts from zeros.",
+               "Prepend the cached inputs to this step's inputs, however many tokens it feeds."},
+    Experiment{"chunks", "", "With the model's own chunk size in place of twice that size",
+               "The result depends on the scan's chunk size, so the state is carried wrongly between chunks.", ""},
 };
 
 const Experiment& experimentOf(const Trial& trial) {
     return *std::ranges::find(kExperiments, trial.kind, &Experiment::kind);
 }
 
-/// A server's layer is other code than the reference's, so the cause need have nothing to do with its cache.
-std::string causeInServer(const Diagnosis& diagnosis, size_t part) {
+constexpr const char* kInputDiffers = "The layer's input already differs.";
+
+std::string describeFirstWrong(const Diagnosis& diagnosis, size_t part) {
     const auto nameOf = [&](size_t index) {
         return diagnosis.parts[index] == "<query>" ? "the rotated query" : diagnosis.parts[index];
     };
+    return fmt::format("{} matches, and {} is the first part that does not.",
+                       part > 1 ? "Everything up to " + nameOf(part - 1) : "The layer's input", nameOf(part));
+}
+
+/// A server's layer is other code than the reference's, so the cause need have nothing to do with its cache.
+Observation causeInServer(const Diagnosis& diagnosis, size_t part) {
     const std::string& name = diagnosis.parts[part];
     if (name == "<input>") {
-        return diagnosis.layer > 0 ? "Its input already differs, so look at what the server does between its layers"
-                                   : "Its input already differs, so look at how the server embeds and scales a token";
+        const char* what =
+            diagnosis.layer > 0 ? "what the server does between layers" : "how the server embeds and scales a token";
+        return {kInputDiffers, "", fmt::format("Check {}.", what)};
     }
-    const char* cause =
-        name == "<query>"
-            ? "The server's rotary encoding probably pairs its channels otherwise, or has other frequencies. "
-              "Make it from the checkpoint's configuration"
-        : name.starts_with("the attention")
-            ? "Its kernel probably scales or caps the scores otherwise, or is handed other keys. Compare its settings "
-              "with the checkpoint's configuration"
-        : name.starts_with("the activation")
-            ? "The server probably applies another function there. Use the one in the checkpoint's configuration"
-            : "The server probably loaded its weights or settings wrongly. Compare them with the checkpoint's, and if "
-              "they agree, look at its kernel";
-    return fmt::format("{}, and {} is the first part that does not. {}",
-                       part > 1 ? "All up to " + nameOf(part - 1) + " agrees" : "Its input agrees", nameOf(part),
-                       cause);
+    const std::string facts = describeFirstWrong(diagnosis, part);
+    if (name == "<query>") {
+        return {facts, "The server's rotary embedding probably pairs channels differently or has other frequencies.",
+                "Build it from the checkpoint's configuration."};
+    }
+    if (name.starts_with("the attention"))
+        return {facts, "",
+                "Check the kernel's keys, and its score scale and soft cap against the checkpoint's config."};
+    if (name.starts_with("the activation"))
+        return {facts, "The server probably applies a different activation function.",
+                "Use the checkpoint's function."};
+    return {facts, "", "Check the weights and settings that the server loaded, and then its kernel."};
 }
 
 }  // namespace
@@ -126,7 +133,7 @@ std::optional<size_t> CauseFinder::firstWrongPart() const {
     return std::nullopt;
 }
 
-std::string CauseFinder::causeInKeys(bool valuesDiffer) const {
+Observation CauseFinder::causeInKeys(bool valuesDiffer) const {
     const auto wrongAmong = [&](const std::vector<float>& distances) {
         Runs positions;
         for (int64_t position = 0; position < std::ssize(distances); ++position) {
@@ -137,96 +144,86 @@ std::string CauseFinder::causeInKeys(bool valuesDiffer) const {
     const Runs keys = wrongAmong(diagnosis_.keys);
     const Runs values = wrongAmong(diagnosis_.values);
     if (!valuesDiffer) {
-        return fmt::format(
-            "Its query and values agree, and its keys{} do not. They were probably rotated by other "
-            "positions than their own, or cached before their rotation or norm. Cache each key as "
-            "attention uses it, turned once by its own position",
-            keys.empty() ? "" : " at positions " + formatRuns(keys));
+        return {fmt::format("The query and values match, but the keys{} do not.",
+                            keys.empty() ? "" : " at positions " + formatRuns(keys)),
+                "The keys were probably rotated by the wrong positions, or cached before their rotation or norm.",
+                "Cache each key as attention uses it, rotated once by its own position."};
     }
     if (!values.empty() && diagnosis_.layer == 0 && past() == 0) {
-        return fmt::format(
-            "The embeddings that it was fed at positions {} are not those that the request's own inputs give. Look at "
-            "what changes them on the way from generate to the decoder",
-            formatRuns(values));
+        return {"", "The embeddings fed at positions " + formatRuns(values) + " are not those of the request's inputs.",
+                "Check what changes them between generate and the decoder."};
     }
     if (!values.empty() && past() == 0) {
-        return "Its query agrees, but attention gets other keys and values where the model has a cache, even an empty "
-               "one. The layer probably shares another's through the cache. Hand them on also without one";
+        return {"The query matches, but attention gets different keys and values with a KV cache, even an empty one.",
+                "The layer probably shares another layer's keys and values through the cache.",
+                "Pass them on when there is no cache too."};
     }
     if (!values.empty()) {
-        return fmt::format(
-            "Its query agrees, but the keys and values of positions {} were already wrong when they were "
-            "cached. Look at the step that fed them",
-            formatRuns(values));
+        return {"The query matches.",
+                "The keys and values of positions " + formatRuns(values) + " were already wrong when they were cached.",
+                "Check the step that fed those positions."};
     }
-    return fmt::format(
-        "Its query agrees, but its cache probably gives back other {} than were put in, in some of the heads. Look "
-        "at how they are stored, reshaped and repeated for grouped heads",
-        differs("<keys>") ? "keys and values" : "values");
+    return {fmt::format("The query matches, but the {} do not.", differs("<keys>") ? "keys and values" : "values"),
+            "For some heads, the KV cache probably returns something other than what was written to it.",
+            "Check how they are stored, reshaped and repeated for grouped-query heads."};
 }
 
-std::string CauseFinder::causeOfState() const {
+Observation CauseFinder::causeOfState() const {
     if (differs("<window>")) {
-        return fmt::format(
-            "The convolution's window that it leaves is not the last inputs of the sequence. Keep the "
-            "cached inputs in order{}, and append this step's",
-            past() > 0 ? ", from one step to the next" : ", without the padding");
+        return {"The convolution window that the step leaves does not hold the last inputs of the sequence.", "",
+                fmt::format("Keep the cached inputs in order{}, and append this step's inputs.",
+                            past() > 0 ? " from one step to the next" : ", without the padding")};
     }
-    return fmt::format("The convolution's window agrees, but the recurrent state that it leaves does not. {}",
-                       past() == 0     ? "Something enters or decays it that should not, probably padding"
-                       : step_.fed > 1 ? "The scan probably does not start from the cached state. Pass that as its "
-                                         "initial one"
-                                       : "The one-token update is not the scan's. Give both the same decay, "
-                                         "limits and gates");
+    const char* facts = "The convolution window matches, but the recurrent state that the step leaves does not.";
+    if (past() == 0) return {facts, "", "Check that padding neither enters the state nor decays it."};
+    if (step_.fed > 1)
+        return {facts, "", "Check the cached state, and that the scan starts from it as its initial state."};
+    return {facts, "The single-token decode update differs from the prefill scan.",
+            "Use the same decay, limits and gates in both."};
 }
 
-std::string CauseFinder::causeInPart(size_t part) const {
+Observation CauseFinder::causeInPart(size_t part) const {
     if (step_.pool) return causeInServer(diagnosis_, part);
     const std::string& name = diagnosis_.parts[part];
-    const char* here = past() > 0 ? "with a cache" : "in this step";
+    const std::string here = past() > 0 ? "with a cache." : "in this step.";
     if (name == "<input>") {
-        return diagnosis_.layer > 0 ? "Its input already differs, so look at what the model adds between its layers"
-               : model_.positions == "rotary" || model_.positions == "none"
-                   ? fmt::format("Its input already differs, so the token is embedded or scaled otherwise {}", here)
-                   : fmt::format(
-                         "Its input already differs, so the position embedding that is added {} is probably "
-                         "another position's. Count it from the cache's length, without the padding",
-                         here);
+        if (diagnosis_.layer > 0) return {kInputDiffers, "", "Check what the model adds between its layers."};
+        if (model_.positions == "rotary" || model_.positions == "none")
+            return {kInputDiffers, "The token is embedded or scaled differently " + here};
+        return {kInputDiffers, "The model probably adds the position embedding of the wrong position " + here,
+                "Count positions from the cache length, without the padding."};
     }
     if (name == "<query>") {
-        return fmt::format(
-            "Its projections agree, but the query that attention gets does not, so its rotary encoding "
-            "uses another position or other frequencies {}. Rotate it by its position in the whole "
-            "sequence",
-            here);
+        return {"The projections match, but the query that reaches attention does not.",
+                "The rotary embedding uses a different position or different frequencies " + here,
+                "Rotate the query by its position in the whole sequence."};
     }
     if (name == "<keys>" || name == "<values>") return causeInKeys(differs("<values>"));
     if (differs("<window>") || differs("<state>")) return causeOfState();
     if (part > 0 && diagnosis_.parts[part - 1] == "<values>") {
-        const bool hasEncoding = model_.positions == "rotary" || model_.positions == "learned";
-        return fmt::format("Attention is handed the same query, keys and values, and gives another result {}. {}", here,
-                           hasEncoding
-                               ? "Its scores are probably scaled or capped otherwise. Compute them alike in both"
-                               : "The model has no rotation or table of positions, so its position bias is probably "
-                                 "taken at the wrong offset. Take it at the query's place in the whole sequence");
+        const std::string facts = "Attention gets the same query, keys and values, but its output differs " + here;
+        if (model_.positions == "rotary" || model_.positions == "learned")
+            return {facts, "The attention scores are probably scaled or capped differently.",
+                    "Compute them the same way in both passes."};
+        return {facts, "The model has no rotary or learned positions, so its position bias is probably misaligned.",
+                "Offset the bias by the query's position in the whole sequence."};
     }
-    const std::string agreed =
-        part > 1 ? fmt::format("All up to {} agrees", diagnosis_.parts[part - 1]) : "Its input agrees";
-    return fmt::format("{}, and {} is the first part that does not. {}", agreed, name,
-                       past() > 0 ? "What it takes from earlier positions is probably not cached. Keep that from step "
-                                    "to step, as the keys are"
-                       : step_.rows > 1 ? "It probably mixes in padding or the batch's other rows. Compute it for each "
-                                          "row from its real positions"
-                                        : "It probably depends on the length of the step. Compute it for each position "
-                                          "from those before it");
+    return {describeFirstWrong(diagnosis_, part), "",
+            past() > 0 ? "If it uses earlier positions, cache what it needs from step to step, as is done for keys."
+            : step_.rows > 1 ? "Check that it does not mix in padding or other rows of the batch."
+                             : "Check that it depends only on earlier positions, and not on the length of the step."};
 }
 
-std::string CauseFinder::causeIn(int64_t layer) const {
-    if (const Trial* trial = provingTrial()) return experimentOf(*trial).cause;
+std::optional<Observation> CauseFinder::causeIn(int64_t layer) const {
+    if (const Trial* trial = provingTrial())
+        return Observation{"", experimentOf(*trial).cause, experimentOf(*trial).fix};
     const auto part = layer >= diagnosis_.layer ? firstWrongPart() : std::nullopt;
-    if (!part) return "";
-    return (layer > diagnosis_.layer ? fmt::format("It begins in layer {}. ", diagnosis_.layer) : "") +
-           causeInPart(*part);
+    if (!part) return std::nullopt;
+    Observation found = causeInPart(*part);
+    if (layer > diagnosis_.layer)
+        found.facts = fmt::format("The difference begins in layer {}.{}{}", diagnosis_.layer,
+                                  found.facts.empty() ? "" : " ", found.facts);
+    return found;
 }
 
 void CauseFinder::prove(std::vector<Finding>& findings) const {
@@ -238,12 +235,13 @@ void CauseFinder::prove(std::vector<Finding>& findings) const {
     });
     Finding& proved = cause == findings.end() ? findings.back() : *cause;
     const std::vector<int64_t> numbers = trial->numbers.size() == 2 ? trial->numbers : std::vector<int64_t>(2);
-    proved.proof = fmt::format("{}, the reference gives these very {}.",
+    proved.proof = fmt::format("{}, the reference reproduces the step's {}.",
                                fmt::format(fmt::runtime(experiment.change), numbers[0], numbers[1]),
                                trial->logits.empty() ? "outputs" : "logits");
     // The rule's own finding knows more of the cause.
-    if (cause != findings.end() && findings.back().cause.starts_with(experiment.cause))
-        findings.back().cause = fmt::format("What {} found is enough to cause this difference.", experiment.rule);
+    if (cause == findings.end() || findings.back().cause != experiment.cause) return;
+    findings.back().cause = fmt::format("The {} finding is enough to explain this difference.", experiment.rule);
+    findings.back().fix.clear();
 }
 
 }  // namespace genscope

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/check/rule.h"
 #include "core/compare/probes.h"
 
 namespace genscope {
@@ -11,14 +12,14 @@ public:
     /// The diagnosis must lie within the step.
     CauseFinder(Diagnosis diagnosis, const StepRecord& step, const ModelInfo& model, const Tolerance& tolerance);
 
-    /// The cause and its fix, or nothing if the diagnosis does not tell.
-    std::string causeIn(int64_t layer) const;
+    /// Further facts, and the cause and its fix where they show one. Nothing if the diagnosis does not tell.
+    std::optional<Observation> causeIn(int64_t layer) const;
 
     /// How far the recurrent state that the layer left is from the reference's, if that is more than rounding though
     /// the layer's input agrees.
     std::optional<float> stateDistance() const;
 
-    std::string causeOfState() const;
+    Observation causeOfState() const;
 
     /// Gives the proof, if there is one, to the finding that it confirms. The last is the mismatch itself.
     void prove(std::vector<Finding>& findings) const;
@@ -27,8 +28,8 @@ private:
     bool reproduces(const Trial& trial) const;
     const Trial* provingTrial() const;
     std::optional<size_t> firstWrongPart() const;
-    std::string causeInKeys(bool valuesDiffer) const;
-    std::string causeInPart(size_t part) const;
+    Observation causeInKeys(bool valuesDiffer) const;
+    Observation causeInPart(size_t part) const;
     bool differs(std::string_view part) const;
     bool differs(size_t part) const;
     Distances distancesOf(size_t part) const;

@@ -49,7 +49,7 @@ Request requestOrStandIn(const TraceReader& trace, int64_t id, Verdict& verdict)
     try {
         if (auto request = trace.request(id)) return std::move(*request);
     } catch (const InputError&) {
-        addRemarks(verdict, {{"a request is damaged, and its steps were not held to it"}});
+        addRemarks(verdict, {{"a request's record is damaged, so its steps were not checked against it"}});
     }
     return {.id = id, .inferred = true};
 }
@@ -211,10 +211,10 @@ void Checker::noteUnjudged(const TraceReader& trace, const ReferenceCoverage& co
     const std::string what = requests.empty() ? fmt::format("step {}", *excused)
                                               : fmt::format("request {}{}", requests[0],
                                                             others > 0 ? " and " + countOf(others, "other") : "");
-    markIncomplete(verdict, fmt::format("{} could not judge {}{}",
-                                        wasAsked ? "the reference was asked for, and"
-                                                 : "a compiled model needs the reference, which",
-                                        what, why == verdict.unchecked.end() ? "" : ": " + why->second));
+    markIncomplete(verdict,
+                   fmt::format("{}, but it could not check {}{}",
+                               wasAsked ? "the reference was asked for" : "a compiled model needs the reference", what,
+                               why == verdict.unchecked.end() ? "" : ": " + why->second));
 }
 
 Verdict Checker::verdict() const {
@@ -235,8 +235,7 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
     addRemarks(all, trace.ending().remarks);
     if (trace.session().keeps == kLatestSteps && trace.steps().first() > 0) {
         markIncomplete(
-            all, fmt::format("the steps before step {} were dropped to keep the trace within its size, and were not "
-                             "judged",
+            all, fmt::format("the steps before step {} were dropped to limit the trace's size, and were not checked",
                              trace.steps().first()));
     }
     if (gaps.empty()) all.unchecked["reference-mismatch"] = kNoReference;
@@ -254,7 +253,7 @@ Verdict checkTrace(const TraceReader& trace, const std::optional<std::vector<Ref
         if (!gaps || std::ranges::count(stored.findings, "reference-mismatch", &Finding::rule) > 0) return stored;
         stored.unchecked.erase("reference-mismatch");
         if (judgeReference(trace, *gaps, stored).judged.empty())
-            markIncomplete(stored, "the reference was asked for, and could judge nothing of what the trace has kept");
+            markIncomplete(stored, "the reference was asked for, but it could not check any step in this trace");
         return ordered(std::move(stored));
     }
     Checker checker;
@@ -270,7 +269,8 @@ const Finding* leadingFinding(const Verdict& verdict) {
 Verdict verdictOn(Verdict verdict, const std::set<int64_t>& requests) {
     const auto isOthers = [&](const Finding& each) { return each.request && !requests.contains(*each.request); };
     if (const size_t count = std::erase_if(verdict.findings, isOthers); count > 0)
-        verdict.remarks.push_back(countOf(static_cast<int64_t>(count), "finding") + " about other requests, left out");
+        verdict.remarks.push_back(
+            fmt::format("this leaves out {} about other requests", countOf(static_cast<int64_t>(count), "finding")));
     return verdict;
 }
 

@@ -49,9 +49,10 @@ Outcome choosesElsewhere(const Evidence& seen, const FedSequence& sequence) {
     if (!isFirst && !alwaysFrom([](int64_t slot) { return slot - 2; })) return {};
     const int64_t since = seen.step.step - kTimesToTell;
     return Observation{
-        .facts = fmt::format("From step {} on, each new token{} is the best of the logits at the {}, and not at the "
-                             "last. The loop reads the wrong position. Take logits[:, -1].",
+        .facts = fmt::format("From step {} on, each new token{} is the top token at the {}, not at the last position.",
                              since, seen.of(sequence), isFirst ? "first position" : "position before the last"),
+        .cause = "The loop reads the logits of the wrong position.",
+        .fix = "Use logits[:, -1].",
         .row = sequence.row,
         .since = since,
         .isWarning = true};
@@ -73,19 +74,18 @@ Outcome keepsRejected(const Evidence& seen, const FedSequence& sequence) {
     }
     if (!isTelling) return {};
     const int64_t since = held.at(drafts.end).step;
-    const char* fix =
-        hasLayerTaking(seen.model, kRecurrent)
-            ? "A recurrent state cannot be cropped: keep a copy from before the draft, and replay what was accepted"
-            : "Crop it to what was accepted";
-    return Observation{.facts = fmt::format("Step {} fed the model's own token in place of a rejected draft{}, but "
-                                            "the cache still holds the rejected ones, in slots {}. {}.",
-                                            since, seen.of(sequence), formatRuns(Runs{drafts}), fix),
-                       .row = sequence.row,
-                       .marks = {{.row = sequence.row,
-                                  .slot = drafts.begin,
-                                  .expected = "the model's own token",
-                                  .seen = "a rejected draft"}},
-                       .since = since};
+    const Mark mark{
+        .row = sequence.row, .slot = drafts.begin, .expected = "the model's own token", .seen = "a rejected draft"};
+    return Observation{
+        .facts = fmt::format("Step {} fed the model's own token to replace a rejected draft{}, but the cache still "
+                             "holds the rejected draft tokens in {}.",
+                             since, seen.of(sequence), describeSlots({drafts})),
+        .fix = hasLayerTaking(seen.model, kRecurrent)
+                   ? "A recurrent state cannot be cropped. Save a copy before the draft, and replay accepted tokens."
+                   : "Crop the KV cache to the accepted tokens.",
+        .row = sequence.row,
+        .marks = {mark},
+        .since = since};
 }
 
 }  // namespace genscope

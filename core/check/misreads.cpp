@@ -13,32 +13,31 @@ std::string nameOf(const Evidence& seen, int64_t id) {
     return fmt::format("request {}{}", id, name.empty() ? "" : " (" + printable(name) + ")");
 }
 
-std::string whyPrefixHitDiffers(const Misread& read) {
+/// `facts` end with the step that wrote the block.
+Observation describePrefixHit(const Misread& read, const std::string& facts) {
     const auto& [due, found] = std::tie(read.due, read.found);
     if (found.adapter != due.adapter)
-        return "with another adapter. The prefix cache's key for a block leaves the adapter out. Hash it too";
-    if (found.position != due.position) {
-        return fmt::format(
-            "for its position {}, after another prefix. The prefix cache's key for a block probably "
-            "leaves out the blocks before it. Chain each block's hash to its parent's",
-            found.position);
-    }
-    if (found.last == due.last) {
-        return "for the same token after another prefix. The prefix cache's key for a block probably leaves out some "
-               "of what came before it. Chain each block's hash to its parent's";
+        return {facts + " with another adapter.", "The prefix cache's block hash leaves out the adapter.",
+                "Include it in the hash."};
+    if (found.position != due.position || found.last == due.last) {
+        const std::string what =
+            found.position != due.position ? fmt::format("its position {}", found.position) : "the same token";
+        return {fmt::format("{} as {}, after a different prefix.", facts, what),
+                "The prefix cache's block hash probably leaves out some of the tokens before the block.",
+                "Chain each block's hash to its parent's hash."};
     }
     if (found.isRow != due.isRow) {
-        return fmt::format(
-            "from {}, where this request has {}. The prefix cache's key for a block does not say which "
-            "positions take embeddings. Hash that too",
-            found.isRow ? "an embedding row" : "a token", due.isRow ? "an embedding row" : "a token");
+        return {facts + (found.isRow ? " from an embedding row, but this request has a token there."
+                                     : " from a token, but this request has an embedding row there."),
+                "The prefix cache's block hash does not say which positions take embeddings.",
+                "Include that in the hash."};
     }
-    if (due.isRow)
-        return "from another embedding row. The prefix cache's key for a block leaves the embeddings or the image out. "
-               "Hash them too";
-    return "from another token. The prefix cache still lists a block that has been given out again. Drop a block's "
-           "hash "
-           "when the block is reused";
+    if (due.isRow) {
+        return {facts + " from another embedding row.",
+                "The prefix cache's block hash leaves out the embeddings or the image.", "Include them in the hash."};
+    }
+    return {facts + " from another token.", "The prefix cache still lists a block that has been reallocated.",
+            "Drop a block's hash when the block is reused."};
 }
 
 /// Whether this step changed the table's entry for a position that was written earlier.
@@ -53,79 +52,71 @@ bool wasRemapped(const Evidence& seen, const Misread& read) {
     return false;
 }
 
-std::string describeKeys(const Evidence& seen, const Misread& read, const std::string& reader) {
-    const std::string where = fmt::format("position {} from block {}", read.due.position, read.place);
-    const std::string writer = fmt::format("step {} wrote for {}", read.found.step, nameOf(seen, read.found.request));
-    if (read.kind == Misread::Kind::PrefixHit) {
-        return fmt::format("{} has a prefix hit, and reads {}, which {} {}", reader, where, writer,
-                           whyPrefixHitDiffers(read));
-    }
+Observation describeKeys(const Evidence& seen, const Misread& read, const std::string& reader) {
+    const bool isHit = read.kind == Misread::Kind::PrefixHit;
+    const std::string reads = fmt::format("{} {}reads position {} from block {}", reader,
+                                          isHit ? "has a prefix hit and " : "", read.due.position, read.place);
+    const std::string writer =
+        fmt::format("Step {} wrote that block for {}", read.found.step, nameOf(seen, read.found.request));
+    if (isHit) return describePrefixHit(read, reads + ". " + writer);
     const int64_t slot =
         read.due.position - seen.sequences()[read.sequence].past + seen.sequences()[read.sequence].begin;
     for (const PagedKeys& keys : seen.step.pool->keys) {
         if (read.kind != Misread::Kind::NotStored || keys.layers.front() != read.layer) continue;
         const int64_t stored = keys.slots[slot];
         if (stored == (read.place * keys.blockSize) + (read.due.position % keys.blockSize)) break;
-        return fmt::format(
-            "{} reads {}, but its key was {}. The slot mapping and the block table disagree. Make each "
-            "slot from the table's block for that position",
-            reader, where,
-            stored < 0
-                ? "not stored"
-                : fmt::format("stored in slot {} of block {}", stored % keys.blockSize, stored / keys.blockSize));
+        const std::string where =
+            fmt::format("stored in slot {} of block {}", stored % keys.blockSize, stored / keys.blockSize);
+        return {fmt::format("{}, but that key was {}.", reads, stored < 0 ? "not stored" : where),
+                "The slot mapping and the block table disagree.",
+                "Compute each slot from the block table's entry for that position."};
     }
     if (read.found.prefix == 0) {
-        return fmt::format(
-            "{} reads {}, which has been cleared or never written. The block was probably freed while "
-            "the request still needs it. Keep it until the last query that sees it has run",
-            reader, where);
+        return {reads + ", which has been cleared or was never written.",
+                "The block was probably freed while the request still needed it.",
+                "Keep a block until the last query that attends to it has run."};
     }
     if (read.found.request == read.due.request) {
-        return fmt::format(
-            "{} reads {}, which holds its position {} from step {}. Its block table probably has a wrong "
-            "entry there. Give each part of the sequence a block of its own",
-            reader, where, read.found.position, read.found.step);
+        return {fmt::format("{}, which holds its own position {} from step {}.", reads, read.found.position,
+                            read.found.step),
+                "The request's block table probably has a wrong entry.",
+                "Give each part of the sequence its own block."};
     }
+    const std::string facts = fmt::format("{}. {}, which is another request.", reads, writer);
     if (wasRemapped(seen, read)) {
-        return fmt::format(
-            "{} reads {}, which {}, another request. Its block table was pointed there at this step, in place of its "
-            "own block. Exchange a block only for one that holds the same prefix",
-            reader, where, writer);
+        return {facts, "This step changed the reader's block table to point there instead of at its own block.",
+                "Swap a block only for one that holds the same prefix."};
     }
-    return fmt::format(
-        "{} reads {}, which {}, another request. The block was given to both. Free a block only when no "
-        "live request holds it, and copy a shared one before writing to it",
-        reader, where, writer);
+    return {facts, "The block was given to both requests.",
+            "Free a block only when no live request holds it, and copy a shared block before writing to it."};
 }
 
-std::string describeState(const Evidence& seen, const Misread& read, const std::string& reader) {
+Observation describeState(const Evidence& seen, const Misread& read, const std::string& reader) {
     const int64_t past = seen.sequences()[read.sequence].past;
     const bool isKnown = read.found.prefix != 0;
     if (!isKnown && read.found.last == 0) {
-        return fmt::format(
-            "{} starts from a zero state in slot {}, so it has forgotten {}. The step is probably taken "
-            "for the start of its prompt. Mark it as having an initial state",
-            reader, read.place, countOf(past, "position"));
+        return {fmt::format("{} starts from a zero state in slot {}, so it has forgotten {}.", reader, read.place,
+                            countOf(past, "position")),
+                "The step is probably mistaken for the start of the prompt.",
+                "Mark the request as having an initial state."};
     }
     const std::string source =
         isKnown ? fmt::format("the state that step {} left for {}, after {}", read.found.step,
                               nameOf(seen, read.found.request), countOf(read.found.position + 1, "position"))
                 : "a state that no recorded step left";
-    if (past == 0) {
-        return fmt::format(
-            "{} is new and should start from zero, but slot {} hands it {}. {}", reader, read.place, source,
-            seen.sequences()[read.sequence].fed == 1
-                ? "Its one-token prompt is probably taken for a decode, which always reads its slot. Run "
-                  "it as a prefill, or clear the slot when it is given out"
-                : "The slot is reused as an earlier request left it. Mark a new request as having no "
-                  "initial state");
+    const std::string expected = past == 0
+                                     ? "is new and should start from a zero state"
+                                     : "should continue from the state after its own " + countOf(past, "position");
+    const std::string facts = fmt::format("{} {}, but slot {} holds {}.", reader, expected, read.place, source);
+    if (past == 0 && seen.sequences()[read.sequence].fed == 1) {
+        return {facts, "Its one-token prompt is probably mistaken for a decode step, which always reads the slot.",
+                "Run it as a prefill, or clear the slot when it is allocated."};
     }
-    return fmt::format("{} should go on from the state after its own {}, but slot {} hands it {}. {}", reader,
-                       countOf(past, "position"), read.place, source,
-                       isKnown && read.found.request == read.due.request
-                           ? "The state was probably not moved or rolled back with the request. Keep it in step"
-                           : "The slot is probably shared with another request, or its index is stale. Keep each "
-                             "request's slot for it alone until it ends");
+    if (past == 0)
+        return {facts, "The slot was reused without being reset.", "Mark a new request as having no initial state."};
+    if (isKnown && read.found.request == read.due.request)
+        return {facts, "The state was probably not moved or rolled back with the request.", "Keep the two in sync."};
+    return {facts, "", "Check for a stale slot index, and do not share a request's slot with another until it ends."};
 }
 
 }  // namespace
@@ -134,19 +125,20 @@ Outcome misread(const Evidence& seen, Misread::Kind kind) {
     const Misread* read = seen.ledger.pool().find(kind);
     if (read == nullptr) return {};
     const FedSequence& sequence = seen.sequences()[read->sequence];
-    const std::string reader = nameOf(seen, sequence.request.value_or(0));
+    const std::string reader =
+        fmt::format("At step {}, {}", seen.step.step, nameOf(seen, sequence.request.value_or(0)));
     const auto writer = read->found.prefix != 0 ? std::optional(read->found.request) : std::nullopt;
     const bool isState = kind == Misread::Kind::State;
-    return Observation{.facts = fmt::format("At step {}, {}.", seen.step.step,
-                                            (isState ? describeState : describeKeys)(seen, *read, reader)),
-                       .layer = read->layer,
-                       .row = sequence.row,
-                       .marks = {{.row = sequence.row,
-                                  .slot = read->due.position,
-                                  .expected = isState ? "its own state" : "its own key",
-                                  .seen = "another",
-                                  .place = {{isState, read->layer, read->place, writer, read->found.step}}}},
-                       .request = sequence.request};
+    Observation observation = (isState ? describeState : describeKeys)(seen, *read, reader);
+    observation.layer = read->layer;
+    observation.row = sequence.row;
+    observation.marks = {{.row = sequence.row,
+                          .slot = read->due.position,
+                          .expected = isState ? "its own state" : "its own key",
+                          .seen = "another",
+                          .place = {{isState, read->layer, read->place, writer, read->found.step}}}};
+    observation.request = sequence.request;
+    return observation;
 }
 
 }  // namespace genscope

@@ -47,16 +47,14 @@ struct Prefill {
     Entries asked;
     Match match;
 
-    Observation observe(std::string message, std::string expected, std::string found) const {
-        return {
-            .facts = std::move(message),
-            .row = sequence.row,
-            .marks = {
-                {.row = sequence.row, .slot = match.slot, .expected = std::move(expected), .seen = std::move(found)}}};
+    Observation observe(std::string facts, Cause why, std::string expected, std::string found) const {
+        const Mark mark{
+            .row = sequence.row, .slot = match.slot, .expected = std::move(expected), .seen = std::move(found)};
+        return withCause(std::move(why), {.facts = std::move(facts), .row = sequence.row, .marks = {mark}});
     }
 };
 
-/// Whether the rest of the cache shows again in the prompt, close to where they part.
+/// Whether the rest of the cache shows again in the prompt, close to where they diverge.
 bool rejoins(const Prefill& prefill) {
     constexpr int64_t kReach = 8;
     const auto& [seen, sequence, asked, match] = prefill;
@@ -70,29 +68,30 @@ bool rejoins(const Prefill& prefill) {
     return false;
 }
 
-Observation partsInCache(const Prefill& prefill) {
+Observation divergesInCache(const Prefill& prefill) {
     const auto& [seen, sequence, asked, match] = prefill;
     const Entry& held = sequence.held->at(match.slot);
     const std::string wanted = seen.quoter.quote(asked[match.index]);
     const bool areRows = held.isRow() && asked[match.index].isRow();
     const std::string found = held.isPadding() ? "padding" : areRows ? "another" : seen.quoter.quote(held);
-    const std::string crop = fmt::format("Crop the cache to the {} that they share", countOf(match.slot, "position"));
-    const std::string cause =
-        held.isPadding()   ? "The batch was padded anew. Keep each row's padding where the cache has it"
-        : rejoins(prefill) ? "The history was changed or tokenized anew after it was cached. " + crop
+    const std::string crop = fmt::format("Crop the cache to the shared prefix of {}", countOf(match.slot, "position"));
+    const Cause why =
+        held.isPadding()
+            ? Cause{"The batch was padded again, differently.", "Keep each row's padding where the cache has it."}
+        : rejoins(prefill) ? Cause{"The history was changed or re-tokenized after it was cached.", crop + "."}
         : match.slot <= 1
-            ? "The cache holds an earlier request. Pass the whole conversation with it, or reset it for an unrelated "
-              "prompt"
-            : "An earlier request has extended the cache in place. " + crop + ", or give each request a deep copy";
+            ? Cause{"The cache holds an earlier request.",
+                    "Pass the whole conversation with it, or reset it for an unrelated prompt."}
+            : Cause{"An earlier request extended the cache in place.", crop + ", or give each request a deep copy."};
     Observation observation = prefill.observe(
-        fmt::format("At step {}, the prompt{} does not start with what the cache holds. They part at position {}, "
-                    "where the prompt has {} and the cache has {}, from step {}. The cache stands in for the first {} "
-                    "all the same. {}.",
-                    seen.step.step, seen.of(sequence), match.slot, wanted, found, held.step,
-                    countOf(sequence.past, "position"), cause),
-        wanted, found);
+        fmt::format(
+            "At step {}, the prompt{} does not start with what the KV cache holds. They diverge at position {}, where "
+            "the prompt has {} and the cache has {} from step {}. The model still uses the cache for the first {}.",
+            seen.step.step, seen.of(sequence), match.slot, wanted, found, held.step,
+            countOf(sequence.past, "position")),
+        why, wanted, found);
     observation.isWarning = areRows;
-    if (areRows) observation.fix += "If the two rows differ only by rounding, ignore this.";
+    if (areRows) observation.fix += " If the two rows differ only by rounding, ignore this warning.";
     return observation;
 }
 
@@ -100,16 +99,16 @@ Observation allCached(const Prefill& prefill) {
     const auto& [seen, sequence, asked, match] = prefill;
     const int64_t more = sequence.past - match.slot;
     return prefill.observe(
-        fmt::format("At step {}, the cache already holds the whole prompt{}{}, so what the step feeds is in the "
-                    "sequence twice. Generation needs one token that the cache has not seen. Crop the cache to {}.",
+        fmt::format("At step {}, the KV cache already holds the whole prompt{}{}, so the step feeds tokens twice.",
                     seen.step.step, seen.of(sequence),
-                    more > 0 ? fmt::format(", and {} after it", countOf(more, "position")) : "",
-                    countOf(match.slot - 1, "position")),
+                    more > 0 ? fmt::format(" and {} after it", countOf(more, "position")) : ""),
+        {.fix = fmt::format("Crop the cache to {}, because generation needs at least one uncached token.",
+                            countOf(match.slot - 1, "position"))},
         "the end of the prompt", "a token that is fed again");
 }
 
 /// The cache is right, and the step feeds another stretch of the prompt than the one after it.
-Outcome partsInFed(const Prefill& prefill) {
+Outcome divergesInFed(const Prefill& prefill) {
     const auto& [seen, sequence, asked, match] = prefill;
     const int64_t start = std::ssize(asked) - sequence.fed;
     const int64_t due = match.index - (match.slot - sequence.past);
@@ -117,21 +116,22 @@ Outcome partsInFed(const Prefill& prefill) {
     if (start < 0 || start == due ||
         !std::ranges::equal(asked.subspan(start), Entries(sequence.held->entries).last(sequence.fed), isFed))
         return {};
-    const char* cause = start < due ? "It is probably cut at another length than the cache's. Cut it at the cache's"
-                        : sequence.past == 0 && seen.step.past == start
-                            ? "The cache still reports that length, but holds none of the keys. A reset probably "
-                              "zeroed them and kept its length. Make a new cache"
-                        : sequence.past == 0
-                            ? "A cache that exists but is empty is probably taken for a filled one. Cut the prompt by "
-                              "the cache's length, and not by whether there is a cache"
-                            : "Any step with a cache is probably taken for a decode step. Feed all that the cache has "
-                              "not seen";
+    Cause why{.fix = "Slice the prompt at the cache length."};
+    if (start > due && sequence.past > 0) {
+        why.fix = "Feed every token that is not yet cached. A step with a cache is not always a decode step.";
+    } else if (start > due && seen.step.past == start) {
+        why = {"The cache still reports that length but holds no keys, so a reset probably only zeroed them.",
+               "Create a new cache."};
+    } else if (start > due) {
+        why = {"A cache that exists but is empty is probably mistaken for a filled one.",
+               "Slice the prompt by the cache length, not by whether there is a cache."};
+    }
     return prefill.observe(
-        fmt::format("Step {} fed only the last {} of the prompt{}, and the cache holds its first {}, so {} {}. {}.",
+        fmt::format("Step {} fed only the last {} of the prompt{}, and the KV cache holds the first {}, so {} {}.",
                     seen.step.step, countOf(sequence.fed, "token"), seen.of(sequence), due,
                     countOf(std::abs(start - due), "token"),
-                    start > due ? "never reached the model" : "reached it twice", cause),
-        fmt::format("position {} of the prompt", due), fmt::format("its position {}", start));
+                    start > due ? "never reached the model" : "reached the model twice"),
+        why, fmt::format("position {} of the prompt", due), fmt::format("its position {}", start));
 }
 
 /// The placeholders are the same for every image, so only the pixels tell a cache's image from a request's.
@@ -151,10 +151,11 @@ Outcome holdsOtherMedia(const Prefill& prefill) {
         return {};
     const int64_t slot = sequence.held->first + (first - sequence.held->entries.data());
     return Prefill{seen, sequence, asked, {match.index, slot}}.observe(
-        fmt::format("At step {}, the cache holds another {} than the request's {}: the one that step {} was given, "
-                    "from position {} on. Its placeholders are the same tokens, so the new one is never fed. Crop the "
-                    "cache to {}, or start a new one.",
-                    seen.step.step, media->kind, media->name, first->step, slot, countOf(slot, "position")),
+        fmt::format("At step {}, the KV cache holds a different {} from the one in the request's {}. From position {} "
+                    "on, it holds the one that step {} was given.",
+                    seen.step.step, media->kind, media->name, slot, first->step),
+        {fmt::format("Both use the same placeholder tokens, so the new {} is never fed.", media->kind),
+         fmt::format("Crop the cache to {}, or start a new cache.", countOf(slot, "position"))},
         "this request's " + media->kind, "an earlier one");
 }
 
@@ -213,11 +214,11 @@ Outcome againstPrompt(const Evidence& seen, const FedSequence& sequence) {
     const Prefill prefill{seen, sequence, asked, follow(asked, held, start, seen.model)};
     const auto [index, slot, isCertain] = prefill.match;
     if (!isCertain && index < std::ssize(asked) && slot < sequence.past)
-        return unchecked("a cache holds embedding rows that cannot be matched with the prompt");
+        return unchecked("the KV cache holds embedding rows that cannot be matched with the prompt");
     if (index == std::ssize(asked)) return slot <= sequence.past ? allCached(prefill) : holdsOtherMedia(prefill);
-    if (slot < sequence.past) return partsInCache(prefill);
+    if (slot < sequence.past) return divergesInCache(prefill);
     const bool mayGoOn = slot == endOf(sequence) && seen.step.chosenFor(sequence) == kNoToken;
-    return isCertain && !mayGoOn ? partsInFed(prefill) : Outcome();
+    return isCertain && !mayGoOn ? divergesInFed(prefill) : Outcome();
 }
 
 Outcome againstLoop(const Evidence& seen, const FedSequence& sequence) {
@@ -233,26 +234,24 @@ Outcome againstLoop(const Evidence& seen, const FedSequence& sequence) {
         if (entry.id == kNoToken || entry.isPadding()) return {};
         if (entry.id == due) continue;
         if (slot >= sequence.past) return {};
-        const char* store = hasLayerTaking(seen.model, kRecurrent) ? "state" : "cache";
+        const char* store = hasLayerTaking(seen.model, kRecurrent) ? "recurrent state" : "KV cache";
         const auto parent =
             step.rows > 1 ? dueParent(sequence, recent.first(recent.size() - sequence.fed)) : std::nullopt;
-        const std::string cause =
-            parent ? fmt::format(
-                         "It should go on from the beam in row {}, and goes on from that in row {}. The beams "
-                         "were reordered, and their {} was not. Reorder every layer's with them",
-                         *parent, sequence.before->row, store)
-                   : fmt::format(
-                         "The {} was probably not cut back to the tokens that were accepted. Crop it to those "
-                         "after each draft",
-                         store);
         const std::string wanted = seen.quoter.quote(due);
         const std::string found = seen.quoter.quote(entry);
-        return Observation{
-            .facts = fmt::format("At step {}, the {}{} holds another history than the loop has for it: {} at position "
-                                 "{}, where the loop has {}. {}.",
-                                 step.step, store, seen.of(sequence), found, slot, wanted, cause),
-            .row = sequence.row,
-            .marks = {{.row = sequence.row, .slot = slot, .expected = wanted, .seen = found}}};
+        std::string facts = fmt::format(
+            "At step {}, the {}{} holds a different history from the loop's. It has {} at position {}, but the loop "
+            "has {}.",
+            step.step, store, seen.of(sequence), found, slot, wanted);
+        Cause why{.fix = "Crop it to the tokens that the loop has accepted."};
+        if (parent) {
+            facts += fmt::format(" It continues the beam in row {}, expected row {}.", sequence.before->row, *parent);
+            why = {fmt::format("The beams were reordered, but their {} was not.", store), "Reorder it in every layer."};
+        } else if (step.rows == 1) {
+            why.cause = fmt::format("The {} was probably not cut back after a rejected draft.", store);
+        }
+        const Mark mark{.row = sequence.row, .slot = slot, .expected = wanted, .seen = found};
+        return withCause(why, {.facts = facts, .row = sequence.row, .marks = {mark}});
     }
     return {};
 }

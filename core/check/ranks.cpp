@@ -33,15 +33,12 @@ struct RankPair {
     const StepOutline& here;
     const StepOutline& there;
 
-    Finding finding(int64_t row, const std::string& what, const char* cause) const {
-        Observation observation{
-            .facts = fmt::format("At step {}, ranks {} and {} share one sharded model, but {}. Their partial "
-                                 "results are summed all the same.",
-                                 here.step, rankOf(ours), rankOf(theirs), what),
-            .cause = std::string(cause) + ".",
-            .row = row};
-        Finding found =
-            findingOf(kRankRule, std::move(observation), *ours.recordOrStandIn(here.step), ours.model(here.model));
+    Finding finding(int64_t row, const std::string& what, const Cause& why) const {
+        const std::string facts = fmt::format(
+            "At step {}, ranks {} and {} share one sharded model, but {}. Their partial results are still summed.",
+            here.step, rankOf(ours), rankOf(theirs), what);
+        Finding found = findingOf(kRankRule, withCause(why, {.facts = facts, .row = row}),
+                                  *ours.recordOrStandIn(here.step), ours.model(here.model));
         found.rank = rankOf(ours);
         found.trace = ours.path().filename();
         found.quotesInput = true;
@@ -50,22 +47,23 @@ struct RankPair {
     std::string tokens(int64_t first, int64_t second) const {
         TokenQuoter quoter([&](int64_t id) { return ours.piece(here.model, id); });
         return first == kNoToken || second == kNoToken
-                   ? "a token on one of them only"
+                   ? "only one of them has a token"
                    : fmt::format("{} and {}", quoter.quote(first), quoter.quote(second));
     }
 };
 
-constexpr const char* kOwnDraws =
-    "Each samples with its own random numbers. Seed them alike, or sample on one rank and broadcast the token";
+Cause ownDraws() {
+    return {"Each rank samples with its own random numbers.",
+            "Give all ranks the same seed, or sample on one rank and broadcast the token."};
+}
 
 std::optional<Finding> judgeInputs(const RankPair& calls, bool followsStep) {
     const auto& [ours, theirs, here, there] = calls;
-    constexpr const char* kOwnInputs =
-        "Give every rank of the model the same batch, and split the data only between copies of it";
+    const Cause ownInputs{.fix = "Give all ranks of a model the same batch. Split data only between its replicas."};
     if (here.rows != there.rows || here.fed != there.fed) {
         return calls.finding(
-            0, fmt::format("feed {} × {} and {} × {} positions", here.rows, here.fed, there.rows, there.fed),
-            kOwnInputs);
+            0, fmt::format("they feed {} × {} and {} × {} positions", here.rows, here.fed, there.rows, there.fed),
+            ownInputs);
     }
     for (int64_t place = 0; place < here.rows * here.fed; ++place) {
         const int64_t row = place / here.fed;
@@ -73,8 +71,8 @@ std::optional<Finding> judgeInputs(const RankPair& calls, bool followsStep) {
         const int64_t second = there.idAt(row, place % here.fed);
         if (first == second) continue;
         const bool isChoice = followsStep && place % here.fed == here.fed - 1;
-        return calls.finding(row, "feed different tokens: " + calls.tokens(first, second),
-                             isChoice ? kOwnDraws : kOwnInputs);
+        return calls.finding(row, "they feed different tokens: " + calls.tokens(first, second),
+                             isChoice ? ownDraws() : ownInputs);
     }
     return std::nullopt;
 }
@@ -92,10 +90,10 @@ std::optional<Finding> judgeChoices(const RankPair& calls) {
     };
     const Tolerance tolerance(ours.model(here.model).dtype);
     const bool agree = !compare(distancesBetween(logitsOf(*first), logitsOf(*second)), tolerance).differs();
-    return calls.finding(row, "choose different tokens: " + calls.tokens(*differ.in1, *differ.in2),
-                         agree ? kOwnDraws
-                               : "Their logits differ too, so each probably holds only its shard of the head's. Gather "
-                                 "them before choosing");
+    const Cause sharded{"Their logits differ too, so each rank probably holds only its shard of the LM head's output.",
+                        "Gather the logits before choosing a token."};
+    return calls.finding(row, "they choose different tokens: " + calls.tokens(*differ.in1, *differ.in2),
+                         agree ? ownDraws() : sharded);
 }
 
 std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& theirs) {
@@ -110,8 +108,8 @@ std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& the
     const TraceReader& shorter = here.size() < there.size() ? ours : theirs;
     if (count == 0 || here.size() == there.size() || shorter.isComplete() != true) return std::nullopt;
     return RankPair{ours, theirs, *here[count - 1], *there[count - 1]}.finding(
-        0, fmt::format("rank {} stops there while the other goes on", rankOf(shorter)),
-        "Have one rank decide when to stop, and broadcast that");
+        0, fmt::format("rank {} stops there while the other continues", rankOf(shorter)),
+        {.fix = "Let one rank decide when to stop, and broadcast its decision."});
 }
 
 }  // namespace
@@ -131,8 +129,7 @@ void judgeRanks(const Ranks& ranks, Verdict& verdict) {
                 // Each is held against the first of its model's ranks.
                 if (theirs == ranks.end() || *theirs == ours || rankOf(*ours) != model.ranks.front()) continue;
                 if (ours->steps().first() > 0 || (*theirs)->steps().first() > 0) {
-                    verdict.unchecked.try_emplace(kRankRule,
-                                                  "the first steps were dropped, so the rest cannot be paired");
+                    verdict.unchecked.try_emplace(kRankRule, "the first steps were dropped, so steps cannot be paired");
                     continue;
                 }
                 auto finding = judgePair(*ours, **theirs);

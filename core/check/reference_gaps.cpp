@@ -23,7 +23,7 @@ ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
                      .madeMask = output.madeMask,
                      .unseenPast = output.unseenPast};
     if (!Range{0, step.rows}.contains(output.row) || output.indices.empty() || output.indices.back().end > step.fed) {
-        gap.problem = "a reference does not fit its step";
+        gap.problem = "a reference output does not match the shape of its step";
         return gap;
     }
     const int64_t last = output.indices.back().end - 1;
@@ -113,7 +113,7 @@ bool showsOwnDrift(const StepRecord& step, const Tolerance& tolerance) {
 
 /// Why the step need not agree with a cache-free pass, or nothing.
 const char* excuseFor(const Site& site, bool driftsAnyway) {
-    if (site.sequence().guessed) return "some steps differ, but it could not be seen what they go on from";
+    if (site.sequence().guessed) return "some steps differ, but the trace does not show what they continue from";
     for (LayerMask& taken : attentionMasks(site.step, site.model)) {
         if (taken.mayHaveWindow) taken.window = site.windowOf(taken.layer);
         const KeyRead* read = findRead(*taken.mask, site.sequenceIndex());
@@ -121,41 +121,43 @@ const char* excuseFor(const Site& site, bool driftsAnyway) {
         const std::vector<int64_t>& places = site.excess.gap->places;
         if (site.excess.gap->madeMask && taken.layer < std::ssize(places) &&
             countIn(slotsSeen(*taken.mask, site.row(), site.index())) <= places[taken.layer])
-            return "the caller's mask hides keys, and the reference cannot make it for a whole sequence";
+            return "the caller's attention mask hides keys, and the reference cannot build it for the whole sequence";
         if (read == nullptr) continue;
         // One key short of a window is a mistake, and no budget.
         const Runs evicted = evictedKeys(taken, site.sequence(), site.sequenceIndex());
         const bool fillsWindow = taken.window && endOf(site.sequence()) >= *taken.window;
         if (countIn(evicted) > (fillsWindow ? 1 : 0))
-            return "keys were evicted from the cache, so later steps rightly differ from a cache-free pass";
+            return "keys were evicted from the KV cache, so later steps are expected to differ from a cache-free pass";
         if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
-            return "a cache holds keys that the trace did not see written";
+            return "the KV cache holds keys that no recorded step wrote";
         if (isRounded(*read, *site.excess.ofModel) && !(driftsAnyway && read->altered.empty()))
-            return "the cache rounds its keys and values, as a quantised one does, so later steps rightly differ";
+            return "the KV cache rounds its contents, as a quantised one does, so later steps are expected to differ";
     }
     return nullptr;
 }
 
-std::string causeOf(const Site& site) {
+/// Its facts add to those of the mismatch.
+Observation explanationOf(const Site& site) {
     if (site.excess.gap->unseenPast) {
-        return "Its cache was filled before the recording, or before the model was changed, and probably holds another "
-               "prompt or another model's keys. Fill it again from this prompt, unless it is meant to differ";
+        return {"The KV cache was filled before the recording began, or before the model was changed.",
+                "It probably holds the keys of another prompt or another model.",
+                "Prefill the cache again from this prompt, unless it differs on purpose."};
     }
-    if (site.excess.gap->layers.empty()) return "No layer's output could be compared, so where it begins is not known";
-    if (!site.excess.layer) return "Every layer agrees, so look at the final norm, the head and any scaling";
+    if (site.excess.gap->layers.empty())
+        return {"No layer's output could be compared, so the first wrong layer is unknown."};
+    if (!site.excess.layer)
+        return {"Every layer matches.", "", "Check the final norm, the LM head and any logit scaling."};
     const KeyRead* read = site.read();
     if (read != nullptr && read->drift >= kMostQuantised) {
-        return fmt::format(
-            "Its cache gave back other keys and values for slots {} than were put in. Look at how they "
-            "are stored, reshaped and read, unless they are edited on purpose",
-            formatRuns(read->altered));
+        return {.cause = fmt::format("The KV cache returned different keys and values for {} than were written to it.",
+                                     describeSlots(read->altered)),
+                .fix = "Check how they are stored, reshaped and read, unless you edit them on purpose."};
     }
     if (read != nullptr && !read->rotated.empty() && read->drift == 0) {
-        return fmt::format(
-            "The cached keys of slots {} have changed since they were written, and their values have "
-            "not. They are probably stored before their rotation, or rotated again at each step. "
-            "Rotate each key once, before it is cached",
-            formatRuns(read->rotated));
+        return {fmt::format("The cached keys of {} changed after they were written, but the values did not.",
+                            describeSlots(read->rotated)),
+                "The keys are probably stored before the rotary embedding is applied, or rotated again at each step.",
+                "Rotate each key once, before it is cached."};
     }
     const int64_t layer = *site.excess.layer;
     const std::vector<int64_t>& places = site.excess.gap->places;
@@ -164,34 +166,41 @@ std::string causeOf(const Site& site) {
         (mask->kind == kFullAttention || mask->kind == kSlidingAttention)) {
         const int64_t due = std::min(places[layer] + 1, site.windowOf(layer).value_or(places[layer] + 1));
         const int64_t seen = countIn(slotsSeen(*mask, site.row(), site.index()));
-        const char* cause =
-            seen > due ? "The layer's window is not applied in the cached step, or is wider there. Hide the older keys "
-                         "in it too"
-            : read != nullptr && !read->lost.empty() && !site.windowOf(layer)
-                ? "The cache keeps only a window, which the layer does not apply without it. Mask the same window there"
-            : read != nullptr && !read->lost.empty()
-                ? "The cache drops its oldest key too early, while that is still inside the window. Keep a whole window"
-                : "The step's mask hides keys that it should see. Build it from the query's place in the whole "
-                  "sequence";
-        if (seen < due || (seen > due && site.windowOf(layer)))
-            return fmt::format("Its query sees {}, and in that pass {}. {}", countOf(seen, "key"), due, cause);
+        const bool hasLost = read != nullptr && !read->lost.empty();
+        const Cause why =
+            seen > due ? Cause{"The layer's sliding window is not applied in the cached step, or is wider there.",
+                               "Mask the older keys in that step too."}
+            : hasLost && !site.windowOf(layer)
+                ? Cause{"The KV cache keeps only a sliding window, but the layer applies none without a cache.",
+                        "Apply the same window in the attention mask."}
+            : hasLost
+                ? Cause{"The KV cache drops its oldest key too early, while it is still inside the sliding window.",
+                        "Keep a whole window of keys."}
+                : Cause{"The step's attention mask hides keys that the query should see.",
+                        "Build the mask from the query's position in the whole sequence."};
+        const std::string facts =
+            fmt::format("The query sees {}, expected {} as in that pass.", countOf(seen, "key"), due);
+        if (seen < due || (seen > due && site.windowOf(layer))) return {facts, why.cause, why.fix};
     }
-    if (const std::string cause = site.finder ? site.finder->causeIn(layer) : ""; !cause.empty()) return cause;
-    return site.sequence().past == 0 ? "No cache is involved yet, so look at this layer's code, weights and inputs"
-                                     : "Earlier layers agree, so look at how this layer uses its cache or state";
+    if (auto found = site.finder ? site.finder->causeIn(layer) : std::nullopt) return *found;
+    if (site.sequence().past == 0)
+        return {"No cache is involved yet.", "", "Check this layer's code, weights and inputs."};
+    return {"All earlier layers match.", "", "Check how this layer uses its KV cache or recurrent state."};
 }
 
 Finding findingAt(const Site& site, int64_t lastStep) {
     const Excess& excess = site.excess;
     const int64_t slot = site.sequence().past + site.index() - site.sequence().begin;
     const std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
+    const Observation why = explanationOf(site);
     Observation observation{
-        .facts =
-            fmt::format("Step {} diverges from a cache-free forward pass over the same sequence at {}{}: it is off by "
-                        "{}, and {} rounding explains only {}.",
-                        site.step.step, where, describeOwner(site.step, site.sequence()),
-                        formatDistance(excess.distance), site.model.dtype, formatDistance(excess.tolerance)),
-        .cause = causeOf(site) + ".",
+        .facts = fmt::format("Step {} diverges from a cache-free forward pass over the same sequence at {}{}. The "
+                             "output differs by {}, but {} rounding explains only {}.{}{}",
+                             site.step.step, where, describeOwner(site.step, site.sequence()),
+                             formatDistance(excess.distance), site.model.dtype, formatDistance(excess.tolerance),
+                             why.facts.empty() ? "" : " ", why.facts),
+        .cause = why.cause,
+        .fix = why.fix,
         .layer = excess.layer,
         .row = site.row(),
         .request = site.sequence().request,
@@ -220,11 +229,13 @@ void judgeStates(const TraceReader& trace, const std::map<int64_t, Tolerance>& t
         const auto distance = finder.stateDistance();
         const SequenceRecord& sequence = step->sequenceAt(diagnosis.row, diagnosis.index);
         if (!distance || sequence.guessed) continue;
+        const Observation why = finder.causeOfState();
         Observation observation{
-            .facts = fmt::format("Step {} leaves layer {} in a state that is {} off that of a pass over the whole "
-                                 "sequence, though its output hardly shows that yet.",
-                                 step->step, diagnosis.layer, formatDistance(*distance)),
-            .cause = finder.causeOfState() + ".",
+            .facts = fmt::format("After step {}, the state of layer {} differs by {} from that of a cache-free pass "
+                                 "over the whole sequence, though the layer's output barely shows it yet. {}",
+                                 step->step, diagnosis.layer, formatDistance(*distance), why.facts),
+            .cause = why.cause,
+            .fix = why.fix,
             .layer = diagnosis.layer,
             .row = diagnosis.row,
             .request = sequence.request};
@@ -342,8 +353,8 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
             // Hooks that leave a sequence's first step as it would be without them are taken only to watch.
             hooksMatter = hooksMatter || (gap.withoutHooks && site.sequence().past == 0);
             const char* excuse = hooksMatter && gap.withoutHooks
-                                     ? "the model has hooks that seem to change its result, and the reference does "
-                                       "not see how; give record() a reference= that fires them"
+                                     ? "the model has hooks that seem to change its result, and the reference does not "
+                                       "run them; pass record() a reference= that does"
                                      : excuseFor(site, driftAnyway.contains(step->model));
             if (excuse != nullptr) {
                 decline(gap, excuse);
@@ -366,8 +377,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         const ModelInfo& model = trace.model(trace.steps()[excess.gap->step].model);
         if (persists || !routingCanFlip(model, excess.layer.value_or(std::ssize(model.layers)))) return false;
         decline(*excess.gap,
-                "a few steps differ after a layer of experts, as a near tie in routing would make them; run in "
-                "float32 to be sure");
+                "a few steps differ after an MoE layer, perhaps from a near tie in routing; run in float32 to be sure");
         return true;
     });
     for (const Excess& excess : excesses) {
@@ -383,7 +393,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
 namespace rules {
 Rule referenceMismatch() {
     return {.name = "reference-mismatch",
-            .holdsWhen = "each layer agrees with a cache-free forward pass over the same sequence",
+            .holdsWhen = "each layer's output matches a cache-free forward pass over the same sequence",
             .view = RuleView::Inputs,
             .causes = {"*"}};
 }

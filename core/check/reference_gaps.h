@@ -16,7 +16,7 @@ struct ReferenceCoverage {
     std::set<int64_t> excused;          // steps that differ, for what may be a good reason
     std::set<int64_t> judged;           // steps
     std::set<int64_t> doubtful;         // steps with a part that it could not judge
-    std::set<int64_t> wrong;            // steps that part from it
+    std::set<int64_t> wrong;            // steps that diverge from it
     bool ranOutOfTime = false;
 };
 

@@ -63,6 +63,17 @@ struct Observation {
     bool isSuspicion = false;  // a warning, which a reference turns into an error or clears
 };
 
+/// Why a rule was broken, and what to do about it. The cause is empty unless the evidence shows one.
+struct Cause {
+    std::string cause;
+    std::string fix;
+};
+
+Observation withCause(Cause why, Observation observation);
+
+/// "slot 3" or "slots 3–5"
+std::string describeSlots(const Runs& slots);
+
 /// Adds where the step lies, in the run and in the source.
 Finding findingOf(const char* rule, Observation observation, const StepRecord& step, const ModelInfo& model);
 

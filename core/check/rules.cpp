@@ -53,6 +53,16 @@ std::string TokenQuoter::quote(int64_t id) {
     return "token " + std::to_string(id) + (text.empty() ? "" : " (\"" + text + "\")");
 }
 
+Observation withCause(Cause why, Observation observation) {
+    observation.cause = std::move(why.cause);
+    observation.fix = std::move(why.fix);
+    return observation;
+}
+
+std::string describeSlots(const Runs& slots) {
+    return (countIn(slots) == 1 ? "slot " : "slots ") + formatRuns(slots);
+}
+
 Finding findingOf(const char* rule, Observation observation, const StepRecord& step, const ModelInfo& model) {
     const auto layer = observation.layer;
     const SequenceRecord& first = step.sequenceAt(std::min(observation.row, step.rows - 1), 0);

@@ -51,7 +51,7 @@ def test_smolvlm(verdict_on):
     red = torch.tensor([1.0, -1, -1]).view(1, 1, 3, 1, 1).repeat(1, 1, 1, 512, 512)
     assert_clean(verdict_on(model, lambda: model.generate(**prompt, pixel_values=red, max_new_tokens=6)))
     (finding,) = verdict_on(model, lambda: model.generate(**prompt, max_new_tokens=2))["findings"]
-    assert "64 image placeholders bare" in finding["message"]
+    assert "fed 64 image placeholders" in finding["message"]
 
 
 def test_a_chat_with_a_kept_cache(verdict_on):

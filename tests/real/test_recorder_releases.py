@@ -96,7 +96,7 @@ def test_the_caches_of_transformers_4_57():
 def test_a_mask_that_counts_an_audio_clip_as_one_id():
     """The mask's width is also that of a head, plus one, which must not be blamed."""
     report = run(sys.executable, ROOT / "tests" / "sweep" / "sweep.py", "qwen2_audio", VERBOSE="1")
-    assert report.count("It covers only the tokens, and leaves out the 4 positions") == 3
+    assert report.count("The mask covers only the tokens, and leaves out the 4 positions") == 3
 
 
 @pytest.mark.parametrize("release", ["transformers==5.18.0", "transformers"])

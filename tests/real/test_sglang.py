@@ -154,8 +154,8 @@ def verdict_on_engine(folder, bug="", last=""):
 @pytest.mark.parametrize(
     ("bug", "rule", "says"),
     [
-        (SLOT_GIVEN_TWICE, "slot-ownership", "request 0 .* wrote for request 1 .* given to both"),
-        (CACHED_SLOTS_GIVEN_OUT, "input-continuity", "request 3 .* prefix hit.* for request 2 .* given out again"),
+        (SLOT_GIVEN_TWICE, "slot-ownership", "request 0 .* wrote that block for request 1 .* given to both"),
+        (CACHED_SLOTS_GIVEN_OUT, "input-continuity", "request 3 .* prefix hit.* for request 2 .* reallocated"),
         (SECOND_LAYER_UNSCALED, "reference-mismatch", "at layer 1.* the attention in self_attn is the first part"),
     ],
     ids=["slot", "prefix", "operator"],

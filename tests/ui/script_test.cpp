@@ -121,7 +121,7 @@ private Q_SLOTS:
 
         user.press(Qt::Key_F5);
         QCOMPARE(user.news(), "Stopped at step 1: a rule fired.");
-        QVERIFY_HOLDS(user.tableText("findings"), "position 0, where 5 was due");
+        QVERIFY_HOLDS(user.tableText("findings"), "position 0, expected 5");
         QCOMPARE(markedLine(user), "7 out = model(fed, position_ids=positions, past_key_values=cache)");
         user.trigger("inspectorView");
         QVERIFY_HOLDS(user.tableText("inspector"), "position_ids|layers 0–3|[1, 1]|int64|cpu:0|was [1, 5]|[[0]]|");

@@ -13,11 +13,10 @@ namespace {
 
 using Entries = std::span<const Entry>;
 
-Observation observe(const FedSequence& sequence, int64_t slot, std::string message, std::string expected,
+Observation observe(const FedSequence& sequence, int64_t slot, std::string facts, Cause why, std::string expected,
                     std::string found) {
-    return {.facts = std::move(message),
-            .row = sequence.row,
-            .marks = {{.row = sequence.row, .slot = slot, .expected = std::move(expected), .seen = std::move(found)}}};
+    const Mark mark{.row = sequence.row, .slot = slot, .expected = std::move(expected), .seen = std::move(found)};
+    return withCause(std::move(why), {.facts = std::move(facts), .row = sequence.row, .marks = {mark}});
 }
 
 /// Then the tokens do not show whether an image or a clip has arrived.
@@ -25,31 +24,28 @@ bool takesMediaAside(const Evidence& seen) {
     return seen.model.hasEncoder || !seen.step.cross.empty() || !seen.step.sideInputs.empty();
 }
 
-std::string whyBare(const Evidence& seen, const FedSequence& sequence, const std::string& kind, int64_t replaced) {
+Cause whyBare(const Evidence& seen, const FedSequence& sequence, const std::string& kind, int64_t replaced) {
     if (replaced > 0) {
-        return fmt::format(
-            "Only {} others were replaced, so there are fewer features than placeholders. Make the "
-            "placeholders from the same {} as the features",
-            replaced, kind);
+        return {fmt::format("There are fewer features than placeholders, and only {} could be replaced.", replaced),
+                fmt::format("Build the placeholders and the features from the same {}.", kind)};
     }
     if (const RequestAttachment* given = findMedia(seen.step.attachments)) {
-        return fmt::format(
-            "The model was given {}, and did not put its features there. Look at the token id by which "
-            "it finds their places",
-            given->name);
+        return {fmt::format("The model was given {}, but did not insert its features.", given->name),
+                "Check the token id that the model uses to find the placeholders."};
     }
     if (const auto* asked = sequence.asked != nullptr ? findMedia(sequence.asked->attachments) : nullptr) {
-        return fmt::format("The request has {}, but that was not passed on to this step{}", asked->name,
-                           sequence.past > 0 ? ", probably as it is not the first on its cache. Pass it with every "
-                                               "step that feeds placeholders, or put it into the cached prefix"
-                                             : ". Have prepare_inputs_for_generation return it");
+        return {fmt::format("The request has {}, but it was not passed on to this step{}.", asked->name,
+                            sequence.past > 0 ? ", probably because the cache is not empty" : ""),
+                sequence.past > 0 ? "Pass it with every step that feeds placeholders, or put it in the cached prefix."
+                                  : "Return it from prepare_inputs_for_generation."};
     }
     if (const FedEmbedding* row = seen.step.findEmbedding(sequence.row, sequence.begin);
         row != nullptr && !row->computed) {
-        return "The caller's inputs_embeds were never given the features. Write them into those rows, and keep the "
-               "result: masked_scatter returns a new tensor";
+        return {"The features were never written into the caller's inputs_embeds.",
+                "Write them into those rows, and keep the result: masked_scatter returns a new tensor."};
     }
-    return fmt::format("The model was given no {}. Pass all that the processor returns, and not only the ids", kind);
+    return {fmt::format("The model was given no {}.", kind),
+            "Pass everything that the processor returns, not only the ids."};
 }
 
 Outcome bare(const Evidence& seen, const FedSequence& sequence) {
@@ -74,12 +70,12 @@ Outcome bare(const Evidence& seen, const FedSequence& sequence) {
     if (!placeholder->isDeclared && replaced > 0 && countIn(slots) == std::ssize(slots)) return {};
     Observation observation = observe(
         sequence, slots[0].begin,
-        fmt::format("Step {} fed {} bare, in slots {}{}: they hold the token's own embedding, and no {} features. {}.",
-                    seen.step.step, countOf(countIn(slots), placeholder->kind + " placeholder"), formatRuns(slots),
-                    seen.of(sequence), placeholder->kind, whyBare(seen, sequence, placeholder->kind, replaced)),
-        placeholder->kind + " features", "a bare placeholder");
+        fmt::format("Step {} fed {} in {}{} with the placeholder token's own embedding instead of {} features.",
+                    seen.step.step, countOf(countIn(slots), placeholder->kind + " placeholder"), describeSlots(slots),
+                    seen.of(sequence), placeholder->kind),
+        whyBare(seen, sequence, placeholder->kind, replaced), placeholder->kind + " features", "a bare placeholder");
     observation.isWarning = countIn(slots) == 1 && findMedia(seen.step.attachments) == nullptr;
-    if (observation.isWarning) observation.fix += "If it is meant as text, ignore this.";
+    if (observation.isWarning) observation.fix += " If the token is in the text on purpose, ignore this warning.";
     return observation;
 }
 
@@ -93,12 +89,12 @@ Outcome neverInjected(const Evidence& seen, const FedSequence& sequence) {
         const Entry& due = input[next++];
         if (entry.sameAs(due)) continue;
         if (!due.isRow() || !seen.step.embeddings.empty()) return {};
-        return observe(
-            sequence, sequence.past + offset,
-            fmt::format("Step {} fed a placeholder token in slot {}{}, where {} was due. The rows never reach "
-                        "the decoder, which embeds their placeholders. Put them in after the embedding.",
-                        seen.step.step, sequence.past + offset, seen.of(sequence), due.describe()),
-            due.describe(), "a bare placeholder");
+        return observe(sequence, sequence.past + offset,
+                       fmt::format("Step {} fed a placeholder token in slot {}{}, expected {}.", seen.step.step,
+                                   sequence.past + offset, seen.of(sequence), due.describe()),
+                       {"The decoder embeds the placeholders itself, so the embedding rows never reach it.",
+                        "Insert the rows after the embedding lookup."},
+                       due.describe(), "a bare placeholder");
     }
     return {};
 }
@@ -123,10 +119,10 @@ Outcome unplaced(const Evidence& seen) {
         if (sequence.held->first > 0 || std::ranges::any_of(sequence.held->entries, showsMedia)) return {};
     }
     return observe(first, first.past,
-                   fmt::format("At step {}, the {} in {} never reaches the decoder, which is fed only text: the prompt "
-                               "has no placeholder for it. Make the ids with the processor, from a text that marks "
-                               "where the {} goes.",
-                               seen.step.step, media->kind, media->name, media->kind),
+                   fmt::format("At step {}, the decoder is fed only text, so the {} in {} never reaches it.",
+                               seen.step.step, media->kind, media->name),
+                   {fmt::format("The prompt has no placeholder for the {}.", media->kind),
+                    "Build the ids with the processor, from a text that marks where it goes."},
                    media->kind + " features", "only text");
 }
 
@@ -138,11 +134,11 @@ Outcome leftOver(const Evidence& seen) {
         return {};
     // Features may be padded to a fixed number, and a chunk of a prompt takes only its share.
     return Observation{
-        .facts = fmt::format("At step {}, {} of features were scattered into {}, so the last {} never reach the "
-                             "decoder: masked_scatter drops them silently. Give the prompt one placeholder for each "
-                             "row, unless those are only padding.",
-                             step.step, countOf(step.scatter->rows, "row"), countOf(fed, "placeholder"),
-                             step.scatter->rows - fed),
+        .facts = fmt::format(
+            "At step {}, {} of features were scattered into {}, so the last {} never reach the decoder.", step.step,
+            countOf(step.scatter->rows, "row"), countOf(fed, "placeholder"), step.scatter->rows - fed),
+        .cause = "masked_scatter silently drops the extra rows.",
+        .fix = "Give the prompt one placeholder for each row, unless the extra rows are only padding.",
         .isWarning = true};
 }
 
@@ -154,13 +150,14 @@ Outcome adapterLeftOut(const Evidence& seen, const FedSequence& sequence) {
     // One that starts out as a text's embeddings looks like tokens.
     const Prompt* prompt = promptOf(seen, sequence);
     if (soft != nullptr && (prompt == nullptr || sequence.fed > std::ssize(prompt->ids))) return {};
-    return observe(sequence, 0,
-                   fmt::format("Step {} starts the sequence{} without the adapter's {} of {}, which never reaches the "
-                               "decoder. The adapter adds it only where it finds no cache, and probably took an empty "
-                               "one for a filled one. Use a release of PEFT that suits this one of transformers.",
-                               seen.step.step, seen.of(sequence), soft != nullptr ? "soft prompt" : "prefix",
-                               countOf(adapter->shape[0], "virtual token")),
-                   "virtual tokens", "the prompt");
+    return observe(
+        sequence, 0,
+        fmt::format("Step {} starts the sequence{} without the adapter's {} of {}, which never reaches the decoder.",
+                    seen.step.step, seen.of(sequence), soft != nullptr ? "soft prompt" : "prefix",
+                    countOf(adapter->shape[0], "virtual token")),
+        {.fix = "Check that your PEFT release supports this release of transformers. The adapter skips its virtual "
+                "tokens if it mistakes an empty cache for a filled one."},
+        "virtual tokens", "the prompt");
 }
 
 /// The sequence opens with embedding rows, and they come again.
@@ -183,20 +180,19 @@ Outcome fedAgain(const Evidence& seen, const FedSequence& sequence) {
                                                    !(begin == 0 && sequence.fed >= sequence.past &&
                                                      sequence.at(sequence.past - 1).sameAs(entries[sequence.past - 1]));
         if (count == 0 || !isWhole) continue;
+        const std::string what = soft != nullptr ? "the soft prompt's " + countOf(count, "virtual token")
+                                                 : "the prefix of " + countOf(count, "embedding row");
+        const Cause why =
+            soft == nullptr
+                ? Cause{.fix = "Prepend them only to an empty cache, not at each call, unless they repeat on purpose."}
+            : sequence.past > 0 ? Cause{"The adapter's forward prepends them at each call.",
+                                        "Decode through its base model, or use generate."}
+                                : Cause{"The caller and the adapter both prepend them.", "Let only the adapter do it."};
         Observation observation = observe(
             sequence, slot,
-            fmt::format(
-                "Step {} fed {} again in slot {}{}, though the sequence already holds them from slot {} on. {}.",
-                seen.step.step,
-                soft != nullptr ? fmt::format("the soft prompt's {}", countOf(count, "virtual token"))
-                                : "the prefix of " + countOf(count, "embedding row"),
-                slot, seen.of(sequence), begin,
-                soft == nullptr     ? "The code probably prepends them at each call. Prepend them only to an "
-                                      "empty cache, unless they are meant to repeat"
-                : sequence.past > 0 ? "The adapter's forward prepends them at each call. Decode through its "
-                                      "base model, or use generate"
-                                    : "The caller and the adapter both prepend them. Leave it to the adapter"),
-            "new tokens", "the same rows again");
+            fmt::format("Step {} fed {} again at slot {}{}, but the sequence already holds them from slot {} on.",
+                        seen.step.step, what, slot, seen.of(sequence), begin),
+            why, "new tokens", "the same rows again");
         observation.isWarning = soft == nullptr;
         return observation;
     }
@@ -223,10 +219,10 @@ Outcome misshapen(const Evidence& seen, const FedSequence& sequence) {
     if (seen.model.positionAxes > 1 &&
         std::ranges::all_of(sequence.fedEntries().subspan(picture.begin, picture.size()), isFlat)) {
         return observe(sequence, slots.begin,
-                       fmt::format("Step {} gave the image in {} the positions of text, the same on all {} axes, where "
-                                   "M-RoPE places each patch by its row and column. Pass the grid and the token types "
-                                   "that the processor returns, and no position_ids of your own.",
+                       fmt::format("Step {} gave text position ids to the image in {}. They are the same on all {} "
+                                   "axes, but M-RoPE expects each patch's row and column.",
                                    seen.step.step, where, seen.model.positionAxes),
+                       {.fix = "Pass the grid and token types from the processor, and no position_ids of your own."},
                        "rows and columns", "one count");
     }
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);
@@ -235,13 +231,14 @@ Outcome misshapen(const Evidence& seen, const FedSequence& sequence) {
     };
     if (seen.model.imageMarker.empty() || masks.empty() || std::ranges::any_of(masks, seesAhead)) return {};
     const bool isGiven = std::ranges::count(seen.step.inputs, seen.model.imageMarker, &InputRecord::path) > 0;
+    const std::string finds = "The model finds the image tokens by " + seen.model.imageMarker;
     return observe(sequence, slots.begin,
-                   fmt::format("At step {}, the tokens of the image in {} see only those before them, where this model "
-                               "lets them see each other both ways. It finds them by {}, which {}.",
-                               seen.step.step, where, seen.model.imageMarker,
-                               isGiven ? "did not shape the mask of this step. Mark the image's tokens in it, and pass "
-                                         "no mask of four axes"
-                                       : "this step was not given. Pass the processor's"),
+                   fmt::format("At step {}, the image tokens in {} have a causal mask, but this model expects them to "
+                               "see each other in both directions.",
+                               seen.step.step, where),
+                   isGiven ? Cause{finds + ", which did not affect this step's attention mask.",
+                                   "Mark the image tokens in it, and do not pass a 4D mask."}
+                           : Cause{finds + ", which this step was not given.", "Pass it on from the processor."},
                    "the whole image seen", "a causal mask");
 }
 
@@ -259,10 +256,10 @@ Outcome maskedOut(const Evidence& seen, const FedSequence& sequence) {
     if (hidden.size() < 2 || std::ranges::none_of(sequence.fedEntries(), &Entry::isContent)) return {};
     Observation observation = observe(
         sequence, slots[0].begin,
-        fmt::format("At step {}, the attention mask hides all {}{}, in slots {}, as if they were padding, so no query "
-                    "sees them. Give the mask a one for each of them, unless they are left out on purpose.",
-                    seen.step.step, countOf(countIn(slots), "embedding row"), seen.of(sequence), formatRuns(slots)),
-        "seen", "masked");
+        fmt::format(
+            "At step {}, the attention mask hides all {} in slots {}{} as if they were padding, so no query sees them.",
+            seen.step.step, countOf(countIn(slots), "embedding row"), formatRuns(slots), seen.of(sequence)),
+        {.fix = "Set the mask to 1 for each of them, unless you hide them on purpose."}, "seen", "masked");
     observation.isWarning = true;
     return observation;
 }
@@ -285,14 +282,14 @@ Outcome unlikeItsCopy(const Evidence& seen, const FedSequence& sequence) {
             extend(slots, sequence.past + offset);
     }
     if (slots.empty()) return {};
-    return observe(
-        sequence, slots[0].begin,
-        fmt::format(
-            "At step {}, rows {} and {} are copies of one prompt, for beams or samples, but get different {} features "
-            "in slots {}. {} {} was probably repeated along an axis that is not the batch's. Repeat each {} whole.",
-            seen.step.step, first, sequence.row, media->kind, formatRuns(slots), media->name, formatShape(media->shape),
-            media->kind),
-        fmt::format("the features of row {}", first), "others");
+    return observe(sequence, slots[0].begin,
+                   fmt::format("At step {}, rows {} and {} are copies of one prompt for beams or samples, but they get "
+                               "different {} features in {}.",
+                               seen.step.step, first, sequence.row, media->kind, describeSlots(slots)),
+                   {fmt::format("{} {} was probably repeated along an axis that is not the batch axis.", media->name,
+                                formatShape(media->shape)),
+                    fmt::format("Repeat each {} as a whole.", media->kind)},
+                   fmt::format("the features of row {}", first), "others");
 }
 
 Outcome judgeAttachmentDelivery(const Evidence& seen) {
@@ -307,7 +304,7 @@ Outcome judgeAttachmentDelivery(const Evidence& seen) {
 
 Rule attachmentDelivery() {
     return {.name = "attachment-delivery",
-            .holdsWhen = "the decoder gets each image, clip or soft prompt once, with its positions and mask",
+            .holdsWhen = "each image, audio clip or soft prompt is fed once, with the right position ids and mask",
             .view = RuleView::Requests,
             .check = judgeAttachmentDelivery,
             .isSafeWhenRedacted = true};

@@ -19,9 +19,10 @@ bool continuesAlone(const StepRecord& step, const StepRecord& before) {
 
 Observation lost(const StepRecord& step, const StepRecord& before, const char* sign) {
     const int64_t held = endOf(before.sequences[0]);
-    return {.facts = fmt::format("Step {} started from an empty cache, though {} step {}, which left {}. The cache was "
-                                 "probably never set up, or not passed on. Keep one cache for the whole sequence.",
+    return {.facts = fmt::format("Step {} started from an empty KV cache, although {} step {}, which left {}.",
                                  step.step, sign, before.step, countOf(held, "position")),
+            .cause = "The cache was never set up, or was not passed on from that step.",
+            .fix = "Keep one cache for the whole sequence.",
             .marks = {{.slots = {{held, held + step.fed}}, .expected = fmt::format("slot {}", held), .seen = "slot 0"}},
             .since = step.step};
 }
@@ -33,7 +34,7 @@ Outcome cacheWasLost(const Evidence& seen) {
     if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput() || step.pool) return {};
     const auto last = before->positionAt(0, before->fed - 1);
     if (last && seen.fed(0, 0).isContent() && seen.fed(0, 0).position == *last + 1) {
-        return lost(step, *before, "its positions go on from");
+        return lost(step, *before, "its position ids continue from");
     }
     if (!continuesAlone(step, *before)) return {};
     const bool sameRequest = first.request == before->sequences[0].request;
@@ -64,16 +65,15 @@ Outcome overwrote(const Evidence& seen, const FedSequence& sequence) {
         sequence.held->knows(sequence.past - 1) ? sequence.held->at(sequence.past - 1).likeliest : kNoToken;
     if (expected == id || (expected == kNoToken && due > sequence.past + 1 && rank > 0)) return {};
     const bool isSure = rank == 0 && due == sequence.past + 1;
-    const char* cause =
-        sequence.before->fed == 1 && sequence.before->past == sequence.past
-            ? "The loop probably never advances its position. Add 1 to it after each step"
-            : "The position that the loop passes is probably too low. Pass the number of tokens fed so far";
+    const bool isStuck = sequence.before->fed == 1 && sequence.before->past == sequence.past;
     return Observation{
-        .facts = fmt::format("Step {} overwrote slot {}{}, where slot {} was next: it feeds a token that step {} "
-                             "predicted, in place of the last {} that led to it. {}.{}",
+        .facts = fmt::format("Step {} overwrote slot {}{} of the KV cache, expected slot {}. Its input is a token that "
+                             "step {} predicted, and it replaces the last {} that produced that token.",
                              step.step, sequence.past, seen.of(sequence), due, sequence.lastStep->step,
-                             due == sequence.past + 1 ? "position" : countOf(due - sequence.past, "position"), cause,
-                             isSure ? "" : " If it goes back on purpose, ignore this."),
+                             due == sequence.past + 1 ? "position" : countOf(due - sequence.past, "position")),
+        .cause = isStuck ? "The loop probably never advances its write position." : "The write position is too low.",
+        .fix = fmt::format("{}{}", isStuck ? "Add 1 to it after each step." : "Pass the number of tokens fed so far.",
+                           isSure ? "" : " If the loop rewinds on purpose, ignore this warning."),
         .row = sequence.row,
         .marks = {{.row = sequence.row,
                    .slot = sequence.past,
@@ -86,24 +86,22 @@ Outcome overwrote(const Evidence& seen, const FedSequence& sequence) {
 Outcome grewWrongly(const StepRecord& step, int64_t layer, const KvRecord& kv) {
     const Runs due{{step.past, step.past + step.fed}};
     std::string problem;
+    const char* fix = "";
     if (kv.lengthBefore != step.past) {
-        problem = fmt::format(
-            "held {} before the step, where the others held {}. An earlier call probably stopped "
-            "half-way, or cropped only some layers. Keep all the layers at one length",
-            countOf(kv.lengthBefore, "position"), step.past);
+        problem = fmt::format("held {} before the step, but the other layers held {}",
+                              countOf(kv.lengthBefore, "position"), step.past);
+        fix = "Keep all layers at the same length, also when you crop the cache or a call stops half-way.";
     } else if (kv.lengthAfter - kv.lengthBefore != step.fed) {
-        problem = fmt::format(
-            "grew by {}, where {} were fed. Two layers probably share an index into the cache, or "
-            "this one stores into a copy. Give each layer its own entry",
-            kv.lengthAfter - kv.lengthBefore, step.fed);
+        problem = fmt::format("grew by {}, but the step fed {}", kv.lengthAfter - kv.lengthBefore,
+                              countOf(step.fed, "position"));
+        fix = "Check that no two layers share an index into the cache, and that this one does not write to a copy.";
     } else if (kv.kind == "static" && !kv.written.empty() && kv.written != due) {
-        problem = fmt::format(
-            "was written at slots {}, where {} were next. Its cache positions are probably stale. "
-            "Count them on from the cache's length",
-            formatRuns(kv.written), formatRuns(due));
+        problem = fmt::format("was written at {}, expected {}", describeSlots(kv.written), describeSlots(due));
+        fix = "Count the cache positions from the cache length at each step, so that they are never stale.";
     }
     if (problem.empty()) return {};
-    return Observation{.facts = fmt::format("At step {}, the cache of layer {} {}.", step.step, layer, problem),
+    return Observation{.facts = fmt::format("At step {}, the KV cache of layer {} {}.", step.step, layer, problem),
+                       .fix = fix,
                        .layer = layer,
                        .marks = {{.slots = due,
                                   .expected = fmt::format("length {}", step.past + step.fed),
@@ -130,7 +128,7 @@ Outcome judgeCacheGrowth(const Evidence& seen) {
 
 Rule cacheGrowth() {
     return {.name = "cache-growth",
-            .holdsWhen = "each layer's cache grew by what was fed, and survived from the step before",
+            .holdsWhen = "each layer's KV cache carries over from the previous step and grows by the tokens fed",
             .view = RuleView::Cache,
             .causes = {"input-continuity", "position-count"},
             .check = judgeCacheGrowth,

@@ -16,10 +16,9 @@ Outcome judgeCacheOverflow(const Evidence& seen) {
             if (!shard.kv || !shard.kv->capacity || needed <= *shard.kv->capacity) continue;
             const int64_t capacity = *shard.kv->capacity;
             return Observation{
-                .facts = fmt::format("Step {} needs {}, but the static cache of layer {} has {}. It was probably "
-                                     "sized without the embedding rows, the padding or the new tokens. Make it "
-                                     "longer, or stop sooner.",
-                                     step.step, countOf(needed, "slot"), layer.layer, capacity),
+                .facts = fmt::format("Step {} needs {}, but the static KV cache of layer {} has only {}.", step.step,
+                                     countOf(needed, "slot"), layer.layer, capacity),
+                .fix = "Size the cache for the prompt, embedding rows, padding and new tokens, or stop sooner.",
                 .layer = layer.layer,
                 .marks = {{.slot = std::max(capacity, step.past),
                            .expected = "at most " + countOf(capacity, "slot"),
@@ -31,12 +30,12 @@ Outcome judgeCacheOverflow(const Evidence& seen) {
     const int64_t furthest = std::ranges::max(step.positions.values);
     if (furthest < *context) return {};
     return Observation{
-        .facts = fmt::format(
-            "Step {} reaches position {}, which lies beyond the model's context of {}. {} Shorten the input, or "
-            "stop sooner.",
-            step.step, furthest, countOf(*context, "position"),
-            seen.model.positions == "learned" ? "It has no embedding for that position."
-                                              : "It was not trained that far, and will degrade."),
+        .facts = fmt::format("Step {} reaches position {}, which is beyond the model's context length of {}. {}",
+                             step.step, furthest, *context,
+                             seen.model.positions == "learned"
+                                 ? "The model has no embedding for that position."
+                                 : "The model was not trained that far, so its output will degrade."),
+        .fix = "Shorten the input, or stop sooner.",
         .marks = {{.slot = needed - 1,
                    .expected = fmt::format("a position below {}", *context),
                    .seen = std::to_string(furthest)}}};
@@ -46,7 +45,7 @@ Outcome judgeCacheOverflow(const Evidence& seen) {
 
 Rule cacheOverflow() {
     return {.name = "cache-overflow",
-            .holdsWhen = "the step fits the cache and the model's context",
+            .holdsWhen = "the sequence fits in the KV cache and in the model's context length",
             .view = RuleView::Cache,
             .causes = {"input-continuity", "position-count", "input-mutated"},
             .check = judgeCacheOverflow,

@@ -14,18 +14,18 @@ Outcome judgeCacheShape(const Evidence& seen) {
             const Shape& keys = shard.kv->keyProjection;
             const Shape due{keys[0], keys[2], held[2], keys[3]};
             if (held == due) continue;
-            const char* cause =
-                held[0] != due[0] ? "It was probably made for another batch. Make it anew, or expand it with the rows"
-                : held[1] < due[1]
-                    ? "It was probably made early with the KV heads divided by the devices, but this plan does not "
-                      "leave k_proj's output sharded. Take its shape from the first keys that reach it"
-                    : "It was probably sized from the config, and not from this shard's projection. Take its shape "
-                      "from the first keys that reach it";
+            const bool isOtherBatch = held[0] != due[0];
             return Observation{
-                .facts = fmt::format("At step {}, the cache of layer {} on {} is {}, but k_proj gives {} of width {} "
-                                     "there, which need {}. {}.",
-                                     seen.step.step, layer.layer, shard.device, formatShape(held),
-                                     countOf(keys[2], "head"), keys[3], formatShape(due), cause),
+                .facts = fmt::format("At step {}, the KV cache of layer {} on {} has shape {}, expected {}, because "
+                                     "k_proj produces {} of size {} on that shard.",
+                                     seen.step.step, layer.layer, shard.device, formatShape(held), formatShape(due),
+                                     countOf(keys[2], "head"), keys[3]),
+                .cause = isOtherBatch       ? "The cache was allocated for another batch size."
+                         : held[1] < due[1] ? "The cache was probably allocated early, with the KV heads divided by "
+                                              "the device count, but this plan does not shard k_proj's output."
+                                            : "",
+                .fix = isOtherBatch ? "Create a new cache, or expand it with the batch."
+                                    : "Take the cache's shape from the first keys that reach it, not from the config.",
                 .layer = layer.layer,
                 .marks = {{.expected = formatShape(due), .seen = formatShape(held)}}};
         }
@@ -38,7 +38,7 @@ Outcome judgeCacheShape(const Evidence& seen) {
 
 Rule cacheShape() {
     return {.name = "cache-shape",
-            .holdsWhen = "each shard of the cache has the heads and width that its projection gives",
+            .holdsWhen = "each shard of the KV cache has the head count and head size that its projection produces",
             .view = RuleView::Placement,
             .check = judgeCacheShape,
             .isSafeWhenRedacted = true};

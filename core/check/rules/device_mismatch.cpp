@@ -10,11 +10,10 @@ namespace {
 Observation misplaced(const StepRecord& step, const InputRecord& input, const std::string& device,
                       std::optional<int64_t> layer) {
     const bool isNested = input.path.find_first_of(".[") != std::string::npos;
-    return {.facts = fmt::format("At step {}, {} reached {} on {}, but that runs on {}. {}.", step.step, input.path,
-                                 layer ? fmt::format("layer {}", *layer) : "the embedding", input.device, device,
-                                 isNested ? "It sits inside a container, and the code that moves the inputs probably "
-                                            "looks only at the top level. Move nested tensors too"
-                                          : "It was probably made without a device. Move it to the layer's"),
+    return {.facts = fmt::format("At step {}, {} is on {}, but {} needs it on {}.", step.step, input.path, input.device,
+                                 layer ? fmt::format("layer {}", *layer) : "the embedding", device),
+            .cause = isNested ? "The tensor is inside a container, and probably only top-level inputs are moved." : "",
+            .fix = isNested ? "Move nested tensors too." : "Create the tensor on that device, or move it there.",
             .layer = layer,
             .marks = {{.expected = device, .seen = input.device}}};
 }
@@ -44,7 +43,7 @@ Outcome judgeDeviceMismatch(const Evidence& seen) {
                 Observation observation = misplaced(seen.step, input, shard.device, layer.layer);
                 if (seen.failedIn(layer.layer)) return observation;
                 observation.isWarning = true;
-                observation.fix += "The layer ran, so it either ignored the tensor or copied it.";
+                observation.facts += " The layer still ran, so it either ignored the tensor or copied it.";
                 if (!tolerated) tolerated = observation;
             }
         }
@@ -56,7 +55,7 @@ Outcome judgeDeviceMismatch(const Evidence& seen) {
 
 Rule deviceMismatch() {
     return {.name = "device-mismatch",
-            .holdsWhen = "every tensor that reaches a layer is on its device",
+            .holdsWhen = "every tensor that reaches a layer is on that layer's device",
             .view = RuleView::Placement,
             .check = judgeDeviceMismatch,
             .isSafeWhenRedacted = true};

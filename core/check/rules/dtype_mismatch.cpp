@@ -30,12 +30,11 @@ std::string dueType(const InputRecord& input, const ModelInfo& model) {
 
 Observation observe(const StepRecord& step, const std::string& what, const std::string& given, const std::string& due) {
     const auto& layer = step.error.value().layer;
-    return {
-        .facts = fmt::format("At step {}, {} is {}, but {} needs {}. It was probably made before the model was "
-                             "converted, or by code that uses the default type. Convert it: .to(torch.{}).",
-                             step.step, what, given, layer ? fmt::format("layer {}", *layer) : "the model", due, due),
-        .layer = layer,
-        .marks = {{.expected = due, .seen = given}}};
+    return {.facts = fmt::format("At step {}, {} has dtype {}, but {} needs {}.", step.step, what, given,
+                                 layer ? fmt::format("layer {}", *layer) : "the model", due),
+            .fix = fmt::format("Convert it with .to(torch.{}).", due),
+            .layer = layer,
+            .marks = {{.expected = due, .seen = given}}};
 }
 
 Outcome judgeDtypeMismatch(const Evidence& seen) {
@@ -49,7 +48,7 @@ Outcome judgeDtypeMismatch(const Evidence& seen) {
     for (const LayerRecord& layer : step.layers) {
         for (const ShardRecord& shard : layer.shards) {
             if (!seen.failedIn(layer.layer) || !shard.kv || shard.kv->dtype == seen.model.dtype) continue;
-            return observe(step, "the cache", shard.kv->dtype, seen.model.dtype);
+            return observe(step, "the KV cache", shard.kv->dtype, seen.model.dtype);
         }
     }
     return {};
@@ -59,7 +58,7 @@ Outcome judgeDtypeMismatch(const Evidence& seen) {
 
 Rule dtypeMismatch() {
     return {.name = "dtype-mismatch",
-            .holdsWhen = "every tensor that reaches a layer has a type that suits it",
+            .holdsWhen = "every tensor that reaches a layer has a dtype that the layer accepts",
             .view = RuleView::Inputs,
             .check = judgeDtypeMismatch,
             .isSafeWhenRedacted = true};

@@ -14,13 +14,13 @@ Outcome judgeEmbeddingScale(const Evidence& seen) {
     for (const FedEmbedding& fed : step.embeddings) {
         const Entry& entry = seen.fed(fed.row, fed.index);
         if (fed.computed || !entry.isContent() || entry.id != kNoToken || !std::isfinite(fed.norm)) continue;
-        if (!(usual > 0)) return unchecked("the length of the model's own embeddings is not known");
+        if (!(usual > 0)) return unchecked("the norm of the model's own embeddings is not known");
         if (isUsualScale(fed.norm / usual)) continue;
         return Observation{
-            .facts = fmt::format("Step {} fed {}{} with length {:.3g}, where the model's own embeddings have about "
-                                 "{:.3g}. It may be scaled twice or not at all (Gemma multiplies by √width), or be "
-                                 "another layer's output. Rescale it, unless it was trained that way.",
-                                 step.step, entry.describe(), seen.ofRow(fed.row), fed.norm, usual),
+            .facts = fmt::format(
+                "Step {} fed {}{} with a norm of {:.3g}, but the model's own embeddings have a norm of about {:.3g}.",
+                step.step, entry.describe(), seen.ofRow(fed.row), fed.norm, usual),
+            .fix = "Rescale the row, unless it was trained that way. Gemma's √width scaling must be applied once.",
             .row = fed.row,
             .marks = {{.row = fed.row,
                        .slot = step.past + fed.index,
@@ -35,7 +35,7 @@ Outcome judgeEmbeddingScale(const Evidence& seen) {
 
 Rule embeddingScale() {
     return {.name = "embedding-scale",
-            .holdsWhen = "injected rows are about as long as the model's own embeddings",
+            .holdsWhen = "injected embeddings have about the same norm as the model's own",
             .view = RuleView::Cache,
             .check = judgeEmbeddingScale};
 }

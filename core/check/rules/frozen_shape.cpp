@@ -19,11 +19,10 @@ Outcome judgeFrozenShape(const Evidence& seen) {
             const bool isEarlier = before != nullptr && length == before->fed;
             if (length == step.fed || miscounted || (length != 1 && !isEarlier)) continue;
             return Observation{
-                .facts = fmt::format("Step {} fed {}, but layer {} was set up for {}, the length of {}. That size was "
-                                     "probably kept in a cached object, a traced graph or a captured kernel. Take "
-                                     "it from each step's own input.",
+                .facts = fmt::format("Step {} fed {}, but layer {} was set up for {}, which is the length of {}.",
                                      step.step, countOf(step.fed, "position"), layer.layer, length,
                                      isEarlier ? fmt::format("step {}", before->step) : "a decode warm-up"),
+                .fix = "Take the length from each step's input, not a cached object, traced graph or captured kernel.",
                 .layer = layer.layer,
                 .marks = {{.expected = fmt::format("length {}", step.fed), .seen = std::to_string(length)}}};
         }
@@ -35,7 +34,7 @@ Outcome judgeFrozenShape(const Evidence& seen) {
 
 Rule frozenShape() {
     return {.name = "frozen-shape",
-            .holdsWhen = "no size from an earlier step or a warm-up is applied to this one",
+            .holdsWhen = "a step does not reuse the length of the previous step or of a decode warm-up",
             .view = RuleView::State,
             .causes = {"position-count"},
             .check = judgeFrozenShape,

@@ -13,19 +13,20 @@ Outcome replaced(const Request& request) {
         const auto given = numberIn(request.given, name);
         const auto used = numberIn(request.settings, name);
         if (!given || !used || given == used) continue;
-        return Observation{.facts = fmt::format(
-                               "Request {} was given {}={}, but runs with {}. The model's own generation_config "
-                               "replaces a setting that equals the library's default. Pass it to generate as a keyword "
-                               "argument.",
-                               request.id, name, request.given.at(name), request.settings.at(name))};
+        return Observation{
+            .facts = fmt::format("Request {} was given {}={}, but runs with {}.", request.id, name,
+                                 request.given.at(name), request.settings.at(name)),
+            .cause = "The model's own generation_config replaces any setting that equals the library's default.",
+            .fix = "Pass the setting to generate as a keyword argument."};
     }
     const auto length = numberIn(request.given, setting::kMaxLength);
     const auto used = numberIn(request.settings, setting::kMaxLength);
     if (length && used && length != used && request.maxNewTokens && !numberIn(request.given, setting::kMaxNewTokens)) {
         return Observation{
-            .facts = fmt::format("Request {} was given max_length={}, but runs to {}: the max_new_tokens of {} in the "
-                                 "model's own generation_config overrides it. Give max_new_tokens.",
-                                 request.id, *length, *used, *request.maxNewTokens)};
+            .facts = fmt::format("Request {} was given max_length={}, but runs to {}.", request.id, *length, *used),
+            .cause = fmt::format("The model's generation_config overrides it with max_new_tokens={}.",
+                                 *request.maxNewTokens),
+            .fix = "Pass max_new_tokens instead."};
     }
     return {};
 }
@@ -36,10 +37,11 @@ Outcome unused(const Request& request) {
     for (const char* name : {setting::kTemperature, setting::kTopP}) {
         const double given = numberIn(request.given, name).value_or(1);
         if (given == 1 || given == 0) continue;
-        return Observation{.facts = fmt::format("Request {} was given {}={}, but that is ignored: do_sample is off, so "
-                                                "it decodes greedily. Pass do_sample=True, or leave it out.",
-                                                request.id, name, given),
-                           .isWarning = true};
+        return Observation{
+            .facts = fmt::format("Request {} was given {}={}, but it is ignored.", request.id, name, given),
+            .cause = "do_sample is off, so the request decodes greedily.",
+            .fix = "Pass do_sample=True, or remove the setting.",
+            .isWarning = true};
     }
     return {};
 }
@@ -51,10 +53,9 @@ Outcome greedyDrafts(const Evidence& seen, const Request& request) {
         decodingOf(request).strategy != Decoding::Strategy::Greedy)
         return {};
     return Observation{
-        .facts = fmt::format("Request {} samples, but its assistant drafts greedily. Speculative sampling takes each "
-                             "draft for a sample of the assistant's distribution, so the text is biased towards the "
-                             "assistant's best token. Let it sample too, unless drafts are only matched.",
-                             outer->id),
+        .facts = fmt::format("Request {} samples, but its assistant model drafts greedily.", outer->id),
+        .cause = "Speculative sampling assumes sampled drafts, so the output is biased to the assistant's top token.",
+        .fix = "Let the assistant sample too, unless drafts are accepted only when they match exactly.",
         .isWarning = true};
 }
 
@@ -64,11 +65,12 @@ Outcome notApplied(const Evidence& seen, const FedSequence& sequence) {
     const auto given = numberIn(sequence.asked->given, setting::kTemperature);
     // Its user may change the settings between two steps of a request.
     if (!sampling || !given || sampling->temperature || sequence.asked->step != seen.step.step) return {};
-    return Observation{.facts = fmt::format("Request {} was given temperature={}, but step {} samples without one, "
-                                            "as at 1. It is probably not passed on to the sampler. Divide the logits "
-                                            "by it before the softmax.",
-                                            sequence.asked->id, *given, seen.step.step),
-                       .row = sequence.row};
+    return Observation{
+        .facts = fmt::format("Request {} was given temperature={}, but step {} samples at temperature 1.",
+                             sequence.asked->id, *given, seen.step.step),
+        .cause = "The temperature is not passed on to the sampler.",
+        .fix = "Divide the logits by it before the softmax.",
+        .row = sequence.row};
 }
 
 Outcome leavesNoToken(const Evidence& seen, const FedSequence& sequence) {
@@ -80,12 +82,10 @@ Outcome leavesNoToken(const Evidence& seen, const FedSequence& sequence) {
     if (!std::isfinite(outcome->top.logits[0]) || decoding.strategy == Decoding::Strategy::Beams ||
         !sequence.at(sequence.fed - 1).isContent() || !decoding.processors)
         return {};
-    return Observation{
-        .facts = fmt::format("At step {}, the logits processors rule out every token{}, so there is nothing "
-                             "to choose from. One of them bans all that another allows: {}. Leave at "
-                             "least one token.",
-                             seen.step.step, seen.of(sequence), *decoding.processors),
-        .row = sequence.row};
+    return Observation{.facts = fmt::format("At step {}, the logits processors rule out every token{}. They are: {}.",
+                                            seen.step.step, seen.of(sequence), *decoding.processors),
+                       .fix = "Relax them, so that one does not ban every token that the others allow.",
+                       .row = sequence.row};
 }
 
 Outcome countsPadding(const Evidence& seen, const FedSequence& sequence) {
@@ -96,12 +96,12 @@ Outcome countsPadding(const Evidence& seen, const FedSequence& sequence) {
     const bool decides = effect.best != effect.bestAlone;
     if (!decides && !(isEos && std::ranges::count(outcome->top.ids, effect.token) > 0)) return {};
     return Observation{
-        .facts = fmt::format("At step {}, {} counts the padding{} as text, and so holds back {}{}. {} Pad with a "
-                             "token that is never generated, or give the processor the ids without their padding.",
-                             seen.step.step, effect.processor, seen.of(sequence), seen.quoter.quote(effect.token),
-                             isEos ? ", the EOS" : "",
-                             decides ? "For the row alone, another token would be the best."
-                                     : "The row is less likely to stop than it would be alone."),
+        .facts =
+            fmt::format("At step {}, {} counts the padding{} as text, so it penalizes {}{}. {}", seen.step.step,
+                        effect.processor, seen.of(sequence), seen.quoter.quote(effect.token), isEos ? ", the EOS" : "",
+                        decides ? "Without padding, the row would have a different top token."
+                                : "The row is less likely to stop than it would be without padding."),
+        .fix = "Pad with a token that is never generated, or give the processor the ids without their padding.",
         .row = sequence.row,
         .isWarning = !decides};
 }
@@ -121,7 +121,7 @@ Outcome judgeGenerationSettings(const Evidence& seen) {
 
 Rule generationSettings() {
     return {.name = "generation-settings",
-            .holdsWhen = "the settings in force are those given, and padding changes no processor's result",
+            .holdsWhen = "generation uses the settings that were passed, and padding affects no logits processor",
             .view = RuleView::Requests,
             .check = judgeGenerationSettings};
 }

@@ -19,40 +19,41 @@ bool same(Entries a, Entries b) {
     return std::ranges::equal(a, b, [](const Entry& x, const Entry& y) { return x.sameAs(y); });
 }
 
-Observation observe(const Evidence& seen, const FedSequence& sequence, const std::string& what, std::string expected,
-                    std::string fed) {
-    return {.facts = fmt::format("Step {} fed {}", seen.step.step, what),
-            .row = sequence.row,
-            .marks = {
-                {.row = sequence.row, .slot = sequence.past, .expected = std::move(expected), .seen = std::move(fed)}}};
+Observation observe(const Evidence& seen, const FedSequence& sequence, const std::string& what, Cause why,
+                    std::string expected, std::string fed) {
+    const Mark mark{
+        .row = sequence.row, .slot = sequence.past, .expected = std::move(expected), .seen = std::move(fed)};
+    const std::string facts = fmt::format("Step {} fed {}", seen.step.step, what);
+    return withCause(std::move(why), {.facts = facts, .row = sequence.row, .marks = {mark}});
 }
 
 Observation embeddingAgain(const Evidence& seen, const FedSequence& sequence, const Entry& entry) {
     return observe(seen, sequence,
-                   fmt::format("{}{} again, but the cache already holds it. The loop probably takes 'one position, one "
-                               "row' for prefill. Feed only the last sampled token.",
-                               entry.describe(), seen.of(sequence)),
+                   fmt::format("{}{} again, but the KV cache already holds it.", entry.describe(), seen.of(sequence)),
+                   {"The loop probably mistakes a decode step for prefill, because both have length 1.",
+                    "Feed only the last sampled token."},
                    "the last sampled token", entry.describe());
 }
 
 Observation allAgain(const Evidence& seen, const FedSequence& sequence) {
     Observation observation = observe(
         seen, sequence,
-        fmt::format("the sequence{} from its start, but the cache already holds the first {} of it. The loop probably "
-                    "passes all of its ids along with a filled cache. Feed only ids[:, {}:]. If the prompt is fed "
-                    "twice on purpose, allow this rule.",
-                    seen.of(sequence), countOf(sequence.past, "position"), sequence.past),
+        fmt::format("the whole sequence{} again from its start, but the KV cache already holds the first {}.",
+                    seen.of(sequence), countOf(sequence.past, "position")),
+        {"The loop passes all of its ids along with a filled cache.",
+         fmt::format("Feed only ids[:, {}:]. If you repeat the prompt on purpose, allow this rule.", sequence.past)},
         countOf(std::max<int64_t>(sequence.fed - sequence.past, 0), "new position"), countOf(sequence.fed, "position"));
     observation.marks[0].slots = {{sequence.past, std::max(sequence.fed, sequence.past)}};
     return observation;
 }
 
-Observation notWhatWasDue(const Evidence& seen, const FedSequence& sequence, const Entry& fed, const char* due) {
+Observation unexpectedInput(const Evidence& seen, const FedSequence& sequence, const Entry& fed, const char* due) {
     return observe(seen, sequence,
-                   fmt::format("{}{} where {} was due. The loop probably slices its input at the wrong place, or reads "
-                               "a stale buffer. Feed what follows the cache's {}.",
-                               fed.id == kNoToken ? fed.describe() : "another token", seen.of(sequence), due,
-                               countOf(sequence.past, "position")),
+                   fmt::format("{}{}, expected {}.", fed.id == kNoToken ? fed.describe() : "a different token",
+                               seen.of(sequence), due),
+                   {.fix = fmt::format("Feed what follows the {} in the KV cache. Check how the input is sliced, and "
+                                       "that its buffer is not stale.",
+                                       countOf(sequence.past, "position"))},
                    due, fed.describe());
 }
 
@@ -66,9 +67,9 @@ Outcome againstInput(const Evidence& seen, const FedSequence& sequence) {
     if (fed.size() <= due.size() && same(fed, due.first(fed.size()))) {
         if (seen.step.chosenFor(sequence) == kNoToken || fed.size() == due.size()) return {};
         return observe(seen, sequence,
-                       fmt::format("{}{} and chose a token, but {} were waiting. The rest never reached the model. "
-                                   "Feed all that the cache has not seen before choosing.",
+                       fmt::format("{}{} and chose a token, but {} were waiting. The rest never reached the model.",
                                    countOf(std::ssize(fed), "position"), seen.of(sequence), due.size()),
+                       {.fix = "Feed everything that is not yet in the KV cache before choosing a token."},
                        countOf(std::ssize(due), "position"), countOf(std::ssize(fed), "position"));
     }
     if (fed.size() == 1 && fed[0].id == kNoToken && !taken.empty() && fed[0].sameAs(taken[0])) {
@@ -78,16 +79,15 @@ Outcome againstInput(const Evidence& seen, const FedSequence& sequence) {
         return allAgain(seen, sequence);
     }
     if (!fed.empty() && fed.size() < due.size() && same(fed, due.last(fed.size())) && !taken.empty()) {
-        return observe(
-            seen, sequence,
-            fmt::format("only the last {}{}, but {} were waiting. The rest never reached the model. Any step "
-                        "with a cache is probably taken for a decode step. Feed all that the cache has not "
-                        "seen.",
-                        countOf(std::ssize(fed), "position"), seen.of(sequence), due.size()),
-            countOf(std::ssize(due), "position"), countOf(std::ssize(fed), "position"));
+        return observe(seen, sequence,
+                       fmt::format("only the last {}{}, but {} were waiting. The rest never reached the model.",
+                                   countOf(std::ssize(fed), "position"), seen.of(sequence), due.size()),
+                       {"The loop probably treats every step with a cache as a decode step.",
+                        "Feed everything that is not yet in the KV cache."},
+                       countOf(std::ssize(due), "position"), countOf(std::ssize(fed), "position"));
     }
     const bool choiceDue = !due.empty() && due[0].origin == Origin::Generated;
-    return notWhatWasDue(seen, sequence, fed[0], choiceDue ? "the last sampled token" : "the next part of the input");
+    return unexpectedInput(seen, sequence, fed[0], choiceDue ? "the last sampled token" : "the next part of the input");
 }
 
 /// What the step before chose, or else found likeliest.
@@ -133,20 +133,22 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
     const bool stopped = !previous.rowRecords.empty() && !previous.rowRecords[sequence.before->row].stop.empty();
     if (chosen != kNoToken && !stopped && sequence.request == sequence.before->request && first.isContent()) {
         if (first.id == chosen) return {};
-        if (first.id != kNoToken) return notWhatWasDue(seen, sequence, first, "the last sampled token");
+        if (first.id != kNoToken) return unexpectedInput(seen, sequence, first, "the last sampled token");
         const Entries held = Entries(sequence.held->entries).first(sequence.past - sequence.held->first);
         const auto twin =
             std::ranges::find_if(held, [&](const Entry& e) { return !e.followsChoice && e.sameAs(first); });
         if (twin != held.end()) return embeddingAgain(seen, sequence, *twin);
-        return unchecked("the model is fed embeddings that are not those of its tokens");
+        return unchecked("the model is fed embeddings that do not match any of its tokens");
     }
     const int64_t best = likeliest(sequence);
     if (seen.step.pool || best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
     if (!overlaps(*sequence.held, sequence) || !overlaps(*sequence.held, *sequence.before)) return {};
     return Observation{
-        .facts = fmt::format("Step {} fed the last {}{} again before the new token, though the cache already holds "
-                             "that. The loop probably slices its ids too early. Feed only the last sampled token.",
-                             previous.step, countOf(sequence.before->fed - 1, "position"), seen.of(sequence)),
+        .facts = fmt::format(
+            "Step {} fed the last {}{} again before the new token, but the KV cache already holds that input.",
+            previous.step, countOf(sequence.before->fed - 1, "position"), seen.of(sequence)),
+        .cause = "The loop slices its ids too early.",
+        .fix = "Feed only the last sampled token.",
         .row = sequence.row,
         .since = previous.step};
 }
@@ -154,9 +156,9 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
 Outcome judgeInputContinuity(const Evidence& seen) {
     if (Outcome outcome = misread(seen, Misread::Kind::PrefixHit)) return outcome;
     Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
-        if (sequence.guessed) return unchecked("it could not be seen what some steps go on from");
+        if (sequence.guessed) return unchecked("the trace does not show what some steps continue from");
         if (sequence.held->first == sequence.past && sequence.past > prefixLength(seen, sequence))
-            return unchecked("a cache was filled before the trace saw it");
+            return unchecked("a cache was filled before the recording saw it");
         if (seen.ledger.knowsInput()) return againstInput(seen, sequence);
         Outcome fed = sequence.goesOn() ? againstCache(seen, sequence) : Outcome();
         if (foundError(fed)) return fed;
@@ -170,14 +172,14 @@ Outcome judgeInputContinuity(const Evidence& seen) {
     });
     return outcome || !seen.ledger.pool().hasUnseenKeys()
                ? outcome
-               : unchecked("blocks were filled where the trace did not see it");
+               : unchecked("some KV cache blocks were filled outside the recorded steps");
 }
 
 }  // namespace
 
 Rule inputContinuity() {
     return {.name = "input-continuity",
-            .holdsWhen = "a step feeds just what the cache has not seen",
+            .holdsWhen = "each step feeds exactly the tokens that are not yet in the KV cache",
             .view = RuleView::Cache,
             .causes = {"attachment-delivery"},
             .check = judgeInputContinuity,

@@ -8,12 +8,11 @@ namespace {
 Outcome judgeInputMutated(const Evidence& seen) {
     for (const InputRecord& input : seen.step.inputs) {
         if (!wasChanged(input)) continue;
-        return Observation{
-            .facts = fmt::format("Step {} changed its caller's {}, which should be as it was. The caller will use it "
-                                 "again, and find other values. The step probably updates it in place, as += does. "
-                                 "Work on a copy.",
-                                 seen.step.step, input.path),
-            .marks = {{.expected = input.path + " unchanged", .seen = "changed"}}};
+        return Observation{.facts = fmt::format("Step {} modified its caller's {} in place, so the caller will see "
+                                                "different values when it uses that tensor again.",
+                                                seen.step.step, input.path),
+                           .fix = "Work on a copy, and avoid in-place operations such as +=.",
+                           .marks = {{.expected = input.path + " unchanged", .seen = "changed"}}};
     }
     return {};
 }
@@ -22,7 +21,7 @@ Outcome judgeInputMutated(const Evidence& seen) {
 
 Rule inputMutated() {
     return {.name = "input-mutated",
-            .holdsWhen = "a step leaves its caller's tensors as they were",
+            .holdsWhen = "a step does not modify its caller's tensors",
             .view = RuleView::Inputs,
             .check = judgeInputMutated,
             .isSafeWhenRedacted = true};

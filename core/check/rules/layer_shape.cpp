@@ -25,24 +25,24 @@ Outcome judgeLayerShape(const Evidence& seen) {
     });
     if (grown == step.layers.end()) return {};
     const Shape& shape = grown->outputShape;
-    std::string cause = "It was probably broadcast against a tensor that is not cut to this step";
+    Cause why{.fix = "Look for a broadcast against a tensor that was not sliced to this step."};
     if (shape[1] == step.rows && step.fed == 1) {
-        cause =
-            "A tensor of [rows, width] was broadcast against one of [rows, 1, width], so each row holds all the "
-            "others. Give it the axis for the position";
+        why = {"A [rows, width] tensor was broadcast against a [rows, 1, width] tensor, which mixes the batch's rows.",
+               "Add the missing position axis."};
     }
     for (const int64_t index : grown->shards.empty() ? Shape() : grown->shards[0].inputs) {
         const InputRecord& input = step.inputs[index];
         if (input.shape.size() < 2 || input.shape[1] != shape[1] || shape[1] == step.fed) continue;
-        cause = fmt::format("It was broadcast against {}, of shape {}. Cut that to the {} fed", input.path,
-                            formatShape(input.shape), countOf(step.fed, "position"));
+        why = {fmt::format("The hidden states were broadcast against {}, which has shape {}.", input.path,
+                           formatShape(input.shape)),
+               fmt::format("Slice that tensor to the {} fed.", countOf(step.fed, "position"))};
         break;
     }
-    return Observation{.facts = fmt::format("At step {}, layer {} was fed {} and returned {}. {}.", step.step,
-                                            grown->layer, formatShape(due), formatShape(shape), cause),
-                       .layer = grown->layer,
-                       .marks = {{.expected = formatShape(due), .seen = formatShape(shape)}},
-                       .isSuspicion = true};
+    return withCause(why, {.facts = fmt::format("At step {}, layer {} was fed shape {}, but returned shape {}.",
+                                                step.step, grown->layer, formatShape(due), formatShape(shape)),
+                           .layer = grown->layer,
+                           .marks = {{.expected = formatShape(due), .seen = formatShape(shape)}},
+                           .isSuspicion = true});
 }
 
 }  // namespace

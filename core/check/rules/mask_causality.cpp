@@ -69,83 +69,81 @@ const char* excuseFor(const Attention& attention, const Query& query) {
     const Runs missing = query.missing();
     if (!query.extra().empty() || holds(missing, query.slot) || rollsEarly(attention, query)) return nullptr;
     if (subtract(missing, attention.read.lost).empty() && missing.back().end <= attention.sequence.past)
-        return "keys were evicted from the cache, which may be meant; the rest were judged";
+        return "keys were evicted from the KV cache, perhaps on purpose, so only the remaining keys were checked";
     const bool isWindow = missing.size() == 1 && missing[0].begin <= query.due[0].begin + kMostSinks &&
                           missing[0].end < query.slot &&
                           (missing[0].begin == query.due[0].begin || countIn(query.seen) > kMostSinks);
     if (attention.taken.mayHaveWindow && isWindow)
-        return "a layer hides its older keys, and the model does not say how wide its window is meant to be";
+        return "a layer hides its older keys, but the model does not declare the size of its sliding window";
     return nullptr;
 }
 
-std::string diagnose(const Attention& attention, const Query& query) {
+/// Its facts add to what the query sees.
+Observation diagnose(const Attention& attention, const Query& query) {
     const auto& [evidence, taken, sequence, read] = attention;
     const Runs extra = query.extra();
     const int64_t window = taken.window.value_or(0);
     if (!extra.empty() && extra.back().end > query.slot + 1) {
-        return "It sees its future. The mask probably lacks its causal part, or has its sense inverted. Hide every "
-               "later key. If this is a prefix LM on purpose, allow this rule";
+        return {"It sees future tokens.", "The attention mask is not causal.",
+                "Mask every later key, and check for an inverted mask. For a prefix LM, allow this rule."};
     }
     if (taken.chunk && !query.seen.empty() && holds(query.seen, query.slot)) {
         const bool countsPadding = !sequence.held->padding.empty() && query.seen[0].begin % *taken.chunk == 0;
-        return fmt::format(
-            "The layer attends within chunks of {}, and {}", *taken.chunk,
-            countsPadding ? "they are counted from the start of the padding. Count them from the row's first real token"
-                          : "its mask has their boundary elsewhere. The offset of its keys is probably wrong. Take it "
-                            "from what the cache holds");
+        const std::string facts = fmt::format(
+            "The layer attends within chunks of {}, but the mask puts the chunk boundary elsewhere.", *taken.chunk);
+        if (!countsPadding) return {facts, "", "Take the offset of the keys from what the KV cache holds."};
+        return {facts, "The chunks are counted from the start of the padding.",
+                "Count them from the row's first real token."};
     }
     if (!extra.empty()) {
-        return fmt::format(
-            "It sees {} beyond the window of {}, which counts the query's own. The window is probably "
-            "not applied at this step, or off by {}. Keep a key only if query - key < window",
-            countOf(countIn(extra), "key"), window, countIn(extra));
+        return {fmt::format("It sees {} beyond the sliding window of {}, which includes the query's own key.",
+                            countOf(countIn(extra), "key"), window),
+                fmt::format("The window is not applied at this step, or is off by {}.", countIn(extra)),
+                "Keep a key only if query - key < window."};
     }
     if (rollsEarly(attention, query)) {
-        return fmt::format(
-            "The cache has dropped slot {}, which is still inside the window of {}. It probably rolls "
-            "too early. Drop a key only once the sequence is longer than the window",
-            formatRuns(query.missing()), window);
+        return {fmt::format("The KV cache dropped {}, still inside the sliding window of {}.",
+                            describeSlots(query.missing()), window),
+                "The cache probably rolls too early.", "Drop a key only once the sequence is longer than the window."};
     }
     if (holds(read.lost, query.slot)) {
-        return "Its own key is not among those that attention was handed. The cache is probably read before it is "
-               "written, or cut one short. Store the new keys first, and read up to the last of them";
+        return {"Its own key is missing from the keys that attention received.",
+                "The KV cache is probably read before it is written, or sliced one short.",
+                "Write the new keys first, and read up to the last of them."};
     }
     const int64_t topLeftEnd = taken.mask->firstKey + query.slot - sequence.past + 1;
     if (sequence.past > 0 && (query.seen.empty() ? sequence.fed > 1 : query.seen.back().end == topLeftEnd)) {
-        return "The causal triangle is aligned to the top left, as if the cache were empty, which is also what "
-               "is_causal "
-               "does when there are more keys than queries. Shift it by the cache's length";
+        return {.cause = "The causal mask is aligned to the top left, as if the KV cache were empty.",
+                .fix = "Offset it by the cache length, which is_causal does not do when keys outnumber queries."};
     }
     if (evidence.step.pool && query.seen.size() == 1 && query.seen[0].end == query.slot + 1) {
-        return fmt::format(
-            "The kernel is given a sliding window of {}, where the configuration gives this layer {}. "
-            "Take each layer's window from its own type",
-            countIn(query.seen), taken.window ? fmt::format("one of {}", window) : "none");
+        return {fmt::format("The kernel uses a sliding window of {}, but the configuration gives this layer {}.",
+                            countIn(query.seen), taken.window ? fmt::format("a window of {}", window) : "none"),
+                "", "Take each layer's window from its own layer type."};
     }
-    return "Part of its past is hidden. The mask was probably built for a shorter sequence, or marks real tokens as "
-           "padding. Let it see every real key in its window. If keys are hidden on purpose, allow this rule";
+    return {"The attention mask hides part of its past.", "",
+            "Build the mask for the whole sequence, and do not mark real tokens as padding. If you hide keys on "
+            "purpose, allow this rule."};
 }
 
-std::string describeStrays(const Attention& attention, const StrayKeys& strays) {
-    const std::string slots = (countIn(strays.places) == 1 ? "slot " : "slots ") + formatRuns(strays.places);
+/// The facts only name what the query sees.
+Observation describeStrays(const Attention& attention, const StrayKeys& strays) {
+    const std::string slots = describeSlots(strays.places) + " of the KV cache";
     if (strays.kind == kUnwritten) {
-        return fmt::format("{} of the cache, where nothing was written. {}", slots,
-                           attention.taken.mask->implied.empty()
-                               ? "The mask and the place of the write probably disagree. Write each key next to the "
-                                 "last, and hide the rest of the buffer"
-                               : "It was given no mask, so it attends to all that it is handed. Mask the unwritten "
-                                 "slots, or hand it only those that are filled");
+        const std::string facts = slots + ", where nothing was written";
+        if (attention.taken.mask->implied.empty()) {
+            return {facts, "The attention mask and the write position disagree.",
+                    "Write each key right after the previous one, and mask the rest of the buffer."};
+        }
+        return {facts, "No mask was passed, so the query attends to all keys.",
+                "Mask the unwritten slots, or pass only the filled ones to attention."};
     }
-    if (strays.kind == kRepeated) {
-        return fmt::format(
-            "some of its keys twice, the second time in {} of the cache. They were probably appended "
-            "twice. Store each position once",
-            slots);
-    }
-    return fmt::format(
-        "{} of the cache, which {} wrote for another sequence. Stale or shared slots are probably not "
-        "masked. Let each sequence see only the slots that it has written",
-        slots, strays.step ? fmt::format("step {}", *strays.step) : "this step");
+    if (strays.kind == kRepeated)
+        return {"some keys twice, the second time in " + slots, "They were probably appended twice.",
+                "Store each position once."};
+    return {fmt::format("{}, which {} wrote for another sequence", slots,
+                        strays.step ? fmt::format("step {}", *strays.step) : "this step"),
+            "Stale or shared slots are not masked.", "Let each sequence see only the slots that it wrote."};
 }
 
 Outcome judgeStrays(const Attention& attention) {
@@ -153,9 +151,12 @@ Outcome judgeStrays(const Attention& attention) {
     for (const StrayKeys& strays : read.strays) {
         if (strays.kind == kUnknownKey) continue;
         const int64_t slot = sequence.past + strays.query;
+        const Observation what = describeStrays(attention, strays);
         return Observation{
             .facts = fmt::format("At step {}, the query at slot {}{} in layer {} sees {}.", evidence.step.step, slot,
-                                 evidence.of(sequence), taken.layer, describeStrays(attention, strays)),
+                                 evidence.of(sequence), taken.layer, what.facts),
+            .cause = what.cause,
+            .fix = what.fix,
             .layer = taken.layer,
             .row = sequence.row,
             .marks = {{.row = sequence.row,
@@ -178,10 +179,11 @@ Outcome judgeDrafts(const Attention& attention) {
                                   Runs{{end, endOf(sequence)}});
     if (drafts.empty()) return {};
     return Observation{
-        .facts = fmt::format(
-            "At step {}, the prompt's last query, at slot {}, sees slots {} in layer {}, which hold drafts. The model "
-            "sees its prompt both ways, and takes all of its first step for that. Mark only the prompt as the prefix.",
-            evidence.step.step, end - 1, formatRuns(drafts), taken.layer),
+        .facts =
+            fmt::format("At step {}, the prompt's last query, at slot {} in layer {}, sees the draft tokens in {}.",
+                        evidence.step.step, end - 1, taken.layer, describeSlots(drafts)),
+        .cause = "The model attends to its prompt in both directions, and treats its whole first step as the prompt.",
+        .fix = "Mark only the prompt as the prefix.",
         .layer = taken.layer,
         .row = sequence.row,
         .marks = {{.row = sequence.row, .slot = end - 1, .mask = taken.mask->kind, .slots = {{0, end}}}}};
@@ -201,14 +203,14 @@ Outcome judge(const Attention& attention) {
             continue;
         }
         if (!outcome) {
-            const char* count = countIn(query.seen) == 1 ? "only slot " : query.seen.empty() ? "" : "slots ";
-            outcome = {.facts = fmt::format("At step {}, the query at slot {}{} sees {}{} in layer {}, where it "
-                                            "should see {}. {}.",
-                                            evidence.step.step, query.slot, evidence.of(sequence), count,
-                                            formatRuns(query.seen), taken.layer, formatRuns(query.due),
-                                            diagnose(attention, query)),
-                       .layer = taken.layer,
-                       .row = sequence.row};
+            outcome = diagnose(attention, query);
+            outcome->facts = fmt::format(
+                "At step {}, the query at slot {}{} in layer {} sees {}{}, but it should see {}.{}{}",
+                evidence.step.step, query.slot, evidence.of(sequence), taken.layer,
+                countIn(query.seen) == 1 ? "only " : "", query.seen.empty() ? "no keys" : describeSlots(query.seen),
+                describeSlots(query.due), outcome->facts.empty() ? "" : " ", outcome->facts);
+            outcome->layer = taken.layer;
+            outcome->row = sequence.row;
         }
         if (outcome->marks.size() == kMaxMarks) break;
         outcome->marks.push_back(
@@ -235,7 +237,7 @@ Outcome judgeMaskCausality(const Evidence& seen) {
     });
     if (unread) return unchecked("the mask of an attention layer could not be read");
     if (!doubt && !seen.step.seesAhead.empty())
-        return unchecked("queries may see later keys, as " + seen.step.seesAhead);
+        return unchecked("queries may see later keys, because " + seen.step.seesAhead);
     return doubt;
 }
 
@@ -243,7 +245,7 @@ Outcome judgeMaskCausality(const Evidence& seen) {
 
 Rule maskCausality() {
     return {.name = "mask-causality",
-            .holdsWhen = "a query sees all of its past within its window, and none of its future",
+            .holdsWhen = "each query attends to all earlier tokens within its window, and to no later token",
             .view = RuleView::Masks,
             .causes = {"input-continuity", "position-count", "cache-growth", "mask-shape", "mask-padding",
                        "position-continuity"},

@@ -18,9 +18,10 @@ std::optional<int64_t> predictedFromPadding(const StepRecord& step, const Sequen
 }
 
 Observation chosenFromPadding(const Evidence& seen, int64_t step, int64_t row, int64_t slot) {
-    return {.facts = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding. The "
-                                 "batch is probably padded on the right. Pad on the left: padding_side='left'.",
-                                 step, seen.ofRow(row), slot),
+    return {.facts = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding.", step,
+                                 seen.ofRow(row), slot),
+            .cause = "The batch is probably padded on the right.",
+            .fix = "Pad on the left, with padding_side='left'.",
             .row = row,
             .marks = {{.row = row, .slot = slot, .expected = "a real token", .seen = "padding"}},
             .since = step};
@@ -53,11 +54,10 @@ Outcome attention(const Evidence& seen, const LayerMask& taken, const FedSequenc
         // A query that misses its own key has a misplaced mask, which is for mask-causality to say.
         if (pads.empty() || !holds(visible, sequence.past + index)) continue;
         if (!outcome) {
-            outcome = {.facts = fmt::format("At step {}, the query at slot {}{} sees slots {} in layer {}, which are "
-                                            "padding. The padding mask was probably dropped, or rebuilt as all "
-                                            "ones. Pass it at every step, extended by what is fed.",
-                                            step.step, sequence.past + index, seen.of(sequence), formatRuns(pads),
-                                            taken.layer),
+            outcome = {.facts = fmt::format("At step {}, the query at slot {}{} in layer {} sees the padding in {}.",
+                                            step.step, sequence.past + index, seen.of(sequence), taken.layer,
+                                            describeSlots(pads)),
+                       .fix = "Pass and extend the padding mask at every step. Do not drop it or reset it to all ones.",
                        .layer = taken.layer,
                        .row = row};
         }
@@ -83,11 +83,10 @@ Outcome recurrence(const Evidence& seen, const FedSequence& sequence) {
             if (!state || state->length != step.fed || std::ssize(state->padding) != step.rows) continue;
             if (state->padding[row] >= pads) continue;
             return Observation{
-                .facts = fmt::format("At step {}, {}{} entered the state of layer {}, where they stay for good. The "
-                                     "padding mask probably reaches only the attention layers. Hand it to the "
-                                     "recurrent ones too.",
-                                     step.step, countOf(pads - state->padding[row], "padding position"),
-                                     seen.of(sequence), layer.layer),
+                .facts = fmt::format(
+                    "At step {}, {}{} entered the recurrent state of layer {}, which affects every later token.",
+                    step.step, countOf(pads - state->padding[row], "padding position"), seen.of(sequence), layer.layer),
+                .fix = "Pass the padding mask to the recurrent layers, not only to the attention layers.",
                 .layer = layer.layer,
                 .row = row,
                 .marks = {{.row = row, .mask = kRecurrent, .slots = subtract(fed, sequence.held->padding)}}};
@@ -104,12 +103,11 @@ Outcome gapInRecurrence(const Evidence& seen, const FedSequence& sequence) {
     for (const Range run : recurs == seen.step.layers.end() ? Runs() : held.padding) {
         if (run.begin <= held.first || !Range{sequence.past, endOf(sequence)}.contains(run.end)) continue;
         return Observation{
-            .facts = fmt::format("At step {}, slot {}{} follows {} that came after real tokens. Though masked, such "
-                                 "padding still decays the recurrent state of layer {}, and fills its convolution's "
-                                 "window with zeros. Put all padding before the first real token, or run the rows "
-                                 "one by one.",
-                                 seen.step.step, run.end, seen.of(sequence), countOf(run.size(), "padding position"),
-                                 recurs->layer),
+            .facts = fmt::format(
+                "At step {}, slot {}{} follows {} between real tokens. Even when masked, such padding still decays the "
+                "recurrent state of layer {} and shifts zeros into its convolution window.",
+                seen.step.step, run.end, seen.of(sequence), countOf(run.size(), "padding position"), recurs->layer),
+            .fix = "Put all padding before the first real token, or run the rows one at a time.",
             .layer = recurs->layer,
             .row = sequence.row,
             .marks = {{.row = sequence.row, .slot = run.end, .expected = "no padding before it", .seen = "padding"}},
@@ -136,7 +134,7 @@ Outcome judgeMaskPadding(const Evidence& seen) {
 
 Rule maskPadding() {
     return {.name = "mask-padding",
-            .holdsWhen = "padding is seen by no real query, enters no state, and no token is chosen from it",
+            .holdsWhen = "padding is not attended to, enters no recurrent state, and does not supply the next token",
             .view = RuleView::Masks,
             .causes = {"input-continuity", "mask-shape"},
             .check = judgeMaskPadding,

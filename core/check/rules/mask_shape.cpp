@@ -17,7 +17,7 @@ bool countsIds(const Evidence& seen, const FedSequence& sequence, int64_t column
 }
 
 /// From what the mask's width would have been right for.
-std::string whyShort(const Evidence& seen, int64_t columns) {
+Cause whyShort(const Evidence& seen, int64_t columns) {
     const StepRecord& step = seen.step;
     const FedSequence& first = seen.sequences()[0];
     const int64_t lacking = step.past + step.fed - columns;
@@ -25,28 +25,25 @@ std::string whyShort(const Evidence& seen, int64_t columns) {
     if (lacking == std::ranges::count_if(first.held->entries, isAdded) || lacking == prefixLength(seen, first) ||
         countsIds(seen, first, columns) ||
         (first.lastStep == nullptr && lacking == step.past && step.fed > 1 && first.held->first > 0)) {
-        return fmt::format(
-            "It covers only the tokens, and leaves out the {} before or among them, of a prefix, a soft prompt, an "
-            "image or audio. Give it a one for each of those too",
-            countOf(lacking, "position"));
+        return {fmt::format(
+                    "The mask covers only the tokens, and leaves out the {} of a prefix, soft prompt, image or audio.",
+                    countOf(lacking, "position")),
+                "Add a column of ones for each of those positions."};
     }
     if (first.goesOn() && lacking == step.fed)
-        return "The loop probably does not extend it. Append a column of ones for each new position";
+        return {"The loop probably does not extend the mask.", "Append a column of ones for each new position."};
     if (columns == step.fed)
-        return "It covers only what is fed, and leaves out the cached past. Pass the mask of the whole sequence";
+        return {"The mask covers only the new tokens, not the cached past.", "Pass the mask of the whole sequence."};
     const KvRecord* kv = step.layers.empty() || step.layers[0].shards.empty() || !step.layers[0].shards[0].kv
                              ? nullptr
                              : &*step.layers[0].shards[0].kv;
     if (kv != nullptr && kv->shape.size() == 4 &&
         (columns - step.fed == kv->shape[3] || columns - step.fed == kv->shape[1]))
-        return fmt::format(
-            "It fits a past of {}, which is another size of the cached keys {}, so their length was probably read from "
-            "the wrong axis. Use get_seq_length()",
-            columns - step.fed, formatShape(kv->shape));
-    return fmt::format(
-        "It is {} short, so it was probably built from another length than the cache's. Build it from that and the "
-        "input's",
-        countOf(lacking, "column"));
+        return {fmt::format("The mask fits a past of {}, which is another dimension of the cached keys {}, so the "
+                            "cache length was probably read from the wrong axis.",
+                            columns - step.fed, formatShape(kv->shape)),
+                "Use get_seq_length()."};
+    return {.fix = "Build the mask from the cache length plus the input length."};
 }
 
 Outcome callersMask(const Evidence& seen) {
@@ -56,11 +53,13 @@ Outcome callersMask(const Evidence& seen) {
         seen.model.layers, [](const LayerInfo& layer) { return !layer.mask.empty() && layer.mask != kRecurrent; });
     const int64_t needed = step.past + step.fed;
     if (!attends || given == step.inputs.end() || given->shape.size() != 2 || given->shape[1] >= needed) return {};
-    return Observation{
-        .facts = fmt::format("Step {} was given an attention mask of {} columns, but the cache holds {} and {} more "
-                             "are fed, so it needs {}. {}.",
-                             step.step, given->shape[1], step.past, step.fed, needed, whyShort(seen, given->shape[1])),
-        .marks = {{.expected = fmt::format("{} columns", needed), .seen = std::to_string(given->shape[1])}}};
+    const int64_t columns = given->shape[1];
+    const std::string facts = fmt::format(
+        "Step {} was given an attention mask with {}, which is {} short. It needs {}: {} for the KV cache and {} for "
+        "the new input.",
+        step.step, countOf(columns, "column"), needed - columns, needed, step.past, step.fed);
+    const Mark mark{.expected = fmt::format("{} columns", needed), .seen = std::to_string(columns)};
+    return withCause(whyShort(seen, columns), {.facts = facts, .marks = {mark}});
 }
 
 Outcome judgeMaskShape(const Evidence& seen) {
@@ -79,13 +78,12 @@ Outcome judgeMaskShape(const Evidence& seen) {
         // Some kernels cut a wider mask to size, and others throw.
         if (fits(mask, step) && (mask.keys == due[2] || !seen.failedIn(layer.layer))) continue;
         const Shape given{mask.rows, mask.queries, mask.keys};
-        return Observation{
-            .facts = fmt::format("At step {}, layer {} got a mask of rows × queries × keys {}, where {} covers the "
-                                 "past and what is fed. It was probably built from another length. Build it from "
-                                 "the cache's length and the input's.",
-                                 step.step, layer.layer, formatShape(given), formatShape(due)),
-            .layer = layer.layer,
-            .marks = {{.mask = mask.kind, .expected = formatShape(due), .seen = formatShape(given)}}};
+        return Observation{.facts = fmt::format("At step {}, layer {} got a mask of shape {} (rows × queries × keys), "
+                                                "expected {} to cover the cached past and the new input.",
+                                                step.step, layer.layer, formatShape(given), formatShape(due)),
+                           .fix = "Build the mask from the cache length plus the input length.",
+                           .layer = layer.layer,
+                           .marks = {{.mask = mask.kind, .expected = formatShape(due), .seen = formatShape(given)}}};
     }
     return {};
 }
@@ -94,7 +92,7 @@ Outcome judgeMaskShape(const Evidence& seen) {
 
 Rule maskShape() {
     return {.name = "mask-shape",
-            .holdsWhen = "each mask covers the past plus what is fed",
+            .holdsWhen = "each attention mask covers the cached tokens plus the new ones",
             .view = RuleView::Masks,
             .causes = {"input-continuity", "position-count", "cache-overflow", "frozen-shape", "cache-growth"},
             .check = judgeMaskShape,

@@ -17,11 +17,11 @@ std::optional<int64_t> firstBadPlace(const LayerRecord& layer, const StepRecord&
     return std::nullopt;
 }
 
-std::string likelyCause(const Evidence& seen) {
+Cause likelyCause(const Evidence& seen) {
     for (const FedEmbedding& fed : seen.step.embeddings) {
         if (std::isfinite(fed.norm)) continue;
-        return fmt::format("It came in with embedding row {}{}. Look at what made that row",
-                           fed.segmentRow.value_or(fed.index), seen.ofRow(fed.row));
+        const std::string row = std::to_string(fed.segmentRow.value_or(fed.index)) + seen.ofRow(fed.row);
+        return {"It came in with embedding row " + row + ".", "Check the code that produced that row."};
     }
     const StepRecord& step = seen.step;
     const auto first = std::ranges::find_if(step.layers, [](const LayerRecord& layer) { return layer.nonFinite > 0; });
@@ -31,14 +31,12 @@ std::string likelyCause(const Evidence& seen) {
          ++place) {
         if (std::isfinite(first->norm.values[place]) || !slotsSeen(*mask, place / step.fed, place % step.fed).empty())
             continue;
-        return fmt::format(
-            "In layer {}, the query at slot {}{} sees no key at all, and a softmax over nothing is NaN, which "
-            "then spreads through its values. Let every query see itself, or mask with a finite number",
-            first->layer, step.past + place % step.fed, seen.ofRow(place / step.fed));
+        return {fmt::format("In layer {}, the query at slot {}{} is fully masked and sees no key, so its softmax is "
+                            "NaN, which then spreads through its values.",
+                            first->layer, step.past + place % step.fed, seen.ofRow(place / step.fed)),
+                "Let every query attend to itself, or mask with a finite number."};
     }
-    return seen.model.dtype == "float16"
-               ? "float16 overflows at 65504, which large activations reach. Try bfloat16 or float32"
-               : "Look for a query that sees no key, a cache that was never zeroed, or a damaged weight";
+    return {.fix = seen.model.dtype == "float16" ? "Try bfloat16 or float32, because float16 overflows at 65504." : ""};
 }
 
 Outcome judgeNonFinite(const Evidence& seen) {
@@ -46,13 +44,11 @@ Outcome judgeNonFinite(const Evidence& seen) {
     const auto observe = [&](const std::string& where, std::optional<int64_t> layer, int64_t row, int64_t index) {
         const SequenceRecord& sequence = step.sequenceAt(row, index);
         const int64_t slot = sequence.past + index - sequence.begin;
-        return Observation{
-            .facts = fmt::format("At step {}, a NaN or an infinity first appears in {}, at slot {}{}. {}.", step.step,
-                                 where, slot, seen.of(sequence), likelyCause(seen)),
-            .layer = layer,
-            .row = row,
-            .marks = {{.row = row, .slot = slot, .expected = "finite values", .seen = "NaN or infinity"}},
-            .request = sequence.request};
+        const std::string facts = fmt::format("At step {}, a NaN or an infinity first appears in {}, at slot {}{}.",
+                                              step.step, where, slot, seen.of(sequence));
+        const Mark mark{.row = row, .slot = slot, .expected = "finite values", .seen = "NaN or infinity"};
+        return withCause(likelyCause(seen),
+                         {.facts = facts, .layer = layer, .row = row, .marks = {mark}, .request = sequence.request});
     };
     for (const LayerRecord& layer : step.layers) {
         const auto place = firstBadPlace(layer, step);

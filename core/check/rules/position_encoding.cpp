@@ -10,11 +10,12 @@ namespace {
 
 Outcome judgeTable(const StepRecord& step, const Frequencies& table) {
     if (table.isBlank) {
-        return Observation{.facts = fmt::format(
-                               "At step {}, the rotary table {} is all zeros or not finite, so positions are not told "
-                               "apart. It is not in the checkpoint, and was probably never initialised after the model "
-                               "was made on the meta device. Compute it again once the weights are loaded.",
-                               step.step, table.name)};
+        return Observation{
+            .facts = fmt::format(
+                "At step {}, the rotary table {} is all zeros or not finite, so the model cannot tell positions apart.",
+                step.step, table.name),
+            .cause = "The checkpoint lacks it, so it was probably never initialised after loading on the meta device.",
+            .fix = "Recompute it once the weights are loaded."};
     }
     if (table.configured.empty()) return {};
     // Converting a model to half precision rounds its tables too.
@@ -24,11 +25,10 @@ Outcome judgeTable(const StepRecord& step, const Frequencies& table) {
         const float due = table.configured[pair];
         if (std::abs(table.values[pair] - due) <= kRelative * std::abs(due) + kAbsolute) continue;
         return Observation{
-            .facts = fmt::format("At step {}, the rotary frequencies in {} are not those of the configuration: "
-                                 "number {} is {:.4g}, where its RoPE base and scaling give {:.4g}. They were probably "
-                                 "computed before it was changed, or loaded from elsewhere. Compute them from it "
-                                 "again, unless they are set on purpose.",
+            .facts = fmt::format("At step {}, the rotary frequencies in {} do not match the configuration. Frequency "
+                                 "{} is {:.4g}, but the configured RoPE base and scaling give {:.4g}.",
                                  step.step, table.name, pair, table.values[pair], due),
+            .fix = "Recompute them from the current configuration, unless you set them on purpose.",
             .isWarning = true};
     }
     return {};
@@ -46,11 +46,10 @@ Outcome changedEncoding(const Evidence& seen) {
             if (read != nullptr && !read->rotated.empty()) return {};
         }
         return Observation{
-            .facts = fmt::format("At step {}, the rotary frequencies have changed, as dynamic scaling changes them "
-                                 "with the length, but the {}{} keep the old rotation, so the query no longer matches "
-                                 "them. Fix the frequencies for the whole length, or fill the cache again when they "
-                                 "change.",
+            .facts = fmt::format("At step {}, the rotary frequencies changed, but the {}{} still have the old "
+                                 "rotation, so the query no longer matches them.",
                                  seen.step.step, countOf(sequence.past, "cached key"), seen.of(sequence)),
+            .fix = "Keep dynamic RoPE scaling fixed for the whole length, or refill the KV cache when it changes.",
             .row = sequence.row,
             .marks = {
                 {.row = sequence.row, .slot = sequence.past, .expected = "the cache's frequencies", .seen = "others"}}};
@@ -67,7 +66,7 @@ Outcome judgePositionEncoding(const Evidence& seen) {
 
 Rule positionEncoding() {
     return {.name = "position-encoding",
-            .holdsWhen = "the rotary frequencies are the configured ones, and do not change under cached keys",
+            .holdsWhen = "the RoPE frequencies match the config, and do not change while keys are cached",
             .view = RuleView::Cache,
             .check = judgePositionEncoding};
 }

@@ -27,9 +27,11 @@ struct Stretch {
         return run;
     }
     bool opens(int64_t slot) const { return !sequence.held->realBefore(slot); }
-    Observation observe(int64_t slot, const std::string& text, const char* expected, const char* found,
-                        bool isSure) const {
-        return {.facts = fmt::format("At step {}, {}.{}", step, text, isSure ? "" : " If that is meant, ignore this."),
+    Observation observe(int64_t slot, const std::string& text, const Cause& why, const char* expected,
+                        const char* found, bool isSure) const {
+        return {.facts = fmt::format("At step {}, {}.", step, text),
+                .cause = why.cause,
+                .fix = why.fix + (isSure ? "" : " If you do this on purpose, ignore this warning."),
                 .row = sequence.row,
                 .marks = {{.row = sequence.row, .slot = slot, .expected = expected, .seen = found}},
                 .since = step,
@@ -65,12 +67,10 @@ Outcome unmaskedPadding(const Stretch& prompt) {
         const bool isSure = isBatch && (isOnlyPad || run.size() > 2) && (opens || trails);
         return prompt.observe(
             slot,
-            trails ? fmt::format("the prompt ends with {}, and no mask hides them, so generation goes on from padding. "
-                                 "Pad on the left, with padding_side='left', and pass the attention_mask",
-                                 what)
-                   : fmt::format("the prompt's real tokens attend to {}, as no mask hides them. Pass the tokenizer's "
-                                 "attention_mask along with the ids, at every step",
-                                 what),
+            trails ? "the prompt ends with " + what + " that no mask hides, so generation continues from padding"
+                   : "the prompt's real tokens attend to " + what + ", because no mask hides the padding",
+            {.fix = trails ? "Pad on the left, with padding_side='left', and pass the attention_mask."
+                           : "Pass the tokenizer's attention_mask along with the ids, at every step."},
             "masked", "padding that is seen", isSure);
     }
     return {};
@@ -85,12 +85,14 @@ Outcome hiddenEos(const Stretch& prompt) {
         // In a batch, a later turn may well be padded by one.
         const auto hides = [&](const std::string& row) { return row[run.begin - prompt.slots.begin] == '_'; };
         if (prompt.step != prompt.seen.step.step || !std::ranges::all_of(prompt.seen.step.origins, hides)) continue;
-        return prompt.observe(run.begin,
-                              fmt::format("the mask hides the EOS in slot {}{} as if it were padding, in the middle of "
-                                          "the prompt. It was probably made by comparing the ids with a pad token that "
-                                          "is also the EOS. Use the tokenizer's attention_mask",
-                                          run.begin, prompt.seen.of(prompt.sequence)),
-                              "seen", "masked", false);
+        return prompt.observe(
+            run.begin,
+            fmt::format(
+                "the attention mask hides the EOS in slot {}{} as if it were padding, in the middle of the prompt",
+                run.begin, prompt.seen.of(prompt.sequence)),
+            {"The mask was probably built by comparing the ids with a pad token that is also the EOS.",
+             "Use the tokenizer's attention_mask."},
+            "seen", "masked", false);
     }
     return {};
 }
@@ -107,10 +109,9 @@ Outcome secondBos(const Stretch& prompt) {
         if (run.size() > 3 || run.end == prompt.slots.end) return {};  // a dummy input
         return prompt.observe(
             start + 1,
-            fmt::format("the prompt{} starts with {} BOS tokens, where the model was trained with one. "
-                        "A text that already has it, as a chat template's does, was probably "
-                        "tokenized again. Pass add_special_tokens=False for such a text",
-                        of, run.size() == 2 ? "two" : "three"),
+            fmt::format("the prompt{} starts with {} BOS tokens, but the model was trained with 1", of, run.size()),
+            {"Text that already has a BOS, such as a chat template's, was probably tokenized with a second one added.",
+             "Pass add_special_tokens=False for such text."},
             "one BOS", "a second", !isShared);
     }
     const auto& chat = model.tokens.chat;
@@ -127,14 +128,14 @@ Outcome secondBos(const Stretch& prompt) {
             continue;
         // Without a tokenizer the ids may be random, and only the start of a step is a place that tells.
         if (slot > prompt.slots.begin && !model.tokens.eos) continue;
-        return prompt.observe(slot,
-                              fmt::format("the sequence{} gets a second BOS in slot {}, after no EOS. {}", of, slot,
-                                          slot == prompt.slots.begin
-                                              ? "A new prompt is fed to a cache that still holds the last one. Reset "
-                                                "the cache, or pass add_special_tokens=False if it is meant to go on"
-                                              : "Its parts were probably tokenized one by one. Pass "
-                                                "add_special_tokens=False for all but the first"),
-                              "one BOS", "a second", false);
+        const Cause why = slot == prompt.slots.begin
+                              ? Cause{"A new prompt was fed to a KV cache that still holds the previous one.",
+                                      "Reset the cache, or pass add_special_tokens=False to continue the same text."}
+                              : Cause{"The parts of the prompt were probably tokenized separately.",
+                                      "Pass add_special_tokens=False for all but the first part."};
+        return prompt.observe(
+            slot, fmt::format("the sequence{} gets a second BOS in slot {}, with no EOS before it", of, slot), why,
+            "one BOS", "a second", false);
     }
     return {};
 }
@@ -155,13 +156,13 @@ Outcome againstTemplate(const Stretch& prompt) {
         for (const std::string& special : chat.specials) {
             const size_t reach = std::min(plain.size(), special.size() + piece.size());
             if (special.empty() || plain.find(special, plain.size() - reach) == std::string::npos) continue;
-            return prompt.observe(slot,
-                                  fmt::format("the prompt{} spells the template's special token {} in ordinary pieces, "
-                                              "up to slot {}, so the model does not see it as one token. It was "
-                                              "probably tokenized with split_special_tokens, or by another tokenizer. "
-                                              "Use this model's, as it is saved",
-                                              of, printable(special), slot),
-                                  "one token", "pieces", false);
+            return prompt.observe(
+                slot,
+                fmt::format("the chat template's special token {} is split into ordinary pieces that end at slot {}{}, "
+                            "so the model does not see it as one token",
+                            printable(special), slot, of),
+                {.fix = "Use this model's own tokenizer as it was saved, without split_special_tokens."}, "one token",
+                "pieces", false);
         }
     }
     const auto bare = [](std::string words) {
@@ -171,21 +172,20 @@ Outcome againstTemplate(const Stretch& prompt) {
     const std::string closing = bare(chat.afterUser);
     if (closing.empty() || bare(text).find(closing) == std::string::npos) return {};
     if (prompt.isAnswered && !bare(chat.generationPrompt).empty() && bare(text).ends_with(closing)) {
-        return prompt.observe(prompt.slots.end - 1,
-                              fmt::format("the prompt{} ends with a closed turn, and lacks the template's generation "
-                                          "prompt, so nothing tells the model that the assistant speaks next. Pass "
-                                          "add_generation_prompt=True",
-                                          of),
-                              "an open turn", "a closed one", false);
+        return prompt.observe(
+            prompt.slots.end - 1,
+            fmt::format("the prompt{} ends with a closed turn and lacks the chat template's generation prompt, so "
+                        "nothing tells the model that the assistant speaks next",
+                        of),
+            {.fix = "Pass add_generation_prompt=True."}, "an open turn", "a closed one", false);
     }
     const auto isBos = [&](const Entry& entry) { return entry.id == tokens.bos || entry.isRow(); };
     const History& held = *prompt.sequence.held;
     if (!chat.startsWithBos || held.first > 0 || std::ranges::any_of(held.entries, isBos)) return {};
-    return prompt.observe(0,
-                          fmt::format("the chat{} has no BOS, where the model's template starts with one. It was "
-                                      "probably cut on the left, or put together by hand. Keep the BOS in front",
-                                      of),
-                          "a BOS", "none", false);
+    return prompt.observe(
+        0, fmt::format("the chat{} has no BOS, but the model's chat template starts with one", of),
+        {.fix = "Keep the BOS in front, also when you truncate on the left or build the prompt by hand."}, "a BOS",
+        "none", false);
 }
 
 /// A prompt of bare ids may be a benchmark's, so this needs the tokenizer to have been told to leave it out.
@@ -199,10 +199,9 @@ Outcome noBos(const Stretch& prompt) {
         return {};
     return prompt.observe(
         0,
-        fmt::format("the prompt{} has no BOS, which this model's tokenizer puts before every text. It "
-                    "was tokenized with add_special_tokens=False. Leave that on for a text that does "
-                    "not have one",
+        fmt::format("the prompt{} has no BOS, but this model's tokenizer normally starts every text with one",
                     prompt.seen.of(prompt.sequence)),
+        {"The prompt was tokenized with add_special_tokens=False.", "Leave that option on for text that has no BOS."},
         "a BOS", "none", false);
 }
 
@@ -240,7 +239,7 @@ Outcome judgePromptForm(const Evidence& seen) {
 
 Rule promptForm() {
     return {.name = "prompt-form",
-            .holdsWhen = "a prompt has one BOS, no padding that is attended to, and its template's tokens whole",
+            .holdsWhen = "a prompt has one BOS, no unmasked padding, and intact chat template tokens",
             .view = RuleView::Requests,
             .causes = {"input-continuity", "mask-padding"},
             .check = judgePromptForm};

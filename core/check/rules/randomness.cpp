@@ -18,27 +18,24 @@ Outcome judgeRandomness(const Evidence& seen) {
     const StepRecord* before = seen.ledger.recent(0);
     const bool showsLate = sequence.asked == nullptr && feedsChoice && before != nullptr && before->dropout;
     const int64_t first = showsLate ? before->step : step.step;
-    const char* cause =
-        dropout.training ? "The model is in training mode. Call model.eval() first, unless the noise is meant"
+    const Cause why =
+        dropout.training
+            ? Cause{"The model is in training mode.", "Call model.eval(), unless you use dropout on purpose."}
         : dropout.inKernel
-            ? "The model is in eval mode, but an attention kernel applies any dropout_p that it is given. Pass 0 "
-              "unless self.training"
-            : "The model is in eval mode, but F.dropout is on unless it is told otherwise. Pass training=self.training";
-    return Observation{
-        .facts =
-            fmt::format("Step {} applies dropout at a rate of {:.3g}{}, so the same input gives other logits "
-                        "each time. {}.",
-                        first, dropout.rate, dropout.layer ? fmt::format(" in layer {}", *dropout.layer) : "", cause),
-        .layer = dropout.layer,
-        .since = first,
-        .isWarning = dropout.training};
+            ? Cause{"The model is in eval mode, but an attention kernel applies any dropout_p that it is given.",
+                    "Pass dropout_p=0 unless self.training is set."}
+            : Cause{"The model is in eval mode, but F.dropout is on by default.", "Pass training=self.training."};
+    const std::string facts = fmt::format(
+        "Step {} applies dropout at a rate of {:.3g}{}, so the same input gives different logits each time.", first,
+        dropout.rate, dropout.layer ? fmt::format(" in layer {}", *dropout.layer) : "");
+    return withCause(why, {.facts = facts, .layer = dropout.layer, .since = first, .isWarning = dropout.training});
 }
 
 }  // namespace
 
 Rule randomness() {
     return {.name = "randomness",
-            .holdsWhen = "no dropout is applied while generating",
+            .holdsWhen = "dropout is off during generation",
             .view = RuleView::Inputs,
             .check = judgeRandomness,
             .isSafeWhenRedacted = true};

@@ -21,14 +21,14 @@ Outcome judgeSlotOwnership(const Evidence& seen) {
     if (!outcome) outcome = misread(seen, Misread::Kind::Overwritten);
     return outcome || !(lacksTables(seen) || seen.ledger.pool().hasUnseenKeys())
                ? outcome
-               : unchecked("some reads of the pool could not be followed");
+               : unchecked("some reads of the paged KV cache could not be traced");
 }
 
 }  // namespace
 
 Rule slotOwnership() {
     return {.name = "slot-ownership",
-            .holdsWhen = "a key lands where its request will read it, and in no slot that another live request needs",
+            .holdsWhen = "each key is written where its request reads it, never to a slot that another request needs",
             .view = RuleView::Requests,
             .causes = {"input-continuity"},
             .check = judgeSlotOwnership};

@@ -27,30 +27,31 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
     const StepRecord& step = seen.step;
     const int64_t row = sequence.row;
     const Digest before = state.before[row];
-    const auto observe = [&](const std::string& problem, std::string expected, std::string found) {
-        return Observation{.facts = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem),
-                           .layer = layer,
-                           .row = row,
-                           .marks = {{.row = row, .expected = std::move(expected), .seen = std::move(found)}}};
+    const auto observe = [&](const std::string& problem, const Cause& why, std::string expected, std::string found) {
+        const std::string facts = fmt::format("At step {}, layer {} started from {}.", step.step, layer, problem);
+        const Mark mark{.row = row, .expected = std::move(expected), .seen = std::move(found)};
+        return withCause(why, {.facts = facts, .layer = layer, .row = row, .marks = {mark}});
     };
     if (sequence.past == 0) {
         if (state.dropped && countsFromZeroUnasked(sequence)) {
-            Observation observation = observe(
-                "zero, though generate was given a state. A state has no length, so generate counts from 0, and "
-                "the model takes that for a new sequence. To go on from the state, call the model itself with "
-                "a cache_position above 0. If the cache is only reused for its memory, ignore this",
-                "the state that was given", "zero");
+            Observation observation =
+                observe("a zero state, although generate was given a filled one",
+                        {"A recurrent state has no length, so generate counts from 0, and the model treats that as a "
+                         "new sequence.",
+                         "To continue from the state, call the model directly with a cache_position above 0. If you "
+                         "reuse the cache only for its memory, ignore this warning."},
+                        "the state that was given", "zero");
             observation.isWarning = true;
             return observation;
         }
         if (before == Digest{}) return {};
-        return observe(fmt::format("a used state{}, though the sequence is new. It is probably left from another "
-                                   "request. Zero it, or make a new cache",
-                                   seen.ofRow(row)),
-                       "a start from zero", "a used state");
+        return observe(
+            fmt::format("a used state{}, although the sequence is new", seen.ofRow(row)),
+            {"The state is probably left over from another request.", "Zero the state, or create a new cache."},
+            "a start from zero", "a used state");
     }
     if (left == nullptr || sequence.before->row >= std::ssize(left->after)) {
-        return unchecked("a state was made before the trace saw it");
+        return unchecked("a recurrent state was created before the recording saw it");
     }
     const StepRecord& previous = *sequence.lastStep;
     const bool isRebuilt = state.rebuilt.size() == state.before.size();
@@ -59,38 +60,37 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
         const History& held = *sequence.held;
         const Digest then = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).state : Digest{};
         if (then != Digest{} && then == totalState(step, row, &StateRecord::before)) return {};
-        if (!survived) return unchecked("a state was rolled back to a point that the trace did not see");
-        return observe(fmt::format("a state{} that still holds the {} cropped from the cache. A recurrent state cannot "
-                                   "be cropped. Keep a copy from before the draft, and replay what was accepted",
-                                   seen.ofRow(row), countOf(cropped, "position")),
-                       "an earlier state", "the latest one");
+        if (!survived) return unchecked("a recurrent state was rolled back to a point that was not recorded");
+        return observe(
+            fmt::format("a state{} that still holds the {} cropped from the cache", seen.ofRow(row),
+                        countOf(cropped, "position")),
+            {"A recurrent state cannot be cropped.", "Save a copy before the draft, and replay the accepted tokens."},
+            "an earlier state", "the latest one");
     }
     if (survived) return {};
     const std::string expected = fmt::format("the state of step {}", previous.step);
     if (before == Digest{}) {
         return observe(
-            fmt::format("zero, and not from the state{} that step {} left, so it has forgotten {}. {}", seen.ofRow(row),
-                        previous.step, countOf(sequence.past, "position"),
-                        step.fed > 1
-                            ? "The code probably takes a step of several tokens for the start of a sequence. "
-                              "Pass the cached state to the scan as its initial one"
-                            : "The state was probably reset or made anew. Hand each step the one that the last left"),
+            fmt::format("zero instead of the state{} that step {} left, so it has forgotten {}", seen.ofRow(row),
+                        previous.step, countOf(sequence.past, "position")),
+            step.fed > 1
+                ? Cause{"The code probably mistakes a step of several tokens for the start of a sequence.",
+                        "Pass the cached state to the scan as its initial state."}
+                : Cause{"The state was reset or recreated.", "Give each step the state that the previous step left."},
             expected, "zero");
     }
-    return observe(
-        fmt::format("another state{} than the one in which step {} left it. {}", seen.ofRow(row), previous.step,
-                    step.rows > 1 ? "The rows were probably reordered without it. Move the state with its row"
-                                  : "Something wrote to it between the steps, probably another call on the same "
-                                    "cache. Give each sequence a state of its own"),
-        expected, "another");
+    return observe(fmt::format("a different state{} from the one that step {} left", seen.ofRow(row), previous.step),
+                   {.fix = step.rows > 1 ? "When the rows are reordered, move each state with its row."
+                                         : "Give each sequence its own state, so that no other call on the same cache "
+                                           "writes to it between steps."},
+                   expected, "another");
 }
 
 Outcome judgePaged(const Evidence& seen) {
     if (Outcome outcome = misread(seen, Misread::Kind::State)) return outcome;
     if (!hasLayerTaking(seen.model, kRecurrent)) return {};
-    if (seen.step.pool->states.empty()) return unchecked("a state could not be read");
-    return seen.ledger.pool().hasUnseenState() ? unchecked("a state was stored where the trace did not see it")
-                                               : Outcome();
+    if (seen.step.pool->states.empty()) return unchecked("a recurrent state could not be read");
+    return seen.ledger.pool().hasUnseenState() ? unchecked("a state was stored outside the recorded steps") : Outcome();
 }
 
 Outcome judgeStateContinuity(const Evidence& seen) {
@@ -106,11 +106,11 @@ Outcome judgeStateContinuity(const Evidence& seen) {
             if (!state || std::ssize(state->before) != seen.step.rows) {
                 const bool recurs = seen.model.layers[layer.layer].mask == kRecurrent;
                 if (recurs && seen.step.cache && !seen.step.failed)
-                    gravest = graver(std::move(gravest), unchecked("a state could not be read"));
+                    gravest = graver(std::move(gravest), unchecked("a recurrent state could not be read"));
                 continue;
             }
             Outcome outcome = gravestAmong(seen, [&](const FedSequence& sequence) {
-                if (sequence.fed != seen.step.fed) return unchecked("a row with one state holds several sequences");
+                if (sequence.fed != seen.step.fed) return unchecked("several sequences share one row and its state");
                 return judge(seen, layer.layer, *state, stateIn(sequence.lastStep, layer.layer, shard), sequence);
             });
             if (foundError(outcome)) return outcome;
@@ -124,7 +124,7 @@ Outcome judgeStateContinuity(const Evidence& seen) {
 
 Rule stateContinuity() {
     return {.name = "state-continuity",
-            .holdsWhen = "a recurrent layer starts a step from the state in which it ended the last",
+            .holdsWhen = "a recurrent layer starts each step from the state that its previous step left",
             .view = RuleView::State,
             .causes = {"cache-growth"},
             .check = judgeStateContinuity,

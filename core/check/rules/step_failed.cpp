@@ -125,11 +125,6 @@ std::string describeSpareId(const Failure& failure) {
                        *id, *spare, countOf(failure.seen.model.vocabulary, "row"));
 }
 
-struct Cause {
-    std::string cause;
-    std::string fix;
-};
-
 std::optional<Cause> idOutOfRange(const Failure& failure) {
     const int64_t vocabulary = failure.seen.model.vocabulary;
     std::vector<int64_t> ids = failure.step.ids.values;

@@ -8,6 +8,8 @@
 namespace genscope::rules {
 namespace {
 
+constexpr const char* kCountNewTokens = "Apply the limit to the generated tokens, counted from the end of the prompt.";
+
 bool stopsAt(const Request& request, int64_t id) {
     return std::ranges::count(request.eosIds, id) > 0;
 }
@@ -18,28 +20,28 @@ Outcome ranPast(const ReturnedRequest& answered, int64_t id, const std::string& 
     const auto& [request, model, quoter] = answered;
     if (stopsAt(request, id)) {
         const bool hasOwnCriteria = decodingOf(request).wasGivenCriteria;
-        return Observation{
-            .facts = fmt::format(
-                "Request {} generated its EOS, {}, {}, and went on past it. {}.", request.id, quoter.quote(id), where,
-                hasDrafts(request) ? "It lay in the middle of an accepted draft, and only the last token was looked "
-                                     "at. Cut each draft at its first EOS"
-                : hasOwnCriteria   ? "The stopping criteria that were given replace the test for it. "
-                                     "If that is meant, ignore this"
-                                   : "The loop does not test for it. Stop a row at any of its EOS ids"),
-            .isWarning = hasOwnCriteria};
+        const Cause why =
+            hasDrafts(request)
+                ? Cause{"The EOS was in the middle of an accepted draft, and only the last token was checked.",
+                        "Cut each draft at its first EOS."}
+            : hasOwnCriteria ? Cause{"The stopping criteria that were passed replace the EOS check.",
+                                     "If you do this on purpose, ignore this warning."}
+                             : Cause{"The loop does not check for this EOS.", "Stop a row at any of its EOS ids."};
+        return withCause(why, {.facts = fmt::format("Request {} generated its EOS, {}, {}, but continued past it.",
+                                                    request.id, quoter.quote(id), where),
+                               .isWarning = hasOwnCriteria});
     }
     const auto exists = [&](int64_t eos) { return Range{0, model.vocabulary}.contains(eos); };
     const auto isInPrompt = [&](const Prompt& prompt) { return std::ranges::count(prompt.ids, id) > 0; };
     const bool endsTurn =
         model.tokens.chat && model.tokens.chat->endOfTurn == id && std::ranges::any_of(request.prompts, isInPrompt);
     if ((!endsTurn && model.tokens.eos != id) || std::ranges::none_of(request.eosIds, exists)) return {};
-    return Observation{
-        .facts = fmt::format("Request {} generated {} {}, and did not stop. That is {}, but the EOS ids in force are "
-                             "only {}. Add it to eos_token_id, unless the text is meant to go on.",
-                             request.id, quoter.quote(id), where,
-                             endsTurn ? "how the chat template ends a turn" : "the tokenizer's EOS",
-                             fmt::join(request.eosIds, ", ")),
-        .isWarning = true};
+    return Observation{.facts = fmt::format("Request {} generated {} {}, but did not stop. That token is {}.",
+                                            request.id, quoter.quote(id), where,
+                                            endsTurn ? "how the chat template ends a turn" : "the tokenizer's EOS"),
+                       .cause = fmt::format("The request's EOS ids are only {}.", fmt::join(request.eosIds, ", ")),
+                       .fix = "Add the token to eos_token_id, unless you generate past it on purpose.",
+                       .isWarning = true};
 }
 
 Outcome wrongLength(const Request& request) {
@@ -52,31 +54,30 @@ Outcome wrongLength(const Request& request) {
     const bool hasOtherReason = decoding.hasOtherCriteria || isCustom;
     if (decoding.hasDefaultLimit && !hasOtherReason && !request.eosIds.empty() &&
         !std::ranges::all_of(request.returned, ended)) {
-        return Observation{
-            .facts = fmt::format(
-                "Request {} was cut off after {}, before an EOS, by the library's default limit: neither the call nor "
-                "the model's generation_config sets one. Pass max_new_tokens, unless that is enough.",
-                request.id, countOf(length, "new token")),
-            .isWarning = true};
+        return Observation{.facts = fmt::format("Request {} was cut off after {}, before an EOS.", request.id,
+                                                countOf(length, "new token")),
+                           .cause =
+                               "Neither the call nor the model's generation_config sets a length, so the library's "
+                               "default limit applies.",
+                           .fix = "Pass max_new_tokens if you need more.",
+                           .isWarning = true};
     }
     if (!request.maxNewTokens || isCustom) return {};
     if (length > *request.maxNewTokens) {
         return Observation{
-            .facts = fmt::format("Request {} returned {}, past its max_new_tokens of {}. {}.", request.id,
-                                 countOf(length, "new token"), *request.maxNewTokens,
-                                 hasDrafts(request)
-                                     ? "A whole draft was accepted at the end. Cut each draft to the room that is left"
-                                     : "The limit is probably counted from another length than the prompt's. Count the "
-                                       "tokens that are generated")};
+            .facts = fmt::format("Request {} returned {}, past its max_new_tokens of {}.", request.id,
+                                 countOf(length, "new token"), *request.maxNewTokens),
+            .cause = hasDrafts(request) ? "A whole draft was accepted at the end." : "",
+            .fix = hasDrafts(request) ? "Cut each draft to the number of tokens that remain." : kCountNewTokens};
     }
     if (length == *request.maxNewTokens || hasOtherReason || decoding.strategy == Decoding::Strategy::Beams ||
         std::ranges::all_of(request.returned, ended))
         return {};
-    return Observation{.facts = fmt::format(
-                           "Request {} stopped after {} of its {} new tokens, before an EOS, and with no other "
-                           "criterion. The limit is probably counted from another length than the prompt's. Count the "
-                           "tokens that are generated.",
-                           request.id, length, *request.maxNewTokens)};
+    return Observation{
+        .facts = fmt::format(
+            "Request {} stopped early, after {} of its {} new tokens, with no EOS and no other stopping criterion.",
+            request.id, length, *request.maxNewTokens),
+        .fix = kCountNewTokens};
 }
 
 Outcome judgeStopCondition(const Evidence& seen) {
@@ -119,7 +120,7 @@ Outcome stopOfAnswer(const ReturnedRequest& answered) {
 
 Rule stopCondition() {
     return {.name = "stop-condition",
-            .holdsWhen = "generation stops where it was told to, and at the end of its turn",
+            .holdsWhen = "generation stops at an EOS token, at the end of the turn, or at the requested length",
             .view = RuleView::Requests,
             .check = judgeStopCondition,
             .checkAnswer = stopOfAnswer};

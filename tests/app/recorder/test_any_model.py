@@ -47,16 +47,16 @@ def test_a_right_model_is_followed_verified_and_unchanged(record, form):
 @pytest.mark.parametrize(
     ("cache", "positions", "mistake", "rule", "says"),
     [
-        ("buffer", "halves", "rotation from 0", "position-continuity", "position 0, where 6 was due"),
-        ("tuple", "pairs", "rotation from 0", "position-continuity", "told the right position"),
-        ("buffer", "pairs", "keys from 0", "position-continuity", "key of slot 6 as position 0, where 6"),
-        ("tuple", "table", "rotation from 0", "position-continuity", "position 0, where 6 was due"),
+        ("buffer", "halves", "rotation from 0", "position-continuity", "position 0, expected 6"),
+        ("tuple", "pairs", "rotation from 0", "position-continuity", "given the right position id"),
+        ("buffer", "pairs", "keys from 0", "position-continuity", "key of slot 6 as position 0, expected 6"),
+        ("tuple", "table", "rotation from 0", "position-continuity", "position 0, expected 6"),
         ("sliced", "pairs", "one too far", "position-continuity", "skipped slot 6"),
-        ("buffer", "halves", "one too low", "cache-growth", "overwrote slot 5, where slot 6 was next"),
-        ("buffer", "halves", "no mask", "mask-causality", "slots 7–23 of the cache, where nothing was written"),
+        ("buffer", "halves", "one too low", "cache-growth", "overwrote slot 5 of the KV cache, expected slot 6"),
+        ("buffer", "halves", "no mask", "mask-causality", "slots 7–23 of the KV cache, where nothing was written"),
         ("tuple", "halves", "top left", "mask-causality", "top left"),
         ("buffer", "halves", "read before write", "mask-causality", "own key"),
-        ("window", "halves", "no window", "reference-mismatch", "sees 7 keys, and in that pass 4"),
+        ("window", "halves", "no window", "reference-mismatch", "sees 7 keys, expected 4"),
         ("tuple", "halves", "keys turned again", "reference-mismatch", "rotated again"),
     ],
 )
@@ -80,7 +80,7 @@ def test_stale_keys_are_put_down_to_the_step_that_wrote_them(record):
         part.store.normal_()  # as torch.empty may leave it
     first = record(model, program).verdict()["findings"][0]
     assert first["step"] == 2
-    assert "slots 7–11 of the cache, which step 0 wrote for another sequence" in first["message"]
+    assert "slots 7–11 of the KV cache, which step 0 wrote for another sequence" in first["message"]
 
 
 def test_going_back_to_a_draft_that_was_accepted_is_no_mistake(record):

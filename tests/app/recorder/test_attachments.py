@@ -52,11 +52,11 @@ def as_text(model):
     ("make", "inputs", "words"),
     [
         (llava, lambda model: without(with_image(model), "pixel_values"), "was given no image"),
-        (llava, lambda model: scattered(model, 0, 0), "never given the features"),
+        (llava, lambda model: scattered(model, 0, 0), "features were never written"),
         (llava, lambda model: scattered(model, 2, 2), "fewer features than placeholders"),
         (llava, lambda model: scattered(model, 4, 6), "the last 2 never reach"),
         (gemma3, lambda model: without(with_image(model), "token_type_ids"), "token_type_ids, which this step was not"),
-        (qwen3_vl, as_text, "the positions of text"),
+        (qwen3_vl, as_text, "text position ids"),
     ],
 )
 def test_an_image_that_does_not_arrive_whole(record, make, inputs, words):
@@ -69,7 +69,7 @@ def test_an_image_that_the_prompt_has_no_place_for(record):
     model = llava()
     model.model.get_placeholder_mask = lambda ids, inputs_embeds, **_: torch.zeros_like(inputs_embeds, dtype=torch.bool)
     trace = record(model, lambda _: model.generate(PROMPT, pixel_values=torch.randn(1, 3, 4, 4), **SEEING))
-    assert "the prompt has no placeholder" in first_finding(trace)
+    assert "The prompt has no placeholder" in first_finding(trace)
 
 
 @pytest.mark.parametrize("is_other", [False, True])
@@ -156,9 +156,9 @@ def keys_cut(model):
     [
         (mask_dropped, 0, "row 1 in layer 0 sees positions 3–5 of the source"),
         (other_mask, 0, "row 0 in layer 0 does not see positions 3–5"),
-        (source_unmasked, 0, "which the encoder attended to"),
-        (keys_of_another_source, 1, "step 0 computed from another output"),
-        (keys_cut, 1, "has 7 keys, where the encoder gave 10"),
+        (source_unmasked, 0, "so the encoder attended to it"),
+        (keys_of_another_source, 1, "step 0 computed from another encoder output"),
+        (keys_cut, 1, "has 7 keys, but the encoder produced 10"),
     ],
 )
 def test_cross_attention_is_judged(record, program, step, words):

@@ -41,9 +41,12 @@ def first(trace):
 def test_a_proof_covers_only_what_its_experiment_changed(record):
     unproved, proved = (first(record(llama(), lambda model: decode(model, 2), verify)) for verify in (False, True))
     length = PROMPT.shape[1]
-    assert (unproved["proof"], "probably" in unproved["message"]) == (None, True)
-    assert proved["proof"] == f"With position {length + 2} in place of {length}, the reference gives these very logits."
-    assert proved["message"] == unproved["message"]  # why the loop gave that position is still a guess
+    assert (unproved["proof"], unproved["cause"]) == (None, None)
+    assert (
+        proved["proof"]
+        == f"With position {length + 2} in place of {length}, the reference reproduces the step's logits."
+    )
+    assert proved["message"] == unproved["message"]  # why the loop gave that position is still unknown
 
 
 @pytest.mark.parametrize("cache", ["tuple", "buffer"])
@@ -52,7 +55,7 @@ def test_a_wrong_mask_is_proved_over_any_cache(record, cache, kernel):
     trace = record(zoo.Net(zoo.Form(cache, kernel, mistake="top left")), zoo.decode, verify=True)
     mask, mismatch = trace.verdict()["findings"]
     assert (mask["rule"], mask["proof"].startswith("With only the keys that the step saw")) == ("mask-causality", True)
-    assert "Its query sees 1 key, and in that pass 7" in mismatch["message"]
+    assert "The query sees 1 key, expected 7" in mismatch["message"]
 
 
 def test_one_of_two_faults_is_not_proved_to_be_all(record):
@@ -78,7 +81,7 @@ def test_a_layer_that_broadcasts(record):
     assert (finding["rule"], finding["step"], finding["layer"]) == ("layer-shape", 1, 0)
 
 
-@pytest.mark.parametrize(("factor", "words"), [(0, "all zeros"), (0.5, "not those of the configuration")])
+@pytest.mark.parametrize(("factor", "words"), [(0, "all zeros"), (0.5, "do not match the configuration")])
 def test_a_wrong_rotary_table(record, factor, words):
     model = llama()
     model.model.rotary_emb.inv_freq *= factor

@@ -285,4 +285,4 @@ def test_a_cache_that_scales_what_it_stores_is_not_taken_for_a_quantised_one(loa
 
     ids = torch.tensor([[5, 17, 33, 8]])
     trace = record(load("llama"), lambda it: it.generate(ids, max_new_tokens=4, past_key_values=Scaling()), verify=True)
-    assert "gave back other keys and values" in trace.verdict()["findings"][0]["message"]
+    assert "returned different keys and values" in trace.verdict()["findings"][0]["message"]

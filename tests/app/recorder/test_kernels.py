@@ -314,8 +314,8 @@ def test_a_kernel_that_is_bound_in_the_first_step_is_left_as_it_would_be(record,
 @pytest.mark.parametrize(
     ("family", "program", "lost", "says"),
     [
-        ("mistral", "plain", {"sliding_window": None}, "beyond the window"),
-        ("mistral", "padded", {"sliding_window": None}, "beyond the window"),
+        ("mistral", "plain", {"sliding_window": None}, "beyond the sliding window"),
+        ("mistral", "padded", {"sliding_window": None}, "beyond the sliding window"),
         ("llama", "padded", {"is_causal": False}, "later"),
     ],
 )

@@ -96,13 +96,13 @@ def mask_made_from_the_pad_id(model, wrong):
     model.generate(ids, attention_mask=(ids != (2 if wrong else -1)).long(), **FEW)
 
 
-@case("prompt-form", 1, "still holds the last one")
+@case("prompt-form", 1, "still holds the previous one")
 def second_prompt_on_a_used_cache(model, wrong):
     cache = model(torch.tensor([[1, 9, 8, 7]])).past_key_values
     model(torch.tensor([[1, 30, 31]]), past_key_values=cache if wrong else None)
 
 
-@case("prompt-form", 0, "two BOS", chatter)
+@case("prompt-form", 0, "2 BOS tokens", chatter)
 def doubled_bos(model, wrong):
     ask(model, model.chat(before="<s>" * wrong), eos_token_id=[2, END_OF_TURN])
 
@@ -112,7 +112,7 @@ def no_generation_prompt(model, wrong):
     ask(model, model.chat(add_generation_prompt=not wrong), eos_token_id=[2, END_OF_TURN])
 
 
-@case("prompt-form", 0, "in ordinary pieces", chatter)
+@case("prompt-form", 0, "into ordinary pieces", chatter)
 def special_tokens_split(model, wrong):
     ask(model, model.chat(split_special_tokens=wrong), eos_token_id=[2, END_OF_TURN])
 
@@ -127,7 +127,7 @@ def end_of_turn_is_no_eos(model, wrong):
     ask(model, model.chat(), min_new_tokens=0, eos_token_id=[2] if wrong else [2, END_OF_TURN])
 
 
-@case("stop-condition", 5, "went on past it", counter)
+@case("stop-condition", 5, "continued past it", counter)
 def eos_not_tested(model, wrong):
     def only_the_length(*args, **kwargs):
         criteria = type(model)._get_stopping_criteria(model, *args, **kwargs)
@@ -221,7 +221,7 @@ def test_an_edited_history_parts_from_its_cache_where_it_was_edited(record):
         trace = record(model, program, verify=True)
         first, second = trace.verdict()["findings"]
         assert (
-            f"position {place}, where the prompt has token 94 and the cache has token {trace.result},"
+            f"position {place}, where the prompt has token 94 and the cache has token {trace.result} from"
             in first["message"]
         )
         assert (first["request"], second["rule"], second["follows"]) == (1, "reference-mismatch", "input-continuity")

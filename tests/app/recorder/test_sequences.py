@@ -73,7 +73,7 @@ def test_rows_that_share_their_keys_by_mistake(load, record):
 
     [finding] = record(load("llama"), mix).verdict()["findings"]
     assert (finding["rule"], finding["step"], finding["row"]) == ("mask-causality", 1, 1)
-    assert "slot 2 of the cache, which step 0 wrote for another sequence" in finding["message"]
+    assert "slot 2 of the KV cache, which step 0 wrote for another sequence" in finding["message"]
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,8 @@ private Q_SLOTS:
         engine.free = {1};
         engine.admit({7, 8});
         engine.step();
-        QVERIFY_HOLDS(engine.message(), "request 1 reads position 0 from block 1, which step 1 wrote for request 2");
+        QVERIFY_HOLDS(engine.message(),
+                      "request 1 reads position 0 from block 1. Step 1 wrote that block for request 2");
         QCOMPARE(engine.verdict().findings[0].request, 1);
     }
 
@@ -203,7 +204,7 @@ private Q_SLOTS:
         QTest::addColumn<int64_t>("block");
         QTest::addColumn<int>("adapter");
         QTest::addColumn<QString>("cause");
-        QTest::newRow("a later block") << QList<int64_t>{5, 6, 7, 8, 9} << int64_t{1} << 0 << "for its position 4";
+        QTest::newRow("a later block") << QList<int64_t>{5, 6, 7, 8, 9} << int64_t{1} << 0 << "as its position 4";
         QTest::newRow("an adapter") << QList<int64_t>{1, 2, 3, 4, 9} << int64_t{0} << 7 << "another adapter";
         QTest::newRow("a reused block") << QList<int64_t>{1, 2, 9, 4, 9} << int64_t{0} << 0 << "from another token";
         QTest::newRow("a row") << QList<int64_t>{1, kNoToken, 3, 4, 9} << int64_t{0} << 0 << "has an embedding row";
@@ -239,7 +240,7 @@ private Q_SLOTS:
         engine.admit({5, 6, 7, 8});
         engine.step();
         engine.step(1, [](StepRecord& record) { record.pool->keys[0].changes.push_back({1, 0, {0}}); });
-        QVERIFY_HOLDS(engine.message(), "for request 0, another request. Its block table was pointed there");
+        QVERIFY_HOLDS(engine.message(), "for request 0, which is another request. This step changed");
     }
 
     void aStepWhoseMaskWasNotReadIsNoAllClear() {

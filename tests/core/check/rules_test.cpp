@@ -57,7 +57,7 @@ Json verdictOfText(Json text) {
     return Json::parse(codec::encode(RunJudge(traces).verdict()).json);
 }
 
-bool holdsNumber(const Json& message, const Json& number) {
+bool holdsNumber(const std::string& message, const Json& number) {
     const QRegularExpression alone(QString("(?<![\\d.])%1(?!\\.?\\d)").arg(number.dump().c_str()));
     return alone.match(QString::fromStdString(message)).hasMatch();
 }
@@ -72,8 +72,9 @@ bool matches(const Json& found, Json expected, const std::string& rule) {
         if (expected.contains(name)) isAlike &= found.value(name, Json()) == take(expected, name, nullptr);
     }
     isAlike &= found.value("proof", "").empty() != take(expected, "proof", false).get<bool>();
-    for (const Json& number : take(expected, "numbers", Json::array()))
-        isAlike &= holdsNumber(found.at("message"), number);
+    const std::string message =
+        found.value("message", "") + " " + found.value("cause", "") + " " + found.value("fix", "");
+    for (const Json& number : take(expected, "numbers", Json::array())) isAlike &= holdsNumber(message, number);
     requireAllTaken(expected);
     return isAlike;
 }
