@@ -49,8 +49,8 @@ struct StepOutline {
 };
 
 /// What one forward call leaves behind.
-struct StepRecord : StepOutline, StepDetails {
-    bool isStandIn = false;  // for a step that could not be read; never stored
+struct StepRecord : StepOutline, StepDetails {  // NOLINT(misc-multiple-inheritance): both are plain data
+    bool isStandIn = false;                     // for a step that could not be read; never stored
 
     /// The one that holds that place of the row.
     const SequenceRecord& sequenceAt(int64_t row, int64_t index) const;

@@ -225,8 +225,8 @@ private:
             loop.request = requests_++;
             step["request"] = {{"inferred", !given.contains("request")},
                                {"prompts", call.prompts()},
-                               {"eos_ids", model_.at("eos_ids")},
-                               {"settings", {{"mode", "greedy_search"}}}};
+                               {"eos_ids", model_.at("eos_ids")}};
+            if (given.contains("request")) step["request"]["settings"] = {{"mode", "greedy_search"}};
         }
         for (int64_t row = 0; row < call.rows; ++row) {
             step["sequences"].push_back(
