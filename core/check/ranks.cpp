@@ -114,6 +114,10 @@ std::optional<Finding> judgePair(const TraceReader& ours, const TraceReader& the
 
 }  // namespace
 
+std::string describeMissingRank(int64_t rank) {
+    return fmt::format("the trace of rank {} is missing", rank);
+}
+
 void judgeRanks(const Ranks& ranks, Verdict& verdict) {
     std::optional<Finding> earliest;
     for (const auto& ours : ranks) {
@@ -122,7 +126,7 @@ void judgeRanks(const Ranks& ranks, Verdict& verdict) {
             for (const int64_t rank : model.ranks) {
                 const auto theirs = std::ranges::find(ranks, rank, [](const auto& each) { return rankOf(*each); });
                 if (theirs == ranks.end()) {
-                    const std::string why = fmt::format("the trace of rank {} is not there", rank);
+                    const std::string why = describeMissingRank(rank);
                     verdict.unchecked.try_emplace(kRankRule, why);
                     markIncomplete(verdict, why);
                 }

@@ -107,7 +107,7 @@ std::vector<std::string> Members::missing() const {
         partsOf[seatOf(trace).first] = std::clamp<int64_t>(seatOf(trace).second, 1, INT32_MAX);
     }
     for (int64_t rank = 0; rank < ranks && reasons.size() < kMostNamed; ++rank) {
-        if (!partsOf.contains(rank)) reasons.push_back(fmt::format("the trace of rank {} is missing", rank));
+        if (!partsOf.contains(rank)) reasons.push_back(describeMissingRank(rank));
     }
     int64_t numbered = 0;
     for (const auto& entry : partsOf) numbered += entry.second;

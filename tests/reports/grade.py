@@ -46,7 +46,9 @@ def grade(case, findings):
     first = findings[0]
     if case.steps and first["step"] not in case.steps:
         return "elsewhere"
-    return "named" if re.search(case.says, f"{first['rule']}: {first['message']}", re.IGNORECASE) else "located"
+    # A message can quote the case's own function, whose name gives the bug away.
+    told = f"{first['rule']}: {first['message']}".replace(case.program.__name__, "")
+    return "named" if re.search(case.says, told, re.IGNORECASE) else "located"
 
 
 def main(words):

@@ -57,12 +57,12 @@ def test_generate_gives_its_settings_choices_and_line(load, record):
     assert trace.column("origins") == [["p" * 10], ["g"], ["g"], ["g"]]
     assert [step["rows"][0].get("stop") for step in trace.steps] == [None, None, None, "length"]
     assert len({step["sequences"][0]["request"] for step in trace.steps}) == 1
+    assert trace.requests[0]["settings"]["repetition_penalty"] == "1.5"
     assert not any("settings" in step or "request" in step["rows"][0] for step in trace.steps)
     for step, logits, scores in zip(trace.steps, out.logits, out.scores, strict=True):
         for top, values in ((step["rows"][0]["top"], logits[0]), (step["rows"][0]["processed"], scores[0])):
             assert top["ids"] == values.topk(len(top["ids"])).indices.tolist()
             np.testing.assert_allclose(top["probabilities"], values.softmax(0)[top["ids"]], rtol=1e-5)
-        assert step["settings"]["repetition_penalty"] == "1.5"
         assert "programs.py" in step["source"]
         assert "model.generate(PROMPT" in step["source"]
 

@@ -30,7 +30,8 @@ def test_an_exception_in_a_layer_is_the_last_step(load, record):
     model.model.layers[1].mlp.register_forward_pre_hook(fail)
     trace = record(model, generate, throws=ValueError)
     assert trace.findings() == [("step-failed", 1)]
-    thrower = {"function": "fail", "statement": 'raise ValueError("no room")', "tensors": []}
+    thrower = {"function": "fail", "statement": 'raise ValueError("no room")'}
+    assert trace.steps[1]["error"].pop("places")[0]["function"].endswith("fail")
     assert trace.column("error") == [None, {"message": "ValueError: no room", "layer": 1} | thrower]
     assert "taps.py" not in "".join(traceback.format_exception(trace.result))
 
@@ -53,6 +54,7 @@ def test_bad_ids_fail_as_they_would_have(load, record, ids):
     assert trace.findings()[-1] == ("step-failed", 0)
 
 
+@pytest.mark.recorder_fails
 def test_what_cannot_be_read_is_a_remark(load, record, monkeypatch):
     monkeypatch.setattr(caches.Cache, "describe", lambda *_: 1 / 0)
     model = load("llama")

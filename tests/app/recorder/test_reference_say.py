@@ -129,7 +129,7 @@ def test_an_argument_that_changes_within_a_sequence_leaves_no_say(record):
         cache = model(torch.tensor([[3, 4, 5, 6, 7, 8, 9, 3]]), strength=2)[1]
         model(torch.tensor([[8]]), cache, strength=3)
 
-    assert "another strength" in why_no_say(record(Tuned(), program, verify=True))
+    assert "a different strength" in why_no_say(record(Tuned(), program, verify=True))
 
 
 def test_a_library_s_hook_gives_each_row_its_own_value(load, record):

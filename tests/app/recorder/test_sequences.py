@@ -13,7 +13,7 @@ def test_generate_is_a_request(load, record):
     assert request["prompts"][1]["padding"] == [[0, 4]]
     assert request["returned"] == trace.result[:, 10:].tolist()
     assert (request["given"]["repetition_penalty"], request["settings"]["mode"]) == ("1.5", "greedy_search")
-    assert (request["max_new_tokens"], request["inferred"]) == (4, False)
+    assert (request["max_new_tokens"], request.get("inferred")) == (4, None)
     assert {each["request"] for step in trace.steps for each in step["sequences"]} == {request["id"]}
 
 
@@ -44,7 +44,7 @@ def test_each_beam_has_its_own_history_and_the_returned_ones_are_verified(load, 
                 on_its_way.add((step["step"], each["row"]))
     assert verified == on_its_way
     assert trace.findings() == []
-    assert trace.doubts() == ["only the beams that were returned were run again; the other rules judge the rest"]
+    assert trace.doubts() == ["only the beams that were returned were run again; the other rules check the rest"]
 
 
 @pytest.mark.parametrize(("position", "findings"), [(10, []), (7, [("position-continuity", 1)])])

@@ -97,7 +97,7 @@ def test_every_rank_is_held_to_one_pass_though_all_were_killed(python, folder, t
     (tmp_path / "ranks.py").write_text(RANKS)
     done = python("genscope", "record", "--verify", "--check", "ranks.py")
     assert done.returncode == 1, done.stderr
-    assert done.stderr.count("comparing the engine's requests") == 1
+    assert done.stderr.count("comparing the server's requests") == 1
     verdict = cli("check", tmp_path / "ranks.gstrace", status=1)
     assert [(each["rule"], each["rank"], each["layer"]) for each in verdict["findings"]] == [(RULE, 1, 1)]
     assert verdict["complete"]

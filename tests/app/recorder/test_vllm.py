@@ -194,6 +194,7 @@ def test_chunked_attention_is_left_out_and_the_other_layers_are_judged(verdict):
         (lambda runner: setattr(runner, "model_state", Fields(prepare_attn=print)), "version is not supported"),
     ],
 )
+@pytest.mark.recorder_fails
 def test_what_is_not_followed_is_neither_an_error_nor_clean(verdict, change, says):
     change(runner := Runner())
     runner.serve("a", PROMPT, [1, 2])

@@ -10,13 +10,18 @@ from typing import Any
 
 
 @functools.cache
-def layout_of(kind: type) -> tuple[frozenset[str], dict[str, str | None]] | None:
+def layout_of(kind: type) -> tuple[set[str], dict[str, str | None]] | None:
     """A record's fields that are left out when empty, and those that are stored under another name or not at all."""
     if not dataclasses.is_dataclass(kind):
         return None
-    types = {each.name: (typing.get_origin(each.type) or each.type, each.type) for each in dataclasses.fields(kind)}
-    optional = frozenset(name for name, (origin, _) in types.items() if origin in (bool, str, list, dict, Sequence))
-    renamed = {name: typing.get_args(full)[1] for name, (origin, full) in types.items() if origin is typing.Annotated}
+    optional, renamed = set(), {}
+    for each in dataclasses.fields(kind):
+        origin = typing.get_origin(each.type) or each.type
+        has_default = each.default is not dataclasses.MISSING or each.default_factory is not dataclasses.MISSING
+        if has_default and origin in (bool, str, list, dict, Sequence):
+            optional.add(each.name)
+        if origin is typing.Annotated:
+            renamed[each.name] = typing.get_args(each.type)[1]
     return optional, renamed
 
 

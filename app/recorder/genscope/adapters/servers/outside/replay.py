@@ -75,7 +75,7 @@ class Replay:
 
     def prompt_of(self, request: int) -> Prompt:
         asked = json.loads(self._trace.execute("SELECT info FROM requests WHERE id = ?", (request,)).fetchone()[0])
-        given = asked["prompts"][0] if asked["prompts"] else {"ids": []}
+        given = asked["prompts"][0] if "prompts" in asked else {"ids": []}
         prompt, rows_of = Prompt(given["ids"], {}, "attachments" in asked), functools.cache(self._rows_of)
         positions = [position for position, token in enumerate(prompt.ids) if token == NO_TOKEN]
         for position, digest in zip(positions, given.get("digests", ()), strict=True):
