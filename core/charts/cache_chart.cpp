@@ -39,7 +39,7 @@ void addCell(Chart& chart, int64_t slot, int64_t step, Ink ink, bool faded) {
 }
 
 void addLine(Chart& chart, const Moment& moment, const StepOutline& step, int64_t capacity) {
-    if (step.isServed) return;
+    if (step.listed() < step.fed) return;
     const bool isLater = step.step > moment.step();
     const Range line = only(step.step);
     if (capacity > step.past) chart.patches.push_back({{step.past, capacity}, line, Ink::Unwritten, isLater});

@@ -4,7 +4,7 @@ namespace genscope {
 
 void TokenFlow::add(const StepOutline& step, const RunIndex& runIndex) {
     stepsAdded_ = step.step + 1;
-    if (step.failed || step.isServed || step.fed == 0) return;
+    if (step.failed || step.listed() == 0) return;
     const std::vector<RowPart> parts = runIndex.partsOf(step);
     reorder(step.model, parts);
     for (const RowPart& part : parts) addPart(step, part);

@@ -58,11 +58,6 @@ PieceOf piecesIn(const TraceReader& trace, int64_t model) {
     return [&trace, model](int64_t id) { return trace.piece(model, id); };
 }
 
-bool feedsContent(const StepRecord& step, const SequenceRecord& sequence) {
-    return step.origins.empty() || step.origins[sequence.row].find_first_not_of("_.", sequence.begin) <
-                                       static_cast<size_t>(sequence.begin + sequence.fed);
-}
-
 Verdict storedIn(const TraceReader& trace) {
     const auto stored = trace.attachments<Verdict>();
     if (stored.empty())
@@ -136,7 +131,7 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
         // Drafts are judged by the model that accepts them.
         const bool isDraft = sequence.asked != nullptr && sequence.asked->draftsFor;
         if (!sequence.request || sequence.past >= endOf(sequence) || step->failed || isDraft ||
-            !feedsContent(*step, sequence))
+            !step->feedsContent(sequence.row, {sequence.begin, sequence.begin + sequence.fed}))
             continue;
         Judgeable& own = judgeable_.try_emplace(*sequence.request, Judgeable{step->model, step->step}).first->second;
         if (own.telling != step->step && !std::exchange(own.hasSeveral, true)) own.telling = step->step;

@@ -169,6 +169,12 @@ std::optional<int64_t> dueParent(const FedSequence& sequence, std::span<const in
     return found == rows.end() ? std::nullopt : std::optional(found - rows.begin());
 }
 
+/// Whether the step goes on with a prompt that an earlier one began.
+bool isChunkOf(const Prompt& prompt, const FedSequence& sequence) {
+    return sequence.goesOn() && sequence.before->request == sequence.request &&
+           sequence.past < prompt.past + std::ssize(prompt.ids) && sequence.at(0).origin != Origin::Generated;
+}
+
 }  // namespace
 
 const Prompt* promptOf(const Evidence& seen, const FedSequence& sequence) {
@@ -196,15 +202,18 @@ int64_t prefixLength(const Evidence& seen, const FedSequence& sequence) {
     return prefix == nullptr ? 0 : prefix->shape[0];
 }
 
+bool feedsNextChunk(const Evidence& seen, const FedSequence& sequence) {
+    const Prompt* prompt = promptOf(seen, sequence);
+    if (prompt == nullptr || !isChunkOf(*prompt, sequence)) return false;
+    const Match match =
+        follow(entriesOf(*prompt), *sequence.held, prompt->past + prefixLength(seen, sequence), seen.model);
+    return match.slot == endOf(sequence) || match.index == std::ssize(prompt->ids);
+}
+
 Outcome againstPrompt(const Evidence& seen, const FedSequence& sequence) {
     const Prompt* prompt = promptOf(seen, sequence);
     if (prompt == nullptr || prompt->ids.empty() || seen.step.ids.shape.size() != 2) return {};
-    const bool isFirst = sequence.asked->step == seen.step.step;
-    const bool isChunk =
-        sequence.goesOn() && sequence.before->request == sequence.request &&
-        (seen.step.pool || (sequence.at(0).origin == Origin::Prompt && !sequence.lastStep->choseAny())) &&
-        sequence.past < prompt->past + std::ssize(prompt->ids);
-    if (!isFirst && !isChunk) return {};
+    if (sequence.asked->step != seen.step.step && !isChunkOf(*prompt, sequence)) return {};
     const std::vector<Entry> asked = entriesOf(*prompt);
     const History& held = *sequence.held;
     const int64_t start = prompt->past + prefixLength(seen, sequence);

@@ -14,6 +14,9 @@ const RequestAttachment* findAdapter(const Evidence& seen, const FedSequence& se
 /// The slots that an adapter fills before the first step.
 int64_t prefixLength(const Evidence& seen, const FedSequence& sequence);
 
+/// Whether the step feeds just the next part of its request's prompt.
+bool feedsNextChunk(const Evidence& seen, const FedSequence& sequence);
+
 /// Whether the cache and the steps that feed a prompt hold just that prompt.
 Outcome againstPrompt(const Evidence& seen, const FedSequence& sequence);
 

@@ -282,11 +282,12 @@ void noteCoverage(const TraceReader& trace, std::span<const ReferenceGap> gaps, 
                   float tolerance, Verdict& verdict) {
     std::set<int64_t> reached;
     for (const ReferenceGap& gap : gaps) reached.insert(gap.step);
-    const auto hasContent = [](const std::string& row) { return row.find_first_not_of("_.") != std::string::npos; };
     Coverage& own = verdict.reference.emplace(Coverage{.tolerance = tolerance});
     int64_t unreached = 0;
     for (const StepOutline& step : trace.steps()) {
-        if (step.failed || (!step.isServed && std::ranges::none_of(step.origins, hasContent))) continue;
+        bool hasContent = false;
+        for (int64_t row = 0; row < step.rows; ++row) hasContent |= step.feedsContent(row, {0, step.fed});
+        if (step.failed || !hasContent) continue;
         unreached += reached.contains(step.step) ? 0 : 1;
         if (step.branch != trace.branch()) continue;
         ++own.steps;

@@ -39,9 +39,9 @@ private:
     std::map<std::pair<int64_t, int64_t>, Fillers> bySequence_;
 };
 
-/// Those whose keys a plain step read, though they were not its own.
+/// Those whose keys a step read, though they were not its own.
 void addMisreadAt(const TraceReader& trace, const Finding& finding, std::set<int64_t>& misread) {
-    if (!trace.steps().numbers().contains(finding.step) || trace.steps()[finding.step].isServed) return;
+    if (!trace.steps().numbers().contains(finding.step)) return;
     const auto step = trace.recordOrStandIn(finding.step);
     std::set<std::optional<int64_t>> writers;  // steps
     for (const MaskRecord& mask : step->masks) {

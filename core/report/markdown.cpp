@@ -62,8 +62,8 @@ std::string describeSteps(const TraceReader& trace, int64_t centre) {
     std::string text = "| step | past | fed | input | positions | slots | result |\n|---|---|---|---|---|---|---|\n";
     const int64_t end = std::min(centre + kStepsAround + 1, std::ssize(trace.steps()));
     for (int64_t number = std::max(centre - kStepsAround, trace.steps().first()); number < end; ++number) {
-        const StepOutline step =
-            trace.steps()[number].isServed ? *trace.recordOrStandIn(number) : trace.steps()[number];
+        const StepOutline& outline = trace.steps()[number];
+        const StepOutline step = outline.listed() < outline.fed ? *trace.recordOrStandIn(number) : outline;
         const auto piece = trace.piece(step.model, step.chosen[0]);
         const std::string result = step.failed ? "failed"
                                    : step.chosen[0] == kNoToken

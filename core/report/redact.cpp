@@ -153,10 +153,13 @@ bool namesPrivateInput(const Finding& finding, const TraceReader& trace) {
                                [&](const auto& each) { return !isPublicMask(each.kind) && isNamed(each.kind); });
 }
 
-std::string redactedMessage(const Finding& finding, const TraceReader& trace) {
+bool keepsItsWords(const Finding& finding, const TraceReader& trace) {
     const Rule* rule = findRule(finding.rule);
-    if (!finding.quotesInput && rule != nullptr && rule->isSafeWhenRedacted && !namesPrivateInput(finding, trace))
-        return messageOf(finding);
+    return !finding.quotesInput && rule != nullptr && rule->isSafeWhenRedacted && !namesPrivateInput(finding, trace);
+}
+
+std::string redactedFacts(const Finding& finding, const TraceReader& trace) {
+    const Rule* rule = findRule(finding.rule);
     if (finding.rule == "step-failed" && finding.step < std::ssize(trace.steps())) {
         if (const auto error = trace.recordOrStandIn(finding.step)->error)
             return fmt::format("Step {} failed: {}", finding.step, redactedError(error->message, trace.session()));
@@ -166,13 +169,16 @@ std::string redactedMessage(const Finding& finding, const TraceReader& trace) {
 }
 
 Finding redactedFinding(const Finding& finding, const TraceReader& trace) {
+    const bool isKept = keepsItsWords(finding, trace);
     return {.rule = finding.rule,
             .severity = finding.severity,
             .step = finding.step,
             .lastStep = finding.lastStep,
             .layer = finding.layer,
             .row = finding.row,
-            .facts = redactedMessage(finding, trace),
+            .facts = isKept ? finding.facts : redactedFacts(finding, trace),
+            .cause = isKept ? finding.cause : "",
+            .fix = isKept ? finding.fix : "",
             .follows = finding.follows,
             .request = finding.request,
             .rank = finding.rank};

@@ -132,6 +132,9 @@ std::vector<std::string> describeHeld(const TraceReader& trace, int64_t others, 
                                         ? "nothing else of the script"
                                         : fmt::format("lines {}–{} of the script", script.begin, script.end - 1)));
     }
+    if (!session.command.empty() && std::ranges::any_of(trace.steps(), &StepOutline::failed))
+        lines.emplace_back(
+            "It holds the exception, with its statement and the files and functions that it passed through.");
     lines.emplace_back(
         "Keys and passwords that genscope recognises are masked as ***, and a home folder is written as ~. Those that "
         "were fed to the model stay in the trace, as tokens.");

@@ -102,10 +102,16 @@ DebugSession::DebugSession(std::shared_ptr<Target> target, Path trace, const Run
     target_->begin(trace_, options, earlier, progress);
 }
 
-void DebugSession::close() noexcept try {
+DebugSession::~DebugSession() {
+    try {
+        close();
+    } catch (const std::exception& error) {
+        log::debug(error.what());
+    }
+}
+
+void DebugSession::close() {
     if (std::exchange(isOpen_, false) && target_->isAlive()) target_->end(trace_);
-} catch (const std::exception& error) {
-    log::warn(error.what());
 }
 
 std::optional<std::string> DebugSession::waitForFirstStep(const Progress& progress) {

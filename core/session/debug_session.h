@@ -37,7 +37,7 @@ public:
     /// It takes over all the branches of `earlier`, if that is given.
     DebugSession(std::shared_ptr<Target> target, Path trace, const RunOptions& options, const Path& earlier = {},
                  const Progress& progress = {});
-    ~DebugSession() { close(); }
+    ~DebugSession();
     DebugSession(const DebugSession&) = delete;
     DebugSession& operator=(const DebugSession&) = delete;
 
@@ -50,7 +50,7 @@ public:
     /// Runs a program up to its first step. If it ends without one, this says how.
     std::optional<std::string> waitForFirstStep(const Progress& progress);
     /// Ends the trace, which then has its verdict. That of a target that has died stays as it is.
-    void close() noexcept;
+    void close();
 
     /// Of the latest step.
     Place place() const { return latest_.place; }

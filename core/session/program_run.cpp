@@ -81,6 +81,7 @@ ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const
         if (!edits.empty() && !run.status) throw InputError(script, "its process is gone, so no edit can be run");
         if (!edits.empty() && !isInterrupted() && run.steps > 0)
             run.branch = runBranch(session, run.steps, edits, isInterrupted);
+        session.close();
     }
     if (run.status == 0) waitForTheRest(trace, isInterrupted);
     run.hasTrace = std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(), [](const auto& each) {

@@ -104,6 +104,7 @@ StepRecord cutStep(const StepRecord& step, const std::set<int64_t>& requests) {
     cut.chosen = {cut.sequences.back().chosen.value_or(kNoToken)};
     cut.rowRecords = {cut.sequences.back().outcome.value_or(RowRecord())};
     cut.source = step.source;
+    cut.sourceFunction = step.sourceFunction;
     cut.remarks = step.remarks;
     cut.error = step.error;
     for (const FedEmbedding& embedding : step.embeddings) {

@@ -119,6 +119,8 @@ def member(field: Field) -> str:
         )
     cpp_type = type_names(field.type)[0]
     match field.default:
+        case ast.Constant(True):
+            sys.exit(f"{SCHEMA}:{field.type.lineno}: false is stored as absent, so it must be the default")
         case ast.Name(name):
             start = f" = {constant_name(name)}"
         case ast.Constant() | ast.Tuple() | ast.UnaryOp() if value := ast.literal_eval(field.default):

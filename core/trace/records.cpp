@@ -23,6 +23,10 @@ std::optional<int64_t> StepOutline::positionAt(int64_t row, int64_t index, int64
     return positions.values[(axis * givenRows + (givenRows > 1 ? row : 0)) * shape.back() + index];
 }
 
+bool StepOutline::feedsContent(int64_t row, Range places) const {
+    return origins.empty() || origins[row].find_first_not_of("_.", places.begin) < static_cast<size_t>(places.end);
+}
+
 bool StepOutline::choseAny() const {
     return std::ranges::any_of(chosen, [](int64_t token) { return token != kNoToken; });
 }

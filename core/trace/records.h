@@ -35,6 +35,10 @@ struct StepOutline {
     std::vector<int64_t> chosen;
     bool isServed = false;  // by a server: then only the full record says what was fed, and where
 
+    /// The positions of a row that it describes itself. A server's outline leaves them all to the full record.
+    int64_t listed() const { return origins.empty() ? 0 : fed; }
+    /// Whether these positions of a row may hold anything but padding and filler.
+    bool feedsContent(int64_t row, Range places) const;
     Origin originAt(int64_t row, int64_t index) const {
         return origins.empty() ? Origin::Unknown : static_cast<Origin>(origins[row][index]);
     }

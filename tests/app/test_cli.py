@@ -54,7 +54,8 @@ def redacted_contents(cli, folder, *inputs):
     cli("report", folder / "a.gstrace", "-o", folder / "a.zip", "--redact")
     zipfile.ZipFile(folder / "a.zip").extractall(folder)
     state, reference = cli("check", folder / "trace.gstrace", status=1)["findings"]
-    assert (state, reference | {"message": ""}) == (found[0], found[1] | {"message": ""})
+    words = dict.fromkeys(("message", "facts", "cause", "fix"))
+    assert (state, reference | words) == (found[0] | {"part": None}, found[1] | words | {"part": None})
     assert str(folder).encode() not in (folder / "trace.gstrace").read_bytes()
     database = sqlite3.connect(folder / "trace.gstrace")
     database.execute("UPDATE steps SET seconds = 0")

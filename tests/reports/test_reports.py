@@ -24,6 +24,7 @@ UNNAMED = {
     "own_guess_fed_for_the_next_chunk",
     "penalty_rewards_negative_logits",
     "quantized_keys_in_bfloat16_cache",
+    "session_misreads_a_fused_cache",
     "square_mask_for_second_chunk",
     "swapped_attention_lacks_a_new_argument",
     "temperature_compounds_in_beam_scores",

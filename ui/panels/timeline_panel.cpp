@@ -66,7 +66,7 @@ void Timeline::present(const Moment& moment) {
     if (!isSameTrace) notable_.clear();
     for (int64_t step = isSameTrace ? maximum() + 1 : steps.begin; step < steps.end; ++step) {
         const StepOutline& outline = moment.trace->steps()[step];
-        if (outline.failed || (outline.fed > 1 && !outline.isServed)) notable_.push_back(step);
+        if (outline.failed || outline.listed() > 1) notable_.push_back(step);
     }
     moment_ = moment;
     const QSignalBlocker quiet(this);
@@ -112,7 +112,7 @@ void Timeline::paintEvent(QPaintEvent* /*event*/) {
         if (isCrowded && !outline.failed && std::exchange(lastDot, xOf(step)) == xOf(step)) continue;
         const QPointF at(xOf(step), y);
         if (!outline.failed) {
-            const bool feeds = outline.fed > 0 && moment_.row < outline.rows && !outline.isServed;
+            const bool feeds = outline.listed() > 0 && moment_.row < outline.rows;
             const double radius = isCrowded ? 2.5 : std::min(3.5, 0.4 * spacing());
             painter.setPen(Qt::NoPen);
             painter.setBrush(

@@ -20,9 +20,9 @@ LiveSession::LiveSession(const Path& path, const std::shared_ptr<Target>& target
 LiveSession::~LiveSession() {
     // The trace of a target that has died is still on view.
     if (!target()->isAlive()) return;
-    close();
-    lock_.reset();
     try {
+        close();
+        lock_.reset();
         if (isDisposable_ || TraceReader(path()).steps().empty()) sessions::discard(path());
     } catch (const std::exception& error) {
         log::debug(error.what());

@@ -31,7 +31,7 @@ Outcome cacheWasLost(const Evidence& seen) {
     const StepRecord& step = seen.step;
     const StepRecord* before = seen.ledger.recent(0);
     const FedSequence& first = seen.sequences()[0];
-    if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput() || step.pool) return {};
+    if (first.past != 0 || first.guessed || before == nullptr || seen.ledger.knowsInput()) return {};
     const auto last = before->positionAt(0, before->fed - 1);
     if (last && seen.fed(0, 0).isContent() && seen.fed(0, 0).position == *last + 1) {
         return lost(step, *before, "its position ids continue from");
@@ -41,7 +41,8 @@ Outcome cacheWasLost(const Evidence& seen) {
     if (before->chosen[0] == step.idAt(0, 0) && before->rowRecords[0].stop.empty() && sameRequest) {
         return lost(step, *before, "it feeds only the token chosen at");
     }
-    // Once could be a new request of one token.
+    // A caller may well ask anew with one token. Where no call shows that, once could still be a new request.
+    if (first.asked != nullptr && !sameRequest) return {};
     const StepRecord* earlier = seen.ledger.recent(1);
     if (earlier == nullptr || !continuesAlone(*before, *earlier)) return {};
     return lost(*before, *earlier, "it feeds only a token predicted by");

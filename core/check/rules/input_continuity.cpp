@@ -124,8 +124,8 @@ bool overlaps(const History& held, const SequenceRecord& fed) {
 Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
     const StepRecord& previous = *sequence.lastStep;
     const Entry& first = sequence.at(0);
-    // A server's chunks are held to its prompt, which may well repeat itself.
-    if (!seen.step.pool && refeedsAll(seen, sequence)) {
+    // A prompt may well repeat itself.
+    if (refeedsAll(seen, sequence) && !feedsNextChunk(seen, sequence)) {
         return sequence.fed == 1 && first.id == kNoToken ? embeddingAgain(seen, sequence, first)
                                                          : allAgain(seen, sequence);
     }
@@ -141,8 +141,9 @@ Outcome againstCache(const Evidence& seen, const FedSequence& sequence) {
         return unchecked("the model is fed embeddings that do not match any of its tokens");
     }
     const int64_t best = likeliest(sequence);
-    if (seen.step.pool || best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
+    if (best == kNoToken || first.id == best || sequence.at(sequence.fed - 1).id != best) return {};
     if (!overlaps(*sequence.held, sequence) || !overlaps(*sequence.held, *sequence.before)) return {};
+    if (feedsNextChunk(seen, sequence)) return {};
     return Observation{
         .facts = fmt::format(
             "Step {} fed the last {}{} again before the new token, but the KV cache already holds that input.",

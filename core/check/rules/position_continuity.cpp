@@ -16,7 +16,7 @@ bool standsStill(const FedSequence& sequence, int64_t offset, int64_t position) 
            sequence.held->at(slot - 2).position == position;
 }
 
-constexpr const char* kCountOn = "Count the position ids on from the cache length.";
+constexpr const char* kCountOn = "Start the position ids at the cache length.";
 
 Cause likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const FedSequence& sequence, int64_t offset,
                   int64_t position, int64_t expected) {

@@ -1,1 +1,1 @@
-"""What is known of particular libraries. registry.py lists those of models, and known_servers.py the servers."""
+"""What is known of particular libraries. base/libraries.py lists them."""

@@ -1,11 +1,13 @@
-"""The libraries whose models are known, and which of them a module belongs to. None of them is imported."""
+"""Which library a module belongs to. Only the adapters are imported, and never a library itself."""
+
+import importlib
 
 from torch import nn
 
+from ..base.libraries import MODEL_LIBRARIES, SERVERS
 from ..capture.model.library import Library
 from ..capture.model.model import Model
 from .driver import Driver, Parts, Unwatched
-from .known_servers import SERVERS
 from .transformers import loading
 from .transformers.driver import TransformersDriver
 from .transformers.library import Transformers
@@ -14,17 +16,20 @@ from .transformers.loading import Encode
 BATCHING = "transformers.generation.continuous_batching.continuous_api"
 
 PLAIN = Library()
-TRANSFORMERS = Transformers()
-LIBRARIES = (TRANSFORMERS,)
+ADAPTERS: list[Library] = [
+    importlib.import_module(f".{name}", __package__).LIBRARY for name in MODEL_LIBRARIES.values()
+]
 
 
 def library_of(module: nn.Module) -> Library:
-    return next((library for library in LIBRARIES if library.has(module)), PLAIN)
+    return next((library for library in ADAPTERS if library.has(module)), PLAIN)
 
 
 def driver_for(parts: Parts, model: Model, unwatched: Unwatched) -> Driver | None:
     """None for a model of no library."""
-    return TransformersDriver(parts, model.has_only_states, unwatched) if model.library is TRANSFORMERS else None
+    return (
+        TransformersDriver(parts, model.has_only_states, unwatched) if isinstance(model.library, Transformers) else None
+    )
 
 
 def encoder_for(model: Model) -> Encode | None:

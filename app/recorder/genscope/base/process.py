@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 from types import FrameType, TracebackType
 
+from .libraries import PACKAGES
+
 VERSION = "0.2.0"
 
-VERSIONED = ("torch", "transformers", "accelerate", "peft", "vllm", "sglang")
-LIBRARIES = frozenset({*VERSIONED, "genscope", "contextlib", "runpy", "threading", "multiprocessing"})
+LIBRARIES = frozenset({*PACKAGES, "genscope", "contextlib", "runpy", "threading", "multiprocessing"})
 
 
 def rank() -> int | None:
@@ -35,7 +36,7 @@ def path_of_rank(path: Path, number: int | None) -> Path:
 
 
 def versions() -> dict[str, str]:
-    found = {name: str(getattr(sys.modules[name], "__version__", "")) for name in VERSIONED if name in sys.modules}
+    found = {name: str(getattr(sys.modules[name], "__version__", "")) for name in PACKAGES if name in sys.modules}
     return found | {"python": platform.python_version()}
 
 

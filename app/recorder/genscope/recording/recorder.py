@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ..adapters.decoders import Decoder, may_decode
-from ..adapters.known_servers import SERVERS
 from ..adapters.registry import BATCHING
 from ..base.errors import Remarks
 from ..base.imports import AfterImport
+from ..base.libraries import SERVERS
 from ..base.process import hide_own_frames
 from ..capture.model import anatomy
 from ..capture.model.compiled import COMPILER

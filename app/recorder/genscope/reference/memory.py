@@ -49,7 +49,7 @@ def free_bytes(device: torch.device) -> float:
 def require_room(model: Model, device: torch.device, rows: int, length: int, cuts_logits: bool) -> None:
     """By a generous guess at a pass's peak. It may take half of what is free."""
     info = model.info
-    modes = model.behaviour.needs_mode
+    modes = dict(model.behaviour.needs_mode)
     heads = max(info.width // 64, 8) if any(modes.values()) or not modes else 1
     scores = 3 * heads * length if any("attention" in kinds or not kinds for kinds in model.kinds) else 0
     needed = 4 * rows * length * (ACTIVATIONS * info.width + scores + (0 if cuts_logits else 2 * info.vocabulary))

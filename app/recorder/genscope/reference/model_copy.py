@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import attempt
-from ..base.process import VERSIONED
+from ..base.libraries import PACKAGES
 from ..capture.model import anatomy
 from ..capture.model.compiled import is_compilers, untapped
 from ..capture.taps.reachable import is_module_globals
@@ -32,7 +32,7 @@ MOST_ITEMS = 4096  # of a container whose items are copied too
 def is_programs(hook: Any) -> bool:
     """A library's hooks are part of the model. The program's own may count, print or collect."""
     hook = hook.func if isinstance(hook, functools.partial) else hook
-    return str(getattr(hook, "__module__", "")).partition(".")[0] not in VERSIONED
+    return str(getattr(hook, "__module__", "")).partition(".")[0] not in PACKAGES
 
 
 def own_space(value: Any) -> dict[str, Any]:

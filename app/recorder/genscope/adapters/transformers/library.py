@@ -205,3 +205,6 @@ class Transformers(Library):
             for name, value in {"use_cache": False, "return_dict": True, "input_ids": None}.items()
             if name in names
         }
+
+
+LIBRARY = Transformers()

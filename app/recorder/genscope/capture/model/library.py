@@ -57,6 +57,10 @@ class Library:
     has_explicit_cache = False  # a model has no cache unless it is given one, which holds its keys in order
     has_standard_arguments = False  # `attention_mask`, `position_ids` and their kin mean what they do in transformers
 
+    def has(self, module: nn.Module) -> bool:
+        """Whether that is one of its models."""
+        return False
+
     def is_input(self, path: str, tensor: Tensor) -> bool:
         """Whether a step should leave it as it is. Anything else that is passed in may be a cache by another name."""
         names = (*anatomy.ID_NAMES, *anatomy.EMBEDDING_NAMES, *TENSOR_NAMES)

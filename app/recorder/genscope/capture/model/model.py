@@ -80,6 +80,15 @@ class Behaviour:
             self, needs_mode=dict(self.needs_mode), attending=set(self.attending), unfollowed=set(self.unfollowed)
         )
 
+    def merge(self, step: "Behaviour") -> None:
+        """Another thread's step may have added to this one since that copy was taken."""
+        self.needs_mode |= step.needs_mode
+        self.attending |= step.attending
+        self.unfollowed |= step.unfollowed
+        self.cross_needs_mode = step.cross_needs_mode
+        self.is_seen_inside |= step.is_seen_inside
+        self.cache_shows_states |= step.cache_shows_states
+
 
 class Model:
     """It holds the modules weakly. A stack that is converted, moved or pruned becomes another model."""

@@ -53,7 +53,7 @@ class StepFinisher:
         if not step.visits and not step.calls[-1].is_forward:
             return
         watcher.end()
-        step.model.behaviour = step.behaviour
+        step.model.behaviour.merge(step.behaviour)
         with step.remarks:
             track.decode_pattern = DecodePattern.of(step)
         caller = callers[-1] if callers and not callers[-1].is_choosing else None

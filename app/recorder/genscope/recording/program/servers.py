@@ -6,10 +6,10 @@ import os
 import sys
 from typing import Any
 
-from ...adapters.known_servers import SERVERS, Server
 from ...base.children import VARIABLE
 from ...base.errors import Remarks
 from ...base.imports import AfterImport
+from ...base.libraries import SERVERS, Server
 from ...records.output import Output
 
 

@@ -53,7 +53,7 @@ class Replay:
 
     def layer_count(self) -> int:
         (info,) = self._trace.execute("SELECT info FROM models WHERE id = ?", (self._job.model,)).fetchone()
-        return len(json.loads(info)["layers"])
+        return len(json.loads(info).get("layers", ()))
 
     def first_steps(self) -> dict[int, int]:
         """By request, for those whose first step the trace has kept."""

@@ -1,4 +1,7 @@
-"""The inference servers that can be recorded. This imports neither them nor torch."""
+"""The one list of the libraries that the recorder knows. It imports none of them.
+
+Their versions are recorded, and their frames and hooks are not taken for the program's own.
+"""
 
 from dataclasses import dataclass
 
@@ -18,3 +21,7 @@ SERVERS = (
     Server("vLLM", "vllm.v1.worker.gpu.model_runner", "vllm.runner"),
     Server("SGLang", "sglang.srt.managers.scheduler", "sglang.scheduler"),
 )
+# The libraries of models, each with the module of `adapters` whose `LIBRARY` describes them.
+MODEL_LIBRARIES = {"transformers": "transformers.library"}
+
+PACKAGES = ("torch", *MODEL_LIBRARIES, "accelerate", "peft", *(server.package for server in SERVERS))
