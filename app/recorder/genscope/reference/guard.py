@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -74,12 +74,13 @@ def targets_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, An
     return args[1:2] if name == "embedding" and kwargs.get("max_norm") else [kwargs.get("out")]
 
 
-def tensors_of(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_of(values: Iterable[Any]) -> list[Tensor]:
+    found = []
     for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from (each for each in value if isinstance(each, Tensor))
+        for each in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(each, Tensor):
+                found.append(each)
+    return found
 
 
 def address_of(tensor: Tensor) -> int:

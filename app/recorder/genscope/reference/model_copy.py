@@ -138,7 +138,8 @@ class ModelCopy:
     def _fill(self, made: Any, space: dict[str, Any]) -> None:
         if space:
             own = self._note(space, own_space(made))
-            own.update({name: self.copy_of(each) for name, each in list(space.items())})
+            own.update(space)
+            own.update({name: self.copy_of(each) for name, each in own.items() if type(each) not in SCALARS})
 
     def _copy_container(self, value: Any, kind: Any) -> Any:
         base = base_of(kind)
@@ -214,11 +215,14 @@ class ModelCopy:
     def _copy_module(self, module: nn.Module) -> nn.Module:
         made: nn.Module = self._note(module, object.__new__(type(module)))
         self.originals.append(module)
-        own, depth = self._note(own_space(module), own_space(made)), self._depth
+        space = own_space(module)
+        own, depth = self._note(space, own_space(made)), self._depth
         try:
             self._depth = 0
-            for key, value in list(own_space(module).items()):
-                if key in HOOKS:
+            for key, value in list(space.items()):
+                if type(value) in SCALARS and key != "_compiled_call_impl":
+                    own[key] = value
+                elif key in HOOKS:
                     hooks = [each for each in list(value.items()) if each[0] >= 0]
                     own[key] = type(value)((at, self.copy_of(hook)) for at, hook in hooks if not is_programs(hook))
                     self.left_out_hooks |= len(own[key]) < len(hooks)

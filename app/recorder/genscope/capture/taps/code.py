@@ -16,6 +16,7 @@ NOT_THE_PROGRAMS = LIBRARIES | sys.stdlib_module_names | UTILITIES
 Slot = tuple[Any, Any]  # what holds a value, and its key there: a dict, a list, a class, a cell or a context variable
 
 
+@functools.lru_cache(maxsize=4096)
 def is_programs(module: object) -> bool:
     return str(module).partition(".")[0] not in NOT_THE_PROGRAMS
 
