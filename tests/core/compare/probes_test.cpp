@@ -1,7 +1,8 @@
+#include "core/compare/probes.h"
+
 #include <cmath>
 #include <random>
 
-#include "core/compare/probes.h"
 #include "tests/support/trace/checks.h"
 
 namespace genscope::test {
