@@ -155,8 +155,8 @@ Outcome adapterLeftOut(const Evidence& seen, const FedSequence& sequence) {
         fmt::format("Step {} starts the sequence{} without the adapter's {} of {}, which never reaches the decoder.",
                     seen.step.step, seen.of(sequence), soft != nullptr ? "soft prompt" : "prefix",
                     countOf(adapter->shape[0], "virtual token")),
-        {.fix = "Check that your PEFT release supports this release of transformers. The adapter skips its virtual "
-                "tokens if it mistakes an empty cache for a filled one."},
+        {.fix =
+             "Feed the adapter's virtual tokens whenever the cache is empty, also if the cache object already exists."},
         "virtual tokens", "the prompt");
 }
 
@@ -222,7 +222,7 @@ Outcome misshapen(const Evidence& seen, const FedSequence& sequence) {
                        fmt::format("Step {} gave text position ids to the image in {}. They are the same on all {} "
                                    "axes, but M-RoPE expects each patch's row and column.",
                                    seen.step.step, where, seen.model.positionAxes),
-                       {.fix = "Pass the grid and token types from the processor, and no position_ids of your own."},
+                       {.fix = "Pass the grid and token types from the processor, and no position ids of your own."},
                        "rows and columns", "one count");
     }
     const std::vector<LayerMask> masks = attentionMasks(seen.step, seen.model);

@@ -46,7 +46,7 @@ Outcome problemOf(const Evidence& seen, const CrossRead& read, int64_t row) {
     if (source.unmasked.empty()) return {};
     return Observation{fmt::format("reads a source with pad tokens at positions {}.", formatRuns(source.unmasked)),
                        "No mask hid the padding, so the encoder attended to it.",
-                       "Pass the tokenizer's attention_mask."};
+                       "Pass the tokenizer's attention mask."};
 }
 
 Outcome judgeCrossAttention(const Evidence& seen) {

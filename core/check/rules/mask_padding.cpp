@@ -21,7 +21,7 @@ Observation chosenFromPadding(const Evidence& seen, int64_t step, int64_t row, i
     return {.facts = fmt::format("Step {} chose the next token{} from the logits of slot {}, which is padding.", step,
                                  seen.ofRow(row), slot),
             .cause = "The batch is probably padded on the right.",
-            .fix = "Pad on the left, with padding_side='left'.",
+            .fix = "Set the tokenizer to pad on the left.",
             .row = row,
             .marks = {{.row = row, .slot = slot, .expected = "a real token", .seen = "padding"}},
             .since = step};

@@ -69,8 +69,8 @@ Outcome unmaskedPadding(const Stretch& prompt) {
             slot,
             trails ? "the prompt ends with " + what + " that no mask hides, so generation continues from padding"
                    : "the prompt's real tokens attend to " + what + ", because no mask hides the padding",
-            {.fix = trails ? "Pad on the left, with padding_side='left', and pass the attention_mask."
-                           : "Pass the tokenizer's attention_mask along with the ids, at every step."},
+            {.fix = trails ? "Set the tokenizer to pad on the left, and pass its attention mask."
+                           : "Pass the tokenizer's attention mask along with the ids, at every step."},
             "masked", "padding that is seen", isSure);
     }
     return {};
@@ -91,7 +91,7 @@ Outcome hiddenEos(const Stretch& prompt) {
                 "the attention mask hides the EOS in slot {}{} as if it were padding, in the middle of the prompt",
                 run.begin, prompt.seen.of(prompt.sequence)),
             {"The mask was probably built by comparing the ids with a pad token that is also the EOS.",
-             "Use the tokenizer's attention_mask."},
+             "Use the tokenizer's attention mask."},
             "seen", "masked", false);
     }
     return {};
