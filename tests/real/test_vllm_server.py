@@ -161,7 +161,7 @@ def test_a_planted_bug_is_named(verdict_on, program, says):
     [
         ("chunked_attention", "ChunkedLocalAttention, so its cache reads"),
         ("failed_load", "has failed to load"),
-        ("two_stages", "does not follow pipeline parallelism"),
+        ("two_stages", "does not support pipeline parallelism"),
         ("trained_between_requests", "weights were changed"),
     ],
 )
