@@ -171,4 +171,4 @@ def test_the_verdict_says_what_was_not_followed(folder):
     beams = "engine.generate(input_ids=[5, 6], sampling_params=dict(max_new_tokens=4, beam_width=2))"
     verdict = verdict_on_engine(folder, last=beams)
     assert verdict["findings"] == []
-    assert "does not follow beam search" in str(verdict["remarks"])
+    assert "does not support beam search" in str(verdict["remarks"])
