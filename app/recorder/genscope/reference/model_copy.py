@@ -138,8 +138,7 @@ class ModelCopy:
     def _fill(self, made: Any, space: dict[str, Any]) -> None:
         if space:
             own = self._note(space, own_space(made))
-            own.update(space)
-            own.update({name: self.copy_of(each) for name, each in own.items() if type(each) not in SCALARS})
+            own.update({name: self.copy_of(each) for name, each in list(space.items())})
 
     def _copy_container(self, value: Any, kind: Any) -> Any:
         base = base_of(kind)
@@ -220,7 +219,7 @@ class ModelCopy:
         try:
             self._depth = 0
             for key, value in list(space.items()):
-                if type(value) in SCALARS and key != "_compiled_call_impl":
+                if type(value) in SCALARS:
                     own[key] = value
                 elif key in HOOKS:
                     hooks = [each for each in list(value.items()) if each[0] >= 0]
