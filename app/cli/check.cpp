@@ -4,7 +4,9 @@
 
 #include "app/cli/output.h"
 #include "core/base/strings.h"
+#include "core/io/model_folder.h"
 #include "core/report/report.h"
+#include "core/session/fed_checkpoint.h"
 #include "core/session/opening.h"
 
 namespace genscope::cli {
@@ -25,38 +27,6 @@ std::shared_ptr<TraceReader> openWithSteps(const TraceArguments& arguments) {
     return trace;
 }
 
-int printComparison(const TraceDiff& comparison, std::initializer_list<const TraceReader*> traces,
-                    const std::string& agreement, bool json) {
-    std::vector<std::string> incomplete;
-    for (const TraceReader* trace : traces) {
-        if (trace->mayLackSteps()) incomplete.push_back(trace->path());
-    }
-    const auto& first = comparison.first;
-    const bool hasAnswer = comparison.whyNot.empty();
-    const std::string message = describeOutcome(comparison, agreement, !incomplete.empty());
-    if (json) {
-        printJson({{"diverged", hasAnswer ? Json(first.has_value()) : Json()},
-                   {"step", first ? Json(first->step) : Json()},
-                   {"row", first ? Json(first->row) : Json()},
-                   {"position", first ? orNull(first->position) : Json()},
-                   {"layer", first ? orNull(first->layer) : Json()},
-                   {"compared", comparison.compared()},
-                   {"compared_layers", comparison.hasLayers},
-                   {"compared_logits", comparison.hasLogits},
-                   {"only_in_a", comparison.onlyInA},
-                   {"only_in_b", comparison.onlyInB},
-                   {"unfollowed", comparison.unfollowed},
-                   {"complete", comparison.isWhole() && incomplete.empty()},
-                   {"incomplete_traces", incomplete},
-                   {"message", message}});
-    } else {
-        printLine(message);
-        std::ranges::for_each(describeUncompared(comparison), printLine);
-        for (const std::string& name : incomplete) printLine(name + " is incomplete: steps may be missing");
-    }
-    return first ? kFoundProblem : hasAnswer ? kClean : kIncomplete;
-}
-
 RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments& arguments) {
     std::ranges::for_each(arguments.allowed, requireRule);
     std::ranges::for_each(arguments.required, requireRule);
@@ -65,9 +35,10 @@ RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments
     return RunJudge(std::move(given), arguments.branch.has_value());
 }
 
-int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json) {
+int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json, const Path& model) {
     run.requireSteps(true);
-    const Verdict verdict = run.verdict();
+    Verdict verdict = run.verdict();
+    if (!model.empty()) blameLoadedWeights(*run.members().first(), model, verdict);
     const Ranks& traces = run.members().all();
     const bool areRanks = run.members().groupOf(*traces.front()) == traces;
     if (json) {
@@ -91,10 +62,15 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
     return printVerdict(run, arguments, json);
 }
 
-int diff(const TraceArguments& a, const TraceArguments& b, bool json) {
-    const auto first = openWithSteps(a);
-    const auto second = openWithSteps(b);
-    return printComparison(compareTraces(*first, *second), {first.get(), second.get()}, "The traces agree", json);
+int checkInPython(const std::vector<std::string>& files, const TraceArguments& arguments, bool json) {
+    RunJudge run = openToCheck(files, arguments);
+    run.requireSteps();
+    const std::string name = arguments.model.value_or("");
+    const Path folder = name.empty() ? demoModelFolder() : findModelFolder(name);
+    run.setReference([&](const TraceReader& trace) {
+        return measureInPython(trace, folder, arguments.python.value_or(""), arguments.trustsCode);
+    });
+    return printVerdict(run, arguments, json, folder);
 }
 
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json) {

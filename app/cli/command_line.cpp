@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "app/cli/check.h"
 #include "app/cli/commands.h"
 #include "app/cli/refusals.h"
 #include "app/cli/run.h"
@@ -54,8 +55,7 @@ void addLoadOptions(CLI::App& command, LoadArguments& load) {
         ->type_name("FILE");
 }
 
-void addRunOptions(CLI::App& command, RunArguments& run) {
-    addLoadOptions(command, run.load);
+void addInputs(CLI::App& command, RunArguments& run) {
     addInput(command, run.inputs, Kind::Prompt, "--prompt", "TEXT",
              "Text to feed. Inputs are joined in the order given");
     addInput(command, run.inputs, Kind::Chat, "--chat", "TEXT",
@@ -71,6 +71,39 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
             "--next-row", [&run] { run.inputs.push_back({Kind::NextRow}); }, "Start another row of the batch")
         ->trigger_on_parse()
         ->group("Inputs");
+}
+
+void addPython(CLI::App& command, std::optional<std::string>& python, bool& trustsCode, const char* help) {
+    command.add_option("--python", python, help)->type_name("PYTHON")->group("Python");
+    command.add_flag("--trust-remote-code", trustsCode, "Allow Python to run the code that comes with a checkpoint")
+        ->group("Python");
+}
+
+void addDiffOptions(CLI::App& command, DiffArguments& diff, RunArguments& given) {
+    auto& [a, b] = diff.sides;
+    command.add_option("GOOD", a.trace, "The one that works: a trace, a report's zip, a checkpoint or a LoRA's folder");
+    command.add_option("BAD", b.trace, "The one that does not");
+    command
+        .add_option("--run", diff.commands,
+                    "'[NAME=VALUE...] PYTHON SCRIPT [ARGS...]', or a path. Give it twice, in the place of GOOD and BAD")
+        ->type_name("COMMAND")
+        ->allow_extra_args(false);
+    addInteger(command, "--branch-a", a.branch,
+               "The branch of GOOD to read (default 0, or the one that the report is about)");
+    addInteger(command, "--branch-b", b.branch, "The same for BAD");
+    addInteger(command, "--request-a", a.request,
+               "Compare only this request of GOOD, if that is an inference server's trace");
+    addInteger(command, "--request-b", b.request, "The same for BAD");
+    command.add_flag("--files-only", diff.onlyFiles, "Compare two checkpoints' files, and run neither");
+    command.add_option("-o,--output", diff.report, "Also write a report: OUT.html, OUT.md or OUT.zip");
+    command.add_flag("--force", given.force, kForceHelp);
+    addInputs(command, given);
+    addPython(command, given.python, given.trustsCode, "The Python whose transformers runs the checkpoints");
+}
+
+void addRunOptions(CLI::App& command, RunArguments& run) {
+    addLoadOptions(command, run.load);
+    addInputs(command, run);
     addInteger(command, "--max-new-tokens", run.maxNewTokens, "Stop after N tokens (default 100)");
     command.add_flag("--ignore-eos", run.ignoreEos, "Do not stop at an end-of-sequence token");
     command.add_option("--temperature", run.temperature, "Sample at this temperature instead of decoding greedily");
@@ -97,13 +130,8 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
     command.add_option("--logits", run.logits, "Write the logits of each new token to this file")->type_name("OUT.npy");
     command.add_flag("--force", run.force, kForceHelp);
-    command
-        .add_option("--python", run.python, "The Python that runs the script, or that runs the model with transformers")
-        ->type_name("PYTHON")
-        ->group("Python");
-    command
-        .add_flag("--trust-remote-code", run.trustsCode, "Allow Python to run the code that comes with a checkpoint")
-        ->group("Python");
+    addPython(command, run.python, run.trustsCode,
+              "The Python that runs the script, or that runs the model with transformers");
     addEither(command, "verify", run.verifies, "Compare every step with a cache-free pass, however long that takes",
               "Do not compare steps with a cache-free pass");
     addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on (the default)",
@@ -139,9 +167,10 @@ int takeScriptArguments(std::span<char*> words, RunArguments& run) {
     return static_cast<int>(dashes - words.begin());
 }
 
-void addTrace(CLI::App& command, TraceArguments& trace, const char* name = "TRACE", const char* branch = "--branch") {
-    command.add_option(name, trace.trace, "A .gstrace file, or a report's zip")->required();
-    addInteger(command, branch, trace.branch, "The branch to read (default 0, or the one that the report is about)");
+void addTrace(CLI::App& command, TraceArguments& trace) {
+    command.add_option("TRACE", trace.trace, "A .gstrace file, or a report's zip")->required();
+    addInteger(command, "--branch", trace.branch,
+               "The branch to read (default 0, or the one that the report is about)");
 }
 
 /// Becomes the engine, with the same arguments.
@@ -168,7 +197,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     };
     RunArguments given;
     TraceArguments trace;
-    TraceArguments other;
+    DiffArguments compared;
     std::vector<std::string> files;
     ReportArguments reported;
     std::optional<int64_t> step;
@@ -189,12 +218,15 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     addInteger(showing, "--step", step, "Print this one step in full");
 
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
+        if (trace.model && trace.python) return checkInPython(files, trace, json);
         return trace.model ? engine().check(files, trace, json) : check(files, trace, json);
     });
     checking.add_option("TRACE", files, "A .gstrace file, a report's zip, or the traces of one run")->required();
     addInteger(checking, "--branch", trace.branch, "Check only this branch");
     checking.add_option("--model", trace.model,
                         "Also compare with a cache-free pass of this model; '' is the demo model");
+    addPython(checking, trace.python, trace.trustsCode,
+              "Run --model with this Python's transformers, and not with the engine");
     checking.add_option("--allow", trace.allowed, "Do not let this rule's errors affect the exit status")
         ->type_name("RULE")
         ->allow_extra_args(false);
@@ -202,14 +234,9 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         ->type_name("RULE")
         ->allow_extra_args(false);
 
-    CLI::App& comparing =
-        addCommand("diff", "Find where two traces first diverge", [&] { return diff(trace, other, json); });
-    addTrace(comparing, trace, "A", "--branch-a");
-    addTrace(comparing, other, "B", "--branch-b");
-    addInteger(comparing, "--request-a", trace.request,
-               "Compare only this request of A, if A is an inference server's trace");
-    addInteger(comparing, "--request-b", other.request,
-               "Compare only this request of B, if B is an inference server's trace");
+    addDiffOptions(addCommand("diff", "Explain the difference between two traces, checkpoints or programs",
+                              [&] { return diff(compared, given, json); }),
+                   compared, given);
 
     CLI::App& replaying = addCommand("replay", "Run a trace again, and say whether it reproduces",
                                      [&] { return engine().replay(trace, json); });

@@ -53,8 +53,16 @@ struct RunArguments {
 struct TraceArguments {
     std::string trace;
     std::optional<int64_t> branch, request;
-    std::optional<std::string> model;
+    std::optional<std::string> model, python;
+    bool trustsCode = false;
     std::vector<std::string> allowed, required;
+};
+
+struct DiffArguments {
+    std::array<TraceArguments, 2> sides;
+    std::vector<std::string> commands;
+    std::optional<std::string> report;
+    bool onlyFiles = false;
 };
 
 struct ReportArguments {
@@ -66,7 +74,8 @@ struct ReportArguments {
 
 int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json);
 int check(const std::vector<std::string>& files, const TraceArguments& arguments, bool json);
-int diff(const TraceArguments& a, const TraceArguments& b, bool json);
+/// `given` has the inputs for two checkpoints, and the Python that may run them.
+int diff(const DiffArguments& arguments, const RunArguments& given, bool json);
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json);
 
 int runInPython(const RunArguments& arguments, bool json);

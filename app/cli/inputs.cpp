@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/strings.h"
+#include "core/io/adapter.h"
 #include "core/io/chat_template.h"
 #include "core/io/embeddings.h"
 #include "core/target/chat.h"
@@ -63,7 +64,8 @@ std::vector<Segment> readInputs(const RunArguments& arguments, const ModelInfo& 
                          "it has no chat template, which --chat needs; give it plain text with --prompt");
     }
     if (arguments.system) addSystemTurns(*arguments.system, segments);
-    return ChatTemplate(arguments.python.value_or(""), model.path, arguments.trustsCode)
+    return ChatTemplate(arguments.python.value_or(""), folderWith(model.path, "tokenizer_config.json"),
+                        arguments.trustsCode)
         .apply(std::move(segments), history);
 }
 

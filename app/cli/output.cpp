@@ -68,8 +68,36 @@ int exitStatusOf(const Verdict& verdict, std::span<const std::string> allowed) {
     return standing == Standing::Clean ? kClean : standing == Standing::Errors ? kFoundProblem : kIncomplete;
 }
 
-Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed) {
+Json placeAsJson(const SourcePlace& place) {
+    return {{"file", place.file}, {"line", place.line}, {"function", place.function}};
+}
+
+Json findingAsJson(const Finding& finding) {
     const auto textOrNull = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    Json places = Json::array();
+    for (const SourcePlace& place : finding.places) places.push_back(placeAsJson(place));
+    return {{"rule", finding.rule},
+            {"severity", finding.severity},
+            {"step", finding.step},
+            {"last_step", finding.lastStep},
+            {"layer", orNull(finding.layer)},
+            {"row", finding.row},
+            {"request", orNull(finding.request)},
+            {"rank", orNull(finding.rank)},
+            {"branch", finding.branch},
+            {"trace", textOrNull(finding.trace)},
+            {"proof", textOrNull(finding.proof)},
+            {"message", messageOf(finding)},
+            {"facts", finding.facts},
+            {"cause", textOrNull(finding.cause)},
+            {"fix", textOrNull(finding.fix)},
+            {"part", textOrNull(finding.part)},
+            {"places", places},
+            {"follows", textOrNull(finding.follows)},
+            {"source", textOrNull(finding.source)}};
+}
+
+Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed) {
     Json object{{"verdict", nameOf(standingOf(verdict, allowed))},
                 {"incomplete_because", verdict.lost},
                 {"findings", Json::array()},
@@ -84,30 +112,7 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
             {"judged", held->judged},
             {"tolerance", held->judged > 0 ? Json(std::round(held->tolerance * 1e5) / 1e5) : Json()}};
     }
-    for (const Finding& finding : verdict.findings) {
-        Json places = Json::array();
-        for (const SourcePlace& place : finding.places)
-            places.push_back({{"file", place.file}, {"line", place.line}, {"function", place.function}});
-        object["findings"].push_back({{"rule", finding.rule},
-                                      {"severity", finding.severity},
-                                      {"step", finding.step},
-                                      {"last_step", finding.lastStep},
-                                      {"layer", orNull(finding.layer)},
-                                      {"row", finding.row},
-                                      {"request", orNull(finding.request)},
-                                      {"rank", orNull(finding.rank)},
-                                      {"branch", finding.branch},
-                                      {"trace", textOrNull(finding.trace)},
-                                      {"proof", textOrNull(finding.proof)},
-                                      {"message", messageOf(finding)},
-                                      {"facts", finding.facts},
-                                      {"cause", textOrNull(finding.cause)},
-                                      {"fix", textOrNull(finding.fix)},
-                                      {"part", textOrNull(finding.part)},
-                                      {"places", places},
-                                      {"follows", textOrNull(finding.follows)},
-                                      {"source", textOrNull(finding.source)}});
-    }
+    for (const Finding& finding : verdict.findings) object["findings"].push_back(findingAsJson(finding));
     for (const auto& entry : verdict.unchecked) object["unchecked"].push_back(entry.first);
     return object;
 }

@@ -25,6 +25,8 @@ Json rowsAsJson(const Rows& rows, const PieceOf& pieceOf);
 void printRows(const Rows& rows, const PieceOf& pieceOf);
 
 int exitStatusOf(const Verdict& verdict, std::span<const std::string> allowed = {});
+Json placeAsJson(const SourcePlace& place);
+Json findingAsJson(const Finding& finding);
 /// An object with "verdict", "findings" and "unchecked".
 Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed = {});
 void printFindings(const Verdict& verdict);

@@ -1,6 +1,8 @@
 #include "app/cli/check.h"
 
+#include "app/cli/diff.h"
 #include "app/engine/commands.h"
+#include "core/base/log.h"
 #include "core/check/checker.h"
 #include "core/engine/generate/reference.h"
 #include "core/engine/generate/restart.h"
@@ -22,10 +24,16 @@ int checkWithModel(const std::vector<std::string>& files, const TraceArguments& 
     const TraceReader& longest =
         *std::ranges::max(run.members().all(), {}, [](const auto& each) { return each->steps().size(); });
     const std::string name = arguments.model.value_or("");
-    const auto model = loadModel(name, referenceOptions(longest), {}, !longest.model().weightsHash.empty());
+    std::shared_ptr<const LoadedModel> model;
+    try {
+        model = loadModel(name, referenceOptions(longest), {}, !longest.model().weightsHash.empty());
+    } catch (const Unsupported& lack) {
+        log::info(std::string(lack.what()) + ". transformers runs it instead");
+        return checkInPython(files, arguments, json);
+    }
     const auto precise = model->info.dtype != "float32" ? loadModel(name, {.dtype = "float32"}, {}, false) : nullptr;
     run.setReference([&](const TraceReader& trace) { return measureAgainstReference(trace, model, precise); });
-    return printVerdict(run, arguments, json);
+    return printVerdict(run, arguments, json, model->info.path);
 }
 
 int replay(const TraceArguments& arguments, bool json) {
@@ -33,7 +41,14 @@ int replay(const TraceArguments& arguments, bool json) {
     const TraceReader& trace = *opened;
     requireRepeatable(trace);
     const auto model = loadModel(arguments.model.value_or(trace.model().path), usableHere(trace.session().load));
-    return printComparison(reproduce(trace, model), {&trace}, "The trace reproduces", json);
+    Explanation told{.diff = reproduce(trace, model)};
+    told.notes = describeUncompared(told.diff);
+    if (const auto& first = told.diff.first) {
+        told.cause = causeOf("replay-mismatch", first->message);
+        told.cause->step = told.cause->lastStep = first->step;
+    }
+    if (trace.mayLackSteps()) told.incomplete = {trace.path()};
+    return printExplanation(told, "The trace reproduces", json);
 }
 
 }  // namespace genscope::cli

@@ -33,7 +33,7 @@ public:
             {"load", &Server::load},       {"begin", &Server::begin},     {"end", &Server::end},
             {"prepare", &Server::prepare}, {"step", &Server::step},       {"inspect", &Server::inspect},
             {"pin", &Server::pin},         {"nearest", &Server::nearest}, {"embed", &Server::embed},
-            {"pieces", &Server::pieces}};
+            {"pieces", &Server::pieces},   {"logits", &Server::logits}};
         (this->*handlers.at(asked["do"]))(asked);
     }
 
@@ -45,6 +45,7 @@ private:
             throw InputError("genscope-engine", "it is version " GENSCOPE_VERSION
                                                 ", but the program that started it is a different version");
         const auto options = asked.record<LoadOptions>("options");
+        verifies_ = asked.question.fields.value("verifies", true);
         model_ = loadModel(asked.bytes("model"), asked["stand_ins"] ? usableHere(options) : options, asked.progress);
         Message& answer = asked.answer;
         answer.fields.update({{"model", answer.putRecord(model_->info)},
@@ -59,7 +60,7 @@ private:
         const int64_t budget = std::min(kMostForCheckpoints, availableMemory(model_->decoder->firstDevice()) / 4);
         auto made =
             std::make_unique<Session>(model_, asked.record<RunOptions>("options"), asked.bytes("trace"), budget);
-        made->setReference(true);
+        if (verifies_) made->setReference(true);
         made->openTrace();
         if (!asked.bytes("earlier").empty()) made->adopt(asked.bytes("earlier"), asked.progress);
         sessions_.emplace_back(asked.bytes("trace"), std::move(made));
@@ -86,8 +87,8 @@ private:
 
     void step(const Exchange& asked) {
         using enum Stepped::End;
-        const StepRecord record =
-            session().step({asked["fault"], asked["edits"]}, asked.progress, asked["label"]).record;
+        auto [record, logits] = session().step({asked["fault"], asked["edits"]}, asked.progress, asked["label"]);
+        logits_ = {{record.rows, std::ssize(logits) / record.rows}, std::move(logits)};
         const bool isEos = std::ranges::count(record.rowRecords, "eos", &RowRecord::stop) > 0;
         asked.answer.fields.update({{"is_judged", verifyIfDue(asked.progress)},
                                     {"branch", session().place().branch},
@@ -97,6 +98,8 @@ private:
                                             : isEos                        ? Eos
                                                                            : Limit}});
     }
+
+    void logits(const Exchange& asked) { asked.answer.fields["logits"] = asked.answer.putRecord(logits_); }
 
     void inspect(const Exchange& asked) {
         const Focus focus{asked["row"], asked["layer"], asked["head"]};
@@ -128,6 +131,8 @@ private:
     }
 
     std::shared_ptr<const LoadedModel> model_;
+    bool verifies_ = true;
+    FloatArray logits_;                                                       // of the last step
     std::vector<std::pair<std::string, std::unique_ptr<Session>>> sessions_;  // by their traces
 };
 

@@ -76,8 +76,9 @@ int launch(int argc, char** argv) {
 
     QCommandLineParser parser;
     parser.setApplicationDescription("Steps LLM generation one forward call at a time, and shows what each call did.");
-    parser.addPositionalArgument("FILE", "Models, embedding files, traces or a script, as if dropped on the window.",
-                                 "[FILE...] | SCRIPT.py [-- ARGS...]");
+    parser.addPositionalArgument(
+        "FILE", "Models, embedding files, traces or a script, as if dropped on the window. Two of a kind are compared.",
+        "[FILE...] | SCRIPT.py [-- ARGS...]");
     parser.addOptions(
         {{"step", "Select step N, running a model or a script up to that step.", "N"},
          {"python", "The Python for a script, a chat template, or a model that the engine does not support.", "PYTHON"},

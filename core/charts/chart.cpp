@@ -38,6 +38,9 @@ InkMeaning meaningOf(Ink ink) {
         case Ink::Request: return {"held", "by one request, and marked with its colour and number"};
         case Ink::Shared: return {"shared", "a prefix block that several requests share"};
         case Ink::Copied: return {"copied", "filled from the block at the arrow's tail, before the step"};
+        case Ink::Rounding: return {"within rounding", "the two runs agree on what this part adds"};
+        case Ink::Error: return {"over the limit", "this part, or one before it, adds an error"};
+        case Ink::Limit: return {"limit", "the most that rounding explains there"};
         case Ink::Free: return {"free", "no request holds it, though it may still hold data from the last one"};
     }
     return {"", ""};

@@ -29,6 +29,9 @@ enum class Ink : std::uint8_t {
     Request,   // in one of several tints
     Shared,
     Copied,
+    Rounding,
+    Error,
+    Limit,
     Free,
 };
 inline constexpr size_t kInkCount = static_cast<size_t>(Ink::Free) + 1;

@@ -19,10 +19,13 @@ std::optional<std::uint32_t> colourOf(Ink ink, bool dark) {
         case Ink::Recurrent:
         case Ink::Norm: return 0xCC79A7;
         case Ink::Dense: return pick(0xB4BAC3, 0x646B75);
+        case Ink::Rounding:
         case Ink::Cache: return pick(0x9DB4CC, 0x586F89);
         case Ink::Input: return pick(0xBFE3D6, 0x2F5C4F);
+        case Ink::Error:
         case Ink::Wrong: return pick(0xD55E00, 0xF0712A);
         case Ink::Request: return tintColour(0);
+        case Ink::Limit:
         case Ink::Shared: return pick(0x4D5563, 0xC4CAD3);
         case Ink::Copied: return 0xF0C33C;
         case Ink::Free: return pick(0xF1F3F5, 0x2B2E34);

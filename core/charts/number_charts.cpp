@@ -120,49 +120,4 @@ Chart tensorChart(const Moment& moment, const PinnedTensor& tensor) {
     return chart;
 }
 
-Chart differenceChart(const std::shared_ptr<const TraceDiff>& comparison, int64_t row) {
-    auto byPosition = std::make_shared<std::vector<const ComparedPosition*>>();
-    int64_t layers = 0;
-    int64_t rows = 0;
-    for (const ComparedPosition& compared : comparison->positions) {
-        rows = std::max(rows, compared.row + 1);
-        if (compared.row != row) continue;
-        byPosition->resize(std::max(std::ssize(*byPosition), compared.position + 1));
-        (*byPosition)[compared.position] = &compared;
-        layers = std::max(layers, std::ssize(compared.distances));
-    }
-    if (layers == 0) return {.whyEmpty = "No layer of this row ran in both traces."};
-    const int64_t count = std::ssize(*byPosition);
-    Chart chart{.note = "Blank cells agree, or were not reached",
-                .heat = {{{layers, count}, std::vector<float>(layers * count, NAN)}, "distance"}};
-    chart.x = {"position", {0, count}, {0, count}};
-    chart.y = {"layer", {0, layers}, {0, layers}};
-    for (const ComparedPosition* compared : *byPosition) {
-        for (int64_t layer = 0; compared != nullptr && layer < std::ssize(compared->distances); ++layer) {
-            const float distance = compared->distances[layer];
-            if (layer < std::ssize(comparison->tolerances) && distance > comparison->tolerances[layer])
-                chart.heat.values.values[layer * count + compared->position] = std::min(distance, 2.0F);
-        }
-    }
-    if (const auto& first = comparison->first; first && first->row == row && first->position) {
-        chart.selected = {{only(*first->position), first->layer ? only(*first->layer) : chart.y.all}};
-        constexpr int64_t kShownBefore = 8;
-        constexpr int64_t kShownAfter = 32;
-        chart.x.followed = only(*first->position);
-        chart.x.shown = {std::max<int64_t>(*first->position - kShownBefore, 0),
-                         std::min(count, *first->position + kShownAfter)};
-    }
-    nameRow(chart, row, rows);
-    chart.spotAt = [comparison, byPosition](int64_t position, int64_t layer) -> Spot {
-        const ComparedPosition* compared =
-            Range{0, std::ssize(*byPosition)}.contains(position) ? (*byPosition)[position] : nullptr;
-        if (compared == nullptr || !Range{0, std::ssize(compared->distances)}.contains(layer)) return {};
-        return {.text = fmt::format("position {} (step {}), layer {}: the outputs differ by {:.2g} of their norm",
-                                    position, compared->step, layer, compared->distances[layer]),
-                .step = compared->step,
-                .layer = layer};
-    };
-    return chart;
-}
-
 }  // namespace genscope

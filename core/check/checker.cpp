@@ -7,6 +7,7 @@
 
 #include "core/base/strings.h"
 #include "core/check/reference_gaps.h"
+#include "core/check/reference_parts.h"
 #include "core/trace/copy.h"
 
 namespace genscope {
@@ -236,6 +237,7 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
     if (gaps.empty()) all.unchecked["reference-mismatch"] = kNoReference;
     const ReferenceCoverage coverage = gaps.empty() ? ReferenceCoverage() : judgeReference(trace, gaps, all);
     settleSuspicions(all, coverage);
+    traceNonFinite(trace, all);
     noteUnjudged(trace, coverage, ofGivenModel, all);
     judgeAnswers(trace, all);
     return ordered(std::move(all));

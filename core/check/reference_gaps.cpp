@@ -7,6 +7,7 @@
 
 #include "core/base/strings.h"
 #include "core/check/cause_finder.h"
+#include "core/check/reference_parts.h"
 #include "core/check/rule.h"
 #include "core/check/visibility.h"
 #include "core/compare/probes.h"
@@ -16,7 +17,7 @@ namespace {
 
 constexpr const char* kRule = "reference-mismatch";
 
-ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
+ReferenceGap measure(const StepRecord& step, const ModelInfo& model, const ReferenceOutput& output) {
     ReferenceGap gap{.step = step.step,
                      .row = output.row,
                      .withoutHooks = output.withoutHooks,
@@ -28,11 +29,15 @@ ReferenceGap measure(const StepRecord& step, const ReferenceOutput& output) {
     }
     const int64_t last = output.indices.back().end - 1;
     const SequenceRecord& sequence = step.sequenceAt(output.row, last);
+    const std::vector<Stage> stages = output.parts.values.empty() ? std::vector<Stage>() : stagesOf(model, model);
     int64_t offset = 0;
     for (const Range run : output.indices) {
         for (int64_t index = run.begin; index < run.end && !output.layers.empty(); ++index, ++offset) {
-            const Probes theirs = probesIn(output.layers, output.projection.values, output.norm.values, offset);
-            widen(gap, distancesBetween(probesAt(step, output.row, index), theirs), index);
+            const Probes ours = probesAt(step, output.row, index);
+            Probes theirs = probesIn(output.layers, output.projection.values, output.norm.values, offset);
+            theirs.parts = partsIn(output.parts, offset);
+            widen(gap, distancesBetween(ours, theirs), index);
+            if (!stages.empty()) gap.parts.push_back(distancesAt(stages, ours, theirs));
         }
     }
     if (const RowRecord* outcome = step.outcomeOf(sequence))
@@ -53,10 +58,14 @@ struct Excess : Comparison {
     const Tolerance* ofModel;
 };
 
-std::optional<Excess> firstExcess(const ReferenceGap& gap, const ModelInfo& model, const Tolerance& tolerance) {
+std::optional<Excess> firstExcess(const ReferenceGap& gap, const ModelInfo& model, const Tolerance& tolerance,
+                                  const std::map<const ReferenceGap*, Comparison>& ofParts) {
     Distances distances{gap.layers, gap.logits};
     distances.layers.resize(std::min(distances.layers.size(), model.layers.size()));
-    const Comparison found = compare(distances, tolerance);
+    Comparison found = compare(distances, tolerance);
+    if (const auto part = ofParts.find(&gap);
+        part != ofParts.end() && (!found.layer || part->second.layer <= found.layer))
+        found = part->second;
     return found.differs() ? std::optional(Excess{found, &gap, &tolerance}) : std::nullopt;
 }
 
@@ -130,7 +139,8 @@ const char* excuseFor(const Site& site, bool driftsAnyway) {
             return "keys were evicted from the KV cache, so later steps are expected to differ from a cache-free pass";
         if (std::ranges::count(read->strays, kUnknownKey, &StrayKeys::kind) > 0)
             return "the KV cache holds keys that no recorded step wrote";
-        if (isRounded(*read, *site.excess.ofModel) && !(driftsAnyway && read->altered.empty()))
+        const bool isFaint = !site.excess.part.empty() && read->drift > 0 && read->drift < kMostQuantised;
+        if ((isFaint || isRounded(*read, *site.excess.ofModel)) && !(driftsAnyway && read->altered.empty()))
             return "the KV cache rounds its contents, as a quantised one does, so later steps are expected to differ";
     }
     return nullptr;
@@ -194,9 +204,10 @@ Finding findingAt(const Site& site, int64_t lastStep) {
     const std::string where = excess.layer ? fmt::format("layer {}, slot {}", *excess.layer, slot) : "the logits";
     const Observation why = explanationOf(site);
     Observation observation{
-        .facts = fmt::format("Step {} diverges from a cache-free forward pass over the same sequence at {}{}. The "
-                             "output differs by {}, but {} rounding explains only {}.{}{}",
+        .facts = fmt::format("Step {} diverges from a cache-free forward pass over the same sequence at {}{}. {} "
+                             "differs by {}, but {} rounding explains only {}.{}{}",
                              site.step.step, where, describeOwner(site.step, site.sequence()),
+                             excess.part.empty() ? "The output" : "What " + excess.part + " adds",
                              formatDistance(excess.distance), site.model.dtype, formatDistance(excess.tolerance),
                              why.facts.empty() ? "" : " ", why.facts),
         .cause = why.cause,
@@ -207,6 +218,7 @@ Finding findingAt(const Site& site, int64_t lastStep) {
         .isWarning = excess.gap->unseenPast || (site.read() != nullptr && site.read()->drift >= kMostQuantised)};
     Finding finding = findingOf(kRule, std::move(observation), site.step, site.model);
     finding.lastStep = lastStep;
+    if (!excess.part.empty()) finding.part = excess.part;
     return finding;
 }
 
@@ -306,7 +318,8 @@ std::vector<ReferenceGap> referenceGaps(const TraceReader& trace, int64_t first)
          begin += kStepsAtOnce) {
         for (const ReferenceOutput& output : trace.attachments<ReferenceOutput>({begin, begin + kStepsAtOnce})) {
             if (output.step < std::ssize(trace.steps()))
-                gaps.push_back(measure(*trace.recordOrStandIn(output.step), output));
+                gaps.push_back(measure(*trace.recordOrStandIn(output.step),
+                                       trace.model(trace.steps()[output.step].model), output));
         }
     }
     std::ranges::stable_sort(gaps, {}, &ReferenceGap::step);
@@ -336,6 +349,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         if (gap.rounding && gap.step < std::ssize(trace.steps()))
             tolerances.at(trace.steps()[gap.step].model).widen(*gap.rounding);
     }
+    const std::map<const ReferenceGap*, Comparison> ofParts = wrongParts(trace, gaps);
     std::vector<Excess> excesses;
     int64_t judgedSinceFirst = 0;
     float widest = 0;
@@ -347,7 +361,7 @@ ReferenceCoverage judgeReference(const TraceReader& trace, std::span<const Refer
         const ModelInfo& model = trace.model(trace.steps()[gap.step].model);
         const Tolerance& tolerance = tolerances.at(trace.steps()[gap.step].model);
         widest = std::max(widest, tolerance.at({}));
-        if (const auto excess = firstExcess(gap, model, tolerance)) {
+        if (const auto excess = firstExcess(gap, model, tolerance, ofParts)) {
             const auto step = trace.recordOrStandIn(gap.step);
             if (step->fed == 0) continue;
             const Site site{*excess, *step, model};

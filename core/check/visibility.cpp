@@ -9,8 +9,10 @@ std::vector<LayerMask> attentionMasks(const StepRecord& step, const ModelInfo& m
     std::vector<LayerMask> masks;
     bool isPoisoned = false;
     for (const LayerRecord& layer : step.layers) {
-        // Scores that are NaN hide nothing, so the mask cannot be read from them.
+        // Scores that are NaN or infinite hide nothing, so the mask cannot be read from them. A query that sees no key
+        // is the one way in which a mask makes such numbers itself.
         if (std::exchange(isPoisoned, isPoisoned || layer.nonFinite > 0) || !layer.mask) continue;
+        if (isPoisoned && std::ranges::none_of(step.masks[*layer.mask].runs, &Runs::empty)) continue;
         const LayerInfo& info = model.layers[layer.layer];
         const LayerMask taken{&step.masks[*layer.mask], layer.layer, info.window, info.mayHaveWindow, info.chunk};
         const bool isNew = std::ranges::none_of(

@@ -1,17 +1,32 @@
 #pragma once
 
 #include "core/base/progress.h"
+#include "core/compare/stages.h"
 #include "core/trace/reader.h"
 
+/// Where two traces diverge.
 namespace genscope {
 
+/// Where one trace computed a position.
+struct Where {
+    int64_t step = 0;
+    int64_t row = 0;
+    int64_t index = 0;
+};
+
 struct Divergence {
+    enum class Kind : std::uint8_t { Input, Numbers, Failure, Choice, Stop };
+
+    Kind kind = Kind::Numbers;
     int64_t step = 0;  // as A counts them
     int64_t row = 0;
     std::optional<int64_t> position;
     std::optional<int64_t> layer;
-    std::optional<int64_t> stepInB;
     std::string message;
+    // A position that shows it clearly, in each trace. For a choice or a stop, it is the one that was chosen from.
+    Where inA;
+    Where inB;
+    std::optional<WrongStage> stage;
 };
 
 /// One position of A beside its counterpart in B.
@@ -22,23 +37,36 @@ struct ComparedPosition {
     int64_t idInA = kNoToken;
     int64_t idInB = kNoToken;
     int64_t stepInB = 0;
-    std::vector<float> distances;  // by layer
+    std::vector<float> distances;  // by stage; empty once the two have been fed different tokens
 };
 
 struct TraceDiff {
     std::optional<Divergence> first;
+    std::optional<Divergence> tie;  // where the tokens part for no more than rounding
+    int64_t modelInA = 0;
+    int64_t modelInB = 0;
     std::vector<ComparedPosition> positions;
-    std::vector<float> tolerances;  // by layer
-    int64_t onlyInA = 0;            // positions that B does not reach
+    std::vector<Stage> stages;
+    StageErrors errors;
+    std::array<std::vector<int64_t>, 2> prompts;    // of the sequence in which they diverge, or else of the first
+    std::array<std::vector<int64_t>, 2> sequences;  // the same with all that followed
+    std::array<TopK, 2> predictions;                // the last that both made from the same tokens there
+    int64_t onlyInA = 0;                            // positions that B does not reach
     int64_t onlyInB = 0;
     int64_t unfollowed = 0;  // in either, positions whose past the trace does not hold
-    int64_t blind = 0;       // positions of both, at which they hold no figure of the same kind
+    int64_t compared = 0;
     bool hasLayers = false;  // whether any layer's output was compared
     bool hasLogits = false;
     std::string whyNot;  // nothing at all could be compared, for this reason
 
-    int64_t compared() const { return std::ssize(positions) - blind; }
-    bool isWhole() const { return onlyInA == 0 && onlyInB == 0 && unfollowed == 0 && whyNot.empty(); }
+    bool isWhole() const { return onlyInA == 0 && onlyInB == 0 && unfollowed == 0 && !tie && whyNot.empty(); }
+};
+
+struct DiffOptions {
+    /// How far rounding or quantisation puts the weights of these two models apart.
+    std::function<float(int64_t modelInA, int64_t modelInB)> weightError;
+    /// The two are meant to be one program, so a loop that ends before the other's `generate` does has diverged.
+    bool expectsSameLength = false;
 };
 
 /// Where they part, or that `agreement` holds and over how much, or why nothing could be compared.
@@ -47,8 +75,8 @@ std::string describeOutcome(const TraceDiff& comparison, const std::string& agre
 /// A sentence for each kind of position or figure that was left out.
 std::vector<std::string> describeUncompared(const TraceDiff& comparison);
 
-/// Aligns two traces by position in the sequence, so that chunking, cache, padding and placement do not count.
-/// Throws `InputError` if one is redacted or empty, or their models have other shapes.
-TraceDiff compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress = {});
+/// Throws `InputError` if one is redacted or empty, or their models have other widths.
+TraceDiff compareTraces(const TraceReader& a, const TraceReader& b, const Progress& progress = {},
+                        const DiffOptions& options = {});
 
 }  // namespace genscope

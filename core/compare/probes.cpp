@@ -16,15 +16,8 @@ std::vector<float> layerDistances(std::span<const Probe> a, std::span<const Prob
         const auto y = std::ranges::find(b, x.layer, &Probe::layer);
         if (y == b.end()) continue;
         distances.resize(std::max(std::ssize(distances), x.layer + 1));
-        if (!std::isfinite(x.norm) || !std::isfinite(y->norm)) {
-            distances[x.layer] = std::isfinite(x.norm) == std::isfinite(y->norm) ? 0 : HUGE_VALF;
-            continue;
-        }
-        double squares = 0;
-        for (int64_t k = 0; k < kProjections; ++k) squares += std::pow(x.projection[k] - y->projection[k], 2);
-        longest = std::max<double>({longest, x.norm, y->norm});
-        const double apart = std::max<double>(std::sqrt(squares / kProjections), std::abs(x.norm - y->norm));
-        distances[x.layer] = static_cast<float>(apart / longest);
+        distances[x.layer] = distanceBetween(x, *y, longest);
+        if (std::isfinite(x.norm) && std::isfinite(y->norm)) longest = std::max<double>({longest, x.norm, y->norm});
     }
     return distances;
 }
@@ -58,8 +51,27 @@ Probe probeOf(int64_t layer, std::span<const float> projection, std::span<const 
 
 }  // namespace
 
+float distanceBetween(const Probe& a, const Probe& b, double longest) {
+    if (!std::isfinite(a.norm) || !std::isfinite(b.norm))
+        return std::isfinite(a.norm) == std::isfinite(b.norm) ? 0 : HUGE_VALF;
+    double squares = 0;
+    for (int64_t k = 0; k < kProjections; ++k) squares += std::pow(a.projection[k] - b.projection[k], 2);
+    const double apart = std::max<double>(std::sqrt(squares / kProjections), std::abs(a.norm - b.norm));
+    return static_cast<float>(apart / std::max<double>({longest, a.norm, b.norm}));
+}
+
+std::vector<Probe> partsIn(const FloatArray& summaries, int64_t position) {
+    std::vector<Probe> parts;
+    for (int64_t part = 0; !summaries.values.empty() && part < summaries.shape[0]; ++part) {
+        const int64_t first = part * (std::ssize(summaries.values) / summaries.shape[0]);
+        const auto own = std::span(summaries.values).subspan(first + position * (kProjections + 1), kProjections + 1);
+        parts.push_back({part, own.first(kProjections), own.back()});
+    }
+    return parts;
+}
+
 Probes probesAt(const StepRecord& step, int64_t row, int64_t index) {
-    Probes probes;
+    Probes probes{.parts = partsIn(step.parts, row * step.fed + index)};
     for (const LayerRecord& layer : step.layers) {
         if (layer.norm.values.empty() || layer.projection.values.empty()) continue;
         probes.layers.push_back(

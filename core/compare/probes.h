@@ -17,12 +17,15 @@ struct Probe {
 struct Probes {
     std::vector<Probe> layers;  // those that could be read
     TopK logits;                // empty unless a token was predicted there
+    std::vector<Probe> parts;   // of all layers, in order. The norm is negative for one that could not be read
 };
 
 Probes probesAt(const StepRecord& step, int64_t row, int64_t index);
 /// Of `layers`, from arrays of [layers, positions, kProjections] and [layers, positions].
 Probes probesIn(std::span<const int64_t> layers, std::span<const float> projection, std::span<const float> norm,
                 int64_t position = 0);
+/// From an array of [parts, positions, kProjections + 1].
+std::vector<Probe> partsIn(const FloatArray& summaries, int64_t position);
 /// Another computation's `logits` of the tokens in `top`. Empty unless there is one for each.
 TopK logitsOfSameTokens(const TopK& top, std::vector<float> logits);
 
@@ -33,6 +36,9 @@ struct Distances {
 };
 
 Distances distancesBetween(const Probes& a, const Probes& b);
+
+/// Relative to the larger of their norms, or to `longest` if that is more.
+float distanceBetween(const Probe& a, const Probe& b, double longest = 1e-30);
 
 /// The distance between two runs of a model that rounding in this dtype can explain.
 float toleranceOf(const std::string& dtype);
@@ -60,6 +66,7 @@ struct Comparison {
     std::optional<int64_t> layer;  // nothing for the logits
     float distance = 0;
     float tolerance = 0;
+    std::string part;  // set if it is what that part adds that differs, and not the layer's output
 
     bool agrees() const { return agreement == Agreement::Agrees; }
     bool differs() const { return agreement == Agreement::Differs; }

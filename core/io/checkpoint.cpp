@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/io/adapter.h"
 #include "core/io/foreign_format.h"
 #include "core/io/safetensors.h"
 #include "core/io/torch_file.h"
@@ -26,8 +27,8 @@ void refuseLookalikes(const Path& folder) {
     }
     if (isPresent(folder / "adapter_config.json")) {
         throw InputError(folder,
-                         "it holds a PEFT adapter, not a model. Open its base model and give a soft prompt as "
-                         "embeddings, or merge a LoRA into the model first");
+                         "it holds a PEFT adapter that is not a LoRA. Open its base model and give a soft prompt as "
+                         "embeddings, or merge the adapter into the model first");
     }
 }
 
@@ -80,6 +81,22 @@ WeightFiles findWeights(const Path& folder) {
                      "it has no weights: neither model.safetensors nor pytorch_model.bin, nor an index of shards");
 }
 
+WeightFiles findAdapterWeights(const Path& folder) {
+    if (isPresent(folder / "adapter_model.bin") && !isPresent(folder / "adapter_model.safetensors"))
+        return {{folder / "adapter_model.bin"}, &readPickledWeights};
+    return {{folder / "adapter_model.safetensors"}, &readSafetensors};
+}
+
+StoredTensors readAll(const WeightFiles& weights, std::vector<FileWatch>& watches) {
+    StoredTensors tensors;
+    for (const Path& path : weights.paths) {
+        const MappedFile file(path);
+        watches.push_back(file.watch());
+        tensors.merge(weights.read(file));
+    }
+    return tensors;
+}
+
 /// True for ModelOpt's FP8. Any other quantisation is refused.
 bool readQuantization(const Path& folder, const Config& config) {
     const Path separate = folder / "hf_quant_config.json";
@@ -95,6 +112,7 @@ bool readQuantization(const Path& folder, const Config& config) {
 }  // namespace
 
 Config Checkpoint::readConfig(const Path& folder) {
+    if (const auto base = baseModelOf(folder)) return Config::read(*base / "config.json");
     if (!isPresent(folder / "config.json")) {
         refuseLookalikes(folder);
         throw InputError(folder, "not a model folder: it has no config.json");
@@ -103,17 +121,19 @@ Config Checkpoint::readConfig(const Path& folder) {
 }
 
 Checkpoint Checkpoint::open(const Path& folder, Config config) {
-    const Path generation = folder / "generation_config.json";
-    const bool isFp8 = readQuantization(folder, config);
+    const Path generation = folderWith(folder, "generation_config.json") / "generation_config.json";
+    const bool isFp8 = readQuantization(baseModelOf(folder).value_or(folder), config);
     const auto settings = isPresent(generation) ? std::optional(Config::read(generation)) : std::nullopt;
     Checkpoint checkpoint{folder, std::move(config), settings, {}, isFp8};
-    const WeightFiles weights = findWeights(folder);
-    for (const Path& path : weights.paths) {
-        const MappedFile file(path);
-        checkpoint.weightFiles.push_back(file.watch());
-        checkpoint.tensors.merge(weights.read(file));
-    }
+    checkpoint.tensors = readWeights(folder, checkpoint.weightFiles);
     return checkpoint;
+}
+
+StoredTensors readWeights(const Path& folder, std::vector<FileWatch>& watches) {
+    const std::optional<Path> base = baseModelOf(folder);
+    StoredTensors tensors = readAll(findWeights(base.value_or(folder)), watches);
+    if (base) mergeAdapter(folder, readAll(findAdapterWeights(folder), watches), tensors);
+    return tensors;
 }
 
 bool isWeightsFileName(const std::string& name) {

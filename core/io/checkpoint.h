@@ -24,6 +24,9 @@ struct Checkpoint {
     static Checkpoint open(const Path& folder, Config config);
 };
 
+/// Those of a model's folder, however they are quantised, or of a LoRA's with its base.
+StoredTensors readWeights(const Path& folder, std::vector<FileWatch>& watches);
+
 /// Whether this is the name of a checkpoint's weights, and not of some other tensors that lie in its folder.
 bool isWeightsFileName(const std::string& name);
 

@@ -68,6 +68,10 @@ FileKind kindOfFile(const Path& path) {
         return namesTensors ? FileKind::Embeddings : FileKind::Model;
     }
     if (path.extension() == ".gguf") return FileKind::Model;
+    const bool isOfAdapter =
+        path.filename().string().starts_with("adapter_") && isPresent(path.parent_path() / "adapter_config.json");
+    if (isOfAdapter && Config::read(path.parent_path() / "adapter_config.json").text("peft_type") == "LORA")
+        return FileKind::Model;
     // Soft prompts are often kept beside their model, so being in its folder does not make a tensor file the model.
     const bool besideConfig = isPresent(path.parent_path() / "config.json");
     return besideConfig && (isWeightsFileName(path.filename()) || !holdsTensors(path)) ? FileKind::Model

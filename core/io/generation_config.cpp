@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/base/mapped_file.h"
+#include "core/io/adapter.h"
 #include "core/io/config.h"
 #include "core/trace/describe.h"
 
@@ -123,7 +124,8 @@ std::optional<GenerationConfig> GenerationConfig::read(const Path& folder) {
 }
 
 Path GenerationConfig::fileIn(const Path& folder) {
-    return folder / (isPresent(folder / kFileName) ? kFileName : "config.json");
+    const Path own = folderWith(folder, kFileName) / kFileName;
+    return isPresent(own) ? own : folderWith(folder, "config.json") / "config.json";
 }
 
 RunOptions GenerationConfig::over(RunOptions options) const {

@@ -54,7 +54,7 @@ StoredTensor readEntry(const MappedFile& file, std::string_view data, const std:
                                      formatBytes(span.end - std::ssize(data))));
     }
     tensor.strides = rowMajorStrides(tensor.shape);
-    tensor.bytes = [bytes = Bytes{data.substr(span.begin, span.size()), file.owner()}] { return bytes; };
+    tensor.bytes = [bytes = Bytes{data.substr(span.begin, span.size()), file.owner(), true}] { return bytes; };
     return tensor;
 }
 

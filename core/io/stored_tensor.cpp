@@ -58,7 +58,7 @@ Bytes packedBytes(const StoredTensor& tensor) {
     const int64_t size = sizeOf(*tensor.dtype);
     const int64_t length = *checkedCount(tensor.shape) * size;
     if (!tensor.bigEndian && !tensor.isNegated && tensor.strides == rowMajorStrides(tensor.shape)) {
-        return {data.view.substr(tensor.offset * size, length), data.owner};
+        return {data.view.substr(tensor.offset * size, length), data.owner, data.isMapped};
     }
     if (length > std::ssize(data.view)) {
         throw InputError(tensor.file,

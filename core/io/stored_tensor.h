@@ -21,6 +21,7 @@ inline constexpr int64_t kMaxEmbeddingValues = int64_t{1} << 27;
 struct Bytes {
     std::string_view view;
     std::shared_ptr<const void> owner;
+    bool isMapped = false;  // from a file, so the memory can be given back and read again
 };
 
 /// A tensor as a file describes it. Its bytes are not touched until they are asked for.

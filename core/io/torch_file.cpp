@@ -199,7 +199,7 @@ StoredTensors readOldTorchFile(const MappedFile& file) {
         const Pickle keys = next();
         auto storages = sliceStorages(saved, keys, rest);
         const auto storage = [&](const std::string& key) {
-            return [bytes = Bytes{storages[key], file.owner()}] { return bytes; };
+            return [bytes = Bytes{storages[key], file.owner(), true}] { return bytes; };
         };
         return Collector(file.path(), saved, storage, false).collect();
     });

@@ -86,7 +86,7 @@ Bytes ZipArchive::read(const std::string& name) const {
     // libzip checks the checksum only when a read runs into the entry's end, hence the one byte more.
     if (const auto stored = isStored ? locateStored(name, status.size) : std::nullopt) {
         if (checksums_ == Checksums::Verify) stream(name, status.size + 1, [](std::string_view) {});
-        return {*stored, file_.owner()};
+        return {*stored, file_.owner(), true};
     }
     if (status.size > (isStored ? file_.bytes().size() : kMaxUnpackedBytes)) {
         throw InputError(

@@ -1,12 +1,27 @@
 #pragma once
 
-#include "core/trace/reader.h"
+#include "core/compare/explanation.h"
 
 namespace genscope {
 
 inline constexpr const char* kOnPurpose = "Later findings may be caused by this change, and not by your program.";
 inline constexpr const char* kLeftOut =
     "The prompt, tokens, embeddings, names, local paths and source lines are left out.";
+
+/// A comparison as a report tells it, with its secrets masked.
+struct ComparisonContents {
+    explicit ComparisonContents(const std::shared_ptr<const Explanation>& told);
+
+    std::string title;                                        // "part-mismatch", or that the two agree
+    std::vector<std::string> sentences;                       // the cause first
+    std::vector<std::pair<std::string, std::string>> quotes;  // both sides' names, lines, texts and next tokens
+    std::vector<std::string> differences;
+    std::string picture;  // in SVG; empty if there is none
+};
+
+inline constexpr const char* kHoldsComparison =
+    "It holds a comparison, with both runs' names, one sequence of each, the lines at fault, and the settings that "
+    "differ.";
 
 /// What a report says, in any of its forms. No text here is markup.
 struct Contents {
@@ -44,6 +59,7 @@ struct Contents {
     std::string scriptHeading;
     std::string script;
     std::vector<std::string> holds;
+    std::optional<ComparisonContents> comparison;
 };
 
 /// The numbers of a script's lines, from its first that is not blank.

@@ -67,27 +67,18 @@ std::string describeVerdict(const Contents& contents) {
     return text;
 }
 
-}  // namespace
+std::string describeInHtml(const ComparisonContents& comparison) {
+    std::string text = "<h2>Comparison</h2>\n";
+    for (const std::string& sentence : comparison.sentences) text += "<p>" + plainMarkup(sentence) + "</p>\n";
+    std::vector<Contents::Line> quotes;
+    for (const auto& [label, quoted] : comparison.quotes) quotes.push_back({label, quoted});
+    text += comparison.picture + listOf("Both runs", quotes) +
+            (comparison.differences.empty() ? "" : "<h2>What differs</h2>\n");
+    for (const std::string& line : comparison.differences) text += "<p>" + plainMarkup(line) + "</p>\n";
+    return text;
+}
 
-std::string htmlReport(const Contents& contents) {
-    std::string title =
-        contents.first == nullptr
-            ? "genscope: no errors in what was checked"
-            : fmt::format("genscope: {} at step {}", plainMarkup(contents.first->rule), contents.first->step);
-    title += contents.caveat();
-    std::string body = describeVerdict(contents) + listOf("Input and output", contents.exchange);
-    for (const Contents::View& view : contents.views) {
-        body += fmt::format("<h2>{} at step {}</h2>\n{}\n", view.name, contents.step, fmt::join(view.pictures, "\n"));
-        if (!view.whyEmpty.empty()) body += R"(<p class="quiet">)" + plainMarkup(view.whyEmpty) + "</p>\n";
-    }
-    body +=
-        listOf("Set-up", contents.setUp) + "<h2>To reproduce</h2>\n<pre>" + plainMarkup(contents.commands) + "</pre>\n";
-    if (!contents.script.empty()) {
-        body += fmt::format("<details><summary>{}</summary><pre>{}</pre></details>\n", contents.scriptHeading,
-                            plainMarkup(contents.script));
-    }
-    body += "<h2>What this report holds</h2>\n";
-    for (const std::string& line : contents.holds) body += "<p>" + plainMarkup(line) + "</p>\n";
+std::string pageOf(const std::string& title, const std::string& body) {
     // The two other classes keep a notebook from taking users' dollar signs for mathematics.
     return fmt::format(R"(<!doctype html>
 <html lang="en">
@@ -102,6 +93,36 @@ std::string htmlReport(const Contents& contents) {
 </html>
 )",
                        title, kStyle, body);
+}
+
+}  // namespace
+
+std::string htmlReport(const ComparisonContents& comparison) {
+    return pageOf("genscope: " + plainMarkup(comparison.title), describeInHtml(comparison));
+}
+
+std::string htmlReport(const Contents& contents) {
+    std::string title =
+        contents.first == nullptr
+            ? "genscope: no errors in what was checked"
+            : fmt::format("genscope: {} at step {}", plainMarkup(contents.first->rule), contents.first->step);
+    if (contents.comparison) title = "genscope: " + plainMarkup(contents.comparison->title);
+    title += contents.caveat();
+    std::string body = contents.comparison ? describeInHtml(*contents.comparison) + "<h2>Findings</h2>\n" : "";
+    body += describeVerdict(contents) + listOf("Input and output", contents.exchange);
+    for (const Contents::View& view : contents.views) {
+        body += fmt::format("<h2>{} at step {}</h2>\n{}\n", view.name, contents.step, fmt::join(view.pictures, "\n"));
+        if (!view.whyEmpty.empty()) body += R"(<p class="quiet">)" + plainMarkup(view.whyEmpty) + "</p>\n";
+    }
+    body +=
+        listOf("Set-up", contents.setUp) + "<h2>To reproduce</h2>\n<pre>" + plainMarkup(contents.commands) + "</pre>\n";
+    if (!contents.script.empty()) {
+        body += fmt::format("<details><summary>{}</summary><pre>{}</pre></details>\n", contents.scriptHeading,
+                            plainMarkup(contents.script));
+    }
+    body += "<h2>What this report holds</h2>\n";
+    for (const std::string& line : contents.holds) body += "<p>" + plainMarkup(line) + "</p>\n";
+    return pageOf(title, body);
 }
 
 }  // namespace genscope

@@ -77,7 +77,21 @@ std::string describeSteps(const TraceReader& trace, int64_t centre) {
     return text;
 }
 
+std::string describeComparison(const ComparisonContents& comparison) {
+    std::string text = "### Comparison\n\n";
+    for (const std::string& sentence : comparison.sentences) text += plainMarkdown(sentence) + "\n\n";
+    for (const auto& [label, quoted] : comparison.quotes)
+        text += fmt::format("- {}: {}\n", plainMarkdown(label), codeSpan(shortened(quoted)));
+    if (!comparison.differences.empty()) text += "\nWhat differs:\n\n";
+    for (const std::string& line : comparison.differences) text += fmt::format("- {}\n", plainMarkdown(line));
+    return text + "\n";
+}
+
 }  // namespace
+
+std::string markdownReport(const ComparisonContents& comparison) {
+    return fmt::format("{}: {}\n\n{}", kMarkdownMark, comparison.title, describeComparison(comparison));
+}
 
 std::string codeSpan(std::string_view text, bool inTable) {
     std::string shown;
@@ -102,10 +116,13 @@ std::string plainMarkdown(std::string_view text) {
 std::string markdownReport(const Contents& contents, std::span<const std::string> pictures) {
     const TraceReader& trace = contents.trace;
     const Finding* first = contents.first;
-    std::string text = first == nullptr
+    const auto& comparison = contents.comparison;
+    std::string text = comparison ? fmt::format("{}: {}", kMarkdownMark, comparison->title)
+                       : first == nullptr
                            ? fmt::format("{}: no errors in what was checked", kMarkdownMark)
                            : fmt::format("{}: {} at step {}", kMarkdownMark, codeSpan(first->rule), first->step);
-    text += fmt::format("{}\n\n{}\n### Findings\n\n", contents.caveat(), describeSetUp(contents));
+    text += fmt::format("{}\n\n{}\n{}### Findings\n\n", contents.caveat(), describeSetUp(contents),
+                        comparison ? describeComparison(*comparison) : "");
     for (const auto& [label, quoted, prose] : contents.tampering)
         text += fmt::format("{} {} {}.\n\n", label, codeSpan(quoted), prose);
     if (!contents.tampering.empty()) text += fmt::format("{}\n\n", kOnPurpose);

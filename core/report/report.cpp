@@ -191,6 +191,10 @@ Report::Report(RunJudge& run, const ReportOptions& options, const Progress& prog
     if (holdsError(ofRun_) && !holdsError(told_) && told_.complete != false)
         markIncomplete(told_, "the run has an error in steps that are left out");
     holds_ = describeHeld(*shared_->members().first(), involved.others, isTrimmed);
+    if (options.comparison && !options.redact) {
+        comparison_.emplace(options.comparison);
+        holds_.emplace_back(kHoldsComparison);
+    }
     isWhole_ = trace == subject && !isTrimmed;
     mayShowWindow_ = isWhole_ && subject == run.members().first();
     shared_->members().disconnect();
@@ -198,7 +202,9 @@ Report::Report(RunJudge& run, const ReportOptions& options, const Progress& prog
 
 Contents Report::contents(const std::string& traceName) const {
     const TraceReader& trace = *shared_->members().first();
-    return {trace, shared_->verdictOf(trace), told_, holds_, traceName};
+    Contents contents(trace, shared_->verdictOf(trace), told_, holds_, traceName);
+    contents.comparison = comparison_;
+    return contents;
 }
 
 std::string Report::markdown() const {
@@ -221,10 +227,26 @@ void Report::write(const Path& target, const Pictures& pictures) const {
             files.emplace_back(names.back(), view.pictures[index]);
         }
     }
+    if (comparison_ && !comparison_->picture.empty())
+        files.emplace_back(names.emplace_back("comparison.svg"), comparison_->picture);
     if (mayShowWindow_) files.insert(files.end(), pictures.begin(), pictures.end());
     if (hasViews) files.emplace_back("report.html", htmlReport(told));
     files.emplace(files.begin(), "report.md", markdownReport(told, names));
     writeZip(target, told.trace.path(), files);
+}
+
+void writeComparisonReport(const Compared& compared, const ComparedSide& second, const Path& target) {
+    const auto told = std::make_shared<const Explanation>(compared.explanation);
+    if (!compared.traces[1].empty()) {
+        RunJudge run({openTrace(compared.traces[1], second.branch)});
+        return Report(run, {.request = told->cause ? told->cause->request : second.request, .comparison = told})
+            .write(target);
+    }
+    const std::optional<OutputKind> kind = kindOfReport(target);
+    if (kind == OutputKind::Zip)
+        throw InputError(target, "neither was run, so there is no trace to put in a zip. Ask for .md or .html");
+    const ComparisonContents contents(told);
+    replaceFile(target, {kind == OutputKind::Markdown ? markdownReport(contents) : htmlReport(contents)});
 }
 
 std::optional<OutputKind> kindOfReport(const Path& file) {

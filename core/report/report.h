@@ -3,6 +3,7 @@
 #include "core/base/scratch.h"
 #include "core/io/outputs.h"
 #include "core/report/contents.h"
+#include "core/session/comparison.h"
 #include "core/session/verdict.h"
 
 namespace genscope {
@@ -13,6 +14,8 @@ struct ReportOptions {
     bool full = false;
     /// Otherwise the report is about that of the first finding.
     std::optional<int64_t> request;
+    /// Of another run with this one. A redacted report leaves it out.
+    std::shared_ptr<const Explanation> comparison;
 };
 
 /// A bug report. It is made from a copy of the trace that holds only what may be passed on, so it cannot say more.
@@ -45,9 +48,13 @@ private:
     std::optional<RunJudge> shared_;  // of the copy
     Verdict told_;
     std::vector<std::string> holds_;
+    std::optional<ComparisonContents> comparison_;
     bool isWhole_ = true;
     bool mayShowWindow_ = false;
 };
+
+/// The second side's report, which opens with the comparison.
+void writeComparisonReport(const Compared& compared, const ComparedSide& second, const Path& target);
 
 inline constexpr const char* kNoReportName = "a report's name ends in .md, .html or .zip";
 

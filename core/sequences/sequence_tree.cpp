@@ -13,7 +13,8 @@ std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
 
 }  // namespace
 
-SequenceTree::SequenceTree(const TraceReader& trace) : trace_(trace), segments_(trace.segments()) {}
+SequenceTree::SequenceTree(const TraceReader& trace, bool takesAll)
+    : trace_(trace), takesAll_(takesAll), segments_(trace.segments()) {}
 
 std::span<const float> SequenceTree::embeddingOf(const Node& node) const {
     if (node.id != kNoToken || !Range{0, std::ssize(segments_)}.contains(node.segment)) return {};
@@ -22,10 +23,36 @@ std::span<const float> SequenceTree::embeddingOf(const Node& node) const {
     return std::span(rows.values).subspan(node.segmentRow * rows.shape[1], rows.shape[1]);
 }
 
+std::vector<int64_t> SequenceTree::pathTo(int64_t node) const {
+    std::vector<int64_t> path;
+    for (; node != kNone; node = nodes_[node].parent) path.push_back(node);
+    std::ranges::reverse(path);
+    return path;
+}
+
+std::vector<Segment> SequenceTree::segmentsOf(std::span<const int64_t> path) const {
+    std::vector<Segment> segments;
+    for (const int64_t index : path) {
+        const Node& node = nodes_[index];
+        const auto kind = node.id == kNoToken ? Segment::Kind::Embeddings : Segment::Kind::Ids;
+        if (segments.empty() || segments.back().kind != kind) segments.push_back({.kind = kind, .source = "the trace"});
+        Segment& segment = segments.back();
+        if (node.id != kNoToken) {
+            segment.ids.push_back(node.id);
+            continue;
+        }
+        const auto row = embeddingOf(node);
+        segment.embeddings.values.insert(segment.embeddings.values.end(), row.begin(), row.end());
+        segment.embeddings.shape = {lengthOf(segment) + 1, std::ssize(row)};
+    }
+    return segments;
+}
+
 int64_t SequenceTree::childOf(int64_t parent, const Entry& entry, int64_t model) {
     Node node{parent, parent == kNone ? 0 : nodes_[parent].position + 1, entry.id, entry.segment.value_or(kNone),
               entry.segmentRow};
-    node.hash = mixed(parent == kNone ? mixed(0, model) : nodes_[parent].hash, node.id);
+    node.hash = mixed(parent == kNone ? mixed(0, takesAll_ ? 0 : model) : nodes_[parent].hash, node.id);
+    node.idsHash = mixed(parent == kNone ? 1 : nodes_[parent].idsHash, node.id);
     if (node.id == kNoToken && embeddingOf(node).empty()) return kNone;
     for (const float value : embeddingOf(node)) node.hash = mixed(node.hash, std::bit_cast<std::uint32_t>(value));
     const auto [known, isNew] = byHash_.try_emplace(node.hash, nodes_.size());
@@ -64,12 +91,12 @@ int64_t SequenceTree::placePrefixHit(const History& held, int64_t last, int64_t 
 void SequenceTree::placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places) {
     const History& held = *sequence.held;
     const bool hasAdapter = step.pool && sequence.asked != nullptr && !sequence.asked->attachments.empty();
-    const bool isPlain = step.seesAhead.empty() && step.ids.shape.size() != 3 && !hasAdapter;
+    const bool isPlain = (takesAll_ || step.seesAhead.empty()) && step.ids.shape.size() != 3 && !hasAdapter;
     for (int64_t index = 0; index < sequence.fed; ++index) {
         const Entry& entry = sequence.at(index);
         bySerial_.resize(std::max(std::ssize(bySerial_), entry.serial + 1), kNone);
         if (step.pool && entry.isRow()) rowsFed_.try_emplace(entry.digest, entry);
-        const bool isPatch = step.positionAxes() > 1 && !entry.position;
+        const bool isPatch = !takesAll_ && step.positionAxes() > 1 && !entry.position;
         if (!isPlain || !entry.isContent() || isPatch) continue;
         const auto before = held.realBefore(sequence.past + index);
         const int64_t parent = !before || !held.knows(*before) ? kNone

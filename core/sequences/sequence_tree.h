@@ -19,10 +19,13 @@ public:
         int64_t id = kNoToken;
         int64_t segment = kNone;
         int64_t segmentRow = 0;
-        std::uint64_t hash = 0;  // of all the content up to here, the same in every trace
+        std::uint64_t hash = 0;     // of all the content up to here, the same in every trace
+        std::uint64_t idsHash = 0;  // the same, where all embedding rows count as equal
     };
 
-    explicit SequenceTree(const TraceReader& trace);
+    /// With `takesAll`, it also holds the positions that a pass over the tokens could not rebuild, such as an image's,
+    /// and different models share their nodes.
+    explicit SequenceTree(const TraceReader& trace, bool takesAll = false);
 
     /// Steps must come in order. Gives the node of each [row, index]: `kNone` for padding, and where the trace does not
     /// hold all that came before. Where it holds what the loop should have fed, that is what the nodes stand for.
@@ -31,6 +34,10 @@ public:
     const std::vector<Node>& nodes() const { return nodes_; }
     /// Nothing unless the node is an embedding row.
     std::span<const float> embeddingOf(const Node& node) const;
+    /// The nodes from a sequence's start to this one.
+    std::vector<int64_t> pathTo(int64_t node) const;
+    /// What to feed to compute them again.
+    std::vector<Segment> segmentsOf(std::span<const int64_t> path) const;
 
 private:
     int64_t childOf(int64_t parent, const Entry& entry, int64_t model);
@@ -40,6 +47,7 @@ private:
     void placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places);
 
     const TraceReader& trace_;
+    bool takesAll_;
     std::vector<PlacedSegment> segments_;
     size_t segmentsAdded_ = 0;
     Ledger ledger_;

@@ -1,5 +1,6 @@
 #include "core/session/chat_turns.h"
 
+#include "core/io/adapter.h"
 #include "core/io/chat_template.h"
 
 namespace genscope {
@@ -13,7 +14,8 @@ void ChatTurns::applyTemplate(Advance& request, const DebugSession& session, con
     if (model.path.empty() || !hasChatTemplate(model.path))
         throw InputError(model.name, "it has no chat template, so it takes plain text and not chat messages");
     const std::string given = target.python.empty() ? python : target.python.string();
-    if (!template_ || !template_->isFor(given, model.path)) template_.emplace(given, model.path, trustsCode);
+    const Path folder = folderWith(model.path, "tokenizer_config.json");
+    if (!template_ || !template_->isFor(given, folder)) template_.emplace(given, folder, trustsCode);
     request.inputs = template_->apply(std::move(request.inputs), historyOf(trace, request.from.step), progress);
 }
 

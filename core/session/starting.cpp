@@ -10,13 +10,13 @@ namespace genscope {
 
 std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& progress) {
     try {
-        return startEngine(source.name, source.load, source.standIns, progress);
+        return startEngine(source.name, source.load, source.standIns, progress, source.verifies);
     } catch (const Unsupported& lack) {
         if (source.name.empty()) throw;
         log::info(lack.what());
         try {
             return startPythonModel(source.python, findModelFolder(source.name), source.load, source.trustsCode,
-                                    progress);
+                                    progress, source.verifies ? std::nullopt : std::optional(false));
         } catch (const Untrusted&) {
             throw;
         } catch (const InputError& error) {

@@ -11,6 +11,7 @@ struct ModelSource {
     bool standIns = false;
     std::string python;
     bool trustsCode = false;
+    bool verifies = true;  // within the reference's budget
 };
 
 /// With the engine, or with the user's transformers if it is a model that the engine lacks.

@@ -23,6 +23,12 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kPatience{30};
 constexpr int kMillisecondsBetweenLooks = 40;
 
+std::vector<char*> pointersTo(std::vector<std::string>& words) {
+    std::vector<char*> pointers(words.size() + 1);
+    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+    return pointers;
+}
+
 }  // namespace
 
 Child::Child(const Launch& launch)
@@ -35,8 +41,11 @@ Child::Child(const Launch& launch)
     const Channel theirs(ends[1]);
     std::vector<std::string> words{program};
     words.insert(words.end(), launch.arguments.begin(), launch.arguments.end());
-    std::vector<char*> pointers(words.size() + 1);
-    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+    std::vector<std::string> variables;
+    for (const auto& [name, value] : launch.variables) variables.push_back(fmt::format("{}={}", name, value));
+    for (char** each = environ; *each != nullptr; ++each) {
+        if (!launch.variables.contains(std::string(*each, std::strcspn(*each, "=")))) variables.emplace_back(*each);
+    }
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawnattr_t attributes;
@@ -49,7 +58,8 @@ Child::Child(const Launch& launch)
     if (launch.console || launch.printsToError)
         posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], kChannelDescriptor);
-    const int code = posix_spawn(&process_, program.c_str(), &actions, &attributes, pointers.data(), environ);
+    const int code = posix_spawn(&process_, program.c_str(), &actions, &attributes, pointersTo(words).data(),
+                                 pointersTo(variables).data());
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     if (code != 0) throw InputError(program, std::string("it cannot be started: ") + std::strerror(code));
@@ -87,6 +97,22 @@ void Child::throwDeath() {
         isAlive_ = false;
     }
     throw std::runtime_error(death_);
+}
+
+std::optional<int> Child::finish(const Message& order, const Progress& progress) {
+    channel_->send(order);
+    int status = 0;
+    try {
+        while (waitpid(process_, &status, WNOHANG) == 0) {
+            report(progress, 0, 1);
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        }
+    } catch (const Cancelled&) {
+        kill();
+        throw;
+    }
+    isAlive_ = false;
+    return WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt;
 }
 
 Message Child::ask(const Message& question, const Progress& progress) {

@@ -19,6 +19,7 @@ struct Launch {
     bool printsToError = false;         // its standard output goes to standard error
     std::shared_ptr<Console> console;   // takes all three of its streams, and makes it the leader of a process group
     std::chrono::seconds patience{30};  // it is killed if it takes longer to end once its channel closes
+    std::map<std::string, std::string> variables;  // that are added to its environment
 };
 
 /// A checkpoint comes with code that must be run to load it, and the user has not agreed to that.
@@ -38,6 +39,9 @@ public:
     /// Waits for the answer. Throws what the child threw, or why it died. If `progress` throws, the child is asked to
     /// stop.
     Message ask(const Message& question, const Progress& progress = {});
+    /// For a child that takes one order and answers by ending. Gives its exit status, or nothing if a signal ended it.
+    /// If `progress` throws, the child is killed.
+    std::optional<int> finish(const Message& order, const Progress& progress);
     bool isAlive() const { return isAlive_; }
 
 private:

@@ -26,9 +26,11 @@ void Console::gather(const std::stop_token& stop) {
     constexpr size_t kMostKept = size_t{1} << 18;
     constexpr int kMillisecondsBetweenReads = 20;
     std::string buffer(size_t{1} << 16, '\0');
-    while (!stop.stop_requested()) {
+    // A pipe holds no more than the buffer does, so one read after the stop empties it.
+    for (bool isLast = false; !isLast;) {
+        isLast = stop.stop_requested();
         pollfd waiting{output_[0], POLLIN, 0};
-        if (poll(&waiting, 1, kMillisecondsBetweenReads) <= 0) continue;
+        if (poll(&waiting, 1, isLast ? 0 : kMillisecondsBetweenReads) <= 0) continue;
         const ssize_t count = read(output_[0], buffer.data(), buffer.size());
         const std::scoped_lock lock(lock_);
         printed_.append(buffer, 0, std::max<ssize_t>(count, 0));
@@ -39,6 +41,11 @@ void Console::gather(const std::stop_token& stop) {
 std::string Console::takeOutput() {
     const std::scoped_lock lock(lock_);
     return std::exchange(printed_, {});
+}
+
+std::string Console::drain() {
+    reader_ = {};
+    return takeOutput();
 }
 
 bool Console::type(std::string_view text) const {

@@ -21,6 +21,8 @@ public:
 
     /// What it has printed since the last call. Of a flood, only the end is kept.
     std::string takeOutput();
+    /// The same for a program that has ended, with all that was still on its way.
+    std::string drain();
     /// False if the program has left so much unread that this does not fit.
     bool type(std::string_view text) const;
     void endInput() const;

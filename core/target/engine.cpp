@@ -16,8 +16,8 @@ Path findEngine() {
 }
 
 std::shared_ptr<Target> startEngine(const std::string& model, const LoadOptions& options, bool standIns,
-                                    const Progress& progress) {
-    Message question{{{"stand_ins", standIns}}};
+                                    const Progress& progress, bool verifies) {
+    Message question{{{"stand_ins", standIns}, {"verifies", verifies}}};
     question.fields.update({{"model", question.put(model)}, {"options", question.putRecord(options)}});
     return startTarget({findEngine(), {"serve"}}, std::move(question), progress);
 }

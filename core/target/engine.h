@@ -12,6 +12,6 @@ Path findEngine();
 /// Starts it on a folder, a file in one, or a name in the local Hugging Face cache. Empty means the built-in model.
 /// With `standIns`, simulated devices take the place of GPUs that this machine lacks.
 std::shared_ptr<Target> startEngine(const std::string& model, const LoadOptions& options, bool standIns,
-                                    const Progress& progress = {});
+                                    const Progress& progress = {}, bool verifies = true);
 
 }  // namespace genscope

@@ -65,7 +65,7 @@ public:
 
     /// The numbers of a step that the trace does not keep.
     virtual std::vector<PinnedTensor> inspect(Place place, Focus focus, const Progress& progress) = 0;
-    /// [rows, vocabulary], of the step that was taken last. Only a Python keeps them.
+    /// [rows, vocabulary], of the step that was taken last.
     virtual FloatArray logits() = 0;
     /// What each of the step's inputs holds, as text. Only a Python keeps them, and only for its latest step.
     virtual std::vector<std::string> inputValues(Place place) = 0;

@@ -22,8 +22,8 @@ template <typename Attachment>
 std::vector<Attachment> TraceReader::attachments(Range steps) const {
     std::vector<Attachment> found;
     // They count positions in the whole batch.
-    for (const Stretch& stretch :
-         onlyRequest_ && !std::is_same_v<Attachment, Rounding> ? std::vector<Stretch>() : lineage_) {
+    constexpr bool kIsOfModel = std::is_same_v<Attachment, Rounding> || std::is_same_v<Attachment, ModelContents>;
+    for (const Stretch& stretch : onlyRequest_ && !kIsOfModel ? std::vector<Stretch>() : lineage_) {
         Query rows = database().query(
             "SELECT info, floats FROM steps JOIN attachments ON step_id = steps.id "
             "WHERE kind = ? AND branch = ? AND step >= ? AND step < ? ORDER BY step, attachments.id",
@@ -42,6 +42,8 @@ template std::vector<ReferenceOutput> TraceReader::attachments(Range) const;
 template std::vector<Rounding> TraceReader::attachments(Range) const;
 template std::vector<Diagnosis> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
+template std::vector<ModelContents> TraceReader::attachments(Range) const;
+template std::vector<OperationSlice> TraceReader::attachments(Range) const;
 
 const std::map<int64_t, Request>& TraceReader::inferredRequests() const {
     for (; version_ == 1 && stepsInferredFrom_ < std::ssize(steps_); ++stepsInferredFrom_)

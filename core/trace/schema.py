@@ -28,6 +28,7 @@ Unstored: TypeAlias = Annotated[T, None]
 
 NO_TOKEN = -1  # stands in `ids` for an embedding row, and in `chosen` where no token was chosen
 PROJECTIONS = 4  # the number of projections that summarise a vector
+WEIGHT_LINES = 16  # the number of a weight's columns, and of its rows, that its fingerprint sums
 
 # The kinds of mask, which are transformers' layer types.
 FULL_ATTENTION = "full_attention"
@@ -172,6 +173,7 @@ class LayerInfo:
     weights: Sequence[Holding] = ()
     may_have_window: bool = False  # nothing says whether it is meant to see all of its past
     chunk: int | None = None  # the length of the blocks within which it attends
+    parts: Sequence[str] = ()  # the modules whose outputs it adds to the residual stream, attention first
 
 
 @dataclass
@@ -570,6 +572,7 @@ class SourcePlace:
     file: str
     line: int
     function: str  # its qualified name
+    statement: str = ""  # the text of the line, where that is kept
 
 
 @dataclass
@@ -703,6 +706,9 @@ class StepDetails:
     pool: PoolRecord | None = None
     batch: BatchColumns | None = None  # only on the way to and from the file
     error: StepError | None = None
+    # [parts, rows, fed, 5]: the projections and the norm of what each of the layers' `parts` gave. The norm is -1 for
+    # one that could not be read.
+    parts: FloatArray = None
 
 
 @dataclass
@@ -791,6 +797,7 @@ class Rounding:
     layers: FloatList  # for each of the model's
     logits: Float | None
     row: Unstored[int]
+    parts: FloatList = None  # for each of its layers' parts: at a typical position, where `layers` has the worst
 
 
 @dataclass
@@ -813,6 +820,7 @@ class ReferenceGap:
     unseen_past: Unstored[bool] = False
     rounding: Unstored[Rounding | None] = None
     request: Unstored[int | None] = None
+    parts: Unstored[Sequence[FloatList]] = ()  # for each position, its distance at each stage of the model
 
 
 @dataclass
@@ -833,6 +841,7 @@ class ReferenceOutput:
     without_hooks: bool  # the model has hooks of the program's own, which the pass did not fire
     made_mask: bool  # the model takes its mask from its caller, and the pass gave it a plain causal one
     unseen_past: bool  # only the request says what the cache holds
+    parts: FloatArray = None  # [parts, indices, 5], as a step has them. Only half precision needs them
 
 
 @dataclass
@@ -878,3 +887,66 @@ class PinnedTensor:
     origin: Sequence[int] = (0, 0)  # what the first line and column stand for
     values: FloatArray = None  # two axes
     tokens: Sequence[int] = ()  # for the lens, the token behind each value
+
+
+@dataclass
+class WeightPrint:
+    """The fingerprint of a weight or a buffer. docs/trace-format.md has the formulas."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    is_buffer: bool = False
+    # [4, 16]: sums down its first columns, the same with signs, sums along its first rows, and those with signs. It is
+    # absent for a tensor whose numbers are packed or cannot be read.
+    sums: FloatArray = None
+    mean: Float = None  # of those columns
+    spread: Float = None  # their root mean square
+    grain: Float = None  # the chance that two neighbouring values are equal, which is about its rounding error
+
+
+@dataclass
+class ModelContents:
+    """What a model held at its first step, which is the one that this is attached to."""
+
+    KIND: ClassVar[str] = "contents"
+
+    step: int = 0
+    config: dict[str, str] = field(default_factory=dict)  # as JSON, with the keys of inner objects joined by dots
+    tokenizer: dict[str, str] = field(default_factory=dict)  # the stages of the one that the program used last
+    chat_template: str = ""  # that tokenizer's
+    weights: list[WeightPrint] = field(default_factory=list)
+
+
+@dataclass
+class Operation:
+    """One call of torch, or a tensor whose making was not seen."""
+
+    name: str  # empty for such a tensor
+    inputs: Sequence[int] = ()  # indices of earlier operations
+    scalars: Sequence[str] = ()  # its other arguments
+    places: Sequence[SourcePlace] = ()  # the innermost first
+    module: str = ""  # that was running, by its name in the outermost model
+    weight: str = ""  # the name of the weight or buffer that it is
+    dtype: str = ""
+    is_data: bool = False  # it was computed from the model's input, as tables, masks and weights are not
+    is_earlier: bool = False  # it was made before the step
+    is_cut: bool = False  # `values` were chosen without knowing which of them matter
+    values: FloatArray = None  # those of its result that the position depends on, without axes of length 1
+    context: FloatArray = None  # all of its result, if that is more than those and is small
+    makes_non_finite: bool = False  # its operands are finite there, and its result is not
+    peak: Float | None = None  # then the largest of those results when it is computed in float32
+
+
+@dataclass
+class OperationSlice:
+    """The operations that one value of one step depends on, in order. The last is that value."""
+
+    KIND: ClassVar[str] = "operations"
+
+    step: int = 0
+    target: str = ""  # `input`, a `layer`'s output, the `logits`, or the `choice` of the next token
+    layer: int = 0
+    row: int = 0
+    index: int = 0
+    operations: list[Operation] = field(default_factory=list)

@@ -179,6 +179,9 @@ void validate(const ReferenceOutput& output) {
     require(output.layers.empty() || (output.norm.shape == shape && output.windows.size() == output.layers.size() &&
                                       output.projection.shape == Shape{shape[0], shape[1], kProjections}),
             "a reference's size is");
+    require(output.parts.shape.empty() ? output.parts.values.empty()
+                                       : output.parts.shape == Shape{output.parts.shape[0], shape[1], kProjections + 1},
+            "a reference's size is");
 }
 
 void validate(const Rounding& rounding) {
@@ -204,6 +207,24 @@ void validate(const PinnedTensor& tensor) {
                 kLengths.contains(tensor.origin[0]) && kLengths.contains(tensor.origin[1]) &&
                 (tensor.tokens.empty() || tensor.tokens.size() == tensor.values.values.size()),
             "a pinned tensor's shape is");
+}
+
+void validate(const ModelContents& contents) {
+    for (const WeightPrint& weight : contents.weights) {
+        require(checkedCount(weight.shape) && (weight.sums.shape.empty() ? weight.sums.values.empty()
+                                                                         : weight.sums.shape == Shape{4, kWeightLines}),
+                "a weight's fingerprint is");
+    }
+}
+
+void validate(const OperationSlice& slice) {
+    for (int64_t index = 0; index < std::ssize(slice.operations); ++index) {
+        const Operation& operation = slice.operations[index];
+        require(std::ranges::all_of(operation.inputs, [&](int64_t input) { return Range{0, index}.contains(input); }),
+                "an operation's input is");
+        for (const FloatArray* array : {&operation.values, &operation.context})
+            require(array->shape.empty() == array->values.empty(), "an operation's shape is");
+    }
 }
 
 void validate(const StepOutline& outline) {
@@ -249,6 +270,10 @@ void validate(const StepRecord& record, const ModelInfo& model) {
                 "a layer's projections are");
         for (const ShardRecord& shard : layer.shards) validateShard(shard, record);
     }
+    require(record.parts.shape.empty()
+                ? record.parts.values.empty()
+                : record.parts.shape == Shape{record.parts.shape[0], record.rows, record.fed, kProjections + 1},
+            "the summaries of the parts are");
     require(!record.error || !record.error->layer || layers.contains(*record.error->layer), "the failed layer is");
 }
 

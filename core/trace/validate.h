@@ -15,6 +15,8 @@ void validate(const ReferenceOutput& output);
 void validate(const Rounding& rounding);
 void validate(const Diagnosis& diagnosis);
 void validate(const PinnedTensor& tensor);
+void validate(const ModelContents& contents);
+void validate(const OperationSlice& slice);
 void validate(const StepOutline& outline);
 void validate(const StepRecord& record, const ModelInfo& model);
 /// Apart from the rest of a record, which a format 1 step must pass before it can be given any.

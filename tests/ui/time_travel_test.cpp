@@ -44,11 +44,12 @@ private Q_SLOTS:
         QVERIFY(!comparison.first && comparison.onlyInA == 0);
 
         user.trigger("compareView");
-        QVERIFY_HOLDS(user.window.findChild<QLabel*>("divergence")->text(), "step 5, position 9, layer 0");
-        QVERIFY_HOLDS(user.tableText("compare"), "9| kitchen| garden|");
+        QVERIFY_HOLDS(user.window.findChild<QLabel*>("divergence")->text(), "step 4, position 9");
+        QVERIFY_HOLDS(user.tableText("compare"), "9| garden| kitchen|");
         const Chart& map = user.in<ui::ChartView>("compare")->chart();
         QCOMPARE(map.selected[0].x, only(9));
-        QVERIFY(std::isnan(map.heat.values.values[8]) && map.heat.values.values[9] > 0.1);
+        // Once the tokens have parted, the numbers differ as a matter of course.
+        QVERIFY(std::ranges::all_of(map.heat.values.values, [](float cell) { return std::isnan(cell); }));
         user.pick("branches", "0: main");
         QCOMPARE(user.tokens(), story);
     }
@@ -63,7 +64,7 @@ private Q_SLOTS:
         QCOMPARE(
             user.window.findChild<QLabel*>("divergence")->text(),
             "The two agree over 7 positions, but some positions were not compared. Not compared: 3 positions that the "
-            "first trace does not reach. "
+            "second trace does not reach. "
             "The other trace is incomplete.");
     }
 

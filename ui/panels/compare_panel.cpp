@@ -2,61 +2,113 @@
 
 #include <QComboBox>
 #include <QFileDialog>
+#include <QToolButton>
 
-#include "core/charts/number_charts.h"
+#include "core/base/shell.h"
+#include "core/io/model_folder.h"
 #include "core/session/opening.h"
 #include "core/trace/describe.h"
 #include "ui/panels/chart_panel.h"
-#include "ui/widgets/table.h"
-#include "ui/widgets/theme.h"
+#include "ui/panels/comparison_view.h"
+#include "ui/state/session_store.h"
+#include "ui/widgets/text.h"
 
 namespace genscope::ui {
+namespace {
 
-ComparePanel::ComparePanel(Document& document)
-    : Panel(document),
+QToolButton* buttonFor(const char* name, const QString& text, const QString& help) {
+    auto* button = new QToolButton;
+    button->setObjectName(name);
+    button->setText(text);
+    button->setToolTip(help);
+    return button;
+}
+
+std::string shortNameOf(const ComparedSide& side) {
+    return side.kind == ComparedSide::Kind::Command ? Path(splitCommand(side.text).back()).filename().string()
+                                                    : modelNameOf(side.text);
+}
+
+}  // namespace
+
+ComparePanel::ComparePanel(Debugger& debugger)
+    : Panel(debugger.document()),
+      debugger_(debugger),
       other_(new QComboBox),
-      verdict_(plainLabel()),
-      table_(new Table({tr("position"), tr("this"), tr("other")}, 2)),
-      map_(new ChartView) {
+      names_(plainLabel()),
+      swap_(buttonFor("swapCompared", tr("Swap"), tr("The first should be the one that works"))),
+      stop_(buttonFor("stopComparing", tr("Stop"), tr("End the comparison and the programs that it runs"))),
+      room_(buttonFor("compareWorkspace", {}, {})),
+      view_(new ComparisonView) {
     other_->setObjectName("compareWith");
     other_->setPlaceholderText(tr("Compare with…"));
     other_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-    verdict_->setObjectName("divergence");
-    verdict_->setWordWrap(true);
-    verdict_->setMinimumWidth(100);
-    table_->header()->setSectionResizeMode(1, QHeaderView::Stretch);
-    table_->headerItem()->setToolTip(1, tr("What the open trace was fed at this position"));
-    auto* left = new QVBoxLayout;
-    left->addWidget(other_);
-    left->addWidget(table_, 1);
-    auto* both = new QHBoxLayout;
-    both->addLayout(left, 2);
-    both->addWidget(map_, 3);
-    column().addWidget(verdict_);
-    column().addLayout(both, 1);
-    wireChart(*map_, *this, document, [this](const QString& message) { verdict_->setText(message); });
+    other_->setMinimumContentsLength(22);
+    names_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    room_->setCheckable(true);
+    auto* top = new QHBoxLayout;
+    top->addWidget(other_);
+    top->addWidget(names_, 1);
+    for (QToolButton* button : {stop_, swap_, room_}) top->addWidget(button);
+    column().addLayout(top);
+    column().addWidget(view_, 1);
+    setRoomy(false);
+    for (ChartView* chart : view_->charts())
+        wireChart(*chart, *this, document(), [this](const QString& message) { view_->say(message); });
     connect(other_, &QComboBox::activated, this, &ComparePanel::pickOther);
-    for (const auto signal : {&QTreeWidget::itemClicked, &QTreeWidget::itemActivated}) {
-        connect(table_, signal, this, [this](const QTreeWidgetItem* item) {
-            this->document().selectStep(item->data(0, Qt::UserRole).toLongLong());
-        });
-    }
-    connect(&worker_, &Worker::failed, verdict_, &QLabel::setText);
-    connect(&worker_, &Worker::finished, this, &Panel::refresh);
+    connect(view_, &ComparisonView::stepPicked, &document(), &Document::selectStep);
+    connect(room_, &QToolButton::clicked, this, &ComparePanel::roomWanted);
+    connect(stop_, &QToolButton::clicked, &worker_, &Worker::cancel);
+    connect(swap_, &QToolButton::clicked, this, [this] {
+        if (pair_) comparePair({(*pair_)[1], (*pair_)[0]});
+    });
+    connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
+        if (path == ownOpening_ || !pair_) return;
+        pair_.reset();
+        worker_.cancel();
+        setShown(nullptr, false);
+        Q_EMIT roomWanted(false);
+    });
+    connect(&worker_, &Worker::failed, view_, &ComparisonView::say);
+    connect(&worker_, &Worker::cancelled, this, [this] { view_->say(tr("The comparison was stopped.")); });
+    connect(&worker_, &Worker::finished, this, [this] { nextPair_ ? startPair() : refreshNow(); });
+}
+
+void ComparePanel::setRoomy(bool isRoomy) {
+    room_->setChecked(isRoomy);
+    room_->setText(isRoomy ? tr("Back to the Run") : tr("Show All"));
+    room_->setToolTip(isRoomy ? tr("Bring the other panels back") : tr("Give the comparison the whole window"));
+    view_->setRoomy(isRoomy);
+    rowShown_ = -1;
+    QMetaObject::invokeMethod(this, &Panel::refresh, Qt::QueuedConnection);
+}
+
+void ComparePanel::setShown(std::shared_ptr<const Explanation> told, bool isOfOtherRun) {
+    told_ = std::move(told);
+    rowShown_ = -1;
+    debugger_.setComparison(isOfOtherRun ? told_ : nullptr);
 }
 
 void ComparePanel::offerOthers(const Moment& moment) {
+    constexpr size_t kMostEarlier = 8;
     const Path& path = moment.trace->path();
-    std::vector<Side> others;
+    std::vector<ComparedSide> others;
     QStringList names;
     for (const Branch& branch : moment.trace->branches()) {
         if (branch.id == moment.trace->branch()) continue;
-        others.push_back({path, branch.id});
+        others.push_back({.text = path, .branch = branch.id});
         names << shown(describeBranch(branch));
     }
     if (otherFile_) {
-        others.push_back({*otherFile_});
+        others.push_back({.text = *otherFile_});
         names << shown(otherFile_->filename().string());
+    }
+    const size_t own = others.size();
+    if (std::exchange(earlierFor_, path) != path) earlier_ = sessions::earlier();
+    for (const Path& earlier : earlier_) {
+        if (earlier == path || earlier == otherFile_ || others.size() == own + kMostEarlier) continue;
+        others.push_back({.text = earlier});
+        names << tr("Earlier: %1").arg(shown(earlier.stem().stem().string()));
     }
     if (others != others_ || other_->count() == 0) {
         others_ = others;
@@ -65,17 +117,19 @@ void ComparePanel::offerOthers(const Moment& moment) {
     }
     // With no choice made, a branch is compared with the line that it left.
     if (!chosen_ || std::ranges::count(others_, *chosen_) == 0) {
-        const auto own = std::ranges::find(moment.trace->branches(), moment.trace->branch(), &Branch::id);
-        chosen_ = own->parent       ? std::optional(Side{path, *own->parent})
-                  : others_.empty() ? std::nullopt
-                                    : std::optional(others_.back());
+        const auto branch = std::ranges::find(moment.trace->branches(), moment.trace->branch(), &Branch::id);
+        chosen_ = branch->parent ? std::optional(ComparedSide{.text = path, .branch = branch->parent})
+                  : own == 0     ? std::nullopt
+                                 : std::optional(others_[own - 1]);
     }
-    other_->setCurrentIndex(chosen_ ? static_cast<int>(std::ranges::find(others_, *chosen_) - others_.begin()) : -1);
+    other_->setCurrentIndex(chosen_ && !pair_ ? static_cast<int>(std::ranges::find(others_, *chosen_) - others_.begin())
+                                              : -1);
 }
 
 void ComparePanel::compareWith(const QString& file) {
     otherFile_ = pathOf(file);
-    chosen_ = Side{*otherFile_};
+    chosen_ = ComparedSide{.text = *otherFile_};
+    pair_.reset();
     asked_ = {};
     refresh();
 }
@@ -83,6 +137,7 @@ void ComparePanel::compareWith(const QString& file) {
 void ComparePanel::pickOther(int index) {
     if (index < std::ssize(others_)) {
         chosen_ = others_[index];
+        pair_.reset();
     } else if (const QString name = QFileDialog::getOpenFileName(
                    this, tr("Compare With"), {}, tr("Traces and reports (*.gstrace *.zip);;All files (*)"));
                !name.isEmpty()) {
@@ -92,86 +147,87 @@ void ComparePanel::pickOther(int index) {
     refresh();
 }
 
+void ComparePanel::comparePair(const std::array<ComparedSide, 2>& sides) {
+    pair_ = nextPair_ = sides;
+    asked_ = {};
+    Q_EMIT roomWanted(true);
+    worker_.isBusy() ? worker_.cancel() : startPair();
+}
+
+void ComparePanel::startPair() {
+    ComparisonRequest request{.sides = std::exchange(nextPair_, {}).value_or(std::array<ComparedSide, 2>()),
+                              .python = debugger_.python()};
+    setShown(nullptr, false);
+    view_->say(tr("Comparing…"));
+    request.say = [this](const std::string& what) {
+        worker_.post([this, what] { view_->say(shown(what) + (what.ends_with('.') ? "" : "…")); });
+    };
+    worker_.start({}, [this, request](const Progress& progress) -> Worker::Completion {
+        const auto compared = std::make_shared<const Compared>(compareSides(request, progress));
+        return [this, compared, second = request.sides[1]] {
+            if (!pair_ || nextPair_) return;
+            setShown({compared, &compared->explanation}, true);
+            if (compared->traces[1].empty()) return debugger_.setComparison(nullptr);
+            const Path trace = second.kind == ComparedSide::Kind::Trace ? Path(second.text) : compared->traces[1];
+            ownOpening_ = QString::fromStdString(std::filesystem::absolute(trace).string());
+            debugger_.openTrace(trace);
+            debugger_.enqueue([this, compared] {
+                madeTraces_ = compared->scratch;  // only now, since the trace on view may have lain in the last one
+                if (const auto& cause = compared->explanation.cause) document().select(*cause);
+            });
+        };
+    });
+    refreshNow();
+}
+
 void ComparePanel::compare(const Question& question) {
-    if (question.a != asked_.a || question.b != asked_.b) {
-        comparison_.reset();
-        verdict_->setText(tr("Comparing…"));
+    if (question.other != asked_.other || question.own != asked_.own) {
+        setShown(nullptr, false);
+        view_->say(tr("Comparing…"));
     }
     asked_ = question;
     worker_.start({}, [this, question](const Progress& progress) -> Worker::Completion {
-        const bool isOtherFile = question.b.path != question.a.path;
-        const auto other = openTrace(question.b.path, isOtherFile ? std::nullopt : std::optional(question.b.branch));
-        const auto comparison = std::make_shared<const TraceDiff>(compareTraces(
-            TraceReader(question.a.path, question.a.branch, question.a.request, progress), *other, progress));
-        QStringList lines{shown(describeOutcome(*comparison, "The two agree", false))};
-        if (!comparison->first) {
-            for (const std::string& line : describeUncompared(*comparison)) lines << shown(line);
-        }
-        if (question.isIncomplete) lines << tr("This trace is incomplete.");
-        if (isOtherFile && other->mayLackSteps()) lines << tr("The other trace is incomplete.");
+        const bool isOtherFile = question.other.text != question.own.text;
+        const auto other = openTrace(question.other.text, question.other.branch);
+        const TraceReader own(question.own.text, question.own.branch.value_or(0), question.own.request, progress);
+        const auto told = std::make_shared<Explanation>(explainTraces(*other, own, progress));
+        // A live session's trace is never closed, so the window's own verdict says whether it is whole.
+        told->incomplete.clear();
+        if (question.isIncomplete) told->incomplete.emplace_back("This trace");
+        if (isOtherFile && other->mayLackSteps()) told->incomplete.emplace_back("The other trace");
         return [=, this] {
-            otherTrace_ = other;
-            comparison_ = comparison;
-            rowShown_ = -1;
-            verdict_->setText(lines.join(' '));
+            if (!pair_) setShown(told, isOtherFile);
         };
     });
-}
-
-void ComparePanel::showComparison(const Moment& moment) {
-    constexpr int64_t kListedEachWay = 150;
-    map_->setChart(differenceChart(comparison_, moment.row));
-    table_->clear();
-    const auto& first = comparison_->first;
-    const int64_t centre = first ? first->position.value_or(0) : 0;
-    const Moment other{.trace = otherTrace_};
-    const auto label = [](const Moment& side, int64_t id) {
-        const QString text = id == kNoToken ? tr("embedding") : QString::fromStdString(side.tokenText(id));
-        return text.endsWith(' ') ? withSpacesMarked(text) : text;
-    };
-    QTreeWidgetItem* parting = nullptr;
-    for (const ComparedPosition& compared : comparison_->positions) {
-        if (compared.row != moment.row || std::abs(compared.position - centre) > kListedEachWay ||
-            table_->topLevelItemCount() > 4 * kListedEachWay)
-            continue;
-        QTreeWidgetItem* item = table_->add(
-            {QString::number(compared.position), label(moment, compared.idInA), label(other, compared.idInB)});
-        item->setData(0, Qt::UserRole, static_cast<qlonglong>(compared.step));
-        for (int cell = 1; cell < 3 && compared.idInA != compared.idInB; ++cell)
-            item->setForeground(cell, theme::colourOf(Ink::Wrong));
-        if (parting == nullptr && first && first->row == moment.row && compared.position == centre &&
-            compared.step >= first->step)
-            parting = item;
-    }
-    otherTrace_->disconnect();
-    if (parting == nullptr) return;
-    parting->setIcon(0, theme::swatch(Ink::Wrong));
-    table_->scrollToItem(parting, QAbstractItemView::PositionAtCenter);
 }
 
 void ComparePanel::present(const Moment& moment) {
     other_->setEnabled(moment.trace != nullptr);
     if (moment.trace) offerOthers(moment);
-    if (moment.whole && !moment.trace->onlyRequest()) return;  // until the request has been read
-    if (chosen_ && !worker_.isBusy() && !moment.trace->steps().empty()) {
-        const Question question{{moment.trace->path(), moment.trace->branch(), moment.request},
-                                *chosen_,
-                                moment.trace->steps().size(),
-                                moment.all().trace.get(),
-                                moment.all().verdict->complete == false};
+    swap_->setVisible(pair_.has_value());
+    stop_->setVisible(pair_ && worker_.isBusy());
+    names_->setText(pair_ ? tr("First, which works: %1    Second: %2")
+                                .arg(shown(shortNameOf((*pair_)[0])), shown(shortNameOf((*pair_)[1])))
+                          : QString());
+    names_->setToolTip(pair_ ? toolTipOf(shown((*pair_)[0].text) + "\n" + shown((*pair_)[1].text)) : QString());
+    if (!pair_ && moment.whole && !moment.trace->onlyRequest()) return;  // until the request has been read
+    if (!pair_ && chosen_ && !worker_.isBusy() && moment.trace && !moment.trace->steps().empty()) {
+        const Question question{
+            *chosen_,
+            {.text = moment.trace->path(), .branch = moment.trace->branch(), .request = moment.request},
+            moment.trace->steps().size(),
+            moment.all().trace.get(),
+            moment.all().verdict->complete == false};
         if (question != asked_) compare(question);
-    } else if (!worker_.isBusy()) {
-        comparison_.reset();
+    } else if (!pair_ && !worker_.isBusy()) {
+        setShown(nullptr, false);
         asked_ = {};
-        verdict_->clear();
+        view_->say({});
     }
-    if (!comparison_) {
-        table_->clear();
-        map_->setChart({.whyEmpty = "Go back and change something to make a branch, or pick another trace. This panel "
-                                    "then shows where the two diverge."});
-    } else if (std::exchange(rowShown_, moment.row) != moment.row) {
-        showComparison(moment);
-    }
+    if (told_ && std::exchange(rowShown_, moment.row) != moment.row)
+        view_->present(
+            told_, moment.row,
+            pair_ ? QStringList{tr("first"), tr("second")} : QStringList{tr("first: the other"), tr("second: this")});
 }
 
 }  // namespace genscope::ui

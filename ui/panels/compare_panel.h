@@ -1,40 +1,41 @@
 #pragma once
 
-#include "core/compare/diff.h"
+#include "core/session/comparison.h"
 #include "ui/panels/panel.h"
+#include "ui/state/debugger.h"
 
 class QComboBox;
 class QLabel;
+class QToolButton;
 
 namespace genscope::ui {
 
-class ChartView;
-class Table;
+class ComparisonView;
 
-/// The trace on view beside another branch or another trace.
+/// The trace on view beside another branch or an earlier run, or two things that were dropped together.
 class ComparePanel : public Panel {
     Q_OBJECT
 
 public:
-    explicit ComparePanel(Document& document);
+    explicit ComparePanel(Debugger& debugger);
 
     /// Offers that trace, and chooses it.
     void compareWith(const QString& file);
-    bool isSettled() const override { return !worker_.isBusy(); }
+    /// Runs what has to be run, so the user must have agreed to that. It then opens the second's trace.
+    void comparePair(const std::array<ComparedSide, 2>& sides);
+    void setRoomy(bool isRoomy);
+    bool isSettled() const override { return !worker_.isBusy() && !nextPair_; }
+
+Q_SIGNALS:
+    /// For the whole window, or no longer.
+    void roomWanted(bool isWanted);
 
 protected:
     void present(const Moment& moment) override;
 
 private:
-    struct Side {
-        Path path;
-        int64_t branch = 0;
-        std::optional<int64_t> request;
-
-        bool operator==(const Side&) const = default;
-    };
     struct Question {
-        Side a, b;
+        ComparedSide other, own;
         size_t steps = 0;
         const TraceReader* onView = nullptr;  // a path may come to hold another run
         bool isIncomplete = false;
@@ -45,18 +46,27 @@ private:
     void offerOthers(const Moment& moment);
     void pickOther(int index);
     void compare(const Question& question);
-    void showComparison(const Moment& moment);
+    void startPair();
+    void setShown(std::shared_ptr<const Explanation> told, bool isOfOtherRun);
 
+    Debugger& debugger_;
     QComboBox* other_;
-    QLabel* verdict_;
-    Table* table_;
-    ChartView* map_;
-    std::vector<Side> others_;
-    std::optional<Side> chosen_;
+    QLabel* names_;
+    QToolButton* swap_;
+    QToolButton* stop_;
+    QToolButton* room_;
+    ComparisonView* view_;
+    std::vector<ComparedSide> others_;
+    std::optional<ComparedSide> chosen_;
     std::optional<Path> otherFile_;
+    std::vector<Path> earlier_;  // the sessions that had ended when `earlierFor_` came on view
+    Path earlierFor_;
     Question asked_;
-    std::shared_ptr<const TraceDiff> comparison_;
-    std::shared_ptr<const TraceReader> otherTrace_;
+    std::optional<std::array<ComparedSide, 2>> pair_;      // while it is what is shown
+    std::optional<std::array<ComparedSide, 2>> nextPair_;  // until the worker is free
+    std::shared_ptr<ScratchFolder> madeTraces_;
+    std::shared_ptr<const Explanation> told_;
+    QString ownOpening_;  // the trace that it has asked the debugger to open
     int64_t rowShown_ = -1;
     Worker worker_;
 };

@@ -80,6 +80,10 @@ void Debugger::withSession(const QString& what, std::function<Worker::Completion
 }
 
 void Debugger::open(const std::vector<std::string>& paths) {
+    if (const auto sides = pairAmong(paths, python_)) {
+        Q_EMIT comparisonOffered(*sides);
+        return;
+    }
     // Embeddings need their model. Several files of one model are that model once.
     std::optional<std::string> model;
     std::optional<std::string> trace;

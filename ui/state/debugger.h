@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/session/comparison.h"
 #include "core/session/starting.h"
 #include "ui/state/command_queue.h"
 #include "ui/state/document.h"
@@ -64,6 +65,10 @@ public:
     bool trustsModel() const { return trusted_.contains(document_.trace()->model().path); }
     void setPython(std::string python) { python_ = std::move(python); }
 
+    /// Of another run with the one on view, for a report. Null if Compare shows none.
+    const std::shared_ptr<const Explanation>& comparison() const { return comparison_; }
+    void setComparison(std::shared_ptr<const Explanation> comparison) { comparison_ = std::move(comparison); }
+
     const LoadOptions& loadOptions() const { return load_; }
     const RunOptions& runOptions() const { return run_; }
     /// A change of placement, dtype or kind of cache starts over. Any other counts from the next step.
@@ -90,9 +95,10 @@ Q_SIGNALS:
     void announced(const QString& news);
     void opened(const QString& path);
     void embeddingsAdded(const QString& file);
-    /// A script was dropped, or a checkpoint that needs its own code. Neither has been run.
+    /// A script was dropped, or a checkpoint that needs its own code, or two things to compare. None has been run.
     void scriptOffered(const QString& file);
     void trustNeeded(const QString& model);
+    void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides);
     /// The same script has been started again, and this is the trace of its last run.
     void restarted(const QString& earlierTrace);
     /// A file holds several tensors that would do.
@@ -113,6 +119,7 @@ private:
     Stepper stepper_{*this};
     RerunWatch rerunWatch_{*this};
     std::string python_;
+    std::shared_ptr<const Explanation> comparison_;
     std::set<std::string> trusted_;
     std::optional<Script> script_;
     std::shared_ptr<Console> console_;

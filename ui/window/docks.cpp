@@ -18,6 +18,7 @@
 #include "ui/panels/timeline_panel.h"
 #include "ui/panels/token_strip.h"
 #include "ui/panels/workbench_panel.h"
+#include "ui/window/script_dialog.h"
 
 namespace genscope::ui {
 namespace {
@@ -53,7 +54,7 @@ Widget* Docks::add(QDockWidget*& holder, const QString& name, const QString& tit
     return panel;
 }
 
-Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
+Docks::Docks(Debugger& debugger, QAction* addEmbeddings) : debugger_(debugger) {
     setWindowFlags(Qt::Widget);
     setDockOptions(AllowNestedDocks | AllowTabbedDocks | GroupedDragging);
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
@@ -80,8 +81,8 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
         new FindingsPanel(document));
     add(dock_.numbers, "numbers", tr("Numbers"), tr("The full tensors behind the selected step, layer and head"),
         new NumbersPanel(debugger));
-    auto* compare = add(dock_.compare, "compare", tr("Compare"),
-                        tr("Where this trace diverges from another branch or trace"), new ComparePanel(document));
+    auto* compare = add(dock_.compare, "compare", tr("Compare"), tr("Where two runs or models diverge, and why"),
+                        new ComparePanel(debugger));
     add(dock_.inspector, "inspector", tr("Inspector"), tr("Every tensor that the step was given"),
         new InspectorPanel(debugger));
     auto* bench = add(dock_.workbench, "workbench", tr("Embeddings"), tr("Embedding rows, before they are fed"),
@@ -105,20 +106,45 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) {
     });
     connect(next, &NextTokenPanel::tokenPicked, &debugger,
             [&debugger](int64_t token) { debugger.stepper().chooseInstead(token); });
+    connect(compare, &ComparePanel::roomWanted, this, &Docks::giveCompareAll);
+    connect(&debugger, &Debugger::comparisonOffered, this, [this, compare](const std::array<ComparedSide, 2>& sides) {
+        if (askToCompare(sides, this)) compare->comparePair(sides);
+    });
     connect(&debugger, &Debugger::restarted, compare, &ComparePanel::compareWith);
     connect(&debugger.rerunWatch(), &RerunWatch::reopened, compare, [compare](const QString&, const QString& earlier) {
         if (!earlier.isEmpty()) compare->compareWith(earlier);
     });
+    connect(
+        dock_.compare->toggleViewAction(), &QAction::toggled, this,
+        [this](bool isShown) {
+            if (!isShown) giveCompareAll(false);
+        },
+        Qt::QueuedConnection);
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);
     connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        if (usualLayout_) return;
         if (const Rule* rule = findRule(finding.rule)) reveal(dockFor(rule->view));
         if (!finding.marks.empty() && finding.marks[0].place) reveal(dock_.blocks);
     });
     connect(&document, &Document::momentChanged, this, [this, &debugger, &document] {
+        if (usualLayout_) return;
         fitProgram(debugger, document.moment());
         fitServer(document.moment());
     });
     arrange();
+}
+
+void Docks::giveCompareAll(bool isGiven) {
+    if (isGiven == usualLayout_.has_value()) return;
+    if (isGiven) {
+        usualLayout_ = savedLayout();
+        for (QDockWidget* holder : docks_) holder->setVisible(holder == dock_.compare);
+    } else {
+        restore(std::exchange(usualLayout_, {}).value_or(QByteArray()));
+        fitProgram(debugger_, debugger_.document().moment());
+        fitServer(debugger_.document().moment());
+    }
+    static_cast<ComparePanel*>(dock_.compare->widget())->setRoomy(isGiven);
 }
 
 void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
@@ -126,7 +152,7 @@ void Docks::fitProgram(const Debugger& debugger, const Moment& moment) {
         dock_.output->setVisible(hasOutput_);
         (hasOutput_ ? dock_.output : dock_.placement)->raise();
     }
-    const bool isProgram = !moment.trace->session().command.empty();
+    const bool isProgram = moment.trace && !moment.trace->session().command.empty();
     if (std::exchange(hasSource_, isProgram) == isProgram) return;
     dock_.source->setVisible(isProgram);
     resizeAll();
@@ -170,6 +196,11 @@ void Docks::reveal(QDockWidget* holder, bool focus) {
 }
 
 void Docks::restore(const QByteArray& layout) {
+    // The window may be shown only after two things have been given to compare.
+    if (usualLayout_) {
+        usualLayout_ = layout;
+        return;
+    }
     if (!restoreState(layout, kLayoutVersion)) return arrange();
     // These follow what is open, and not what was.
     dock_.source->setVisible(hasSource_);
@@ -178,6 +209,7 @@ void Docks::restore(const QByteArray& layout) {
 }
 
 void Docks::arrange() {
+    if (std::exchange(usualLayout_, {})) static_cast<ComparePanel*>(dock_.compare->widget())->setRoomy(false);
     for (QDockWidget* holder : docks_) {
         holder->setFloating(false);
         removeDockWidget(holder);

@@ -18,7 +18,7 @@ public:
 
     /// Puts every dock where it starts out.
     void arrange();
-    QByteArray savedLayout() const { return saveState(kLayoutVersion); }
+    QByteArray savedLayout() const { return usualLayout_.value_or(saveState(kLayoutVersion)); }
     /// Arranges them anew if that layout is not this release's.
     void restore(const QByteArray& layout);
     /// Shows a dock, and gives it the keyboard if asked.
@@ -43,12 +43,15 @@ private:
 
     template <typename Widget>
     Widget* add(QDockWidget*& holder, const QString& name, const QString& title, const QString& help, Widget* panel);
+    void giveCompareAll(bool isGiven);
     void fitTitles();
     void resizeAll();
     void fitProgram(const Debugger& debugger, const Moment& moment);
     void fitServer(const Moment& moment);
     QDockWidget* dockFor(RuleView view) const;
 
+    Debugger& debugger_;
+    std::optional<QByteArray> usualLayout_;  // while Compare has the whole window
     struct {
         QDockWidget *cache, *masks, *state, *placement, *input, *model, *next, *tokens, *timeline, *findings, *numbers,
             *compare, *inspector, *workbench, *requests, *log, *source, *output, *blocks, *lanes;

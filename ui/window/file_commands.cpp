@@ -127,6 +127,7 @@ void FileCommands::offerReport(ReportOptions options, const QString& verb,
                                const std::function<void(std::shared_ptr<const Report>, QString)>& use) {
     debugger_.stepper().pause();
     debugger_.enqueue([=, this]() mutable {
+        options.comparison = debugger_.comparison();
         if (!options.full) options.request = debugger_.document().moment().request;
         const auto job = [=, this, path = debugger_.document().trace()->path(), branch = debugger_.place().branch,
                           isLive = debugger_.isLive()](const Progress& progress) -> Worker::Completion {

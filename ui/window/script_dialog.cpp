@@ -119,4 +119,18 @@ bool askToTrust(const QString& model, QWidget* parent) {
     return question.clickedButton() == agree;
 }
 
+bool askToCompare(const std::array<ComparedSide, 2>& sides, QWidget* parent) {
+    if (std::ranges::count(sides, ComparedSide::Kind::Command, &ComparedSide::kind) == 0) return true;
+    QMessageBox question(QMessageBox::Question, QObject::tr("Compare"),
+                         QObject::tr("Run and compare these two?\n\nThe one that works: %1\nThe other: %2\n\nA script "
+                                     "runs with your rights, and may be run twice.")
+                             .arg(shown(sides[0].text), shown(sides[1].text)),
+                         QMessageBox::Cancel, parent);
+    question.setTextFormat(Qt::PlainText);
+    const QPushButton* run = question.addButton(QObject::tr("&Run and Compare"), QMessageBox::AcceptRole);
+    question.setDefaultButton(QMessageBox::Cancel);
+    question.exec();
+    return question.clickedButton() == run;
+}
+
 }  // namespace genscope::ui

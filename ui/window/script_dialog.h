@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/session/comparison.h"
 #include "core/target/python_target.h"
 
 class QWidget;
@@ -12,5 +13,8 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
 
 /// Whether the user agrees to run the code that comes with a checkpoint.
 bool askToTrust(const QString& model, QWidget* parent);
+
+/// True at once if neither is a script.
+bool askToCompare(const std::array<ComparedSide, 2>& sides, QWidget* parent);
 
 }  // namespace genscope::ui

@@ -15,7 +15,7 @@ LEAST_MEGABYTES = 0.1
 OF_THE_CHECKER = {
     "check": "say which step of a trace went wrong, and why",
     "show": "print what a trace holds",
-    "diff": "find where two traces first diverge",
+    "diff": "explain the difference between two traces, checkpoints or programs",
     "report": "write a bug report, or a page with the views",
 }
 

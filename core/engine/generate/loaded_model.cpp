@@ -4,6 +4,7 @@
 #include "core/base/mapped_file.h"
 #include "core/engine/generate/weights_digest.h"
 #include "core/engine/model/families/families.h"
+#include "core/io/adapter.h"
 #include "core/io/model_folder.h"
 
 namespace genscope {
@@ -15,7 +16,7 @@ Path folderOf(const std::string& name) {
 
 std::optional<Path> tokenizerFileIn(const Path& folder) {
     for (const char* name : {"tokenizer.json", "vocab.json"}) {
-        if (isPresent(folder / name)) return folder / name;
+        if (const Path file = folderWith(folder, name) / name; isPresent(file)) return file;
     }
     return std::nullopt;
 }

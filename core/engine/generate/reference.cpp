@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/compare/probes.h"
+#include "core/compare/stages.h"
 #include "core/engine/device/ops.h"
 #include "core/engine/generate/loop.h"
 #include "core/engine/generate/restart.h"
@@ -25,45 +25,30 @@ struct ReferenceRun {
     Tensor lastHidden;  // [1, length, width]
 };
 
-std::vector<Segment> segmentsOf(std::span<const int64_t> path, const SequenceTree& tree) {
-    std::vector<Segment> segments;
-    for (const int64_t index : path) {
-        const SequenceTree::Node& node = tree.nodes()[index];
-        const auto kind = node.id == kNoToken ? Segment::Kind::Embeddings : Segment::Kind::Ids;
-        if (segments.empty() || segments.back().kind != kind) segments.push_back({.kind = kind, .source = "the trace"});
-        Segment& segment = segments.back();
-        if (node.id != kNoToken) {
-            segment.ids.push_back(node.id);
-            continue;
-        }
-        const auto row = tree.embeddingOf(node);
-        segment.embeddings.values.insert(segment.embeddings.values.end(), row.begin(), row.end());
-        segment.embeddings.shape = {lengthOf(segment) + 1, std::ssize(row)};
-    }
-    return segments;
-}
-
 ReferenceRun runWhole(const std::shared_ptr<const LoadedModel>& model, std::vector<Segment> segments,
-                      const Progress& progress) {
+                      const Progress& progress, bool takesParts = false) {
     Loop loop(model, {.cache = "none"});
     loop.append(std::move(segments));
     ReferenceRun run;
     const auto keepLast = [&](int64_t layer, const Tensor& hidden) {
         if (layer + 1 == std::ssize(model->info.layers)) run.lastHidden = ops::clone(hidden);
     };
-    run.record = loop.step({}, {.progress = progress, .probe = {keepLast}}).record;
+    run.record =
+        loop.step({}, {.progress = progress, .probe = {.layerOutput = keepLast, .takesParts = takesParts}}).record;
     return run;
 }
 
 /// The head costs as much as many layers, so it is the first thing to be left out when time is short.
 void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, int64_t position, const Decoder& decoder,
-             ReferenceGap& gap, bool comparesLogits) {
+             ReferenceGap& gap, bool comparesLogits, std::span<const Stage> stages) {
     if (run.record.error) {
         gap.problem = "the model could not be run on the whole sequence: " + run.record.error->message;
         return;
     }
     const Probes ours = probesAt(step, use.row, use.index);
-    Probes theirs{probesAt(run.record, 0, position).layers};
+    Probes theirs = probesAt(run.record, 0, position);
+    theirs.logits = {};
+    if (theirs.parts.size() != ours.parts.size()) theirs.parts.clear();
     if (comparesLogits && !ours.logits.ids.empty()) {
         const std::vector<float> all = decoder.logitsOf(run.lastHidden.narrow(1, {position, position + 1}));
         std::vector<float> logits;
@@ -72,6 +57,7 @@ void measure(const StepRecord& step, const Use& use, const ReferenceRun& run, in
         theirs.logits = logitsOfSameTokens(ours.logits, std::move(logits));
     }
     widen(gap, distancesBetween(ours, theirs), use.index);
+    if (!stages.empty()) gap.parts.push_back(distancesAt(stages, ours, theirs));
 }
 
 /// Holds the passes of many rows, so that a step is read once for them all.
@@ -122,6 +108,15 @@ Rounding roundingBetween(const ReferenceRun& run, const ReferenceRun& precise) {
     for (const float distance : widest.layers)
         rounding.layers.push_back(
             std::max(kBothSides * distance, rounding.layers.empty() ? 0 : rounding.layers.back()));
+    std::vector<std::vector<float>> byPart;
+    for (int64_t position = 0; position < run.record.fed && !run.record.failed && !precise.record.failed; ++position) {
+        const std::vector<Probe> ours = partsIn(run.record.parts, position);
+        const std::vector<Probe> theirs = partsIn(precise.record.parts, position);
+        byPart.resize(ours.size());
+        for (size_t part = 0; part < ours.size(); ++part)
+            byPart[part].push_back(distanceBetween(ours[part], theirs[part]));
+    }
+    std::ranges::transform(byPart, std::back_inserter(rounding.parts), medianOf);
     return rounding;
 }
 
@@ -145,10 +140,12 @@ public:
 
     std::vector<ReferenceGap> gaps(const std::shared_ptr<const LoadedModel>& precise) {
         placeSteps();
+        // In float32 the layers' outputs show all that their parts would.
+        const auto stages = !precise ? std::vector<Stage>() : stagesOf(trace_.model(), trace_.model());
         WaitingPasses waiting([&](const Use& use, const ReferenceRun& run, int64_t position) {
             report(progress_, static_cast<double>(use.step), static_cast<double>(trace_.steps().size()));
             const auto step = trace_.record(use.step);
-            measure(*step, use, run, position, *model_->decoder, gapOf(*step, use), !isLate());
+            measure(*step, use, run, position, *model_->decoder, gapOf(*step, use), !isLate(), stages);
         });
         // Children come after their parents, so going backwards meets the longest sequences first.
         for (int64_t leaf = std::ssize(uses_) - 1; leaf >= 0; --leaf) {
@@ -211,7 +208,7 @@ private:
 
     /// Nothing if its first layers show that it would not end in time. A shorter one then still may.
     std::optional<ReferenceRun> runInTime(std::span<const int64_t> path) {
-        if (!own_) return runWhole(model_, segmentsOf(path, tree_), progress_);
+        if (!own_) return runWhole(model_, tree_.segmentsOf(path), progress_, model_->info.dtype != "float32");
         constexpr double kFirstShare = 0.05;
         constexpr double kMargin = 0.8;
         const auto began = Clock::now();
@@ -225,7 +222,7 @@ private:
             throw Cancelled();
         };
         try {
-            return runWhole(model_, segmentsOf(path, tree_), paced);
+            return runWhole(model_, tree_.segmentsOf(path), paced);
         } catch (const Cancelled&) {
             if (longest_ == before) throw;
             return std::nullopt;
@@ -248,9 +245,7 @@ private:
         std::vector<int64_t> path;
         std::optional<ReferenceRun> run;
         if (hasRoom && length <= longest_ && !isLate()) {
-            for (int64_t node = leaf; node != SequenceTree::kNone; node = tree_.nodes()[node].parent)
-                path.push_back(node);
-            std::ranges::reverse(path);
+            path = tree_.pathTo(leaf);
             run = runInTime(path);
         }
         if (!run) {
@@ -265,7 +260,7 @@ private:
         std::ranges::stable_sort(onPath, {}, [](const auto& entry) { return entry.first.step; });
         if (precise) {
             gapOf(*trace_.record(onPath.back().first.step), onPath.back().first).rounding =
-                roundingBetween(*run, runWhole(precise, segmentsOf(path, tree_), progress_));
+                roundingBetween(*run, runWhole(precise, tree_.segmentsOf(path), progress_, true));
         }
         waiting.add(std::move(*run), onPath);
     }

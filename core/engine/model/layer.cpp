@@ -23,6 +23,7 @@ void Layer::forward(ResidualStream& stream, const PerShard<Tensor>& output, cons
     for (const Sublayer& sublayer : sublayers_) {
         const Workspace::Scope scope(pass.workspace());
         Sharded update = fetchWhole(sublayer.module->forward(Sharded::replicated(stream.normalized), pass), pass);
+        pass.endPart(update.parts[0]);
         if (!sublayer.after.empty())
             update = normalized(update.parts, sublayer.after, stream.normalized[0].dtype(), pass);
         const Sublayer* following = &sublayer != &sublayers_.back() ? &sublayer + 1

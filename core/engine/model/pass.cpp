@@ -101,6 +101,18 @@ PerShard<Tensor> Pass::beginLayer(const StepInputs& inputs, std::span<const Tens
     return output;
 }
 
+void Pass::endPart(const Tensor& added) {
+    if (!probe_.takesParts) return;
+    FloatArray& parts = record_.parts;
+    parts.shape = {parts.shape.empty() ? 1 : parts.shape[0] + 1, added.size(0), added.size(1), kProjections + 1};
+    readback_.summarize({added, added.size(2)}, [&parts](auto positions) {
+        for (const Summary& position : positions) {
+            for (const double sum : position.projection) parts.values.push_back(static_cast<float>(sum));
+            parts.values.push_back(static_cast<float>(std::sqrt(position.squares)));
+        }
+    });
+}
+
 void Pass::endLayer(const Tensor& output) {
     if (probe_.layerOutput) probe_.layerOutput(layer_, output);
     if (!probe_.takesSummaries) return;

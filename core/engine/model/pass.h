@@ -24,6 +24,7 @@ struct AttentionCall {
 struct PassObserver {
     std::function<void(int64_t layer, const Tensor& hidden)> layerOutput;
     std::function<void(const AttentionCall&)> attention;
+    bool takesParts = false;     // what each module adds to the stream, which a reference pass is asked for
     bool takesSummaries = true;  // with the digests and the top-k; a replay, which keeps no record, is quicker without
 };
 
@@ -62,6 +63,7 @@ public:
     /// Starts the record of the current layer, which has a shard for each part of `hidden`. Gives the buffers for
     /// its output.
     PerShard<Tensor> beginLayer(const StepInputs& inputs, std::span<const Tensor> hidden);
+    void endPart(const Tensor& added);
     void endLayer(const Tensor& output);
 
     // For the modules of the current layer.

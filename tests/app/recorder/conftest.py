@@ -30,7 +30,7 @@ class Trace:
         self.models = [json.loads(row["info"]) for row in self.query("SELECT info FROM models ORDER BY id")]
         self.segments = [self.decode(row) for row in self.query("SELECT * FROM segments ORDER BY id")]
         self.requests = [json.loads(row["info"]) for row in self.query("SELECT info FROM requests ORDER BY id")]
-        self.references = [self.decode(row) for row in self.query("SELECT * FROM attachments")]
+        self.references = [self.decode(row) for row in self.query("SELECT * FROM attachments WHERE kind != 'contents'")]
 
     def query(self, sql):
         with closing(sqlite3.connect(self.path)) as database:

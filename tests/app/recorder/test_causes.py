@@ -184,7 +184,7 @@ def test_check_with_a_model_and_diff_use_a_floor(record, cli, path, tmp_path):
     kept.unlink()
     spoilt = path.rename(tmp_path / "wrong.gstrace")
     record(llama().bfloat16(), decode)
-    assert not cli("diff", spoilt, path)["diverged"]
+    assert cli("diff", spoilt, path, status=1)["cause"]["part"] == "model.layers.1.mlp"
 
 
 def test_a_hand_loop_that_keeps_rejected_drafts(record):

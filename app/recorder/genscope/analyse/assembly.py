@@ -286,6 +286,9 @@ class Assembly:
             self._model.behaviour.leaves_outputs_alone = step.outputs.are_left_alone
         if self.layers:
             add_summaries(self.record, [layers[index] for index in self.layers], self.summaries)
+        self.record.details.parts = step.added.table(len(self._model.parts), step.rows, step.fed)
+        if step.added.are_left_alone is not None:
+            self._model.behaviour.leaves_parts_alone = step.added.are_left_alone
         if self.record.details.error is None:
             remark_on_layers(step)
 

@@ -11,7 +11,9 @@ from ..adapters.decoders import decoders_in
 from ..adapters.transformers import loading
 from ..adapters.transformers.tokens import LAST_USE
 from ..base.errors import InputError, attempt, describe_error, warn
+from ..capture.model.weights import applied_fingerprints
 from ..recording.destination import output_at
+from ..records.schema import ModelContents
 from .channel import QUESTIONS, Channel, Message, Untrusted
 from .live_model import LiveModel, loaded
 from .loop_reference import LoopReference
@@ -87,7 +89,9 @@ class Checkpoint:
             (each.stack for each in decoders_in(model)), key=lambda each: sum(map(torch.numel, each.parameters()))
         )
         self._live = live = loaded(model, stack, tokenizer and loading.encoder_of(tokenizer))
-        live.info.name = loading.name_of(folder)
+        live.info.name, live.info.path = loading.name_of(folder), str(folder)
+        if hasattr(model.config, "quantization_config") or loading.base_of(folder) != folder:
+            live.model.record.contents = lambda: ModelContents(weights=applied_fingerprints(model))
         answer.fields.update(
             model=answer.put_record(live.info),
             path=answer.put(os.fsencode(folder)),

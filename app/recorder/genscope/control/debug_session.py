@@ -12,6 +12,7 @@ from ..capture.model.inputs import Call
 from ..capture.model.model import Model
 from ..capture.step.evidence import Step
 from ..capture.step.kept import KeptTensors
+from ..recording.calls.listener import StepListener
 from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, Request, SequenceRecord
 from ..reference.arguments import FirstCall
@@ -45,7 +46,7 @@ def obstacle_in(record: StepRecord, live: LiveModel) -> str:
     return next((reason for holds, reason in reasons if holds), "")
 
 
-class DebugSession:
+class DebugSession(StepListener):
     def __init__(self, server: Server, gate: Gate) -> None:
         self._server, self._gate = server, gate
         self._models: ByIdentity[LiveModel] = ByIdentity()

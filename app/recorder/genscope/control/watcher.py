@@ -11,6 +11,7 @@ from ..capture.model.inputs import Call
 from ..capture.model.model import Model
 from ..capture.step.evidence import Step
 from ..capture.step.kept import KeptTensors
+from ..recording.calls.listener import StepListener
 from ..recording.recorder import Recorder
 from ..records.output import Sink
 from ..records.rows import StepRecord
@@ -25,15 +26,12 @@ class UnwrittenStep:
     kept: KeptTensors
 
 
-class Watcher:
+class Watcher(StepListener):
     def __init__(self, root: nn.Module, stack: nn.Module) -> None:
         self._recorder = Recorder(Sink(), False, listener=self)
         self.model = self._recorder.watch([Decoder(root, stack)])
         self._taken: list[UnwrittenStep] = []
         self._after_layer: Callable[[int], None] | None = None
-
-    def on_model(self) -> None:
-        pass
 
     def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:
         return KeptTensors(self._after_layer)

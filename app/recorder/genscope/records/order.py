@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict, dataclass, field, replace
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Any
 
 from ..base import masking, process
 from ..base.errors import attempt
@@ -36,6 +37,7 @@ class Order:
     is_named: bool = True  # by the user, and not after the script
     mode: int = 0o600  # of its files
     leader: int | None = None  # the process that tells the verdict as it ends
+    focus: dict[str, Any] | None = None  # the fields of an `OperationSlice`, whose operations are to be recorded
 
     @classmethod
     def of(cls, trace: str | os.PathLike[str], command: list[str] | None = None) -> "Order":

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from ..base import masking, process
-from ..base.errors import is_interrupt, warn
+from ..base.errors import Remarks, is_interrupt, warn
 from . import files
 from .locks import BeingWritten, WriterLock
 from .order import Order
@@ -73,6 +73,7 @@ class Output(Sink):
         self._writer: TraceWriter | None = None
         self._writer_lock: WriterLock | None = None
         self._ending = Ending([], [])
+        self._described: weakref.WeakSet[ModelRecord] = weakref.WeakSet()
         self._is_early = False  # it was opened before the program had imported its libraries
 
     @classmethod
@@ -184,6 +185,12 @@ class Output(Sink):
 
     def add_step(self, model: ModelRecord | None, record: StepRecord, own: OwnStep | None = None) -> None:
         self._write(lambda writer: writer.add_step(model, record, own))
+        if model is not None and model not in self._described and record.number is not None:
+            self._described.add(model)
+            with Remarks():  # a comparison then lacks this model's weights
+                if (contents := model.contents()) is not None:
+                    contents.step = record.number
+                    self._write(lambda writer: writer.attach([contents], own.branch if own else 0))
 
     def add_exception(self, error: StepError, source: str, model: ModelRecord | None, request: Request | None) -> None:
         """For one outside the decoder, in the service of `request` if that is known."""

@@ -8,7 +8,9 @@ from typing import Any
 
 from .schema import (
     Diagnosis,
+    ModelContents,
     ModelInfo,
+    OperationSlice,
     ReferenceGap,
     ReferenceOutput,
     Request,
@@ -19,7 +21,7 @@ from .schema import (
     StepDetails,
 )
 
-Attachment = ReferenceGap | ReferenceOutput | Rounding | Diagnosis
+Attachment = ReferenceGap | ReferenceOutput | Rounding | Diagnosis | OperationSlice
 
 
 def packed(integers: list[int]) -> "array[int]":
@@ -41,6 +43,7 @@ class ModelRecord:
 
     info: ModelInfo
     pieces_of: Callable[[Iterable[int]], dict[int, bytes]] = lambda tokens: {}
+    contents: Callable[[], ModelContents | None] = lambda: None  # it reads the weights, so it is asked once
     number: int | None = None  # given when it is first written
     is_written: bool = False  # as `info` now stands
 

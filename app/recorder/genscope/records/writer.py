@@ -16,7 +16,7 @@ from .encoding import encode
 from .limit import SizeLimit
 from .locks import BeingWritten, LockedFile, WriterLock, back_up_sqlite_locks
 from .rows import Attachment, ModelRecord, PlacedFloats, StepRecord
-from .schema import Ending, ModelInfo, PinnedTensor, Request, Segment, SessionInfo
+from .schema import Ending, ModelContents, ModelInfo, PinnedTensor, Request, Segment, SessionInfo
 
 CHECKPOINT_SECONDS = 0.5
 INTERRUPTED = "a step was interrupted while it was written, and may be missing"
@@ -236,7 +236,7 @@ class TraceWriter:
         if request.step >= 0 and (self._limit is None or self._limit.holds(request.id)):
             self._transact(put)
 
-    def attach(self, attachments: Sequence[Attachment], branch: int = 0) -> None:
+    def attach(self, attachments: Sequence[Attachment | ModelContents], branch: int = 0) -> None:
         def put() -> None:
             for each in attachments:
                 put_attachment(self.connection, (branch, each.step), each.KIND, *encode_masked(each))

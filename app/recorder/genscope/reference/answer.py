@@ -9,10 +9,12 @@ from ..records.rows import Attachment
 from ..records.schema import Rounding
 from .checks import Limits, Node, PendingCheck, distances
 from .diagnosis import Run
+from .faint import faintly_wrong, parts_apart
 from .tampering import RoundingNoise
 from .watch import Pass, Variant
 
 PROBED_LOGITS = 64  # positions at which their rounding is measured
+UNSTEADY = 0.2  # of what a part adds
 
 
 class Answer:
@@ -26,6 +28,7 @@ class Answer:
             for place, ids in check.wanted().items() if count == len(check.nodes) else ():
                 self._wanted[place] = list(dict.fromkeys(self._wanted.get(place, []) + ids))
         self.path, self._limits, self.done = path, limits, run(self._wanted)
+        self._faint = faintly_wrong(self.counts, self.done, limits.dtype)
 
     def _logits(self, check: PendingCheck) -> Floats | None:
         for place, ids in check.wanted().items():
@@ -34,13 +37,16 @@ class Answer:
         return None
 
     def first_apart(self, check: PendingCheck) -> int | None:
-        return check.first_apart(self.done, self.counts[check], self._limits)
+        layers = [check.first_apart(self.done, self.counts[check], self._limits)]
+        if check in self._faint and check.frozen is not None:
+            layers.append(check.frozen.model.part_layers[self._faint[check]])
+        return min((each for each in layers if each is not None), default=None)
 
     def looks_right(self, check: PendingCheck) -> bool:
         return self.first_apart(check) is None and check.logits_look_right(self._logits(check), self._limits)
 
     def attachment(self, check: PendingCheck) -> Attachment:
-        return check.answered(self.done, self.counts[check], self._logits(check))
+        return check.answered(self.done, self.counts[check], self._logits(check), bool(self._faint))
 
     def rounding(self, run: Run, step: float, layers: int) -> Rounding | None:
         """How far this pass is from the same with its input nudged by `step`, at worst."""
@@ -54,6 +60,10 @@ class Answer:
         logits = [np.nan_to_num(np.abs(ours - theirs).max() / max(np.abs(ours).max(), 1)) for ours, theirs in pairs]
         first = min(self.counts, key=lambda check: check.record.number or 0)
         worst = np.array(max(logits), np.float32) if logits else None
-        return Rounding(
-            first.record.number or 0, row=first.sequence.row, layers=np.maximum.accumulate(floor), logits=worst
-        )
+        found = Rounding(first.record.number or 0, np.maximum.accumulate(floor), worst, first.sequence.row)
+        if self.done.added is not None and other.added is not None:
+            found.parts = np.quantile(parts_apart(self.done.added, other.added), 0.7, 1).astype(np.float32)
+            # A part that magnifies rounding does so very unevenly, so one nudge tells little about what follows it.
+            if len(unsteady := np.flatnonzero(found.parts > UNSTEADY)) and found.layers is not None:
+                found.layers[unsteady[0] * layers // len(found.parts) :] *= 2
+        return found

@@ -61,6 +61,7 @@ class Budget:
         self.spent = 0
         self.diagnoses = MOST_DIAGNOSES  # that may still be made; their positions do not count
         self.has_probed_scan = False
+        self.has_traced = False  # a NaN to its operation
         self.costs: dict[int, float] = {}  # by model: the seconds that a position took in a pass that was too long
         self.floors: dict[int, tuple[Any, float]] = {}  # by model: what rounding did to its layers and its logits
         self._account, self._spending = Account(), Spending()

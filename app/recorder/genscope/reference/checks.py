@@ -141,7 +141,7 @@ class PendingCheck:
             is_far = (np.abs(ours - logits) > most * max(np.abs(logits).max(), 1)).any()
         return not is_far and np.array_equal(np.isfinite(ours), np.isfinite(logits))
 
-    def answered(self, done: Pass, count: int, logits: Floats | None) -> Attachment:
+    def answered(self, done: Pass, count: int, logits: Floats | None, has_parts: bool) -> Attachment:
         assert self.frozen is not None
         assert self.record.number is not None
         layers, _, theirs = self._beside(done, count)
@@ -159,6 +159,7 @@ class PendingCheck:
             has_hooks,
             first is not None and not self.frozen.model.library.has_standard_arguments and first.has_mask(),
             self.unseen_past,
+            done.added[:, figures[2] : figures[2] + count] if has_parts and layers and done.added is not None else None,
         )
 
     def declined(self, problem: str) -> Attachment:

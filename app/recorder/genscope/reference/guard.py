@@ -12,27 +12,11 @@ from torch import Tensor
 from ..capture import readback
 from ..capture.attention.kernels import SDPA_NAMES
 from ..capture.taps.modes import Mode
+from ..capture.taps.writes import targets_of, tensors_of
 from .pace import Pace
 from .refusal import NoReference
 from .undo import DRAWS
 
-IN_PLACE_OPERATORS = frozenset(
-    f"__{name}__"
-    for name in (
-        "set",
-        "setitem",
-        "iadd",
-        "isub",
-        "imul",
-        "itruediv",
-        "ifloordiv",
-        "imod",
-        "ipow",
-        "ior",
-        "iand",
-        "ixor",
-    )
-)
 DRAWS_INSIDE = frozenset({"gumbel_softmax"})
 WRITES = "a second pass would write to one of the program's own tensors"
 
@@ -51,36 +35,6 @@ def draws(name: str) -> bool:
 @functools.cache
 def rounds(name: str) -> bool:
     return name in ("round", "round_") or name.endswith("_dynamic") or ("quantize" in name and "dequant" not in name)
-
-
-@functools.lru_cache(maxsize=1024)
-def written_by(operator: Any) -> list[tuple[int, str]]:
-    """The arguments that a registered kernel says that it changes."""
-    overloads = (
-        [getattr(operator, each) for each in operator.overloads()] if hasattr(operator, "overloads") else [operator]
-    )
-    arguments = [each for overload in overloads for each in enumerate(overload._schema.arguments)]
-    found = [(at, each) for at, each in arguments if each.alias_info is not None and each.alias_info.is_write]
-    return [(-1 if each.kwarg_only else at, each.name) for at, each in found]
-
-
-def targets_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[Any]:
-    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return [args[at] if 0 <= at < len(args) else kwargs.get(key) for at, key in written_by(func)]
-    if name in IN_PLACE_OPERATORS or (name[-1] == "_" and name[-2:] != "__") or kwargs.get("inplace"):
-        return args[:1] or kwargs.values()
-    if name in ("batch_norm", "instance_norm") and (kwargs.get("training") or kwargs.get("use_input_stats")):
-        return [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
-    return args[1:2] if name == "embedding" and kwargs.get("max_norm") else [kwargs.get("out")]
-
-
-def tensors_of(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        for each in value if isinstance(value, list | tuple) else (value,):
-            if isinstance(each, Tensor):
-                found.append(each)
-    return found
 
 
 def address_of(tensor: Tensor) -> int:

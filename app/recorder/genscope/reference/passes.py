@@ -90,6 +90,9 @@ class FrozenModel:
             self._twins[part] = copies[id(part)]
         self._holders = surroundings.twins_in(copies) if surroundings else {}
         self._stack, self._layers = copies[id(stack)], [copies[id(layer)] for layer in model.layers]
+        # In float32 the layers' outputs show all that their parts would.
+        added = [copies.get(id(part())) for part in model.parts] if model.info.dtype != "float32" else []
+        self._added = [part for part in added if part is not None] if len(set(added) - {None}) == len(added) else []
         self._table, self._head = (copies.get(id(each)) for each in (model.table.module(), model.head_of(module)))
         self._weights = [weight for part in parts for weight in part._parameters.values() if weight is not None]
         self._versions = self._current_versions()
@@ -204,6 +207,8 @@ class FrozenModel:
         for layer in {id(each): each for each in layers}.values():
             indices = [index for index, each in enumerate(layers) if each is layer]
             vars(layer)["forward"] = functools.partial(watch.around_layer, indices, layer, layer.forward)
+        for number, part in enumerate(model_copy.copies[id(each)] for each in self._added):
+            vars(part)["forward"] = functools.partial(watch.around_part, number, part.forward)
         if (beginning := job.beginning) is not None and beginning.step.of_hooks and not job.is_as_called:
             later = len(job.changes) + beginning.row.padding - beginning.step.end
             for keywords, name in [each for part in model_copy.root.modules() for each in row_lists(part)]:
@@ -217,7 +222,7 @@ class FrozenModel:
             try:
                 return self._run_on(model_copy, feed, job)
             finally:
-                for each in self._layers:
+                for each in (*self._layers, *self._added):
                     vars(model_copy.copies[id(each)]).pop(
                         "forward", None
                     )  # a cycle, which would keep the copied caches

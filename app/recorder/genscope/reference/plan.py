@@ -20,6 +20,7 @@ from .budget import FREE_SECONDS, MOST_DIAGNOSES, OUT_OF_TIME, OVER_BUDGET, Budg
 from .checks import Limits, Node, PendingCheck, looks_same
 from .diagnosis import CauseSearch
 from .doubts import Doubts
+from .non_finite import trace_non_finite
 from .passes import FrozenModel, Job
 from .refusal import NoReference
 from .watch import PLAIN, Pass, Variant
@@ -138,6 +139,7 @@ class Plan:
     def _settle(self, answer: Answer, end: Node) -> Iterator[Attachment]:
         """For the checks that lie wholly on its path."""
         whole = [check for check, count in answer.counts.items() if count == len(check.nodes)]
+        yield from self._trace_non_finite(whole)
         yield from self._measure_rounding(answer, whole)
         doubts = {
             check: self._doubts.about(answer, check, self._rerun) for check in whole if not answer.looks_right(check)
@@ -145,6 +147,13 @@ class Plan:
         yield from (check.declined(doubt) for check, doubt in doubts.items() if doubt)
         self._doubts.note_agreement([check for check in whole if check not in doubts])
         yield from self._confirm(answer, [check for check in whole if not doubts.get(check)], end)
+
+    def _trace_non_finite(self, checks: list[PendingCheck]) -> Iterator[Attachment]:
+        broken = [each for each in checks if each.layers and each.summaries[..., 5:].any()]
+        if broken and not self._budget.has_traced and not self._info.ranks and self._frozen.reference is None:
+            self._budget.has_traced, first = True, min(broken, key=lambda each: each.record.number or 0)
+            if (found := attempt(lambda: trace_non_finite(first, self.run))) is not None:
+                yield found
 
     def _attach(self, answer: Answer, check: PendingCheck) -> Attachment:
         if (layer := answer.first_apart(check)) is not None:

@@ -37,6 +37,7 @@ class Pass:
     doubt: str = ""  # why it may not be what the program meant
     line: int = 0
     parts: LayerParts | None = None
+    added: Floats | None = None  # by each of the model's parts, [parts, positions, 5]
     keys: Floats | None = None  # of the same layer, [positions, 2 × CHANNELS]
 
 
@@ -55,7 +56,13 @@ class Watch:
         self.length = feed.length or 0
         self.places = feed.places(self.length) if self.length else []
         self._remarks, self._masks, self._pass = Remarks(), MaskReader(), Pass(line=feed.line)
-        self._outputs = LayerOutputs(self._remarks)
+        self._outputs, self._added = LayerOutputs(self._remarks), LayerOutputs(Remarks())
+
+    def around_part(self, number: int, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        with self._remarks:
+            self._added.add(number, output, self._feed.rows, self.length)
+        return output
 
     def around_layer(
         self, waiting: list[int], layer: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -118,4 +125,6 @@ class Watch:
         self._pass.layers, summaries = self._outputs.summaries()
         if self._pass.layers:
             self._pass.summaries = summaries[:, self._feed.line, self.places]
+        if (added := self._added.table(len(self._model.parts), self._feed.rows, self.length)) is not None:
+            self._pass.added = added[:, self._feed.line, self.places]
         return self._pass

@@ -48,7 +48,7 @@ private Q_SLOTS:
         Run edited("qwen2", inputs, {.maxNewTokens = 3});
         edited.session.step({"", {"zero-slot layer=1 slot=9"}});
         const Divergence first = compareTraces(other.trace(), edited.trace()).first.value();
-        QCOMPARE(first.position, 0);  // the other trace's row 0 is another sequence
+        QCOMPARE(std::tuple(first.row, first.position), std::tuple(1, 11));  // its row 0 is another sequence
         const Divergence later = compareTraces(plain.trace(), edited.trace()).first.value();
         QCOMPARE(std::tuple(later.step, later.position, later.layer), std::tuple(3, 11, 1));
     }

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,13 +13,13 @@ from ...base.errors import attempt
 from ...capture.attention.masks import MaskReader, VisibleKeys
 from ...capture.model import anatomy
 from ...capture.model.inputs import Call, is_cache_name, is_slight
-from ...capture.model.library import CacheView, Library, WholeCall
+from ...capture.model.library import CacheView, Library, WholeCall, flat_settings
 from ...capture.taps.methods import Arguments
-from ...records.schema import LayerInfo, ModelInfo, RequestAttachment
+from ...records.schema import LayerInfo, ModelContents, ModelInfo, RequestAttachment
 from .. import peft
 from . import caches, config, masks
 from .asked import attachments_of, has_encoder
-from .tokens import TokenPieces, tokenizer_for
+from .tokens import LAST_USE, TokenPieces, stages_of, tokenizer_for
 
 # What a cache-free pass makes for itself, or has no need of.
 REPLAYED = re.compile(
@@ -83,6 +84,14 @@ class Transformers(Library):
 
     def describe(self, info: ModelInfo, stack: nn.Module, owner: nn.Module) -> None:
         config.describe(info, stack, owner)
+
+    def describe_contents(self, contents: ModelContents, owner: nn.Module) -> None:
+        if (holder := next(filter(has_config, owner.modules()), None)) is not None:
+            contents.config = flat_settings(attempt(lambda: holder.config.to_dict()) or {})  # type: ignore[union-attr,operator]
+            contents.config["attn_implementation"] = json.dumps(implementation_of(holder))
+        if (used := LAST_USE.tokenizer()) is not None:
+            contents.tokenizer = attempt(lambda: stages_of(used)) or {}
+            contents.chat_template = template if isinstance(template := vars(used).get("chat_template"), str) else ""
 
     def describe_attention(self, info: LayerInfo, stack: nn.Module, index: int, layer: nn.Module) -> None:
         info.mask, info.window = config.attention_kind(stack.config, index, layer)

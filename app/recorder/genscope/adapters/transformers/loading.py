@@ -8,7 +8,7 @@ from typing import Any
 
 from ...base.errors import attempt
 from ...records.schema import ModelInfo
-from .tokens import LAST_USE
+from .tokens import LAST_USE, checkpoint_folder
 
 Encode = Callable[[str, bool], list[int]]  # takes a text, and whether it starts a sequence
 
@@ -29,10 +29,21 @@ def name_of(folder: Path) -> str:
     return repository.removeprefix("models--").replace("--", "/", 1) if is_cached else folder.name
 
 
+def base_of(folder: Path) -> Path:
+    """The folder itself, unless it holds only an adapter."""
+    if (folder / "config.json").exists() or not (file := folder / "adapter_config.json").exists():
+        return folder
+    name = json.loads(file.read_bytes()).get("base_model_name_or_path") or ""
+    import huggingface_hub  # noqa: F401 (its cache is searched only once it has been imported)
+
+    places = (checkpoint_folder(str(each)) for each in (name, folder / name, folder.parent / name))
+    return next((each for each in places if each is not None and (each / "config.json").exists()), folder)
+
+
 def needs_own_code(folder: Path) -> bool:
     import transformers
 
-    settings = json.loads((folder / "config.json").read_bytes())
+    settings = json.loads((base_of(folder) / "config.json").read_bytes())
     return "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING
 
 
@@ -43,6 +54,7 @@ def load_model(folder: Path, dtype: Any, devices: list[str], trusts_code: bool, 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     options: dict[str, Any] = {"trust_remote_code": trusts_code, "local_files_only": True}
+    adapter, folder = folder, base_of(folder)
     config = transformers.AutoConfig.from_pretrained(folder, **options)
     release = tuple(map(int, transformers.__version__.split(".")[:2]))
     options["dtype" if release >= (4, 56) else "torch_dtype"] = dtype
@@ -53,6 +65,8 @@ def load_model(folder: Path, dtype: Any, devices: list[str], trusts_code: bool, 
         options |= {"device_map": "balanced", "max_memory": room}
     options |= given
     model, found = model_class(config, trusts_code).from_pretrained(folder, output_loading_info=True, **options)
+    if adapter != folder:
+        model.load_adapter(str(adapter))
     return (model.to(devices[0]) if len(devices) == 1 else model).eval(), sorted(found["missing_keys"])
 
 
@@ -60,6 +74,7 @@ def load_tokenizer(folder: Path, trusts_code: bool) -> Any:
     """None if it has none."""
     import transformers
 
+    folder = folder if (folder / "tokenizer_config.json").exists() else base_of(folder)
     # Without files, transformers makes an empty one of the family's class.
     if not any(each.name.startswith(("tokenizer", "vocab")) for each in folder.iterdir()):
         return None

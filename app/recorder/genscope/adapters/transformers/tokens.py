@@ -13,6 +13,8 @@ from typing import Any
 from ...base.errors import attempt
 from ...records.schema import ModelInfo
 
+STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+
 
 def checkpoint_folder(name: str) -> Path | None:
     """Looks only on this machine."""
@@ -99,6 +101,13 @@ def tokenizer_in(folder: Path) -> Tokenizer:
 def tokenizer_of(used: Any) -> Tokenizer:
     bos, eos, pad = (str(used.special_tokens_map.get(f"{name}_token") or "") for name in ("bos", "eos", "pad"))
     return Tokenizer(Vocabulary(used.backend_tokenizer.to_str()), bos, eos, pad, used.chat_template)
+
+
+def stages_of(used: Any) -> dict[str, str]:
+    """As the library has built them, which need not be as its files have them."""
+    stages = {name: getattr(used.backend_tokenizer, name) for name in STAGES}
+    found = {name: "null" if each is None else each.__getstate__().decode() for name, each in stages.items()}
+    return found | {"size": str(len(used)), "padding_side": str(used.padding_side)}
 
 
 def tokenizer_for(info: ModelInfo) -> Tokenizer | None:

@@ -14,6 +14,7 @@ from ..readback import later, sync
 from ..tensors import local
 
 HIDDEN_BELOW = -9000  # older models hide a key with -10000, which bfloat16 rounds to -9984
+LOWEST_SCORE = -1e8  # the next usual mask is -1e9
 MOST_CELLS = 1 << 22  # of a mask, read at once
 BOTTOM_RIGHT = "No mask was passed, so flash attention aligned the queries to the bottom right."
 
@@ -107,13 +108,18 @@ def read_in_slices(rows: int, queries: int, keys: int, heads: int, read: Callabl
     return VisibleKeys(rows, queries, keys, [each for runs in by_row for each in runs])
 
 
-def read_mask(mask: Tensor, fed: int, is_added: bool = False) -> VisibleKeys:
+def read_mask(mask: Tensor, fed: int, is_added: bool = False, has_scores: bool = False) -> VisibleKeys:
     """Of one that broadcasts to [rows, heads, queries, keys]. A key counts as seen if any head sees it."""
     mask = local(mask)
     mask = mask.reshape((1,) * (4 - mask.dim()) + mask.shape) if mask.dim() < 4 else mask.flatten(1, -3)
 
     def read(begin: int, end: int) -> Tensor:
         part = mask[:, :, begin:end]
+        if has_scores:
+            # All of a query's scores may lie far below zero, as Pythia's do, without a mask.
+            most = part.amax(-1, keepdim=True).float()
+            is_sunk = (most < 1.25 * HIDDEN_BELOW) & (most > max(torch.finfo(part.dtype).min / 2, LOWEST_SCORE))
+            part = torch.where(is_sunk, part - most, part)
         is_plain = part.dtype == torch.bool and not is_added
         return (part if is_plain else ~(part.float() <= HIDDEN_BELOW)).any(1)
 

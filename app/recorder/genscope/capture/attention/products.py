@@ -113,7 +113,7 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
     return Scores(
         query.arranged(batch, queries, width)[::heads, None, : lines.shape[2]],
         key.arranged(batch, keys, width)[:, None],
-        read_mask(lines[..., : key.size(keys)], lines.shape[2]),
+        read_mask(lines[..., : key.size(keys)], lines.shape[2], has_scores=True),
         bool(batch),
         None if attention.keep is None else lines,
     )

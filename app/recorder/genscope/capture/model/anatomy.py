@@ -209,6 +209,17 @@ def mixers(module: nn.Module, name: str = "") -> list[tuple[str, str, nn.Module]
     return inner
 
 
+def added_parts(layer: nn.Module) -> Named:
+    """The blocks whose outputs a layer probably adds to the residual stream. Those that mix positions come first."""
+    blocks = [
+        (name, part)
+        for name, part in layer.named_children()
+        if part._modules and type(part).forward is not nn.Module.forward and not hasattr(part, "out_features")
+    ]
+    blocks = [(name, part) for name, part in blocks if "norm" not in (name + type(part).__name__).lower()]
+    return sorted(blocks, key=lambda each: not mixers(each[1], each[0]))
+
+
 def outside_layers(stack: nn.Module, layers: list[nn.Module]) -> Named:
     parts = parts_of(stack, seen=set(map(id, layers)))[1:]
     return [(name, part) for name, part in parts if not re.search("vis(ion|ual)|image|audio", name)]

@@ -1,5 +1,6 @@
 """What an adapter can tell of the models of one library. The defaults are for a model that belongs to none."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,14 +8,17 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from ...records.schema import FULL_ATTENTION, KvRecord, LayerInfo, ModelInfo, RequestAttachment
+from ...records.schema import FULL_ATTENTION, KvRecord, LayerInfo, ModelContents, ModelInfo, RequestAttachment
 from ..attention.masks import MaskReader, VisibleKeys
 from ..readback import Count
 from ..taps.methods import Arguments
+from ..tensors import MOST_NESTING
 from . import anatomy
 from .inputs import Call, tensors_among
 from .positions import TENSOR_NAMES
 from .states import State
+
+MOST_SETTINGS = 256  # an object with more is a table, such as that of a classifier's labels
 
 
 class CacheView(Protocol):
@@ -52,6 +56,19 @@ class WholeCall:
     is_plain: bool  # it holds nothing but the ids
 
 
+def flat_settings(settings: dict[Any, Any], prefix: str = "") -> dict[str, str]:
+    """The plain values, as JSON."""
+    found: dict[str, str] = {}
+    for name, value in settings.items():
+        if isinstance(value, dict) and len(value) <= MOST_SETTINGS and prefix.count(".") < MOST_NESTING:
+            found |= flat_settings(value, f"{prefix}{name}.")
+        elif all(isinstance(each, int | float | str) for each in (value if type(value) in (list, tuple) else [value])):
+            found[f"{prefix}{name}"] = json.dumps(value, ensure_ascii=False)
+        elif value is None:
+            found[f"{prefix}{name}"] = "null"
+    return {name: value for name, value in found.items() if name[:1] != "_" and "._" not in name}
+
+
 class Library:
     has_known_layers = False  # they are called through `forward` alone, and their names say what they compute
     has_explicit_cache = False  # a model has no cache unless it is given one, which holds its keys in order
@@ -77,6 +94,12 @@ class Library:
 
     def describe(self, info: ModelInfo, stack: nn.Module, owner: nn.Module) -> None:
         """Adds what the configuration says."""
+
+    def describe_contents(self, contents: ModelContents, owner: nn.Module) -> None:
+        """Adds the configuration and the tokenizer."""
+        for name in ("config", "cfg", "args", "params"):
+            if hasattr(settings := vars(owner).get(name), "__dict__"):
+                contents.config = flat_settings(vars(settings))
 
     def describe_attention(self, info: LayerInfo, stack: nn.Module, index: int, layer: nn.Module) -> None:
         """A number called a window may count the query's own key or not, or hold for some layers: none is read."""

@@ -1,5 +1,6 @@
 """A decoder stack: how the trace describes it, and how to watch it."""
 
+import functools
 import re
 import weakref
 from collections import Counter
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from ...records.rows import ModelRecord
-from ...records.schema import RECURRENT, DeviceInfo, Holding, LayerInfo, ModelInfo, ModuleInfo
+from ...records.schema import RECURRENT, DeviceInfo, Holding, LayerInfo, ModelContents, ModelInfo, ModuleInfo
 from ..attention.call import RowCalls
 from ..attention.probes import Probes
 from ..tensors import byte_count, device_name, dtype_name
@@ -19,6 +20,7 @@ from . import anatomy
 from .embeddings import TokenTable
 from .frequencies import FrequencyTables
 from .library import Library
+from .weights import fingerprints
 
 POINTWISE = "MLP|FeedForward|FFN"
 
@@ -63,6 +65,14 @@ def position_kind(parts: anatomy.Named, outside: anatomy.Named) -> str:
     return ""
 
 
+def contents_of(owner: "weakref.ref[nn.Module]", library: Library) -> ModelContents | None:
+    if (model := owner()) is None:
+        return None
+    contents = ModelContents(weights=fingerprints(model))
+    library.describe_contents(contents, model)
+    return contents
+
+
 @dataclass
 class Behaviour:
     """What a model's steps have shown of how to watch it."""
@@ -74,6 +84,7 @@ class Behaviour:
     is_seen_inside: bool = False  # a server's model is not, nor one that may be compiled
     cache_shows_states: bool = False  # through its view, so that they need not be searched for
     leaves_outputs_alone: bool = False
+    leaves_parts_alone: bool = False
 
     def copy(self) -> "Behaviour":
         return replace(
@@ -128,6 +139,11 @@ class Model:
             isinstance(part, nn.MultiheadAttention) for layer in layers for part in layer.modules()
         )
 
+        added = [[] if self.has_fused_attention else anatomy.added_parts(layer) for layer in layers]
+        self.parts = [weakref.ref(part) for each in added for _, part in each]
+        self.part_layers = [index for index, each in enumerate(added) for _ in each]
+        self.part_numbers = {(self.part_layers[number], id(part())): number for number, part in enumerate(self.parts)}
+
         self.behaviour = Behaviour()
         self.has_named_layers = False  # by the user
         self.frequencies = FrequencyTables(
@@ -147,6 +163,8 @@ class Model:
             )
             for index, (name, layer) in enumerate(named)
         ]
+        for layer_info, each in zip(info.layers, added, strict=True):
+            layer_info.parts = [name for name, _ in each]
         info.vocabulary, info.width = self.table.shape
         self.row_calls = RowCalls(info.width)
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
@@ -159,7 +177,9 @@ class Model:
         ]
         info.has_encoder = bool(self.cross_attentions)
         library.describe(info, stack, owner)
-        self.record = ModelRecord(info, library.token_pieces(info))
+        self.record = ModelRecord(
+            info, library.token_pieces(info), functools.partial(contents_of, weakref.ref(owner), library)
+        )
         self.probes = Probes(layers, info, self.has_fused_attention, watches_keys=not library.has_known_layers)
 
     @property

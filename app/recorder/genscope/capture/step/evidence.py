@@ -1,6 +1,7 @@
 """What was seen of one call of a decoder stack. Watchers fill it in, and analysis reads it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +72,8 @@ class Step:
         self.visits: dict[int, LayerVisit] = {}
         self.visit: LayerVisit | None = None  # the layer that is running, or that threw
         self.outputs = LayerOutputs(self.remarks, model.behaviour.leaves_outputs_alone)
+        self.added = LayerOutputs(Remarks(), model.behaviour.leaves_parts_alone)  # by the number of the part
+        self.on_value: Callable[[int | None, Any], None] | None = None  # gets each layer's output, and then the logits
         self.parts: PartReader | None = None
         self.crossings: list[CrossVisit] = []
         self.transfers: list[TransferRecord] = []

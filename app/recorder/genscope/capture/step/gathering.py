@@ -60,6 +60,7 @@ def gather(step: Step) -> None:
             send(step)
     with step.remarks:
         step.outputs.send()
+        step.added.send()
 
 
 def drop_lost(step: Step) -> None:

@@ -108,6 +108,8 @@ class LayerWatcher(StepWatcher):
         step.visit = None
         with step.remarks:
             step.outputs.add(visit.index, output, step.rows, step.fed)
+            if step.on_value is not None:
+                step.on_value(visit.index, output)
             if step.kept is not None:
                 step.kept.add_output(visit.index, output)
             if visit.found is not None and self._finder is not None:

@@ -1,4 +1,4 @@
-"""The summaries of the layers' outputs."""
+"""The summaries of the layers' outputs, or of their parts'."""
 
 from typing import Any
 
@@ -76,6 +76,15 @@ class LayerOutputs:
             self._kept = {index: each for index, each in self._kept.items() if index not in there}
         for layers in alike.values():
             self._send(layers, torch.stack([there[index] for index in layers]))
+
+    def table(self, count: int, rows: int, fed: int) -> Floats | None:
+        """[count, rows, fed, 5], with a norm of -1 for each that could not be read. None if none could."""
+        found, summaries = self.summaries()
+        if not found or summaries.shape[1:3] != (rows, fed):
+            return None
+        table = np.full((count, rows, fed, 5), -1, np.float32)
+        table[found] = summaries[..., :5]
+        return table
 
     def summaries(self) -> tuple[list[int], Floats]:
         """The layers whose output could be read, in order, and their summaries [layers, rows, fed, 6]."""

@@ -126,6 +126,8 @@ class StepFinisher:
         # `generate` chooses from the last position, however many there are.
         unwritten.predictions.take(record, logits[:, -record.fed :], call.arguments.get("logits_to_keep"))
         unwritten.head = call.module
+        if step.on_value is not None:
+            step.on_value(None, logits)
         if step.kept is not None:
             step.kept.logits = copy_on_host(logits[:, -1])
         if call.ids is step.calls[-1].ids and call.embeddings is step.embeddings:

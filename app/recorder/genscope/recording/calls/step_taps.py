@@ -30,6 +30,7 @@ class StepTaps:
         """At each step, since the program may have given a layer another `forward` or another kernel."""
         model, taps = step.model, self._taps
         taps.add_to_each(model.layers, self._around_layer)
+        taps.add_to_each([part() for part in model.parts], self._around_part)
         taps.add_to_each([part() for part in model.encoders], self._around_positions)
         if model.library.has_known_layers:
             taps.add_to_each([part() for kind, part in model.mixers if kind == "recurrent"], self._around_recurrence)
@@ -56,6 +57,15 @@ class StepTaps:
             return getattr(watcher, method)(owner, arguments, proceed)
 
         return observe
+
+    def _around_part(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        output, watcher = proceed(), self._thread.watcher
+        if watcher is not None and (visit := (step := watcher.step).visit) is not None:
+            number = step.model.part_numbers.get((visit.index, id(module)))
+            if number is not None and not (step.uses_gpu and is_capturing()):
+                with step.remarks:
+                    step.added.add(number, output, step.rows, step.fed)
+        return output
 
     def _around_positions(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         step = None if self._thread.watcher is None else self._thread.watcher.step

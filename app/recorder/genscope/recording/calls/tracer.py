@@ -275,6 +275,8 @@ class Tracer:
             track.needs_reference = may_compile or pads_into_state(model, call)
         checks = self._verification.plan(model, self._may_begin_sequence(call, track), track.needs_reference)
         step = Step(model, calls, kept, is_compiled)
+        if self._listener is not None:
+            self._listener.on_step(step)
         pattern, track.decode_pattern = track.decode_pattern, None
         if is_compiled:
             step.take_cache_digests()
@@ -285,7 +287,7 @@ class Tracer:
         track.lacks_digests |= step.cache.digests is None
         watcher: LayerWatcher | None = None
         with step.remarks:
-            if pattern is not None and not checks.reads_parts and kept is None and pattern.fits(step):
+            if pattern is not None and not checks.reads_parts and self._listener is None and pattern.fits(step):
                 watcher = FastDecodeWatcher(step, self._step_taps.add_cache, pattern)
         self._step_taps.add_parts(step)
         return watcher or LayerWatcher(step, self._step_taps.add_cache, checks.reads_parts), track, checks
@@ -329,6 +331,8 @@ class Tracer:
     def close(self, verifies: bool) -> None:
         try:
             self._finisher.write()
+            if self._listener is not None:
+                self._listener.on_close()
             if verifies:
                 self._verification.run_pending_checks()
             if self._verify and self._unseen is not None and self._finisher.last_number is not None:

@@ -12,6 +12,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType, TracebackType
+from typing import Any
 
 from ...base.errors import InputError, warn
 from ...base.process import hide_own_frames
@@ -33,6 +34,7 @@ class Options:
     check: bool = False
     required: list[str] = field(default_factory=list)
     most_bytes: int | None = None
+    focus: dict[str, Any] | None = None
 
     def order(self) -> Order:
         name = self.words[0]
@@ -42,6 +44,7 @@ class Options:
         order = Order.of(trace, ["-m", *self.words] if self.is_module else self.words)
         order.script, order.is_named = None if self.is_module else os.path.abspath(name), self.trace is not None
         order.verify, order.compiled, order.most_bytes = self.verify, self.compiled, self.most_bytes
+        order.focus = self.focus
         order.ranks = None if order.rank is None else int(os.environ["WORLD_SIZE"])
         flags = {"--no-verify": self.verify is False, "--no-compiled": not self.compiled, "--check": self.check}
         order.options = [flag for flag, is_given in flags.items() if is_given]

@@ -13,6 +13,7 @@ from ...base.imports import AfterImport
 from ...records import files
 from ...records.order import Order
 from ...records.output import Output
+from ...records.schema import OperationSlice
 from .conclusion import tell_verdict
 from .exits import before_leaving
 from .servers import ServerTaps
@@ -35,7 +36,10 @@ class ProcessRecording:
         self._undo = contextlib.ExitStack()
 
     def make_listener(self) -> "StepListener | None":
-        return None
+        from ..calls.focus import FocusListener
+
+        focus = self.output.order.focus
+        return None if focus is None else FocusListener(self.output, OperationSlice(**focus))
 
     def start(self, earlier: Callable[[], Iterable["nn.Module"]] = tuple, has_servers: bool = True) -> None:
         """`earlier` gives the modules that exist already."""

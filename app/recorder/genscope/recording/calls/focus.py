@@ -1,0 +1,90 @@
+"""The second pass of a comparison: records the operations behind one value of one step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...base.errors import Remarks
+from ...capture.operations.graph import Graph
+from ...capture.operations.targets import behind_choice, behind_tensor
+from ...capture.step.evidence import Step
+from ...capture.taps.modes import remove_stale_modes
+from ...capture.tensors import first_tensor
+from ...records.output import Output
+from ...records.rows import StepRecord
+from ...records.schema import Operation, OperationSlice
+from .listener import StepListener
+
+
+class FocusListener(StepListener):
+    """It watches from the program's start, since a wrong table or weight is made long before it is used."""
+
+    def __init__(self, output: Output, focus: OperationSlice) -> None:
+        self._output, self._focus = output, focus
+        self._layer = focus.layer if focus.target == "layer" else None
+        self._step: Step | None = None
+        self._found: OperationSlice | None = None
+        self._graph = Graph(self._is_in_other_layer)
+        self._graph.is_on = True
+        self._watch_this_thread()
+
+    def _is_in_other_layer(self) -> bool:
+        visit = None if self._step is None else self._step.visit
+        return visit is not None and visit.index != self._layer
+
+    def _watch_this_thread(self) -> None:
+        modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+        if self._graph.is_on and self._graph not in modes:
+            torch._C._push_on_torch_function_stack(self._graph)
+
+    def _finish(self, find: Callable[[], list[Operation]]) -> None:
+        if self._graph.is_on:
+            self._graph.is_on = False
+            with Remarks():  # the comparison then stops at the part
+                self._found = replace(self._focus, operations=find())
+            self._graph.release()
+
+    def _finish_choice(self) -> None:
+        if (made := self._graph.made) is not None:
+            self._finish(lambda: behind_choice(made, self._focus))
+
+    def on_step(self, step: Step) -> None:
+        self._finish_choice()
+        graph, focus = self._graph, self._focus
+        if not graph.is_on:
+            remove_stale_modes()
+            return
+        self._watch_this_thread()
+        self._step, step.on_value = step, self._on_value
+        graph.step, graph.width = self._output.step_count(), step.model.info.width
+        graph.holds = graph.step in (0, focus.step)
+        given = step.ids if step.embeddings is None else step.embeddings
+        if graph.step == focus.step and focus.target == "input" and given is not None:
+            self._finish(lambda: behind_tensor(graph, given, focus, step.rows, step.fed))
+
+    def _on_value(self, layer: int | None, value: Any) -> None:
+        graph, focus, step, tensor = self._graph, self._focus, self._step, first_tensor(value)
+        if not graph.is_on or step is None or tensor is None:
+            return
+        is_due = graph.step == focus.step
+        if is_due and layer == self._layer and focus.target in ("layer", "logits"):
+            self._finish(lambda: behind_tensor(graph, tensor, focus, step.rows, step.fed))
+            return
+        graph.made = [] if is_due and layer is None and focus.target == "choice" else None
+        graph.holds |= layer is None and graph.step + 1 == focus.step
+        with torch._C.DisableTorchFunction():
+            graph.start_from(tensor)
+
+    def after_step(self, step: Step, record: StepRecord, head: nn.Module | None, verify: Callable[[], None]) -> None:
+        self._step = None if step is self._step else self._step
+        self._graph.holds |= self._output.step_count() == self._focus.step
+
+    def on_close(self) -> None:
+        self._finish_choice()
+        self._graph.release()
+        remove_stale_modes()
+        if self._found is not None:
+            self._output.attach([self._found])

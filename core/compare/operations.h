@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/compare/frontier.h"
+#include "core/compare/weights.h"
+
+/// Says at which operation two runs part, and why if the values show it.
+namespace genscope {
+
+struct OperationCause {
+    std::string facts;
+    std::string cause;  // empty unless the values leave no other
+    std::string fix;
+    std::string part;
+    std::vector<SourcePlace> places;     // in the second run, the likeliest first
+    std::optional<SourcePlace> inFirst;  // the line that does the same work
+    bool isNonFinite = false;
+};
+
+/// What the traces have shown already.
+struct OperationHints {
+    Tolerances tolerances;
+    const WeightComparison* weights = nullptr;
+    bool masksDiffer = false;
+    bool positionsDiffer = false;
+    int64_t fedInA = 0;
+    int64_t fedInB = 0;
+    /// The setting of the first run's configuration, or of the second's, that has this number. Empty if none has.
+    std::function<std::string(double value, bool ofFirst)> settingWith;
+};
+
+/// Nothing if either slice is empty, or holds no operation that the other lacks.
+std::optional<OperationCause> explainOperations(const OperationSlice& a, const OperationSlice& b,
+                                                const OperationHints& hints);
+
+/// The first operation that makes a NaN or an infinity of finite numbers. It needs no other run.
+std::optional<OperationCause> explainNonFinite(const OperationSlice& slice);
+
+/// "model.py:12, in Attention.forward"
+std::string describeLine(const SourcePlace& place);
+
+}  // namespace genscope

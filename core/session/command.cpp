@@ -1,0 +1,89 @@
+#include "core/session/command.h"
+
+#include <regex>
+
+#include <fmt/format.h>
+
+#include "core/base/mapped_file.h"
+#include "core/base/shell.h"
+#include "core/base/strings.h"
+#include "core/target/programs.h"
+#include "core/target/python.h"
+#include "core/trace/reader.h"
+
+namespace genscope {
+namespace {
+
+std::string lastLineOf(std::string_view printed) {
+    constexpr size_t kLongest = 400;
+    printed = printed.substr(0, printed.find_last_not_of("\r\n ") + 1);
+    return toUtf8Lossy(printed.substr(printed.rfind('\n') + 1).substr(0, kLongest));
+}
+
+bool hasFedModel(const Path& trace) {
+    return isPresent(trace) &&
+           std::ranges::any_of(TraceReader(trace).steps(), [](const StepOutline& step) { return step.fed > 0; });
+}
+
+}  // namespace
+
+Command parseCommand(const std::string& text) {
+    static const std::regex kVariable(R"(([A-Za-z_]\w*)=([\s\S]*))");
+    Command command{text};
+    const std::vector<std::string> words = splitCommand(text);
+    auto word = words.begin();
+    for (std::smatch parts; word != words.end() && std::regex_match(*word, parts, kVariable); ++word)
+        command.variables[parts[1]] = parts[2];
+    if (word == words.end()) throw InputError(text, "expected [NAME=VALUE...] PYTHON SCRIPT [ARGS...]");
+    if (word->ends_with(".py")) {
+        command.python = findPython("", {"torch", "numpy"});
+    } else {
+        command.python = Path(*word).has_parent_path() ? std::filesystem::absolute(*word) : findOnPath(*word);
+        if (!isProgram(command.python)) throw InputError(*word, "no such program, file or model");
+        if (command.python.filename().string().find("python") == std::string::npos)
+            throw InputError(*word,
+                             "it is not a Python. Give the command as PYTHON SCRIPT [ARGS...], or PYTHON -m MODULE");
+        ++word;
+    }
+    for (; word != words.end() && word->starts_with('-') && *word != "-m"; ++word) {
+        if (*word == "-c" || *word == "-")
+            throw InputError(text, "put the code in a script, so that its lines can be shown");
+        command.options.push_back(*word);
+        if ((*word == "-X" || *word == "-W") && word + 1 != words.end()) command.options.push_back(*++word);
+    }
+    command.words.assign(word, words.end());
+    const bool isModule = !command.words.empty() && command.words[0] == "-m";
+    if (std::ssize(command.words) < (isModule ? 2 : 1)) throw InputError(text, "it names no script");
+    if (!isModule && !isPresent(command.words[0])) throw InputError(command.words[0], "no such script");
+    return command;
+}
+
+CommandRun runCommand(const Command& command, const Path& trace, const CommandOptions& options,
+                      const Progress& progress) {
+    Launch launch = launchOf(command.python, "compared");
+    launch.arguments.insert(launch.arguments.begin(), command.options.begin(), command.options.end());
+    launch.arguments.insert(launch.arguments.end(), command.words.begin(), command.words.end());
+    launch.variables = command.variables;
+    launch.console = std::make_shared<Console>();
+    launch.console->endInput();
+    Message order{{{"verifies", options.verifies ? Json(*options.verifies) : Json()},
+                   {"compiles", options.compiles},
+                   {"trusts_code", command.trustsCode},
+                   {"sequences", Json::array()}}};
+    order.fields.update({{"trace", order.put(trace)}, {"checkpoint", order.put(command.checkpoint)}});
+    order.fields["focus"] = options.focus ? order.putRecord(*options.focus) : Json();
+    for (const std::vector<Segment>& sequence : command.sequences)
+        order.fields["sequences"].push_back(order.putRecords(sequence));
+    CommandRun run{Child(launch).finish(order, progress)};
+    run.printed = launch.console->drain();
+    if (hasFedModel(trace)) return run;
+    const std::string said = lastLineOf(run.printed);
+    throw InputError(command.text,
+                     !command.checkpoint.empty()
+                         ? "transformers cannot run it: " + said
+                         : fmt::format("it {}, and called no model that genscope could find{}",
+                                       run.status ? fmt::format("ended with status {}", *run.status) : "was killed",
+                                       run.status == 0 || said.empty() ? "" : ". Its last line was: " + said));
+}
+
+}  // namespace genscope

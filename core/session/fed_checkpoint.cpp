@@ -1,0 +1,111 @@
+#include "core/session/fed_checkpoint.h"
+
+#include <set>
+
+#include "core/base/scratch.h"
+#include "core/compare/alignment.h"
+#include "core/compare/explanation.h"
+#include "core/io/weight_prints.h"
+#include "core/target/python.h"
+
+namespace genscope {
+
+Command feedingCommand(const Path& folder, const TraceReader& trace, const std::string& python, bool trustsCode,
+                       size_t mostSequences) {
+    // A trace has logits only where a token was predicted, and a pass has them only at its end.
+    constexpr size_t kShorterPasses = 6;
+    Checkpoint::readConfig(folder);
+    Command command{.text = folder,
+                    .python = findPython(python, {"torch", "transformers", "numpy"}),
+                    .checkpoint = std::filesystem::absolute(folder),
+                    .trustsCode = trustsCode};
+    const Points points(trace, 0, {});
+    std::set<int64_t> last;
+    for (const Point& point : points.all()) {
+        if (points.after(point) == nullptr) last.insert(point.node);
+    }
+    std::vector<int64_t> ends(last.begin(), last.end());
+    std::ranges::stable_sort(ends, std::greater(), [&](int64_t node) { return points.tree().nodes()[node].position; });
+    ends.resize(std::min(ends.size(), mostSequences));
+    if (ends.empty()) throw InputError(trace.path(), "it has no sequence that was recorded from its start");
+    const std::vector<int64_t> longest = points.tree().pathTo(ends[0]);
+    std::set<int64_t> shorter;
+    for (const Point& point : points.all()) {
+        const auto position = static_cast<size_t>(points.nodeOf(point).position);
+        const bool isOnIt = position + 1 < longest.size() && longest[position] == point.node;
+        if (isOnIt && point.index + 1 == trace.steps()[point.step].fed && shorter.size() < kShorterPasses)
+            shorter.insert(point.node);
+    }
+    const auto add = [&](int64_t end) {
+        command.sequences.push_back(points.tree().segmentsOf(points.tree().pathTo(end)));
+    };
+    std::ranges::for_each(shorter, add);
+    std::ranges::for_each(ends, add);
+    return command;
+}
+
+std::vector<ReferenceGap> measureInPython(const TraceReader& trace, const Path& folder, const std::string& python,
+                                          bool trustsCode, const Progress& progress) {
+    if (trace.model().hasEncoder)
+        throw InputError(trace.path(),
+                         "its model has an encoder, whose input the trace does not hold. Record it with --verify");
+    const ScratchFolder scratch;
+    const Path path = scratch.path() / "reference.gstrace";
+    runCommand(feedingCommand(folder, trace, python, trustsCode, SIZE_MAX), path, {}, progress);
+    const TraceReader reference(path);
+    const ModelInfo& model = trace.model();
+    if (reference.model().width != model.width || reference.model().layers.size() != model.layers.size())
+        throw InputError(folder,
+                         "its width or its number of layers is not that of the model in " + trace.path().string());
+    const Points ours(trace, 0, progress, false);
+    const Points theirs(reference, 0, progress);
+    std::map<std::uint64_t, const Point*> passes;  // a pass that ends at a position has its logits too
+    for (const Point& point : theirs.all()) {
+        const Point*& known = passes[theirs.nodeOf(point).hash];
+        if (known == nullptr || point.index + 1 == reference.steps()[point.step].fed) known = &point;
+    }
+    const auto stages = model.dtype == "float32" ? std::vector<Stage>() : stagesOf(model, model);
+    std::map<std::pair<int64_t, int64_t>, ReferenceGap> gaps;  // by step and sequence
+    for (const Point& point : ours.all()) {
+        const auto twin = passes.find(ours.nodeOf(point).hash);
+        const auto step = trace.record(point.step);
+        if (twin == passes.end() || step->failed) continue;
+        const auto pass = reference.record(twin->second->step);
+        const SequenceRecord& sequence = step->sequenceAt(point.row, point.index);
+        const ReferenceGap fresh{.step = point.step, .row = point.row, .request = sequence.request};
+        ReferenceGap& gap = gaps.try_emplace({point.step, &sequence - step->sequences.data()}, fresh).first->second;
+        const Probes own = probesAt(*step, point.row, point.index);
+        Probes due = probesAt(*pass, 0, twin->second->index);
+        if (due.parts.size() != own.parts.size()) due.parts.clear();
+        widen(gap, distancesBetween(own, due), point.index);
+        if (!stages.empty()) gap.parts.push_back(distancesAt(stages, own, due));
+    }
+    std::vector<ReferenceGap> ordered;
+    for (auto& [place, gap] : gaps) {
+        if (gap.layers.empty() && !gap.logits)
+            gap.problem = "neither a layer's output nor the logits could be compared";
+        ordered.push_back(std::move(gap));
+    }
+    // The pass is in float32, so only the recording can have measured what its own dtype does.
+    const std::vector<Rounding> roundings = trace.attachments<Rounding>();
+    for (size_t index = 0; index < std::min(roundings.size(), ordered.size()); ++index)
+        ordered[index].rounding = roundings[index];
+    return ordered;
+}
+
+void blameLoadedWeights(const TraceReader& trace, const Path& folder, Verdict& verdict) {
+    const auto mismatch = std::ranges::find(verdict.findings, "reference-mismatch", &Finding::rule);
+    const std::vector<ModelContents> contents = trace.attachments<ModelContents>();
+    if (mismatch == verdict.findings.end() || contents.empty() || mismatch->layer >= std::ssize(trace.model().layers))
+        return;
+    const WeightComparison weights = compareWeights(StoredWeights(folder).fingerprints({}), contents[0].weights);
+    const Stage stage{mismatch->layer ? Stage::Kind::Layer : Stage::Kind::Logits, mismatch->part, 0,
+                      mismatch->layer.value_or(0)};
+    const WeightDifference* wrong = weightBehind(weights, trace.model(), stage);
+    if (wrong == nullptr || !wrong->hasSameName) return;
+    mismatch->cause = "The program's " + wrong->name + " " + describeHow(*wrong, "the checkpoint's") + ".";
+    mismatch->fix = adviceOn(*wrong);
+    mismatch->part = moduleOf(*wrong);
+}
+
+}  // namespace genscope
