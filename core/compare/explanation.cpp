@@ -22,12 +22,26 @@ ModelContents contentsOf(const TraceReader& trace, int64_t model) {
     return {};
 }
 
-std::string joined(std::string first, const std::string& second) {
+std::string joined(const std::string& first, const std::string& second) {
     return first.empty() || second.empty() ? first + second : first + " " + second;
 }
 
 bool mayAttend(const Stage& stage) {
     return stage.isInLayer() && stage.isFirstInLayer;
+}
+
+/// Correct runs stay well under their limits, so an error that nearly reaches one is worth a look.
+std::string describeCloseCall(const TraceDiff& diff) {
+    constexpr float kClose = 0.8F;
+    constexpr float kLeast = 0.01F;
+    for (size_t stage = 0; stage < diff.errors.typical.size(); ++stage) {
+        const float distance = diff.errors.typical[stage];
+        if (distance > std::max(kLeast, kClose * diff.errors.limits[stage]))
+            return fmt::format(
+                "The error of {} is {}, which is nearly more than rounding explains. Run both in float32 to be sure.",
+                diff.stages[stage].name, formatDistance(distance));
+    }
+    return "";
 }
 
 std::string listChanges(std::span<const Difference> differences, const std::function<bool(const Difference&)>& counts) {
@@ -133,6 +147,8 @@ Explainer::Explainer(const TraceReader& a, const TraceReader& b, bool expectsSam
     listDifferences();
     if (!diff.first) {
         told_.notes = describeUncompared(diff);
+        if (std::string note = describeCloseCall(diff); !note.empty()) told_.notes.push_back(std::move(note));
+
         return;
     }
     const Divergence& first = *diff.first;
@@ -471,6 +487,12 @@ void Explainer::addFindings(const Verdict& a, const Verdict& b) {
         if (finding.cause.empty())
             std::tie(merged.cause, merged.fix) = std::pair(cause.cause, cause.fix.empty() ? finding.fix : cause.fix);
         if (!isFailure && cause.places.size() > 1) merged.places = cause.places;
+        for (SourcePlace& place : merged.places) {
+            for (const SourcePlace& quoted : cause.places) {
+                if (place.line == quoted.line && place.file == quoted.file) place.statement = quoted.statement;
+            }
+        }
+
         cause = std::move(merged);
         return;
     }

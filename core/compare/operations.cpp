@@ -523,12 +523,12 @@ private:
             own.name != theirs.name) {
             found.cause =
                 fmt::format("The second run's activation is {}, where the first's is {}.", own.name, theirs.name);
-        } else if (own.name != theirs.name) {
-            return std::nullopt;
-        } else if (own.name == "multinomial") {
+            return found;
+        }
+        if (own.name != theirs.name) return std::nullopt;
+        if (own.name == "multinomial") {
             found.cause = "Both runs draw from the same distribution, and only their random numbers differ.";
             found.fix = "Seed both just before they generate, or decode greedily.";
-
         } else if (given.size() == due.size() && wrong != given.end()) {
             found.cause = fmt::format("The second run gives it {}, where the first gives it {}.",
                                       describeSetting(*wrong, false), describeSetting(*right, true));

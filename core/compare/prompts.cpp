@@ -83,8 +83,8 @@ std::string describePrompts(std::span<const int64_t> a, std::span<const int64_t>
                        : fmt::format("At position {}, the second prompt has the extra tokens {}.", before,
                                      listOf(inB, ofB));
     }
-    const std::string ids = fmt::format("From position {}, the second prompt has the tokens {} where the first has {}.",
-                                        before, listOf(inB, ofB), listOf(inA, ofA));
+    std::string ids = fmt::format("From position {}, the second prompt has the tokens {} where the first has {}.",
+                                  before, listOf(inB, ofB), listOf(inA, ofA));
     const auto isSpelled = [](std::span<const int64_t> all, const PieceOf& pieceOf) {
         return std::ranges::all_of(all, [&](int64_t id) { return pieceOf(id).has_value(); });
     };

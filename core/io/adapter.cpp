@@ -87,7 +87,7 @@ std::optional<Path> baseModelOf(const Path& folder) {
     const std::string name = settings.text("base_model_name_or_path");
     for (const Path& place : {Path(name), folder / name, folder / ".." / name}) {
         try {
-            const Path base = findModelFolder(place);
+            Path base = findModelFolder(place);
             if (!name.empty() && isPresent(base / "config.json")) return base;
         } catch (const InputError&) {
             continue;  // the error below says more

@@ -1,3 +1,5 @@
+#include <QDockWidget>
+
 #include "core/compare/diff.h"
 #include "core/io/model_folder.h"
 #include "core/io/npy.h"
@@ -66,6 +68,16 @@ private Q_SLOTS:
             "The two agree over 7 positions, but some positions were not compared. Not compared: 3 positions that the "
             "second trace does not reach. "
             "The other trace is incomplete.");
+    }
+
+    void twoDroppedTracesAreComparedInTheWholeWindow() {
+        const Run good("", {{.kind = Segment::Kind::Text, .text = "Once upon a time,"}});
+        const Run bad("", {{.kind = Segment::Kind::Text, .text = "Once upon a day,"}});
+        Driver user;
+        user.drop({good.path, bad.path});
+        QTRY_VERIFY(user.window.findChild<QLabel*>("divergence")->text().contains("different prompts"));
+        const auto docks = user.window.findChildren<QDockWidget*>();
+        QCOMPARE(std::ranges::count_if(docks, &QWidget::isVisible), 1);
     }
 
     void switchingTheFaultAtAnEarlierStepBranches() {

@@ -116,8 +116,8 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) : debugger_(debugger) {
     });
     connect(
         dock_.compare->toggleViewAction(), &QAction::toggled, this,
-        [this](bool isShown) {
-            if (!isShown) giveCompareAll(false);
+        [this] {
+            if (dock_.compare->isHidden()) giveCompareAll(false);
         },
         Qt::QueuedConnection);
     connect(timeline, &TimelinePanel::branchPicked, &debugger, &Debugger::showBranch);

@@ -16,7 +16,7 @@ Path folderOf(const std::string& name) {
 
 std::optional<Path> tokenizerFileIn(const Path& folder) {
     for (const char* name : {"tokenizer.json", "vocab.json"}) {
-        if (const Path file = folderWith(folder, name) / name; isPresent(file)) return file;
+        if (Path file = folderWith(folder, name) / name; isPresent(file)) return file;
     }
     return std::nullopt;
 }
