@@ -111,3 +111,28 @@ def test_with_other_libraries(tmp_path):
     pip("install", "--no-compile", "--target", tmp_path, *libraries, "termcolor==3.4.0")
     tests = (ROOT / "tests" / "app" / "recorder").glob("with_*.py")
     run(sys.executable, "-m", "pytest", "-q", *tests, PYTHONPATH=str(tmp_path))
+
+
+OLMO_CHECKPOINT = """
+import sys, torch, transformers as tf
+
+torch.manual_seed(0)
+sizes = dict(vocab_size=128, hidden_size=64, intermediate_size=96, num_hidden_layers=4, num_attention_heads=4)
+tf.Olmo3ForCausalLM(tf.Olmo3Config(**sizes, rope_theta=10000, initializer_range=0.2)).save_pretrained(sys.argv[1])
+"""
+OLMO_PROGRAM = """
+import sys, torch, transformers as tf
+
+tf.AutoModelForCausalLM.from_pretrained(sys.argv[1]).generate(torch.arange(3, 33)[None], max_new_tokens=4)
+"""
+
+
+def test_diff_finds_that_transformers_5_17_loses_the_rope_theta_of_olmo_3(tmp_path):
+    run(OLD_PYTHON, "-c", OLMO_CHECKPOINT, tmp_path)
+    (script := tmp_path / "app.py").write_text(OLMO_PROGRAM)
+    sides = [word for python in (OLD_PYTHON, sys.executable) for word in ("--run", f"{python} {script} {tmp_path}")]
+    done = subprocess.run([CLI, "diff", "--json", *sides], capture_output=True, text=True, check=False)
+    assert done.returncode == 1, done.stderr
+    cause = json.loads(done.stdout)["cause"]
+    assert "500000 (the rope_theta of its config), where the first gives it 10000" in cause["message"]
+    assert cause["places"][0]["function"].endswith("compute_default_rope_parameters")
