@@ -28,6 +28,12 @@ bool namesModelSetting(const Difference& each) {
     return each.kind == "config" && !std::regex_search(each.name, kOfOtherUse);
 }
 
+/// The rotary keys are tried together.
+std::string trialKeyOf(const Difference& each) {
+    const std::string key = topKeyOf(each);
+    return key.starts_with("rope") ? "rope" : key;
+}
+
 /// Whether it changes generation, though a short run of the two on the same tokens cannot show that.
 bool showsOnlyInUse(const Difference& each) {
     static const std::regex kOfLongInputs("sliding_window|chunk_size$|layer_types|rope_(scaling|parameters)");
@@ -163,10 +169,10 @@ private:
         isEngine_ = target->info().python.empty();
         inputs_ = inputsFor(target, 0);
         const std::vector<Segment> turn = turnOf(0);
-        std::array<TokenRows, 2> prompts{idsOf(inputs_)};
+
         for (const Segment& each : turn) inputs_.push_back({.row = 1, .ids = each.ids});
         first_ = runCheckpoint(target, inputs_, traceNamed("first"), nullptr, progress_);
-        prompts[0] = idsOf(inputs_);
+        std::array<TokenRows, 2> prompts{idsOf(inputs_)};
         std::array<TokenPieces, 2> pieces;
         for (const auto& row : prompts[0]) pieces[0].merge(target->pieces(row));
         hasStarted_ = true;
@@ -223,7 +229,7 @@ private:
         constexpr size_t kMostTried = 6;
         std::map<std::string, std::optional<Drift>> byKey;
         for (const Difference& each : result_.explanation.differences) {
-            if (namesModelSetting(each)) byKey[topKeyOf(each).starts_with("rope") ? "rope" : topKeyOf(each)];
+            if (namesModelSetting(each)) byKey[trialKeyOf(each)];
         }
         for (auto& [key, drift] : byKey) {
             if (byKey.size() == 1 && isOnlySuspect) drift = result_.explanation.drift;
@@ -242,9 +248,7 @@ private:
         const Difference* worst = nullptr;
         double most = kNoDrift;
         for (Difference& each : result_.explanation.differences) {
-            const auto drift = namesModelSetting(each)
-                                   ? byKey[topKeyOf(each).starts_with("rope") ? "rope" : topKeyOf(each)]
-                                   : std::nullopt;
+            const auto drift = namesModelSetting(each) ? byKey[trialKeyOf(each)] : std::nullopt;
             if (!drift) continue;
             each.isFault = !(drift->klDivergence <= kNoDrift);
             each.effect = each.isFault ? fmt::format("alone gives a KL divergence of {:.2g}", drift->klDivergence)

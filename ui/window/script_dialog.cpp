@@ -36,6 +36,16 @@ QComboBox* pythonBox(const Path& folder, const QString& first) {
     return box;
 }
 
+/// Cancel is the default, so that a stray Enter runs nobody's code.
+bool askToRun(QMessageBox::Icon icon, const QString& title, const QString& text, const QString& verb, QWidget* parent) {
+    QMessageBox question(icon, title, text, QMessageBox::Cancel, parent);
+    question.setTextFormat(Qt::PlainText);
+    const QPushButton* agree = question.addButton(verb, QMessageBox::AcceptRole);
+    question.setDefaultButton(QMessageBox::Cancel);
+    question.exec();
+    return question.clickedButton() == agree;
+}
+
 }  // namespace
 
 std::optional<Script> askToRunScript(const Path& file, const std::string& python, QWidget* parent) {
@@ -106,31 +116,20 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
 }
 
 bool askToTrust(const QString& model, QWidget* parent) {
-    QMessageBox question(
-        QMessageBox::Warning, QObject::tr("Run a Checkpoint's Code"),
-        QObject::tr("%1 can be loaded only by running the Python code that comes with it. That code can "
-                    "do whatever you can, so agree only if you trust its authors.")
-            .arg(model),
-        QMessageBox::Cancel, parent);
-    question.setTextFormat(Qt::PlainText);
-    const QPushButton* agree = question.addButton(QObject::tr("Run Its Code"), QMessageBox::AcceptRole);
-    question.setDefaultButton(QMessageBox::Cancel);
-    question.exec();
-    return question.clickedButton() == agree;
+    return askToRun(QMessageBox::Warning, QObject::tr("Run a Checkpoint's Code"),
+                    QObject::tr("%1 can be loaded only by running the Python code that comes with it. That code can "
+                                "do whatever you can, so agree only if you trust its authors.")
+                        .arg(model),
+                    QObject::tr("Run Its Code"), parent);
 }
 
 bool askToCompare(const std::array<ComparedSide, 2>& sides, QWidget* parent) {
     if (std::ranges::count(sides, ComparedSide::Kind::Command, &ComparedSide::kind) == 0) return true;
-    QMessageBox question(QMessageBox::Question, QObject::tr("Compare"),
-                         QObject::tr("Run and compare these two?\n\nThe one that works: %1\nThe other: %2\n\nA script "
-                                     "runs with your rights, and may be run twice.")
-                             .arg(shown(sides[0].text), shown(sides[1].text)),
-                         QMessageBox::Cancel, parent);
-    question.setTextFormat(Qt::PlainText);
-    const QPushButton* run = question.addButton(QObject::tr("&Run and Compare"), QMessageBox::AcceptRole);
-    question.setDefaultButton(QMessageBox::Cancel);
-    question.exec();
-    return question.clickedButton() == run;
+    return askToRun(QMessageBox::Question, QObject::tr("Compare"),
+                    QObject::tr("Run and compare these two?\n\nThe one that works: %1\nThe other: %2\n\nA script "
+                                "runs with your rights, and may be run twice.")
+                        .arg(shown(sides[0].text), shown(sides[1].text)),
+                    QObject::tr("&Run and Compare"), parent);
 }
 
 }  // namespace genscope::ui
