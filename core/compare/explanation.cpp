@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/format.h>
 
@@ -14,6 +15,8 @@ namespace genscope {
 namespace {
 
 using Why = Divergence::Kind;
+
+constexpr const char* kRoundingCause = "The two agree when both are run in float32, so rounding is the cause.";
 
 ModelContents contentsOf(const TraceReader& trace, int64_t model) {
     for (ModelContents& each : trace.attachments<ModelContents>()) {
@@ -30,18 +33,20 @@ bool mayAttend(const Stage& stage) {
     return stage.isInLayer() && stage.isFirstInLayer;
 }
 
-/// Correct runs stay well under their limits, so an error that nearly reaches one is worth a look.
-std::string describeCloseCall(const TraceDiff& diff) {
-    constexpr float kClose = 0.8F;
+/// What an agreement is worth, where rounding leaves room for an error that matters.
+std::string describeSlack(const TraceDiff& diff) {
     constexpr float kLeast = 0.01F;
-    for (size_t stage = 0; stage < diff.errors.typical.size(); ++stage) {
-        const float distance = diff.errors.typical[stage];
-        if (distance > std::max(kLeast, kClose * diff.errors.limits[stage]))
-            return fmt::format(
-                "The error of {} is {}, which is nearly more than rounding explains. Run both in float32 to be sure.",
-                diff.stages[stage].name, formatDistance(distance));
-    }
-    return "";
+    const float limit = medianOf(diff.errors.limits);
+    if (!diff.hasLayers || !(limit > kLeast)) return "";
+    return fmt::format("Rounding could hide an error of about {} in one part.", formatDistance(limit));
+}
+
+float largestErrorIn(const TraceDiff& diff) {
+    return std::accumulate(diff.errors.typical.begin(), diff.errors.typical.end(), 0.0F, std::fmaxf);
+}
+
+std::string describeWeight(const WeightDifference& weight) {
+    return fmt::format("The weight {} {}.", weight.name, describeHow(weight));
 }
 
 std::string listChanges(std::span<const Difference> differences, const std::function<bool(const Difference&)>& counts) {
@@ -118,6 +123,13 @@ Difference differenceOf(const WeightDifference& weight) {
             weight.kind == WeightDifference::Kind::Rounded ? std::optional(weight.error) : std::nullopt};
 }
 
+void blame(Finding& cause, const WeightDifference& weight) {
+    cause.rule = "weight-mismatch";
+    cause.cause = describeWeight(weight);
+    cause.fix = adviceOn(weight);
+    cause.part = moduleOf(weight);
+}
+
 Finding causeOf(const char* rule, std::string facts, std::string cause, std::string fix) {
     return {
         .rule = rule, .severity = kError, .facts = std::move(facts), .cause = std::move(cause), .fix = std::move(fix)};
@@ -147,8 +159,7 @@ Explainer::Explainer(const TraceReader& a, const TraceReader& b, bool expectsSam
     listDifferences();
     if (!diff.first) {
         told_.notes = describeUncompared(diff);
-        if (std::string note = describeCloseCall(diff); !note.empty()) told_.notes.push_back(std::move(note));
-
+        if (std::string note = describeSlack(diff); !note.empty()) told_.notes.push_back(std::move(note));
         return;
     }
     const Divergence& first = *diff.first;
@@ -165,7 +176,7 @@ Explainer::Explainer(const TraceReader& a, const TraceReader& b, bool expectsSam
     if (first.kind == Why::Numbers) explainNumbers(cause);
     if (first.kind == Why::Choice) explainChoice(cause);
     if (first.kind == Why::Stop) explainStop(cause);
-    if (opening_.empty()) opening_ = cause.facts;
+    if (told_.opening.empty()) told_.opening = cause.facts;
 }
 
 PieceOf Explainer::piecesOf(size_t side) const {
@@ -244,16 +255,13 @@ bool Explainer::blameWeight(Finding& cause, const Stage& stage) const {
     const WeightDifference* wrong =
         weights_ ? weightBehind(*weights_, traces_[1]->model(told_.diff.modelInB), stage) : nullptr;
     if (wrong == nullptr) return false;
-    const std::string sentence = fmt::format("The weight {} {}.", wrong->name, describeHow(*wrong));
+
     // Under another name, a tensor may rightly have had a scale or an offset folded into it.
     if (!wrong->hasSameName) {
-        cause.facts += " " + sentence;
+        cause.facts += " " + describeWeight(*wrong);
         return false;
     }
-    cause.rule = "weight-mismatch";
-    cause.cause = sentence;
-    cause.fix = adviceOn(*wrong);
-    cause.part = moduleOf(*wrong);
+    blame(cause, *wrong);
     return true;
 }
 
@@ -320,7 +328,8 @@ void Explainer::explainNumbers(Finding& cause) {
             "No one part stands out, but an error builds up through the layers. What a part adds typically differs by "
             "{}, where rounding explains {}.",
             formatDistance(wrong.distance), formatDistance(wrong.limit));
-        cause.fix = "Look at what every layer does, such as its norms. Run both in float32 to find the line.";
+        cause.fix = "Look at what every layer does, such as its norms.";
+        told_.opening = cause.facts;
         if (!blameWeight(cause, stage)) blameSetting(cause, stage);
         return;
     }
@@ -348,11 +357,12 @@ void Explainer::explainNumbers(Finding& cause) {
         cause.facts += fmt::format(" It starts at position {}{}, as the first run counts them.",
                                    first.position.value_or(0), owner);
     cause.cause = describeLayersRun();
+    told_.opening = cause.facts;
     isCertain_ = !cause.cause.empty() || blameWeight(cause, stage);
-    opening_ = isCertain_ ? cause.facts
-                          : joined(cause.facts.substr(0, cause.facts.find(" The weight ")), describeAttention(stage));
     if (isCertain_) return;
-    cause.facts = joined(cause.facts, describeAttention(stage));
+    const std::string ofAttention = describeAttention(stage);
+    told_.opening = joined(told_.opening, ofAttention);
+    cause.facts = joined(cause.facts, ofAttention);
     blameSetting(cause, stage);
 }
 
@@ -418,6 +428,38 @@ void Explainer::explainStop(Finding& cause) const {
     if (reason.empty()) cause.fix = "Check the loop's stop condition and its limit on new tokens.";
 }
 
+float Explainer::noiseOfTypes() const {
+    return noiseOf(traces_[0]->model(told_.diff.modelInA).dtype, traces_[1]->model(told_.diff.modelInB).dtype);
+}
+
+bool Explainer::mayBeSharpened() const {
+    const auto& first = told_.diff.first;
+    const bool isOfNumbers = first && first->stage && std::isfinite(first->stage->distance) && !isCertain_;
+    // Quantised weights are as far apart in float32.
+    return told_.diff.hasLayers && (!first || isOfNumbers) && (!weights_ || weights_->rounding < noiseOfTypes());
+}
+
+bool Explainer::yieldsTo(Explainer& sharp) {
+    const TraceDiff& diff = sharp.told_.diff;
+    if (!diff.hasLayers || (diff.first && diff.first->kind == Why::Failure)) return false;
+    const float error = largestErrorIn(diff);
+    if (diff.first && (diff.first->kind != Why::Numbers || error > noiseOfTypes())) {
+        sharp.told_.differences = told_.differences;
+        sharp.told_.notes.emplace_back("The figures are from a run of each in float32, where rounding hides nothing.");
+        return true;
+    }
+    isOfRounding_ = true;
+    if (told_.cause) {
+        told_.cause->facts = told_.opening;
+        told_.cause->cause = kRoundingCause;
+        return false;
+    }
+    told_.notes = describeUncompared(told_.diff);
+    told_.notes.push_back(
+        fmt::format("When both are run in float32, no part differs by more than {}.", formatDistance(error)));
+    return false;
+}
+
 std::optional<std::array<OperationSlice, 2>> Explainer::wanted() const {
     const auto& first = told_.diff.first;
     if (!first || first->kind == Why::Failure || first->kind == Why::Stop ||
@@ -438,21 +480,20 @@ void Explainer::addOperations(const OperationSlice& a, const OperationSlice& b) 
     if (!told_.cause || !told_.diff.first) return;
     Finding& cause = *told_.cause;
     const TraceDiff& diff = told_.diff;
-    const float ofTypes = noiseOf(traces_[0]->model(diff.modelInA).dtype, traces_[1]->model(diff.modelInB).dtype);
+
     const float ofLogits = diff.errors.typical.empty() ? NAN : diff.errors.typical.back();
     const WrongStage wrong = diff.first->stage.value_or(WrongStage{.noise = std::fmax(2 * ofLogits, 1e-6F)});
     // Tight enough to see where an error starts, which may be far smaller there than it grows to be.
     const float least = 2 * wrong.noise;
-    const OperationHints hints{
-        .tolerances = {std::clamp(wrong.distance / 8, least, 3 * least), std::max(ofTypes, 1e-5F)},
-        .weights = weights_ ? &*weights_ : nullptr,
-        .masksDiffer = masksDiffer_,
-        .positionsDiffer = positionsDiffer_,
-        .fedInA = traces_[0]->steps()[diff.first->inA.step].fed,
-        .fedInB = traces_[1]->steps()[diff.first->inB.step].fed,
-        .settingWith = [&](double value, bool ofFirst) {
-            return keyWithValue(contents_.at(ofFirst ? 0 : 1).config, value);
-        }};
+    const OperationHints hints{.tolerances = {std::clamp(wrong.distance / 8, least, 3 * least), noiseOfTypes()},
+                               .weights = weights_ ? &*weights_ : nullptr,
+                               .masksDiffer = masksDiffer_,
+                               .positionsDiffer = positionsDiffer_,
+                               .fedInA = traces_[0]->steps()[diff.first->inA.step].fed,
+                               .fedInB = traces_[1]->steps()[diff.first->inB.step].fed,
+                               .settingWith = [&](double value, bool ofFirst) {
+                                   return keyWithValue(contents_.at(ofFirst ? 0 : 1).config, value);
+                               }};
     const std::optional<OperationCause> found = explainOperations(a, b, hints);
     if (!found) return;
     std::vector<SourcePlace> places = found->places;
@@ -461,9 +502,10 @@ void Explainer::addOperations(const OperationSlice& a, const OperationSlice& b) 
     cause.places = std::move(places);
     told_.lineInFirst = found->inFirst;
     if (isCertain_ && found->cause.find("never loaded") == std::string::npos) return;
-    cause.facts = joined(opening_, found->facts);
+    cause.facts = joined(told_.opening, found->facts);
     cause.cause = found->cause;
     cause.fix = found->fix;
+    if (isOfRounding_) cause.cause = joined(kRoundingCause, found->isOfPrecision ? cause.cause : "");
     if (!found->part.empty()) cause.part = found->part;
     isCertain_ = found->isNonFinite;
     if (diff.first->stage && cause.cause.empty()) blameSetting(cause, diff.stages[wrong.stage]);

@@ -20,6 +20,7 @@ struct Explanation {
     std::array<std::string, 2> names;
     TraceDiff diff;
     std::optional<Finding> cause;  // its step and places are those of the second run
+    std::string opening;           // its facts, without the suspects that a surer cause replaces
     std::optional<SourcePlace> lineInFirst;
     std::vector<Difference> differences;
     std::optional<Drift> drift;
@@ -43,6 +44,8 @@ std::string describeDifference(const Difference& difference);
 std::vector<std::string> summariseDifferences(std::span<const Difference> differences);
 
 Difference differenceOf(const WeightDifference& weight);
+/// Makes that weight the cause.
+void blame(Finding& cause, const WeightDifference& weight);
 /// A cause that lies in no step.
 Finding causeOf(const char* rule, std::string facts, std::string cause = "", std::string fix = "");
 
@@ -54,6 +57,10 @@ public:
               std::optional<WeightComparison> weights = {});
 
     const Explanation& explanation() const { return told_; }
+    /// Whether the same two in float32 could show an error, or an earlier one, that rounding hides here.
+    bool mayBeSharpened() const;
+    /// True if `sharp`, which has them in float32, is the one to go on with. Otherwise this one learns from it.
+    bool yieldsTo(Explainer& sharp);
     /// What a second run of each would have to record. Nothing if that would add nothing.
     std::optional<std::array<OperationSlice, 2>> wanted() const;
     void addOperations(const OperationSlice& a, const OperationSlice& b);
@@ -61,6 +68,7 @@ public:
     void addFindings(const Verdict& a, const Verdict& b);
 
 private:
+    float noiseOfTypes() const;
     void listDifferences();
     void explainInput(Finding& cause) const;
     void explainNumbers(Finding& cause);
@@ -79,8 +87,8 @@ private:
     Explanation told_;
     bool masksDiffer_ = false;
     bool positionsDiffer_ = false;
-    bool isCertain_ = false;  // of its cause, so that operations add only lines
-    std::string opening_;     // the facts that operations do not replace
+    bool isCertain_ = false;     // of its cause, so that operations add only lines
+    bool isOfRounding_ = false;  // the two agree in float32
 };
 
 }  // namespace genscope

@@ -555,6 +555,7 @@ private:
                                                    isAngle ? "angles are" : "operand is", b_[rounded].dtype,
                                                    describeOperation(b_[rounded]), a_[a_[y].inputs[0]].dtype),
                                        "Cast only the result.");
+        found.isOfPrecision = true;
         if (!a_[y].places.empty()) found.inFirst = a_[y].places[0];
         return found;
     }

@@ -14,6 +14,7 @@ struct OperationCause {
     std::vector<SourcePlace> places;     // in the second run, the likeliest first
     std::optional<SourcePlace> inFirst;  // the line that does the same work
     bool isNonFinite = false;
+    bool isOfPrecision = false;
 };
 
 /// What the traces have shown already.

@@ -265,7 +265,7 @@ private:
         if (told.cause && told.cause->rule != "weight-mismatch") {
             if (const Difference* worst = trySettings(faults == 0 && weights_.rounding == 0)) {
                 told.cause->rule = "config-mismatch";
-                told.cause->facts = told.cause->facts.substr(0, told.cause->facts.find(" Their configs differ"));
+                told.cause->facts = told.opening;
                 told.cause->cause = fmt::format("In config.json, {}.", describeChange(*worst));
             }
         }
@@ -274,15 +274,11 @@ private:
             each.isFault |= showsOnlyInUse(each) || (!told.drift && namesModelSetting(each) && each.a && each.b);
         }
         if (faults > 0 && (!told.cause || told.cause->cause.empty())) {
-            const WeightDifference& worst = weights_.differences[0];
+            if (told.cause) told.cause->facts = told.opening;
             if (!told.cause)
                 told.cause = causeOf("", told.drift ? "The outputs agree on this input, but the weights do not."
                                                     : "The weights differ.");
-            told.cause->rule = "weight-mismatch";
-            told.cause->facts = told.cause->facts.substr(0, told.cause->facts.find(" The weight "));
-            told.cause->cause = fmt::format("The weight {} {}.", worst.name, describeHow(worst));
-            told.cause->fix = adviceOn(worst);
-            told.cause->part = moduleOf(worst);
+            blame(*told.cause, weights_.differences[0]);
         }
         if (told.cause && told.cause->rule == "weight-mismatch" && faults > 1)
             told.cause->cause += fmt::format(" In all, {} differ by more than rounding.", countOf(faults, "tensor"));

@@ -68,6 +68,7 @@ CommandRun runCommand(const Command& command, const Path& trace, const CommandOp
     launch.console->endInput();
     Message order{{{"verifies", options.verifies ? Json(*options.verifies) : Json()},
                    {"compiles", options.compiles},
+                   {"widens", options.widens},
                    {"trusts_code", command.trustsCode},
                    {"sequences", Json::array()}}};
     order.fields.update({{"trace", order.put(trace)}, {"checkpoint", order.put(command.checkpoint)}});

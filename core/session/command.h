@@ -27,6 +27,7 @@ struct CommandOptions {
     std::optional<bool> verifies = false;
     bool compiles = true;
     std::optional<OperationSlice> focus;  // whose operations are to be recorded
+    bool widens = false;                  // what it asks for in half precision is computed in float32
 };
 
 struct CommandRun {

@@ -40,7 +40,7 @@ struct Compared {
     std::shared_ptr<ScratchFolder> scratch;  // that holds those which the comparison made
 };
 
-/// Runs each command once, and again if the operations of one part are needed.
+/// Runs each command as it is, then in float32 if it uses less, and again if the operations of one part are needed.
 Compared compareSides(const ComparisonRequest& request, const Progress& progress = {});
 
 /// All that needs no second run.

@@ -58,6 +58,7 @@ def serve(channel: Channel) -> None:
         sys.path[0] = os.getcwd()
     options = Options(words[is_module:], is_module, order.path("trace"), order["verifies"], order["compiles"])
     options.focus = order["focus"] and order.record_at(order["focus"])[0]
+    options.widens = order["widens"]
     try:
         program = FedCheckpoint(options, order) if checkpoint else Program(options)
     except InputError as error:

@@ -15,6 +15,7 @@ from ...records.rows import ModelRecord
 from ...records.schema import RECURRENT, DeviceInfo, Holding, LayerInfo, ModelContents, ModelInfo, ModuleInfo
 from ..attention.call import RowCalls
 from ..attention.probes import Probes
+from ..taps.widening import Widening, wide_type
 from ..tensors import byte_count, device_name, dtype_name
 from . import anatomy
 from .embeddings import TokenTable
@@ -38,7 +39,8 @@ def arithmetic(layers: list[nn.Module]) -> tuple[torch.dtype, str]:
             if weight.is_floating_point() and weight.element_size() > 1:
                 kind = weight.device.type
                 casts = torch.amp.autocast_mode.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-                return torch.get_autocast_dtype(kind) if casts else weight.dtype, kind
+                dtype = torch.get_autocast_dtype(kind) if casts else weight.dtype
+                return wide_type(dtype) if Widening.covers_process else dtype, kind
     return torch.float32, "cpu"
 
 

@@ -13,6 +13,11 @@ class Mode(TorchFunctionMode):
 
     is_on = False
 
+    def watch_this_thread(self) -> None:
+        modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+        if self.is_on and self not in modes:
+            torch._C._push_on_torch_function_stack(self)
+
     def around(self, proceed: Callable[[], Any]) -> Any:
         remove_stale_modes()
         try:

@@ -1,4 +1,4 @@
-"""The second pass of a comparison: records the operations behind one value of one step."""
+"""The later passes of a comparison, which compute in float32 or record the operations behind one value."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +8,13 @@ import torch
 from torch import nn
 
 from ...base.errors import Remarks
+from ...capture.model.inputs import Call
+from ...capture.model.model import Model
 from ...capture.operations.graph import Graph
 from ...capture.operations.targets import behind_choice, behind_tensor
 from ...capture.step.evidence import Step
 from ...capture.taps.modes import remove_stale_modes
+from ...capture.taps.widening import Widening
 from ...capture.tensors import first_tensor
 from ...records.output import Output
 from ...records.rows import StepRecord
@@ -19,26 +22,32 @@ from ...records.schema import Operation, OperationSlice
 from .listener import StepListener
 
 
-class FocusListener(StepListener):
+class RerunListener(StepListener):
+    def __init__(self, widens: bool) -> None:
+        self._widening = Widening()
+        self._widening.is_on = Widening.covers_process = widens
+        self._widening.watch_this_thread()
+
+    def before_step(self, model: Model, calls: tuple[Call, ...]) -> None:
+        self._widening.watch_this_thread()
+
+
+class FocusListener(RerunListener):
     """It watches from the program's start, since a wrong table or weight is made long before it is used."""
 
-    def __init__(self, output: Output, focus: OperationSlice) -> None:
+    def __init__(self, output: Output, focus: OperationSlice, widens: bool) -> None:
+        super().__init__(widens)
         self._output, self._focus = output, focus
         self._layer = focus.layer if focus.target == "layer" else None
         self._step: Step | None = None
         self._found: OperationSlice | None = None
         self._graph = Graph(self._is_in_other_layer)
         self._graph.is_on = True
-        self._watch_this_thread()
+        self._graph.watch_this_thread()
 
     def _is_in_other_layer(self) -> bool:
         visit = None if self._step is None else self._step.visit
         return visit is not None and visit.index != self._layer
-
-    def _watch_this_thread(self) -> None:
-        modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
-        if self._graph.is_on and self._graph not in modes:
-            torch._C._push_on_torch_function_stack(self._graph)
 
     def _finish(self, find: Callable[[], list[Operation]]) -> None:
         if self._graph.is_on:
@@ -57,7 +66,7 @@ class FocusListener(StepListener):
         if not graph.is_on:
             remove_stale_modes()
             return
-        self._watch_this_thread()
+        graph.watch_this_thread()
         self._step, step.on_value = step, self._on_value
         graph.step, graph.width = self._output.step_count(), step.model.info.width
         graph.holds = graph.step in (0, focus.step)

@@ -35,6 +35,7 @@ class Options:
     required: list[str] = field(default_factory=list)
     most_bytes: int | None = None
     focus: dict[str, Any] | None = None
+    widens: bool = False
 
     def order(self) -> Order:
         name = self.words[0]
@@ -44,7 +45,7 @@ class Options:
         order = Order.of(trace, ["-m", *self.words] if self.is_module else self.words)
         order.script, order.is_named = None if self.is_module else os.path.abspath(name), self.trace is not None
         order.verify, order.compiled, order.most_bytes = self.verify, self.compiled, self.most_bytes
-        order.focus = self.focus
+        order.focus, order.widens = self.focus, self.widens
         order.ranks = None if order.rank is None else int(os.environ["WORLD_SIZE"])
         flags = {"--no-verify": self.verify is False, "--no-compiled": not self.compiled, "--check": self.check}
         order.options = [flag for flag, is_given in flags.items() if is_given]

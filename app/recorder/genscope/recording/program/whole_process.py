@@ -36,10 +36,12 @@ class ProcessRecording:
         self._undo = contextlib.ExitStack()
 
     def make_listener(self) -> "StepListener | None":
-        from ..calls.focus import FocusListener
+        from ..calls.focus import FocusListener, RerunListener
 
-        focus = self.output.order.focus
-        return None if focus is None else FocusListener(self.output, OperationSlice(**focus))
+        order = self.output.order
+        if order.focus is not None:
+            return FocusListener(self.output, OperationSlice(**order.focus), order.widens)
+        return RerunListener(widens=True) if order.widens else None
 
     def start(self, earlier: Callable[[], Iterable["nn.Module"]] = tuple, has_servers: bool = True) -> None:
         """`earlier` gives the modules that exist already."""
