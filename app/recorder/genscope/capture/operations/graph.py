@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from ...base.errors import Remarks
 from ...base.identity import ByIdentity
 from ...base.process import is_users, package_of
-from ..attention.kernels import SDPA_NAMES
 from ..taps.modes import Mode
 from ..taps.writes import targets_of, tensors_of
+from .fused import ARGUMENTS
 from .node import Layout, Node, layout_of, sample_of
 
 MOST_HELD_BYTES = 1 << 30
@@ -26,7 +26,6 @@ LARGEST_TABLE = 1 << 20  # anything larger that does not come from the input is 
 LARGEST_VALUE = 1 << 27
 MOST_WRITES = 4
 LIBRARY_FRAMES, MOST_FRAMES = 2, 5
-FUSED_ATTENTION = "scaled_dot_product_attention"
 OPERATOR = re.compile(r"__[ri]?(add|sub|mul|truediv|div|floordiv|matmul|pow|mod|and|or|xor)__")
 HANDS_ON = "call"  # the wrapper of a kernel. All else that the recorder calls is its own reading
 
@@ -221,8 +220,8 @@ class Graph(Mode):
             node.module, node.is_data = names.get(id(modules[0]), "") if modules else "", is_data
             if self.holds:
                 node.replay = replay_of(func, args, kwargs, place)
-            if name == FUSED_ATTENTION:
-                given = dict(zip(SDPA_NAMES, args, strict=False)) | kwargs
+            if name in ARGUMENTS:
+                given = dict(zip(ARGUMENTS[name], args, strict=False)) | kwargs
                 node.options = {
                     key: self.node_of(each) if isinstance(each, Tensor) else each for key, each in given.items()
                 }

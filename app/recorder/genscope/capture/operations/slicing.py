@@ -15,7 +15,7 @@ from torch import Tensor
 from ...base.errors import attempt
 from ...records.schema import Operation, SourcePlace
 from ..tensors import Floats, dtype_name, on_host
-from .attention import write_out
+from .fused import write_out
 from .node import Layout, Node, sample_of
 
 MASKED_BELOW = -1e4

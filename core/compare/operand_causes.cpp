@@ -1,0 +1,260 @@
+// Causes in which an operation is handed a multiple, a rearrangement or another of the right values.
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "core/compare/descent.h"
+#include "core/compare/operation_words.h"
+
+namespace genscope {
+namespace {
+
+/// The value from which the call that holds `reader` computed `operand`, or that one if it came from outside.
+At entryTo(const Frontier& run, At reader, At operand) {
+    const auto isInside = [&](const Operation& each) {
+        const auto& places = run[reader].places;
+        return places.size() > 1 && each.module == run[reader].module && std::ranges::count(each.places, places[1]) > 0;
+    };
+    while (isInside(run[operand]) && !run.dataInputs(operand).empty()) operand = run.dataInputs(operand)[0];
+    return operand;
+}
+
+}  // namespace
+
+/// Of the moves behind an operand that is out of order, the one that is likeliest to have made it so.
+At Descent::culpritBehind(At operand) const {
+    const std::vector<At> moves = b_.movesBehind(operand);
+    return std::ranges::max(moves, {}, [&](At index) {
+        const Operation& move = b_[index];
+        const bool isMove = kindOf(move) == OperationKind::Move || kindOf(move) == OperationKind::Scaling;
+        const bool changesSize =
+            !move.inputs.empty() && b_[move.inputs[0]].values.values.size() != move.values.values.size();
+        const bool isOff = isMove && !b_.twinOf(index);
+        return std::tuple(isOff && isOwnLine(index), isOff && changesSize, isOff, isMove, index);
+    });
+}
+
+/// The operation that first makes a multiple of what the other run has.
+std::optional<At> Descent::scalerBehind(const Frontier& run, At index) {
+    if (run.isMatched(index)) return std::nullopt;
+    for (const At input : run.dataInputs(index)) {
+        if (const auto earlier = scalerBehind(run, input)) return earlier;
+    }
+    return index;
+}
+
+Found Descent::inScale(At x, At own, At theirs, float factor) const {
+    const std::optional<At> inB = scalerBehind(b_, own);
+    const std::optional<At> inA = scalerBehind(a_, theirs);
+    if (Found found = inB ? inWeight(*inB, std::nullopt) : std::nullopt) return found;
+    const auto scaleOf = [](const Frontier& run, std::optional<At> index) {
+        const std::vector<double> numbers = index ? numbersOf(run[*index]) : std::vector<double>();
+        const bool isPlain = numbers.size() == 1 && kindOf(run[*index]) == OperationKind::Scaling;
+        return !isPlain ? NAN : run[*index].name == "div" ? 1 / numbers[0] : numbers[0];
+    };
+    const double ownScale = scaleOf(b_, inB);
+    const double theirScale = scaleOf(a_, inA);
+    OperationCause found =
+        causeAt(b_[inB.value_or(x)],
+                fmt::format("{} is given {:.3g} times what the first run gives it.", describeOperation(b_[x]), factor));
+    if (!std::isnan(ownScale) && !std::isnan(theirScale)) {
+        found.cause = fmt::format("The second run scales it by {} in {}, where the first scales it by {}.",
+                                  formatNumber(ownScale), describeOperation(b_[*inB]), formatNumber(theirScale));
+    } else if (inB) {
+        found.cause = fmt::format("That scale comes from {}.", describeOperation(b_[*inB]));
+    } else if (inA) {
+        found.cause =
+            fmt::format("The second run lacks the scale{} that the first applies in {}.",
+                        std::isnan(theirScale) ? "" : " of " + formatNumber(theirScale), describeOperation(a_[*inA]));
+    }
+    if (inA && !a_[*inA].places.empty()) found.inFirst = a_[*inA].places[0];
+    return found;
+}
+
+/// The first run's last operation that has these values, in this order if there is one.
+std::optional<At> Descent::holderOf(At inB) const {
+    if (const auto twin = b_.twinOf(inB)) return twin;
+    for (At inA = a_.size() - 1; inA >= 0; --inA) {
+        if (holdsSame(inB, inA) || holdsSame(inB, inA, &Operation::context)) return inA;
+    }
+    return std::nullopt;
+}
+
+bool Descent::liesWithin(At inA, At inB) const {
+    const std::array<const FloatArray*, 1> own{&b_[inB].values};
+    return a_[inA].values.values.empty() ||
+           distanceAmong(a_[inA].values, own, b_.toleranceFor(inB)) <= b_.toleranceFor(inB);
+}
+
+Found Descent::inOrder(At x, At operand) const {
+    const Operation& culprit = b_[culpritBehind(operand)];
+    if (kindOf(culprit) != OperationKind::Move) return std::nullopt;
+    OperationCause found = causeAt(
+        culprit,
+        fmt::format("{} is given values that the first run has too, but in other places.", describeOperation(b_[x])));
+    if (culprit.name == "repeat" || culprit.name == "tile") {
+        found.cause =
+            describeOperation(culprit) + " tiles the heads as a whole, where the first run repeats each in turn.";
+    } else {
+        found.facts += fmt::format(" They are put there by {}.", describeOperation(culprit));
+    }
+    return found;
+}
+
+/// The first run has the operand's values, but gives its own operation others.
+Found Descent::inOtherOperand(At x, At y, At own, At theirs) const {
+    const std::vector<At> sources = b_.movesBehind(own);
+    const std::vector<At> moves = a_.movesBehind(theirs);
+    const auto isDue = [&](At twin) {
+        return std::ranges::count(moves, twin) > 0 || std::ranges::count(moves, a_.movesBehind(twin).back()) > 0;
+    };
+    // One tensor may hold keys and values, of which only one kind is read here.
+    const auto reachesOperand = [&](At source) {
+        constexpr float kUnrelated = 0.999F;
+        return std::ranges::any_of(sources, [&](At move) {
+            const bool isLast = move == own || kindOf(b_[move]) == OperationKind::Scaling;
+            const At read = move == own || b_[move].inputs.empty() ? move : b_[move].inputs[0];
+            const std::array<const FloatArray*, 1> values{&b_[read].values};
+            return isLast && (values[0]->values.empty() || b_[source].values.values.empty() ||
+                              distanceAmong(b_[source].values, values, b_.toleranceFor(source)) < kUnrelated);
+        });
+    };
+    bool isHeld = false;
+    for (const At source : sources) {
+        const std::optional<At> twin = holderOf(source);
+        isHeld |= twin.has_value();
+        // An operand may be joined from right pieces and wrong ones, as a cache is.
+        if (!twin || isDue(*twin) || !reachesOperand(source)) continue;
+        const auto isRight = [&](At move) { return holdsSame(source, move); };
+        if (std::ranges::none_of(moves, isRight)) return handedOver(x, y, {source, *twin, own, theirs});
+    }
+    return isHeld ? inOrder(x, own) : std::nullopt;
+}
+
+OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
+    std::string reader = describeOperation(b_[x]);
+    // A norm that is given the wrong stream computes, for a while, what the first run does in another norm.
+    const At entry = entryTo(b_, x, wrong.source);
+    const At due = entryTo(a_, y, wrong.theirs);
+    if (const auto twin = holderOf(entry);
+        twin && entry != wrong.source && !holdsSame(entry, due) && !holdsSame(entry, due, &Operation::context)) {
+        wrong = {entry, *twin, entry, due};
+        reader = b_[x].module.empty() ? b_[x].places[0].function : b_[x].module;
+    }
+    const At made = a_.movesBehind(wrong.twin).back();
+    const At source = b_.movesBehind(wrong.source).back();
+    const std::vector<At> moves = a_.movesBehind(wrong.theirs);
+    const auto later = std::ranges::find_if(moves | std::views::reverse, [&](At each) {
+        return a_.movesBehind(each).size() == 1 && a_.dependsOn(each, made);
+    });
+    const At right = later == moves.rend() ? moves.back() : *later;
+    OperationCause found =
+        causeAt(b_[x], fmt::format("{} is given what the first run has as {}, and the first run gives it {}.", reader,
+                                   describeResult(a_, made), describeResult(a_, right)));
+    if (b_[source].isEarlier && !b_[x].isEarlier) {
+        const std::vector<At> path = b_.movesBehind(wrong.own);
+        const At stored = *std::ranges::find_if(
+            path, [&](At each) { return each == source || (b_[each].isEarlier && b_.dependsOn(each, source)); });
+        found.facts += " That value was kept from an earlier step.";
+        found.places = b_[stored].places;
+        addPlaces(found, b_[x]);
+    }
+    // The wrong value is handed over in the innermost function that has seen it being made.
+    std::vector<SourcePlace> scopes = b_[source].places;
+    std::ranges::copy(b_[b_.size() - 1].places, std::back_inserter(scopes));
+
+    const auto caller = std::ranges::find_if(found.places, [&](const SourcePlace& place) {
+        return std::ranges::count(scopes, place.function, &SourcePlace::function) > 0;
+    });
+    if (caller != found.places.end()) std::rotate(found.places.begin(), caller, caller + 1);
+    if (a_.dependsOn(right, made)) {
+        found.cause = describeSkipped(made, right, y);
+    } else if (const auto weight = b_.weightOf(source)) {
+        found.cause = fmt::format("Two operands are swapped, either here or where {} is loaded.", b_[*weight].weight);
+        addPlaces(found, b_[originOf(*weight)]);
+    }
+    return found;
+}
+
+std::string Descent::describeSkipped(At from, At to, At reader) const {
+    const std::vector<At> terms = a_.dataInputs(to);
+    if (a_[to].name == "add" && terms.size() == 2) {
+        for (size_t term = 0; term < 2; ++term) {
+            if (a_.movesBehind(terms[term]).back() == from)
+                return fmt::format("The second run reads the stream without {}, which the first has added to it.",
+                                   describeResult(a_, terms[1 - term]));
+        }
+    }
+    std::vector<At> between;
+
+    for (At index = from + 1; index <= to; ++index) {
+        if (a_.dependsOn(index, from) && (index == to || a_.dependsOn(to, index)) &&
+            kindOf(a_[index]) != OperationKind::Move)
+            between.push_back(index);
+    }
+    if (between.empty()) return fmt::format("The second run skips {}.", describeOperation(a_[to]));
+    std::string module = a_[between[0]].module;
+    for (const At index : between) {
+        while (!module.empty() && !(a_[index].module + ".").starts_with(module + "."))
+            module.resize(module.rfind('.') == std::string::npos ? 0 : module.rfind('.'));
+    }
+    const auto isInside = [&](At index) { return (a_[index].module + ".").starts_with(module + "."); };
+    const bool isWhole = !module.empty() && !isInside(from) && !isInside(reader);
+    return isWhole ? fmt::format("The second run skips {}, which the first runs in between.", module)
+                   : fmt::format("The second run skips what the first does in between, starting with {}.",
+                                 describeOperation(a_[between[0]]));
+}
+
+/// Where the first run does more before it gets to the same product.
+Found Descent::inLaterProduct(At x, At y) const {
+    for (At later = y + 1; later < a_.size() && kindOf(b_[x]) == OperationKind::Product; ++later) {
+        if (doSameWork(a_[later], b_[x]) && a_.dependsOn(later, y))
+            return a_[later].values.values.size() == b_[x].values.values.size() ? inOperands(x, later) : std::nullopt;
+    }
+    return std::nullopt;
+}
+
+Found Descent::inOperands(At x, At y) const {
+    std::vector<At> own = b_.dataInputs(x);
+    std::vector<At> theirs = a_.dataInputs(y);
+    // A fused norm and one that is written out do different work, but start from the same value.
+    if (!doSameWork(a_[y], b_[x]) && (own.size() != 1 || theirs.size() != 1 || sharesOperand(own[0], y)))
+        return std::nullopt;
+    const auto factorOf = [&](At inB, At inA) {
+        const auto found = arrangementOf(b_[inB].values, a_[inA].values, b_.toleranceFor(inB));
+        return found ? found->factor : NAN;
+    };
+    std::erase_if(own, [&](At inB) {
+        const auto same = std::ranges::find_if(
+            theirs, [&](At inA) { return std::abs(factorOf(inB, inA) - 1) <= b_.toleranceFor(inB); });
+        if (same == theirs.end()) return b_[inB].values.values.empty();
+        theirs.erase(same);
+        return true;
+    });
+    for (const At inB : own) {
+        for (const At inA : theirs) {
+            // A program may scale before a product, or after it.
+            const bool mayCancel = kindOf(b_[x]) == OperationKind::Product && !b_.weightOf(x);
+            if (const float factor = factorOf(inB, inA); !std::isnan(factor) && !mayCancel)
+                return inScale(x, inB, inA, factor);
+        }
+    }
+    for (const At inB : own) {
+        const auto inA = std::ranges::find_if(theirs, [&](At each) {
+            // A slice holds as many positions of a value as any of its readers needs.
+            const bool fits =
+                a_[each].values.values.size() == b_[inB].values.values.size() ||
+                (own.size() == 1 && theirs.size() == 1 && !holdsSame(inB, each) && !liesWithin(each, inB));
+            return fits && std::isnan(factorOf(inB, each));
+        });
+        const bool isScaled = std::ranges::any_of(theirs, [&](At each) { return !std::isnan(factorOf(inB, each)); });
+        if (inA == theirs.end() || isScaled) continue;
+        if (Found found = inOtherOperand(x, y, inB, *inA)) return found;
+    }
+    return std::nullopt;
+}
+
+}  // namespace genscope
