@@ -38,6 +38,7 @@ private:
     // What it reads beside the input: table_causes.cpp
     static At makerOf(const Frontier& run, At mask);
     Found inPositions() const;
+    Found inKeys() const;
     Found inMask(At x) const;
     static std::optional<std::pair<At, Pairing>> rotationAt(const Frontier& run, At start);
     std::optional<size_t> wrongAloneOf(At x) const;
@@ -56,6 +57,9 @@ private:
     Found inOtherOperand(At x, At y, At own, At theirs) const;
     std::string describeSkipped(At from, At to, At reader) const;
     Found inOperands(At x, At y) const;
+    Found inStream(At x) const;
+    Found inSplit(At x, At y) const;
+    void putCallerFirst(OperationCause& found, At value) const;
     Found inLaterProduct(At x, At y) const;
     bool liesWithin(At inA, At inB) const;
     OperationCause handedOver(At x, At y, Handover wrong) const;

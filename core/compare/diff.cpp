@@ -205,7 +205,7 @@ private:
             return id && !trace.request(*id).value_or(Request{.inferred = true}).inferred;
         };
         const bool loopEnds = options_.expectsSameLength && inB_.after(b.point) == nullptr && b.hasLogits() &&
-                              isAsked(a_, a) && !isAsked(b_, b);
+                              inB_.unfollowed() == 0 && isAsked(a_, a) && !isAsked(b_, b);
         if (a.stopsOnPurpose() && goesOn(inB_, b))
             take(stop_, number, Divergence::Kind::Stop, std::nullopt, "the first stops there, and the second goes on");
         if (goesOn(inA_, a) && (b.stopsOnPurpose() || loopEnds))

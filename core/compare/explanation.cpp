@@ -277,6 +277,8 @@ void Explainer::blameSetting(Finding& cause, const Stage& stage) const {
 std::string Explainer::describeAttention(const Stage& stage) {
     const Divergence& first = *told_.diff.first;
     std::array<std::optional<int64_t>, 2> keys;
+    std::array<bool, 2> isPlainlyCausal{};
+    std::array<std::optional<int64_t>, 2> given;
     std::array<std::optional<int64_t>, 2> positions;
     // An infinite score stays infinite under its mask, and so looks as if it were seen.
     for (size_t side = 0; side < 2 && stage.isInLayer() && first.stage && std::isfinite(first.stage->distance);
@@ -285,19 +287,30 @@ std::string Explainer::describeAttention(const Stage& stage) {
         const auto step = traces_.at(side)->record(where.step);
         const LayerRecord* layer = step->findLayer(side == 0 ? stage.layerInA : stage.layerInB);
         const MaskRecord* mask = layer != nullptr && layer->mask ? &step->masks[*layer->mask] : nullptr;
-        if (mayAttend(stage) && mask != nullptr && mask->kind != kRecurrent && fits(*mask, *step))
+        if (mayAttend(stage) && mask != nullptr && mask->kind != kRecurrent && fits(*mask, *step)) {
             keys.at(side) = countIn(slotsSeen(*mask, where.row, where.index));
+            isPlainlyCausal.at(side) = keys.at(side) == mask->keys - (step->fed - 1 - where.index);
+        }
         const std::vector<int64_t>& applied = step->appliedPositions.values;
-        positions.at(side) = applied.empty() ? step->positionAt(where.row, where.index)
-                                             : std::optional(applied[where.row * step->fed + where.index]);
+        given.at(side) = step->positionAt(where.row, where.index);
+        positions.at(side) =
+            applied.empty() ? given.at(side) : std::optional(applied[where.row * step->fed + where.index]);
     }
     std::string facts;
     masksDiffer_ = keys[0] && keys[1] && keys[0] != keys[1];
-    if (masksDiffer_)
+    // A causal mask over the wrong keys is not at fault.
+    keysDiffer_ = masksDiffer_ && isPlainlyCausal[0] && isPlainlyCausal[1];
+    if (keysDiffer_) {
+        facts =
+            fmt::format("Attention is handed too {} keys: one query sees {} in the second run, and {} in the first.",
+                        keys[1] < keys[0] ? "few" : "many", *keys[1], *keys[0]);
+    } else if (masksDiffer_)
         facts = fmt::format("The attention masks differ: one query sees {} in the second run, and {} in the first.",
                             countOf(*keys[1], "key"), *keys[0]);
     positionsDiffer_ = positions[0] >= 0 && positions[1] >= 0 && positions[0] != positions[1];
+    isGivenPositions_ = positionsDiffer_ && given[1] == positions[1];
     if (positionsDiffer_)
+
         facts = joined(facts, fmt::format("One token has position {} in the second run, and {} in the first.",
                                           *positions[1], *positions[0]));
     return facts;
@@ -488,7 +501,9 @@ void Explainer::addOperations(const OperationSlice& a, const OperationSlice& b) 
     const OperationHints hints{.tolerances = {std::clamp(wrong.distance / 8, least, 3 * least), noiseOfTypes()},
                                .weights = weights_ ? &*weights_ : nullptr,
                                .masksDiffer = masksDiffer_,
+                               .keysDiffer = keysDiffer_,
                                .positionsDiffer = positionsDiffer_,
+                               .isGivenPositions = isGivenPositions_,
                                .fedInA = traces_[0]->steps()[diff.first->inA.step].fed,
                                .fedInB = traces_[1]->steps()[diff.first->inB.step].fed,
                                .settingWith = [&](double value, bool ofFirst) {

@@ -86,7 +86,9 @@ private:
     std::optional<WeightComparison> weights_;
     Explanation told_;
     bool masksDiffer_ = false;
+    bool keysDiffer_ = false;
     bool positionsDiffer_ = false;
+    bool isGivenPositions_ = false;
     bool isCertain_ = false;     // of its cause, so that operations add only lines
     bool isOfRounding_ = false;  // the two agree in float32
 };

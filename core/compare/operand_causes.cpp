@@ -22,6 +22,18 @@ At entryTo(const Frontier& run, At reader, At operand) {
     return operand;
 }
 
+/// Its values, and those from before each rearrangement that has left none out.
+std::vector<const FloatArray*> formsOf(const Frontier& run, At index) {
+    std::vector<const FloatArray*> forms;
+    const size_t count = run[index].values.values.size();
+    while (count > 0 && run[index].values.values.size() == count) {
+        forms.push_back(&run[index].values);
+        if (run.movesBehind(index).size() == 1 || run.dataInputs(index).size() != 1) break;
+        index = run.dataInputs(index)[0];
+    }
+    return forms;
+}
+
 }  // namespace
 
 /// Of the moves behind an operand that is out of order, the one that is likeliest to have made it so.
@@ -47,9 +59,14 @@ std::optional<At> Descent::scalerBehind(const Frontier& run, At index) {
 }
 
 Found Descent::inScale(At x, At own, At theirs, float factor) const {
-    const std::optional<At> inB = scalerBehind(b_, own);
+    std::optional<At> inB = scalerBehind(b_, own);
     const std::optional<At> inA = scalerBehind(a_, theirs);
     if (Found found = inB ? inWeight(*inB, std::nullopt) : std::nullopt) return found;
+    for (const At table : inB ? b_[*inB].inputs : std::vector<At>()) {
+        if (b_[table].isData || !b_.isKnown(table) || b_[table].values.values.size() < 2) continue;
+        // The table is itself a multiple of the first run's.
+        if (const auto earlier = scalerBehind(b_, table); earlier && !b_[*earlier].name.empty()) inB = earlier;
+    }
     const auto scaleOf = [](const Frontier& run, std::optional<At> index) {
         const std::vector<double> numbers = index ? numbersOf(run[*index]) : std::vector<double>();
         const bool isPlain = numbers.size() == 1 && kindOf(run[*index]) == OperationKind::Scaling;
@@ -92,6 +109,11 @@ bool Descent::liesWithin(At inA, At inB) const {
 Found Descent::inOrder(At x, At operand) const {
     const Operation& culprit = b_[culpritBehind(operand)];
     if (kindOf(culprit) != OperationKind::Move) return std::nullopt;
+    if (kindOf(b_[x]) == OperationKind::Softmax && (culprit.name == "masked_fill" || culprit.name == "where")) {
+        Found found = inMask(x);
+        found->facts = "The scores agree, but other ones are masked. " + found->facts;
+        return found;
+    }
     OperationCause found = causeAt(
         culprit,
         fmt::format("{} is given values that the first run has too, but in other places.", describeOperation(b_[x])));
@@ -114,13 +136,9 @@ Found Descent::inOtherOperand(At x, At y, At own, At theirs) const {
     // One tensor may hold keys and values, of which only one kind is read here.
     const auto reachesOperand = [&](At source) {
         constexpr float kUnrelated = 0.999F;
-        return std::ranges::any_of(sources, [&](At move) {
-            const bool isLast = move == own || kindOf(b_[move]) == OperationKind::Scaling;
-            const At read = move == own || b_[move].inputs.empty() ? move : b_[move].inputs[0];
-            const std::array<const FloatArray*, 1> values{&b_[read].values};
-            return isLast && (values[0]->values.empty() || b_[source].values.values.empty() ||
-                              distanceAmong(b_[source].values, values, b_.toleranceFor(source)) < kUnrelated);
-        });
+        const std::vector<const FloatArray*> forms = formsOf(b_, own);
+        return forms.empty() || b_[source].values.values.empty() ||
+               distanceAmong(b_[source].values, forms, b_.toleranceFor(source)) < kUnrelated;
     };
     bool isHeld = false;
     for (const At source : sources) {
@@ -134,7 +152,59 @@ Found Descent::inOtherOperand(At x, At y, At own, At theirs) const {
     return isHeld ? inOrder(x, own) : std::nullopt;
 }
 
+void Descent::putCallerFirst(OperationCause& found, At value) const {
+    // A wrong value is handed over in the innermost function that has seen it being made.
+    std::vector<SourcePlace> scopes = b_[value].places;
+    std::ranges::copy(b_[b_.size() - 1].places, std::back_inserter(scopes));
+    const auto caller = std::ranges::find_if(found.places, [&](const SourcePlace& place) {
+        return std::ranges::count(scopes, place.function, &SourcePlace::function) > 0;
+    });
+    if (caller != found.places.end()) std::rotate(found.places.begin(), caller, caller + 1);
+}
+
+/// For a value that comes from an earlier layer, and so is wrong only in being read.
+Found Descent::inStream(At x) const {
+    for (At reader = x + 1; reader < b_.size(); ++reader) {
+        if (!b_.dependsOn(reader, x) || kindOf(b_[reader]) == OperationKind::Move) continue;
+        OperationCause found = causeAt(b_[reader], fmt::format("{} reads a value that an earlier layer has left, which "
+                                                               "is not the stream that the first run has there.",
+                                                               describeOperation(b_[reader])));
+        putCallerFirst(found, x);
+        return found;
+    }
+    return std::nullopt;
+}
+
+/// For an operand that is cut from a fused projection, and has pieces of the others in it.
+Found Descent::inSplit(At x, At y) const {
+    const std::vector<At> own = b_.dataInputs(x);
+    if (own.empty() || hints_.weights == nullptr || b_.twinOf(own[0])) return std::nullopt;
+    const std::vector<At> moves = b_.movesBehind(own[0]);
+    const auto weight = kindOf(b_[moves.back()]) == OperationKind::Product ? b_.weightOf(moves.back()) : std::nullopt;
+    const WeightDifference* fused = weight ? hints_.weights->find(b_[*weight].weight) : nullptr;
+    const auto isWhole = [&](At theirs) {
+        return a_[theirs].isData && holdsSame(own[0], theirs) &&
+               a_[theirs].values.values.size() <= b_[own[0]].values.values.size();
+    };
+    if (fused == nullptr || fused->kind != WeightDifference::Kind::Regrouped || sharesOperand(own[0], y) ||
+        std::ranges::any_of(std::views::iota(At{0}, a_.size()), isWhole) || moves.size() < 2)
+        return std::nullopt;
+    const Operation& origin = b_[originOf(*weight)];
+    const Operation& cut = b_[culpritBehind(own[0])];
+    OperationCause found = causeAt(
+        origin, fmt::format("{} is given pieces of several of the first run's projections.", describeOperation(b_[x])),
+        fmt::format("The rows of {} are not in the order in which its result is split, at {}.", fused->name,
+                    describeOperation(cut)),
+        "Join the weights in the order that the split takes them, or split as they are joined.");
+    found.part = b_[moves.back()].module;
+    addPlaces(found, cut);
+    return found;
+}
+
 OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
+    // A weight of ones or a bias of zeros looks as if its operation had been left out.
+    if (Found found = inWeight(b_.movesBehind(wrong.source).back(), std::nullopt)) return *found;
+
     std::string reader = describeOperation(b_[x]);
     // A norm that is given the wrong stream computes, for a while, what the first run does in another norm.
     const At entry = entryTo(b_, x, wrong.source);
@@ -162,14 +232,7 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
         found.places = b_[stored].places;
         addPlaces(found, b_[x]);
     }
-    // The wrong value is handed over in the innermost function that has seen it being made.
-    std::vector<SourcePlace> scopes = b_[source].places;
-    std::ranges::copy(b_[b_.size() - 1].places, std::back_inserter(scopes));
-
-    const auto caller = std::ranges::find_if(found.places, [&](const SourcePlace& place) {
-        return std::ranges::count(scopes, place.function, &SourcePlace::function) > 0;
-    });
-    if (caller != found.places.end()) std::rotate(found.places.begin(), caller, caller + 1);
+    putCallerFirst(found, source);
     if (a_.dependsOn(right, made)) {
         found.cause = describeSkipped(made, right, y);
     } else if (const auto weight = b_.weightOf(source)) {

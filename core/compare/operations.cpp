@@ -48,15 +48,18 @@ Found Descent::explain() const {
     if (frontier.empty()) return std::nullopt;
     const At x = frontier[0];
     if (!b_[x].isData) return madeAt(frontier);
+    if (Found found = hints_.keysDiffer ? inKeys() : std::nullopt) return found;
     if (hints_.masksDiffer) return inMask(x);
+    if (Found found = b_[x].name.empty() && !b_[x].isEarlier ? inStream(x) : std::nullopt) return found;
     const std::optional<At> y = counterpartOf(x);
-    Found found = hints_.positionsDiffer ? inPositions() : std::nullopt;
-    if (!found) found = inWeight(x, y);
+    if (Found found = hints_.positionsDiffer ? inPositions() : std::nullopt) return found;
+    Found found = inWeight(x, y);
     if (!found) found = inRotation(x);
     if (!found) found = inTables(x, y);
     if (!found && y) found = inOperands(x, *y);
     if (!found && y) found = inArguments(x, *y);
     if (!found && y && !doSameWork(a_[*y], b_[x])) found = inLaterProduct(x, *y);
+    if (!found && y) found = inSplit(x, *y);
     if (!found) found = sideBySide(x, y);
     addPlaces(*found, b_[x]);
     if (!found->inFirst && y && !a_[*y].places.empty()) found->inFirst = a_[*y].places[0];
@@ -132,14 +135,13 @@ Found Descent::madeAt(std::span<const At> frontier) const {
 
 /// The operation that gave a weight its values, behind the copies and casts that put them there.
 At Descent::originOf(At weight) const {
+    static const std::vector<std::string> kHandsOn =
+        splitList("to type view detach clone contiguous float half bfloat16 cuda cpu requires_grad");
     while (!b_[weight].inputs.empty()) {
-        const std::string& name = b_[weight].name;
-        const bool isCopy = name == "copy" && b_[weight].inputs.size() > 1 && !b_[b_[weight].inputs[1]].name.empty();
-        if (!isCopy && name != "to" && name != "view" && name != "detach" && name != "clone" && name != "contiguous" &&
-            name != "float" && name != "half" && name != "bfloat16")
-            break;
-        const At input = isCopy ? b_[weight].inputs[1] : b_[weight].inputs.back();
-        if (b_[input].name.empty()) break;
+        const Operation& made = b_[weight];
+        const bool isCopy = made.name == "copy" && made.inputs.size() > 1 && !b_[made.inputs[1]].name.empty();
+        const At input = isCopy ? made.inputs[1] : made.inputs.back();
+        if ((!isCopy && std::ranges::count(kHandsOn, made.name) == 0) || b_[input].name.empty()) break;
         weight = input;
     }
     return weight;
@@ -182,6 +184,12 @@ Found Descent::inWeight(At x, std::optional<At> y) const {
                 fmt::format("It uses {}, which holds the values of the first run's {}, where the first run uses {}.",
                             b_[*own].weight, twin, a_[*theirs].weight),
                 "Check which tensor is loaded under that name, and which module is called here.");
+    // A module that is called in its right place was loaded wrongly.
+    if (layerNumberIn(b_[*own].weight) == layerNumberIn(a_[*theirs].weight) &&
+        layerNumberIn(twin) != layerNumberIn(a_[*theirs].weight)) {
+        found.places.clear();
+        found.fix = "Check which tensor is loaded under that name.";
+    }
     addPlaces(found, b_[originOf(*own)]);
     return found;
 }

@@ -22,7 +22,9 @@ struct OperationHints {
     Tolerances tolerances;
     const WeightComparison* weights = nullptr;
     bool masksDiffer = false;
+    bool keysDiffer = false;  // in number, under the same causal mask
     bool positionsDiffer = false;
+    bool isGivenPositions = false;  // those that differ are arguments of the second run's step
     int64_t fedInA = 0;
     int64_t fedInB = 0;
     /// The setting of the first run's configuration, or of the second's, that has this number. Empty if none has.

@@ -179,7 +179,9 @@ private:
     /// A port's module may return something else than its namesake, such as the sum with the stream. It is then far
     /// off in each layer, while something later is not.
     bool isOtherQuantity(size_t stage, const StageErrors& errors) const {
-        const auto isFar = [&](size_t at) { return errors.typical[at] > kUnrelated; };
+        // No real error shrinks a hundredfold on its way.
+        const float far = std::min(kUnrelated, 100 * errors.limits.back());
+        const auto isFar = [&](size_t at) { return errors.typical[at] > far; };
         const auto isNear = [&](size_t at) { return errors.typical[at] <= errors.limits.back(); };
         if (!stages_[stage].isInLayer() || !isFar(stage)) return false;
         bool recurs = std::ranges::any_of(dropped_, [&](size_t at) { return stages_[at].kind == stages_[stage].kind; });

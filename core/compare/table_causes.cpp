@@ -48,9 +48,37 @@ Found Descent::inPositions() const {
                 OperationCause found =
                     causeAt(made, fmt::format("The positions come from {}.", describeOperation(made)));
                 found.part.clear();
-                return found;
+                if (!hints_.isGivenPositions) return found;
+                const auto given = std::ranges::find_if(
+                    made.inputs, [&](At input) { return !isFloating(b_[input]) && !b_[input].places.empty(); });
+                if (given == made.inputs.end())
+                    return OperationCause{"The step is given those positions by its caller."};
+                return OperationCause{
+                    .facts = fmt::format("The step is given those positions, from {}.", describeOperation(b_[*given])),
+                    .places = b_[*given].places};
             }
         }
+    }
+    return std::nullopt;
+}
+
+/// The step's last operation that joins or cuts the keys along their positions.
+Found Descent::inKeys() const {
+    for (At scores = 0; scores < b_.size(); ++scores) {
+        const std::vector<At> operands = b_.dataInputs(scores);
+        if (kindOf(b_[scores]) != OperationKind::Product || operands.size() != 2 || b_[scores].isEarlier) continue;
+        const std::vector<At> moves = b_.movesBehind(operands[1]);
+        const auto gathers = std::ranges::find_if(moves, [&](At move) {
+            const std::vector<At> inputs = b_.dataInputs(move);
+            const auto isOld = [&](At input) { return b_[input].isEarlier || b_[input].name.empty(); };
+            return !b_[move].isEarlier && (inputs.size() > 1 || std::ranges::any_of(inputs, isOld));
+        });
+        if (gathers == moves.end()) break;
+        OperationCause found =
+            causeAt(b_[*gathers], fmt::format("They are gathered by {}.", describeOperation(b_[*gathers])));
+        found.part.clear();
+        addPlaces(found, b_[scores]);
+        return found;
     }
     return std::nullopt;
 }

@@ -84,14 +84,6 @@ std::string describeType(const WeightPrint& weight) {
     return weight.dtype + " " + formatShape(weight.shape);
 }
 
-/// The first number in a name, which is its layer's.
-std::optional<int64_t> layerNumberIn(const std::string& name) {
-    for (const auto word : std::views::split(name, '.')) {
-        if (const auto number = parseInteger(std::string(word.begin(), word.end()))) return number;
-    }
-    return std::nullopt;
-}
-
 std::string roleOf(const std::string& name) {
     static const std::regex kNumber(R"(\.\d+\.)");
     return std::regex_replace(name, kNumber, ".*.");
@@ -173,8 +165,12 @@ private:
             return isAlike && a.hasShapeOf(b) ? std::optional(How::RowsPermuted) : std::nullopt;
         }
         if (errorOf(a.transposed(), b) <= most) return How::Transposed;
-        if (a.hasShapeOf(b) && apartIn(a, b, {0}) <= most) return How::RowsPermuted;
-        if (a.hasShapeOf(b) && apartIn(a, b, {2}) <= most) return How::ColumnsPermuted;
+        // A line keeps its sum, but not its signed sum. One that keeps both has only been missed by some other change.
+        const auto isShuffled = [&](size_t line) {
+            return a.hasShapeOf(b) && apartIn(a, b, {line}) <= most && apartIn(a, b, {line + 1}) > most;
+        };
+        if (isShuffled(0)) return How::RowsPermuted;
+        if (isShuffled(2)) return How::ColumnsPermuted;
         return std::nullopt;
     }
 
@@ -405,6 +401,13 @@ const WeightDifference* WeightComparison::find(const std::string& name) const {
     const std::string plain = plainNameOf(name);
     const auto found = std::ranges::find(differences, plain, [](const auto& each) { return plainNameOf(each.name); });
     return found == differences.end() ? nullptr : &*found;
+}
+
+std::optional<int64_t> layerNumberIn(const std::string& name) {
+    for (const auto word : std::views::split(name, '.')) {
+        if (const auto number = parseInteger(std::string(word.begin(), word.end()))) return number;
+    }
+    return std::nullopt;
 }
 
 std::string plainNameOf(std::string_view name) {

@@ -61,6 +61,8 @@ std::string describeHow(const WeightDifference& difference, const std::string& w
 std::string moduleOf(const WeightDifference& difference);
 std::string adviceOn(const WeightDifference& difference);
 
+/// The first number in a name, which is its layer's.
+std::optional<int64_t> layerNumberIn(const std::string& name);
 /// Without the wrappers that come and go between libraries, such as `model.` and `base_layer.`.
 std::string plainNameOf(std::string_view name);
 

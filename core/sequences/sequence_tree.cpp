@@ -102,8 +102,22 @@ void SequenceTree::placeAsFed(const StepRecord& step, const FedSequence& sequenc
         const int64_t parent = !before || !held.knows(*before) ? kNone
                                : held.at(*before).serial < 0   ? placePrefixHit(held, *before, step.model)
                                                                : bySerial_[held.at(*before).serial];
-        if (!before || parent != kNone) places[index] = bySerial_[entry.serial] = childOf(parent, entry, step.model);
+        const std::optional<int64_t> meant = takesAll_ ? parentMeant(step, sequence.row, entry, parent) : std::nullopt;
+        if (!before || parent != kNone || meant)
+            places[index] = bySerial_[entry.serial] = childOf(meant.value_or(parent), entry, step.model);
+        lastFed_[{step.model, sequence.row}] = places[index];
     }
+}
+
+/// Where a cache has lost a past or holds a foreign one, the position id still says what the token follows.
+std::optional<int64_t> SequenceTree::parentMeant(const StepRecord& step, int64_t row, const Entry& entry,
+                                                 int64_t byCache) const {
+    if (step.pool || !entry.position || std::ssize(step.sequences) != step.rows) return std::nullopt;
+    const auto last = lastFed_.find({step.model, row});
+    if (last == lastFed_.end()) return entry.position == 0 ? std::optional(kNone) : std::nullopt;
+    const bool follows = last->second != kNone && nodes_[last->second].position + 1 == entry.position;
+    return follows && (byCache == kNone || nodes_[byCache].position + 1 != entry.position) ? std::optional(last->second)
+                                                                                           : std::nullopt;
 }
 
 std::vector<int64_t> SequenceTree::add(const std::shared_ptr<const StepRecord>& step) {

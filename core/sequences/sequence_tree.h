@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "core/sequences/ledger.h"
@@ -45,6 +46,7 @@ private:
     /// The node of the last of the positions that a request asked for, and that no step of its own fed.
     int64_t placePrefixHit(const History& held, int64_t last, int64_t model);
     void placeAsFed(const StepRecord& step, const FedSequence& sequence, std::span<int64_t> places);
+    std::optional<int64_t> parentMeant(const StepRecord& step, int64_t row, const Entry& entry, int64_t byCache) const;
 
     const TraceReader& trace_;
     bool takesAll_;
@@ -54,8 +56,9 @@ private:
     std::vector<Node> nodes_;
     std::unordered_map<std::uint64_t, int64_t> byHash_;
     std::vector<int64_t> bySerial_;
-    std::unordered_map<Digest, Entry> rowsFed_;   // by a server
-    std::vector<std::vector<int64_t>> intended_;  // by row and position
+    std::map<std::pair<int64_t, int64_t>, int64_t> lastFed_;  // by model and row
+    std::unordered_map<Digest, Entry> rowsFed_;               // by a server
+    std::vector<std::vector<int64_t>> intended_;              // by row and position
 };
 
 }  // namespace genscope

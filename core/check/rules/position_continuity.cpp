@@ -83,6 +83,10 @@ Cause likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const 
     if (position == 0) return {"The position ids probably restart from 0 at each call, ignoring the cache.", kCountOn};
     if (position < expected && standsStill(sequence, offset, position))
         return {"The loop probably does not advance its position ids.", kCountOn};
+    if (position > expected && sequence.before != nullptr && sequence.before->past == sequence.past &&
+        position == endOf(*sequence.before))
+        return {"The cache is as long as it was before the last step, so it has not kept the keys of that step.",
+                "Store each step's keys and values, or rewind the position ids with the cache."};
     if (position > expected && sequence.before != nullptr && endOf(*sequence.before) > sequence.past)
         return {"The cache was cropped, but the position ids were probably not rewound with it.", kCountOn};
     return {.fix = kCountOn};

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..capture.operations.graph import Graph
-from ..capture.operations.targets import behind_tensor
+from ..capture.operations.targets import behind_sum
 from ..capture.tensors import first_tensor
 from ..records.schema import Operation, OperationSlice
 from .checks import PendingCheck
@@ -28,7 +28,7 @@ class Traced(Tampering):
         output = graph.around(proceed)
         if (tensor := first_tensor(output)) is not None and tensor.dim() == 3:
             focus = OperationSlice(target="layer", index=places[-1])
-            self.operations = behind_tensor(graph, tensor, focus, len(tensor), tensor.shape[1])
+            self.operations = behind_sum(graph, [tensor], focus, len(tensor), tensor.shape[1])
         graph.release()
         return output
 

@@ -15,7 +15,7 @@ from ..capture.attention.parts import LayerParts, PartReader
 from ..capture.attention.products import ProductMode
 from ..capture.model.inputs import hidden_among
 from ..capture.model.model import Model
-from ..capture.step.outputs import LayerOutputs
+from ..capture.step.outputs import LayerOutputs, stream_of
 from ..capture.tensors import Floats, on_host
 from .opening import Feed
 from .tampering import Tampering
@@ -94,7 +94,7 @@ class Watch:
         finally:
             WATCHED.attention = None
         with self._remarks:
-            self._outputs.add(index, output, rows, self.length)
+            self._outputs.add(index, stream_of(layer, output), rows, self.length)
             if (attended := attention.whole()) is not None and attended.visible.queries == self.length:
                 self._read(index, attended)
             if attention.parts is not None:

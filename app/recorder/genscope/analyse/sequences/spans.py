@@ -88,6 +88,10 @@ class Row:
         if own is not None and held == own.length:
             # Rows may have been reordered, and nothing here would show it.
             return Span(self._row, past=own.length, parent=own, guessed=len(self._evidence.positions) > 1)
+        last, position = self._history.last_step, self._positions[0]
+        goes_on = position > 0 or (position == UNKNOWN and self._evidence.fed == 1)
+        if held is None and goes_on and len(last) == len(self._evidence.positions):
+            return Span(self._row, past=last[self._row].length, parent=last[self._row], guessed=True)
         return Span(self._row, past=held or 0, guessed=held is None)
 
     def _by_state(self) -> Span:

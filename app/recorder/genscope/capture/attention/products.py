@@ -99,6 +99,8 @@ def scores_of(attention: LayerAttention, product: Product, scores: Tensor) -> Sc
         return None
     queries = max(own, key=lambda each: (query.size(each) == attention.fed, each not in HEAD_LETTERS, own.index(each)))
     batch = product.result[0] if product.result[0] in query.letters and product.result[0] != queries else ""
+    if batch and attention.rows == 1 < query.size(batch) and query.size(queries) == attention.fed:
+        batch = ""  # its tokens lie flat, and that axis is the heads'
     count, entries, heads = query.size(queries), query.size(batch) if batch else 1, 1
     if len(product.result) == 3:
         rows = attention.rows if entries % attention.rows == 0 and (count == attention.fed or attention.fed == 1) else 1

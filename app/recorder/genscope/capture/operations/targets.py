@@ -23,9 +23,17 @@ def position_in(tensor: Tensor, focus: OperationSlice, rows: int, fed: int) -> T
     return wanted
 
 
-def behind_tensor(graph: Graph, tensor: Tensor, focus: OperationSlice, rows: int, fed: int) -> list[Operation]:
-    with torch._C.DisableTorchFunction(), torch.autocast(tensor.device.type, enabled=False):
-        return operations_behind(graph.node_of(tensor), position_in(tensor, focus, rows, fed), focus.step)
+def behind_sum(graph: Graph, terms: list[Tensor], focus: OperationSlice, rows: int, fed: int) -> list[Operation]:
+    """Of one tensor, or of two that a layer has left for the next to add."""
+    with torch._C.DisableTorchFunction(), torch.autocast(terms[0].device.type, enabled=False):
+        target, *others = map(graph.node_of, terms)
+        if others:
+            # The lines that both terms have in common are the layer's own.
+            shared = {code for code, _ in others[0].frames}
+            frames = [each for each in target.frames if each[0] in shared]
+            target = Node("add", float("inf"), target.dtype, [target, *others], frames=frames, step=focus.step)
+            target.is_data, target.value, target.replay = True, torch.add(terms[0], terms[1]).detach(), torch.add
+        return operations_behind(target, position_in(terms[0], focus, rows, fed), focus.step)
 
 
 def behind_choice(made: list[Node], focus: OperationSlice) -> list[Operation]:

@@ -73,7 +73,8 @@ class Step:
         self.visit: LayerVisit | None = None  # the layer that is running, or that threw
         self.outputs = LayerOutputs(self.remarks, model.behaviour.leaves_outputs_alone)
         self.added = LayerOutputs(Remarks(), model.behaviour.leaves_parts_alone)  # by the number of the part
-        self.on_value: Callable[[int | None, Any], None] | None = None  # gets each layer's output, and then the logits
+        # It gets the terms of each layer's output, and then the logits.
+        self.on_value: Callable[[int | None, list[Tensor]], None] | None = None
         self.parts: PartReader | None = None
         self.crossings: list[CrossVisit] = []
         self.transfers: list[TransferRecord] = []

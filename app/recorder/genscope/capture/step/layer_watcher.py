@@ -22,6 +22,7 @@ from ..taps.methods import Arguments, Proceed
 from ..tensors import by_position, byte_count, device_name, dtype_name, local
 from .cross import CrossVisit, source_among
 from .evidence import Step
+from .outputs import stream_of, terms_of_stream
 from .recurrence import read_padding, read_state_after, read_state_before
 from .visit import LayerVisit
 from .watcher import StepWatcher
@@ -107,9 +108,9 @@ class LayerWatcher(StepWatcher):
         output = proceed() if visit.attention is None else self._attend(visit, visit.attention, proceed)
         step.visit = None
         with step.remarks:
-            step.outputs.add(visit.index, output, step.rows, step.fed)
+            step.outputs.add(visit.index, stream_of(layer, output), step.rows, step.fed)
             if step.on_value is not None:
-                step.on_value(visit.index, output)
+                step.on_value(visit.index, terms_of_stream(layer, output))
             if step.kept is not None:
                 step.kept.add_output(visit.index, output)
             if visit.found is not None and self._finder is not None:

@@ -27,7 +27,7 @@ def wide_type(value: Any) -> Any:
 
 def has_new_half(result: Any, given: list[Tensor]) -> bool:
     halves = [each for each in tensors_of([result]) if each.dtype in HALVES and each.numel()]
-    return any(not any(torch._C._is_alias_of(each, old) for old in given) for each in halves)
+    return any(not any(torch._C._is_alias_of(each, old) for old in given) for each in halves)  # type: ignore[attr-defined]
 
 
 class Widening(Mode):

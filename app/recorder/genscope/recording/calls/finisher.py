@@ -18,6 +18,7 @@ from ...capture.step.logits import logits_in
 from ...capture.step.scatters import SCATTERS
 from ...capture.step.watcher import StepWatcher
 from ...capture.taps.effects import Effects
+from ...capture.taps.writes import tensors_of
 from ...records.output import Sink
 from .failures import Failures
 from .heap import Heap
@@ -127,7 +128,7 @@ class StepFinisher:
         unwritten.predictions.take(record, logits[:, -record.fed :], call.arguments.get("logits_to_keep"))
         unwritten.head = call.module
         if step.on_value is not None:
-            step.on_value(None, logits)
+            step.on_value(None, tensors_of([logits]))
         if step.kept is not None:
             step.kept.logits = copy_on_host(logits[:, -1])
         if call.ids is step.calls[-1].ids and call.embeddings is step.embeddings:

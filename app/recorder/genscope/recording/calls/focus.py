@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ...base.errors import Remarks
 from ...capture.model.inputs import Call
 from ...capture.model.model import Model
 from ...capture.operations.graph import Graph
-from ...capture.operations.targets import behind_choice, behind_tensor
+from ...capture.operations.targets import behind_choice, behind_sum
 from ...capture.step.evidence import Step
 from ...capture.taps.modes import remove_stale_modes
 from ...capture.taps.widening import Widening
-from ...capture.tensors import first_tensor
 from ...records.output import Output
 from ...records.rows import StepRecord
 from ...records.schema import Operation, OperationSlice
@@ -72,20 +70,21 @@ class FocusListener(RerunListener):
         graph.holds = graph.step in (0, focus.step)
         given = step.ids if step.embeddings is None else step.embeddings
         if graph.step == focus.step and focus.target == "input" and given is not None:
-            self._finish(lambda: behind_tensor(graph, given, focus, step.rows, step.fed))
+            self._finish(lambda: behind_sum(graph, [given], focus, step.rows, step.fed))
 
-    def _on_value(self, layer: int | None, value: Any) -> None:
-        graph, focus, step, tensor = self._graph, self._focus, self._step, first_tensor(value)
-        if not graph.is_on or step is None or tensor is None:
+    def _on_value(self, layer: int | None, terms: list[Tensor]) -> None:
+        graph, focus, step = self._graph, self._focus, self._step
+        if not graph.is_on or step is None or not terms:
             return
         is_due = graph.step == focus.step
         if is_due and layer == self._layer and focus.target in ("layer", "logits"):
-            self._finish(lambda: behind_tensor(graph, tensor, focus, step.rows, step.fed))
+            self._finish(lambda: behind_sum(graph, terms, focus, step.rows, step.fed))
             return
         graph.made = [] if is_due and layer is None and focus.target == "choice" else None
         graph.holds |= layer is None and graph.step + 1 == focus.step
         with torch._C.DisableTorchFunction():
-            graph.start_from(tensor)
+            for term in terms:
+                graph.start_from(term)
 
     def after_step(self, step: Step, record: StepRecord, head: nn.Module | None, verify: Callable[[], None]) -> None:
         self._step = None if step is self._step else self._step
