@@ -57,6 +57,7 @@ private:
     Found inOtherOperand(At x, At y, At own, At theirs) const;
     std::string describeSkipped(At from, At to, At reader) const;
     Found inOperands(At x, At y) const;
+    Found inResult(At x) const;
     Found inStream(At x) const;
     Found inSplit(At x, At y) const;
     void putCallerFirst(OperationCause& found, At value) const;

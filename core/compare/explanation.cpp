@@ -478,7 +478,7 @@ std::optional<std::array<OperationSlice, 2>> Explainer::wanted() const {
     if (!first || first->kind == Why::Failure || first->kind == Why::Stop ||
         (!told_.diff.hasLayers && first->kind == Why::Numbers))
         return std::nullopt;
-    if (isCertain_ && told_.cause && told_.cause->rule != "weight-mismatch") return std::nullopt;
+
     if (first->stage && first->stage->buildsUp) return std::nullopt;
     const Stage stage = first->stage ? told_.diff.stages[first->stage->stage] : Stage{Stage::Kind::Input};
     const char* target = first->kind == Why::Choice          ? "choice"
@@ -530,12 +530,14 @@ void Explainer::addFindings(const Verdict& a, const Verdict& b) {
     if (!told_.cause || isCertain_) return;
     Finding& cause = *told_.cause;
     const bool isFailure = told_.diff.first && told_.diff.first->kind == Why::Failure;
+    // A wrong choice shows to a rule only in the step that is fed it.
+    const int64_t latest = cause.step + (told_.diff.first && told_.diff.first->stage ? 0 : 1);
     for (const Finding& finding : b.findings) {
         // These two say where the numbers are wrong, which the comparison knows better.
         const bool isVague =
             finding.rule == "non-finite" || (finding.rule == "reference-mismatch" && finding.proof.empty());
         const bool isOfPrompt = cause.rule == "prompt-mismatch" && finding.rule == "prompt-form";
-        if ((!isError(finding) && !isOfPrompt) || (isVague && !isFailure) || finding.step > cause.step + 1 ||
+        if ((!isError(finding) && !isOfPrompt) || (isVague && !isFailure) || finding.step > latest ||
             std::ranges::count(a.findings, finding.rule, &Finding::rule) > 0)
             continue;
         Finding merged = finding;

@@ -114,6 +114,22 @@ Found Descent::inOrder(At x, At operand) const {
         found->facts = "The scores agree, but other ones are masked. " + found->facts;
         return found;
     }
+    const At root = b_.movesBehind(operand).back();
+    const auto weight = hints_.weights != nullptr ? b_.weightOf(root) : std::nullopt;
+    const WeightDifference* moved = weight ? hints_.weights->find(b_[*weight].weight) : nullptr;
+    if (moved != nullptr && moved->kind == WeightDifference::Kind::RowsPermuted &&
+        kindOf(b_[x]) != OperationKind::Product && wrongAloneOf(x)) {
+        // The same lines put the other projection in order.
+        const Operation& origin = b_[originOf(*weight)];
+        OperationCause found =
+            causeAt(origin,
+                    fmt::format("{} is given values that the first run has too, but in other channels.",
+                                describeOperation(b_[x])),
+                    fmt::format("The rows of {} are permuted, by {}, but not into the order that it needs.",
+                                moved->name, describeOperation(origin)));
+        found.part = b_[root].module;
+        return found;
+    }
     OperationCause found = causeAt(
         culprit,
         fmt::format("{} is given values that the first run has too, but in other places.", describeOperation(b_[x])));
@@ -173,6 +189,25 @@ Found Descent::inStream(At x) const {
         return found;
     }
     return std::nullopt;
+}
+
+/// Where the second run ends with a value that the first goes on from, or goes on from the one that it ends with.
+Found Descent::inResult(At x) const {
+    const At last = a_.size() - 1;
+    const std::vector<At> inputs = b_.dataInputs(x);
+    if (inputs.empty() || !isFloating(b_[b_.size() - 1])) return std::nullopt;
+    const auto isTheirs = [&](At move) { return b_.twinOf(move) == last; };
+    if (kindOf(b_[x]) != OperationKind::Scaling && std::ranges::any_of(b_.movesBehind(inputs[0]), isTheirs)) {
+        return causeAt(b_[x], fmt::format("The second run has the first's result, but goes on to apply {} to it.",
+                                          describeOperation(b_[x])));
+    }
+    const auto twin = x == b_.size() - 1 && kindOf(b_[x]) == OperationKind::Move ? holderOf(x) : std::nullopt;
+    if (!twin || !a_.dependsOn(a_.movesBehind(last).back(), *twin)) return std::nullopt;
+    OperationCause found =
+        causeAt(b_[x], fmt::format("It returns what the first run has as {}, and the first goes on to {}.",
+                                   describeResult(a_, *twin), describeOperation(a_[a_.movesBehind(last).back()])));
+    if (!a_[last].places.empty()) found.inFirst = a_[last].places[0];
+    return found;
 }
 
 /// For an operand that is cut from a fused projection, and has pieces of the others in it.
@@ -235,7 +270,8 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
     putCallerFirst(found, source);
     if (a_.dependsOn(right, made)) {
         found.cause = describeSkipped(made, right, y);
-    } else if (const auto weight = b_.weightOf(source)) {
+    } else if (const auto weight = b_.weightOf(source);
+               weight && doSameWork(a_[y], b_[x]) && !a_.dependsOn(made, right)) {
         found.cause = fmt::format("Two operands are swapped, either here or where {} is loaded.", b_[*weight].weight);
         addPlaces(found, b_[originOf(*weight)]);
     }
@@ -286,6 +322,14 @@ Found Descent::inOperands(At x, At y) const {
     // A fused norm and one that is written out do different work, but start from the same value.
     if (!doSameWork(a_[y], b_[x]) && (own.size() != 1 || theirs.size() != 1 || sharesOperand(own[0], y)))
         return std::nullopt;
+    // One run may repeat the heads of its keys and values, where the other broadcasts them.
+    for (size_t place = 0; own.size() == theirs.size() && kindOf(b_[x]) == OperationKind::Product && place < own.size();
+         ++place) {
+        const std::vector<At> moves = a_.movesBehind(theirs[place]);
+        const auto sized = std::ranges::find(moves, b_[own[place]].values.values.size(),
+                                             [&](At move) { return a_[move].values.values.size(); });
+        if (sized != moves.end()) theirs[place] = *sized;
+    }
     const auto factorOf = [&](At inB, At inA) {
         const auto found = arrangementOf(b_[inB].values, a_[inA].values, b_.toleranceFor(inB));
         return found ? found->factor : NAN;

@@ -51,6 +51,7 @@ Found Descent::explain() const {
     if (Found found = hints_.keysDiffer ? inKeys() : std::nullopt) return found;
     if (hints_.masksDiffer) return inMask(x);
     if (Found found = b_[x].name.empty() && !b_[x].isEarlier ? inStream(x) : std::nullopt) return found;
+    if (Found found = inResult(x)) return found;
     const std::optional<At> y = counterpartOf(x);
     if (Found found = hints_.positionsDiffer ? inPositions() : std::nullopt) return found;
     Found found = inWeight(x, y);
@@ -157,7 +158,7 @@ Found Descent::inWeight(At x, std::optional<At> y) const {
             (isTable && (b_.isKnown(input) || *weight != input)))
             continue;
         // Another layout explains nothing if the product was given something else to begin with.
-        if (!difference->isFault() && y && doSameWork(a_[*y], b_[x]) && inOperands(x, *y)) continue;
+        if (!difference->isFault() && (!y || (doSameWork(a_[*y], b_[x]) && inOperands(x, *y)))) continue;
         const Operation& origin = b_[originOf(*weight)];
         OperationCause found =
             causeAt(origin, fmt::format("{} is given the same input, but the weight {} {}.", describeOperation(b_[x]),
@@ -204,7 +205,21 @@ OperationCause Descent::sideBySide(At x, std::optional<At> y) const {
             : fmt::format("The first result that the first run does not have is that of {}{}.", describeOperation(own),
                           inputs.empty() ? "" : ", whose input it has");
     if (y) facts += fmt::format(" At that point the first run computes {}.", describeOperation(a_[*y]));
-    return causeAt(own, facts);
+    OperationCause found = causeAt(own, facts);
+    const auto isProved = [&](At other) {
+        return b_[other].isData && !b_[other].isEarlier && !b_.isUnknownOnInput(other) && b_[other].name == own.name &&
+               !b_[other].places.empty() && b_[other].places[0] == own.places[0];
+    };
+    // A helper that works elsewhere in this layer is wrongly called here.
+    if (own.places.size() > 1 && !b_[b_.size() - 1].places.empty() &&
+        own.places[0].function != b_[b_.size() - 1].places[0].function && (!y || !doSameWork(a_[*y], own)) &&
+        std::ranges::any_of(std::views::iota(At{0}, b_.size()), isProved)) {
+        std::swap(found.places[0], found.places[1]);
+        found.facts +=
+            fmt::format(" That line gives a right result elsewhere in this step, and here it is called from {}.",
+                        describeLine(found.places[0]));
+    }
+    return found;
 }
 
 std::optional<OperationCause> explainOperations(const OperationSlice& a, const OperationSlice& b,

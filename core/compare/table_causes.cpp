@@ -75,7 +75,7 @@ Found Descent::inKeys() const {
         });
         if (gathers == moves.end()) break;
         OperationCause found =
-            causeAt(b_[*gathers], fmt::format("They are gathered by {}.", describeOperation(b_[*gathers])));
+            causeAt(b_[*gathers], fmt::format("The keys are gathered by {}.", describeOperation(b_[*gathers])));
         found.part.clear();
         addPlaces(found, b_[scores]);
         return found;
@@ -98,6 +98,14 @@ Found Descent::inMask(At x) const {
         return std::nullopt;
     };
     const At own = maskIn(b_).value_or(x);
+    const std::vector<At> behind =
+        b_[own].isData && !b_.dataInputs(own).empty() ? b_.movesBehind(b_.dataInputs(own)[0]) : std::vector<At>();
+    const bool isUnmasked = !behind.empty() && kindOf(b_[behind.back()]) == OperationKind::Product &&
+                            std::ranges::none_of(behind, [&](At move) {
+                                return b_[move].name == "masked_fill" || b_[move].name == "where";
+                            });
+    // One new token needs no mask, so then the keys that it is handed are at fault.
+    if (Found found = isUnmasked && hints_.fedInB == 1 ? inKeys() : std::nullopt) return found;
     OperationCause found = causeAt(
         b_[own], b_[own].isData ? fmt::format("The scores are masked and normalised at {}.",
                                               describeLine(b_[own].places.empty() ? SourcePlace() : b_[own].places[0]))

@@ -36,11 +36,11 @@ std::string printedFormOf(const std::string& text, std::string_view printed) {
     return "";
 }
 
-/// Whether the runs in float32 are those in half precision, as far as the layer that they accuse.
+/// Whether the runs in float32 are those in half precision, as far as the step and the layer that they accuse.
 bool isFaithful(const RunPair& half, const RunPair& wide, const Divergence& first, const Progress& progress) {
     return std::ranges::none_of(std::array<size_t, 2>{0, 1}, [&](size_t side) {
         const auto own = Explainer(half[side], wide[side], false, progress).explanation().diff.first;
-        return own && own->kind == Divergence::Kind::Numbers &&
+        return own && own->kind == Divergence::Kind::Numbers && own->step <= (side == 0 ? first.inA : first.inB).step &&
                own->layer.value_or(INT64_MAX) <= first.layer.value_or(INT64_MAX);
     });
 }

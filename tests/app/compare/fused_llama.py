@@ -11,7 +11,9 @@ LAST = CONFIG.layers - 1
 
 def make_table():
     theta = CONFIG.theta / 10 if MISTAKE == "theta" else CONFIG.theta
-    angles = torch.outer(torch.arange(LONGEST).float(), theta ** (-torch.arange(0, CONFIG.head, 2) / CONFIG.head))
+    rates = theta ** (-torch.arange(0, CONFIG.head, 2) / CONFIG.head)
+    rates = rates.to(DTYPE).float() if MISTAKE == "coarse_rates" else rates
+    angles = torch.outer(torch.arange(LONGEST).float(), rates)
     return torch.stack([angles.cos(), angles.sin()], -1)
 
 
@@ -54,6 +56,7 @@ class Mixer(nn.Module):
     def forward(self, x, start, table, mask):
         q, k, v = self.wqkv(x).unflatten(-1, (-1, CONFIG.head)).split([CONFIG.heads, CONFIG.groups, CONFIG.groups], 2)
         q, k = turn(q, table), k if MISTAKE == "keys_unturned" else turn(k, table)
+        v = turn(v, table) if MISTAKE == "values_turned" else v
         self.kept[0, :, :, start : start + x.shape[1]] = k.transpose(1, 2)
         self.kept[1, :, :, start : start + x.shape[1]].copy_(v.transpose(1, 2))
         scores = q.transpose(1, 2) @ share_heads(self.kept[0]).mT
@@ -81,7 +84,8 @@ class Block(nn.Module):
 
     def forward(self, x, *rest):
         mixed = x + self.mixer(self.first(x), *rest)
-        return mixed + self.feed(self.second(x if MISTAKE == "parallel" else mixed))
+        fed = self.feed(self.second(x if MISTAKE == "parallel" else mixed))
+        return fed if MISTAKE == "no_residual" else mixed + fed
 
 
 class Port(nn.Module):
@@ -98,12 +102,14 @@ class Port(nn.Module):
         table, mask = self.table[first : first + count], make_mask(start_pos, count)
         for block in self.blocks:
             x = block(x, start_pos, table, mask)
-        return self.out(x if MISTAKE == "no_last_norm" else self.last(x))
+        logits = self.out(x if MISTAKE == "no_last_norm" else self.last(x))
+        return 3 * torch.tanh(logits / 3) if MISTAKE == "capped" else logits
 
 
 def interleave(weight):
     paired = weight.view(-1, 2, CONFIG.head // 2, CONFIG.width).transpose(1, 2).reshape(weight.shape)
-    return weight if MISTAKE == "unpermuted" else paired
+    is_keys = len(weight) < CONFIG.heads * CONFIG.head
+    return weight if MISTAKE == "unpermuted" or (MISTAKE == "keys_unpermuted" and is_keys) else paired
 
 
 def convert_layer(old, index):

@@ -1,7 +1,10 @@
 """The values that a slice can start from."""
 
+import inspect
+import itertools
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...records.schema import Operation, OperationSlice
 from ..tensors import by_position
@@ -23,16 +26,18 @@ def position_in(tensor: Tensor, focus: OperationSlice, rows: int, fed: int) -> T
     return wanted
 
 
-def behind_sum(graph: Graph, terms: list[Tensor], focus: OperationSlice, rows: int, fed: int) -> list[Operation]:
-    """Of one tensor, or of two that a layer has left for the next to add."""
+def behind_sum(
+    graph: Graph, terms: list[Tensor], focus: OperationSlice, rows: int, fed: int, layer: nn.Module | None = None
+) -> list[Operation]:
+    """Of one tensor, or of two that a layer has left for the next to add. The last operation is `layer`'s own."""
     with torch._C.DisableTorchFunction(), torch.autocast(terms[0].device.type, enabled=False):
-        target, *others = map(graph.node_of, terms)
-        if others:
-            # The lines that both terms have in common are the layer's own.
-            shared = {code for code, _ in others[0].frames}
-            frames = [each for each in target.frames if each[0] in shared]
-            target = Node("add", float("inf"), target.dtype, [target, *others], frames=frames, step=focus.step)
-            target.is_data, target.value, target.replay = True, torch.add(terms[0], terms[1]).detach(), torch.add
+        nodes = list(map(graph.node_of, terms))
+        target, code = nodes[0], layer and getattr(inspect.unwrap(type(layer).forward), "__code__", None)
+        frames = list(itertools.dropwhile(lambda each: each[0] is not code, target.frames))
+        if len(nodes) > 1 or 0 < len(frames) < len(target.frames):
+            name, work = ("add", torch.add) if len(nodes) > 1 else ("view", torch.clone)
+            target = Node(name, float("inf"), target.dtype, nodes, frames=frames, step=focus.step, is_data=True)
+            target.value, target.replay = work(*terms).detach(), work
         return operations_behind(target, position_in(terms[0], focus, rows, fed), focus.step)
 
 

@@ -78,7 +78,8 @@ class FocusListener(RerunListener):
             return
         is_due = graph.step == focus.step
         if is_due and layer == self._layer and focus.target in ("layer", "logits"):
-            self._finish(lambda: behind_sum(graph, terms, focus, step.rows, step.fed))
+            module = None if layer is None else step.model.layers[layer]
+            self._finish(lambda: behind_sum(graph, terms, focus, step.rows, step.fed, module))
             return
         graph.made = [] if is_due and layer is None and focus.target == "choice" else None
         graph.holds |= layer is None and graph.step + 1 == focus.step
