@@ -244,8 +244,9 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
     // A norm that is given the wrong stream computes, for a while, what the first run does in another norm.
     const At entry = entryTo(b_, x, wrong.source);
     const At due = entryTo(a_, y, wrong.theirs);
-    if (const auto twin = holderOf(entry);
-        twin && entry != wrong.source && !holdsSame(entry, due) && !holdsSame(entry, due, &Operation::context)) {
+    if (const auto twin = holderOf(entry); twin && entry != wrong.source && !b_[entry].isEarlier &&
+                                           (kindOf(b_[x]) != OperationKind::Product || b_.weightOf(x)) &&
+                                           !holdsSame(entry, due) && !holdsSame(entry, due, &Operation::context)) {
         wrong = {entry, *twin, entry, due};
         reader = b_[x].module.empty() ? b_[x].places[0].function : b_[x].module;
     }

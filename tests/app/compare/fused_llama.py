@@ -11,9 +11,7 @@ LAST = CONFIG.layers - 1
 
 def make_table():
     theta = CONFIG.theta / 10 if MISTAKE == "theta" else CONFIG.theta
-    rates = theta ** (-torch.arange(0, CONFIG.head, 2) / CONFIG.head)
-    rates = rates.to(DTYPE).float() if MISTAKE == "coarse_rates" else rates
-    angles = torch.outer(torch.arange(LONGEST).float(), rates)
+    angles = torch.outer(torch.arange(LONGEST).float(), theta ** (-torch.arange(0, CONFIG.head, 2) / CONFIG.head))
     return torch.stack([angles.cos(), angles.sin()], -1)
 
 
