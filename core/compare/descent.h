@@ -58,6 +58,7 @@ private:
     std::string describeSkipped(At from, At to, At reader) const;
     Found inOperands(At x, At y) const;
     Found inResult(At x) const;
+    Found inSharedCache(At x) const;
     Found inStream(At x) const;
     Found inSplit(At x, At y) const;
     void putCallerFirst(OperationCause& found, At value) const;

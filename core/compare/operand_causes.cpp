@@ -210,6 +210,26 @@ Found Descent::inResult(At x) const {
     return found;
 }
 
+/// A buffer that each layer fills anew is harmless, unless a later step reads it.
+Found Descent::inSharedCache(At x) const {
+    for (At write = 0; write < x; ++write) {
+        if (!b_[write].isOverwritten || !b_[write].isEarlier || !b_.dependsOn(x, write)) continue;
+        At made = write;
+        while (!b_[made].inputs.empty() && !b_[b_[made].inputs[0]].name.empty()) made = b_[made].inputs[0];
+        OperationCause found = causeAt(
+            b_[made],
+            fmt::format(
+                "{} reads what {} stored in an earlier step, but another layer has since written to the same place.",
+                describeOperation(b_[x]), describeOperation(b_[write])),
+            fmt::format("The layers share one cache, which comes from {}.", describeOperation(b_[made])),
+            "Give each layer its own.");
+        found.part.clear();
+        addPlaces(found, b_[write]);
+        return found;
+    }
+    return std::nullopt;
+}
+
 /// For an operand that is cut from a fused projection, and has pieces of the others in it.
 Found Descent::inSplit(At x, At y) const {
     const std::vector<At> own = b_.dataInputs(x);

@@ -51,6 +51,7 @@ Found Descent::explain() const {
     if (Found found = hints_.keysDiffer ? inKeys() : std::nullopt) return found;
     if (hints_.masksDiffer) return inMask(x);
     if (Found found = b_[x].name.empty() && !b_[x].isEarlier ? inStream(x) : std::nullopt) return found;
+    if (Found found = inSharedCache(x)) return found;
     if (Found found = inResult(x)) return found;
     const std::optional<At> y = counterpartOf(x);
     if (Found found = hints_.positionsDiffer ? inPositions() : std::nullopt) return found;

@@ -936,6 +936,7 @@ class Operation:
     context: FloatArray = None  # all of its result, if that is more than those and is small
     makes_non_finite: bool = False  # its operands are finite there, and its result is not
     peak: Float | None = None  # then the largest of those results when it is computed in float32
+    is_overwritten: bool = False  # it wrote in place, and another layer then made the same write
 
 
 @dataclass

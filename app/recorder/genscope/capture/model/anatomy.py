@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ...base.errors import attempt
 from ..taps.methods import parameters_in, without_taps
 
-ID_NAMES = ("input_ids", "idx", "in_idx", "ids", "token_ids", "tokens", "x", "input", "inputs")
+PLAIN_ID_NAMES = ("input_ids", "idx", "in_idx", "ids", "token_ids", "tokens")
+ID_NAMES = (*PLAIN_ID_NAMES, "x", "input", "inputs")
+TOKEN_TABLE = re.compile(r"^W_E$|wte|emb", re.IGNORECASE)
 EMBEDDING_NAMES = ("inputs_embeds", "input_embeds")
 POSITION_TABLE = re.compile(r"wpe|(^|_)pos(itions?|itional)?(_|$)")
 CROSS_ATTENTION = re.compile(r"cross|encoder_attn|encdec", re.IGNORECASE)
@@ -69,6 +71,19 @@ def names_its_tokens(module: nn.Module) -> bool:
     return any(name == "input_ids" or name in EMBEDDING_NAMES for name in parameters(module))
 
 
+def is_given_ids(module: nn.Module) -> bool:
+    return next(iter(parameters(module)), "") in PLAIN_ID_NAMES
+
+
+def bare_table(stack: nn.Module, outside: Named) -> Tensor | None:
+    """A matrix of embeddings that a model indexes itself, with no `nn.Embedding`."""
+    for module in (stack, *(part for _, part in outside)):
+        for name, each in (module._parameters | module._buffers).items():
+            if each is not None and each.dim() == 2 and TOKEN_TABLE.search(name) and not POSITION_TABLE.search(name):
+                return each
+    return None
+
+
 def is_table(module: nn.Module) -> bool:
     if isinstance(module, nn.Embedding):
         return True
@@ -93,7 +108,7 @@ def takes_tokens(module: nn.Module, part: nn.Module | None = None) -> bool:
     """A hand-written model may call its ids anything, and is then known by the embedding table in it, or in `part`."""
     if (part is None and not module._modules) or is_table(module) or isinstance(module, nn.ModuleDict | nn.ModuleList):
         return False
-    return names_its_tokens(module) or holds_table(module if part is None else part)
+    return names_its_tokens(module) or is_given_ids(module) or holds_table(module if part is None else part)
 
 
 def is_block(module: nn.Module) -> bool:
@@ -163,7 +178,9 @@ def runs_layers(module: nn.Module) -> bool:
         return False  # it only embeds, as a wrapper that trains some tokens does
     # A layer with a table of relative positions has it inside what looks like its own layers.
     outside = outside_layers(module, [layer for _, layer in layers])
-    return names_its_tokens(module) or token_table(module, outside) is not None
+    if names_its_tokens(module) or token_table(module, outside) is not None:
+        return True
+    return is_given_ids(module) and bare_table(module, outside) is not None
 
 
 def is_stack(module: nn.Module) -> bool:

@@ -167,7 +167,8 @@ class Model:
         ]
         for layer_info, each in zip(info.layers, added, strict=True):
             layer_info.parts = [name for name, _ in each]
-        info.vocabulary, info.width = self.table.shape
+        bare = anatomy.bare_table(stack, outside) if self.table.module() is None else None
+        info.vocabulary, info.width = self.table.shape if bare is None else bare.shape
         self.row_calls = RowCalls(info.width)
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
         info.parameters = sum([weight.numel() for weight in owner.parameters()])

@@ -236,9 +236,23 @@ class Graph(Mode):
             if self.made is not None:
                 self.made.append(node)
 
+    def _note_foreign_write(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Layers may well share a tensor, but not a place in it."""
+        for tensor in filter(has_memory, tensors_of(targets_of(func, name, args, kwargs))):
+            memory = self._memories.get(tensor.untyped_storage())
+            write = layout_of(tensor), plain_name(name), scalars_of(args, kwargs), self.step
+            for layout, node in () if memory is None else memory.writes:
+                node.is_overwritten |= node.is_data and (layout, node.name, node.scalars, node.step) == write
+
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "") if self.is_on else "", kwargs or {}
-        if not name or name == "__set__" or self.skips() or is_recorders(sys._getframe(1)):
+        if not name or name == "__set__":
+            return func(*args, **kwargs)
+        if self.skips():
+            with Remarks():
+                self._note_foreign_write(func, name, args, kwargs)
+            return func(*args, **kwargs)
+        if is_recorders(sys._getframe(1)):
             return func(*args, **kwargs)
         if name == "__get__" and getattr(func.__self__, "__name__", "") not in ("T", "mT", "real", "imag"):
             return func(*args, **kwargs)

@@ -22,6 +22,7 @@ class Node:
     is_data: bool = False
     value: Tensor | None = None
     is_cut: bool = False  # only a sample of its value is left
+    is_overwritten: bool = False
     replay: Callable[..., Tensor] | None = None  # takes a tensor for each input
     options: dict[str, object] = field(default_factory=dict)  # the arguments of a fused attention or norm
     # For a tensor whose memory was written through other views: its own place there, and then each input's.

@@ -91,7 +91,8 @@ def walk(target: Node, wanted: Tensor | None) -> Iterator[tuple[Node, Tensor | N
         if node.is_data and node.value is None and node is not target:
             continue  # an earlier step's work, of which only the last line is of use
         for each, part in zip(node.inputs, found or [None] * len(node.inputs), strict=True):
-            if part is not None and not part.any():
+            # A shared cache is wrong where it is made, though none of its first values count.
+            if part is not None and not part.any() and not node.is_overwritten:
                 continue
             if each not in masks:
                 heapq.heappush(waiting, (-each.order, id(each), each))
@@ -154,7 +155,7 @@ def operations_behind(target: Node, wanted: Tensor | None, step: int) -> list[Op
             room -= 0 if values is None else values.size
             operation = Operation(node.name, (), node.scalars, places_of(node), node.module, node.weight)
             operation.dtype, operation.is_data, operation.is_earlier = dtype_name(node.dtype), node.is_data, is_earlier
-            operation.is_cut = mask is None or is_table
+            operation.is_cut, operation.is_overwritten = mask is None or is_table, node.is_overwritten
             if values is not None and values.size and node.value is not None:
                 operation.values = values
                 if values.size < node.value.numel() <= min(MOST_CONTEXT, room):
