@@ -336,9 +336,10 @@ std::string describeOutcome(const TraceDiff& comparison, const std::string& agre
     if (comparison.first) return comparison.first->message;
     if (!comparison.whyNot.empty()) return fmt::format("Nothing could be compared: {}.", comparison.whyNot);
     return fmt::format("{} over {}{}.", agreement, countOf(comparison.compared, "position"),
-                       !comparison.isWhole() ? ", but some positions were not compared"
-                       : mayLackSteps        ? ", which may be only a part of the run"
-                                             : "");
+                       !comparison.isWhole()                           ? ", but some positions were not compared"
+                       : comparison.hasLayers && !comparison.hasLogits ? ", but their logits were not compared"
+                       : mayLackSteps                                  ? ", which may be only a part of the run"
+                                                                       : "");
 }
 
 std::vector<std::string> describeUncompared(const TraceDiff& comparison) {

@@ -448,8 +448,11 @@ float Explainer::noiseOfTypes() const {
 bool Explainer::mayBeSharpened() const {
     const auto& first = told_.diff.first;
     const bool isOfNumbers = first && first->stage && std::isfinite(first->stage->distance) && !isCertain_;
+    const bool isAfterPrompt = first && first->kind == Why::Input &&
+                               first->position >= std::ssize(told_.diff.prompts[0]) && !told_.diff.hasLogits;
     // Quantised weights are as far apart in float32.
-    return told_.diff.hasLayers && (!first || isOfNumbers) && (!weights_ || weights_->rounding < noiseOfTypes());
+    return told_.diff.hasLayers && (!first || isOfNumbers || isAfterPrompt) &&
+           (!weights_ || weights_->rounding < noiseOfTypes());
 }
 
 bool Explainer::yieldsTo(Explainer& sharp) {

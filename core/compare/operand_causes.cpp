@@ -264,14 +264,22 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
     // A norm that is given the wrong stream computes, for a while, what the first run does in another norm.
     const At entry = entryTo(b_, x, wrong.source);
     const At due = entryTo(a_, y, wrong.theirs);
-    if (const auto twin = holderOf(entry); twin && entry != wrong.source && !b_[entry].isEarlier &&
-                                           (kindOf(b_[x]) != OperationKind::Product || b_.weightOf(x)) &&
-                                           !holdsSame(entry, due) && !holdsSame(entry, due, &Operation::context)) {
+    if (const auto twin = holderOf(entry);
+        twin && entry != wrong.source && a_.movesBehind(*twin).back() != a_.movesBehind(due).back() &&
+        !b_[entry].isEarlier && (kindOf(b_[x]) != OperationKind::Product || b_.weightOf(x)) && !holdsSame(entry, due) &&
+        !holdsSame(entry, due, &Operation::context)) {
         wrong = {entry, *twin, entry, due};
         reader = b_[x].module.empty() ? b_[x].places[0].function : b_[x].module;
     }
     const At made = a_.movesBehind(wrong.twin).back();
-    const At source = b_.movesBehind(wrong.source).back();
+    // What was written in place also has behind it what the memory held before.
+    At source = wrong.source;
+    for (const At move : b_.movesBehind(wrong.source)) {
+        if (holdsSame(move, wrong.twin) || holdsSame(move, made) || holdsSame(move, made, &Operation::context) ||
+            liesWithin(made, move))
+            source = move;
+    }
+
     const std::vector<At> moves = a_.movesBehind(wrong.theirs);
     const auto later = std::ranges::find_if(moves | std::views::reverse, [&](At each) {
         return a_.movesBehind(each).size() == 1 && a_.dependsOn(each, made);
@@ -292,7 +300,7 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
     if (a_.dependsOn(right, made)) {
         found.cause = describeSkipped(made, right, y);
     } else if (const auto weight = b_.weightOf(source);
-               weight && doSameWork(a_[y], b_[x]) && !a_.dependsOn(made, right)) {
+               weight && made != right && doSameWork(a_[y], b_[x]) && !a_.dependsOn(made, right)) {
         found.cause = fmt::format("Two operands are swapped, either here or where {} is loaded.", b_[*weight].weight);
         addPlaces(found, b_[originOf(*weight)]);
     }

@@ -156,7 +156,7 @@ Found Descent::inWeight(At x, std::optional<At> y) const {
         const bool isTable = !b_[input].values.values.empty() && kindOf(b_[x]) != OperationKind::Product;
         if (difference == nullptr || difference->kind == WeightDifference::Kind::Rounded ||
             difference->kind == WeightDifference::Kind::Regrouped ||
-            (isTable && (b_.isKnown(input) || *weight != input)))
+            (isTable && ((b_.isKnown(input) && !initialises(b_[originOf(*weight)])) || *weight != input)))
             continue;
         // Another layout explains nothing if the product was given something else to begin with.
         if (!difference->isFault() && (!y || (doSameWork(a_[*y], b_[x]) && inOperands(x, *y)))) continue;

@@ -16,9 +16,10 @@ NORM_SAMPLE = 1024
 class TokenTable:
     """It reads the table's weights and never calls it, since a call could fire hooks or talk to other ranks."""
 
-    def __init__(self, module: nn.Module | None) -> None:
+    def __init__(self, module: nn.Module | None, bare: Tensor | None = None) -> None:
+        """Of a `bare` matrix, which stands in for the module, only the shape is known to hold."""
         self._module = None if module is None else weakref.ref(module)
-        weight = getattr(module, "weight", None)
+        weight = bare if module is None else getattr(module, "weight", None)
         self.shape = tuple(weight.shape) if isinstance(weight, Tensor) and weight.dim() == 2 else (0, 0)
         self._index: tuple[Tensor, Tensor] | None = None  # the sorted keys of the rows, and their tokens
 

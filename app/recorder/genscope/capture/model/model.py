@@ -116,7 +116,7 @@ class Model:
             weakref.ref(part) for _, part in (parts[0], *outside) if any(layers[0] is each for each in part.children())
         ]
         self._build = self._current_build()
-        self.table = TokenTable(anatomy.token_table(stack, outside))
+        self.table = TokenTable(anatomy.token_table(stack, outside), anatomy.bare_table(stack, outside))
         self.homes = [home(layer) for layer in layers]
         self.indices: dict[int, list[int]] = {}
         for index, layer in enumerate(layers):
@@ -167,8 +167,7 @@ class Model:
         ]
         for layer_info, each in zip(info.layers, added, strict=True):
             layer_info.parts = [name for name, _ in each]
-        bare = anatomy.bare_table(stack, outside) if self.table.module() is None else None
-        info.vocabulary, info.width = self.table.shape if bare is None else bare.shape
+        info.vocabulary, info.width = self.table.shape
         self.row_calls = RowCalls(info.width)
         info.positions, info.embedding_norm = position_kind(parts, outside), self.table.usual_norm()
         info.parameters = sum([weight.numel() for weight in owner.parameters()])

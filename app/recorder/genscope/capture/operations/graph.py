@@ -26,6 +26,7 @@ LARGEST_TABLE = 1 << 20  # anything larger that does not come from the input is 
 LARGEST_VALUE = 1 << 27
 MOST_WRITES = 4
 LIBRARY_FRAMES, MOST_FRAMES = 2, 5
+COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 OPERATOR = re.compile(r"__[ri]?(add|sub|mul|truediv|div|floordiv|matmul|pow|mod|and|or|xor)__")
 HANDS_ON = "call"  # the wrapper of a kernel. All else that the recorder calls is its own reading
 
@@ -178,7 +179,7 @@ class Graph(Mode):
             if package == "torch" and self.holds and frame.f_code.co_name == "_call_impl":
                 modules.append(frame.f_locals["self"])
             is_wanted = package not in ("torch", "genscope") and (len(frames) < LIBRARY_FRAMES or is_users(frame))
-            if is_wanted and len(frames) < MOST_FRAMES:
+            if is_wanted and len(frames) < MOST_FRAMES and frame.f_code.co_name not in COMPREHENSIONS:
                 frames.append((frame.f_code, frame.f_lineno))
             frame = frame.f_back
         return frames, modules
