@@ -70,6 +70,7 @@ private:
     Frontier a_;
     Frontier b_;
     std::vector<At> ofA_;
+    bool isGivenStart_;                                       // as a number, by the caller of the second run's step
     std::set<std::pair<std::string, std::string>> linesOfA_;  // by their function and text
 };
 

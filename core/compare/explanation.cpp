@@ -297,19 +297,20 @@ std::string Explainer::describeAttention(const Stage& stage) {
             applied.empty() ? given.at(side) : std::optional(applied[where.row * step->fed + where.index]);
     }
     std::string facts;
-    masksDiffer_ = keys[0] && keys[1] && keys[0] != keys[1];
+    attention_.masksDiffer = keys[0] && keys[1] && keys[0] != keys[1];
     // A causal mask over the wrong keys is not at fault.
-    keysDiffer_ = masksDiffer_ && isPlainlyCausal[0] && isPlainlyCausal[1];
-    if (keysDiffer_) {
+    attention_.keysDiffer = attention_.masksDiffer && isPlainlyCausal[0] && isPlainlyCausal[1];
+    if (attention_.keysDiffer) {
         facts =
             fmt::format("Attention is handed too {} keys: one query sees {} in the second run, and {} in the first.",
                         keys[1] < keys[0] ? "few" : "many", *keys[1], *keys[0]);
-    } else if (masksDiffer_)
+    } else if (attention_.masksDiffer)
         facts = fmt::format("The attention masks differ: one query sees {} in the second run, and {} in the first.",
                             countOf(*keys[1], "key"), *keys[0]);
-    positionsDiffer_ = positions[0] >= 0 && positions[1] >= 0 && positions[0] != positions[1];
-    isGivenPositions_ = positionsDiffer_ && given[1] == positions[1];
-    if (positionsDiffer_)
+    attention_.positionsDiffer = positions[0] >= 0 && positions[1] >= 0 && positions[0] != positions[1];
+    attention_.isGivenPositions = attention_.positionsDiffer && given[1] == positions[1];
+    attention_.start = positions[1].value_or(0) - first.inB.index;
+    if (attention_.positionsDiffer)
 
         facts = joined(facts, fmt::format("One token has position {} in the second run, and {} in the first.",
                                           *positions[1], *positions[0]));
@@ -503,10 +504,7 @@ void Explainer::addOperations(const OperationSlice& a, const OperationSlice& b) 
     const float least = 2 * wrong.noise;
     const OperationHints hints{.tolerances = {std::clamp(wrong.distance / 8, least, 3 * least), noiseOfTypes()},
                                .weights = weights_ ? &*weights_ : nullptr,
-                               .masksDiffer = masksDiffer_,
-                               .keysDiffer = keysDiffer_,
-                               .positionsDiffer = positionsDiffer_,
-                               .isGivenPositions = isGivenPositions_,
+                               .attention = attention_,
                                .fedInA = traces_[0]->steps()[diff.first->inA.step].fed,
                                .fedInB = traces_[1]->steps()[diff.first->inB.step].fed,
                                .settingWith = [&](double value, bool ofFirst) {

@@ -85,10 +85,7 @@ private:
     std::array<ModelContents, 2> contents_;
     std::optional<WeightComparison> weights_;
     Explanation told_;
-    bool masksDiffer_ = false;
-    bool keysDiffer_ = false;
-    bool positionsDiffer_ = false;
-    bool isGivenPositions_ = false;
+    AttentionHints attention_;
     bool isCertain_ = false;     // of its cause, so that operations add only lines
     bool isOfRounding_ = false;  // the two agree in float32
 };

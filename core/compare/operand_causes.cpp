@@ -117,16 +117,16 @@ Found Descent::inOrder(At x, At operand) const {
     const At root = b_.movesBehind(operand).back();
     const auto weight = hints_.weights != nullptr ? b_.weightOf(root) : std::nullopt;
     const WeightDifference* moved = weight ? hints_.weights->find(b_[*weight].weight) : nullptr;
-    if (moved != nullptr && moved->kind == WeightDifference::Kind::RowsPermuted &&
-        kindOf(b_[x]) != OperationKind::Product && wrongAloneOf(x)) {
+    if (moved != nullptr && moved->kind != WeightDifference::Kind::Rounded && kindOf(b_[x]) != OperationKind::Product &&
+        wrongAloneOf(x)) {
         // The same lines put the other projection in order.
         const Operation& origin = b_[originOf(*weight)];
         OperationCause found =
             causeAt(origin,
                     fmt::format("{} is given values that the first run has too, but in other channels.",
                                 describeOperation(b_[x])),
-                    fmt::format("The rows of {} are permuted, by {}, but not into the order that it needs.",
-                                moved->name, describeOperation(origin)));
+                    fmt::format("The rows of {}, which come from {}, are not in the order that it needs.", moved->name,
+                                describeOperation(origin)));
         found.part = b_[root].module;
         return found;
     }

@@ -37,7 +37,8 @@ Descent::Descent(const OperationSlice& a, const OperationSlice& b, const Operati
     : hints_(hints),
       a_(a, b, hints.tolerances, hints.fedInA > hints.fedInB),
       b_(b, a, hints.tolerances, hints.fedInB > hints.fedInA),
-      ofA_(a_.onInput()) {
+      ofA_(a_.onInput()),
+      isGivenStart_(std::ranges::count(b.numbers, hints.attention.start) > 0) {
     for (At index = 0; index < a_.size(); ++index) {
         if (!a_[index].places.empty()) linesOfA_.emplace(a_[index].places[0].function, a_[index].places[0].statement);
     }
@@ -48,13 +49,13 @@ Found Descent::explain() const {
     if (frontier.empty()) return std::nullopt;
     const At x = frontier[0];
     if (!b_[x].isData) return madeAt(frontier);
-    if (Found found = hints_.keysDiffer ? inKeys() : std::nullopt) return found;
-    if (hints_.masksDiffer) return inMask(x);
+    if (Found found = hints_.attention.keysDiffer ? inKeys() : std::nullopt) return found;
+    if (hints_.attention.masksDiffer) return inMask(x);
     if (Found found = b_[x].name.empty() && !b_[x].isEarlier ? inStream(x) : std::nullopt) return found;
     if (Found found = inSharedCache(x)) return found;
     if (Found found = inResult(x)) return found;
     const std::optional<At> y = counterpartOf(x);
-    if (Found found = hints_.positionsDiffer ? inPositions() : std::nullopt) return found;
+    if (Found found = hints_.attention.positionsDiffer ? inPositions() : std::nullopt) return found;
     Found found = inWeight(x, y);
     if (!found) found = inRotation(x);
     if (!found) found = inTables(x, y);
@@ -209,7 +210,7 @@ OperationCause Descent::sideBySide(At x, std::optional<At> y) const {
     OperationCause found = causeAt(own, facts);
     const auto isProved = [&](At other) {
         return b_[other].isData && !b_[other].isEarlier && !b_.isUnknownOnInput(other) && b_[other].name == own.name &&
-               !b_[other].places.empty() && b_[other].places[0] == own.places[0];
+               !b_[other].places.empty() && b_[other].places[0] == own.places[0] && b_[other].places != own.places;
     };
     // A helper that works elsewhere in this layer is wrongly called here.
     if (own.places.size() > 1 && !b_[b_.size() - 1].places.empty() &&

@@ -17,14 +17,20 @@ struct OperationCause {
     bool isOfPrecision = false;
 };
 
+/// How attention differs at the wrong position.
+struct AttentionHints {
+    bool masksDiffer = false;
+    bool keysDiffer = false;  // in number, under the same causal mask
+    bool positionsDiffer = false;
+    bool isGivenPositions = false;  // the second model applies those that it has, and does not shift them
+    int64_t start = 0;              // its step's first position
+};
+
 /// What the traces have shown already.
 struct OperationHints {
     Tolerances tolerances;
     const WeightComparison* weights = nullptr;
-    bool masksDiffer = false;
-    bool keysDiffer = false;  // in number, under the same causal mask
-    bool positionsDiffer = false;
-    bool isGivenPositions = false;  // those that differ are arguments of the second run's step
+    AttentionHints attention;
     int64_t fedInA = 0;
     int64_t fedInB = 0;
     /// The setting of the first run's configuration, or of the second's, that has this number. Empty if none has.

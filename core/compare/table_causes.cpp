@@ -48,13 +48,13 @@ Found Descent::inPositions() const {
                 OperationCause found =
                     causeAt(made, fmt::format("The positions come from {}.", describeOperation(made)));
                 found.part.clear();
-                if (!hints_.isGivenPositions) return found;
+                if (!hints_.attention.isGivenPositions) return found;
                 const auto given = std::ranges::find_if(
                     made.inputs, [&](At input) { return !isFloating(b_[input]) && !b_[input].places.empty(); });
                 if (given == made.inputs.end())
-                    return OperationCause{"The step is given those positions by its caller."};
+                    return isGivenStart_ ? OperationCause{"The step is given those positions by its caller."} : found;
                 return OperationCause{
-                    .facts = fmt::format("The step is given those positions, from {}.", describeOperation(b_[*given])),
+                    .facts = fmt::format("The positions come from {}.", describeOperation(b_[*given])),
                     .places = b_[*given].places};
             }
         }

@@ -951,3 +951,4 @@ class OperationSlice:
     row: int = 0
     index: int = 0
     operations: list[Operation] = field(default_factory=list)
+    numbers: Sequence[int] = ()  # the whole numbers that the step's caller passes, or has set on an argument

@@ -1,4 +1,5 @@
-"""The time and memory of `diff` on checkpoints, beside a script that prints their KL divergence with transformers.
+"""The time and memory of `diff`. Two checkpoints stand beside a script that prints their KL divergence, and two
+programs beside their own time.
 
 usage: comparing.py
 """
@@ -6,6 +7,7 @@ usage: comparing.py
 import json
 import math
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 CLI = Path(__file__).parents[2] / "build" / "bin" / "genscope-cli"
+PORTS, NAMES = Path(__file__).parents[1] / "app" / "compare", ("plain", "fused")
 PEER = """
 import sys, torch, transformers as tf
 ids = torch.arange(100, 164)[None]
@@ -59,3 +62,9 @@ with tempfile.TemporaryDirectory() as scratch:
     measure("diff, SmolLM2-135M", CLI, "diff", good, copy)
     measure("transformers, SmolLM2-135M", sys.executable, "-c", PEER, good, copy)
     measure("diff --files-only, 8B", CLI, "diff", "--files-only", *(write_hollow_8b(Path(scratch, n)) for n in "ab"))
+    ids = ",".join(map(str, range(500, 540)))
+    plain, fused = (shlex.join([sys.executable, str(PORTS / f"{n}_llama.py"), good, "bfloat16", ids]) for n in NAMES)
+    measure("the two programs alone", "sh", "-c", f"{plain}; {fused}")
+    # The last of these hides in bfloat16's rounding, and so takes the most runs.
+    for mistake in ("right", "tiled", "relu"):
+        measure(f"diff --run, {mistake}", CLI, "diff", "--run", plain, "--run", f"{fused} {mistake}")

@@ -57,6 +57,12 @@ Cause likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const 
         }
         const auto gap = std::ranges::find(read->strays, kUnwritten, &StrayKeys::kind);
         if (gap != read->strays.end() && position > expected && countIn(gap->places) == position - expected) {
+            if (!read->written.empty() && gap->places[0].begin >= read->written.back().end) {
+                return {fmt::format("The write position is too low: the step wrote over an earlier key, and attends to "
+                                    "{} of the KV cache, which it never wrote.",
+                                    describeSlots(gap->places)),
+                        "Write the new keys after those that the cache holds."};
+            }
             return {fmt::format("The write position is too high: the step also skipped {} of the KV cache, which it "
                                 "attends to but never wrote.",
                                 describeSlots(gap->places)),

@@ -20,6 +20,13 @@ from ...records.schema import Operation, OperationSlice
 from .listener import StepListener
 
 
+def numbers_among(step: Step) -> dict[tuple[str, str], int]:
+    """The whole numbers that its call is given, or that are attributes of what it is given."""
+    arguments = step.calls[0].arguments
+    spaces = {"": arguments} | {name: getattr(each, "__dict__", {}) for name, each in arguments.items()}
+    return {(name, key): each for name, space in spaces.items() for key, each in space.items() if type(each) is int}
+
+
 class RerunListener(StepListener):
     def __init__(self, widens: bool) -> None:
         self._widening = Widening()
@@ -39,6 +46,7 @@ class FocusListener(RerunListener):
         self._layer = focus.layer if focus.target == "layer" else None
         self._step: Step | None = None
         self._found: OperationSlice | None = None
+        self._left: dict[tuple[str, str], int] = {}  # in attributes, by the last step
         self._graph = Graph(self._is_in_other_layer)
         self._graph.is_on = True
         self._graph.watch_this_thread()
@@ -68,6 +76,8 @@ class FocusListener(RerunListener):
         self._step, step.on_value = step, self._on_value
         graph.step, graph.width = self._output.step_count(), step.model.info.width
         graph.holds = graph.step in (0, focus.step)
+        if graph.step == focus.step:
+            focus.numbers = [each for name, each in numbers_among(step).items() if self._left.get(name) != each]
         given = step.ids if step.embeddings is None else step.embeddings
         if graph.step == focus.step and focus.target == "input" and given is not None:
             self._finish(lambda: behind_sum(graph, [given], focus, step.rows, step.fed))
@@ -77,6 +87,7 @@ class FocusListener(RerunListener):
         if not graph.is_on or step is None or not terms:
             return
         is_due = graph.step == focus.step
+        self._left = {name: each for name, each in numbers_among(step).items() if name[0]}
         if is_due and layer == self._layer and focus.target in ("layer", "logits"):
             module = None if layer is None else step.model.layers[layer]
             self._finish(lambda: behind_sum(graph, terms, focus, step.rows, step.fed, module))
