@@ -53,6 +53,7 @@ private:
     static std::optional<At> scalerBehind(const Frontier& run, At index);
     Found inScale(At x, At own, At theirs, float factor) const;
     std::optional<At> holderOf(At inB) const;
+    Found inRowOrder(At x, At operand) const;
     Found inOrder(At x, At operand) const;
     Found inOtherOperand(At x, At y, At own, At theirs) const;
     std::string describeSkipped(At from, At to, At reader) const;

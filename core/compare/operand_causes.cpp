@@ -45,7 +45,14 @@ At Descent::culpritBehind(At operand) const {
         const bool changesSize =
             !move.inputs.empty() && b_[move.inputs[0]].values.values.size() != move.values.values.size();
         const bool isOff = isMove && !b_.twinOf(index);
-        return std::tuple(isOff && isOwnLine(index), isOff && changesSize, isOff, isMove, index);
+        const auto isSameBlock = [&](At inA) {
+            return a_[inA].values.values.size() == move.values.values.size() && a_[inA].name == move.name &&
+                   holdsSame(index, inA);
+        };
+        // What is joined out of order stays so, whatever is done to it next.
+        const bool isJoinedWrongly = isOff && b_.dataInputs(index).size() > 1 &&
+                                     std::ranges::any_of(std::views::iota(At{0}, a_.size()), isSameBlock);
+        return std::tuple(isJoinedWrongly, isOff && isOwnLine(index), isOff && changesSize, isOff, isMove, index);
     });
 }
 
@@ -106,6 +113,29 @@ bool Descent::liesWithin(At inA, At inB) const {
            distanceAmong(a_[inA].values, own, b_.toleranceFor(inB)) <= b_.toleranceFor(inB);
 }
 
+/// Where it is a weight's rows that put an operand out of order, and no move.
+Found Descent::inRowOrder(At x, At operand) const {
+    At root = b_.movesBehind(operand).back();
+    // Attention hands the channels of its values on as they are.
+    const bool isOfValues = kindOf(b_[root]) == OperationKind::Product && b_.dataInputs(root).size() == 2;
+    if (isOfValues) root = b_.movesBehind(b_.dataInputs(root)[1]).back();
+    const auto weight = hints_.weights != nullptr ? b_.weightOf(root) : std::nullopt;
+    const WeightDifference* moved = weight ? hints_.weights->find(b_[*weight].weight) : nullptr;
+    if (moved == nullptr || moved->kind == WeightDifference::Kind::Rounded) return std::nullopt;
+    // The lines that put the queries in order would do so for the keys too.
+    const bool isAtFault = isOfValues ? moved->kind == WeightDifference::Kind::RowsPermuted
+                                      : kindOf(b_[x]) != OperationKind::Product && wrongAloneOf(x);
+    if (!isAtFault) return std::nullopt;
+    const Operation& origin = b_[originOf(*weight)];
+    OperationCause found = causeAt(
+        origin,
+        fmt::format("{} is given values that the first run has too, but in other channels.", describeOperation(b_[x])),
+        fmt::format("The rows of {}, which come from {}, are not in the order that it needs.", moved->name,
+                    describeOperation(origin)));
+    found.part = b_[root].module;
+    return found;
+}
+
 Found Descent::inOrder(At x, At operand) const {
     const Operation& culprit = b_[culpritBehind(operand)];
     if (kindOf(culprit) != OperationKind::Move) return std::nullopt;
@@ -114,22 +144,7 @@ Found Descent::inOrder(At x, At operand) const {
         found->facts = "The scores agree, but other ones are masked. " + found->facts;
         return found;
     }
-    const At root = b_.movesBehind(operand).back();
-    const auto weight = hints_.weights != nullptr ? b_.weightOf(root) : std::nullopt;
-    const WeightDifference* moved = weight ? hints_.weights->find(b_[*weight].weight) : nullptr;
-    if (moved != nullptr && moved->kind != WeightDifference::Kind::Rounded && kindOf(b_[x]) != OperationKind::Product &&
-        wrongAloneOf(x)) {
-        // The same lines put the other projection in order.
-        const Operation& origin = b_[originOf(*weight)];
-        OperationCause found =
-            causeAt(origin,
-                    fmt::format("{} is given values that the first run has too, but in other channels.",
-                                describeOperation(b_[x])),
-                    fmt::format("The rows of {}, which come from {}, are not in the order that it needs.", moved->name,
-                                describeOperation(origin)));
-        found.part = b_[root].module;
-        return found;
-    }
+    if (Found found = inRowOrder(x, operand)) return found;
     OperationCause found = causeAt(
         culprit,
         fmt::format("{} is given values that the first run has too, but in other places.", describeOperation(b_[x])));

@@ -72,6 +72,7 @@ class Feed(nn.Module):
 
     def forward(self, x):
         gate, up = self.w13(x).chunk(2, -1)
+        up = up * 1.015 if MISTAKE == "faint" and self.is_last else up
         return self.w2((F.relu if MISTAKE == "relu" and self.is_last else F.silu)(gate) * up)
 
 
@@ -137,6 +138,8 @@ def load():
         for name, each in convert_layer(old, index).items():
             new[f"blocks.{index}.{name}"] = rounded_to_int8(each) if MISTAKE == "int8" and each.dim() == 2 else each
     port.load_state_dict(new, strict=False)
+    for block in port.blocks if MISTAKE == "shared_cache" else ():
+        block.mixer.kept = port.blocks[0].mixer.kept
     return port.eval().to(DTYPE)
 
 
