@@ -72,6 +72,10 @@ std::vector<Difference> configDifferences(const Settings& a, const Settings& b, 
                 differences.push_back(std::move(each));
             continue;
         }
+        // Of a quantisation that only one has, the method says enough.
+        if (each.name.starts_with("quantization_config.") && word != "quant_method" &&
+            !(a.contains("quantization_config.quant_method") && b.contains("quantization_config.quant_method")))
+            continue;
         const std::set<std::string>& others = each.a ? inB[word] : inA[word];
         const std::string value = plainValue(each.a ? *each.a : each.b.value_or(""));
         if (others.contains(value) || value == R"("default")" || (others.empty() && needsBoth)) continue;

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -51,6 +52,12 @@ def test_a_wrong_tensor_is_named(cli, good, converted, options, change, names, w
     assert all(name in told["message"] for name in names)
     assert word in told["cause"]["cause"] + told["cause"]["facts"]
     assert sorted(each["name"] for each in told["differences"]) == names
+
+
+def test_the_users_transformers_can_run_both(cli, good, converted):
+    told = cli("diff", good, converted(lambda weights: {OUT: weights[OUT].T}), "--python", sys.executable, status=1)
+    assert (told["cause"]["rule"], told["layer"]) == ("weight-mismatch", 1)
+    assert told["kl_divergence"] > 0
 
 
 def test_quantisation_is_measured_and_is_no_divergence(cli, good, converted):

@@ -17,7 +17,7 @@ from ..records.schema import ModelContents
 from .channel import QUESTIONS, Channel, Message, Untrusted
 from .live_model import LiveModel, loaded
 from .loop_reference import LoopReference
-from .server import Server
+from .server import Server, put_pieces
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -115,6 +115,11 @@ class Checkpoint:
         if (server := self.servers.pop(question.path("trace"), None)) is not None:
             server.output.close()
 
+    def pieces(self, question: Message, answer: Message) -> None:
+        """These need no trace to be open."""
+        assert self._live is not None
+        put_pieces(self._live, question, answer)
+
     def hand_on(self, question: Message, answer: Message) -> None:
         getattr([*self.servers.values()][-1], question["do"])(question, answer)
 
@@ -123,7 +128,7 @@ def serve(channel: Channel) -> None:
     # Ctrl-C reaches the whole group. The parent's end then closes the channel, and the traces are closed in order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     target = Checkpoint(channel)
-    own = {"load": target.load, "begin": target.begin, "end": target.end}
+    own = {"load": target.load, "begin": target.begin, "end": target.end, "pieces": target.pieces}
     channel.answer_all(dict.fromkeys(QUESTIONS, target.hand_on) | own)
     for server in target.servers.values():
         server.output.close()

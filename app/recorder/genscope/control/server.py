@@ -25,6 +25,11 @@ def place_of(question: Message) -> Place:
     return Place(question["branch"], question["step"])
 
 
+def put_pieces(live: LiveModel, question: Message, answer: Message) -> None:
+    found = live.model.library.token_pieces(live.model.info)(question["ids"])
+    answer.fields["pieces"] = [[token, answer.put(piece)] for token, piece in found.items()]
+
+
 class Server:
     """For one trace."""
 
@@ -127,6 +132,4 @@ class Server:
         answer.fields["rows"] = answer.put_record(on_host(rows))
 
     def pieces(self, question: Message, answer: Message) -> None:
-        model = self._model().model
-        found = model.library.token_pieces(model.info)(question["ids"])
-        answer.fields["pieces"] = [[token, answer.put(piece)] for token, piece in found.items()]
+        put_pieces(self._model(), question, answer)
