@@ -38,8 +38,12 @@ if(GENSCOPE_ENGINE)
     set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
 
     set(pytest ${GENSCOPE_PYTHON} -m pytest -q)
-    add_test(NAME programs COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/app)
-    set_tests_properties(programs PROPERTIES FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
+    # In two parts, so that both cores have work.
+    set(comparisons ${CMAKE_CURRENT_SOURCE_DIR}/app/compare)
+    add_test(NAME programs COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/app --ignore ${comparisons})
+    add_test(NAME comparisons COMMAND ${pytest} ${comparisons})
+    set_tests_properties(programs comparisons PROPERTIES
+        FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
     set_tests_properties(programs PROPERTIES COST 400) # the longest, so it starts first
     add_test(NAME reports COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/reports)
     set_tests_properties(reports PROPERTIES ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")

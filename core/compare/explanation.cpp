@@ -511,7 +511,7 @@ void Explainer::addOperations(const OperationSlice& a, const OperationSlice& b) 
                                    return keyWithValue(contents_.at(ofFirst ? 0 : 1).config, value);
                                }};
     const std::optional<OperationCause> found = explainOperations(a, b, hints);
-    if (!found) return;
+    if (!found || (isOfRounding_ && found->isInherited)) return;
     std::vector<SourcePlace> places = found->places;
     std::ranges::copy_if(cause.places, std::back_inserter(places),
                          [&](const SourcePlace& each) { return std::ranges::count(found->places, each) == 0; });

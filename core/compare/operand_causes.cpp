@@ -201,6 +201,7 @@ Found Descent::inStream(At x) const {
                                                                "is not the stream that the first run has there.",
                                                                describeOperation(b_[reader])));
         putCallerFirst(found, x);
+        found.isInherited = true;
         return found;
     }
     return std::nullopt;

@@ -15,6 +15,7 @@ struct OperationCause {
     std::optional<SourcePlace> inFirst;  // the line that does the same work
     bool isNonFinite = false;
     bool isOfPrecision = false;
+    bool isInherited = false;  // the wrong value was there before the layer began
 };
 
 /// How attention differs at the wrong position.

@@ -38,6 +38,18 @@ bool isBookkeeping(const std::string& key) {
     return std::regex_search(key, kNoEffect);
 }
 
+/// Some releases of transformers spell these out, and others leave them unset.
+bool isDefaultSetting(const std::string& name, const std::string& value) {
+    static const std::vector<std::string> kDefaults = splitList(
+        "assistant_confidence_threshold=0.4 assistant_lookbehind=10 diversity_penalty=0 do_sample=False "
+        "early_stopping=False "
+        "encoder_no_repeat_ngram_size=0 encoder_repetition_penalty=1 epsilon_cutoff=0 eta_cutoff=0 length_penalty=1 "
+        "min_length=0 no_repeat_ngram_size=0 num_assistant_tokens=20 num_assistant_tokens_schedule=constant "
+        "num_beam_groups=1 num_beams=1 num_return_sequences=1 remove_invalid_values=False repetition_penalty=1 "
+        "return_dict_in_generate=False target_lookbehind=10 temperature=1 top_k=50 top_p=1 typical_p=1");
+    return std::ranges::count(kDefaults, name + "=" + plainValue(value)) > 0;
+}
+
 }  // namespace
 
 std::vector<Difference> differencesOf(const std::string& kind, const Settings& a, const Settings& b) {
@@ -46,6 +58,9 @@ std::vector<Difference> differencesOf(const std::string& kind, const Settings& a
     for (const auto& [name, value] : b) all[name].b = value;
     std::vector<Difference> differences;
     for (auto& [name, each] : all) {
+        if (kind == "setting" && !(each.a && each.b) && isDefaultSetting(name, each.a.value_or(each.b.value_or(""))))
+            continue;
+
         if (plainValue(each.a.value_or("null")) != plainValue(each.b.value_or("null")) && !isBookkeeping(name))
             differences.push_back({kind, name, std::move(each.a), std::move(each.b)});
     }
