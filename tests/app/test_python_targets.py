@@ -59,7 +59,7 @@ def test_another_family_gives_the_logits_of_a_cache_free_pass(alone, cli, model,
     rows = torch.randn(2, 32, generator=torch.Generator().manual_seed(0))
     np.save(tmp_path / "rows.npy", rows.numpy())
     inputs = ("--ids", "5,6,7,30", "--next-row", "--ids", 9, "--embeds", tmp_path / "rows.npy")
-    outputs = ("--logits", tmp_path / "logits.npy", "--trace", tmp_path / "a.gstrace")
+    outputs = ("--logits", tmp_path / "logits.npy", "--trace", tmp_path / "a.gstrace", "--verify")
     out, _ = alone(folder, *inputs, "--generation-config", "--max-new-tokens", 8, "--ignore-eos", *outputs)
     assert out["rows"][0]["ids"] == model.generate(torch.tensor([PROMPT]), max_new_tokens=8)[0, 4:].tolist()
     embed, logits = model.get_input_embeddings(), np.load(tmp_path / "logits.npy")
