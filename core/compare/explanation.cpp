@@ -311,7 +311,6 @@ std::string Explainer::describeAttention(const Stage& stage) {
     attention_.isGivenPositions = attention_.positionsDiffer && given[1] == positions[1];
     attention_.start = positions[1].value_or(0) - first.inB.index;
     if (attention_.positionsDiffer)
-
         facts = joined(facts, fmt::format("One token has position {} in the second run, and {} in the first.",
                                           *positions[1], *positions[0]));
     return facts;

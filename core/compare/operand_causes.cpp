@@ -164,10 +164,11 @@ Found Descent::inOtherOperand(At x, At y, At own, At theirs) const {
     const auto isDue = [&](At twin) {
         return std::ranges::count(moves, twin) > 0 || std::ranges::count(moves, a_.movesBehind(twin).back()) > 0;
     };
+    const std::vector<const FloatArray*> forms = formsOf(b_, own);
     // One tensor may hold keys and values, of which only one kind is read here.
     const auto reachesOperand = [&](At source) {
         constexpr float kUnrelated = 0.999F;
-        const std::vector<const FloatArray*> forms = formsOf(b_, own);
+
         return forms.empty() || b_[source].values.values.empty() ||
                distanceAmong(b_[source].values, forms, b_.toleranceFor(source)) < kUnrelated;
     };

@@ -105,7 +105,7 @@ void SequenceTree::placeAsFed(const StepRecord& step, const FedSequence& sequenc
         const std::optional<int64_t> meant = takesAll_ ? parentMeant(step, sequence.row, entry, parent) : std::nullopt;
         if (!before || parent != kNone || meant)
             places[index] = bySerial_[entry.serial] = childOf(meant.value_or(parent), entry, step.model);
-        lastFed_[{step.model, sequence.row}] = places[index];
+        if (takesAll_) lastFed_[{step.model, sequence.row}] = places[index];
     }
 }
 

@@ -14,8 +14,8 @@ MOST_SCORES = 1 << 25
 ATTENTION = "scaled_dot_product_attention"
 ARGUMENTS = {
     ATTENTION: SDPA_NAMES,
-    "rms_norm": ("input", "normalized_shape", "weight", "eps"),
-    "layer_norm": ("input", "normalized_shape", "weight", "bias", "eps"),
+    "rms_norm": ["input", "normalized_shape", "weight", "eps"],
+    "layer_norm": ["input", "normalized_shape", "weight", "bias", "eps"],
 }
 
 

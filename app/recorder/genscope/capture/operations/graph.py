@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ...base.errors import Remarks
 from ...base.identity import ByIdentity
 from ...base.process import is_users, package_of
+from ..taps.methods import by_name
 from ..taps.modes import Mode
 from ..taps.writes import targets_of, tensors_of
 from .fused import ARGUMENTS
@@ -222,7 +223,7 @@ class Graph(Mode):
             if self.holds:
                 node.replay = replay_of(func, args, kwargs, place)
             if name in ARGUMENTS:
-                given = dict(zip(ARGUMENTS[name], args, strict=False)) | kwargs
+                given = by_name(ARGUMENTS[name], args, kwargs)
                 node.options = {
                     key: self.node_of(each) if isinstance(each, Tensor) else each for key, each in given.items()
                 }

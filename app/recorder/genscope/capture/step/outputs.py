@@ -1,29 +1,22 @@
 """The summaries of the layers' outputs, or of their parts'."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...base.errors import Remarks, attempt
+from ...base.errors import Remarks
+from ..model.anatomy import parameters
 from ..readback import later, sync
 from ..tensors import Floats, by_position, first_tensor, local, summarize, summarize_there
 
 BATCHED_BELOW = 1 << 16  # smaller outputs are kept, and summarised together when the step ends
 
 
-@functools.lru_cache(maxsize=64)
-def takes_residual(forward: Callable[..., Any]) -> bool:
-    return any("resid" in name for name in attempt(lambda: inspect.signature(forward).parameters) or ())
-
-
 def terms_of_stream(layer: nn.Module, output: Any) -> list[Tensor]:
     """A layer in the manner of vLLM hands on two tensors, and leaves their sum to the next layer's norm."""
-    if isinstance(output, tuple | list) and len(output) > 1 and takes_residual(type(layer).forward):
+    if isinstance(output, tuple | list) and len(output) > 1 and any("resid" in name for name in parameters(layer)):
         first, second = output[:2]
         if isinstance(first, Tensor) and isinstance(second, Tensor) and first.shape == second.shape:
             return [first, second]
