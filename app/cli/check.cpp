@@ -4,6 +4,7 @@
 
 #include "app/cli/output.h"
 #include "core/base/strings.h"
+#include "core/check/witnesses.h"
 #include "core/io/model_folder.h"
 #include "core/report/report.h"
 #include "core/session/fed_checkpoint.h"
@@ -50,7 +51,7 @@ int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json, cons
     }
     bool lacksOne = false;
     for (const std::string& rule : arguments.required) {
-        if (!verdict.unchecked.contains(rule)) continue;
+        if (!verdict.unchecked.contains(rule) && std::ranges::count(rulesWithoutWitness(verdict), rule) == 0) continue;
         lacksOne = true;
         if (!json) printLine(fmt::format("{} is required, and was not checked.", rule));
     }

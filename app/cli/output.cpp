@@ -6,6 +6,7 @@
 
 #include "app/cli/commands.h"
 #include "core/base/strings.h"
+#include "core/check/witnesses.h"
 #include "core/session/verdict.h"
 
 namespace genscope::cli {
@@ -104,6 +105,9 @@ Json verdictAsJson(const Verdict& verdict, std::span<const std::string> allowed)
                 {"unchecked", Json::array()},
                 {"unchecked_because", withFlags(verdict).unchecked},
                 {"remarks", verdict.remarks},
+                {"witnesses", verdict.heard},
+                {"without_witness", rulesWithoutWitness(verdict)},
+                {"notes", verdict.notes},
                 {"reference", Json()},
                 {"complete", orNull(verdict.complete)}};
     if (const auto& held = verdict.reference) {
@@ -127,7 +131,8 @@ void printFindings(const Verdict& verdict) {
         if (!finding.follows.empty()) continue;
         if (finding.places.size() > 1) {
             const SourcePlace& first = finding.places.front();
-            printLine(fmt::format("  raised at {}:{}, in {}", first.file, first.line, first.function));
+            printLine(fmt::format("  {} {}:{}, in {}", finding.rule == "step-failed" ? "raised at" : "look at",
+                                  first.file, first.line, first.function));
         }
         if (!finding.source.empty()) printLine("  called from " + finding.source);
     }
@@ -138,7 +143,7 @@ void printJudgement(const Verdict& verdict, int64_t steps) {
     const std::string summary =
         verdict.findings.empty() ? describeNoFindings(verdict, steps) : describeCoverage(verdict);
     if (!summary.empty()) printLine(summary);
-    std::ranges::for_each(describeUnjudged(withFlags(verdict)), printLine);
+    std::ranges::for_each(describeScope(withFlags(verdict)), printLine);
 }
 
 }  // namespace genscope::cli

@@ -75,6 +75,10 @@ std::string printableLines(std::string_view bytes) {
     return escaped(bytes, true);
 }
 
+void addOnce(std::vector<std::string>& list, const std::string& line) {
+    if (std::ranges::count(list, line) == 0) list.push_back(line);
+}
+
 std::string formatBytes(std::int64_t bytes) {
     constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB"};
     auto size = static_cast<double>(bytes);

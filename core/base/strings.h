@@ -23,6 +23,9 @@ std::string printable(std::string_view bytes);
 /// The same, but line breaks and tabs are kept.
 std::string printableLines(std::string_view bytes);
 
+/// Unless the list has it already.
+void addOnce(std::vector<std::string>& list, const std::string& line);
+
 /// "548 MB"
 std::string formatBytes(std::int64_t bytes);
 

@@ -6,8 +6,10 @@
 #include <fmt/format.h>
 
 #include "core/base/strings.h"
+#include "core/check/choices.h"
 #include "core/check/reference_gaps.h"
 #include "core/check/reference_parts.h"
+#include "core/check/witnesses.h"
 #include "core/trace/copy.h"
 
 namespace genscope {
@@ -117,7 +119,10 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
     for (const Request& request : requests) ledger_.addRequest(request);
     ledger_.begin(step, sequenceSegments);
     TokenQuoter quoter(pieceOf);
-    const Evidence evidence{*step, model, ledger_, quoter, nameOfEnded};
+    ChoiceLog& choices = choices_[step->model];
+    choices.add(*step, model, ledger_);
+    const Evidence evidence{*step, model, ledger_, quoter, nameOfEnded, choices};
+    for (const char* note : deliberateUsesIn(evidence)) addOnce(found_.notes, note);
     bool isNews = false;
     for (const Rule& rule : allRules()) {
         // A step that feeds nothing stands for an exception outside the model.
@@ -139,6 +144,7 @@ bool Checker::add(const std::shared_ptr<const StepRecord>& step, const ModelInfo
         own.isCompiled |= step->needsReference;
     }
     if (step->needsReference) compiled_.insert(step->step);
+    if (!choices.rows().empty()) addOnce(found_.heard, kOwnLogits);
     ledger_.end();
     addRemarks(found_, step->remarks);
     standIns_ += step->isStandIn ? 1 : 0;
@@ -240,6 +246,7 @@ Verdict Checker::verdict(const TraceReader& trace, std::span<const ReferenceGap>
     traceNonFinite(trace, all);
     noteUnjudged(trace, coverage, ofGivenModel, all);
     judgeAnswers(trace, all);
+    hearWitnesses(trace, all);
     return ordered(std::move(all));
 }
 

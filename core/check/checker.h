@@ -42,6 +42,7 @@ private:
 
     Ledger ledger_;
     Verdict found_;
+    std::map<int64_t, ChoiceLog> choices_;                                  // by model
     std::map<int64_t, int64_t> lastStepOf_;                                 // by model
     std::map<std::tuple<const Rule*, int64_t, std::string>, size_t> open_;  // the latest by rule, model and severity
     std::map<int64_t, int64_t> lastStepFor_;                                // by request, of those that a call made

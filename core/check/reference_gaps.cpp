@@ -158,6 +158,11 @@ Observation explanationOf(const Site& site) {
     if (!site.excess.layer)
         return {"Every layer matches.", "", "Check the final norm, the LM head and any logit scaling."};
     const KeyRead* read = site.read();
+    if (read != nullptr && read->valuesAreKeys) {
+        return {.cause = fmt::format("The cached values of {} have been replaced by their keys.",
+                                     describeSlots(read->altered)),
+                .fix = "Check the code that copies, joins or reorders the cache."};
+    }
     if (read != nullptr && read->drift >= kMostQuantised) {
         return {.cause = fmt::format("The KV cache returned different keys and values for {} than were written to it.",
                                      describeSlots(read->altered)),
@@ -215,7 +220,8 @@ Finding findingAt(const Site& site, int64_t lastStep) {
         .layer = excess.layer,
         .row = site.row(),
         .request = site.sequence().request,
-        .isWarning = excess.gap->unseenPast || (site.read() != nullptr && site.read()->drift >= kMostQuantised)};
+        .isWarning = excess.gap->unseenPast ||
+                     (site.read() != nullptr && site.read()->drift >= kMostQuantised && !site.read()->valuesAreKeys)};
     Finding finding = findingOf(kRule, std::move(observation), site.step, site.model);
     finding.lastStep = lastStep;
     if (!excess.part.empty()) finding.part = excess.part;

@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "core/check/choice_log.h"
 #include "core/sequences/ledger.h"
 #include "core/trace/describe.h"
+#include "core/trace/reader.h"
 #include "core/trace/vocabulary.h"
 
 namespace genscope {
@@ -33,6 +35,7 @@ struct Evidence {
     const Ledger& ledger;
     TokenQuoter& quoter;
     std::function<std::string(int64_t)> nameOfEnded;  // for a request that the ledger has let go of
+    const ChoiceLog& choices;
 
     const std::vector<FedSequence>& sequences() const { return ledger.sequences(); }
     /// By its place in the step's tensors.
@@ -55,9 +58,11 @@ struct Observation {
     std::optional<int64_t> layer;
     int64_t row = 0;
     std::vector<Mark> marks;
-    std::optional<int64_t> since;    // an earlier step, if it took this one to be sure of it
-    std::optional<int64_t> request;  // if it is not that of the row's first sequence
-    bool isWhereThrown = false;      // the fault lies nearer to the step's exception than to its caller
+    std::optional<int64_t> since;     // an earlier step, if it took this one to be sure of it
+    std::optional<int64_t> request;   // if it is not that of the row's first sequence
+    std::string part;                 // if it is not the whole layer
+    std::vector<SourcePlace> places;  // that are nearer to the fault than the step's caller
+    bool isWhereThrown = false;       // the fault lies nearer to the step's exception than to its caller
     bool isWarning = false;
     bool isUnchecked = false;  // then the facts say what is lacking
     bool isSuspicion = false;  // a warning, which a reference turns into an error or clears
@@ -119,6 +124,13 @@ struct ReturnedRequest {
     TokenQuoter& quoter;
 };
 
+/// What a witness showed of a model.
+struct Heard {
+    const Testimony& told;
+    const ModelInfo& model;
+    const TraceReader& trace;
+};
+
 /// The view that shows a finding best.
 enum class RuleView : std::uint8_t { Cache, Masks, State, Placement, Inputs, Requests };
 
@@ -129,6 +141,8 @@ struct Rule {
     std::vector<std::string> causes;              // rules whose findings explain this one's; "*" for any
     Outcome (*check)(const Evidence&) = nullptr;  // null for the rules that judge a reference's figures, and ranks
     Outcome (*checkAnswer)(const ReturnedRequest&) = nullptr;
+    std::vector<std::string> witnesses;  // whose testimony it judges
+    Outcome (*checkTestimony)(const Heard&) = nullptr;
     bool isSafeWhenRedacted =
         false;  // its messages speak only of shapes, slots, positions and devices, unless they quote a token
 };

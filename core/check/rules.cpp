@@ -11,26 +11,28 @@ using Definition = Rule();
 Definition rankAgreement, attachmentDelivery, inputContinuity, positionCount, dtypeMismatch, deviceMismatch, cacheShape,
     cacheOverflow, frozenShape, cacheGrowth, slotOwnership, maskShape, maskPadding, promptForm, crossAttention,
     positionContinuity, positionEncoding, maskCausality, stateContinuity, layerShape, inputMutated, randomness,
-    generationSettings, stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights, embeddingScale;
+    generationSettings, stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights, embeddingScale,
+    weightLoading, promptText, tokenChoice, witnessMismatch, replyText;
 }  // namespace rules
 
 const std::vector<Rule>& allRules() {
     using namespace rules;
     static const std::vector<Rule> list{
-        rankAgreement(),      attachmentDelivery(), inputContinuity(),    positionCount(),   dtypeMismatch(),
-        deviceMismatch(),     cacheShape(),         cacheOverflow(),      frozenShape(),     cacheGrowth(),
-        slotOwnership(),      maskShape(),          maskPadding(),        promptForm(),      crossAttention(),
-        positionContinuity(), positionEncoding(),   maskCausality(),      stateContinuity(), layerShape(),
-        inputMutated(),       randomness(),         generationSettings(), stopCondition(),   nonFinite(),
-        referenceMismatch(),  stepFailed(),         headWeights(),        embeddingScale()};
+        rankAgreement(),     attachmentDelivery(), inputContinuity(),  positionCount(),      dtypeMismatch(),
+        deviceMismatch(),    cacheShape(),         cacheOverflow(),    frozenShape(),        cacheGrowth(),
+        slotOwnership(),     maskShape(),          maskPadding(),      promptText(),         promptForm(),
+        crossAttention(),    positionContinuity(), positionEncoding(), maskCausality(),      stateContinuity(),
+        layerShape(),        inputMutated(),       randomness(),       generationSettings(), tokenChoice(),
+        stopCondition(),     nonFinite(),          headWeights(),      weightLoading(),      witnessMismatch(),
+        referenceMismatch(), stepFailed(),         embeddingScale(),   replyText()};
     return list;
 }
 
 namespace {
 
-/// The calling line, after the exception's own frames if the fault lies in those.
-std::vector<SourcePlace> placesOf(const StepRecord& step, bool isWhereThrown) {
-    std::vector<SourcePlace> places = isWhereThrown && step.error ? step.error->places : std::vector<SourcePlace>();
+/// The calling line, after those that are nearer to the fault.
+std::vector<SourcePlace> placesOf(const StepRecord& step, const Observation& observation) {
+    std::vector<SourcePlace> places = observation.isWhereThrown && step.error ? step.error->places : observation.places;
     const SourceLine caller = sourceLineOf(step.source);
     const auto isCaller = [&](const SourcePlace& each) {
         return each.file == caller.file && each.line == caller.number;
@@ -72,11 +74,13 @@ Finding findingOf(const char* rule, Observation observation, const StepRecord& s
             .lastStep = step.step,
             .layer = layer,
             .row = observation.row,
-            .part = layer && Range{0, std::ssize(model.layers)}.contains(*layer) ? model.layers[*layer].name : "",
+            .part = !observation.part.empty()                                      ? observation.part
+                    : layer && Range{0, std::ssize(model.layers)}.contains(*layer) ? model.layers[*layer].name
+                                                                                   : "",
             .facts = std::move(observation.facts),
             .cause = std::move(observation.cause),
             .fix = std::move(observation.fix),
-            .places = placesOf(step, observation.isWhereThrown),
+            .places = placesOf(step, observation),
             .source = step.source,
             .marks = std::move(observation.marks),
             .request = observation.request ? observation.request : first.request,

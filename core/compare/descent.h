@@ -40,9 +40,16 @@ private:
     Found inPositions() const;
     Found inKeys() const;
     Found inMask(At x) const;
-    static std::optional<std::pair<At, Pairing>> rotationAt(const Frontier& run, At start);
+    struct Rotation {
+        At before;
+        At after;
+        Pairing pairing;
+    };
+    std::string describeFrequencies(At x) const;
+    static std::optional<Rotation> rotationAt(const Frontier& run, At start);
     std::optional<size_t> wrongAloneOf(At x) const;
     Found inRotation(At x) const;
+    std::string describeRouting() const;
     Found inTables(At x, std::optional<At> y) const;
     std::string describeSetting(double value, bool ofFirst) const;
     Found inArguments(At x, At y) const;

@@ -533,9 +533,9 @@ void Explainer::addFindings(const Verdict& a, const Verdict& b) {
     // A wrong choice shows to a rule only in the step that is fed it.
     const int64_t latest = cause.step + (told_.diff.first && told_.diff.first->stage ? 0 : 1);
     for (const Finding& finding : b.findings) {
-        // These two say where the numbers are wrong, which the comparison knows better.
-        const bool isVague =
-            finding.rule == "non-finite" || (finding.rule == "reference-mismatch" && finding.proof.empty());
+        // These say where the numbers are wrong, which the comparison knows better.
+        const bool isVague = finding.rule == "non-finite" || finding.rule == "witness-mismatch" ||
+                             (finding.rule == "reference-mismatch" && finding.proof.empty());
         const bool isOfPrompt = cause.rule == "prompt-mismatch" && finding.rule == "prompt-form";
         if ((!isError(finding) && !isOfPrompt) || (isVague && !isFailure) || finding.step > latest ||
             std::ranges::count(a.findings, finding.rule, &Finding::rule) > 0)

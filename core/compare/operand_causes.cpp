@@ -152,7 +152,16 @@ Found Descent::inOrder(At x, At operand) const {
         found.cause =
             describeOperation(culprit) + " tiles the heads as a whole, where the first run repeats each in turn.";
     } else {
-        found.facts += fmt::format(" They are put there by {}.", describeOperation(culprit));
+        found.facts += fmt::format(" They are put there by {}", describeOperation(culprit));
+        // A reshape moves nothing itself, but fixes the order that the axes have by then.
+        const std::vector<At> moves = b_.movesBehind(operand);
+        const auto turn = std::ranges::find_if(
+            moves, [&](At move) { return b_[move].name == "transpose" || b_[move].name == "permute"; });
+        if (turn != moves.end() && &b_[*turn] != &culprit && isOwnLine(*turn)) {
+            found.facts += ", after " + describeOperation(b_[*turn]);
+            addPlaces(found, b_[*turn]);
+        }
+        found.facts += ".";
     }
     return found;
 }

@@ -64,6 +64,8 @@ Found Descent::explain() const {
     if (!found && y && !doSameWork(a_[*y], b_[x])) found = inLaterProduct(x, *y);
     if (!found && y) found = inSplit(x, *y);
     if (!found) found = sideBySide(x, y);
+    if (found->cause.empty()) found->cause = describeFrequencies(x);
+    if (found->cause.empty()) found->cause = describeRouting();
     addPlaces(*found, b_[x]);
     if (!found->inFirst && y && !a_[*y].places.empty()) found->inFirst = a_[*y].places[0];
     return found;

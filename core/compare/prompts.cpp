@@ -19,12 +19,6 @@ std::pair<View, View> middlesOf(View a, View b, size_t& before) {
     return {View(a.data() + before, a.size() - before - after), View(b.data() + before, b.size() - before - after)};
 }
 
-std::string inQuotes(std::string_view text) {
-    constexpr size_t kLongest = 120;
-    return fmt::format(R"("{}{}")", printable(toUtf8Lossy(text.substr(0, kLongest))),
-                       text.size() > kLongest ? "…" : "");
-}
-
 std::string listOf(std::span<const int64_t> ids, const PieceOf& pieceOf) {
     constexpr size_t kMostListed = 6;
     std::vector<std::string> words;
@@ -38,13 +32,19 @@ std::string listOf(std::span<const int64_t> ids, const PieceOf& pieceOf) {
                        ids.size() > kMostListed ? fmt::format(", and {} more", ids.size() - kMostListed) : "");
 }
 
+}  // namespace
+
+std::string inQuotes(std::string_view text) {
+    constexpr size_t kLongest = 120;
+    return fmt::format(R"("{}{}")", printable(toUtf8Lossy(text.substr(0, kLongest))),
+                       text.size() > kLongest ? "…" : "");
+}
+
 std::string withoutSpaces(std::string_view text) {
     std::string kept(text);
     std::erase(kept, ' ');
     return kept;
 }
-
-}  // namespace
 
 std::string describeToken(int64_t id, const PieceOf& pieceOf) {
     const auto piece = pieceOf(id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include <fmt/format.h>
@@ -117,14 +118,14 @@ Found Descent::inMask(At x) const {
 }
 
 /// What was rotated, and how, by a run's rotary embedding if `start` is a part of that.
-std::optional<std::pair<At, Pairing>> Descent::rotationAt(const Frontier& run, At start) {
+std::optional<Descent::Rotation> Descent::rotationAt(const Frontier& run, At start) {
     for (const At operand : run.dataInputs(start)) {
         for (const At before : run.movesBehind(operand)) {
             for (At after = start; after < run.size() && !run[before].values.values.empty(); ++after) {
                 if (after != start && !run.dependsOn(after, start)) continue;
                 if (kindOf(run[after]) == OperationKind::Product) break;
                 if (const auto pairing = rotationBetween(run[before].values, run[after].values, 0.01F))
-                    return std::pair(before, *pairing);
+                    return Rotation{before, after, *pairing};
             }
         }
     }
@@ -151,21 +152,21 @@ Found Descent::inRotation(At x) const {
     };
     for (const At y : own ? ofA_ : std::vector<At>()) {
         const auto theirs = rotationAt(a_, y);
-        const auto order =
-            theirs ? arrangementOf(b_[own->first].values, a_[theirs->first].values, b_.toleranceFor(x)) : std::nullopt;
-        if (!order || order->isInterleaved == (own->second != theirs->second)) continue;
+        const auto order = theirs ? arrangementOf(b_[own->before].values, a_[theirs->before].values, b_.toleranceFor(x))
+                                  : std::nullopt;
+        if (!order || order->isInterleaved == (own->pairing != theirs->pairing)) continue;
         OperationCause found = causeAt(
             b_[x],
             fmt::format("The projections agree, but they differ after the rotary embedding, from {} on.",
                         describeOperation(b_[x])),
             order->isInterleaved ? fmt::format("Both runs rotate {} pairs, but the second's query and key weights "
                                                "are permuted for the other layout.",
-                                               nameOf(own->second))
+                                               nameOf(own->pairing))
                                  : fmt::format("The second run's rotary layout is {} and the first's is {}, but "
                                                "the query and key weights are in the same order.",
-                                               nameOf(own->second), nameOf(theirs->second)),
+                                               nameOf(own->pairing), nameOf(theirs->pairing)),
             "Permute the rows of those weights to suit the code, or pair the channels as the weights need.");
-        const At projection = b_.movesBehind(own->first).back();
+        const At projection = b_.movesBehind(own->before).back();
         if (const auto weight = b_.weightOf(projection)) {
             if (const auto alone = wrongAloneOf(x)) {
                 constexpr std::array kOperands{"query", "key"};
@@ -173,7 +174,7 @@ Found Descent::inRotation(At x) const {
                 found.cause = fmt::format(
                     "The rows of the {} weights are not in the order that the second run's {} rotation needs. Those of "
                     "the {} weights are.",
-                    kOperands.at(*alone), own->second == Pairing::Halves ? "half-split" : "interleaved",
+                    kOperands.at(*alone), own->pairing == Pairing::Halves ? "half-split" : "interleaved",
                     kOperands.at(1 - *alone));
                 found.fix = "Permute both alike.";
                 found.places.clear();
@@ -184,6 +185,54 @@ Found Descent::inRotation(At x) const {
         return found;
     }
     return std::nullopt;
+}
+
+/// A table that was made before the recording began still shows in what it does. Empty if it shows nothing.
+std::string Descent::describeFrequencies(At x) const {
+    const auto frequencyIn = [](const Frontier& run, const Rotation& turn) {
+        return frequencyBetween(run[turn.before].values, run[turn.after].values, turn.pairing);
+    };
+    const auto toThreeDigits = [](double value) { return std::stod(fmt::format("{:.3g}", value)); };
+    const auto differ = [](double p, double q) { return std::abs(p / q - 1) > 0.03; };
+    const auto own = rotationAt(b_, x);
+    const auto given = own ? frequencyIn(b_, *own) : std::nullopt;
+    for (const At y : given ? ofA_ : std::vector<At>()) {
+        const auto theirs = rotationAt(a_, y);
+        const auto due = theirs ? frequencyIn(a_, *theirs) : std::nullopt;
+        if (due && differ(given->base, due->base)) {
+            return fmt::format("The second run's rotary base is {}, where the first's is {}.",
+                               describeSetting(toThreeDigits(given->base), false),
+                               describeSetting(toThreeDigits(due->base), true));
+        }
+        if (due && differ(given->position, due->position)) {
+            return fmt::format(
+                "The second run rotates a token as if it were at position {:.3g}, and the first as if at {:.3g}.",
+                given->position, due->position);
+        }
+    }
+    return "";
+}
+
+/// Whether the chosen experts' weights are made to sum to 1 is a setting, which ports often get wrong.
+std::string Descent::describeRouting() const {
+    const auto sumsToOne = [](const Frontier& run) -> std::optional<bool> {
+        std::optional<At> choice;
+        for (At index = 0; index < run.size(); ++index) {
+            const std::vector<float>& shares = run[index].values.values;
+            if (!choice && run[index].name == "topk" && isFloating(run[index]) && shares.size() > 1) choice = index;
+            if (choice && run.dependsOn(index, *choice) && shares.size() == run[*choice].values.values.size() &&
+                std::ranges::min(shares) > 0 &&
+                std::abs(std::reduce(shares.begin(), shares.end()) - 1) < run.toleranceFor(index))
+                return true;
+        }
+        return choice ? std::optional(false) : std::nullopt;
+    };
+    const auto own = sumsToOne(b_);
+    const auto theirs = sumsToOne(a_);
+    if (!own || !theirs || own == theirs) return "";
+    return fmt::format(
+        "The {} run normalises the routing weights of the chosen experts to sum to 1, and the {} does not.",
+        *own ? "second" : "first", *own ? "first" : "second");
 }
 
 Found Descent::inTables(At x, std::optional<At> y) const {

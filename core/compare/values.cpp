@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <numeric>
 
 #include "core/compare/stages.h"
@@ -224,6 +225,33 @@ std::optional<Pairing> rotationBetween(const FloatArray& before, const FloatArra
     const bool ofNeighbours = keepsLengths(1);
     if (ofNeighbours == keepsLengths(width / 2)) return std::nullopt;
     return ofNeighbours ? Pairing::Neighbours : Pairing::Halves;
+}
+
+std::optional<Frequency> frequencyBetween(const FloatArray& before, const FloatArray& after, Pairing pairing) {
+    constexpr double kLeastAngle = 1e-4;
+    constexpr double kMostAngle = 2;  // a faster pair may have gone round
+    constexpr double kMostError = 0.02;
+    const int64_t width = std::min(before.shape.back(), after.shape.back());
+    const int64_t gap = pairing == Pairing::Halves ? width / 2 : 1;
+    std::vector<std::pair<double, double>> points;  // i / n, and the logarithm of its angle
+    for (int64_t pair = width / 2 - 1; pair >= 0; --pair) {
+        const int64_t at = std::ssize(before.values) - width + (gap == 1 ? 2 * pair : pair);
+        const auto valueIn = [&](const FloatArray& array) {
+            return std::complex<double>(array.values[at], array.values[at + gap]);
+        };
+        const double angle = std::abs(std::arg(valueIn(after) / valueIn(before)));
+        if (angle > kMostAngle || (!points.empty() && std::log(angle) < points.back().second)) break;
+        if (angle > kLeastAngle)
+            points.emplace_back(2.0 * static_cast<double>(pair) / static_cast<double>(width), std::log(angle));
+    }
+    if (points.size() < 3) return std::nullopt;
+    const double slope = (points.back().second - points[0].second) / (points.back().first - points[0].first);
+    const double start = points.back().second - slope * points.back().first;
+    const auto isOnLine = [&](const auto& point) {
+        return std::abs(start + slope * point.first - point.second) < kMostError;
+    };
+    return std::ranges::all_of(points, isOnLine) ? std::optional(Frequency{std::exp(-slope), std::exp(start)})
+                                                 : std::nullopt;
 }
 
 }  // namespace genscope

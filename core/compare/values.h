@@ -22,4 +22,13 @@ enum class Pairing : std::uint8_t { Neighbours, Halves };
 /// Which channels were rotated into each other, if that is all that was done to `before`.
 std::optional<Pairing> rotationBetween(const FloatArray& before, const FloatArray& after, float tolerance);
 
+/// A rotary embedding turns pair `i` of `n` by `position * base^(-i / n)`.
+struct Frequency {
+    double base = 0;
+    double position = 0;
+};
+
+/// Those of the last row, if it was turned so.
+std::optional<Frequency> frequencyBetween(const FloatArray& before, const FloatArray& after, Pairing pairing);
+
 }  // namespace genscope

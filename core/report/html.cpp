@@ -62,7 +62,7 @@ std::string describeVerdict(const Contents& contents) {
             "<p>" + plainMarkup(describeNoFindings(contents.verdict, std::ssize(contents.trace.steps()))) + "</p>\n";
     for (const Finding* finding : contents.listed(kMostFindings)) text += describe(*finding);
     if (findings.size() > kMostFindings) text += fmt::format("<p>and {} more</p>\n", findings.size() - kMostFindings);
-    for (const std::string& gap : describeUnjudged(contents.verdict))
+    for (const std::string& gap : describeScope(contents.verdict))
         text += R"(<p class="quiet">)" + plainMarkup(gap) + "</p>\n";
     return text;
 }

@@ -52,7 +52,7 @@ std::string describeFindings(const Contents& contents, int64_t steps) {
     }
     if (verdict.findings.size() > kFindingsListed)
         text += fmt::format("- and {} more\n", verdict.findings.size() - kFindingsListed);
-    const std::vector<std::string> gaps = describeUnjudged(verdict);
+    const std::vector<std::string> gaps = describeScope(verdict);
     if (!gaps.empty()) text += "\n";
     for (const std::string& gap : gaps) text += fmt::format("- {}\n", plainMarkdown(shortened(gap)));
     return text;

@@ -196,7 +196,7 @@ void writeRedacted(const TraceReader& trace, const Verdict& verdict, const Path&
         writer.write(redactedStep(*trace.recordOrStandIn(step.step), trace.session()));
     }
     for (const Request& request : trace.requests()) writer.addRequest(0, redactedRequest(request));
-    Verdict stored{.complete = verdict.complete, .reference = verdict.reference};
+    Verdict stored{.complete = verdict.complete, .reference = verdict.reference, .heard = verdict.heard};
     if (verdict.complete == false)
         markIncomplete(stored, "part of the run was not checked, for a reason that is redacted");
     if (!verdict.remarks.empty())

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/strings.h"
+
 namespace genscope {
 namespace {
 
@@ -39,8 +41,8 @@ void addLine(Verdict& run, Verdict own, const TraceReader& trace, const Members&
     }
     run.unchecked.merge(own.unchecked);
     if (own.reference) addCoverage(run, *own.reference, trace.session().rank.has_value());
-    for (std::string& remark : own.remarks) {
-        if (std::ranges::count(run.remarks, remark) == 0) run.remarks.push_back(std::move(remark));
+    for (const auto list : {&Verdict::remarks, &Verdict::heard, &Verdict::notes}) {
+        for (const std::string& line : own.*list) addOnce(run.*list, line);
     }
     if (run.complete != false) run.complete = own.complete;
     for (const std::string& why : own.lost) markIncomplete(run, name.empty() ? why : "in " + name + ", " + why);

@@ -154,6 +154,13 @@ std::vector<std::string> describeUnjudged(const Verdict& verdict) {
     return lines;
 }
 
+std::vector<std::string> describeScope(const Verdict& verdict) {
+    std::vector<std::string> lines = describeUnjudged(verdict);
+    if (!verdict.heard.empty()) lines.push_back(fmt::format("witnesses heard: {}", fmt::join(verdict.heard, ", ")));
+    for (const std::string& note : verdict.notes) lines.push_back("note: " + note);
+    return lines;
+}
+
 std::vector<std::string> describeLimits(const TokenLimits& limits) {
     std::vector<std::string> settings;
     const auto add = [&](const char* name, const auto& value) {

@@ -63,6 +63,8 @@ std::vector<std::string> describeLost(const Verdict& verdict);
 
 /// Those, and a line for each other thing that the verdict could not judge, with the reason.
 std::vector<std::string> describeUnjudged(const Verdict& verdict);
+/// Those, then the witnesses that were heard, and what the program may do on purpose.
+std::vector<std::string> describeScope(const Verdict& verdict);
 
 /// Those that are set, such as "min_p=0.05".
 std::vector<std::string> describeLimits(const TokenLimits& limits);

@@ -44,6 +44,7 @@ template std::vector<Diagnosis> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
 template std::vector<ModelContents> TraceReader::attachments(Range) const;
 template std::vector<OperationSlice> TraceReader::attachments(Range) const;
+template std::vector<Testimony> TraceReader::attachments(Range) const;
 
 const std::map<int64_t, Request>& TraceReader::inferredRequests() const {
     for (; version_ == 1 && stepsInferredFrom_ < std::ssize(steps_); ++stepsInferredFrom_)

@@ -45,6 +45,17 @@ UNKNOWN_KEY = "unknown"
 LATEST_STEPS = "latest"
 SOME_REQUESTS = "requests"
 
+# The witnesses that a run is held to.
+WEIGHT_FILES = "weight files"
+LIBRARY_MODEL = "library model"
+IN_FLOAT32 = "float32"
+PLAIN_ATTENTION = "plain attention"
+TRAINING_BRANCH = "training branch"
+TOKENIZER_FILE = "tokenizer file"
+CHAT_TEMPLATE = "chat template"
+OWN_LOGITS = "logits"
+PRINTED_TEXT = "printed text"
+
 ERROR = "error"
 WARNING = "warning"
 
@@ -334,6 +345,8 @@ class RowRecord:
     likeliest: Sequence[int] = ()  # the best token after each of the positions just before `choice_index`
     recent: Sequence[int] = ()  # the last tokens that the loop holds for a beam or a draft, up to the last one fed
     padding_effect: PaddingEffect | None = None
+    least_likely: int | None = None  # only in a hand-written loop
+    goes_on_alone: str = ""  # the stopping criterion that ended the row, and that does not when it is given it alone
 
 
 @dataclass
@@ -390,6 +403,7 @@ class KeyRead:
     altered: Runs = ()  # its slots whose value has changed
     drift: float = 0  # how far those moved, over how far its rows lie from one another
     strays: Sequence[StrayKeys] = ()
+    values_are_keys: bool = False  # those slots hold their keys where their values belong
 
 
 @dataclass
@@ -451,6 +465,27 @@ class Dropout:
 
 
 @dataclass
+class SourcePlace:
+    """A line of the recorded program, or of a library that it uses."""
+
+    file: str
+    line: int
+    function: str  # its qualified name
+    statement: str = ""  # the text of the line, where that is kept
+
+
+@dataclass
+class Draws:
+    """What `torch.multinomial` drew since a hand-written loop's last step. Each list has an entry for each sample."""
+
+    width: int  # of the distributions
+    drawn: list[int]
+    likeliest: list[int]  # in its distribution
+    peak: FloatList  # the probability of that
+    places: Sequence[SourcePlace] = ()
+
+
+@dataclass
 class InputRecord:
     """A tensor that reached the model or a layer."""
 
@@ -508,6 +543,9 @@ class StateRecord:
     change: FloatArray = None  # [rows, heads]
     bytes: int = 0
     dropped: bool = False  # it was handed a used state, and a cache position of 0 that makes it start anew
+    # The same as `before` and `after` without the convolution window. Only a step of several positions has them.
+    recurrent_before: Sequence[Digest] = ()
+    recurrent_after: Sequence[Digest] = ()
 
 
 @dataclass
@@ -563,16 +601,6 @@ class Frequencies:
     is_blank: bool  # it is all zeros, or not finite
     values: FloatList = None
     configured: FloatList = None  # what the configuration gives
-
-
-@dataclass
-class SourcePlace:
-    """A line of the recorded program, or of a library that it uses."""
-
-    file: str
-    line: int
-    function: str  # its qualified name
-    statement: str = ""  # the text of the line, where that is kept
 
 
 @dataclass
@@ -699,6 +727,7 @@ class StepDetails:
     cross: Sequence[CrossRead] = ()
     dropout: Dropout | None = None
     scatter: Scatter | None = None
+    draws: Draws | None = None
     frequencies: Sequence[Frequencies] = ()  # those that are new, or have changed
     inputs: list[InputRecord] = field(default_factory=list)
     transfers: list[TransferRecord] = field(default_factory=list)
@@ -785,6 +814,8 @@ class Verdict:
     complete: bool | None  # whether all of the run was seen, if that is known
     lost: Sequence[str]  # why it was not
     reference: Coverage | None  # if one was run
+    heard: Sequence[str]  # the witnesses that the run was held to
+    notes: Sequence[str]  # what the program may well do on purpose, which is no finding
 
 
 @dataclass
@@ -952,3 +983,106 @@ class OperationSlice:
     index: int = 0
     operations: list[Operation] = field(default_factory=list)
     numbers: Sequence[int] = ()  # the whole numbers that the step's caller passes, or has set on an argument
+
+
+@dataclass
+class WeightFile:
+    """A file of tensors."""
+
+    path: str
+    weights: list[WeightPrint]  # eight-bit ones have the fingerprint of their raw values
+    was_opened: bool  # while the program was recorded. Otherwise its model only names the file's folder
+    places: Sequence[SourcePlace] = ()  # of the call that read it
+
+
+@dataclass
+class PartialLoad:
+    """A call of `load_state_dict` whose names did not all match."""
+
+    taken: int  # how many tensors it loaded
+    skipped: list[str]  # the model's parameters that it left out, and that nothing has loaded or changed since
+    dropped: list[WeightPrint]  # the tensors that it was given and had no place for
+    places: Sequence[SourcePlace] = ()
+
+
+@dataclass
+class PassFigures:
+    """What a pass over one sequence gave."""
+
+    layers: Sequence[int] = ()
+    summaries: FloatArray = None  # [layers, positions, 5]
+    logits: FloatArray = None  # [positions, tokens], of the same few tokens on both sides. NaN where there are none
+    operations: OperationSlice | None = None  # where the two first seem to differ
+    # These three are kept only if the two are different models, and seem to differ.
+    model: ModelInfo | None = None
+    weights: Sequence[WeightPrint] = ()
+    config: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class PassPair:
+    """The program's model and a witness, on the same tokens."""
+
+    positions: list[int]  # in the sequence
+    ours: PassFigures
+    theirs: PassFigures
+    dtype: str  # the coarsest that either computed in, or took its tables from
+    checkpoint: str = ""  # that the witness loaded
+    is_patched: bool = False  # the program's model is the library's too, with some of its code replaced
+
+
+@dataclass
+class LostMessage:
+    """A message whose text a chat template did not write as it was given."""
+
+    role: str
+    text: str  # its beginning
+    has_parts: bool  # its content is a list, and not a string
+    is_quoted: bool  # the template wrote that list as Python prints it
+
+
+@dataclass
+class PromptText:
+    """How a prompt's text became its ids. Only what is amiss is filled in, with a short part of each text."""
+
+    places: Sequence[SourcePlace] = ()  # of the call of the tokenizer
+    file: str = ""  # the tokenizer.json that it was held to
+    text: str = ""  # as that file encodes and decodes it
+    read_back: str = ""  # what the program's ids mean to that file
+    own_stages: dict[str, str] = field(
+        default_factory=dict
+    )  # of the program's tokenizer, where they are not the file's
+    stored_stages: dict[str, str] = field(default_factory=dict)
+    is_other_tokenizer: bool = False  # the program's has another vocabulary
+    garbled: str = ""  # a stretch of the text that is UTF-8 read as Latin-1 or Windows-1252
+    repaired: str = ""
+    cut_off: str = ""  # the end of a chat's text, which truncation removed
+    lost: Sequence[LostMessage] = ()
+
+
+@dataclass
+class PrintedReply:
+    """A reply that the program printed, but not as its tokens spell it."""
+
+    text: str  # by the tokens
+    printed: str  # the part of the standard output that is most like it
+    starts_line: bool  # that part does
+    specials: int  # the characters that the prompt loses when it is decoded without its special tokens
+
+
+@dataclass
+class Testimony:
+    """What one witness showed. It has at most the fields of its kind."""
+
+    KIND: ClassVar[str] = "testimony"
+
+    step: int
+    witness: str
+    row: int = 0
+    problem: str = ""  # why it could not be heard
+    is_required: bool = False  # the user named it, so the verdict is incomplete without it
+    files: Sequence[WeightFile] = ()
+    loads: Sequence[PartialLoad] = ()
+    passes: PassPair | None = None
+    prompt: PromptText | None = None
+    reply: PrintedReply | None = None

@@ -126,6 +126,25 @@ void validatePool(const PoolRecord& pool, const StepRecord& record) {
     }
 }
 
+void validateWeights(std::span<const WeightPrint> weights) {
+    for (const WeightPrint& weight : weights) {
+        require(checkedCount(weight.shape) && (weight.sums.shape.empty() ? weight.sums.values.empty()
+                                                                         : weight.sums.shape == Shape{4, kWeightLines}),
+                "a weight's fingerprint is");
+    }
+}
+
+void validatePass(const PassFigures& pass, int64_t positions) {
+    const Shape& logits = pass.logits.shape;
+    require(
+        (pass.layers.empty() || pass.summaries.shape == Shape{std::ssize(pass.layers), positions, kProjections + 1}) &&
+            std::ranges::is_sorted(pass.layers) && (logits.empty() || (logits.size() == 2 && logits[0] == positions)),
+        "the shape of a witness's pass is");
+    for (const int64_t layer : pass.layers) require(kLengths.contains(layer), "a witness's layer is");
+    validateWeights(pass.weights);
+    if (pass.operations) validate(*pass.operations);
+}
+
 }  // namespace
 
 void validate(const ModelInfo& model) {
@@ -210,11 +229,7 @@ void validate(const PinnedTensor& tensor) {
 }
 
 void validate(const ModelContents& contents) {
-    for (const WeightPrint& weight : contents.weights) {
-        require(checkedCount(weight.shape) && (weight.sums.shape.empty() ? weight.sums.values.empty()
-                                                                         : weight.sums.shape == Shape{4, kWeightLines}),
-                "a weight's fingerprint is");
-    }
+    validateWeights(contents.weights);
 }
 
 void validate(const OperationSlice& slice) {
@@ -225,6 +240,14 @@ void validate(const OperationSlice& slice) {
         for (const FloatArray* array : {&operation.values, &operation.context})
             require(array->shape.empty() == array->values.empty(), "an operation's shape is");
     }
+}
+
+void validate(const Testimony& told) {
+    for (const WeightFile& file : told.files) validateWeights(file.weights);
+    for (const PartialLoad& load : told.loads) validateWeights(load.dropped);
+    if (!told.passes) return;
+    validatePass(told.passes->ours, std::ssize(told.passes->positions));
+    validatePass(told.passes->theirs, std::ssize(told.passes->positions));
 }
 
 void validate(const StepOutline& outline) {
@@ -246,6 +269,9 @@ void validate(const StepRecord& record, const ModelInfo& model) {
     const Range layers{0, std::ssize(model.layers)};
     require(record.rowRecords.empty() || std::ssize(record.rowRecords) == record.rows, "the row count is");
     for (const RowRecord& row : record.rowRecords) validateOutcome(row, record);
+    if (const auto& draws = record.draws)
+        require(draws->likeliest.size() == draws->drawn.size() && draws->peak.size() == draws->drawn.size(),
+                "the count of draws is");
     for (const FedEmbedding& fed : record.embeddings) {
         require(rows.contains(fed.row) && Range{0, record.fed}.contains(fed.index), "an embedding's place is");
     }

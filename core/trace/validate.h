@@ -17,6 +17,7 @@ void validate(const Diagnosis& diagnosis);
 void validate(const PinnedTensor& tensor);
 void validate(const ModelContents& contents);
 void validate(const OperationSlice& slice);
+void validate(const Testimony& told);
 void validate(const StepOutline& outline);
 void validate(const StepRecord& record, const ModelInfo& model);
 /// Apart from the rest of a record, which a format 1 step must pass before it can be given any.

@@ -64,7 +64,7 @@ void FindingsPanel::present(const Moment& narrowed) {
     const Moment& moment = narrowed.all();
     table_->setWhyEmpty(allClear(moment));
     QStringList lines;
-    for (const std::string& line : describeUnjudged(*moment.runVerdict)) lines << shown(line);
+    for (const std::string& line : describeScope(*moment.runVerdict)) lines << shown(line);
     // Setting the same text again would scroll it back to the top.
     if (const QString text = lines.join('\n'); text != unjudged_->toPlainText()) unjudged_->setPlainText(text);
     unjudged_->setToolTip(lines.isEmpty() ? QString() : toolTipOf(lines.join('\n')));

@@ -53,6 +53,9 @@ def parse() -> argparse.Namespace:
         metavar="RULE",
         help="like --check, and also fail if this rule could not be checked",
     )
+    record.add_argument(
+        "--model", metavar="CHECKPOINT", help="hold the script's model to this checkpoint in transformers"
+    )
     record.add_argument("--compiled", action=either, default=True, help="leave torch.compile on, or turn it off")
     record.add_argument("--max-size", type=megabytes, metavar="MB", help="keep only the latest steps, within this size")
     record.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
@@ -78,6 +81,8 @@ def parse() -> argparse.Namespace:
     options.words = (options.module or []) + options.script
     if options.words[:1] == ["--"]:
         del options.words[0]
+    if options.model is not None and options.verify is False:
+        record.error("--model cannot go with --no-verify")
     if not options.words:
         record.error("give a script, or -m and a module")
     return options
@@ -102,6 +107,7 @@ def main() -> None:
                 options.check,
                 options.require,
                 options.max_size,
+                checkpoint=options.model,
             )
         )
     except InputError as error:

@@ -19,10 +19,13 @@ bool continuesAlone(const StepRecord& step, const StepRecord& before) {
 
 Observation lost(const StepRecord& step, const StepRecord& before, const char* sign) {
     const int64_t held = endOf(before.sequences[0]);
+    const bool isEmptied = step.cache && step.cache == before.cache;
     return {.facts = fmt::format("Step {} started from an empty KV cache, although {} step {}, which left {}.",
                                  step.step, sign, before.step, countOf(held, "position")),
-            .cause = "The cache was never set up, or was not passed on from that step.",
-            .fix = "Keep one cache for the whole sequence.",
+            .cause = isEmptied ? "It is the same cache, but all its entries have been removed."
+                               : "The cache was never set up, or was not passed on from that step.",
+            .fix = isEmptied ? "Check what resets, evicts or compresses it, and keep at least one entry."
+                             : "Keep one cache for the whole sequence.",
             .marks = {{.slots = {{held, held + step.fed}}, .expected = fmt::format("slot {}", held), .seen = "slot 0"}},
             .since = step.step};
 }

@@ -189,9 +189,41 @@ Outcome judgeDrafts(const Attention& attention) {
         .marks = {{.row = sequence.row, .slot = end - 1, .mask = taken.mask->kind, .slots = {{0, end}}}}};
 }
 
+/// Tokens that see one another both ways lie together, as those of one image or of a prefix do.
+Outcome judgeBlocks(const Attention& attention) {
+    const auto& [evidence, taken, sequence, read] = attention;
+    const bool isDense = taken.mask->kind == kFullAttention || taken.mask->kind == kSlidingAttention;
+    for (int64_t offset = 0; offset < sequence.fed && isDense && !evidence.step.seesAhead.empty(); ++offset) {
+        const int64_t slot = sequence.past + offset;
+        const Runs later = subtract(Runs{{slot + 1, endOf(sequence)}}, sequence.held->padding);
+        const Runs ahead = intersect(slotsSeen(*taken.mask, sequence.row, sequence.begin + offset), later);
+        const Runs hidden = subtract(later, ahead);
+        if (!sequence.at(offset).isRow() || ahead.empty() || hidden.empty() || hidden[0].begin > ahead.back().begin)
+            continue;
+        const Runs beyond = intersect(ahead, Runs{{hidden[0].end, endOf(sequence)}});
+        if (!sequence.held->at(beyond[0].begin).isRow()) continue;
+        return Observation{
+            .facts = fmt::format(
+                "At step {}, the query at slot {}{} in layer {} belongs to an image. It sees a later image in {}, "
+                "but not the text between them, in {}.",
+                evidence.step.step, slot, evidence.of(sequence), taken.layer, describeSlots(beyond),
+                describeSlots({hidden[0]})),
+            .cause = "The mask lets all image tokens see one another, and not only those of the same image.",
+            .fix = "Number the images, and open the mask only between tokens with the same number.",
+            .layer = taken.layer,
+            .row = sequence.row,
+            .marks = {{.row = sequence.row,
+                       .slot = slot,
+                       .mask = taken.mask->kind,
+                       .slots = subtract(Runs{{0, hidden[0].begin}}, sequence.held->padding)}}};
+    }
+    return {};
+}
+
 Outcome judge(const Attention& attention) {
     const auto& [evidence, taken, sequence, read] = attention;
     if (Outcome drafts = judgeDrafts(attention)) return drafts;
+    if (Outcome blocks = judgeBlocks(attention)) return blocks;
     Outcome outcome;
     Outcome doubt;
     for (int64_t offset = 0; offset < sequence.fed; ++offset) {

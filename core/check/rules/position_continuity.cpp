@@ -50,6 +50,15 @@ Cause likelyCause(const Evidence& seen, std::span<const LayerMask> masks, const 
     for (const LayerMask& taken : masks) {
         const KeyRead* read = findRead(*taken.mask, sequence.index);
         if (read == nullptr) continue;
+        // It then seems to go on from the sequence whose keys it reads.
+        if (holds(read->lost, slot) && position < expected && sequence.held->knows(position)) {
+            return {
+                fmt::format("Attention is not handed the step's own keys. In their place it reads those that step {} "
+                            "wrote at the same positions, for an earlier request.",
+                            sequence.held->at(position).step),
+                "Read the cache from where this request's keys were written. In a paged cache, go through its block "
+                "table."};
+        }
         if (const int64_t lost = countIn(read->lost); lost > 0 && position == slot - lost) {
             return {fmt::format("The position is the cache length after {} evicted.",
                                 countOf(lost, "key") + (lost == 1 ? " was" : " were")),

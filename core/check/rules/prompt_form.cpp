@@ -48,13 +48,29 @@ bool isSeenNow(const Stretch& prompt, Range run) {
            });
 }
 
+/// For a model that names none: the token that fills the start of some rows, up to the one that starts another.
+std::optional<int64_t> inferredPad(const Stretch& prompt) {
+    const StepRecord& step = prompt.seen.step;
+    if (prompt.seen.model.tokens.pad || prompt.slots.begin > 0 || std::ssize(step.sequences) != step.rows)
+        return std::nullopt;
+    const int64_t end = prompt.runAt(0).end;
+    const auto starts = [&](const FedSequence& other) {
+        return other.held->knows(0) && other.held->at(0).id == prompt.at(end).id;
+    };
+    return end > 1 && end < prompt.slots.end && std::ranges::any_of(prompt.seen.sequences(), starts)
+               ? std::optional(prompt.at(0).id)
+               : std::nullopt;
+}
+
 /// One id may be BOS, EOS and pad at once, and any id may turn up in a random prompt, so one alone seldom tells.
 Outcome unmaskedPadding(const Stretch& prompt) {
     const ModelInfo& model = prompt.seen.model;
     const bool isBatch = prompt.seen.step.rows > 1;
+    const std::optional<int64_t> inferred = inferredPad(prompt);
     for (int64_t slot = prompt.slots.begin; slot < prompt.slots.end; slot = prompt.runAt(slot).end) {
         const int64_t id = prompt.at(slot).id;
-        if (!prompt.isGiven(slot) || (id != model.tokens.pad && !isEos(model, id))) continue;
+        const bool isKnown = id == model.tokens.pad || isEos(model, id);
+        if (!prompt.isGiven(slot) || id == kNoToken || (!isKnown && (slot > 0 || id != inferred))) continue;
         const Range run = prompt.runAt(slot);
         const bool isOnlyPad = !isEos(model, id) && id != model.tokens.bos;
         const bool trails = run.end == prompt.slots.end;
@@ -64,7 +80,7 @@ Outcome unmaskedPadding(const Stretch& prompt) {
         if (run.size() < fewest || (trails && (opens || !prompt.isAnswered)) || !isSeenNow(prompt, run)) continue;
         const std::string what = fmt::format("{} in slots {}{}", countOf(run.size(), "pad token"),
                                              formatRuns(Runs{run}), prompt.seen.of(prompt.sequence));
-        const bool isSure = isBatch && (isOnlyPad || run.size() > 2) && (opens || trails);
+        const bool isSure = isKnown && isBatch && (isOnlyPad || run.size() > 2) && (opens || trails);
         return prompt.observe(
             slot,
             trails ? "the prompt ends with " + what + " that no mask hides, so generation continues from padding"

@@ -60,7 +60,12 @@ Outcome judge(const Evidence& seen, int64_t layer, const StateRecord& state, con
         const History& held = *sequence.held;
         const Digest then = held.knows(sequence.past - 1) ? held.at(sequence.past - 1).state : Digest{};
         if (then != Digest{} && then == totalState(step, row, &StateRecord::before)) return {};
-        if (!survived) return unchecked("a recurrent state was rolled back to a point that was not recorded");
+        // A cache may crop the convolution's window, and leave the state itself.
+        const bool isKept = row < std::ssize(state.recurrentBefore) &&
+                            sequence.before->row < std::ssize(left->recurrentAfter) &&
+                            state.recurrentBefore[row] == left->recurrentAfter[sequence.before->row];
+        if (!survived && !isKept)
+            return unchecked("a recurrent state was rolled back to a point that was not recorded");
         return observe(
             fmt::format("a state{} that still holds the {} cropped from the cache", seen.ofRow(row),
                         countOf(cropped, "position")),

@@ -179,6 +179,26 @@ std::optional<Cause> fedNothing(const Failure& failure) {
         "Feed the embeddings whenever the cache is empty, and not only when there is no cache."};
 }
 
+/// The statement looks the step's last position up in a tensor that ends just before it.
+std::optional<Cause> outgrewTensor(const Failure& failure) {
+    const std::vector<NamedTensor> tensors = failure.tensors();
+    const int64_t past = failure.seen.sequences()[0].past;
+    const int64_t last = past + failure.step.fed - 1;
+    const auto indexes = [&](const NamedTensor& each) {
+        return each.inStatement && each.extremes == Shape{past, last};
+    };
+    const auto endsBefore = [&](int64_t size) { return size > 1 && Range{past, last + 1}.contains(size); };
+    if (past == 0 || std::ranges::none_of(tensors, indexes)) return std::nullopt;
+    for (const NamedTensor& tensor : tensors) {
+        const auto size = std::ranges::find_if(tensor.shape, endsBefore);
+        if (indexes(tensor) || size == tensor.shape.end()) continue;
+        return Cause{fmt::format("The sequence has reached position {}, and {} has room for only {}.", last,
+                                 tensor.name, countOf(*size, "position")),
+                     "Allocate it for the prompt and all the new tokens, or stop sooner."};
+    }
+    return std::nullopt;
+}
+
 std::optional<Cause> reusedObject(const Failure& failure) {
     const std::string first = failure.request == nullptr ? "" : firstUserOf(*failure.request, failure.error.owner);
     if (first.empty()) return std::nullopt;
@@ -206,7 +226,7 @@ Outcome judgeStepFailed(const Evidence& seen) {
          {describeStatement, describeMissing, describeSizes, describeLastLogits, describeSpareId}) {
         if (const std::string more = describe(failure); !more.empty()) observation.facts += " " + more;
     }
-    for (const auto explain : {reusedObject, placeholdersMiscounted, fedNothing, idOutOfRange}) {
+    for (const auto explain : {reusedObject, placeholdersMiscounted, fedNothing, idOutOfRange, outgrewTensor}) {
         if (auto found = explain(failure)) {
             observation.cause = std::move(found->cause);
             observation.fix = std::move(found->fix);

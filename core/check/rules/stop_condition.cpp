@@ -80,8 +80,23 @@ Outcome wrongLength(const Request& request) {
         .fix = kCountNewTokens};
 }
 
+Outcome stopsForOthers(const Evidence& seen, const FedSequence& sequence) {
+    const RowRecord* outcome = seen.step.outcomeOf(sequence);
+    if (outcome == nullptr || outcome->goesOnAlone.empty()) return {};
+    return Observation{
+        .facts = fmt::format(
+            "At step {}, {} stops the whole batch. Row {} has not ended, and a copy of that criterion lets it go on "
+            "when it is given that row alone.",
+            seen.step.step, outcome->goesOnAlone, sequence.row),
+        .cause = "The criterion stops every row because of another row.",
+        .fix = "Return one answer for each row, unless one row is meant to end them all.",
+        .row = sequence.row,
+        .isWarning = true};
+}
+
 Outcome judgeStopCondition(const Evidence& seen) {
     return gravestAmong(seen, [&](const FedSequence& sequence) -> Outcome {
+        if (Outcome outcome = stopsForOthers(seen, sequence)) return outcome;
         if (sequence.asked == nullptr || !sequence.goesOn() || sequence.before->request != sequence.request) return {};
         const StepRecord& last = *sequence.lastStep;
         const int64_t id = last.chosenFor(*sequence.before);

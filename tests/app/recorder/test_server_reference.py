@@ -11,9 +11,10 @@ import torch
 from plain_engine import PlainEngine
 from torch import nn
 
+from genscope.adapters.outside import model, process
+from genscope.adapters.outside.checkpoint import CheckpointFile, files_of
 from genscope.adapters.servers import reference
-from genscope.adapters.servers.outside import handover, model, supervision
-from genscope.adapters.servers.outside.checkpoint import CheckpointFile, files_of
+from genscope.adapters.servers.outside import handover, supervision
 from genscope.adapters.servers.outside.job import Job
 from genscope.adapters.servers.served_model import References, why_incomparable
 from genscope.recording.destination import Destination
@@ -160,7 +161,7 @@ def test_a_worker_that_cannot_reach_its_program_says_so(path, folder, cli):
 
 def test_a_process_that_dies_is_named(serve, monkeypatch):
     monkeypatch.setattr(handover.sys, "executable", shutil.which("false"))
-    assert serve()["unchecked_because"][RULE] == supervision.ENDED_EARLY
+    assert serve()["unchecked_because"][RULE] == process.ENDED_EARLY
 
 
 def test_none_is_run_if_that_is_asked(path):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ..adapters.servers.reference import freeze
+from ..adapters.outside.model import freeze
 from ..capture.tensors import Floats
 from ..records.output import Output
 from ..records.rows import Attachment, StepRecord

@@ -37,8 +37,9 @@ class Recorder:
         listener: StepListener | None = None,
         compiled: bool = True,
         block: Block | None = None,
+        checkpoint: str | None = None,
     ) -> None:
-        self._output, self._tracer = output, Tracer(output, verify, reference, listener, block)
+        self._output, self._tracer = output, Tracer(output, verify, reference, listener, block, checkpoint)
         if block is not None:
             block.watches = self._tracer.watches
         self._undo = contextlib.ExitStack()
@@ -103,6 +104,8 @@ class Recorder:
     def _consider(self, module: nn.Module, part: nn.Module | None = None) -> None:
         if not self._tracer.watches(module) and may_decode(module, part):
             self._tracer.watch(module)
+        elif type(module).__name__.endswith("Encoder") and not type(module).__module__.startswith("transformers."):
+            self._tracer.watch_encoder(module)
 
     def watch(self, decoders: list[Decoder]) -> Model | None:
         """Gives the model, if there is only one."""

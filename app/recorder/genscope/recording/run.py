@@ -114,6 +114,7 @@ class Run:
         verdict = self._verdict()
         faults = list(map(str, findings_in(verdict, allow)))
         faults += [printable(f"not checked [{rule}] {why}") for rule, why in self.unchecked.items() if rule in require]
+        faults += [f"not checked [{rule}] no witness applies" for rule in verdict["without_witness"] if rule in require]
         faults += [] if self._is_recording() else why_incomplete(verdict)
         if faults:
             raise AssertionError("\n".join([printable(f"genscope, in {self.path}:"), *faults]))

@@ -39,6 +39,7 @@ class Order:
     leader: int | None = None  # the process that tells the verdict as it ends
     focus: dict[str, Any] | None = None  # the fields of an `OperationSlice`, whose operations are to be recorded
     widens: bool = False  # half precision is computed in float32. Only a comparison's own runs ask for that
+    checkpoint: str | None = None  # the folder that its models are held to
 
     @classmethod
     def of(cls, trace: str | os.PathLike[str], command: list[str] | None = None) -> "Order":

@@ -19,9 +19,10 @@ from .schema import (
     SequenceRecord,
     Shape,
     StepDetails,
+    Testimony,
 )
 
-Attachment = ReferenceGap | ReferenceOutput | Rounding | Diagnosis | OperationSlice
+Attachment = ReferenceGap | ReferenceOutput | Rounding | Diagnosis | OperationSlice | Testimony
 
 
 def packed(integers: list[int]) -> "array[int]":

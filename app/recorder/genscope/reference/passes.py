@@ -111,6 +111,11 @@ class FrozenModel:
         present = [each for each in self._weights if not each.is_meta]  # offloaded ones are made anew at each call
         return [(each.dtype, each.device, version_of(each)) if is_held(each) else object() for each in present]
 
+    @property
+    def root(self) -> nn.Module:
+        """To be read, and never run."""
+        return self._root
+
     def _current_sums(self) -> list[Tensor | None]:
         def sums_of(weight: Tensor) -> Tensor | None:
             return None if weight.is_meta else attempt(lambda: local(weight).sum(-1).nan_to_num())
@@ -259,9 +264,9 @@ class FrozenModel:
             own = {
                 name: frozen(each, thaws=True) if isinstance(each, Tensor) else each for name, each in arguments.items()
             }
-            return call_with(root, own)
+            return job.variant.tampering.around_model(root, lambda: call_with(root, own))
 
-        if id(self._head) in copies:
+        if id(self._head) in copies and not job.variant.tampering.needs_all_logits:
             copies[id(self._head)]._forward_pre_hooks[-1] = cut
         try:
             KERNELS.enter()

@@ -49,10 +49,10 @@ def in_turn(checks: list[PendingCheck], is_timed: bool) -> list[PendingCheck]:
 class Plan:
     """For checks whose sequences began with the same settings."""
 
-    def __init__(self, frozen: FrozenModel, budget: Budget) -> None:
+    def __init__(self, frozen: FrozenModel, budget: Budget, beginning: Beginning | None = None) -> None:
         self._frozen, self._budget, self._info = frozen, budget, frozen.model.info
         self._mixes_well = False
-        self._beginning: Beginning | None = None
+        self._beginning = beginning
         self._limits = Limits(self._info.dtype)
         self._doubts = Doubts(frozen, self._limits)
         self._scans: list[tuple[PendingCheck, int]] = []  # of several positions, from a cached state
@@ -63,7 +63,10 @@ class Plan:
         return self._rerun(path, Job(wanted, variant))
 
     def _rerun(self, path: list[Node], job: Job) -> Pass:
-        job = replace(job, beginning=self._beginning, changes=[node.change for node in path])
+        return self.run_job(path, replace(job, changes=[node.change for node in path]))
+
+    def run_job(self, path: list[Node], job: Job) -> Pass:
+        job = replace(job, beginning=self._beginning)
         device = self._frozen.device
         if (start := path[-1].start) is not None:
             self._budget.spent += max(len(path), start.length)

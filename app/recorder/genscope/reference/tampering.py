@@ -21,12 +21,16 @@ class Tampering:
     """This one does nothing."""
 
     was_applied = False
+    needs_all_logits = False
 
     def prepare(self, stack: nn.Module, layers: list[nn.Module]) -> None:
         pass
 
     def around_layer(self, index: int, places: list[int], proceed: Proceed) -> Any:
         """`places` are where the sequence's positions lie in the pass."""
+        return proceed()
+
+    def around_model(self, root: nn.Module, proceed: Proceed) -> Any:
         return proceed()
 
 

@@ -13,7 +13,7 @@ from torch import nn
 from ..analyse.assembly import Assembly
 from ..analyse.sequences.requests import GenerateCall
 from ..base import process
-from ..base.errors import attempt
+from ..base.errors import Remarks, attempt
 from ..base.identity import ByIdentity
 from ..capture.model import anatomy
 from ..capture.model.model import Model
@@ -104,6 +104,8 @@ class Verifier:
         self._delta_bytes = 0
         self.budget = Budget(is_timed)
         self._lock = threading.RLock()
+        # It is given checks that have been answered, and the means to run their model again.
+        self.on_answer: Callable[[Plan, list[PendingCheck]], None] = lambda plan, checks: None
         self.running: set[int] = set()  # the requests that have not returned
 
     def _watch(self, model: Model) -> ModelState:
@@ -322,9 +324,14 @@ class Verifier:
             self._store(sorted(found, key=lambda each: (each.step, each.row)))
 
     def _answer(self, frozen: FrozenModel, checks: list[PendingCheck], returned: set[Node]) -> list[Attachment]:
+        plan = Plan(frozen, self.budget)
         try:
             if not frozen.is_intact():
                 raise NoReference(CHANGED)
-            return list(Plan(frozen, self.budget).answer(checks, returned))
+            found = list(plan.answer(checks, returned))
         except Exception as error:
-            return [check.declined(reason) for reason in [reason_of(error)] for check in checks]
+            found = [check.declined(reason) for reason in [reason_of(error)] for check in checks]
+        with Remarks():
+            if frozen.is_intact():
+                self.on_answer(Plan(frozen, Budget(), checks[0].beginning), checks)
+        return found

@@ -19,12 +19,12 @@ from ...capture.tensors import device_name, first_tensor
 from ...records.output import Output
 from ...reference.budget import Budget
 from ...reference.passes import RUNNING, Reference
+from ..outside.model import model_in
 from ..servers.batch import ArrivedRequest, Batch, tops_of
 from ..servers.own_reference import OwnReference
 from ..servers.parts import BatchParts
 from ..servers.readings import Readings
 from ..servers.recording import ServerRecording
-from ..servers.reference import model_in
 from .page_layouts import layouts_of, size_of
 from .pages import BlockMoves, Group
 

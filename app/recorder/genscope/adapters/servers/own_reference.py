@@ -12,8 +12,9 @@ from ...records.schema import ReferenceGap
 from ...reference.budget import OUT_OF_TIME, Budget
 from ...reference.passes import FrozenModel, Reference
 from ...reference.refusal import reason_of
+from ..outside.model import freeze
 from .batch import Batch
-from .reference import Checks, Prompt, StepEvidence, freeze
+from .reference import Checks, Prompt, StepEvidence
 from .requests import LiveRequest, LiveRequests
 
 MOST_WAITING = 4096

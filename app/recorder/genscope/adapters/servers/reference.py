@@ -5,27 +5,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...capture.attention.call import CHANNELS
-from ...capture.attention.kernels import KERNELS
 from ...capture.attention.parts import LayerParts
-from ...capture.model import anatomy
-from ...capture.model.model import Model
 from ...capture.tensors import Floats
 from ...records.rows import Attachment, StepRecord
 from ...records.schema import NO_TOKEN, BatchColumns, Diagnosis, ReferenceOutput, RowRecord, SequenceRecord, TopK
-from ...reference.arguments import FirstCall
 from ...reference.budget import Budget
-from ...reference.changes import Changes
 from ...reference.checks import Node, PendingCheck, distances
 from ...reference.doubts import CHANGED
 from ...reference.passes import FrozenModel
 from ...reference.plan import Plan
 from ...reference.refusal import NoReference, reason_of
 from ...reference.written import WrittenKeys
-from ..decoders import decoders_in
-from ..registry import library_of
 
 # A layer was misread if it is off by more than the first, and by more than the second times the logits.
 MISREAD = ((0.1, 10), (0.001, 1000))
@@ -35,17 +28,6 @@ LACKS_START = "a request continues from positions that the recorder did not see"
 HAS_HOOKS = (
     "the model has hooks that may change its result, and the reference cannot reproduce them in a batch of requests"
 )
-
-
-def model_in(root: nn.Module) -> Model:
-    stack = decoders_in(root)[0].stack
-    return Model(stack, root, anatomy.find_layers(stack), library_of(stack))
-
-
-def freeze(root: nn.Module, model: Model) -> FrozenModel:
-    KERNELS.search([])
-    replacements = model.library.prepare_reference(list(root.modules()))
-    return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2))
 
 
 @dataclass

@@ -17,6 +17,7 @@ from ...capture.taps.methods import Arguments, Observer, Proceed, Taps
 from ...capture.tensors import local
 from ...records.rows import StepRecord
 from ...records.schema import NO_TOKEN, Prompt, Request
+from ...reference.criteria import stops_alone
 from .. import peft
 from .asked import attachments_of, given_settings, has_encoder, prompts_of, settings_of
 from .penalties import padding_effects, reads_padding
@@ -46,11 +47,16 @@ def observed(kind: Any) -> Any:
 
 class Generation(GenerateCall):
     def __init__(
-        self, call: Call, request: Request, flush: Callable[[], None], named: ByIdentity[tuple[str, ...]]
+        self,
+        call: Call,
+        request: Request,
+        flush: Callable[[], None],
+        named: ByIdentity[tuple[str, ...]],
+        asks_criteria: bool,
     ) -> None:
         super().__init__(call, request)
         self.mode = ""
-        self._flush = flush
+        self._flush, self._asks_criteria = flush, asks_criteria
         self._config: Any = None
         self._last: StepRecord | None = None
         self._predictions = Predictions()
@@ -178,10 +184,24 @@ class Generation(GenerateCall):
         with self.remarks:
             if record is not None and record.number is None and input_ids.shape[:-1] == (record.rows,):
                 choose = functools.partial(self._choose, record, input_ids.shape[1])
+                if self._asks_criteria and record.rows > 1 and "criteria" in self.request.settings:
+                    self._try_rows_alone(record, criteria, input_ids, scores, done)
                 # The ids may be on the host while the step's record still waits for a GPU.
                 later(lambda ids, ends: after_sync(lambda: choose(ids, ends)), input_ids[:, -1], done)
         self._flush()
         return done
+
+    def _try_rows_alone(self, record: StepRecord, criteria: Any, input_ids: Tensor, scores: Any, done: Tensor) -> None:
+        """Where several rows stop at once, the program's criterion may have given one answer for them all."""
+        own = [each for each in criteria if not type(each).__module__.startswith("transformers.")]
+        if len(own) != len([each for each in criteria if type(each).__name__ not in USUAL_CRITERIA]) or not done.all():
+            return
+        for row, token in enumerate(input_ids[:, -1].tolist()):
+            if row not in self._ends and self._reason(token, input_ids.shape[1]) == "criteria":
+                alone = input_ids[row, None].clone(), scores[row, None] if isinstance(scores, Tensor) else scores
+                if all(stops_alone(each, *alone) is False for each in own):
+                    record.details.row_records[row].goes_on_alone = ", ".join(type(each).__name__ for each in own)
+                return
 
     def _choose(self, record: StepRecord, length: int, ids: Tensor, ends: Tensor) -> None:
         tokens, done = ids.tolist(), ends.tolist()

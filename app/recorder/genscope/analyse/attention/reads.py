@@ -216,6 +216,7 @@ class SpanReader:
         if best is not None or is_whole:
             ours, theirs = pairs[best or 0]
             slots[ours], read.altered = theirs, runs_of(sorted(theirs.tolist()))
+            read.values_are_keys = all_same(keys[ours, CHANNELS:], rows[theirs, :CHANNELS])
             read.drift = max(drifts[best or 0], float(are_scaled(keys[ours], rows[theirs])))
 
     def _strays(self, slots: Integers, seen: NDArray[np.bool_], writers: Integers) -> list[StrayKeys]:

@@ -220,6 +220,9 @@ def mixers(module: nn.Module, name: str = "") -> list[tuple[str, str, nn.Module]
         return parts if any(kind == "cross" for kind, _, _ in parts) else [("cross", name, module)]
     if is_recurrent(module):
         return [("recurrent", name, module)]
+    if isinstance(module, nn.TransformerDecoderLayer) and "multihead_attn" in module._modules:
+        kinds = ("attention", "self_attn"), ("cross", "multihead_attn")
+        return [(kind, f"{name}.{key}".lstrip("."), getattr(module, key)) for kind, key in kinds]
     inner = [found for key, child in module.named_children() for found in mixers(child, f"{name}.{key}".lstrip("."))]
     if "is_causal" in vars(module) or (not inner and is_attention(module)):
         return [("attention", name, module)]

@@ -20,6 +20,12 @@ from .states import State
 
 MOST_SETTINGS = 256  # an object with more is a table, such as that of a classifier's labels
 
+ATTENTION_SIZES = {
+    "heads": "(n|num)_(attention_|q_|query_)?heads?",
+    "kv_heads": "(n|num)_(kv|key_value)_heads?",
+    "head_dim": "head_(dim|size)",
+}
+
 
 class CacheView(Protocol):
     """A cache whose layout is known."""
@@ -107,6 +113,9 @@ class Library:
         names = [name for space in spaces for name, value in space.items() if isinstance(value, int) and value]
         is_sparse = any(re.search("chunk|sparse|dilat|index_topk", name) for name in names)
         info.mask, info.may_have_window = "sparse_attention" if is_sparse else FULL_ATTENTION, True
+        for name, value in [each for space in spaces for each in space.items() if type(each[1]) is int]:
+            for size in [size for size, spelling in ATTENTION_SIZES.items() if re.fullmatch(spelling, name)]:
+                info.blocks[-1].sizes.setdefault(size, value)
 
     def token_pieces(self, info: ModelInfo) -> Callable[[Iterable[int]], dict[int, bytes]]:
         return lambda tokens: {}

@@ -108,7 +108,7 @@ class Model:
 
     def __init__(self, stack: nn.Module, owner: nn.Module, named: anatomy.Named, library: Library) -> None:
         layers = [layer for _, layer in named]
-        self.stack, self.library = weakref.ref(stack), library
+        self.stack, self.owner, self.library = weakref.ref(stack), weakref.ref(owner), library
         self._layers = [weakref.ref(layer) for layer in layers]
         outside = anatomy.outside_layers(stack, layers)
         parts = [("", stack), *outside, *layers[0].named_modules(), *layers[-1].named_modules()]
@@ -179,9 +179,7 @@ class Model:
         ]
         info.has_encoder = bool(self.cross_attentions)
         library.describe(info, stack, owner)
-        self.record = ModelRecord(
-            info, library.token_pieces(info), functools.partial(contents_of, weakref.ref(owner), library)
-        )
+        self.record = ModelRecord(info, library.token_pieces(info), functools.partial(contents_of, self.owner, library))
         self.probes = Probes(layers, info, self.has_fused_attention, watches_keys=not library.has_known_layers)
 
     @property

@@ -76,6 +76,14 @@ def fingerprint(name: str, tensor: Tensor, is_buffer: bool = False) -> WeightPri
     return found
 
 
+def stored_fingerprint(name: str, tensor: Tensor) -> WeightPrint:
+    """Eight-bit codes count as numbers, which shows whether a model has taken them without their scale."""
+    found = fingerprint(name, tensor)
+    if type(tensor) is Tensor and tensor.dim() > 1 and tensor.itemsize == 1 and tensor.dtype.is_signed:
+        fill(found, tensor)
+    return found
+
+
 def applied_fingerprints(model: nn.Module) -> list[WeightPrint]:
     """A quantised or adapted projection counts as the matrix that it applies, which running it shows.
 

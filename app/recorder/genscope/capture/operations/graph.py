@@ -107,6 +107,7 @@ class Graph(Mode):
         self.holds = True
         self.width = 0  # of the residual stream
         self.made: list[Node] | None = None  # gathers the nodes, if it is set
+        self._root: nn.Module | None = None
         self._memories: ByIdentity[Memory] = ByIdentity()
         self._order = itertools.count()
         self._held: deque[tuple[Node, int]] = deque()
@@ -116,6 +117,14 @@ class Graph(Mode):
     def release(self) -> None:
         self.is_on = False
         self._memories, self._held = ByIdentity(), deque()
+
+    def around_model(self, root: nn.Module, proceed: Callable[[], Any]) -> Any:
+        """For one call, whose own callers do not count."""
+        try:
+            self._root = root
+            return self.around(proceed)
+        finally:
+            self._root = None
 
     def _memory_of(self, tensor: Tensor) -> Memory:
         if (memory := self._memories.get(storage := tensor.untyped_storage())) is None:
@@ -175,7 +184,7 @@ class Graph(Mode):
         """The lines that lead here, and the modules that are running. Both start with the innermost."""
         frames: list[tuple[CodeType, int]] = []
         modules = []
-        while frame is not None:
+        while frame is not None and frame.f_code is not Graph.around_model.__code__:
             package = package_of(frame)
             if package == "torch" and self.holds and frame.f_code.co_name == "_call_impl":
                 modules.append(frame.f_locals["self"])
@@ -183,7 +192,7 @@ class Graph(Mode):
             if is_wanted and len(frames) < MOST_FRAMES and frame.f_code.co_name not in COMPREHENSIONS:
                 frames.append((frame.f_code, frame.f_lineno))
             frame = frame.f_back
-        return frames, modules
+        return frames, modules if self._root is None else [*modules, self._root]
 
     def _before(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         read = tensors_of((*args, *kwargs.values()))

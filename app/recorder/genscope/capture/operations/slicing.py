@@ -79,6 +79,10 @@ def through(node: Node, wanted: Tensor) -> list[Tensor | None]:
     return [None if each is None else each != 0 for each in gradients]
 
 
+def is_sound(node: Node) -> bool:
+    return node.value is None or not node.is_data or bool(node.value.isfinite().all())
+
+
 def walk(target: Node, wanted: Tensor | None) -> Iterator[tuple[Node, Tensor | None]]:
     """The latest first, each with those of its values that matter, if that is known."""
     masks = {target: wanted}
@@ -93,7 +97,10 @@ def walk(target: Node, wanted: Tensor | None) -> Iterator[tuple[Node, Tensor | N
         for each, part in zip(node.inputs, found or [None] * len(node.inputs), strict=True):
             # A shared cache is wrong where it is made, though none of its first values count.
             if part is not None and not part.any() and not node.is_overwritten:
-                continue
+                # A softmax of one score has no gradient, though an infinite score makes it NaN.
+                if node.name != "softmax" or is_sound(node) or is_sound(each):
+                    continue
+                part = ~each.value.isfinite()  # type: ignore[union-attr]
             if each not in masks:
                 heapq.heappush(waiting, (-each.order, id(each), each))
             known = masks.get(each)

@@ -76,6 +76,20 @@ class Encodings:
             source = SourceRecord(length, padding, pads_at_the_ends(unmasked, length, 2 if rows > 1 else 3))
             remember(self._sources, hash(sample.tobytes()), source)
 
+    def add_any(self, arguments: Arguments, result: Any) -> None:
+        """For a hand-written encoder, whose mask may mark either kind of position. The longest row shows which."""
+        if (output := first_tensor(result)) is None or output.dim() != 3 or output.is_meta or output.is_nested:
+            return
+        for mask in [each for name, each in arguments.items() if "mask" in name and isinstance(each, Tensor)]:
+            if mask.squeeze().shape != output.shape[:2] or mask.shape[0] != len(output):
+                continue
+            marks = (mask.squeeze() != 0).cpu().numpy()
+            whole = marks[marks.all(1) | ~marks.any(1), 0]
+            hidden = runs_in(marks != whole[0]) if len(set(whole.tolist())) == 1 else []
+            if hidden and all(pads_at_the_ends(each, marks.shape[1], 1) == each for each in hidden):
+                for sample, padding in zip(sample_of(output), hidden, strict=True):
+                    remember(self._sources, hash(sample.tobytes()), SourceRecord(marks.shape[1], padding))
+
     def of(self, sample: Floats) -> SourceRecord:
         return self._sources.get(hash(sample.tobytes())) or SourceRecord(len(sample))
 

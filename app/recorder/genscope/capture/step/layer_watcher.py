@@ -272,14 +272,15 @@ class LayerWatcher(StepWatcher):
     def around_cross(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
         step, visit = self.step, self.step.visit
         # Self-attention is often of the same class, and so passes through the same tap.
-        if visit is None or step.model.has_fused_attention or id(module) not in step.model.cross_attentions:
+        if visit is None or id(module) not in step.model.cross_attentions:
             return proceed()
         attention = LayerAttention(step.rows, step.fed, self._masks, step.remarks, wants_query=False)
         attention.is_cross = True
         outer = WATCHED.attention
         try:
             WATCHED.enter(attention)
-            output = ProductMode(attention).around(proceed) if step.behaviour.cross_needs_mode else proceed()
+            needs_mode = step.behaviour.cross_needs_mode and not step.model.has_fused_attention
+            output = ProductMode(attention).around(proceed) if needs_mode else proceed()
         finally:
             WATCHED.attention = outer
         with step.remarks:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...records.schema import StateRecord
 from ..attention.masks import VisibleKeys, runs_in
-from ..model.states import set_digests
+from ..model.states import set_digests, sums_of
 from ..readback import later
 from ..taps.methods import Arguments
 from ..tensors import ZERO_DIGEST
@@ -41,6 +41,8 @@ def read_state_before(step: Step, state: StateRecord, entry: int, starts_anew: C
         return None
     step.cache.has_state = True
     set_digests(state, "before", held.sums(step.rows))
+    if step.fed > 1 and held.recurrent:
+        set_digests(state, "recurrent_before", sums_of(held.recurrent, step.rows))
     return None if (main := held.main()) is None else main.clone()
 
 
@@ -49,6 +51,8 @@ def read_state_after(step: Step, visit: LayerVisit, state: StateRecord, entry: i
         return
     held = step.cache.view.state(entry, step.rows)
     held.describe(state, before, step.rows)
+    if step.fed > 1 and held.recurrent:
+        set_digests(state, "recurrent_after", sums_of(held.recurrent, step.rows))
     if step.parts is not None:
         step.parts.add_state(held.convolution, held.recurrent)
     if step.kept is not None:

@@ -6,6 +6,7 @@ from typing import Any
 from ...analyse.assembly import Assembly, Context
 from ...analyse.sequences.compiled import COMPILED_LATE, goes_on_from_unknown
 from ...analyse.sequences.requests import GenerateCall, add_requests
+from ...base.errors import Remarks
 from ...base.process import calling_line
 from ...capture.model import anatomy
 from ...capture.model.inputs import Call
@@ -20,6 +21,7 @@ from ...capture.step.watcher import StepWatcher
 from ...capture.taps.effects import Effects
 from ...capture.taps.writes import tensors_of
 from ...records.output import Sink
+from ...witnesses.panel import Panel
 from .failures import Failures
 from .heap import Heap
 from .listener import StepListener
@@ -35,6 +37,7 @@ class StepFinisher:
         verification: Verification,
         failures: Failures,
         listener: StepListener | None,
+        panel: Panel | None,
     ) -> None:
         self.encodings = Encodings()
         self.last_number: int | None = None
@@ -43,6 +46,7 @@ class StepFinisher:
         self._verification = verification
         self._failures = failures
         self._listener = listener
+        self._panel = panel
         self._caches = itertools.count()
         self._heap = Heap()
 
@@ -69,6 +73,7 @@ class StepFinisher:
         )
         assembly = Assembly(step, track.memory, context, error)
         unwritten, record = UnwrittenStep(step, track, assembly, checks, step.calls[-1].module), assembly.record
+        unwritten.is_asked = bool(callers)
         if step.uses_gpu:
             step.copies.ask(context.padding_mask)
             gather(step)
@@ -156,6 +161,8 @@ class StepFinisher:
             step, assembly, record = unwritten.step, unwritten.assembly, unwritten.assembly.record
             with step.remarks:
                 step.inputs.take_digests_after()
+                if self._panel is not None and not unwritten.is_asked:
+                    self._panel.before_writing(record, unwritten.predictions.raw)
                 unwritten.predictions.rank(record)
             sync(step.remarks)
             with step.remarks:
@@ -165,6 +172,9 @@ class StepFinisher:
             assembly.note_number()
             self.last_number = record.number
             self._verification.on_written(unwritten.checks, record.number)
+            if self._panel is not None:
+                with Remarks():
+                    self._panel.after_step(step, record)
             self._heap.after_step(record.rows * (record.past + record.fed))
             if self._listener is not None:
                 self._listener.after_step(

@@ -36,6 +36,7 @@ class UnwrittenStep:
     module: nn.Module  # the outermost that was given the same tokens, and gave the logits
     predictions: Predictions = field(default_factory=Predictions)
     head: nn.Module | None = None  # the innermost that gave logits
+    is_asked: bool = False  # by a call such as `generate`, which shows its own choices
 
 
 class ThreadState(threading.local):

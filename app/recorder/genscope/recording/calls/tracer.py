@@ -14,6 +14,7 @@ from torch import nn
 from ...adapters.registry import library_of
 from ...adapters.transformers.generation import GenerateTaps, Generation
 from ...analyse.assembly import ModelMemory
+from ...base import process
 from ...base.errors import Remarks, attempt
 from ...base.identity import ByIdentity
 from ...base.imports import AfterImport
@@ -37,6 +38,7 @@ from ...records.output import Sink
 from ...records.schema import ReferenceGap, Request
 from ...reference import fence
 from ...reference.passes import RUNNING, Reference
+from ...witnesses.panel import Panel
 from .blocks import Block
 from .compiled_calls import CompiledCalls, has_compiled_layers
 from .failures import Failures
@@ -76,15 +78,20 @@ class Tracer:
         reference: Reference | None,
         listener: StepListener | None,
         block: Block | None,
+        checkpoint: str | None,
     ) -> None:
         self._output, self._verify, self._reference = output, verify, reference
         self._listener, self._block, self._taps = listener, block, Taps()
         self._thread = ThreadState()
         self._request_taps = GenerateTaps(lambda: self._thread.callers[-1] if self._thread.callers else None)
-        self._imports = [
-            AfterImport(each[0], functools.partial(self._tap_class, *each)) for each in self._request_taps.class_taps()
-        ]
+        # Ranks must all run the same passes, and each holds only its share of the weights.
+        is_alone = verify is not False and process.rank() is None
+        self._panel = Panel(output, self._taps, not verify, checkpoint) if is_alone else None
+        class_taps = self._request_taps.class_taps() + (self._panel.prompts.class_taps() if self._panel else [])
+        self._imports = [AfterImport(each[0], functools.partial(self._tap_class, *each)) for each in class_taps]
         self._undo = contextlib.ExitStack()
+        if self._panel is not None:
+            self._undo.callback(self._panel.close)
         self._undo.enter_context(KERNELS.in_use())
         self._undo.enter_context(SCATTERS.in_use())
         self._taps.add_to_class(torch.cuda.CUDAGraph, "replay", self._around_replay)
@@ -105,7 +112,12 @@ class Tracer:
         self._failures = Failures(output, self.models)
         self._verification = Verification(output, self._verify, self._reference)
         self._verifier = self._verification.verifier
-        self._finisher = StepFinisher(output, self._thread, self._verification, self._failures, self._listener)
+        self._finisher = StepFinisher(
+            output, self._thread, self._verification, self._failures, self._listener, self._panel
+        )
+        if self._verifier is not None and self._panel is not None:
+            self._panel.start_afresh()
+            self._verifier.on_answer = self._panel.on_answer
         self._unseen: str | None = None  # why some steps may be missing
         self._has_replayed = False
         for each in SENDERS if output.is_worker else ():
@@ -157,6 +169,16 @@ class Tracer:
         self._request_taps.add(self._taps, module, self._around_request)
         for name in library_of(module).methods_of(module)[1:]:
             self._taps.add(module, name, self._around_method)
+
+    def watch_encoder(self, module: nn.Module) -> None:
+        self._taps.add_to_class(type(module), "forward", self._around_encoder)
+
+    def _around_encoder(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        result = proceed()
+        if not torch.compiler.is_compiling() and not torch.jit.is_tracing() and self._is_ours(None):  # type: ignore[attr-defined]
+            with Remarks():
+                self._finisher.encodings.add_any(arguments, result)
+        return result
 
     def _on_own_forward(self, module: nn.Module) -> None:
         if not self._is_off(module):
@@ -335,6 +357,8 @@ class Tracer:
                 self._listener.on_close()
             if verifies:
                 self._verification.run_pending_checks()
+            if self._panel is not None and verifies:
+                self._panel.hear_last()
             if self._verify and self._unseen is not None and self._finisher.last_number is not None:
                 self._output.attach([ReferenceGap(self._finisher.last_number, 0, problem=self._unseen)])
         finally:
@@ -357,6 +381,7 @@ class Tracer:
             Request(next(self._output.request_numbers)),
             lambda: self._finisher.write(),
             self._request_taps.named,
+            asks_criteria=self._panel is not None,
         )
         caller.request.drafts_for = outer[-1].request.id if outer and outer[-1].has_drafts else None
         running = verifier.running if verifier else set()

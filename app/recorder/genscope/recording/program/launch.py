@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
+from ...base.checkpoints import named_checkpoint
 from ...base.errors import InputError, warn
 from ...base.process import hide_own_frames
 from ...records.order import Order
@@ -36,6 +37,7 @@ class Options:
     most_bytes: int | None = None
     focus: dict[str, Any] | None = None
     widens: bool = False
+    checkpoint: str | None = None
 
     def order(self) -> Order:
         name = self.words[0]
@@ -46,6 +48,7 @@ class Options:
         order.script, order.is_named = None if self.is_module else os.path.abspath(name), self.trace is not None
         order.verify, order.compiled, order.most_bytes = self.verify, self.compiled, self.most_bytes
         order.focus, order.widens = self.focus, self.widens
+        order.checkpoint = None if self.checkpoint is None else str(named_checkpoint(self.checkpoint))
         order.ranks = None if order.rank is None else int(os.environ["WORLD_SIZE"])
         flags = {"--no-verify": self.verify is False, "--no-compiled": not self.compiled, "--check": self.check}
         order.options = [flag for flag, is_given in flags.items() if is_given]

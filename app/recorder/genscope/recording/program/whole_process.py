@@ -58,7 +58,9 @@ class ProcessRecording:
         with remarks:
             from ..recorder import Recorder
 
-            self.recorder = Recorder(self.output, order.verify, None, self.make_listener(), order.compiled)
+            self.recorder = Recorder(
+                self.output, order.verify, None, self.make_listener(), order.compiled, checkpoint=order.checkpoint
+            )
             self.recorder.watch_new_models(earlier)
         for note in remarks.notes:
             self.output.lose(f"the recorder could not start, so the program continues without it: {note}")

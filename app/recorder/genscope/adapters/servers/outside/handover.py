@@ -21,10 +21,10 @@ from ....records.output import Output
 from ....records.rows import ModelRecord, StepRecord
 from ....records.schema import ReferenceGap
 from ....reference.budget import OUT_OF_TIME, Budget
+from ...outside.checkpoint import CheckpointFile, files_of
 from ..batch import Batch
 from ..requests import LiveRequest, LiveRequests
 from . import inbox
-from .checkpoint import CheckpointFile, files_of
 from .job import add_note
 
 MOST_HELD_BYTES = 4 << 30  # unasked, since the space of a deleted file is not freed while it is held

@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any
 
 from ....records.encoding import encode
 from ....records.rows import Attachment
 from ....records.schema import ReferenceOutput, Rounding
-from .checkpoint import CheckpointFile
+from ...outside.checkpoint import Checkpoint
 
 
 def add_note(notes: IO[bytes], **fields: Any) -> None:
@@ -18,12 +18,9 @@ def add_note(notes: IO[bytes], **fields: Any) -> None:
 
 
 @dataclass
-class Job:
-    python: str = ""  # the worker's, which has its transformers
-    search_path: list[str] = field(default_factory=list)
-    dtype: str = ""
-    trusts_code: bool = False
-    files: list[CheckpointFile] = field(default_factory=list)  # only the first of a model's ranks lists them
+class Job(Checkpoint):
+    """Only the first of a model's ranks lists the files."""
+
     parts: int | None = None  # the descriptor of the layers' parts, which are pickled step by step
     trace: str = ""  # from its first step on
     model: int = 0  # its number in the trace
@@ -31,11 +28,6 @@ class Job:
     end: int | None = None  # the first step that the checkpoint cannot speak for
     why_it_ends: str = ""
     has_hooks: bool = False  # of the program's, which may change the result
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Job":
-        files = [CheckpointFile(**each) for each in fields.pop("files", ())]
-        return cls(**fields, files=files)
 
     @classmethod
     def received(cls, descriptors: list[int]) -> "Job":
@@ -50,7 +42,7 @@ class Job:
         return job
 
     def descriptors(self) -> list[int]:
-        return [each for each in (self.parts, *(file.descriptor for file in self.files)) if each is not None]
+        return super().descriptors() + ([] if self.parts is None else [self.parts])
 
 
 @dataclass

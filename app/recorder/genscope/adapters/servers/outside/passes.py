@@ -10,9 +10,9 @@ from ....records.rows import Attachment
 from ....records.schema import ReferenceGap
 from ....reference.budget import OUT_OF_TIME, Budget
 from ....reference.refusal import NoReference, reason_of
-from ..reference import Checks, freeze, model_in
+from ...outside.model import freeze, load, model_in, require_unchanged
+from ..reference import Checks
 from .job import Job, Result
-from .model import load, require_unchanged
 from .replay import Replay
 
 MOST_AT_ONCE = 32

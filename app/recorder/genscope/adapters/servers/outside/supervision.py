@@ -1,36 +1,28 @@
 """Runs the reference for each server of a run that has ended, and stores its results in the traces."""
 
 import contextlib
-import json
+import io
 import math
 import os
 import signal
 import sqlite3
-import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from ....base.children import VARIABLE, Unrecorded
 from ....base.errors import attempt, warn
 from ....records.schema import ReferenceGap
 from ....records.writer import fold_log, put_attachment
 from ....reference.budget import OUT_OF_TIME, Budget
+from ...outside.process import INTERRUPTED, run_outside
 from .job import Job, Result
 
-START = Path(__file__).with_name("start.py")
 MOST_SECONDS = 60  # unasked: a quarter of a server's life is too long to wait for its verdict
-SHARE_OF_PASSES = 0.9  # the rest is for the pass that is running when the time is up
 SECONDS_UNTOLD = 10
 SPARE_PAGES = 4
 NOT_LOADED = "the reference could not be loaded within its default time limit; --verify waits for it"
-INTERRUPTED = "the reference was interrupted"
-ENDED_EARLY = (
-    "the reference's process ended before it returned a result, possibly because the machine ran out of memory"
-)
 NO_ROOM = "the reference's results for some steps did not fit within the trace's size limit"
 
 
@@ -47,35 +39,10 @@ def answers_for(job: Job, seconds: float) -> tuple[list[Result], str]:
     """With the reason, if they are not all."""
     if seconds <= 0:
         return [], NOT_LOADED
-    with (
-        tempfile.TemporaryDirectory(prefix="genscope-") as folder,
-        tempfile.TemporaryFile() as results,
-        interruptible(),
-    ):
-        inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", VARIABLE)}
-        settings = {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder, "TMPDIR": folder, "CUDA_VISIBLE_DEVICES": ""}
-        given = {"job": asdict(job), "folder": folder, "results": results.fileno(), "parent": os.getpid()}
-        try:
-            status = subprocess.run(
-                [job.python, START],
-                input=json.dumps(given | {"seconds": SHARE_OF_PASSES * seconds}).encode(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=Unrecorded(inherited | settings),
-                cwd=folder,
-                pass_fds=[results.fileno(), *job.descriptors()],
-                timeout=None if seconds == math.inf else seconds,
-                check=False,
-            ).returncode
-            problem = ENDED_EARLY if status else ""
-        except subprocess.TimeoutExpired:
-            problem = OUT_OF_TIME if os.fstat(results.fileno()).st_size else NOT_LOADED
-        except KeyboardInterrupt:
-            problem = INTERRUPTED
-        except OSError:
-            problem = ENDED_EARLY
-        results.seek(0)
-        return sorted(Result.read_from(results), key=Result.place), problem
+    with interruptible():
+        written, problem = run_outside(f"{__package__}.passes", job, seconds, may_skip=True)
+    problem = NOT_LOADED if problem == OUT_OF_TIME and not written else problem
+    return sorted(Result.read_from(io.BytesIO(written)), key=Result.place), problem
 
 
 def store(job: Job, results: list[Result], problems: list[str], most_bytes: int | None) -> None:

@@ -1,6 +1,6 @@
-"""python start.py: the reference's process. What it is to do comes on standard input.
+"""python start.py: a reference's process. What it is to do comes on standard input.
 
-It loads the package from where this file lies, so the server's Python needs no genscope of its own.
+It loads the package from where this file lies, so the program's Python needs no genscope of its own.
 """
 
 import contextlib
@@ -31,16 +31,16 @@ def main() -> None:
         leave()
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if memory does run out, it goes before any other process
-    package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+    package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     sys.path[:] = given["job"]["search_path"]
     spec = importlib.util.spec_from_file_location("genscope", os.path.join(package, "__init__.py"))
     assert spec is not None
     assert spec.loader is not None
     sys.modules["genscope"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["genscope"])
-    passes = importlib.import_module("genscope.adapters.servers.outside.passes")
+    work = importlib.import_module(given["module"])
     with open(given["results"], "wb") as results:
-        passes.answer(passes.Job.of(given["job"]), given["folder"], began + given["seconds"], results)
+        work.answer(work.Job.of(given["job"]), given["folder"], began + given["seconds"], results)
     os._exit(0)  # torch takes most of a second to unload
 
 

@@ -1,12 +1,15 @@
-"""A checkpoint's files as they were when a server loaded them."""
+"""A checkpoint's files as they were when a program loaded them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
-from ....base.errors import attempt
+from ...base.errors import attempt
 
-WEIGHTS = (".safetensors", ".bin")  # in the order in which servers prefer them
+T = TypeVar("T", bound="Checkpoint")
+
+WEIGHTS = (".safetensors", ".bin")  # in the order in which loaders prefer them
 NOT_THE_MODELS = ("consolidated", "adapter_", "training_args", "optimizer", "tokenizer", "vocab")
 
 
@@ -36,3 +39,23 @@ class CheckpointFile:
     def is_unchanged(self) -> bool:
         status = attempt(lambda: os.stat(self.source()))
         return status is not None and (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
+
+
+@dataclass
+class Checkpoint:
+    """All that another process needs to load it."""
+
+    python: str = ""  # the program's, which has its transformers
+    search_path: list[str] = field(default_factory=list)
+    dtype: str = ""
+    trusts_code: bool = False
+    files: list[CheckpointFile] = field(default_factory=list)
+    config: str = ""  # in the place of config.json, if the program's model has other settings
+
+    @classmethod
+    def of(cls: type[T], fields: dict[str, Any]) -> T:
+        files = [CheckpointFile(**each) for each in fields.pop("files", ())]
+        return cls(**fields, files=files)
+
+    def descriptors(self) -> list[int]:
+        return [file.descriptor for file in self.files if file.descriptor is not None]

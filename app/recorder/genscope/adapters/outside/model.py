@@ -1,4 +1,4 @@
-"""Loads the reference's model: the checkpoint that the server loaded, in transformers, on the CPU."""
+"""Loads the reference's model: the checkpoint that the program loaded, in transformers, on the CPU."""
 
 import json
 import shutil
@@ -8,28 +8,33 @@ from typing import Any
 import torch
 from torch import nn
 
-from ....base.errors import attempt
-from ....reference.memory import free_on_host
-from ....reference.refusal import NoReference
-from ...transformers import loading
-from .checkpoint import WEIGHTS
-from .job import Job
+from ...base.errors import attempt
+from ...capture.attention.kernels import KERNELS
+from ...capture.model import anatomy
+from ...capture.model.model import Model
+from ...reference.arguments import FirstCall
+from ...reference.changes import Changes
+from ...reference.memory import free_on_host
+from ...reference.passes import FrozenModel
+from ...reference.refusal import NoReference
+from ..decoders import decoders_in
+from ..registry import library_of
+from ..transformers import loading
+from .checkpoint import WEIGHTS, Checkpoint
 
 TIMES_THE_WEIGHTS = 1.25
-FILES_CHANGED = "the checkpoint's files were changed or deleted after the server had loaded them"
-OWN_CODE = (
-    "the checkpoint needs its own code, which the reference runs only with --verify and only if the server trusts it"
-)
+FILES_CHANGED = "the checkpoint's files were changed or deleted after the program had loaded them"
+OWN_CODE = "the checkpoint needs its own code, which the reference runs only for a server that trusts it, with --verify"
 QUANTISED = "the checkpoint is quantised, so a pass in transformers is not comparable"
-UNLOADABLE = "transformers cannot load the server's checkpoint, so there is no reference"
+UNLOADABLE = "transformers cannot load the program's checkpoint, so there is no reference"
 
 
-def require_unchanged(job: Job) -> None:
+def require_unchanged(job: Checkpoint) -> None:
     if not all(each.is_unchanged() for each in job.files):
         raise NoReference(FILES_CHANGED)
 
 
-def lay_out(job: Job, folder: Path) -> None:
+def lay_out(job: Checkpoint, folder: Path) -> None:
     """Code and settings are copied, since transformers follows their links to find their neighbours."""
     folder.mkdir()
     for file in job.files:
@@ -37,15 +42,17 @@ def lay_out(job: Job, folder: Path) -> None:
             target.symlink_to(file.source())
         else:
             shutil.copyfile(file.source(), target)
+    if job.config:
+        (folder / "config.json").write_text(job.config, encoding="utf-8")
 
 
-def bytes_of_weights(job: Job, settings: dict[str, Any]) -> float:
+def bytes_of_weights(job: Checkpoint, settings: dict[str, Any]) -> float:
     stored = getattr(torch, str(settings.get("dtype") or settings.get("torch_dtype")), torch.bfloat16)
     size = sum(each.size for each in job.files if each.path.endswith(WEIGHTS))
     return float(size * getattr(torch, job.dtype).itemsize / stored.itemsize)
 
 
-def load(job: Job, folder: Path) -> nn.Module:
+def load(job: Checkpoint, folder: Path) -> nn.Module:
     """Raises NoReference if it cannot or may not."""
     require_unchanged(job)
     lay_out(job, folder)
@@ -60,7 +67,7 @@ def load(job: Job, folder: Path) -> nn.Module:
         )
     if (needs_code := loading.needs_own_code(folder)) and not job.trusts_code:
         raise NoReference(OWN_CODE)
-    # torch's fused attention leaves a cap on the scores out, and a server applies it.
+    # torch's fused attention leaves a cap on the scores out, though the model is meant to have it.
     options = {"attn_implementation": "eager"} if text.get("attn_logit_softcapping") else {}
     loaded = attempt(lambda: loading.load_model(folder, getattr(torch, job.dtype), ["cpu"], needs_code, **options))
     if loaded is None:
@@ -69,3 +76,14 @@ def load(job: Job, folder: Path) -> nn.Module:
     if missing:
         raise NoReference(f"transformers does not find {missing[0]} in the checkpoint, so there is no reference")
     return model  # type: ignore[no-any-return]
+
+
+def model_in(root: nn.Module) -> Model:
+    stack = decoders_in(root)[0].stack
+    return Model(stack, root, anatomy.find_layers(stack), library_of(stack))
+
+
+def freeze(root: nn.Module, model: Model) -> FrozenModel:
+    KERNELS.search([])
+    replacements = model.library.prepare_reference(list(root.modules()))
+    return FrozenModel(model, root, replacements, Changes(), FirstCall((None, None), {}, 1, 1, 2))

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/sequences/ledger.h"
+
+namespace genscope {
+
+/// One sample of `torch.multinomial`.
+struct Draw {
+    int64_t index = 0;
+    int64_t likeliest = 0;
+    float peak = 0;
+    int64_t width = 0;
+};
+
+/// A token that a hand-written loop fed, beside the logits that it had got for that position.
+struct Choice {
+    int64_t step = 0;  // that gave the logits
+    int64_t token = kNoToken;
+    TopK top;
+    int64_t leastLikely = kNoToken;
+    std::optional<Draw> draw;
+    bool sharesDraw = false;  // the batch had one for all its rows
+
+    bool isAmongTop() const;
+    bool wasDrawn() const { return draw && draw->index == token; }
+};
+
+/// The latest choices of one model's loop, for each row of its batch, since the loop last began.
+class ChoiceLog {
+public:
+    /// While the ledger describes that step.
+    void add(const StepRecord& step, const ModelInfo& model, const Ledger& ledger);
+
+    const std::vector<std::vector<Choice>>& rows() const { return rows_; }
+    /// Whether a lone row has gone on from an EOS. In a batch, that only keeps it in step with the others.
+    bool isPastEos() const { return hasEnded_.size() == 1 && hasEnded_[0]; }
+
+private:
+    std::vector<std::vector<Choice>> rows_;
+    std::vector<bool> hasEnded_;
+};
+
+}  // namespace genscope
