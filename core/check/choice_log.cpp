@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kMostChoices = 64;
 
 /// Nothing unless the sequence feeds one new token, after a step of the program's own loop that gave logits.
-std::optional<Choice> choiceIn(const FedSequence& sequence, const StepRecord& step, const StepRecord* previous) {
+std::optional<Taken> choiceIn(const FedSequence& sequence, const StepRecord& step, const StepRecord* previous) {
     const Entry& last = sequence.at(sequence.fed - 1);
     const bool isCached = sequence.fed == 1 && sequence.goesOn();
     const bool feedsAllAgain = sequence.past == 0 && last.origin == Origin::Generated && previous != nullptr &&
@@ -19,7 +19,7 @@ std::optional<Choice> choiceIn(const FedSequence& sequence, const StepRecord& st
     if (outcome == nullptr || !outcome->leastLikely || outcome->top.ids.empty() || last.id == kNoToken ||
         !last.isContent())
         return std::nullopt;
-    Choice choice{isCached ? sequence.lastStep->step : previous->step, last.id, outcome->top, *outcome->leastLikely};
+    Taken choice{isCached ? sequence.lastStep->step : previous->step, last.id, outcome->top, *outcome->leastLikely};
     const int64_t draws = step.draws ? std::ssize(step.draws->drawn) : 0;
     if (draws == step.rows || draws == 1) {
         const int64_t at = draws == 1 ? 0 : sequence.row;
@@ -31,12 +31,12 @@ std::optional<Choice> choiceIn(const FedSequence& sequence, const StepRecord& st
 
 }  // namespace
 
-bool Choice::isAmongTop() const {
+bool Taken::isAmongTop() const {
     return std::ranges::count(top.ids, token) > 0;
 }
 
 void ChoiceLog::add(const StepRecord& step, const ModelInfo& model, const Ledger& ledger) {
-    std::vector<std::optional<Choice>> choices;
+    std::vector<std::optional<Taken>> choices;
     for (const FedSequence& sequence : ledger.sequences()) {
         if (sequence.asked == nullptr && !step.pool && step.fed > 0 && std::ssize(step.sequences) == step.rows)
             choices.push_back(choiceIn(sequence, step, ledger.recent(0)));
@@ -47,9 +47,10 @@ void ChoiceLog::add(const StepRecord& step, const ModelInfo& model, const Ledger
         hasEnded_.assign(rows_.size(), false);
     }
     for (size_t row = 0; row < rows_.size(); ++row) {
-        std::optional<Choice>& choice = choices[row];
+        std::optional<Taken>& choice = choices[row];
         if (!choice) continue;
-        hasEnded_[row] = hasEnded_[row] || isEos(model, choice->token);
+        hasEnded_[row] = hasEnded_[row] || isEos(model, choice->token) ||
+                         (model.tokens.chat && model.tokens.chat->endOfTurn == choice->token);
         if (hasEnded_[row] || choice->token == model.tokens.pad) continue;
         if (rows_[row].size() == kMostChoices) rows_[row].erase(rows_[row].begin());
         rows_[row].push_back(std::move(*choice));

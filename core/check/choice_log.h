@@ -5,7 +5,7 @@
 namespace genscope {
 
 /// One sample of `torch.multinomial`.
-struct Draw {
+struct Sample {
     int64_t index = 0;
     int64_t likeliest = 0;
     float peak = 0;
@@ -13,12 +13,12 @@ struct Draw {
 };
 
 /// A token that a hand-written loop fed, beside the logits that it had got for that position.
-struct Choice {
+struct Taken {
     int64_t step = 0;  // that gave the logits
     int64_t token = kNoToken;
     TopK top;
     int64_t leastLikely = kNoToken;
-    std::optional<Draw> draw;
+    std::optional<Sample> draw;
     bool sharesDraw = false;  // the batch had one for all its rows
 
     bool isAmongTop() const;
@@ -31,12 +31,12 @@ public:
     /// While the ledger describes that step.
     void add(const StepRecord& step, const ModelInfo& model, const Ledger& ledger);
 
-    const std::vector<std::vector<Choice>>& rows() const { return rows_; }
+    const std::vector<std::vector<Taken>>& rows() const { return rows_; }
     /// Whether a lone row has gone on from an EOS. In a batch, that only keeps it in step with the others.
     bool isPastEos() const { return hasEnded_.size() == 1 && hasEnded_[0]; }
 
 private:
-    std::vector<std::vector<Choice>> rows_;
+    std::vector<std::vector<Taken>> rows_;
     std::vector<bool> hasEnded_;
 };
 

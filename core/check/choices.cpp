@@ -95,12 +95,12 @@ std::vector<const char*> deliberateUsesIn(const Evidence& seen) {
     if (chat && chat->endOfTurn && first != nullptr && first->past == 0 && first->asked != nullptr &&
         !first->asked->prompts.empty() && std::ranges::count(first->asked->prompts[0].ids, *chat->endOfTurn) == 0)
         notes.push_back("the model has a chat template, and a prompt does not use it");
-    for (const std::vector<Choice>& row : seen.choices.rows()) {
-        const auto isGiven = [](const Choice& each) { return !each.draw && !each.isAmongTop(); };
+    for (const std::vector<Taken>& row : seen.choices.rows()) {
+        const auto isGiven = [](const Taken& each) { return !each.draw && !each.isAmongTop(); };
         if (row.size() >= kTimesToTell && 2 * std::ranges::count_if(row, isGiven) > std::ssize(row))
             notes.push_back("the loop feeds tokens that the model finds unlikely, as it would to score a known text");
     }
-    if (seen.choices.isPastEos()) notes.push_back("the loop goes on past an EOS");
+    if (seen.choices.isPastEos()) notes.push_back("the loop goes on past an EOS, or past the end of a turn");
     return notes;
 }
 

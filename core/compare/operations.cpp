@@ -65,7 +65,7 @@ Found Descent::explain() const {
     if (!found && y) found = inSplit(x, *y);
     if (!found) found = sideBySide(x, y);
     if (found->cause.empty()) found->cause = describeFrequencies(x);
-    if (found->cause.empty()) found->cause = describeRouting();
+    if (found->cause.empty()) found->facts += describeRouting();
     addPlaces(*found, b_[x]);
     if (!found->inFirst && y && !a_[*y].places.empty()) found->inFirst = a_[*y].places[0];
     return found;

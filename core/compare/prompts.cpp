@@ -32,18 +32,18 @@ std::string listOf(std::span<const int64_t> ids, const PieceOf& pieceOf) {
                        ids.size() > kMostListed ? fmt::format(", and {} more", ids.size() - kMostListed) : "");
 }
 
+std::string withoutSpaces(std::string_view text) {
+    std::string kept(text);
+    std::erase(kept, ' ');
+    return kept;
+}
+
 }  // namespace
 
 std::string inQuotes(std::string_view text) {
     constexpr size_t kLongest = 120;
     return fmt::format(R"("{}{}")", printable(toUtf8Lossy(text.substr(0, kLongest))),
                        text.size() > kLongest ? "…" : "");
-}
-
-std::string withoutSpaces(std::string_view text) {
-    std::string kept(text);
-    std::erase(kept, ' ');
-    return kept;
 }
 
 std::string describeToken(int64_t id, const PieceOf& pieceOf) {

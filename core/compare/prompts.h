@@ -6,7 +6,6 @@ namespace genscope {
 
 /// Cut short if it is long, and safe to print.
 std::string inQuotes(std::string_view text);
-std::string withoutSpaces(std::string_view text);
 
 /// `token 12 ("fox")`, or "token 12" without a tokenizer.
 std::string describeToken(int64_t id, const PieceOf& pieceOf);

@@ -13,6 +13,13 @@
 namespace genscope {
 namespace {
 
+constexpr double kNear = 0.03;  // for a number that is worked out from rounded values
+
+double toThreeDigits(double value) {
+    const double unit = std::pow(10, std::floor(std::log10(std::abs(value))) - 2);
+    return value == 0 ? 0 : std::round(value / unit) * unit;
+}
+
 int precisionOf(const Operation& operation) {
     return operation.dtype == "bfloat16" ? 8 : operation.dtype == "float16" ? 11 : 24;
 }
@@ -192,8 +199,8 @@ std::string Descent::describeFrequencies(At x) const {
     const auto frequencyIn = [](const Frontier& run, const Rotation& turn) {
         return frequencyBetween(run[turn.before].values, run[turn.after].values, turn.pairing);
     };
-    const auto toThreeDigits = [](double value) { return std::stod(fmt::format("{:.3g}", value)); };
-    const auto differ = [](double p, double q) { return std::abs(p / q - 1) > 0.03; };
+
+    const auto differ = [](double p, double q) { return std::abs(p / q - 1) > kNear; };
     const auto own = rotationAt(b_, x);
     const auto given = own ? frequencyIn(b_, *own) : std::nullopt;
     for (const At y : given ? ofA_ : std::vector<At>()) {
@@ -213,26 +220,31 @@ std::string Descent::describeFrequencies(At x) const {
     return "";
 }
 
-/// Whether the chosen experts' weights are made to sum to 1 is a setting, which ports often get wrong.
+/// What the chosen experts' weights sum to depends on settings that ports often get wrong. Empty if it is the same.
 std::string Descent::describeRouting() const {
-    const auto sumsToOne = [](const Frontier& run) -> std::optional<bool> {
+    const auto sumIn = [](const Frontier& run) {
         std::optional<At> choice;
+        double sum = NAN;
         for (At index = 0; index < run.size(); ++index) {
             const std::vector<float>& shares = run[index].values.values;
-            if (!choice && run[index].name == "topk" && isFloating(run[index]) && shares.size() > 1) choice = index;
-            if (choice && run.dependsOn(index, *choice) && shares.size() == run[*choice].values.values.size() &&
-                std::ranges::min(shares) > 0 &&
-                std::abs(std::reduce(shares.begin(), shares.end()) - 1) < run.toleranceFor(index))
-                return true;
+            if (!choice && run[index].name == "topk" && shares.size() > 1) choice = index;
+            if (choice && isFloating(run[index]) && run.dependsOn(index, *choice) &&
+                shares.size() == run[*choice].values.values.size())
+                sum = std::reduce(shares.begin(), shares.end());
         }
-        return choice ? std::optional(false) : std::nullopt;
+        return sum;
     };
-    const auto own = sumsToOne(b_);
-    const auto theirs = sumsToOne(a_);
-    if (!own || !theirs || own == theirs) return "";
+    const double own = sumIn(b_);
+    const double theirs = sumIn(a_);
+    const auto isOne = [](double sum) { return std::abs(sum - 1) < kNear; };
+    if (!(std::abs(own / theirs - 1) > kNear)) return "";
+    const bool isNormalised = isOne(own) != isOne(theirs) && std::min(own, theirs) < 1 - kNear;
     return fmt::format(
-        "The {} run normalises the routing weights of the chosen experts to sum to 1, and the {} does not.",
-        *own ? "second" : "first", *own ? "first" : "second");
+        " The routing weights of the chosen experts sum to {} in the second run, and to {} in the first{}.",
+        describeSetting(toThreeDigits(own), false), describeSetting(toThreeDigits(theirs), true),
+        !isNormalised ? ""
+        : isOne(own)  ? ", so only the second normalises them"
+                      : ", so only the first normalises them");
 }
 
 Found Descent::inTables(At x, std::optional<At> y) const {

@@ -1065,9 +1065,9 @@ class PrintedReply:
     """A reply that the program printed, but not as its tokens spell it."""
 
     text: str  # by the tokens
-    printed: str  # the part of the standard output that is most like it
-    starts_line: bool  # that part does
-    specials: int  # the characters that the prompt loses when it is decoded without its special tokens
+    printed: str
+    # The mistake that turns the one into the other: `streamed`, `alone`, `spaced`, `spelled` or `cut`.
+    mistake: str
 
 
 @dataclass

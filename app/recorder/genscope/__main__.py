@@ -63,6 +63,9 @@ def parse() -> argparse.Namespace:
     audit = commands.add_parser("audit", help="drive a model through the usual ways to generate, and verify each")
     audit.add_argument("model", metavar="MODEL", help="a folder, a name, or FILE.py:FUNCTION that returns a model")
     audit.add_argument("--tiny", action="store_true", help="shrink the model's configuration, and use random weights")
+    audit.add_argument(
+        "--model", dest="checkpoint", metavar="CHECKPOINT", help="hold a port to this checkpoint in transformers"
+    )
     audit.add_argument("--trust-remote-code", action="store_true", help="run the code that comes with the checkpoint")
     audit.add_argument("--json", action="store_true", help="print one JSON object")
     audit.add_argument(
@@ -96,7 +99,16 @@ def main() -> None:
         if options.command == "audit":
             from .audit.command import audit
 
-            sys.exit(audit(options.model, Path(options.output), options.tiny, options.trust_remote_code, options.json))
+            sys.exit(
+                audit(
+                    options.model,
+                    Path(options.output),
+                    options.tiny,
+                    options.trust_remote_code,
+                    options.json,
+                    options.checkpoint,
+                )
+            )
         program = Program(
             Options(
                 options.words,

@@ -1,79 +1,41 @@
-// A program may print a reply in any form on purpose, so only the marks of wrong decoding count.
-
-#include <algorithm>
-#include <cctype>
-#include <regex>
-
 #include <fmt/format.h>
 
-#include "core/base/strings.h"
 #include "core/check/rule.h"
 #include "core/compare/prompts.h"
 
 namespace genscope::rules {
 namespace {
 
-constexpr std::string_view kReplacement = "\uFFFD";
-
-std::string asciiOf(std::string text) {
-    std::erase_if(text, [](unsigned char byte) { return byte > '~' || std::isspace(byte) != 0; });
-    return text;
-}
-
-/// The program has printed most of the text, and nothing else.
-bool isMostOf(std::string_view text, std::string_view printed) {
-    return text.find(printed) != std::string_view::npos && 4 * printed.size() >= 3 * text.size();
-}
-
-std::optional<Cause> causeOfCut(const PrintedReply& reply) {
-    constexpr int64_t kMostCut = 24;  // beyond that, a program may show only the end of a long text
-    const size_t at = reply.text.find(reply.printed.substr(0, reply.printed.find_last_not_of(' ') + 1));
-    if (!reply.startsLine || at == std::string::npos || at == 0) return std::nullopt;
-    const auto isLetter = [&](size_t place) {
-        return std::isalnum(static_cast<unsigned char>(reply.text[place])) != 0;
-    };
-    const int64_t cut = static_cast<int64_t>(at);
-    const bool isOfSpecials = reply.specials > 0 && std::abs(cut - reply.specials) <= 1;
-    const bool isInWord = isLetter(at - 1) && isLetter(at);
-    if (isOfSpecials && (isInWord || reply.specials > 2)) {
-        return Cause{
-            fmt::format("The beginning of the reply is cut off with the prompt, by the prompt's length in characters. "
-                        "Decoding has dropped the prompt's special tokens, which make up {} of those.",
-                        reply.specials),
+/// The recorder has made each of these mistakes on purpose, and found its result in what the program printed.
+Cause causeOf(const PrintedReply& reply) {
+    constexpr const char* kTogether = "Decode all the tokens so far, and print only what is new.";
+    const auto isBroken = [](const std::string& text) { return text.find("\uFFFD") != std::string::npos; };
+    if (reply.mistake == "cut") {
+        return {
+            "The beginning of the reply is cut off with the prompt, by the prompt's length in characters. The "
+            "decoded prompt is shorter than that, as it is without its special tokens.",
             "Cut the prompt off by its number of tokens, before decoding."};
     }
-    if (!isInWord || cut > kMostCut) return std::nullopt;
-    return Cause{
-        fmt::format("The first {} of the reply are cut off, in the middle of a word.", countOf(cut, "character")),
-        "Cut the prompt off by its number of tokens, before decoding."};
-}
-
-std::optional<Cause> causeOf(const PrintedReply& reply) {
-    static const std::regex kMarkers("\u0120|\u2581");
-    const auto& [text, printed, startsLine, specials] = reply;
-    if (printed.find(kReplacement) != std::string::npos && text.find(kReplacement) == std::string::npos &&
-        isMostOf(asciiOf(text), asciiOf(printed))) {
-        return Cause{"A character whose bytes lie in several tokens is decoded while it is still incomplete.",
-                     "Hold text back while it ends in U+FFFD, and decode the tokens together."};
+    if (reply.mistake == "spelled")
+        return {"The tokens' own spellings are joined, with their markers.", "Use the tokenizer's decode."};
+    if (isBroken(reply.printed) && !isBroken(reply.text)) {
+        return {"A character whose bytes lie in several tokens is decoded while it is still incomplete.",
+                "Decode the tokens together, and hold text back while it ends in U+FFFD."};
     }
-    if (std::regex_search(printed, kMarkers) && !std::regex_search(text, kMarkers) &&
-        isMostOf(asciiOf(text), asciiOf(printed)))
-        return Cause{"The tokens' own spellings are joined, with their markers for spaces.",
-                     "Use the tokenizer's decode."};
-    if (std::ranges::count(text, ' ') > 3 && std::ranges::count(printed, ' ') == 0 &&
-        isMostOf(withoutSpaces(text), printed)) {
-        return Cause{"Its spaces are lost, as they are when each token is decoded alone or stripped.",
-                     "Decode all the tokens so far, and print only what is new."};
-    }
-    return causeOfCut(reply);
+    if (reply.mistake == "spaced")
+        return {"Each token is decoded alone and the pieces are joined with spaces, which splits words.", kTogether};
+    if (reply.mistake == "alone")
+        return {"Each token is decoded alone, which loses the spaces between them.", kTogether};
+    return {"Text is printed before the next token has changed how it decodes.", "Hold its end back by a token."};
 }
 
 Outcome judgeReplyText(const Heard& heard) {
-    const std::optional<Cause> why = heard.told.reply ? causeOf(*heard.told.reply) : std::nullopt;
-    if (!why) return {};
-    return withCause({why->cause, why->fix + " If you print it so on purpose, ignore this warning."},
+    const auto& reply = heard.told.reply;
+    if (!reply) return {};
+    const Cause why = causeOf(*reply);
+    return withCause({why.cause, why.fix + " If you print it so on purpose, ignore this warning."},
                      {.facts = fmt::format("The generated tokens spell {}, but the program prints {}.",
-                                           inQuotes(heard.told.reply->text), inQuotes(heard.told.reply->printed)),
+                                           inQuotes(reply->text), inQuotes(reply->printed)),
                       .isWarning = true});
 }
 

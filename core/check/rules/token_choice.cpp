@@ -13,19 +13,19 @@
 namespace genscope::rules {
 namespace {
 
-using Choices = std::span<const Choice>;
+using Choices = std::span<const Taken>;
 
 constexpr double kNoChance = 1e-4;
 constexpr int64_t kEnoughChoices = 3;
 
 Outcome takesLeastLikely(const Evidence& seen, Choices choices) {
-    std::vector<const Choice*> worst;
-    for (const Choice& each : choices) {
+    std::vector<const Taken*> worst;
+    for (const Taken& each : choices) {
         // A row that has ended is filled with one token.
         const bool isFiller = !each.wasDrawn() && !worst.empty() && worst.back()->token == each.token;
         if (each.token == each.leastLikely && !each.isAmongTop() && !isFiller) worst.push_back(&each);
     }
-    const auto isForced = [](const Choice* each) { return each->wasDrawn() && each->draw->likeliest == each->token; };
+    const auto isForced = [](const Taken* each) { return each->wasDrawn() && each->draw->likeliest == each->token; };
     double chance = 1;
     for (size_t count = 0; count < worst.size(); ++count)
         chance *= static_cast<double>(choices.size() - count) / static_cast<double>(count + 1) /
@@ -48,9 +48,9 @@ int64_t spacingAt(int64_t id, int bits) {
 Outcome roundsIds(const Evidence& /*seen*/, Choices choices) {
     for (const auto& [dtype, bits] : {std::pair("bfloat16", 8), {"float16", 11}}) {
         std::set<int64_t> tokens;
-        std::vector<std::pair<const Choice*, int64_t>> rounded;
+        std::vector<std::pair<const Taken*, int64_t>> rounded;
         double chance = 1;
-        for (const Choice& each : choices) {
+        for (const Taken& each : choices) {
             const int64_t spacing = spacingAt(each.token, bits);
             chance = each.token % spacing != 0          ? HUGE_VAL
                      : tokens.insert(each.token).second ? chance / static_cast<double>(spacing)
@@ -69,18 +69,18 @@ Outcome roundsIds(const Evidence& /*seen*/, Choices choices) {
             .cause =
                 fmt::format("The ids pass through {}, which rounds those above {} to other tokens.", dtype, 1 << bits),
             .fix = "Keep token ids in an integer type.",
-            .since = std::ranges::find_if_not(choices, &Choice::isAmongTop)->step};
+            .since = std::ranges::find_if_not(choices, &Taken::isAmongTop)->step};
     }
     return {};
 }
 
 Outcome takesNeighbour(const Evidence& /*seen*/, Choices choices) {
-    const auto offsetOf = [](const Choice& each) {
+    const auto offsetOf = [](const Taken& each) {
         return each.token - (each.draw ? each.draw->index : each.top.ids[0]);
     };
     const int64_t offset = offsetOf(choices[0]);
     std::set<int64_t> tokens;
-    for (const Choice& each : choices) {
+    for (const Taken& each : choices) {
         // A draw among a few candidates gives a place in their list.
         const bool isOfIds = !each.draw || each.draw->likeliest == each.top.ids[0];
         if (offsetOf(each) != offset || !isOfIds) return {};
@@ -99,8 +99,8 @@ Outcome takesNeighbour(const Evidence& /*seen*/, Choices choices) {
 }
 
 Outcome takesRankForId(const Evidence& /*seen*/, Choices choices) {
-    const auto isRank = [](const Choice& each) { return each.wasDrawn() && each.draw->likeliest == 0; };
-    const auto tells = [](const Choice& each) {
+    const auto isRank = [](const Taken& each) { return each.wasDrawn() && each.draw->likeliest == 0; };
+    const auto tells = [](const Taken& each) {
         return each.top.ids[0] != 0 && !each.isAmongTop() && each.draw->peak < 1;
     };
     if (!std::ranges::all_of(choices, isRank) || std::ranges::count_if(choices, tells) < kEnoughChoices) return {};
@@ -116,15 +116,15 @@ Outcome takesRankForId(const Evidence& /*seen*/, Choices choices) {
 Outcome drawsFlatly(const Evidence& seen, Choices choices) {
     constexpr double kFlat = 3;  // times the uniform probability. A softmax of probabilities reaches at most e
     constexpr double kPeaked = 12;
-    std::vector<const Choice*> flat;
-    for (const Choice& each : choices) {
+    std::vector<const Taken*> flat;
+    for (const Taken& each : choices) {
         const double width = each.draw ? static_cast<double>(each.draw->width) : 0;
         if (!each.wasDrawn() || 2 * each.draw->width < seen.model.vocabulary || each.draw->peak * width > kFlat)
             return {};
         if (!each.top.probabilities.empty() && each.top.probabilities[0] * width > kPeaked) flat.push_back(&each);
     }
     if (std::ssize(flat) < kEnoughChoices) return {};
-    const auto isSoftmaxOfIt = [](const Choice* each) {
+    const auto isSoftmaxOfIt = [](const Taken* each) {
         const double peak = each->top.probabilities[0];
         return std::abs(std::log(each->draw->peak * static_cast<double>(each->draw->width + 1)) - peak) < peak / 20;
     };
@@ -162,7 +162,7 @@ Outcome sharesDraw(const Evidence& seen) {
                                             rows.size(), tokens),
                        .cause = isCopied ? "Only one token is drawn, and it is copied to every row."
                                          : "Each row draws for itself, but with the same random numbers.",
-                       .fix = isCopied ? "Draw once for each row, unless the samples are meant to begin alike."
+                       .fix = isCopied ? "Sample once for each row, unless the samples are meant to begin alike."
                                        : "Seed the generator once, unless the samples are meant to be equal.",
                        .since = rows[0][0].step,
                        .isWarning = true};

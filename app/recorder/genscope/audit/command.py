@@ -15,12 +15,14 @@ from typing import Any
 import torch
 
 from ..adapters.transformers.loading import model_class
+from ..base.checkpoints import named_checkpoint
 from ..base.errors import InputError, describe_error, printable
+from ..capture.taps.methods import parameters_in
 from ..recording.api import record
 from ..recording.checker import find_checker, verdict_of
 from ..records import files
 from ..reference.plan import NOT_RETURNED
-from .scenarios import SCENARIOS, NotApplicable, text_config
+from .scenarios import NotApplicable, scenarios_for, text_config
 
 
 @dataclass
@@ -50,7 +52,7 @@ def from_checkpoint(name: str, is_tiny: bool, trusts: bool) -> Any:
     return model_class(config, trusts).from_pretrained(name, trust_remote_code=trusts).float()
 
 
-def load(name: str, is_tiny: bool, trusts: bool) -> Any:
+def load(name: str, is_tiny: bool, trusts: bool, checkpoint: str | None) -> Any:
     file, _, function = name.rpartition(":")
     try:
         if file.endswith(".py"):
@@ -62,9 +64,19 @@ def load(name: str, is_tiny: bool, trusts: bool) -> Any:
             model = from_checkpoint(name, is_tiny, trusts)
     except Exception as error:
         raise InputError(name, f"cannot be loaded: {describe_error(error)}") from None
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "generation_config"):
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(name, "it does not give a torch.nn.Module")
+    if not hasattr(model, "generation_config") and checkpoint is None:
         raise InputError(
-            name, "the model does not have transformers' generate method; record your own loop with --verify instead"
+            name, "the model does not have transformers' generate method, so name its checkpoint with --model"
+        )
+    parameters = list(parameters_in(model.forward).values())
+    needed = [
+        each.name for each in parameters[1:] if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD
+    ]
+    if not hasattr(model, "generation_config") and needed:
+        raise InputError(
+            name, f"its forward needs {needed[0]} beside the ids; record your own loop with --model instead"
         )
     return model.eval()
 
@@ -77,10 +89,10 @@ def is_refusal(error: Exception) -> bool:
     return isinstance(error, NotImplementedError) or (isinstance(error, ValueError) and (is_check or bool(says_so)))
 
 
-def run_case(model: Any, name: str, trace: Path) -> Case:
+def run_case(model: Any, name: str, trace: Path, checkpoint: str | None = None) -> Case:
     try:
-        with torch.no_grad(), record(model, trace, verify=True):
-            SCENARIOS[name](model)
+        with torch.no_grad(), record(model, trace, verify=True, checkpoint=checkpoint):
+            scenarios_for(model)[name](model)
     except NotApplicable as reason:
         return Case(name, skipped=str(reason))
     except InputError:
@@ -115,18 +127,19 @@ def print_table(cases: list[Case]) -> None:
         print((f"{case.name:18}{outcome:12}" + ("\n" + " " * 30).join(wrapped)).rstrip())
 
 
-def audit(name: str, folder: Path, is_tiny: bool, trusts: bool, as_json: bool) -> int:
+def audit(name: str, folder: Path, is_tiny: bool, trusts: bool, as_json: bool, checkpoint: str | None = None) -> int:
     """Gives the exit status."""
     find_checker()
     if folder.exists() and not folder.is_dir():
         raise InputError(folder, "not a folder")
     warnings.simplefilter("ignore")
-    model, cases = load(name, is_tiny, trusts), []
+    checkpoint = checkpoint and str(named_checkpoint(checkpoint))
+    model, cases = load(name, is_tiny, trusts, checkpoint), []
     with tempfile.TemporaryDirectory() as scratch:
-        for number, scenario in enumerate(SCENARIOS, 1):
-            print(f"[{number}/{len(SCENARIOS)}] {scenario}", file=sys.stderr, flush=True)
+        for number, scenario in enumerate(scenarios := scenarios_for(model), 1):
+            print(f"[{number}/{len(scenarios)}] {scenario}", file=sys.stderr, flush=True)
             trace = Path(scratch) / f"{scenario}.gstrace"
-            cases.append(case := run_case(model, scenario, trace))
+            cases.append(case := run_case(model, scenario, trace, checkpoint if number == 1 else None))
             if case.findings or case.incomplete_because:
                 files.copy(trace, folder / trace.name)
                 case.trace = str(folder / trace.name)

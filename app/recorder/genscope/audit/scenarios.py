@@ -136,3 +136,15 @@ SCENARIOS: dict[str, Callable[[Any], Results]] = {
     "one-embedding": lambda model: from_embeddings(model, 1),
     "many-embeddings": lambda model: from_embeddings(model, 9),
 }
+
+
+def whole_sequence(model: Any) -> Results:
+    """All that can be asked of a port with no `generate`. It is long enough for wrong rotary frequencies to show."""
+    table = next(each for each in model.modules() if isinstance(each, torch.nn.Embedding))
+    size, own = table.num_embeddings, torch.Generator().manual_seed(0)
+    model(torch.randint(size // 8, size * 5 // 8, (1, 32), generator=own).to(table.weight.device))
+    return []
+
+
+def scenarios_for(model: Any) -> dict[str, Callable[[Any], Results]]:
+    return SCENARIOS if hasattr(model, "generation_config") else {"plain": whole_sequence}

@@ -84,7 +84,9 @@ class Panel:
             if (encoding := self.prompts.encoding_of(prompt.ids)) is not None:
                 self._keep_news(self.prompts.hear(encoding, step.model.info, number, row))
                 if encoding.backend is not None:
-                    self._printed.expect(Reply(encoding.backend, prompt.ids, number, row, request), self._undo)
+                    self._printed.expect(
+                        Reply(encoding.backend, encoding.text, prompt.ids, number, row, request), self._undo
+                    )
 
     def _keep_news(self, testimonies: Iterable[Testimony]) -> None:
         """That a witness agrees is said once."""
@@ -96,10 +98,10 @@ class Panel:
                 self._output.attach([each])
 
     def _hear_files(self, step: Step, number: int) -> None:
-        info = step.model.info
+        folder = self._checkpoints.named or step.model.info.path
         # A model that was loaded before the recording began still says where from.
-        if info.path and not self._files.all() and not self._files.is_partial and "safetensors" in sys.modules:
-            for file in sorted(Path(info.path).expanduser().glob("model*.safetensors")):
+        if folder and not self._files.all() and not self._files.is_partial and "safetensors" in sys.modules:
+            for file in sorted(Path(folder).expanduser().glob("model*.safetensors")):
                 self._files.add_safetensors(file, is_programs=False)
         owner = step.model.owner()
         files, loads = self._files.all(), [] if owner is None else self._loads.of(owner)

@@ -1,7 +1,7 @@
 """Finds a reply among what the program prints. Nothing else that it prints is kept in the trace."""
 
 import contextlib
-import difflib
+import itertools
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ MOST_WRITES = 4096
 MOST_CHARACTERS = 1 << 14
 MOST_REPLIES = 8
 MOST_TOKENS = 256  # of a reply
-LEAST_MATCH = 8  # characters
-MARGIN = 12
+LEAST_MATCH = 8  # bytes
 
 
 @dataclass
 class Reply:
     backend: Any  # the tokenizer that made its prompt
+    text: str  # of that
     prompt: list[int]
     step: int
     row: int
@@ -33,19 +33,19 @@ def squeezed(text: str) -> str:
     return " ".join(text.split())
 
 
-def likest_part(text: str, printed: str) -> tuple[int, int] | None:
-    """Its beginning and its end, if it has at least half of the text."""
-    longest = difflib.SequenceMatcher(None, printed, text, autojunk=False).find_longest_match()
-    offset = max(longest.a - longest.b - len(text) // 4 - MARGIN, 0)
-    around = printed[offset : longest.a + 2 * (len(text) - longest.b) + MARGIN]
-    blocks = [
-        each
-        for each in difflib.SequenceMatcher(None, around, text, autojunk=False).get_matching_blocks()
-        if each.size > 1
-    ]
-    if sum(each.size for each in blocks) < max(len(text) // 2, LEAST_MATCH):
-        return None
-    return offset + blocks[0].a, offset + blocks[-1].a + blocks[-1].size
+def misreadings(reply: Reply, tokens: list[int]) -> Iterator[tuple[str, str]]:
+    """What each of the usual mistakes would make of the tokens."""
+    decode = reply.backend.decode
+    pieces = [decode([each]) for each in tokens]
+    growing = [decode(tokens[:count]) for count in range(len(tokens) + 1)]
+    yield "streamed", "".join(now[len(before) :] for before, now in itertools.pairwise(growing))
+    yield "alone", "".join(pieces)
+    yield "alone", "".join(map(str.strip, pieces))
+    yield "spaced", " ".join(pieces)
+    yield "spelled", "".join(reply.backend.id_to_token(each) or "" for each in tokens)
+    whole = decode(reply.prompt + tokens)
+    if len(reply.text) > len(decode(reply.prompt)):
+        yield "cut", whole[len(reply.text) :]
 
 
 class Printed:
@@ -85,24 +85,19 @@ class Printed:
                 reply.tokens.append(record.ids[sequence.row][-1])
 
     def hear(self) -> Iterator[Testimony]:
-        printed = "".join(list(self._writes)[-MOST_WRITES:])[-MOST_CHARACTERS:]
+        printed = squeezed("".join(list(self._writes))[-MOST_CHARACTERS:])
         for reply in list(self._replies.values()) if printed else ():
             returned, decode = reply.request.returned, reply.backend.decode
             tokens = returned[reply.row][:MOST_TOKENS] if reply.row < len(returned) else reply.tokens
             tokens = [each for each in tokens if type(each) is int and each >= 0]
-            start = decode(reply.prompt)
-            whole = decode(reply.prompt + tokens)
-            text = whole[len(start) :].rstrip("\ufffd").rstrip()
-            if len(text) < LEAST_MATCH or not whole.startswith(start):
+            start, whole = decode(reply.prompt), decode(reply.prompt + tokens)
+            text = squeezed(whole[len(start) :].rstrip("\ufffd"))
+            if len(text.encode()) < LEAST_MATCH or not whole.startswith(start):
                 continue
-            if squeezed(text) in squeezed(printed):
+            if text in printed:
                 yield Testimony(reply.step, PRINTED_TEXT, reply.row)
-            elif (span := likest_part(text, printed)) is not None:
-                lead = printed[printed.rfind("\n", 0, span[0]) + 1 : span[0]]
-                stray = len(lead) - len(lead.rstrip("\ufffd\u0120\u2581"))
-                end = span[1] + len(rest := printed[span[1] :]) - len(rest.lstrip("\ufffd "))
-                specials = len(decode(reply.prompt, skip_special_tokens=False)) - len(start)
-                found = PrintedReply(
-                    text, printed[span[0] - stray : end], not lead.strip() or lead.rstrip().endswith(":"), specials
-                )
-                yield Testimony(reply.step, PRINTED_TEXT, reply.row, reply=found)
+                continue
+            for mistake, made in misreadings(reply, tokens):
+                if len((shown := squeezed(made)).encode()) >= LEAST_MATCH and shown in printed:
+                    yield Testimony(reply.step, PRINTED_TEXT, reply.row, reply=PrintedReply(text, shown, mistake))
+                    break
