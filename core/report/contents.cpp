@@ -142,7 +142,7 @@ std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
     if (session.verifies) words.emplace_back("--verify");
     std::ranges::copy_if(session.options, std::back_inserter(words), [](const std::string& option) {
         return option == "--no-verify" || option == "--no-compiled" || option == "--check" ||
-               option.starts_with("--require=") || option.starts_with("--max-size=");
+               option.starts_with("--require=") || option.starts_with("--max-size=") || option.starts_with("--model=");
     });
     words.insert(words.end(), {"-o", "again-" + Path(traceName).replace_extension(".gstrace").string()});
     const std::vector<std::string> program = splitCommand(session.command);

@@ -47,10 +47,12 @@ SOME_REQUESTS = "requests"
 
 # The witnesses that a run is held to.
 WEIGHT_FILES = "weight files"
+CONFIG_FILE = "config file"
 LIBRARY_MODEL = "library model"
 IN_FLOAT32 = "float32"
 PLAIN_ATTENTION = "plain attention"
 TRAINING_BRANCH = "training branch"
+ROW_ALONE = "row alone"
 TOKENIZER_FILE = "tokenizer file"
 CHAT_TEMPLATE = "chat template"
 OWN_LOGITS = "logits"
@@ -1006,6 +1008,29 @@ class PartialLoad:
 
 
 @dataclass
+class LostSetting:
+    """A setting of config.json that the library has replaced, in all of the model or in some of its layers."""
+
+    name: str
+    stored: str
+    used_name: str  # in the model's configuration
+    used: str
+
+
+@dataclass
+class RowAlone:
+    """A padded row of a batch, which its encoder encodes otherwise when it is given that row alone."""
+
+    encoder: str  # its class
+    padding: int  # how many positions
+    distance: float  # at the real positions, over their norm
+    is_of_padding: bool  # the row differs even without the other rows
+    is_left_padded: bool
+    part: str = ""  # the first whose output depends on the padding
+    places: Sequence[SourcePlace] = ()
+
+
+@dataclass
 class PassFigures:
     """What a pass over one sequence gave."""
 
@@ -1083,6 +1108,8 @@ class Testimony:
     is_required: bool = False  # the user named it, so the verdict is incomplete without it
     files: Sequence[WeightFile] = ()
     loads: Sequence[PartialLoad] = ()
+    lost: Sequence[LostSetting] = ()
     passes: PassPair | None = None
+    alone: RowAlone | None = None
     prompt: PromptText | None = None
     reply: PrintedReply | None = None

@@ -78,7 +78,10 @@ struct Source {
     bool gave(const WeightPrint& own) const {
         const WeightDifference* found = differenceOf(own);
         if (found == nullptr) return compared.twins.contains(own.name);
-        return found->kind != How::Extra && (found->kind != How::Changed || found->error < kUnrelated);
+        if (found->kind != How::Changed) return found->kind != How::Extra;
+        // A much smaller tensor differs by about 1, and a fingerprint has that only roughly.
+        const WeightPrint* stored = find(found->twin);
+        return found->error < kUnrelated && (stored == nullptr || 2 * own.spread > stored->spread);
     }
 };
 
@@ -342,7 +345,21 @@ private:
     const Source* own_ = nullptr;  // that the model was loaded from
 };
 
+Outcome losesSetting(const Testimony& told) {
+    if (told.lost.empty()) return {};
+    const auto& [name, stored, usedName, used] = told.lost[0];
+    return Observation{
+        .facts =
+            fmt::format("config.json sets {} to {}, but the model runs with {} of {}.", name, stored, usedName, used),
+        .cause = "The installed transformers does not take that value from the file, and uses its default.",
+        .fix = fmt::format("Write {} into config.json, or use the release that saved it, unless those layers are meant "
+                           "to have the default.",
+                           usedName),
+        .isWarning = true};
+}
+
 Outcome judgeWeightLoading(const Heard& heard) {
+    if (heard.told.witness == kConfigFile) return losesSetting(heard.told);
     std::vector<ModelContents> contents =
         heard.trace.attachments<ModelContents>({heard.told.step, heard.told.step + 1});
     if (contents.empty()) return unchecked("the model's weights could not be read");
@@ -353,9 +370,9 @@ Outcome judgeWeightLoading(const Heard& heard) {
 
 Rule weightLoading() {
     return {.name = "weight-loading",
-            .holdsWhen = "the model has taken its weights from its files, and has left none of them out",
+            .holdsWhen = "the model has taken its weights and settings from its files, and has left none of them out",
             .view = RuleView::Placement,
-            .witnesses = {kWeightFiles},
+            .witnesses = {kWeightFiles, kConfigFile},
             .checkTestimony = judgeWeightLoading};
 }
 

@@ -58,8 +58,31 @@ Outcome againstLibrary(const Heard& heard, const PassDifference& found) {
     return observation;
 }
 
+Outcome againstRowAlone(const Testimony& told) {
+    if (!told.alone) return {};
+    const auto& [encoder, padding, distance, isOfPadding, isLeftPadded, part, places] = *told.alone;
+    const Cause leaks{fmt::format("Its {} the real positions in spite of the mask{}.",
+                                  padding == 1 ? "one position of padding changes"
+                                               : fmt::format("{} positions of padding change", padding),
+                                  part.empty() ? "" : ", first in " + part),
+                      isLeftPadded
+                          ? "Pad an encoder's input on the right, or give it positions that skip the padding."
+                          : "Mask the padding wherever positions are mixed, as in a convolution, a pooling or a norm."};
+    const Cause mixes{"The other rows of the batch change it.",
+                      "Check what the encoder computes across the batch, unless its rows are meant to interact."};
+    return withCause(
+        isOfPadding ? leaks : mixes,
+        {.facts = fmt::format("The encoder {} gives row {} an output that differs by {} from what it gives "
+                              "that row alone.",
+                              encoder, told.row, formatDistance(static_cast<float>(distance))),
+         .part = part,
+         .places = places,
+         .isWarning = true});
+}
+
 Outcome judgeWitnessMismatch(const Heard& heard) {
     const Testimony& told = heard.told;
+    if (told.witness == kRowAlone) return againstRowAlone(told);
     if (!told.passes || !areComparable(*told.passes))
         return unchecked("neither a layer's output nor the logits could be compared");
     std::vector<Rounding> rounding =
@@ -88,14 +111,12 @@ Outcome judgeWitnessMismatch(const Heard& heard) {
 }  // namespace
 
 Rule witnessMismatch() {
-    return {
-        .name = "witness-mismatch",
-        .holdsWhen =
-            "the model computes what its library does, and the same in float32, with eager attention and in training",
-        .view = RuleView::Inputs,
-        .causes = {"*"},
-        .witnesses = {kLibraryModel, kInFloat32, kPlainAttention, kTrainingBranch},
-        .checkTestimony = judgeWitnessMismatch};
+    return {.name = "witness-mismatch",
+            .holdsWhen = "the model computes what its library does, and the same in other circumstances",
+            .view = RuleView::Inputs,
+            .causes = {"*"},
+            .witnesses = {kLibraryModel, kInFloat32, kPlainAttention, kTrainingBranch, kRowAlone},
+            .checkTestimony = judgeWitnessMismatch};
 }
 
 }  // namespace genscope::rules

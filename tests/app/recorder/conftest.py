@@ -3,7 +3,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ import transformers
 
 import genscope
 from genscope.base.errors import Remarks
+from genscope.recording.destination import output_at
+from genscope.recording.recorder import Recorder
 
 DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
 
@@ -30,7 +32,8 @@ class Trace:
         self.models = [json.loads(row["info"]) for row in self.query("SELECT info FROM models ORDER BY id")]
         self.segments = [self.decode(row) for row in self.query("SELECT * FROM segments ORDER BY id")]
         self.requests = [json.loads(row["info"]) for row in self.query("SELECT info FROM requests ORDER BY id")]
-        self.references = [self.decode(row) for row in self.query("SELECT * FROM attachments WHERE kind != 'contents'")]
+        gaps = self.query("SELECT * FROM attachments WHERE kind NOT IN ('contents', 'testimony')")
+        self.references = [self.decode(row) for row in gaps]
 
     def query(self, sql):
         with closing(sqlite3.connect(self.path)) as database:
@@ -133,3 +136,17 @@ def record(path, read):
         return trace
 
     return record
+
+
+@pytest.fixture
+def watch(path, read):
+    """Gives the verdict on all that `program()` does, as `record` sees a script: its loading and its printing too."""
+
+    def watch(program, verify=True, throws=(), **options):
+        torch.manual_seed(0)
+        with suppress(throws), Recorder(output_at(path), verify, **options) as recorder:
+            recorder.watch_new_models()
+            program()
+        return read(path).verdict()
+
+    return watch

@@ -14,7 +14,7 @@ from genscope.adapters.servers.readings import Readings
 from genscope.adapters.servers.recording import ServerRecording
 from genscope.capture.model import anatomy
 from genscope.capture.model.model import Model
-from genscope.reference.passes import RUNNING
+from genscope.reference.aside import RUNNING
 
 
 class PlainEngine:

@@ -17,10 +17,10 @@ from ..base.errors import InputError, describe_error
 from ..capture.model import anatomy
 from ..capture.model.model import Model, arithmetic
 from ..reference.arguments import FirstCall
+from ..reference.aside import RUNNING
 from ..reference.changes import Changes, by_place, spaces_of
 from ..reference.guard import Guard
 from ..reference.model_copy import ModelCopy
-from ..reference.passes import RUNNING
 from .plain_driver import PlainDriver
 from .watcher import UnwrittenStep, Watcher
 

@@ -1,12 +1,13 @@
 """The step that began a sequence: a pass takes its settings from it, and proves itself on it."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
 
+from ..base.identity import ByIdentity
 from ..capture.model import anatomy
 from ..capture.model.inputs import Call, is_slight
 from .arguments import FirstCall, Row, is_by_row, is_loops
@@ -39,6 +40,18 @@ def settings_of(call: Call, rows: int, fed: int) -> Settings:
     return found
 
 
+def sources_of(calls: Iterable[Call], rows: int, marks: ByIdentity[object]) -> tuple[tuple[object, int], ...]:
+    """A mark for each tensor that a model reads beside its tokens, such as an encoder's output, and its rows."""
+    found = []
+    for call in calls:
+        for name, value in call.arguments.items():
+            if isinstance(value, Tensor) and value.dim() > 1 and name not in call.names and not is_loops(name):
+                if value not in marks:
+                    marks[value] = object()
+                found.append((marks[value], rows if rows in value.shape[:2] else 1))
+    return tuple(found)
+
+
 def row_lists(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
     """The lists that a library's hooks hand to a module, each as its hook's keywords and its name there."""
     hooks = [each for each in module._forward_pre_hooks.values() if type(each) is functools.partial]
@@ -57,6 +70,7 @@ class FirstStep:
     of_hooks: Settings  # what a library's hooks gave its modules, such as an adapter for each row
     end: int  # the slot after its last
     fed: int
+    sources: tuple[tuple[object, int], ...] = ()
     checks: list[Any] = field(default_factory=list)  # its `PendingCheck`s, if no earlier step was unseen
 
 
@@ -71,7 +85,9 @@ class Beginning:
     def key(self) -> Hashable:
         """Equal for the sequences that one pass can answer for."""
         lists = [of_row(each, self.row.index) for each in (*self.step.settings, self.step.of_hooks)]
-        return tuple(repr(each) for each in lists if each), self.step.end - self.row.padding if lists[-1] else None
+        sources = tuple((mark, self.row.index % rows) for mark, rows in self.step.sources)
+        length = self.step.end - self.row.padding if lists[-1] else None
+        return tuple(repr(each) for each in lists if each), length, sources
 
     def doubt(self) -> str:
         """A number for each row may count its padding, which a pass does not have."""

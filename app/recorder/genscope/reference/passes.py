@@ -1,10 +1,8 @@
 """Runs one cache-free pass."""
 
 import contextlib
-import copy
 import functools
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,21 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import attempt, is_interrupt
+from ..base.errors import attempt
 from ..base.identity import ByIdentity
-from ..capture.attention.call import WATCHED
 from ..capture.attention.kernels import KERNELS
 from ..capture.model import anatomy
-from ..capture.model.compiled import THREAD as COMPILED
 from ..capture.model.model import Model, arithmetic
 from ..capture.step.logits import logits_in
 from ..capture.taps.modes import without_modes
 from ..capture.tensors import Floats, local, on_host
 from .arguments import FirstCall, Row, call_with
+from .aside import undisturbed
 from .beginning import Beginning, row_lists
 from .budget import OutOfTime
 from .changes import Changes, version_of
-from .fence import Fence, fenced
+from .fence import Fence
 from .frozen import frozen
 from .guard import Guard
 from .hooks import Change, Replay
@@ -37,18 +34,10 @@ from .pace import Pace
 from .refusal import NoReference, reason_of
 from .surroundings import Surroundings
 from .tampering import chunked_parts
-from .undo import undone
 from .watch import PLAIN, Pass, Variant, Watch
 
 MOST_LOGITS = 1 << 24  # of one pass, which the head computes for only so many of the positions
 Reference = Callable[[Tensor], Tensor]
-
-
-class Running(threading.local):
-    is_in_pass = False
-
-
-RUNNING = Running()  # no recording takes the calls of a pass for steps
 
 
 @dataclass(frozen=True)
@@ -294,23 +283,10 @@ class FrozenModel:
         casting = (
             contextlib.nullcontext() if dtype == weight else torch.autocast(kind, dtype, dtype != torch.float32, False)
         )
-        guarded = functools.partial(guard.around, work)
-        had_gradients, attention = torch.is_grad_enabled(), WATCHED.attention
-        try:
-            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = True, True, None
-            torch._C._set_grad_enabled(False)
-            with casting, contextlib.nullcontext() if model_copy is None else undone(model_copy.shared() + self._code):
-                output = guarded() if model_copy is None else fenced(Fence(model_copy, self._twins), guarded)
-        except Exception as error:
-            if guard.refusal is None or is_interrupt(error):
-                raise
-        finally:
-            RUNNING.is_in_pass, COMPILED.stays_eager, WATCHED.attention = False, False, attention
-            torch._C._set_grad_enabled(had_gradients)
-        if guard.refusal is not None:
-            # The guard's own would be kept in a cycle with its traceback, and so would the weights.
-            raise copy.copy(guard.refusal)
-        return output
+        with casting:
+            if model_copy is None:
+                return undisturbed(work, guard, None, [])
+            return undisturbed(work, guard, Fence(model_copy, self._twins), model_copy.shared() + self._code)
 
 
 def gather(logits: Tensor, length: int, wanted: dict[int, list[int]]) -> dict[int, Floats]:

@@ -63,7 +63,7 @@ def patches_in(kinds: Iterable[type]) -> list[Any]:
     """What the program has put in place of the functions that a library's modules call."""
     names = {"torch.nn.functional", "torch", *(each.__module__ for each in kinds if not is_programs(each.__module__))}
     values = [each for name in names & sys.modules.keys() for each in list(vars(sys.modules[name]).values())]
-    values += [vars(each).get("forward") for each in kinds]
+    values += [without_taps(method) for each in kinds for method in list(vars(each).values())]
     # There are thousands, so they are sifted by their classes and their modules, which are few.
     mocks = set(filter(is_mock, set(map(type, values))))
     functions = [each for each in values if type(each) is FunctionType]

@@ -21,7 +21,7 @@ from ..capture.step.evidence import Step
 from ..records.rows import Attachment
 from ..records.schema import ReferenceGap
 from .arguments import FirstCall
-from .beginning import ByRow, FirstStep, Settings, row_lists, settings_of
+from .beginning import ByRow, FirstStep, Settings, row_lists, settings_of, sources_of
 from .budget import OUT_OF_TIME, Budget
 from .changes import HOOK_TABLES, Changes, Snapshot
 from .checks import Node, PendingCheck
@@ -99,6 +99,7 @@ class Verifier:
         self._watched: ByIdentity[ModelState] = ByIdentity()
         self._waiting: list[PendingCheck] = []
         self._tree = Tree(has_reference=reference is not None)
+        self._marks: ByIdentity[object] = ByIdentity()
         self._returned: set[Node] = set()
         self._deltas: deque[Deltas] = deque()
         self._delta_bytes = 0
@@ -164,6 +165,8 @@ class Verifier:
             calls[id(call.module)] = FirstCall.of(call, step.rows, step.fed, earlier)
         of_calls = [settings_of(call, step.rows, step.fed) for call in step.calls]
         as_first = FirstStep(calls, of_calls, watched.of_hooks, 0, step.fed)
+        if not library.has_standard_arguments:
+            as_first.sources = sources_of(step.calls, step.rows, self._marks)
         surroundings = None
         if self._reference is None and is_new:
             surroundings = attempt(lambda: Surroundings(step.calls[0].module, step.fed))

@@ -42,7 +42,8 @@ class Folder:
 
     def __init__(self, path: Path, holds: bool) -> None:
         """A file that it `holds` can be read after the program has deleted it."""
-        self.path, self.settings = path, flat_settings(json.loads((path / "config.json").read_bytes()))
+        self.path, self.config = path, (path / "config.json").read_bytes()
+        self.settings = flat_settings(json.loads(self.config))
         self.files = [CheckpointFile.at(each) for each in files_of(path)]
         for file in self.files if holds and len(self.files) <= MOST_HELD_FILES else ():
             file.descriptor = os.open(file.path, os.O_RDONLY)
@@ -76,6 +77,12 @@ class Checkpoints:
     def release(self) -> None:
         while self._folders:
             self._folders.pop().release()
+
+    def own_of(self, info: ModelInfo) -> Folder | None:
+        """The one that a library's model says it came from. One that has been deleted is left only as its name."""
+        own = Path(info.path or info.name).expanduser().resolve()
+        known = next((each for each in list(self._folders) if each.path == own), None)
+        return known or (attempt(lambda: Folder(own, holds=False)) if info.path else None)
 
     def behind(self, info: ModelInfo) -> Folder | None:
         """The one that was named, or else the model's own, or else the latest that has its width."""

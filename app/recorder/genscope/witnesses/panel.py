@@ -3,30 +3,35 @@
 import contextlib
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
+from ..adapters.transformers.library import has_config
 from ..base import process
 from ..base.errors import attempt
 from ..base.identity import ByIdentity
 from ..base.patches import wrapped
 from ..capture.readback import later
 from ..capture.step.evidence import Step
-from ..capture.taps.methods import Taps
+from ..capture.taps.methods import Arguments, Taps
 from ..records.output import Sink
 from ..records.rows import StepRecord
-from ..records.schema import LIBRARY_MODEL, WEIGHT_FILES, Request, Testimony
+from ..records.schema import CONFIG_FILE, LIBRARY_MODEL, ROW_ALONE, WEIGHT_FILES, Request, Runs, Testimony
 from ..reference.budget import Budget
 from ..reference.checks import PendingCheck
 from ..reference.plan import Plan
 from .draws import DrawWatch
+from .encoders import hear_alone, padded_call
 from .files import WeightFiles
 from .library import Checkpoints
 from .loads import Loads
 from .models import NO_TIME, ModelWitnesses
 from .printed import Printed, Reply
 from .prompts import Prompts
+from .settings import lost_settings
 
 MOST_ROWS = 8  # of one request
 MOST_FAULTS = 16  # that the witnesses of text keep
@@ -43,6 +48,7 @@ class Panel:
         self.prompts, self._printed, self._draws = Prompts(), Printed(), DrawWatch(taps)
         self._met: ByIdentity[bool] = ByIdentity()
         self._heard: set[str] = set()
+        self._encoded: list[Testimony] = []
         self._faults = 0
         self._undo.callback(self._checkpoints.release)
         self._files.watch(taps, self._undo)
@@ -74,6 +80,17 @@ class Panel:
             with self._budget.spending():
                 self._hear_prompts(step, record, request)
         self._printed.on_step(record)
+        while self._encoded:
+            self._keep_news([replace(self._encoded.pop(), step=record.number)])
+
+    def on_encoding(self, encoder: nn.Module, arguments: Arguments, result: Any, padding: list[Runs]) -> None:
+        """Each encoder is heard once, and that is told at the next step."""
+        if encoder in self._met or self._budget.seconds_left() <= 0:
+            return
+        if (call := padded_call(encoder, arguments, result, padding)) is not None:
+            self._met[encoder] = True
+            with self._budget.spending():
+                self._encoded += attempt(lambda: [Testimony(0, ROW_ALONE, call.row, alone=hear_alone(call))]) or []
 
     def _hear_prompts(self, step: Step, record: StepRecord, request: Request) -> None:
         number, rows = record.number or 0, [each.row for each in record.details.sequences if each.request == request.id]
@@ -91,7 +108,7 @@ class Panel:
     def _keep_news(self, testimonies: Iterable[Testimony]) -> None:
         """That a witness agrees is said once."""
         for each in attempt(lambda: list(testimonies)) or ():
-            is_fault = (each.prompt is not None or each.reply is not None) and self._faults < MOST_FAULTS
+            is_fault = any((each.prompt, each.reply, each.lost, each.alone)) and self._faults < MOST_FAULTS
             if is_fault or each.witness not in self._heard:
                 self._faults += is_fault
                 self._heard.add(each.witness)
@@ -109,6 +126,9 @@ class Panel:
             self._output.attach([Testimony(number, WEIGHT_FILES, problem=NO_TIME)])
         elif files or loads:
             self._output.attach([Testimony(number, WEIGHT_FILES, files=files, loads=loads)])
+        if owner is not None and has_config(owner) and (own := self._checkpoints.own_of(step.model.info)) is not None:
+            lost = attempt(lambda: lost_settings(owner.config, own.config))
+            self._keep_news([Testimony(number, CONFIG_FILE, lost=lost)] if lost is not None else [])
         if self._checkpoints.named is not None and LIBRARY_MODEL not in self._heard:
             self._heard.add(LIBRARY_MODEL)
             self._output.attach([Testimony(number, LIBRARY_MODEL, problem=NOT_RUN, is_required=True)])

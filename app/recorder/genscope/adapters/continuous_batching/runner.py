@@ -17,8 +17,9 @@ from ...base.identity import ByIdentity
 from ...capture.taps.methods import Arguments, Proceed, Taps, positional_names
 from ...capture.tensors import device_name, first_tensor
 from ...records.output import Output
+from ...reference.aside import RUNNING
 from ...reference.budget import Budget
-from ...reference.passes import RUNNING, Reference
+from ...reference.passes import Reference
 from ..outside.model import model_in
 from ..servers.batch import ArrivedRequest, Batch, tops_of
 from ..servers.own_reference import OwnReference

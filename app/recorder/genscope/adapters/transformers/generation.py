@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...analyse.sequences.requests import GenerateCall
+from ...base.errors import attempt
 from ...base.identity import ByIdentity
 from ...capture.model.embeddings import TokenTable
 from ...capture.model.inputs import Call
@@ -17,7 +18,7 @@ from ...capture.taps.methods import Arguments, Observer, Proceed, Taps
 from ...capture.tensors import local
 from ...records.rows import StepRecord
 from ...records.schema import NO_TOKEN, Prompt, Request
-from ...reference.criteria import stops_alone
+from ...reference.aside import on_copy
 from .. import peft
 from .asked import attachments_of, given_settings, has_encoder, prompts_of, settings_of
 from .penalties import padding_effects, reads_padding
@@ -25,6 +26,7 @@ from .tokens import LAST_USE
 
 RECENT = 16  # tokens of a beam's or a draft's history, before those that a step feeds
 MOST_DRAFTED = 64
+MOST_ROWS_ALONE = 8
 USUAL_CRITERIA = ("MaxLengthCriteria", "EosTokenCriteria")
 ONE_CHOICE_A_STEP = ("greedy_search", "sample")
 BEAMS = ("beam_search", "beam_sample")
@@ -43,6 +45,11 @@ def observed(kind: Any) -> Any:
         return proceed() if self.observer is None else self.observer(self, input_ids, scores, proceed)
 
     return type(kind.__name__, (kind,), {"__call__": call, "observer": None})
+
+
+def stops_alone(criteria: list[Any], ids: Tensor, scores: Any) -> bool | None:
+    """None if they cannot be asked without the program noticing."""
+    return attempt(lambda: on_copy(criteria, lambda copies: any(bool(each(ids, scores)) for each in copies)))
 
 
 class Generation(GenerateCall):
@@ -196,12 +203,12 @@ class Generation(GenerateCall):
         own = [each for each in criteria if not type(each).__module__.startswith("transformers.")]
         if len(own) != len([each for each in criteria if type(each).__name__ not in USUAL_CRITERIA]) or not done.all():
             return
-        for row, token in enumerate(input_ids[:, -1].tolist()):
+        for row, token in enumerate(input_ids[:MOST_ROWS_ALONE, -1].tolist()):
             if row not in self._ends and self._reason(token, input_ids.shape[1]) == "criteria":
                 alone = input_ids[row, None].clone(), scores[row, None] if isinstance(scores, Tensor) else scores
-                if all(stops_alone(each, *alone) is False for each in own):
+                if stops_alone(own, *alone) is False:
                     record.details.row_records[row].goes_on_alone = ", ".join(type(each).__name__ for each in own)
-                return
+                    return
 
     def _choose(self, record: StepRecord, length: int, ids: Tensor, ends: Tensor) -> None:
         tokens, done = ids.tolist(), ends.tolist()

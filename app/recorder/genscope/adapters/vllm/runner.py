@@ -14,7 +14,7 @@ from ...base.identity import ByIdentity
 from ...base.imports import AfterImport
 from ...capture.taps.methods import Arguments, Proceed, Taps
 from ...records.output import Output
-from ...reference.passes import RUNNING
+from ...reference.aside import RUNNING
 from ..servers.served_model import References
 from . import describe
 from .limits import unfollowed_setup

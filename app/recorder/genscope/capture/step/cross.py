@@ -56,7 +56,8 @@ class Encodings:
     def __init__(self) -> None:
         self._sources: OrderedDict[int, SourceRecord] = OrderedDict()
 
-    def add(self, call: Call, result: Any, pad: int | None) -> None:
+    def add(self, call: Call, result: Any, pad: int | None) -> list[Runs]:
+        """Gives the positions that the mask hides in each row."""
         given, output = call.embeddings if call.ids is None else call.ids, first_tensor(result)
         if (
             given is None
@@ -65,21 +66,22 @@ class Encodings:
             or output.shape[:2] != given.shape[:2]
             or output.is_meta
         ):
-            return
+            return []
         rows, length = output.shape[:2]
         mask = call.arguments.get("attention_mask")
         if mask is not None and getattr(mask, "shape", None) != (rows, length):
-            return
+            return []
         hidden = np.zeros((rows, length), bool) if mask is None else (mask == 0).cpu().numpy()
         pads = hidden & False if call.ids is None or pad is None else (call.ids == pad).cpu().numpy() & ~hidden
         for sample, padding, unmasked in zip(sample_of(output), runs_in(hidden), runs_in(pads), strict=True):
             source = SourceRecord(length, padding, pads_at_the_ends(unmasked, length, 2 if rows > 1 else 3))
             remember(self._sources, hash(sample.tobytes()), source)
+        return runs_in(hidden)
 
-    def add_any(self, arguments: Arguments, result: Any) -> None:
+    def add_any(self, arguments: Arguments, result: Any) -> list[Runs]:
         """For a hand-written encoder, whose mask may mark either kind of position. The longest row shows which."""
         if (output := first_tensor(result)) is None or output.dim() != 3 or output.is_meta or output.is_nested:
-            return
+            return []
         for mask in [each for name, each in arguments.items() if "mask" in name and isinstance(each, Tensor)]:
             if mask.squeeze().shape != output.shape[:2] or mask.shape[0] != len(output):
                 continue
@@ -89,6 +91,8 @@ class Encodings:
             if hidden and all(pads_at_the_ends(each, marks.shape[1], 1) == each for each in hidden):
                 for sample, padding in zip(sample_of(output), hidden, strict=True):
                     remember(self._sources, hash(sample.tobytes()), SourceRecord(marks.shape[1], padding))
+                return hidden
+        return []
 
     def of(self, sample: Floats) -> SourceRecord:
         return self._sources.get(hash(sample.tobytes())) or SourceRecord(len(sample))

@@ -35,9 +35,10 @@ from ...capture.taps.effects import CURRENT, Effects
 from ...capture.taps.methods import Arguments, Observer, Proceed, Taps
 from ...capture.taps.modes import remove_stale_modes
 from ...records.output import Sink
-from ...records.schema import ReferenceGap, Request
+from ...records.schema import ReferenceGap, Request, Runs
 from ...reference import fence
-from ...reference.passes import RUNNING, Reference
+from ...reference.aside import RUNNING
+from ...reference.passes import Reference
 from ...witnesses.panel import Panel
 from .blocks import Block
 from .compiled_calls import CompiledCalls, has_compiled_layers
@@ -177,8 +178,12 @@ class Tracer:
         result = proceed()
         if not torch.compiler.is_compiling() and not torch.jit.is_tracing() and self._is_ours(None):  # type: ignore[attr-defined]
             with Remarks():
-                self._finisher.encodings.add_any(arguments, result)
+                self._on_encoding(module, arguments, result, self._finisher.encodings.add_any(arguments, result))
         return result
+
+    def _on_encoding(self, module: nn.Module, arguments: Arguments, result: Any, padding: list[Runs]) -> None:
+        if self._panel is not None and any(padding):
+            self._panel.on_encoding(module, arguments, result, padding)
 
     def _on_own_forward(self, module: nn.Module) -> None:
         if not self._is_off(module):
@@ -263,7 +268,8 @@ class Tracer:
         """A call that makes no step may be an encoder's, and only now is the padding of its output known."""
         if (library := library_of(call.module)).has_standard_arguments:
             with Remarks():
-                self._finisher.encodings.add(call, result, library.pad_of(call.module))
+                padding = self._finisher.encodings.add(call, result, library.pad_of(call.module))
+                self._on_encoding(call.module, call.arguments, result, padding)
 
     def _stack_in(self, calls: tuple[Call, ...]) -> Model | None:
         """The model whose step the last of these calls is, if it is one."""

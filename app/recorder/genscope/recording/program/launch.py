@@ -53,6 +53,7 @@ class Options:
         flags = {"--no-verify": self.verify is False, "--no-compiled": not self.compiled, "--check": self.check}
         order.options = [flag for flag, is_given in flags.items() if is_given]
         order.options += [f"--require={rule}" for rule in self.required]
+        order.options += [f"--model={self.checkpoint}"] if self.checkpoint else []
         order.options += [f"--max-size={self.most_bytes / 1e6}"] if self.most_bytes else []
         return order
 
