@@ -48,7 +48,7 @@ def sources_of(calls: Iterable[Call], rows: int, marks: ByIdentity[object]) -> t
             if isinstance(value, Tensor) and value.dim() > 1 and name not in call.names and not is_loops(name):
                 if value not in marks:
                     marks[value] = object()
-                found.append((marks[value], rows if rows in value.shape[:2] else 1))
+                found.append((marks.get(value), rows if rows in value.shape[:2] else 1))
     return tuple(found)
 
 
