@@ -106,12 +106,14 @@ int launch(int argc, char** argv) {
     window.show();
     window.debugger().setPython(pathOf(parser.value("python")));
     // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
-    if (!files.empty() && isScript(files[0]) &&
-        (!parser.optionNames().isEmpty() || QApplication::arguments().contains("--"))) {
+    const bool hasArguments = QApplication::arguments().contains("--");
+    const bool isAgreed = hasArguments || !parser.optionNames().isEmpty();
+    const bool isPair = !hasArguments && files.size() == 2 && isScript(files[1]);
+    if (!files.empty() && isScript(files[0]) && isAgreed && !isPair) {
         window.debugger().debugScript(
             {files[0], window.debugger().python(), {files.begin() + 1, files.end()}, {}, true});
     } else {
-        window.debugger().open(files);
+        window.debugger().open(files, isAgreed);
     }
     if (step) goToStep(window.debugger(), *step);
     return onlyPictures ? takeScreenshot(window, parser.value("screenshot")) : QApplication::exec();

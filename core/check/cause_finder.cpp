@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <regex>
 
 #include <fmt/format.h>
 
@@ -182,6 +183,20 @@ Observation CauseFinder::causeOfState() const {
             "Use the same decay, limits and gates in both."};
 }
 
+Observation CauseFinder::causeOfRotation(std::string facts) const {
+    const auto& layers = model_.layers;
+    if (past() > 0 && diagnosis_.layer == 1 && layers.size() > 1 && layers[0].mask == layers[1].mask) {
+        return {std::move(facts),
+                "Layer 0 rotates correctly, so this layer probably reads a cache length that layer 0 has already "
+                "advanced, and rotates by a position that is too high.",
+                "Read the length once, before any layer writes to the cache, or keep one for each layer."};
+    }
+    return {std::move(facts),
+            fmt::format("The rotary embedding uses a different position or different frequencies {}.",
+                        past() > 0 ? "with a cache" : "in this step"),
+            "Rotate the query by its position in the whole sequence."};
+}
+
 Observation CauseFinder::causeInPart(size_t part) const {
     if (step_.pool) return causeInServer(diagnosis_, part);
     const std::string& name = diagnosis_.parts[part];
@@ -193,11 +208,10 @@ Observation CauseFinder::causeInPart(size_t part) const {
         return {kInputDiffers, "The model probably adds the position embedding of the wrong position " + here,
                 "Count positions from the cache length, without the padding."};
     }
-    if (name == "<query>") {
-        return {"The projections match, but the query that reaches attention does not.",
-                "The rotary embedding uses a different position or different frequencies " + here,
-                "Rotate the query by its position in the whole sequence."};
-    }
+    if (name == "<query>")
+        return causeOfRotation("The projections match, but the query that reaches attention does not.");
+    static const std::regex kRotary(R"(rotary|(\b|_)rope(\b|_))", std::regex::icase);
+    if (std::regex_search(name, kRotary)) return causeOfRotation(describeFirstWrong(diagnosis_, part));
     if (name == "<keys>" || name == "<values>") return causeInKeys(differs("<values>"));
     if (differs("<window>") || differs("<state>")) return causeOfState();
     if (part > 0 && diagnosis_.parts[part - 1] == "<values>") {

@@ -20,6 +20,7 @@ public:
     std::optional<float> stateDistance() const;
 
     Observation causeOfState() const;
+    Observation causeOfRotation(std::string facts) const;
 
     /// Gives the proof, if there is one, to the finding that it confirms. The last is the mismatch itself.
     void prove(std::vector<Finding>& findings) const;

@@ -20,6 +20,9 @@ std::optional<Taken> choiceIn(const FedSequence& sequence, const StepRecord& ste
         !last.isContent())
         return std::nullopt;
     Taken choice{isCached ? sequence.lastStep->step : previous->step, last.id, outcome->top, *outcome->leastLikely};
+    if (isCached && outcome->likeliestFirst && !outcome->likeliest.empty())
+        std::tie(choice.bestAtFirst, choice.bestBeforeLast) =
+            std::pair(*outcome->likeliestFirst, outcome->likeliest.back());
     const int64_t draws = step.draws ? std::ssize(step.draws->drawn) : 0;
     if (draws == step.rows || draws == 1) {
         const int64_t at = draws == 1 ? 0 : sequence.row;
@@ -51,7 +54,8 @@ void ChoiceLog::add(const StepRecord& step, const ModelInfo& model, const Ledger
         if (!choice) continue;
         hasEnded_[row] = hasEnded_[row] || isEos(model, choice->token) ||
                          (model.tokens.chat && model.tokens.chat->endOfTurn == choice->token);
-        if (hasEnded_[row] || choice->token == model.tokens.pad) continue;
+        // A lone row has no others to wait for, so its pad token is a choice.
+        if (hasEnded_[row] || (choice->token == model.tokens.pad && rows_.size() > 1)) continue;
         if (rows_[row].size() == kMostChoices) rows_[row].erase(rows_[row].begin());
         rows_[row].push_back(std::move(*choice));
     }

@@ -20,6 +20,9 @@ struct Taken {
     int64_t leastLikely = kNoToken;
     std::optional<Sample> draw;
     bool sharesDraw = false;  // the batch had one for all its rows
+    // If the step gave logits for several positions, the likeliest tokens after the first and the last but one.
+    int64_t bestAtFirst = kNoToken;
+    int64_t bestBeforeLast = kNoToken;
 
     bool isAmongTop() const;
     bool wasDrawn() const { return draw && draw->index == token; }

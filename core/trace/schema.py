@@ -349,6 +349,7 @@ class RowRecord:
     padding_effect: PaddingEffect | None = None
     least_likely: int | None = None  # only in a hand-written loop
     goes_on_alone: str = ""  # the stopping criterion that ended the row, and that does not when it is given it alone
+    likeliest_first: int | None = None  # the best token after the first position that has logits, if there are several
 
 
 @dataclass
@@ -999,12 +1000,14 @@ class WeightFile:
 
 @dataclass
 class PartialLoad:
-    """A call of `load_state_dict` whose names did not all match."""
+    """A call of `load_state_dict` that did not take all as it was given, or a call that gave buffers empty memory."""
 
     taken: int  # how many tensors it loaded
     skipped: list[str]  # the model's parameters that it left out, and that nothing has loaded or changed since
     dropped: list[WeightPrint]  # the tensors that it was given and had no place for
     places: Sequence[SourcePlace] = ()
+    truncated: Sequence[str] = ()  # the model's integer tensors into which it copied fractions
+    unwritten: Sequence[str] = ()  # the buffers that nothing has written since, even in the first step
 
 
 @dataclass
@@ -1091,7 +1094,7 @@ class PrintedReply:
 
     text: str  # by the tokens
     printed: str
-    # The mistake that turns the one into the other: `streamed`, `alone`, `spaced`, `spelled` or `cut`.
+    # The mistake that turns the one into the other: `streamed`, `alone`, `spaced`, `spelled`, `cut` or `tidied`.
     mistake: str
 
 

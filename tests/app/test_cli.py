@@ -1,5 +1,6 @@
 import sqlite3
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -108,3 +109,19 @@ def test_the_window_takes_a_screenshot_without_a_display(build, tmp_path):
     command = [build / "bin" / "genscope", "--step", "3", "--screenshot", tmp_path / "a.png"]
     subprocess.run(command, env={"HOME": str(tmp_path), "LANG": "C.UTF-8"}, check=True, timeout=300)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_window_compares_two_scripts_that_it_is_given(build, tmp_path):
+    if not (build / "bin" / "genscope").exists():
+        pytest.skip("the window is not built")
+    for name in ("good", "bad"):
+        (tmp_path / f"{name}.py").write_text(
+            "import pathlib, torch, transformers as tf\n"
+            "config = tf.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=16)\n"
+            "torch.manual_seed(0)\n"
+            "tf.GPT2LMHeadModel(config).eval()(torch.tensor([[1, 2]]))\n"
+            "pathlib.Path(__file__).with_suffix('.ran').touch()\n"
+        )
+    command = [build / "bin" / "genscope", "good.py", "bad.py", "--python", sys.executable, "--screenshot", "a.png"]
+    subprocess.run(command, cwd=tmp_path, env={"HOME": str(tmp_path), "LANG": "C.UTF-8"}, check=True, timeout=300)
+    assert {each.stem for each in tmp_path.glob("*.ran")} == {"good", "bad"}

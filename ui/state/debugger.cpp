@@ -79,9 +79,9 @@ void Debugger::withSession(const QString& what, std::function<Worker::Completion
                    [live = live_, job = std::move(job)](const Progress& progress) { return job(*live, progress); });
 }
 
-void Debugger::open(const std::vector<std::string>& paths) {
+void Debugger::open(const std::vector<std::string>& paths, bool isAgreed) {
     if (const auto sides = pairAmong(paths, python_)) {
-        Q_EMIT comparisonOffered(*sides);
+        Q_EMIT comparisonOffered(*sides, isAgreed);
         return;
     }
     // Embeddings need their model. Several files of one model are that model once.

@@ -45,8 +45,9 @@ public:
     void markUnsaved() { unsaved_ = true; }
     Place place() const;
 
-    /// Does what dropping these on the window does. An empty name is the built-in model.
-    void open(const std::vector<std::string>& paths);
+    /// Does what dropping these on the window does. An empty name is the built-in model. With `isAgreed`, a
+    /// comparison runs its scripts without asking.
+    void open(const std::vector<std::string>& paths, bool isAgreed = false);
     void openModel(const std::string& name);
     /// With options that last only until another model is opened.
     void openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run);
@@ -98,7 +99,7 @@ Q_SIGNALS:
     /// A script was dropped, or a checkpoint that needs its own code, or two things to compare. None has been run.
     void scriptOffered(const QString& file);
     void trustNeeded(const QString& model);
-    void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides);
+    void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides, bool isAgreed);
     /// The same script has been started again, and this is the trace of its last run.
     void restarted(const QString& earlierTrace);
     /// A file holds several tensors that would do.

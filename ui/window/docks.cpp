@@ -107,9 +107,10 @@ Docks::Docks(Debugger& debugger, QAction* addEmbeddings) : debugger_(debugger) {
     connect(next, &NextTokenPanel::tokenPicked, &debugger,
             [&debugger](int64_t token) { debugger.stepper().chooseInstead(token); });
     connect(compare, &ComparePanel::roomWanted, this, &Docks::giveCompareAll);
-    connect(&debugger, &Debugger::comparisonOffered, this, [this, compare](const std::array<ComparedSide, 2>& sides) {
-        if (askToCompare(sides, this)) compare->comparePair(sides);
-    });
+    connect(&debugger, &Debugger::comparisonOffered, this,
+            [this, compare](const std::array<ComparedSide, 2>& sides, bool isAgreed) {
+                if (isAgreed || askToCompare(sides, this)) compare->comparePair(sides);
+            });
     connect(&debugger, &Debugger::restarted, compare, &ComparePanel::compareWith);
     connect(&debugger.rerunWatch(), &RerunWatch::reopened, compare, [compare](const QString&, const QString& earlier) {
         if (!earlier.isEmpty()) compare->compareWith(earlier);

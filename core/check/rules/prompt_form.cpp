@@ -48,7 +48,8 @@ bool isSeenNow(const Stretch& prompt, Range run) {
            });
 }
 
-/// For a model that names none: the token that fills the start of some rows, up to the one that starts another.
+/// For a model that names none: the token that fills the start of some rows, up to the one that starts another, and
+/// that is nowhere else.
 std::optional<int64_t> inferredPad(const Stretch& prompt) {
     const StepRecord& step = prompt.seen.step;
     if (prompt.seen.model.tokens.pad || prompt.slots.begin > 0 || std::ssize(step.sequences) != step.rows)
@@ -57,7 +58,12 @@ std::optional<int64_t> inferredPad(const Stretch& prompt) {
     const auto starts = [&](const FedSequence& other) {
         return other.held->knows(0) && other.held->at(0).id == prompt.at(end).id;
     };
-    return end > 1 && end < prompt.slots.end && std::ranges::any_of(prompt.seen.sequences(), starts)
+    const auto holdsItLater = [&](const FedSequence& other) {
+        return !std::ranges::is_partitioned(other.fedEntries(),
+                                            [&](const Entry& each) { return each.id == prompt.at(0).id; });
+    };
+    return end > 2 && end < prompt.slots.end && std::ranges::any_of(prompt.seen.sequences(), starts) &&
+                   std::ranges::none_of(prompt.seen.sequences(), holdsItLater)
                ? std::optional(prompt.at(0).id)
                : std::nullopt;
 }

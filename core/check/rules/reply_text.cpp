@@ -16,6 +16,12 @@ Cause causeOf(const PrintedReply& reply) {
             "decoded prompt is shorter than that, as it is without its special tokens.",
             "Cut the prompt off by its number of tokens, before decoding."};
     }
+    if (reply.mistake == "tidied") {
+        return {
+            "The stream prints from the length of its earlier text, but clean_up_tokenization_spaces takes back a "
+            "space that was already printed, so the character after it is dropped.",
+            "Hold a trailing space back, or decode with clean_up_tokenization_spaces=False."};
+    }
     if (reply.mistake == "spelled")
         return {"The tokens' own spellings are joined, with their markers.", "Use the tokenizer's decode."};
     if (isBroken(reply.printed) && !isBroken(reply.text)) {

@@ -181,6 +181,7 @@ std::optional<Cause> fedNothing(const Failure& failure) {
 
 /// The statement looks the step's last position up in a tensor that ends just before it.
 std::optional<Cause> outgrewTensor(const Failure& failure) {
+    if (failure.seen.sequences().empty()) return std::nullopt;
     const std::vector<NamedTensor> tensors = failure.tensors();
     const int64_t past = failure.seen.sequences()[0].past;
     const int64_t last = past + failure.step.fed - 1;

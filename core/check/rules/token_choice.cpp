@@ -98,6 +98,40 @@ Outcome takesNeighbour(const Evidence& /*seen*/, Choices choices) {
         .isWarning = true};
 }
 
+Outcome readsWrongPosition(const Evidence& seen, Choices choices) {
+    const Taken& first = choices[0];
+    const auto isGreedy = [](const Taken& each) { return !each.draw && each.token == each.top.ids[0]; };
+    const bool isOfFirst = first.token == first.bestAtFirst;
+    if (first.draw || first.isAmongTop() || (!isOfFirst && first.token != first.bestBeforeLast) ||
+        std::ssize(choices) <= kEnoughChoices || !std::ranges::all_of(choices.subspan(1), isGreedy))
+        return {};
+    return Observation{
+        .facts =
+            fmt::format("The loop takes the likeliest token at each step but step {}, where it takes {}. That is "
+                        "what the model predicts after the prompt's {}, and not after its last.",
+                        first.step, seen.quoter.quote(first.token), isOfFirst ? "first token" : "last token but one"),
+        .cause = "The first new token is read from the logits of the wrong position.",
+        .fix = "Take the logits of the prompt's last position, unless you force that token on purpose.",
+        .since = first.step,
+        .isWarning = true};
+}
+
+/// A benchmark may feed zeros too, but it has no use for a tokenizer.
+Outcome takesZero(const Evidence& seen, Choices choices) {
+    const auto isZero = [](const Taken& each) { return each.token == 0 && !each.isAmongTop(); };
+    if (std::ssize(choices) <= kEnoughChoices || !std::ranges::all_of(choices, isZero) || seen.quoter.piece(0).empty())
+        return {};
+    return Observation{
+        .facts = fmt::format("From step {} on, the loop always takes {}, which is never among the model's likeliest.",
+                             choices[0].step, seen.quoter.quote(0)),
+        .cause = "Index 0 is what argmax gives when the sampler has turned every score into NaN or minus infinity.",
+        .fix =
+            "Check its filters, and its arithmetic on scores that are already minus infinity, unless you feed that "
+            "token on purpose.",
+        .since = choices[0].step,
+        .isWarning = true};
+}
+
 Outcome takesRankForId(const Evidence& /*seen*/, Choices choices) {
     const auto isRank = [](const Taken& each) { return each.wasDrawn() && each.draw->likeliest == 0; };
     const auto tells = [](const Taken& each) {
@@ -173,9 +207,9 @@ Outcome judgeTokenChoice(const Evidence& seen) {
     for (size_t row = 0; row < seen.choices.rows().size() && !foundError(gravest); ++row) {
         const Choices choices = seen.choices.rows()[row];
         if (choices.size() < 2) continue;
-        Outcome outcome =
-            gravestOf(std::array{takesLeastLikely, roundsIds, takesRankForId, drawsFlatly, takesNeighbour},
-                      [&](const auto judge) { return judge(seen, choices); });
+        Outcome outcome = gravestOf(std::array{takesLeastLikely, roundsIds, takesRankForId, drawsFlatly, takesNeighbour,
+                                               readsWrongPosition, takesZero},
+                                    [&](const auto judge) { return judge(seen, choices); });
         if (outcome) outcome->row = static_cast<int64_t>(row);
         gravest = graver(std::move(gravest), std::move(outcome));
     }

@@ -38,9 +38,35 @@ std::string ownerOf(const std::string& name) {
 }
 
 /// "a.weight", or "a.weight and 4 other weights"
+std::string nameSome(const std::string& first, size_t count, const std::string& noun) {
+    return first + (count > 1 ? " and " + countOf(static_cast<int64_t>(count) - 1, "other " + noun) : "");
+}
+
 std::string nameSome(const Prints& weights, const std::string& noun) {
-    const int64_t others = std::ssize(weights) - 1;
-    return weights[0]->name + (others > 0 ? " and " + countOf(others, "other " + noun) : "");
+    return nameSome(weights[0]->name, weights.size(), noun);
+}
+
+Outcome truncates(const PartialLoad& load) {
+    if (load.truncated.empty()) return {};
+    return Observation{
+        .facts = fmt::format("load_state_dict truncated the checkpoint's fractions to whole numbers in {}.",
+                             nameSome(load.truncated[0], load.truncated.size(), "tensor")),
+        .cause = "The model holds an integer type there, and loading casts each tensor to the model's type.",
+        .fix = "Create it with a floating-point type.",
+        .part = ownerOf(load.truncated[0])};
+}
+
+Outcome leavesUnwritten(const PartialLoad& load) {
+    if (load.unwritten.empty()) return {};
+    const bool isOne = load.unwritten.size() == 1;
+    return Observation{
+        .facts = fmt::format("The buffer {} {} uninitialised memory.",
+                             nameSome(load.unwritten[0], load.unwritten.size(), "buffer"), isOne ? "holds" : "hold"),
+        .cause = fmt::format("The model was built on the meta device and then given empty memory, and {} neither "
+                             "loaded from the checkpoint nor computed again.",
+                             isOne ? "that buffer was" : "those buffers were"),
+        .fix = "Compute each buffer that the checkpoint lacks after the model has its memory, unless it is never read.",
+        .isWarning = true};
 }
 
 /// Whether its values are spread as one of the usual initialisers spreads them, or are what unwritten memory holds.
@@ -107,11 +133,13 @@ public:
 
     Outcome judge() const {
         Outcome gravest = gravestOf(heard_.told.loads, [&](const PartialLoad& load) {
-            Outcome outcome = graver(leftOut(load), tookNothing(load));
+            Outcome outcome =
+                graver(graver(leftOut(load), tookNothing(load)), graver(truncates(load), leavesUnwritten(load)));
             if (outcome) outcome->places = load.places;
             return outcome;
         });
         if (own_ == nullptr) return gravest;
+        gravest = graver(std::move(gravest), gravestOf(sources_, [&](const Source& each) { return lostNorm(each); }));
         for (const auto judge : {&LoadingJudge::lostScale, &LoadingJudge::initialised, &LoadingJudge::leftOver,
                                  &LoadingJudge::neverCalled}) {
             Outcome outcome = (this->*judge)();
@@ -172,6 +200,12 @@ private:
     }
 
     Outcome leftOut(const PartialLoad& load) const {
+        const auto isOutsideAdapter = [&](const WeightPrint& own) {
+            return own.isBuffer || isAdapter(own.name) || std::ranges::count(load.skipped, own.name) > 0;
+        };
+        // An adapter's file is not meant to hold its base.
+        if (load.dropped.empty() && load.taken > 0 && std::ranges::all_of(contents_.weights, isOutsideAdapter))
+            return {};
         Prints weights;
         const WeightPrint* twin = nullptr;
         for (const WeightPrint& own : contents_.weights) {
@@ -307,6 +341,27 @@ private:
                 fmt::format("{} has {}, which the model never loads, though it has all the other weights of {}.",
                             own_->name(), nameSome(left, "tensor"), left.size() == 1 ? "that layer" : "their layers"),
             .fix = "Give the model a parameter for each, unless you leave them out on purpose.",
+            .isWarning = true};
+    }
+
+    /// A norm outside the layers, of a file that gave the model all else as it is, perhaps through a converted copy.
+    Outcome lostNorm(const Source& source) const {
+        static const std::regex kNorm(R"((norm\w*|\bln_\w+)\.weight$)", std::regex::icase);
+        const WeightPrint* norm = nullptr;
+        for (const WeightDifference& each : source.compared.differences) {
+            const WeightPrint* stored = each.kind == How::Missing ? source.find(each.name) : nullptr;
+            if (each.isFault() && (stored == nullptr || isMatrix(*stored))) return {};
+            if (stored != nullptr && !layerNumberIn(each.name) && !isConstant(*stored) &&
+                stored->shape == Shape{heard_.model.width} && std::regex_search(each.name, kNorm))
+                norm = stored;
+        }
+        if (norm == nullptr || source.matched == 0) return {};
+        return Observation{
+            .facts = fmt::format("{} has a norm outside its layers, {}, which the model never loads, though it has all "
+                                 "the other weights of that file.",
+                                 source.name(), ownerOf(norm->name)),
+            .fix = "Add the missing norm to the model and to its conversion, unless you leave it out on purpose.",
+            .places = source.first->places,
             .isWarning = true};
     }
 

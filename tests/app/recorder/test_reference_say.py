@@ -146,7 +146,8 @@ def test_a_library_s_hook_gives_each_row_its_own_value(load, record):
     part.__class__ = ByRow
     part.register_forward_pre_hook(functools.partial(hand_over, strengths=[0.0, 3.0]), with_kwargs=True)
     trace = record(model, lambda model: model.generate(**padded_batch(), max_new_tokens=3), verify=True)
-    assert (trace.is_verified(), trace.findings()) == (True, [])
+    # ByRow is this program's own change to the model, so only the library's model disagrees.
+    assert (trace.is_verified(), trace.findings()) == (True, [("witness-mismatch", 0)])
 
 
 def test_a_library_s_hook_that_is_added_anew_for_each_call_changes_nothing(record):

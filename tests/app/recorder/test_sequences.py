@@ -98,7 +98,8 @@ def test_verifying_stays_within_five_times_the_program(load, record, monkeypatch
             model(torch.tensor([[token]]), past_key_values=cache)
             cache.crop(-1)
 
-    model, lengths = load("llama"), []
+    # With eager attention no witness runs the model, so each pass is the reference's.
+    model, lengths = load("llama", attn_implementation="eager"), []
     monkeypatch.setattr("genscope.reference.passes.require_room", lambda *given: lengths.append(given[2] * given[3]))
     trace = record(model, branch_out, verify=True)
     assert 4 * 60 < sum(lengths) <= 5 * 60

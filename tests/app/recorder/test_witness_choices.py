@@ -93,3 +93,15 @@ def test_a_criterion_must_answer_for_each_row(watch, by_row):
         assert_clean(verdict)
     else:
         assert first_of(verdict, "stop-condition", "warning", "StopsAt", "another row")["row"] == 1
+
+
+@pytest.mark.parametrize(("position", "words"), [(0, "first token"), (-2, "last token but one"), (-1, None)])
+def test_the_first_token_comes_from_the_last_position(watch, position, words):
+    def program():
+        model, cache = new_llama(eos_token_id=300), tf.DynamicCache()
+        token = model(IDS.flip(1).repeat(1, 3), past_key_values=cache).logits[:, position, None].argmax(-1)
+        for _ in range(5):
+            token = model(token, past_key_values=cache).logits.argmax(-1)
+
+    verdict = watch(program, None)
+    first_of(verdict, RULE, "warning", "wrong position", words) if words else assert_clean(verdict)

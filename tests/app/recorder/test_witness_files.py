@@ -147,3 +147,62 @@ def test_a_setting_that_the_library_does_not_apply(watch, tmp_path, is_chosen):
         assert_clean(verdict, "config file")
     else:
         first_of(verdict, RULE, "warning", "rope_theta to 20000", "sliding_attention.rope_theta of 500000")
+
+
+@pytest.mark.parametrize(("initial", "given"), [(1, 0.5), (1.0, 0.5), (1, 128.0)])
+def test_fractions_that_are_loaded_into_integers(watch, initial, given):
+    def program():
+        model = Port()
+        model.norm.register_buffer("scale", torch.tensor([initial]))
+        model.load_state_dict(model.state_dict() | {"norm.scale": torch.tensor([given])})
+        loop(model)
+
+    if type(initial) is int and given < 1:
+        first_of(watch(program), RULE, "error", "truncated", "norm.scale")
+    else:
+        assert_clean(watch(program))
+
+
+@pytest.mark.parametrize("written", ["never", "anew", "in place", "through data", "by a step"])
+def test_a_buffer_that_to_empty_leaves_unwritten(watch, weights, written):
+    def program():
+        with torch.device("meta"):
+            model = Port()
+            model.register_buffer("table", torch.zeros(100, 8), persistent=False)
+        model.to_empty(device="cpu").load_state_dict(read())
+        if written == "anew":
+            model.table = torch.zeros(100, 8)
+        elif written == "in place":
+            model.table.zero_()
+        elif written == "through data":
+            model.table.data[1:] = torch.rand(99, 8)
+        elif written == "by a step":
+            model.norm.register_forward_hook(lambda *_: model.table[:1].zero_().shape and None)
+        loop(model)
+
+    read = weights()
+    verdict = watch(program)
+    first_of(verdict, RULE, "warning", "table", "uninitialised") if written == "never" else assert_clean(verdict)
+
+
+def test_a_buffer_of_remote_code_that_from_pretrained_leaves_unwritten(watch, tmp_path):
+    class Remote(tf.LlamaForCausalLM):
+        def __init__(self, config):
+            super().__init__(config)
+            self.model.register_buffer("slopes", torch.ones(4), persistent=False)
+
+    publish(tmp_path)
+    first_of(watch(lambda: loop(Remote.from_pretrained(tmp_path)), None), RULE, "warning", "model.slopes")
+
+
+@pytest.mark.parametrize("has_norm", [False, True])
+def test_a_final_norm_that_a_port_leaves_out(watch, weights, has_norm):
+    def program():
+        model = Port()
+        model.norm = model.norm if has_norm else torch.nn.Identity()
+        model.load_state_dict({name: each for name, each in read().items() if name in model.state_dict()})
+        loop(model)
+
+    read = weights()
+    verdict = watch(program)
+    assert_clean(verdict) if has_norm else first_of(verdict, RULE, "warning", "norm outside its layers")

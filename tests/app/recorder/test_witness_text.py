@@ -120,3 +120,21 @@ def test_nothing_else_that_is_printed_reaches_the_trace(reply, path):
     verdict = reply(" the river runs", lambda own, _, tokens: "pin 90210 " + "".join(own.convert_ids_to_tokens(tokens)))
     assert verdict["findings"]
     assert b"90210" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_stream_that_is_tidied_after_it_is_printed(watch, folder, is_streamed):
+    def program():
+        model = tf.AutoModelForCausalLM.from_pretrained(folder)
+        tokenizer = tf.AutoTokenizer.from_pretrained(folder, clean_up_tokenization_spaces=True)
+        tokens = tokenizer.encode(" the river , the garden")
+        forced, ids = iter([*tokens, 0]), tokenizer(TEXT, return_tensors="pt").input_ids
+        loop(model, lambda _: torch.tensor([[next(forced)]]), len(tokens) + 1, ids)
+        before = ""
+        for count in range(1 if is_streamed else len(tokens), len(tokens) + 1):
+            now = tokenizer.clean_up_tokenization(tokenizer.backend_tokenizer.decode(tokens[:count]))
+            print(now[len(before) :], end="")
+            before = now
+
+    verdict = watch(program, None)
+    first_of(verdict, "reply-text", "warning", "takes back") if is_streamed else assert_clean(verdict, "printed text")

@@ -102,6 +102,8 @@ void insertStep(Database& file, int64_t number, Json step) {
     attach<ReferenceGap>(file, number, step, "reference");
     attach<Rounding>(file, number, step, "rounding");
     attach<Diagnosis>(file, number, step, "diagnosis");
+    attach<ModelContents>(file, number, step, "contents");
+    attach<Testimony>(file, number, step, "testimony");
 
     const auto integer = [&](const char* name) { return take(step, name, nullptr).get<int64_t>(); };
     const auto list = [&](const char* name) { return take(step, name, Json::array()).dump(); };

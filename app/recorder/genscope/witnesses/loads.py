@@ -1,4 +1,4 @@
-"""The calls of `load_state_dict` that leave parameters out, or drop tensors."""
+"""The calls of `load_state_dict` that leave parameters out, drop tensors, or lose their fractions."""
 
 import weakref
 from collections import deque
@@ -27,6 +27,13 @@ def sample_of(weight: Tensor) -> Tensor:
     return values[:SAMPLED].clone()
 
 
+def is_truncated(own: Tensor, given: Any) -> bool:
+    """A layer that quantises as it loads holds other numbers than a cast gives."""
+    if type(given) is not Tensor or not given.is_floating_point() or own.is_floating_point() or own.is_complex():
+        return False
+    return bool(attempt(lambda: torch.equal(own, given.to(own)) and given.frac().any() and given.isfinite().all()))
+
+
 @dataclass(eq=False)
 class Load:
     module: weakref.ref[nn.Module]
@@ -52,12 +59,14 @@ class Loads:
         for name, weight in named:
             if name not in missing:
                 self._left[weight] = None
-        if not missing and not unexpected:
+        truncated = [name for name, own in (*named, *module.named_buffers()) if is_truncated(own, given.get(name))]
+        if not missing and not unexpected and not truncated:
             return
         dropped = prints_of(
             [(name, each) for name in unexpected if isinstance(each := given.get(name), Tensor)], self._budget
         )
-        load = Load(weakref.ref(module), PartialLoad(len(given) - len(unexpected), [], dropped or [], calling_places()))
+        record = PartialLoad(len(given) - len(unexpected), [], dropped or [], calling_places(), truncated)
+        load = Load(weakref.ref(module), record)
         self._loads.append(load)
         for _, weight in named:
             if weight not in self._left:
@@ -76,5 +85,5 @@ class Loads:
         return [
             replace(load.record, skipped=skipped.get(load, []))
             for load in list(self._loads)
-            if load in skipped or (id(load.module()) in parts and load.record.dropped)
+            if load in skipped or (id(load.module()) in parts and (load.record.dropped or load.record.truncated))
         ]

@@ -16,7 +16,7 @@ from ..base.identity import ByIdentity
 from ..base.patches import wrapped
 from ..capture.readback import later
 from ..capture.step.evidence import Step
-from ..capture.taps.methods import Arguments, Taps
+from ..capture.taps.methods import Arguments, Observer, Taps
 from ..records.output import Sink
 from ..records.rows import StepRecord
 from ..records.schema import CONFIG_FILE, LIBRARY_MODEL, ROW_ALONE, WEIGHT_FILES, Request, Runs, Testimony
@@ -24,6 +24,7 @@ from ..reference.budget import Budget
 from ..reference.checks import PendingCheck
 from ..reference.plan import Plan
 from .draws import DrawWatch
+from .emptied import EmptiedBuffers
 from .encoders import hear_alone, padded_call
 from .files import WeightFiles
 from .library import Checkpoints
@@ -45,7 +46,8 @@ class Panel:
         self._checkpoints = Checkpoints(checkpoint, holds=not is_timed)
         self._files, self._loads = WeightFiles(self._budget, self._checkpoints.add), Loads(self._budget)
         self._models = ModelWitnesses(self._checkpoints, Budget(is_timed and checkpoint is None))
-        self.prompts, self._printed, self._draws = Prompts(), Printed(), DrawWatch(taps)
+        self._prompts, self._printed, self._draws = Prompts(), Printed(), DrawWatch(taps)
+        self._emptied = EmptiedBuffers()
         self._met: ByIdentity[bool] = ByIdentity()
         self._heard: set[str] = set()
         self._encoded: list[Testimony] = []
@@ -53,6 +55,11 @@ class Panel:
         self._undo.callback(self._checkpoints.release)
         self._files.watch(taps, self._undo)
         self._undo.enter_context(wrapped(nn.Module, "load_state_dict", self._loads.around_load))
+        self._undo.enter_context(wrapped(nn.Module, "to_empty", self._emptied.around_to_empty))
+
+    def class_taps(self) -> list[tuple[str, str, str, Observer]]:
+        """A module to wait for, with a class in it, a method, and its observer."""
+        return self._prompts.class_taps() + self._emptied.class_taps()
 
     def start_afresh(self) -> None:
         """For a new trace, as a forked child has."""
@@ -98,12 +105,10 @@ class Panel:
         for row, prompt in zip(
             rows[:: max(len(rows) // max(len(request.prompts), 1), 1)], request.prompts[:MOST_ROWS], strict=False
         ):
-            if (encoding := self.prompts.encoding_of(prompt.ids)) is not None:
-                self._keep_news(self.prompts.hear(encoding, step.model.info, number, row))
+            if (encoding := self._prompts.encoding_of(prompt.ids)) is not None:
+                self._keep_news(self._prompts.hear(encoding, step.model.info, number, row))
                 if encoding.backend is not None:
-                    self._printed.expect(
-                        Reply(encoding.backend, encoding.text, prompt.ids, number, row, request), self._undo
-                    )
+                    self._printed.expect(Reply(encoding, prompt.ids, number, row, request), self._undo)
 
     def _keep_news(self, testimonies: Iterable[Testimony]) -> None:
         """That a witness agrees is said once."""
@@ -121,7 +126,7 @@ class Panel:
             for file in sorted(Path(folder).expanduser().glob("model*.safetensors")):
                 self._files.add_safetensors(file, is_programs=False)
         owner = step.model.owner()
-        files, loads = self._files.all(), [] if owner is None else self._loads.of(owner)
+        files, loads = self._files.all(), [] if owner is None else self._loads.of(owner) + self._emptied.of(owner)
         if self._files.is_partial:
             self._output.attach([Testimony(number, WEIGHT_FILES, problem=NO_TIME)])
         elif files or loads:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..records.rows import StepRecord
 from ..records.schema import PRINTED_TEXT, PrintedReply, Request, Testimony
+from .prompts import Encoding
 
 MOST_WRITES = 4096
 MOST_CHARACTERS = 1 << 14
@@ -20,8 +21,7 @@ LEAST_MATCH = 8  # bytes
 
 @dataclass
 class Reply:
-    backend: Any  # the tokenizer that made its prompt
-    text: str  # of that
+    encoding: Encoding  # that made its prompt
     prompt: list[int]
     step: int
     row: int
@@ -33,19 +33,26 @@ def squeezed(text: str) -> str:
     return " ".join(text.split())
 
 
+def streamed(growing: list[str]) -> str:
+    return "".join(now[len(before) :] for before, now in itertools.pairwise(growing))
+
+
 def misreadings(reply: Reply, tokens: list[int]) -> Iterator[tuple[str, str]]:
     """What each of the usual mistakes would make of the tokens."""
-    decode = reply.backend.decode
+    backend, tidy = reply.encoding.backend, reply.encoding.tidy
+    decode = backend.decode
     pieces = [decode([each]) for each in tokens]
     growing = [decode(tokens[:count]) for count in range(len(tokens) + 1)]
-    yield "streamed", "".join(now[len(before) :] for before, now in itertools.pairwise(growing))
+    yield "streamed", streamed(growing)
+    if tidy is not None and streamed(tidied := list(map(tidy, growing))) != tidied[-1]:
+        yield "tidied", streamed(tidied)
     yield "alone", "".join(pieces)
     yield "alone", "".join(map(str.strip, pieces))
     yield "spaced", " ".join(pieces)
-    yield "spelled", "".join(reply.backend.id_to_token(each) or "" for each in tokens)
+    yield "spelled", "".join(backend.id_to_token(each) or "" for each in tokens)
     whole = decode(reply.prompt + tokens)
-    if len(reply.text) > len(decode(reply.prompt)):
-        yield "cut", whole[len(reply.text) :]
+    if len(reply.encoding.text) > len(decode(reply.prompt)):
+        yield "cut", whole[len(reply.encoding.text) :]
 
 
 class Printed:
@@ -87,17 +94,24 @@ class Printed:
     def hear(self) -> Iterator[Testimony]:
         printed = squeezed("".join(list(self._writes))[-MOST_CHARACTERS:])
         for reply in list(self._replies.values()) if printed else ():
-            returned, decode = reply.request.returned, reply.backend.decode
+            returned, decode = reply.request.returned, reply.encoding.backend.decode
             tokens = returned[reply.row][:MOST_TOKENS] if reply.row < len(returned) else reply.tokens
             tokens = [each for each in tokens if type(each) is int and each >= 0]
             start, whole = decode(reply.prompt), decode(reply.prompt + tokens)
             text = squeezed(whole[len(start) :].rstrip("\ufffd"))
             if len(text.encode()) < LEAST_MATCH or not whole.startswith(start):
                 continue
-            if text in printed:
+            if text in printed or (reply.encoding.tidy or str)(text) in printed:
                 yield Testimony(reply.step, PRINTED_TEXT, reply.row)
                 continue
             for mistake, made in misreadings(reply, tokens):
                 if len((shown := squeezed(made)).encode()) >= LEAST_MATCH and shown in printed:
-                    yield Testimony(reply.step, PRINTED_TEXT, reply.row, reply=PrintedReply(text, shown, mistake))
+                    yield Testimony(
+                        reply.step,
+                        PRINTED_TEXT,
+                        reply.row,
+                        reply=PrintedReply(
+                            (reply.encoding.tidy or str)(text) if mistake == "tidied" else text, shown, mistake
+                        ),
+                    )
                     break

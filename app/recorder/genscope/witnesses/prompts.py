@@ -7,7 +7,7 @@ import operator
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Encoding:
     ids: list[int]
     folder: str  # that the tokenizer was loaded from
     backend: Any  # its part in the tokenizers library, if it has one
+    tidy: Callable[[str], str] | None  # what it does to the spaces of decoded text
     truncates: bool
     places: list[SourcePlace]
 
@@ -61,10 +62,10 @@ def tokenizer_in(file: Path, changed: int) -> Any:
     return stored
 
 
-def words_of(stored: Any, ids: list[int]) -> list[str]:
-    """Tokenizers differ harmlessly in the spaces around a special token, so it counts as a space."""
+def words_of(stored: Any, ids: list[int], others: list[int]) -> list[str]:
+    """Tokenizers differ harmlessly in the spaces around a special token, so one of either list counts as a space."""
     text, added = stored.decode(ids, skip_special_tokens=False), stored.get_added_tokens_decoder()
-    for token in added.keys() & set(ids):
+    for token in added.keys() & {*ids, *others}:
         text = text.replace(added[token].content, " ")
     words: list[str] = text.split()
     return words
@@ -95,7 +96,7 @@ def compare_with_file(found: PromptText, encoding: Encoding, file: Path) -> None
     )
     if holds(encoding.ids, due) or (is_added and not is_other):
         return
-    theirs, ours = words_of(stored, due), words_of(stored, encoding.ids)
+    theirs, ours = words_of(stored, due, encoding.ids), words_of(stored, encoding.ids, due)
     meant, read = (" ".join(each).casefold() for each in (theirs, ours))
     if meant == read or (encoding.truncates and read in meant):
         return
@@ -141,7 +142,6 @@ class Prompts:
         self._renderings = deque[Rendering](maxlen=MOST_KEPT)
 
     def class_taps(self) -> list[tuple[str, str, str, Observer]]:
-        """A module to wait for, with a class in it, a method, and its observer."""
         tokenizer = "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"
         return [
             (*tokenizer, "__call__", self._around_tokenizer),
@@ -166,6 +166,7 @@ class Prompts:
         facts = (
             tokenizer.name_or_path,
             vars(tokenizer).get("_tokenizer"),
+            getattr(tokenizer, "clean_up_tokenization", None) if tokenizer.clean_up_tokenization_spaces else None,
             bool(arguments.get("truncation")),
             calling_places(),
         )

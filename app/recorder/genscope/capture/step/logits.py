@@ -94,7 +94,8 @@ class Predictions:
         self.raw = logits[:, -1].clone()
         earlier: list[list[int]] = []
         if len(indices) > 1 and not listed:
-            later(lambda ids: earlier.extend(ids.tolist()), logits[:, -1 - LOOK_BACK : -1].argmax(2))
+            best = torch.cat([logits[:, :1].argmax(2), logits[:, -1 - LOOK_BACK : -1].argmax(2)], 1)
+            later(lambda ids: earlier.extend(ids.tolist()), best)
         after_sync(lambda: self._place(record, logits, indices, earlier))
 
     @staticmethod
@@ -102,7 +103,9 @@ class Predictions:
         """Once the step's sequences are known."""
         is_flat = len(record.details.sequences) > record.rows
         for row, outcome in enumerate(record.details.row_records):
-            outcome.choice_index, outcome.likeliest = indices[-1], earlier[row] if earlier and not is_flat else ()
+            outcome.choice_index, outcome.likeliest, outcome.likeliest_first = indices[-1], (), None
+            if earlier and not is_flat:
+                outcome.likeliest_first, *outcome.likeliest = earlier[row]
         for sequence in record.details.sequences if is_flat else ():
             last = sequence.begin + sequence.fed - 1
             if last != indices[-1] and last in indices:

@@ -88,7 +88,7 @@ class Tracer:
         # Ranks must all run the same passes, and each holds only its share of the weights.
         is_alone = verify is not False and process.rank() is None
         self._panel = Panel(output, self._taps, not verify, checkpoint) if is_alone else None
-        class_taps = self._request_taps.class_taps() + (self._panel.prompts.class_taps() if self._panel else [])
+        class_taps = self._request_taps.class_taps() + (self._panel.class_taps() if self._panel else [])
         self._imports = [AfterImport(each[0], functools.partial(self._tap_class, *each)) for each in class_taps]
         self._undo = contextlib.ExitStack()
         if self._panel is not None:
