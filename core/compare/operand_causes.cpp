@@ -287,6 +287,14 @@ OperationCause Descent::handedOver(At x, At y, Handover wrong) const {
     if (Found found = inWeight(b_.movesBehind(wrong.source).back(), std::nullopt)) return *found;
 
     std::string reader = describeOperation(b_[x]);
+    // Zeros equal any other zeros, so their twin says nothing of where they came from.
+    if (const auto& given = b_[wrong.own].values.values;
+        !given.empty() && std::ranges::count(given, 0.0F) == std::ssize(given)) {
+        const At maker = b_.movesBehind(wrong.own).back();
+        return causeAt(b_[maker],
+                       fmt::format("{} is given {}, which is all zeros, and the first run gives it {}.", reader,
+                                   describeResult(b_, maker), describeResult(a_, a_.movesBehind(wrong.theirs).back())));
+    }
     // A norm that is given the wrong stream computes, for a while, what the first run does in another norm.
     const At entry = entryTo(b_, x, wrong.source);
     const At due = entryTo(a_, y, wrong.theirs);

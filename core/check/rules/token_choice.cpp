@@ -118,11 +118,12 @@ Outcome readsWrongPosition(const Evidence& seen, Choices choices) {
 
 /// A benchmark may feed zeros too, but it has no use for a tokenizer.
 Outcome takesZero(const Evidence& seen, Choices choices) {
-    const auto isZero = [](const Taken& each) { return each.token == 0 && !each.isAmongTop(); };
-    if (std::ssize(choices) <= kEnoughChoices || !std::ranges::all_of(choices, isZero) || seen.quoter.piece(0).empty())
+    const auto isZero = [](const Taken& each) { return each.token == 0; };
+    if (!std::ranges::all_of(choices, isZero) ||
+        std::ranges::count(choices, false, &Taken::isAmongTop) <= kEnoughChoices || seen.quoter.piece(0).empty())
         return {};
     return Observation{
-        .facts = fmt::format("From step {} on, the loop always takes {}, which is never among the model's likeliest.",
+        .facts = fmt::format("From step {} on, the loop always takes {}, even where the model finds it unlikely.",
                              choices[0].step, seen.quoter.quote(0)),
         .cause = "Index 0 is what argmax gives when the sampler has turned every score into NaN or minus infinity.",
         .fix =

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import handwritten
 import numpy as np
 import pytest
 import torch
@@ -198,3 +199,21 @@ def test_a_hand_loop_that_keeps_rejected_drafts(record):
 
     assert record(llama(), lambda model: program(model, True)).findings() == []
     assert record(llama(), lambda model: program(model, False)).findings() == [("input-continuity", 2)]
+
+
+def test_a_rotation_by_a_count_that_layer_0_has_advanced(record):
+    class Rotary(torch.nn.Module):
+        def forward(self, x, start):
+            angles = torch.arange(start, start + x.shape[1])[:, None]
+            return x * angles.cos() + x.flip(-1) * angles.sin()
+
+    class Turning(handwritten.Attention):
+        def forward(self, x, kv):
+            start = kv[0].shape[2] + self.ahead if kv else 0
+            return super().forward(self.rotary(x, start), kv)
+
+    model = handwritten.Decoder()
+    for index, block in enumerate(model.blocks):
+        block.attention.__class__, block.attention.rotary, block.attention.ahead = Turning, Rotary(), index
+    finding = first(record(model, handwritten.decode, verify=True))
+    assert (finding["step"], finding["layer"], "already advanced" in finding["cause"]) == (1, 1, True)

@@ -148,6 +148,7 @@ def test_a_library_s_hook_gives_each_row_its_own_value(load, record):
     trace = record(model, lambda model: model.generate(**padded_batch(), max_new_tokens=3), verify=True)
     # ByRow is this program's own change to the model, so only the library's model disagrees.
     assert (trace.is_verified(), trace.findings()) == (True, [("witness-mismatch", 0)])
+    assert "all zeros" in trace.verdict()["findings"][0]["message"]
 
 
 def test_a_library_s_hook_that_is_added_anew_for_each_call_changes_nothing(record):
