@@ -122,3 +122,26 @@ def test_the_witnesses_leave_the_model_as_it_was(watch):
     watch(lambda: loop(models.append(Port(mlp=FusedWhenServing).half()) or models[0]))
     assert not any(part.training for part in models[0].modules())
     assert {weight.dtype for weight in models[0].parameters()} == {torch.float16}
+
+
+class OwnLoop(torch.nn.Module):
+    """Calls the library's layers without a mask, which only a fused kernel takes for a causal one."""
+
+    def __init__(self, model, boost=1):
+        super().__init__()
+        self.embed, self.layers, self.rotary = model.model.embed_tokens, model.model.layers, model.model.rotary_emb
+        self.norm, self.head, self.boost = model.model.norm, model.lm_head, boost
+        self.eval()
+
+    def forward(self, ids):
+        x = self.embed(ids) * self.boost
+        turns = self.rotary(x, torch.arange(ids.shape[1])[None])
+        for layer in self.layers:
+            x = layer(x, position_embeddings=turns)
+        return self.head(self.norm(x))
+
+
+@pytest.mark.parametrize("boost", [1, 3])
+def test_a_loop_of_the_programs_own_over_the_librarys_layers(watch, folder, boost):
+    verdict = watch(lambda: loop(OwnLoop(tf.AutoModelForCausalLM.from_pretrained(folder), boost)))
+    assert_clean(verdict, "library model") if boost == 1 else first_of(verdict, RULE, "warning", "on purpose")

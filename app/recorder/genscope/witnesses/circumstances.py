@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..adapters.transformers.library import has_config, implementation_of
+from ..capture.model.model import Model
 from ..capture.taps.code import function_in, is_programs, names_in
 from ..records.schema import PLAIN_ATTENTION, TRAINING_BRANCH
 from ..reference.memory import free_bytes
@@ -49,12 +50,13 @@ def attend_plainly(root: nn.Module) -> None:
         vars(part)["config"] = with_eager_attention(part.config)
 
 
-def changes_for(root: nn.Module, is_timed: bool) -> dict[str, Callable[[nn.Module], None]]:
+def changes_for(root: nn.Module, model: Model, is_timed: bool) -> dict[str, Callable[[nn.Module], None]]:
     """By witness. torch's own fused attention is seldom wrong, so it is tried only if there is no hurry."""
     changes: dict[str, Callable[[nn.Module], None]] = {}
     parts = list(root.modules())
     kernels = {implementation_of(part) for part in parts if has_config(part) and not is_programs(type(part).__module__)}
-    if kernels - {"eager", "None", *(["sdpa"] if is_timed else [])}:
+    # A program that calls a library's layers itself makes their masks for the kernel that they have.
+    if model.library.has_standard_arguments and kernels - {"eager", "None", *(["sdpa"] if is_timed else [])}:
         changes[PLAIN_ATTENTION] = attend_plainly
     if not root.training and any(map(asks_if_training, {type(part): part for part in parts}.values())):
         changes[TRAINING_BRANCH] = train

@@ -110,7 +110,8 @@ class Examination:
         if answer.focus is not None:
             ours.weights = fingerprints(root)
             self._add_operations(ours, Circumstances(widens), answer.focus)
-        return PassPair(question.positions, ours, answer.figures, self.info.dtype, folder.path.name, is_stock(root))
+        is_patched = any(map(is_stock, [root, *self.frozen.model.layers]))
+        return PassPair(question.positions, ours, answer.figures, self.info.dtype, folder.path.name, is_patched)
 
 
 class ModelWitnesses:
@@ -125,7 +126,7 @@ class ModelWitnesses:
         root, folder = seen.frozen.root, self._checkpoints.behind(seen.info)
         if seen.info.dtype in HALF:
             found[IN_FLOAT32] = Examination.in_float32
-        for name, change in changes_for(root, self._budget.is_timed).items():
+        for name, change in changes_for(root, seen.frozen.model, self._budget.is_timed).items():
             found[name] = functools.partial(Examination.changed, change=change)
         if folder is not None and (self._checkpoints.named or has_own_code(root, seen.frozen.model)):
             found[LIBRARY_MODEL] = functools.partial(Examination.in_library, folder=folder)
