@@ -4,6 +4,7 @@ import accelerate
 import peft
 import pytest
 import torch
+import transformers as tf
 from programs import NEW, PROMPT, generate, padded_batch
 
 TASK = dict(task_type="CAUSAL_LM")
@@ -68,7 +69,9 @@ def test_an_adapter_switched_off_between_calls(load, record):
 def test_offloaded_layers_run_where_accelerate_puts_them(load, record, tmp_path):
     places = {"model.layers.1": "disk"}
     places |= {f"model.{name}": "cpu" for name in ("embed_tokens", "layers.0", "norm", "rotary_emb")}
-    model = load("llama", device_map=places | {"lm_head": "cpu"}, offload_folder=tmp_path / "offload")
+    # Before version 5, transformers does not find the rotary base where this checkpoint has it.
+    base = {"rope_theta": 1000.0} if tf.__version__ < "5" else {}
+    model = load("llama", device_map=places | {"lm_head": "cpu"}, offload_folder=tmp_path / "offload", **base)
     trace = record(model, lambda _: model.generate(**padded_batch(), **NEW), verify=True)
     assert trace.findings() == []
     assert trace.is_verified()

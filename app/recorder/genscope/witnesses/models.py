@@ -128,7 +128,9 @@ class ModelWitnesses:
             found[IN_FLOAT32] = Examination.in_float32
         for name, change in changes_for(root, seen.frozen.model, self._budget.is_timed).items():
             found[name] = functools.partial(Examination.changed, change=change)
-        if folder is not None and (self._checkpoints.named or has_own_code(root, seen.frozen.model)):
+        # An adapter is meant to change what its checkpoint computes.
+        is_due = has_own_code(root, seen.frozen.model) and not seen.frozen.model.library.adapters_of(root)
+        if folder is not None and (self._checkpoints.named or is_due):
             found[LIBRARY_MODEL] = functools.partial(Examination.in_library, folder=folder)
         return found
 

@@ -12,13 +12,14 @@ from .methods import without_taps
 
 UTILITIES = {"numpy", "tokenizers", "tqdm", "huggingface_hub", "safetensors", "typing_extensions"}
 NOT_THE_PROGRAMS = LIBRARIES | sys.stdlib_module_names | UTILITIES
+HUB_KERNELS = "kernels._internals."  # wraps transformers' layers. A program may have a `kernels` of its own
 
 Slot = tuple[Any, Any]  # what holds a value, and its key there: a dict, a list, a class, a cell or a context variable
 
 
 @functools.lru_cache(maxsize=4096)
 def is_programs(module: object) -> bool:
-    return str(module).partition(".")[0] not in NOT_THE_PROGRAMS
+    return str(module).partition(".")[0] not in NOT_THE_PROGRAMS and not str(module).startswith(HUB_KERNELS)
 
 
 def function_in(value: Any) -> FunctionType | None:
