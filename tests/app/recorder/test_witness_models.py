@@ -145,3 +145,10 @@ class OwnLoop(torch.nn.Module):
 def test_a_loop_of_the_programs_own_over_the_librarys_layers(watch, folder, boost):
     verdict = watch(lambda: loop(OwnLoop(tf.AutoModelForCausalLM.from_pretrained(folder), boost)))
     assert_clean(verdict, "library model") if boost == 1 else first_of(verdict, RULE, "warning", "on purpose")
+
+
+def test_eager_attention_that_gets_no_mask_is_no_witness(watch, monkeypatch):
+    monkeypatch.setattr("transformers.models.llama.modeling_llama.create_causal_mask", lambda **_: None)
+    verdict = watch(lambda: loop(new_llama()))
+    assert_clean(verdict)
+    assert "not causal" in " ".join(verdict["notes"])

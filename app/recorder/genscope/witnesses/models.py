@@ -83,7 +83,17 @@ class Examination:
     def changed(self, change: Callable[[nn.Module], None]) -> PassPair:
         self._own(self._is_half)
         other = Circumstances(self._is_half, change)
-        return self._beside(self._is_half, other, self._question.ask(self._run, other))
+        pair = self._beside(self._is_half, other, done := self._question.ask(self._run, other))
+        if first_apart(pair.ours, pair.theirs, pair.positions, pair.dtype) is not None:
+            self._require_causal(other, done, pair.dtype)
+        return pair
+
+    def _require_causal(self, circumstances: Circumstances, done: Pass, dtype: str) -> None:
+        """A witness may be the one that is wrong, as eager attention is in a model that gives it no mask."""
+        half = Question(max(len(self._path) // 2, 1), [], self.info.width)
+        short = half.ask(functools.partial(self._run, is_timed=False), circumstances)
+        if first_apart(half.figures_in(short), half.figures_in(done), half.positions, dtype) is not None:
+            raise NoReference("the model is not causal in those circumstances")
 
     def _as_recorded(self) -> PassFigures:
         """For a model that cannot be run again."""
