@@ -3,8 +3,8 @@
 Unrecorded runs take turns with recorded ones, with and without the reference, so that all meet the machine in the same
 state. Each is timed whole: the prefill, the decode steps, and starting and closing the recording.
 
-The published cost of the reference comes from `--model openai-community/gpt2 --prompt N --rounds 9`. Those runs are so
-short that the reference is limited by its two seconds, and not by its share of their time.
+The published figures come from `--rounds 7`. Those runs are so short that the reference and the witnesses are limited
+by their two seconds, and not by their share of the time.
 """
 
 import argparse

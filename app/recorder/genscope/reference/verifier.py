@@ -105,8 +105,8 @@ class Verifier:
         self._delta_bytes = 0
         self.budget = Budget(is_timed)
         self._lock = threading.RLock()
-        # It is given checks that have been answered, and the means to run their model again.
-        self.on_answer: Callable[[Plan, list[PendingCheck]], None] = lambda plan, checks: None
+        # It is given checks that have been answered, the means to run their model again, and the time that is left.
+        self.on_answer: Callable[[Plan, list[PendingCheck], Budget], None] = lambda plan, checks, budget: None
         self.running: set[int] = set()  # the requests that have not returned
 
     def _watch(self, model: Model) -> ModelState:
@@ -336,5 +336,5 @@ class Verifier:
             found = [check.declined(reason) for reason in [reason_of(error)] for check in checks]
         with Remarks():
             if frozen.is_intact():
-                self.on_answer(Plan(frozen, Budget(), checks[0].beginning), checks)
+                self.on_answer(Plan(frozen, Budget(), checks[0].beginning), checks, self.budget)
         return found

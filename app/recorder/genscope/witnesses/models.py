@@ -62,10 +62,14 @@ class Examination:
             raise NoReference(QUANTISES)
         return self._passes[widens]
 
-    def _add_operations(self, figures: PassFigures, circumstances: Tampering, focus: tuple[int | None, int]) -> None:
+    def _add_operations(
+        self, figures: PassFigures, circumstances: Tampering, focus: tuple[int | None, int], is_timed: bool = False
+    ) -> None:
         """Once something looks wrong, the passes that explain it are run whatever they cost."""
-        run = functools.partial(self._run, is_timed=False)
+        run = functools.partial(self._run, is_timed=is_timed)
         figures.operations = attempt(lambda: self._question.operations(run, circumstances, *focus))
+        if is_timed and figures.operations is None:
+            raise OutOfTime(0)
 
     def _beside(self, widens: bool, other: Circumstances, done: Pass) -> PassPair:
         question, dtype = self._question, "float32" if widens else self.info.dtype
@@ -73,8 +77,10 @@ class Examination:
             raise NoReference(QUANTISES)
         pair = PassPair(question.positions, question.figures_in(self._own(widens)), question.figures_in(done), dtype)
         if (focus := first_apart(pair.ours, pair.theirs, pair.positions, dtype)) is not None:
-            self._add_operations(pair.ours, Circumstances(widens), focus)
-            self._add_operations(pair.theirs, other, focus)
+            # A right model often differs from float32, so that is no reason to go past the time limit.
+            is_timed = self._budget.is_timed and dtype in HALF and bool(np.isfinite(self._own(widens).summaries).all())
+            self._add_operations(pair.ours, Circumstances(widens), focus, is_timed)
+            self._add_operations(pair.theirs, other, focus, is_timed)
         return pair
 
     def in_float32(self) -> PassPair:
@@ -127,16 +133,16 @@ class Examination:
 class ModelWitnesses:
     """Each is heard once for a model. The library is slow to start, so it waits until there is time for it."""
 
-    def __init__(self, checkpoints: Checkpoints, budget: Budget) -> None:
-        self._checkpoints, self._budget = checkpoints, budget
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self._checkpoints = checkpoints
         self._waiting: ByIdentity[dict[str, Callable[[Examination], PassPair]]] = ByIdentity()
 
-    def _witnesses_of(self, seen: Examination) -> dict[str, Callable[[Examination], PassPair]]:
+    def _witnesses_of(self, seen: Examination, is_timed: bool) -> dict[str, Callable[[Examination], PassPair]]:
         found: dict[str, Callable[[Examination], PassPair]] = {}
         root, folder = seen.frozen.root, self._checkpoints.behind(seen.info)
         if seen.info.dtype in HALF:
             found[IN_FLOAT32] = Examination.in_float32
-        for name, change in changes_for(root, seen.frozen.model, self._budget.is_timed).items():
+        for name, change in changes_for(root, seen.frozen.model, is_timed).items():
             found[name] = functools.partial(Examination.changed, change=change)
         # An adapter is meant to change what its checkpoint computes.
         is_due = has_own_code(root, seen.frozen.model) and not seen.frozen.model.library.adapters_of(root)
@@ -144,13 +150,13 @@ class ModelWitnesses:
             found[LIBRARY_MODEL] = functools.partial(Examination.in_library, folder=folder)
         return found
 
-    def hear(self, plan: Plan, checks: list[PendingCheck]) -> Iterator[Testimony]:
+    def hear(self, plan: Plan, checks: list[PendingCheck], budget: Budget) -> Iterator[Testimony]:
         frozen = checks[0].frozen
         if frozen is None or frozen.reference is not None or (waiting := self._waiting.get(frozen.model)) == {}:
             return
-        seen = Examination(plan, checks, self._budget)
+        seen = Examination(plan, checks, budget)
         if is_first := waiting is None:
-            self._waiting[frozen.model] = waiting = self._witnesses_of(seen)
+            self._waiting[frozen.model] = waiting = self._witnesses_of(seen, budget.is_timed)
         assert waiting is not None
         for name, ask in list(waiting.items()):
             told = Testimony(seen.first.record.number or 0, name, seen.first.sequence.row)

@@ -45,7 +45,7 @@ class Panel:
         self._output, self._budget, self._undo = output, Budget(is_timed), contextlib.ExitStack()
         self._checkpoints = Checkpoints(checkpoint, holds=not is_timed)
         self._files, self._loads = WeightFiles(self._budget, self._checkpoints.add), Loads(self._budget)
-        self._models = ModelWitnesses(self._checkpoints, Budget(is_timed and checkpoint is None))
+        self._models = ModelWitnesses(self._checkpoints)
         self._prompts, self._printed, self._draws = Prompts(), Printed(), DrawWatch(taps)
         self._emptied = EmptiedBuffers()
         self._met: ByIdentity[bool] = ByIdentity()
@@ -138,8 +138,10 @@ class Panel:
             self._heard.add(LIBRARY_MODEL)
             self._output.attach([Testimony(number, LIBRARY_MODEL, problem=NOT_RUN, is_required=True)])
 
-    def on_answer(self, plan: Plan, checks: list[PendingCheck]) -> None:
-        for each in self._models.hear(plan, checks) if process.rank() is None else ():
+    def on_answer(self, plan: Plan, checks: list[PendingCheck], budget: Budget) -> None:
+        """A checkpoint that the user has named is waited for."""
+        budget = budget if self._checkpoints.named is None else Budget()
+        for each in self._models.hear(plan, checks, budget) if process.rank() is None else ():
             self._output.attach([each])
 
     def hear_last(self) -> None:
