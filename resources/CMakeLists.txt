@@ -13,3 +13,10 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/doc/genscope)
 foreach(name README.md CONTRIBUTING.md docs)
     file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/doc/genscope/${name} SYMBOLIC)
 endforeach()
+
+# The window shows these where the user steps into a layer that the engine runs.
+file(GLOB model_sources RELATIVE ${PROJECT_SOURCE_DIR}
+    ${PROJECT_SOURCE_DIR}/core/engine/model/[dl]*.cpp ${PROJECT_SOURCE_DIR}/core/engine/model/modules/*.cpp)
+foreach(name IN LISTS model_sources)
+    configure_file(${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/genscope/source/${name} COPYONLY)
+endforeach()

@@ -79,7 +79,10 @@ int report(const TraceArguments& arguments, const ReportArguments& given, bool j
     const std::optional<OutputKind> kind = kindOfReport(given.target);
     if (!kind) throw InputError(given.target, kNoReportName);
     requireReplaceable(given.target, *kind, {{Path(arguments.trace)}}, given.force);
-    const Report made(run, {.redact = given.redact, .full = given.full, .request = arguments.request});
+    if (given.step && !run.members().first()->steps().numbers().contains(*given.step))
+        throw InputError(arguments.trace, "the trace has no step " + std::to_string(*given.step));
+    Report made(run, {.redact = given.redact, .full = given.full, .request = arguments.request, .step = given.step});
+    made.describe(given.description);
     made.write(given.target);
     const Verdict& verdict = made.verdict();
     if (json) {

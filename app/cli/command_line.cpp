@@ -129,6 +129,11 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
         ->allow_extra_args(false);
     command.add_option("--trace", run.trace, "Write the trace to this .gstrace file")->type_name("OUT");
     command.add_option("--logits", run.logits, "Write the logits of each new token to this file")->type_name("OUT.npy");
+    command
+        .add_option("--tensor", run.tensors,
+                    "Write a module's output at a step, such as '0:model.layers.3.mlp=mlp.npy'")
+        ->type_name("STEP:PATH=OUT.npy")
+        ->allow_extra_args(false);
     command.add_flag("--force", run.force, kForceHelp);
     addPython(command, run.python, run.trustsCode,
               "The Python that runs the script, or that runs the model with transformers");
@@ -250,6 +255,8 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         .add_option("-o,--output", reported.target,
                     "OUT.html for a page with the views, OUT.md for Markdown, or OUT.zip for both and the trace")
         ->required();
+    reporting.add_option("--description", reported.description, "Open the report with these words")->type_name("TEXT");
+    reporting.add_option("--step", reported.step, "Show this step, in place of the first finding's")->type_name("N");
     reporting.add_flag("--full", reported.full, "Include every request and branch, and the whole script");
     reporting.add_flag("--force", reported.force, kForceHelp);
     reporting.add_flag("--redact", reported.redact,

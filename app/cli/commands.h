@@ -38,7 +38,7 @@ struct RunArguments {
     std::optional<double> temperature, topP, repetitionPenalty;
     std::optional<std::string> cache, from, trace, logits, system, python;
     std::string fault;
-    std::vector<std::string> edits;
+    std::vector<std::string> edits, tensors;
     std::optional<int64_t> branch;
     bool ignoreEos = false;
     std::optional<bool> usesGenerationConfig;
@@ -66,7 +66,8 @@ struct DiffArguments {
 };
 
 struct ReportArguments {
-    std::string target;
+    std::string target, description;
+    std::optional<int64_t> step;
     bool redact = false;
     bool full = false;
     bool force = false;

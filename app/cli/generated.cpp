@@ -68,7 +68,10 @@ int Generated::finish(Verdict verdict, const PieceOf& pieceOf, bool json) {
     }
     if (logitsFile_) writeNpy(*logitsFile_, takeLogits());
     if (failure_) std::rethrow_exception(failure_);
-    if (!isInterrupted()) return exitStatusOf(verdict);
+    if (!isInterrupted()) {
+        tensors_.requireAllWritten();
+        return exitStatusOf(verdict);
+    }
     log::warn("interrupted; the steps so far are kept");
     return kInterrupted;
 }

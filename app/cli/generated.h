@@ -2,6 +2,7 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/output.h"
+#include "app/cli/tensor_files.h"
 
 namespace genscope::cli {
 
@@ -9,7 +10,9 @@ namespace genscope::cli {
 class Generated {
 public:
     Generated(const RunArguments& arguments, int64_t vocabulary)
-        : logitsFile_(arguments.logits), vocabulary_(vocabulary) {}
+        : logitsFile_(arguments.logits), tensors_(arguments), vocabulary_(vocabulary) {}
+
+    TensorFiles& tensors() { return tensors_; }
 
     bool keepsLogits() const { return logitsFile_.has_value(); }
     const Rows& rows() const { return ids_; }
@@ -28,6 +31,7 @@ private:
     FloatArray takeLogits();
 
     std::optional<std::string> logitsFile_;
+    TensorFiles tensors_;
     int64_t vocabulary_;
     Rows ids_;
     std::vector<std::vector<float>> logits_;

@@ -8,6 +8,7 @@
 #include "core/base/mapped_file.h"
 #include "core/io/embeddings.h"
 #include "core/io/outputs.h"
+#include "core/session/tensors.h"
 #include "core/trace/database.h"
 #include "core/trace/writer_lock.h"
 
@@ -22,6 +23,10 @@ std::vector<Path> inputsOf(const RunArguments& arguments) {
     if (const auto& from = arguments.from) inputs.insert(inputs.end(), {*from, from->substr(0, from->rfind('@'))});
     for (const InputArgument& input : arguments.inputs) {
         if (input.kind == InputArgument::Kind::Embeddings) inputs.push_back(EmbeddingSource::parse(input.value).file);
+    }
+    for (const std::string& text : arguments.edits) {
+        const Edit edit(text.substr(text.find(':') + 1));
+        if (edit.kind().takesValues) inputs.push_back(EmbeddingSource::parse(edit.word("from")).file);
     }
     for (const std::string& word : arguments.scriptArguments) {
         std::error_code ignored;
@@ -38,12 +43,17 @@ std::vector<Path> inputsOf(const RunArguments& arguments) {
 
 void requireWritableOutputs(const RunArguments& arguments) {
     const std::vector<Path> inputs = inputsOf(arguments);
-    if (arguments.logits) requireReplaceable(*arguments.logits, OutputKind::Logits, inputs, arguments.force);
+    std::map<Path, const char*> flags;  // by the files that they name
+    const auto require = [&](const char* flag, const Path& file, OutputKind kind) {
+        const auto [earlier, isNew] = flags.emplace(sideFile(std::filesystem::absolute(file), ""), flag);
+        if (!isNew) throw InputError(file, std::string(flag) + " and " + earlier->second + " name the same file");
+        requireReplaceable(file, kind, inputs, arguments.force);
+    };
+    if (arguments.logits) require("--logits", *arguments.logits, OutputKind::Logits);
+    for (const std::string& text : arguments.tensors)
+        require("--tensor", TensorExport::parse(text).file, OutputKind::Tensor);
     if (!arguments.trace) return;
-    const auto plain = [](const Path& file) { return sideFile(std::filesystem::absolute(file), ""); };
-    if (arguments.logits && plain(*arguments.logits) == plain(*arguments.trace))
-        throw InputError(*arguments.trace, "--trace and --logits name the same file");
-    requireReplaceable(*arguments.trace, OutputKind::Trace, inputs, arguments.force);
+    require("--trace", *arguments.trace, OutputKind::Trace);
     // Another writer is then met before the wait for the model.
     const WriterLock trial(*arguments.trace);
 }

@@ -65,6 +65,7 @@ int runInPython(const RunArguments& arguments, bool json) {
                 const StepOutline& step = trace->steps().at(place.step);
                 generated.add(
                     step, generated.keepsLogits() && step.choseAny() ? target->logits().values : std::vector<float>());
+                generated.tensors().write(target, place);
                 return !isInterrupted();
             });
         return false;

@@ -4,6 +4,7 @@
 
 #include "app/cli/output.h"
 #include "app/cli/run.h"
+#include "app/cli/tensor_files.h"
 #include "core/base/log.h"
 #include "core/base/scratch.h"
 #include "core/session/program_run.h"
@@ -13,8 +14,8 @@ namespace genscope::cli {
 namespace {
 
 void requireFlagsOfScript(const RunArguments& arguments) {
-    constexpr std::array kOfScripts{"--python",    "--edit",     "--trace",       "--force", "--verify",
-                                    "--no-verify", "--compiled", "--no-compiled", "--json"};
+    constexpr std::array kOfScripts{"--python", "--edit",      "--tensor",   "--trace",       "--force",
+                                    "--verify", "--no-verify", "--compiled", "--no-compiled", "--json"};
     for (const std::string& flag : arguments.flags) {
         if (std::ranges::count(kOfScripts, flag) > 0) continue;
         throw InputError(flag,
@@ -60,7 +61,20 @@ int runScript(const RunArguments& arguments, bool json) {
     // Ctrl-C reaches the script too, which ends as it would without genscope.
     stopOnInterrupt();
     makeWayForTrace(arguments);
-    const ProgramRun ran = runProgram(std::move(target), script.file, path, edits, isInterrupted);
+    TensorFiles tensors(arguments);
+    target->keep(tensors.paths(), false);
+    // A tensor that cannot be had must not cut the script short.
+    std::exception_ptr failure;
+    const auto writeTensors = [&](const DebugSession& session) {
+        const Place place = session.place();
+        const bool isReplaced = place.branch == 0 && !edits.empty() && place.step >= edits.firstStep();
+        try {
+            if (!isReplaced) tensors.write(session.target(), place);
+        } catch (const InputError&) {
+            failure = failure ? failure : std::current_exception();
+        }
+    };
+    const ProgramRun ran = runProgram(std::move(target), script.file, path, edits, isInterrupted, writeTensors);
     if (!ran.hasTrace && isInterrupted()) return kInterrupted;
     if (!ran.hasTrace)
         throw InputError(script.file, "it " + ran.describeEnding() + ", and called no model that genscope could find");
@@ -71,6 +85,8 @@ int runScript(const RunArguments& arguments, bool json) {
     const Verdict verdict = run.verdict();
     printOutcome(run, verdict, ran.status, json);
     if (isInterrupted()) return kInterrupted;
+    if (failure) std::rethrow_exception(failure);
+    tensors.requireAllWritten();
     return ran.status != 0 ? kFoundProblem : exitStatusOf(verdict);
 }
 

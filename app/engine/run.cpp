@@ -10,6 +10,7 @@
 #include "core/check/checker.h"
 #include "core/engine/generate/restart.h"
 #include "core/engine/generate/segments.h"
+#include "core/engine/generate/step_capture.h"
 #include "core/io/model_folder.h"
 #include "core/session/opening.h"
 #include "core/target/chat.h"
@@ -97,14 +98,26 @@ int run(const RunArguments& arguments, bool json) {
     session.loop().append(std::move(segments));
 
     Generated generated(arguments, model->info.vocabulary);
+    Tampering tampering =
+        restart && restart->step >= 0 ? Tampering::of(*restart->trace.record(restart->step)) : Tampering();
+    tampering.fault = arguments.fault;
     generated.takeSteps([&] {
         if (session.loop().finished()) return false;
-        StepResult result = session.step({arguments.fault, edits.at(session.place().step + 1)});
+        const int64_t next = session.place().step + 1;
+        tampering.dropFinished();
+        std::ranges::copy(edits.at(next), std::back_inserter(tampering.edits));
+        const std::vector<std::string> wanted = generated.tensors().paths(next);
+        StepCapture capture(model, wanted, 0);
+        StepResult result = session.step(tampering, {}, "", wanted.empty() ? PassObserver() : capture.observer());
         generated.add(result.record, result.logits);
-        const bool failed = result.record.failed;
-        checker.add(std::make_shared<StepRecord>(std::move(result.record)), model->info, session.lastSegments(),
-                    session.lastRequests());
-        return !failed;
+        const auto record = std::make_shared<StepRecord>(std::move(result.record));
+        checker.add(record, model->info, session.lastSegments(), session.lastRequests());
+        if (!wanted.empty()) capture.finish(*record);
+        generated.tensors().write(next, [&](const std::string& path) {
+            const StepItem& item = capture.item(path);
+            return OpenTensor(item, capture.values(path).value().read(wholeWindow(item.shape)));
+        });
+        return !record->failed;
     });
     const PieceOf pieceOf = [&](int64_t id) { return model->tokenizer ? model->tokenizer->piece(id) : std::nullopt; };
     return generated.finish(generated.hasEnded() ? verdictOf(session, checker) : checker.verdict(), pieceOf, json);

@@ -6,6 +6,7 @@
 #include "core/base/strings.h"
 #include "core/engine/generate/inspection.h"
 #include "core/engine/generate/restart.h"
+#include "core/engine/generate/step_capture.h"
 #include "core/target/channel.h"
 
 namespace genscope::cli {
@@ -24,6 +25,10 @@ struct Exchange {
     Record record(const char* name) const {
         return question.recordAt<Record>((*this)[name]);
     }
+    template <typename Record>
+    void reply(const Record& record) const {
+        answer.fields["record"] = answer.putRecord(record);
+    }
 };
 
 class Server {
@@ -32,8 +37,9 @@ public:
         static const std::map<std::string, void (Server::*)(const Exchange&)> handlers{
             {"load", &Server::load},       {"begin", &Server::begin},     {"end", &Server::end},
             {"prepare", &Server::prepare}, {"step", &Server::step},       {"inspect", &Server::inspect},
-            {"pin", &Server::pin},         {"nearest", &Server::nearest}, {"embed", &Server::embed},
-            {"pieces", &Server::pieces},   {"logits", &Server::logits}};
+            {"attach", &Server::attach},   {"items", &Server::items},     {"tensor", &Server::tensor},
+            {"read", &Server::read},       {"figures", &Server::figures}, {"nearest", &Server::nearest},
+            {"embed", &Server::embed},     {"pieces", &Server::pieces},   {"logits", &Server::logits}};
         (this->*handlers.at(asked["do"]))(asked);
     }
 
@@ -63,10 +69,12 @@ private:
         if (verifies_) made->setReference(true);
         made->openTrace();
         if (!asked.bytes("earlier").empty()) made->adopt(asked.bytes("earlier"), asked.progress);
+        capture_.reset();
         sessions_.emplace_back(asked.bytes("trace"), std::move(made));
     }
 
     void end(const Exchange& asked) {
+        capture_.reset();
         std::erase_if(sessions_, [&](const auto& each) { return each.first == asked.bytes("trace"); });
     }
 
@@ -87,7 +95,13 @@ private:
 
     void step(const Exchange& asked) {
         using enum Stepped::End;
-        auto [record, logits] = session().step({asked["fault"], asked["edits"]}, asked.progress, asked["label"]);
+        Tampering tampering{asked["fault"]};
+        for (const Json& edit : asked["edits"]) {
+            const Json& values = edit.at("values");
+            tampering.edits.emplace_back(edit.at("text").get<std::string>(),
+                                         values.is_null() ? FloatArray() : asked.question.recordAt<FloatArray>(values));
+        }
+        auto [record, logits] = session().step(tampering, asked.progress, asked["label"]);
         logits_ = {{record.rows, std::ssize(logits) / record.rows}, std::move(logits)};
         const bool isEos = std::ranges::count(record.rowRecords, "eos", &RowRecord::stop) > 0;
         asked.answer.fields.update({{"is_judged", verifyIfDue(asked.progress)},
@@ -107,7 +121,41 @@ private:
             asked.answer.putRecords(inspectStep(session(), asked.place(), focus, asked.progress));
     }
 
-    void pin(const Exchange& asked) { session().pin(asked.place(), asked.record<PinnedTensor>("tensor")); }
+    void attach(const Exchange& asked) {
+        const std::string& bytes = asked.question.bytesAt(asked["record"].at(1));
+        Attached row{asked["kind"], {asked.question.bytesAt(asked["record"].at(0))}};
+        row.encoded.floats.resize(bytes.size() / sizeof(float));
+        std::ranges::copy(std::as_bytes(std::span(bytes)).first(row.encoded.floats.size() * sizeof(float)),
+                          std::as_writable_bytes(std::span(row.encoded.floats)).begin());
+        session().attach(asked.place(), row, asked["tokens"].get<std::vector<int64_t>>());
+    }
+
+    /// Runs the step again, unless what was kept of it the last time will do.
+    StepCapture& captureOf(const Exchange& asked, const std::vector<std::string>& wanted = {}) {
+        constexpr int64_t kMostKept = int64_t{1} << 29;
+        const auto isKept = [this](const std::string& path) { return capture_->values(path).has_value(); };
+        if (capture_ && captured_ == asked.place() && std::ranges::all_of(wanted, isKept)) return *capture_;
+        capture_.reset();
+        auto made = std::make_unique<StepCapture>(model_, wanted, std::min(kMostKept, availableMemory({}) / 4));
+        session().revisit(asked.place(), made->observer(), asked.progress);
+        made->finish(session().trace().steps()[asked.place().step]);
+        captured_ = asked.place();
+        return *(capture_ = std::move(made));
+    }
+
+    HeldTensor valuesOf(const Exchange& asked) {
+        return captureOf(asked, {asked["path"]}).values(asked["path"]).value();
+    }
+
+    void items(const Exchange& asked) { asked.reply(captureOf(asked).items()); }
+    void tensor(const Exchange& asked) { asked.reply(captureOf(asked, {asked["path"]}).item(asked["path"])); }
+    void figures(const Exchange& asked) { asked.reply(valuesOf(asked).figures(asked.progress)); }
+
+    void read(const Exchange& asked) {
+        TensorWindow window;
+        for (const Json& axis : asked["window"]) window.push_back({{axis.at(0), axis.at(1)}, axis.at(2)});
+        asked.reply(valuesOf(asked).read(window, asked.progress));
+    }
 
     void nearest(const Exchange& asked) {
         asked.answer.fields["tokens"] = asked.answer.putRecords(
@@ -132,6 +180,8 @@ private:
 
     std::shared_ptr<const LoadedModel> model_;
     bool verifies_ = true;
+    std::unique_ptr<StepCapture> capture_;
+    Place captured_;
     FloatArray logits_;                                                       // of the last step
     std::vector<std::pair<std::string, std::unique_ptr<Session>>> sessions_;  // by their traces
 };

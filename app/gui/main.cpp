@@ -108,8 +108,8 @@ int launch(int argc, char** argv) {
     // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
     const bool hasArguments = QApplication::arguments().contains("--");
     const bool isAgreed = hasArguments || !parser.optionNames().isEmpty();
-    const bool isPair = !hasArguments && files.size() == 2 && isScript(files[1]);
-    if (!files.empty() && isScript(files[0]) && isAgreed && !isPair) {
+    if (!files.empty() && isScript(files[0]) && isAgreed &&
+        (hasArguments || !pairAmong(files, window.debugger().python()))) {
         window.debugger().debugScript(
             {files[0], window.debugger().python(), {files.begin() + 1, files.end()}, {}, true});
     } else {

@@ -41,6 +41,7 @@ InkMeaning meaningOf(Ink ink) {
         case Ink::Rounding: return {"within rounding", "the two runs agree on what this part adds"};
         case Ink::Error: return {"over the limit", "this part, or one before it, adds an error"};
         case Ink::Limit: return {"limit", "the most that rounding explains there"};
+        case Ink::NotANumber: return {"NaN", "the value is not a number"};
         case Ink::Free: return {"free", "no request holds it, though it may still hold data from the last one"};
     }
     return {"", ""};

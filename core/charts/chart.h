@@ -32,6 +32,7 @@ enum class Ink : std::uint8_t {
     Rounding,
     Error,
     Limit,
+    NotANumber,
     Free,
 };
 inline constexpr size_t kInkCount = static_cast<size_t>(Ink::Free) + 1;
@@ -51,7 +52,7 @@ Ink inkOf(const LayerInfo& layer);
 
 /// How small a patch may be drawn. What is wrong must show at any zoom.
 inline int leastPixelsOf(Ink ink) {
-    return ink == Ink::Wrong ? 3 : 1;
+    return ink == Ink::Wrong || ink == Ink::NotANumber ? 3 : 1;
 }
 
 /// Whole cells; cell `i` is centred on `i`.
@@ -94,10 +95,25 @@ struct Arrow {
     double fromX, fromY, toX, toY;
 };
 
+/// The values at the two ends of a heat map's colours.
+struct HeatScale {
+    double least = 0;
+    double most = 1;
+    bool isLogarithmic = false;
+
+    bool isSigned() const { return least < 0; }
+    /// From 0 to 1.
+    double shareOf(double value) const;
+};
+
 struct Heat {
     FloatArray values;  // [y, x], from the start of each axis; NaN is left blank
     std::string label;
     int decades = 0;  // the most that a logarithmic scale may span; 0 for a linear one
+    /// For a part of a tensor that was pooled where it lies: the cells that the values are spread over, and the scale
+    /// of the whole.
+    Range columns, lines;
+    std::optional<HeatScale> scale;
 };
 
 /// What is under the pointer, and what a click there selects.

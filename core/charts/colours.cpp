@@ -28,6 +28,7 @@ std::optional<std::uint32_t> colourOf(Ink ink, bool dark) {
         case Ink::Limit:
         case Ink::Shared: return pick(0x4D5563, 0xC4CAD3);
         case Ink::Copied: return 0xF0C33C;
+        case Ink::NotANumber: return 0xE6009E;
         case Ink::Free: return pick(0xF1F3F5, 0x2B2E34);
         case Ink::Change:
         case Ink::Transfer:

@@ -33,6 +33,7 @@ struct Moment {
     int64_t row = 0;
     int64_t layer = 0;
     int64_t head = 0;
+    std::shared_ptr<const std::map<int64_t, std::string>> notes = std::make_shared<std::map<int64_t, std::string>>();
     std::string pickedRule;  // of the finding that the user last went to
     std::string whyNoStep = "Drop a model or a trace on the window.";
 

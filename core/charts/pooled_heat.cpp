@@ -27,6 +27,12 @@ int64_t poolOf(int64_t cell, Range cells, int64_t count) {
 PooledHeat::PooledHeat(const Chart& chart, Range columns, Range lines, double width, double height) {
     const FloatArray& heat = chart.heat.values;
     if (heat.values.empty()) return;
+    if (chart.heat.columns.size() > 0) {
+        columns_ = chart.heat.columns;
+        lines_ = chart.heat.lines;
+        values_ = heat;
+        return;
+    }
     columns = overlapOf(columns, chart.x.all.begin, heat.shape[1]);
     lines = overlapOf(lines, chart.y.all.begin, heat.shape[0]);
     if (columns.size() <= 0 || lines.size() <= 0) return;
@@ -51,11 +57,17 @@ PooledHeat::PooledHeat(const Chart& chart, Range columns, Range lines, double wi
     }
 }
 
-std::pair<int64_t, int64_t> PooledHeat::sourceOf(int64_t x, int64_t y) const {
-    if (!columns_.contains(x) || !lines_.contains(y)) return {x, y};
+int64_t PooledHeat::placeOf(int64_t x, int64_t y) const {
     const int64_t across = values_.shape[1];
-    const int64_t place = (poolOf(y, lines_, values_.shape[0]) * across) + poolOf(x, columns_, across);
-    return std::isnan(values_.values[place]) ? std::pair(x, y) : sources_[place];
+    return (poolOf(y, lines_, values_.shape[0]) * across) + poolOf(x, columns_, across);
+}
+
+float PooledHeat::valueAt(int64_t x, int64_t y) const {
+    return columns_.contains(x) && lines_.contains(y) ? values_.values[placeOf(x, y)] : NAN;
+}
+
+std::pair<int64_t, int64_t> PooledHeat::sourceOf(int64_t x, int64_t y) const {
+    return sources_.empty() || std::isnan(valueAt(x, y)) ? std::pair(x, y) : sources_[placeOf(x, y)];
 }
 
 double HeatScale::shareOf(double value) const {
@@ -64,6 +76,7 @@ double HeatScale::shareOf(double value) const {
 }
 
 HeatScale scaleOf(const Heat& heat) {
+    if (heat.scale) return *heat.scale;
     double least = HUGE_VAL;
     double most = 0;
     for (const float value : heat.values.values) {

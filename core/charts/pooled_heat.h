@@ -18,25 +18,18 @@ public:
     /// [y, x], spread evenly over those; NaN where all that it covers is.
     const FloatArray& values() const { return values_; }
 
+    /// What is drawn at a cell; NaN if nothing is.
+    float valueAt(int64_t x, int64_t y) const;
     /// The cell of the chart whose value is drawn at this one.
     std::pair<int64_t, int64_t> sourceOf(int64_t x, int64_t y) const;
 
 private:
+    int64_t placeOf(int64_t x, int64_t y) const;
+
     Range columns_;
     Range lines_;
     FloatArray values_;
     std::vector<std::pair<int64_t, int64_t>> sources_;
-};
-
-/// The values at the two ends of a heat map's colours.
-struct HeatScale {
-    double least = 0;
-    double most = 1;
-    bool isLogarithmic = false;
-
-    bool isSigned() const { return least < 0; }
-    /// From 0 to 1.
-    double shareOf(double value) const;
 };
 
 HeatScale scaleOf(const Heat& heat);

@@ -1,8 +1,64 @@
 #include "core/charts/run_index.h"
 
 namespace genscope {
+namespace {
+
+float probabilityIn(const TopK& top, int64_t token) {
+    const auto rank = std::ranges::find(top.ids, token) - top.ids.begin();
+    return top.ids.empty() || token == kNoToken ? NAN : rank < std::ssize(top.ids) ? top.probabilities[rank] : 0;
+}
+
+float entropyOf(const TopK& top) {
+    const auto bitsOf = [](float share) { return share <= 0 ? 0 : -share * std::log2(share); };
+    float bits = 0;
+    float rest = 1;
+    for (const float share : top.probabilities) {
+        bits += bitsOf(share);
+        rest -= share;
+    }
+    return top.ids.empty() ? NAN : bits + bitsOf(rest);
+}
+
+}  // namespace
+
+void RunIndex::addFigures(const StepRecord& step) {
+    if (steps_.empty()) firstStep_ = step.step;
+    if (step.step < firstStep_ + std::ssize(steps_)) return;
+    const std::vector<TopK> waiting = std::exchange(undecided_, {});
+    for (int64_t row = 0; std::ssize(waiting) == step.rows && step.listed() > 0 && row < step.rows; ++row) {
+        if (step.originAt(row, step.fed - 1) == Origin::Generated && !waiting[row].ids.empty())
+            predictions_[steps_.back().firstRow + row].probability =
+                probabilityIn(waiting[row], step.idAt(row, step.fed - 1));
+    }
+    steps_.resize(step.step - firstStep_ + 1, {.firstRow = predictions_.size()});
+    int64_t bytes = 0;
+    for (const LayerRecord& layer : step.layers) {
+        for (const ShardRecord& shard : layer.shards)
+            bytes += (shard.kv ? shard.kv->bytes : 0) + (shard.state ? shard.state->bytes : 0);
+    }
+    steps_.back().figures = {static_cast<float>(step.seconds), bytes > 0 ? static_cast<float>(bytes) : NAN};
+    for (size_t row = 0; row < step.rowRecords.size() && !step.isServed; ++row) {
+        const TopK& top = step.rowRecords[row].top;
+        predictions_.push_back({probabilityIn(top, step.chosen[row]), entropyOf(top)});
+        if (!step.choseAny()) undecided_.push_back(top);
+    }
+}
+
+Prediction RunIndex::predictionAt(int64_t step, int64_t row) const {
+    const auto at = static_cast<size_t>(step - firstStep_);
+    if (at >= steps_.size()) return {};
+    const size_t place = steps_[at].firstRow + row;
+    return place < (at + 1 < steps_.size() ? steps_[at + 1].firstRow : predictions_.size()) ? predictions_[place]
+                                                                                            : Prediction();
+}
+
+StepFigures RunIndex::figuresAt(int64_t step) const {
+    const auto at = static_cast<size_t>(step - firstStep_);
+    return at < steps_.size() ? steps_[at].figures : StepFigures();
+}
 
 void RunIndex::add(const StepRecord& step) {
+    addFigures(step);
     leftStepsOut_ = leftStepsOut_ || step.isServed;
     if (step.isServed) return;
     std::vector<RowPart> parts;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "core/trace/reader.h"
 
 namespace genscope {
@@ -23,6 +25,17 @@ struct RequestResult {
     std::map<int64_t, std::string> stops;               // likewise
 };
 
+/// How sure the model was at one row of a step. NaN where the trace does not say.
+struct Prediction {
+    float probability = NAN;  // of the token that came next. For one that the trace does not list, it is 0
+    float entropy = NAN;      // in bits, with the tokens that are not listed taken as one, so it is a lower bound
+};
+
+struct StepFigures {
+    float seconds = NAN;
+    float cacheBytes = NAN;
+};
+
 /// What the views need of all the steps' full records, gathered while the checker reads them.
 class RunIndex {
 public:
@@ -35,11 +48,24 @@ public:
     std::vector<RowPart> partsOf(const StepOutline& step) const;
     int64_t irregularSteps() const { return std::ssize(irregular_); }
     bool hasReorders() const { return hasReorders_; }
+    Prediction predictionAt(int64_t step, int64_t row) const;
+    StepFigures figuresAt(int64_t step) const;
     RequestResult resultOf(const Request& request) const;
 
     std::vector<Request> requests;
 
 private:
+    struct Added {
+        StepFigures figures;
+        size_t firstRow = 0;  // among the predictions
+    };
+
+    void addFigures(const StepRecord& step);
+
+    int64_t firstStep_ = 0;
+    std::vector<Added> steps_;
+    std::vector<Prediction> predictions_;
+    std::vector<TopK> undecided_;  // by row: those of the last step, if it did not show its choice
     std::map<int64_t, std::vector<RowPart>> irregular_;  // by step, where the outline would mislead
     std::map<int64_t, RequestResult> results_;
     bool hasReorders_ = false;

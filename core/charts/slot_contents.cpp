@@ -40,13 +40,18 @@ void traceBack(const Moment& moment, int64_t last, Range slots, const Visitor& v
 
 std::vector<std::string> tokensInSlots(const Moment& moment, Range slots) {
     std::vector<std::string> words(slots.size());
+    const auto embeddingsBefore = [](const StepOutline& step, int64_t row, int64_t index) {
+        return std::count(step.origins[row].begin(), step.origins[row].begin() + index,
+                          static_cast<char>(Origin::Embedding));
+    };
     traceBack(moment, moment.step(), slots, [&](int64_t slot, const StepOutline& step, int64_t row, int64_t index) {
         const Origin origin = step.originAt(row, index);
         const int64_t id = step.idAt(row, index);
-        words[slot - slots.begin] = origin == Origin::Padding     ? "pad"
-                                    : id != kNoToken              ? moment.tokenText(id, step.model)
-                                    : origin == Origin::Embedding ? "embedding"
-                                                                  : "";
+        words[slot - slots.begin] = origin == Origin::Padding ? "pad"
+                                    : id != kNoToken          ? moment.tokenText(id, step.model)
+                                    : origin == Origin::Embedding
+                                        ? "E" + std::to_string(embeddingsBefore(step, row, index))
+                                        : "";
     });
     return words;
 }

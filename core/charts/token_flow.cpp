@@ -4,7 +4,12 @@ namespace genscope {
 
 void TokenFlow::add(const StepOutline& step, const RunIndex& runIndex) {
     stepsAdded_ = step.step + 1;
-    if (step.failed || step.listed() == 0) return;
+    // A failed step's tokens show until another step has fed some, so that its prompt can be read.
+    if (step.listed() == 0 || (step.failed && !paragraphs_.empty())) return;
+    if (std::exchange(hasOnlyFailed_, step.failed)) {
+        paragraphs_.clear();
+        open_.clear();
+    }
     const std::vector<RowPart> parts = runIndex.partsOf(step);
     reorder(step.model, parts);
     for (const RowPart& part : parts) addPart(step, part);

@@ -48,6 +48,7 @@ private:
     std::vector<Paragraph> paragraphs_;
     std::map<std::pair<int64_t, int64_t>, Open> open_;  // by model and row, or by sequence in a flattened row
     int64_t stepsAdded_ = 0;
+    bool hasOnlyFailed_ = false;
 };
 
 }  // namespace genscope

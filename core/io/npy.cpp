@@ -114,8 +114,8 @@ void writeNpy(const Path& path, const FloatArray& array) {
     constexpr size_t kAlignment = 64;
     constexpr size_t kPreambleBytes = 10;
     // The comma that ends the shape is how core/io/outputs.cpp knows a file that may be replaced.
-    std::string header =
-        fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({},), }}", fmt::join(array.shape, ", "));
+    std::string header = fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}{}), }}",
+                                     fmt::join(array.shape, ", "), array.shape.empty() ? "" : ",");
     header.append(kAlignment - 1 - (kPreambleBytes + header.size()) % kAlignment, ' ').push_back('\n');
 
     const std::string preamble{'\1', '\0', static_cast<char>(header.size() & 0xFF),

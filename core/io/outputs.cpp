@@ -11,11 +11,11 @@
 namespace genscope {
 namespace {
 
-/// A soft prompt has the same type and axes. NumPy ends no shape of three axes with a comma, and `writeNpy` does.
-bool isLikeLogits(const MappedFile& file) {
+/// A soft prompt has the same type and axes. NumPy ends no shape of several axes with a comma, and `writeNpy` does.
+bool isOwnArray(const MappedFile& file, Range ranks) {
     if (!looksLikeNpy(file.bytes())) return false;
     const StoredTensor tensor = readNpy(file);
-    return tensor.dtype == DType::Float32 && tensor.shape.size() == 3 &&
+    return tensor.dtype == DType::Float32 && ranks.contains(std::ssize(tensor.shape)) &&
            file.bytes().substr(0, file.bytes().find('}')).ends_with(",), ");
 }
 
@@ -35,7 +35,8 @@ bool isOwnOutput(const Path& path, OutputKind kind) try {
     const MappedFile file(path);
     const std::string_view head = file.bytes().substr(0, kHeadBytes);
     switch (kind) {
-        case OutputKind::Logits: return isLikeLogits(file);
+        case OutputKind::Logits: return isOwnArray(file, {3, 4});
+        case OutputKind::Tensor: return isOwnArray(file, {2, kMaxAxes + 1});
         case OutputKind::Markdown: return head.starts_with(kMarkdownMark);
         case OutputKind::Page: return head.starts_with("<!doctype html>") && head.find(kPageMark) != std::string::npos;
         case OutputKind::Zip: return isReportZip(file);
@@ -48,6 +49,7 @@ bool isOwnOutput(const Path& path, OutputKind kind) try {
 const char* nounOf(OutputKind kind) {
     return kind == OutputKind::Trace     ? "a trace"
            : kind == OutputKind::Logits  ? "a file of logits that genscope wrote"
+           : kind == OutputKind::Tensor  ? "a tensor that genscope wrote"
            : kind == OutputKind::Picture ? "a genscope screenshot"
                                          : "a genscope report";
 }

@@ -7,7 +7,7 @@
 /// Keeps an output from taking the place of a file that the user still wants.
 namespace genscope {
 
-enum class OutputKind : std::uint8_t { Trace, Logits, Markdown, Page, Zip, Picture };
+enum class OutputKind : std::uint8_t { Trace, Logits, Tensor, Markdown, Page, Zip, Picture };
 
 /// How genscope's own files of each kind start, or what they hold.
 inline constexpr std::string_view kMarkdownMark = "## genscope report";

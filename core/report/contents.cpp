@@ -165,7 +165,11 @@ Contents::Contents(const TraceReader& from, const Verdict& own, const Verdict& j
         script = from.session().script.substr(lines.begin - 1);
     }
     first = leadingFinding(own);
-    step = std::clamp(first != nullptr ? first->step : kAllSteps.end, trace.steps().first(), trace.steps().back().step);
+    const ReportFocus usual{0, first != nullptr ? first->step : kAllSteps.end};
+    step = std::clamp(trace.session().focus.value_or(usual).step, trace.steps().first(), trace.steps().back().step);
+    for (const auto& [number, text] : trace.notes()) {
+        if (!text.empty() && notes.size() < kMostListed) notes.push_back({fmt::format("step {}", number), text});
+    }
     const auto runIndex = std::make_shared<RunIndex>();
     const auto occupancy = std::make_shared<Occupancy>();
     survey(trace, *runIndex, *occupancy, tampering);

@@ -49,8 +49,10 @@ struct Contents {
 
     const TraceReader& trace;
     const Verdict& verdict;
-    const Finding* first;  // the first error, or else the first warning
-    int64_t step;          // that the views show
+    const Finding* first;     // the first error, or else the first warning
+    int64_t step;             // that the views show
+    std::string description;  // the user's
+    std::vector<Line> notes;
     std::vector<Line> setUp;
     std::vector<Line> tampering;  // the faults and edits that were on
     std::vector<Line> exchange;   // what went in and what came out

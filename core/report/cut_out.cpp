@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check/checker.h"
+#include "core/trace/copy.h"
 #include "core/trace/cut.h"
 #include "core/trace/writer.h"
 
@@ -177,6 +178,8 @@ void writeCutOut(const TraceReader& trace, const Verdict& verdict, const Involve
         }
         const std::vector<Segment> segments = rows.copyFor(step);
         writer.write(step, segments, piecesOf(trace, step, requests), requests);
+        // A tensor of a shared step holds the other requests too.
+        if (holds(untouched, number)) copyUsersAttachments(trace, step, writer);
     }
     writer.attach(StepOutline{.step = steps.begin}, toldOf(verdict, involved, untouched));
 }

@@ -1,5 +1,7 @@
 #include "core/report/html.h"
 
+#include <sstream>
+
 #include <fmt/format.h>
 
 #include "core/report/svg.h"
@@ -108,8 +110,11 @@ std::string htmlReport(const Contents& contents) {
             : fmt::format("genscope: {} at step {}", plainMarkup(contents.first->rule), contents.first->step);
     if (contents.comparison) title = "genscope: " + plainMarkup(contents.comparison->title);
     title += contents.caveat();
-    std::string body = contents.comparison ? describeInHtml(*contents.comparison) + "<h2>Findings</h2>\n" : "";
-    body += describeVerdict(contents) + listOf("Input and output", contents.exchange);
+    std::string body;
+    std::istringstream description(contents.description);
+    for (std::string line; std::getline(description, line);) body += "<p>" + plainMarkup(line) + "</p>\n";
+    if (contents.comparison) body += describeInHtml(*contents.comparison) + "<h2>Findings</h2>\n";
+    body += describeVerdict(contents) + listOf("Notes", contents.notes) + listOf("Input and output", contents.exchange);
     for (const Contents::View& view : contents.views) {
         body += fmt::format("<h2>{} at step {}</h2>\n{}\n", view.name, contents.step, fmt::join(view.pictures, "\n"));
         if (!view.whyEmpty.empty()) body += R"(<p class="quiet">)" + plainMarkup(view.whyEmpty) + "</p>\n";

@@ -121,17 +121,23 @@ std::string markdownReport(const Contents& contents, std::span<const std::string
                        : first == nullptr
                            ? fmt::format("{}: no errors in what was checked", kMarkdownMark)
                            : fmt::format("{}: {} at step {}", kMarkdownMark, codeSpan(first->rule), first->step);
-    text += fmt::format("{}\n\n{}\n{}### Findings\n\n", contents.caveat(), describeSetUp(contents),
+    text += fmt::format("{}\n\n", contents.caveat());
+    if (!contents.description.empty()) text += fenced(printableLines(contents.description + "\n"), "text") + "\n";
+    text += fmt::format("{}\n{}### Findings\n\n", describeSetUp(contents),
                         comparison ? describeComparison(*comparison) : "");
     for (const auto& [label, quoted, prose] : contents.tampering)
         text += fmt::format("{} {} {}.\n\n", label, codeSpan(quoted), prose);
     if (!contents.tampering.empty()) text += fmt::format("{}\n\n", kOnPurpose);
     text += describeFindings(contents, std::ssize(trace.steps())) + "\n";
+    if (!contents.notes.empty()) text += "### Notes\n\n";
+    for (const Contents::Line& line : contents.notes)
+        text += fmt::format("- {}: {}\n{}", line.label, codeSpan(shortened(line.quoted)),
+                            &line == &contents.notes.back() ? "\n" : "");
     if (!contents.exchange.empty()) text += "### Input and output\n\n";
     for (const Contents::Line& line : contents.exchange)
         text += fmt::format("- {}: {}\n", plainMarkdown(line.label), codeSpan(shortened(line.quoted)));
     text += (contents.exchange.empty() ? "### Steps\n\n" : "\n### Steps\n\n") +
-            describeSteps(trace, first != nullptr ? contents.step : 0);
+            describeSteps(trace, first != nullptr || contents.step + 1 < std::ssize(trace.steps()) ? contents.step : 0);
     if (!pictures.empty()) text += fmt::format("\n### Step {}\n", contents.step);
     for (const std::string& name : pictures) text += fmt::format("\n![{}]({})\n", name.substr(0, name.find('.')), name);
     text += "\n### To reproduce\n\n" + fenced(contents.commands, "sh");

@@ -118,7 +118,10 @@ StepRecord redactedStep(const StepRecord& step, const SessionInfo& session) {
                                        .slots = step.slots,
                                        .chosen = std::vector<int64_t>(step.rows, kNoToken)};
     kept.fault = step.fault;
-    for (const std::string& edit : step.edits) kept.edits.push_back(edit.starts_with("choose") ? "choose" : edit);
+    for (const std::string& edit : step.edits) {
+        const bool isPrivate = edit.starts_with("choose") || edit.find("part=") != std::string::npos;
+        kept.edits.push_back(isPrivate ? edit.substr(0, edit.find_first_of(" ,")) : edit);
+    }
     kept.restarted = step.restarted;
     for (const SequenceRecord& fed : step.sequences)
         kept.sequences.push_back(

@@ -80,7 +80,7 @@ Verdict partOf(const RunJudge& run, const Verdict& verdict, const TraceReader& t
 }
 
 /// The engine's requests are the turns of one conversation, and those after the one in question are not needed.
-int64_t endOfTurn(const TraceReader& trace, const Verdict& verdict, std::optional<int64_t> asked) {
+int64_t endOfTurn(const TraceReader& trace, const Verdict& verdict, std::optional<int64_t> asked, int64_t selected) {
     const std::vector<Request> requests = trace.requests();
     const auto own = std::ranges::find(requests, asked, &Request::id);
     if (asked && own == requests.end())
@@ -89,7 +89,8 @@ int64_t endOfTurn(const TraceReader& trace, const Verdict& verdict, std::optiona
     const bool hasError = first != nullptr && isError(*first);
     const int64_t step = std::max(asked ? own->step : -1, first != nullptr && (hasError || !asked) ? first->step : -1);
     int64_t end = std::ssize(trace.steps());
-    for (const Request& request : requests) end = step >= 0 && request.step > step ? std::min(end, request.step) : end;
+    for (const Request& request : requests)
+        end = step >= 0 && request.step > std::max(step, selected) ? std::min(end, request.step) : end;
     return end;
 }
 
@@ -135,6 +136,10 @@ std::vector<std::string> describeHeld(const TraceReader& trace, int64_t others, 
     if (!session.command.empty() && std::ranges::any_of(trace.steps(), &StepOutline::failed))
         lines.emplace_back(
             "It holds the exception, with its statement and the files and functions that it passed through.");
+    if (const auto pinned = trace.attachments<SavedTensor>().size(), notes = trace.notes().size(); pinned + notes > 0) {
+        lines.push_back(fmt::format("It holds {} and {}.", countOf(static_cast<int64_t>(pinned), "pinned tensor"),
+                                    countOf(static_cast<int64_t>(notes), "note")));
+    }
     lines.emplace_back(
         "Keys and passwords that genscope recognises are masked as ***, and a home folder is written as ~. Those that "
         "were fed to the model stay in the trace, as tokens.");
@@ -174,10 +179,13 @@ Report::Report(RunJudge& run, const ReportOptions& options, const Progress& prog
     bool isTrimmed = hasOthersTraces || (trace != subject && subject->branches().size() > 1);
     trace->exportTo(scratch_.path() / kTraceInReport, [&](Database& copy) {
         SessionInfo session = trace->session();
+        const bool hasStep =
+            options.step && subject == run.members().first() && trace->steps().numbers().contains(*options.step);
         const int64_t end = session.holdsSequence && (!options.full || options.request)
-                                ? endOfTurn(*trace, own, options.request)
+                                ? endOfTurn(*trace, own, options.request, hasStep ? *options.step : -1)
                                 : std::ssize(trace->steps());
-        session.focus = {trace->branch(), first != nullptr && first->step < end ? first->step : end - 1};
+        const int64_t usual = first != nullptr && first->step < end ? first->step : end - 1;
+        session.focus = {trace->branch(), hasStep ? *options.step : usual};
         if (!options.full || end < std::ssize(trace->steps())) isTrimmed |= keepOnlyBranch(*trace, end, copy);
         const Secrets secrets(session);
         session.script = secrets.masked(session.script);
@@ -204,7 +212,12 @@ Contents Report::contents(const std::string& traceName) const {
     const TraceReader& trace = *shared_->members().first();
     Contents contents(trace, shared_->verdictOf(trace), told_, holds_, traceName);
     contents.comparison = comparison_;
+    contents.description = description_;
     return contents;
+}
+
+void Report::describe(const std::string& description) {
+    description_ = Secrets().masked(description);
 }
 
 std::string Report::markdown() const {

@@ -16,6 +16,8 @@ struct ReportOptions {
     std::optional<int64_t> request;
     /// Of another run with this one. A redacted report leaves it out.
     std::shared_ptr<const Explanation> comparison;
+    /// That the views show, and that the trace opens at. Otherwise it is the first finding's.
+    std::optional<int64_t> step;
 };
 
 /// A bug report. It is made from a copy of the trace that holds only what may be passed on, so it cannot say more.
@@ -34,6 +36,9 @@ public:
     /// Whether its trace has every step of the run.
     bool isWhole() const { return isWhole_; }
 
+    /// The user's own words, which it opens with.
+    void describe(const std::string& description);
+
     std::string markdown() const;
     /// Markdown, a page, or a zip of both with pictures and the trace, by the ending of `target`. An older file there
     /// is replaced only once the new one is whole. `pictures` of the window go in only if they can show no more.
@@ -44,6 +49,7 @@ private:
 
     ScratchFolder scratch_;
     std::string traceName_;
+    std::string description_;
     Verdict ofRun_;
     std::optional<RunJudge> shared_;  // of the copy
     Verdict told_;

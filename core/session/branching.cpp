@@ -27,15 +27,20 @@ std::string labelOf(const Advance& request, const TraceReader& trace) {
 Advance withBranch(Advance request, const TraceReader& trace, bool leavesProgram) {
     const bool branches = leavesProgram || request.from.step + 1 < std::ssize(trace.steps());
     if (branches) request.label = labelOf(request, trace);
-    if (!request.tampering.edits.empty()) request.label = request.tampering.edits.front();
+    if (!request.tampering.edits.empty()) request.label = request.tampering.edits.front().text();
+    if (request.from.step >= 0) {
+        Tampering earlier = Tampering::of(*trace.record(request.from.step));
+        earlier.dropFinished();
+        request.tampering.edits.insert(request.tampering.edits.begin(), earlier.edits.begin(), earlier.edits.end());
+    }
     if (branches && request.inputs.empty()) request.inputs = inputsToRepeat(trace, request.from.step + 1);
     return request;
 }
 
 Advance choosingInstead(const TraceReader& trace, const StepRecord& step, int64_t row, int64_t token,
                         const std::string& tokenText, const RunOptions& options) {
-    Tampering tampering{step.fault, step.edits};
-    tampering.edits.push_back(fmt::format("choose token={} row={}", token, row));
+    Tampering tampering = Tampering::of(step);
+    tampering.edits.emplace_back(fmt::format("choose token={} row={}", token, row));
     return {.from = {trace.branch(), step.step - 1},
             .inputs = inputsToRepeat(trace, step.step),
             .options = options,

@@ -7,7 +7,7 @@
 namespace genscope {
 
 /// Completes a request to step from `request.from` of this trace. It starts a branch if a later step exists, if it has
-/// edits, or if it `leavesProgram`, whose own steps cannot be changed.
+/// edits, or if it `leavesProgram`, whose own steps cannot be changed. It takes on the edits that last.
 Advance withBranch(Advance request, const TraceReader& trace, bool leavesProgram);
 
 /// A request to take this step again, on a branch where a row chooses another token.

@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/check/checker.h"
 #include "core/check/reference_gaps.h"
+#include "core/session/verdict.h"
 
 namespace genscope {
 namespace {
@@ -18,6 +19,31 @@ std::string stateOverLimit(const StepRecord& step, double limit) {
         if (!state || state->norm.values.empty()) continue;
         const float most = std::ranges::max(state->norm.values);
         if (most > limit) return fmt::format("a state of layer {} has norm {:.4g}", layer.layer, most);
+    }
+    return "";
+}
+
+std::string outputOverLimit(const StepRecord& step, double limit) {
+    for (const LayerRecord& layer : step.layers) {
+        const float most = peakOf(layer.norm.values);
+        if (most > limit) return fmt::format("the output of layer {} has norm {:.4g}", layer.layer, most);
+    }
+    return "";
+}
+
+/// A hand-written loop has not shown its choice yet, so there the likeliest token stands for it.
+std::string choiceUnderLimit(const StepRecord& step, double limit) {
+    for (int64_t row = 0; row < std::ssize(step.rowRecords); ++row) {
+        const TopK& top = step.rowRecords[row].top;
+        if (top.ids.empty()) continue;
+        const bool hasChosen = step.chosen[row] != kNoToken;
+        const auto rank = hasChosen ? std::ranges::find(top.ids, step.chosen[row]) - top.ids.begin() : 0;
+        const char* which = hasChosen ? "chosen" : "likeliest";
+        // The trace has no figure for a token outside the list, so it may well be under the limit.
+        if (rank == std::ssize(top.ids))
+            return fmt::format("the chosen token is not among the {} likeliest", top.ids.size());
+        if (top.probabilities[rank] < limit)
+            return fmt::format("the {} token has probability {:.3g}", which, top.probabilities[rank]);
     }
     return "";
 }
@@ -50,6 +76,7 @@ public:
             const auto isSame = [&](const Finding& old) {
                 return old.rule == finding.rule && old.step == finding.step;
             };
+            if (isAllowed(finding, breakpoints_.allowed)) continue;
             if (std::ranges::none_of(earlier, isSame) && (finding.follows.empty() || !stepped.isJudged)) return finding;
         }
         return {};
@@ -62,7 +89,11 @@ public:
             std::ranges::any_of(step->layers, [](const auto& layer) { return layer.nonFinite > 0; }))
             return "a NaN or an infinity appeared";
         if (step->step == breakpoints_.step) return "it is the step that you asked for";
-        return chosen.empty() && breakpoints_.stateNorm ? stateOverLimit(*step, *breakpoints_.stateNorm) : chosen;
+        std::string hit = chosen;
+        if (hit.empty() && breakpoints_.stateNorm) hit = stateOverLimit(*step, *breakpoints_.stateNorm);
+        if (hit.empty() && breakpoints_.layerNorm) hit = outputOverLimit(*step, *breakpoints_.layerNorm);
+        if (hit.empty() && breakpoints_.probability) hit = choiceUnderLimit(*step, *breakpoints_.probability);
+        return hit;
     }
 
 private:
@@ -134,7 +165,7 @@ std::string DebugSession::advance(Advance request, const Progress& progress,
         std::ranges::copy(request.laterEdits.at(next), std::back_inserter(request.tampering.edits));
         const Stepped& step = latest_ = target_->step(request.tampering, request.label, progress);
         hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
-        request.tampering.edits.clear();
+        request.tampering.dropFinished();
         request.label.clear();
         if (watcher) finding_ = watcher->findingAt(step);
         const std::string hit = watcher && step.end != Stepped::End::Exit ? watcher->hitAt(place()) : "";

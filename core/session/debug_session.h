@@ -15,6 +15,9 @@ struct Breakpoints {
     std::optional<int64_t> token;
     std::string text;
     std::optional<double> stateNorm;
+    std::optional<double> layerNorm;    // of any layer's output, at any position
+    std::optional<double> probability;  // the chosen token's is below this
+    std::vector<std::string> allowed;   // the rules whose findings are no reason to stop
 
     bool operator==(const Breakpoints&) const = default;
 };
@@ -24,7 +27,7 @@ struct Advance {
     Place from;
     std::vector<Segment> inputs;
     RunOptions options;
-    Tampering tampering;  // its edits are for the first step only
+    Tampering tampering;  // its edits are for the first step only, unless they last
     std::string label;    // of the branch that this starts, if it starts one
     bool once = true;
     Breakpoints breakpoints;

@@ -5,7 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "core/target/tampering.h"
+
 namespace genscope {
+
+/// With the values in the file that it names, if it takes any. A trace's own edits are never read this way.
+Edit readEdit(const std::string& text);
 
 /// The edits to make at certain steps.
 class EditSchedule {
@@ -14,13 +19,13 @@ public:
     /// From STEP:EDIT.
     explicit EditSchedule(const std::vector<std::string>& given);
 
-    std::vector<std::string> at(int64_t step) const;
+    std::vector<Edit> at(int64_t step) const;
     bool empty() const { return byStep_.empty(); }
     int64_t firstStep() const { return byStep_.begin()->first; }
     int64_t lastStep() const { return byStep_.rbegin()->first; }
 
 private:
-    std::map<int64_t, std::vector<std::string>> byStep_;
+    std::map<int64_t, std::vector<Edit>> byStep_;
 };
 
 }  // namespace genscope

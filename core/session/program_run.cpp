@@ -7,16 +7,18 @@
 #include <sys/wait.h>
 
 #include "core/base/log.h"
-#include "core/session/debug_session.h"
 #include "core/session/members.h"
 #include "core/trace/vocabulary.h"
 
 namespace genscope {
 namespace {
 
-std::optional<int> runToEnd(DebugSession& session) try {
-    while (!session.hasExited())
-        session.advance({.from = session.place(), .once = false}, {}, [](Place) { return true; });
+std::optional<int> runToEnd(DebugSession& session, const AfterStep& afterStep) try {
+    const std::function<bool(Place)> stepped = [&, last = Place()](Place place) mutable {
+        if (std::exchange(last, place) != place) afterStep(session);
+        return true;
+    };
+    while (!session.hasExited()) session.advance({.from = session.place(), .once = false}, {}, stepped);
     return session.latest().status;
 } catch (const std::runtime_error& error) {
     if (session.target()->isAlive()) throw;
@@ -34,7 +36,7 @@ Sampling samplingAt(const TraceReader& trace, int64_t step) {
 
 /// From the first edited step, as far as the program went. Gives the branch's number.
 int64_t runBranch(DebugSession& session, int64_t steps, const EditSchedule& edits,
-                  const std::function<bool()>& isInterrupted) {
+                  const std::function<bool()>& isInterrupted, const AfterStep& afterStep) {
     if (edits.lastStep() >= steps) {
         throw InputError("--edit",
                          fmt::format("there is no step {}; the script's last is {}", edits.lastStep(), steps - 1));
@@ -43,10 +45,13 @@ int64_t runBranch(DebugSession& session, int64_t steps, const EditSchedule& edit
     const Sampling sampling = samplingAt(TraceReader(session.path()), first);
     session.advance({.from = {0, first - 1},
                      .options = {.maxNewTokens = steps - first, .ignoreEos = true, .sampling = sampling},
-                     .label = edits.at(first).front(),
+                     .label = edits.at(first).front().text(),
                      .once = false,
                      .laterEdits = edits},
-                    {}, [&](Place place) { return place.step + 1 < steps && !isInterrupted(); });
+                    {}, [&](Place place) {
+                        afterStep(session);
+                        return place.step + 1 < steps && !isInterrupted();
+                    });
     return session.place().branch;
 }
 
@@ -72,15 +77,15 @@ std::string ProgramRun::describeEnding() const {
 }
 
 ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const Path& trace, const EditSchedule& edits,
-                      const std::function<bool()>& isInterrupted) {
+                      const std::function<bool()>& isInterrupted, const AfterStep& afterStep) {
     ProgramRun run;
     {
         DebugSession session(std::move(program), trace, {});
-        run.status = runToEnd(session);
+        run.status = runToEnd(session, afterStep);
         run.steps = std::ssize(TraceReader(trace).steps());
         if (!edits.empty() && !run.status) throw InputError(script, "its process is gone, so no edit can be run");
         if (!edits.empty() && !isInterrupted() && run.steps > 0)
-            run.branch = runBranch(session, run.steps, edits, isInterrupted);
+            run.branch = runBranch(session, run.steps, edits, isInterrupted, afterStep);
         session.close();
     }
     if (run.status == 0) waitForTheRest(trace, isInterrupted);

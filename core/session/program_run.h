@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/session/edit_schedule.h"
+#include "core/session/debug_session.h"
 #include "core/target/python_target.h"
 
 namespace genscope {
@@ -15,9 +15,11 @@ struct ProgramRun {
     std::string describeEnding() const;
 };
 
+using AfterStep = std::function<void(const DebugSession&)>;
+
 /// Runs a script to its end, and then the `edits` on a branch that goes as far. It waits for the processes that the
 /// script leaves running, until it `isInterrupted`.
 ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const Path& trace, const EditSchedule& edits,
-                      const std::function<bool()>& isInterrupted);
+                      const std::function<bool()>& isInterrupted, const AfterStep& afterStep);
 
 }  // namespace genscope

@@ -50,11 +50,12 @@ void addLine(Verdict& run, Verdict own, const TraceReader& trace, const Members&
 
 }  // namespace
 
+bool isAllowed(const Finding& finding, std::span<const std::string> allowed) {
+    return std::ranges::count(allowed, finding.rule) > 0 || std::ranges::count(allowed, finding.follows) > 0;
+}
+
 Standing standingOf(const Verdict& verdict, std::span<const std::string> allowed) {
-    const auto counts = [&](const Finding& finding) {
-        return isError(finding) && std::ranges::count(allowed, finding.rule) == 0 &&
-               std::ranges::count(allowed, finding.follows) == 0;
-    };
+    const auto counts = [&](const Finding& finding) { return isError(finding) && !isAllowed(finding, allowed); };
     if (std::ranges::any_of(verdict.findings, counts)) return Standing::Errors;
     return verdict.complete == false ? Standing::Incomplete : Standing::Clean;
 }

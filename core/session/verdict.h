@@ -12,7 +12,9 @@ enum class Standing : std::uint8_t {
     Incomplete,  // no error was found, but not all was seen
 };
 
-/// Errors of the `allowed` rules do not count, and nor do those that only follow from them.
+/// Whether it is of one of these rules, or only follows from one.
+bool isAllowed(const Finding& finding, std::span<const std::string> allowed);
+/// Errors that are `allowed` do not count.
 Standing standingOf(const Verdict& verdict, std::span<const std::string> allowed = {});
 /// "clean", "errors" or "incomplete"
 const char* nameOf(Standing standing);

@@ -22,7 +22,9 @@ struct Message {
     /// In the form that it has in a trace.
     template <typename Record>
     Json putRecord(const Record& record) {
-        codec::Encoded encoded = codec::encode(record);
+        return putEncoded(codec::encode(record));
+    }
+    Json putEncoded(codec::Encoded encoded) {
         const auto floats = std::as_bytes(std::span(encoded.floats));
         return Json::array(
             {put(std::move(encoded.json)), put({reinterpret_cast<const char*>(floats.data()), floats.size()})});

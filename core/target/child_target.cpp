@@ -1,10 +1,18 @@
 #include "core/target/child_target.h"
 
+#include "core/trace/validate.h"
+
 namespace genscope {
 namespace {
 
 Message order(const char* what, Place place = {}) {
     return {{{"do", what}, {"branch", place.branch}, {"step", place.step}}};
+}
+
+Message orderOn(const char* what, Place place, const std::string& path) {
+    Message question = order(what, place);
+    question.fields["path"] = path;
+    return question;
 }
 
 class ChildTarget final : public Target {
@@ -45,12 +53,15 @@ public:
     }
 
     Stepped step(const Tampering& tampering, const std::string& label, const Progress& progress) override {
-        Message question{{{"do", "step"}, {"fault", tampering.fault}, {"edits", tampering.edits}, {"label", label}}};
-        Json& read = question.fields["read"] = Json::array();
-        for (const std::string& text : tampering.edits) {
-            const Edit edit(text);
-            read.push_back(Json::array({edit.kind().name, edit.values()}));
+        Message question{{{"do", "step"}, {"fault", tampering.fault}, {"label", label}}};
+        Json edits = Json::array();
+        for (const Edit& edit : tampering.edits) {
+            edits.push_back({{"text", edit.text()},
+                             {"kind", edit.kind().name},
+                             {"parameters", edit.parameters()},
+                             {"values", edit.values().values.empty() ? Json() : question.putRecord(edit.values())}});
         }
+        question.fields["edits"] = std::move(edits);
         const Json answer = child_.ask(question, progress).fields;
         return {{answer.at("branch"), answer.at("step")},
                 answer.at("end"),
@@ -75,10 +86,38 @@ public:
         return child_.ask(order("values", place)).fields.at("values");
     }
 
-    void pin(Place place, const PinnedTensor& tensor) override {
-        Message question = order("pin", place);
-        question.fields["tensor"] = question.putRecord(tensor);
+    void attach(Place place, const Attached& row, const std::vector<int64_t>& tokens) override {
+        Message question = order("attach", place);
+        question.fields.update({{"kind", row.kind}, {"record", question.putEncoded(row.encoded)}, {"tokens", tokens}});
         child_.ask(question);
+    }
+
+    void keep(const std::vector<std::string>& paths, bool everything) override {
+        if (info_.isProgram) child_.ask({{{"do", "keep"}, {"paths", paths}, {"everything", everything}}});
+    }
+
+    StepItems items(Place place, const Progress& progress) override {
+        auto found = askFor<StepItems>(order("items", place), progress);
+        validate(found);
+        return found;
+    }
+
+    StepItem tensor(Place place, const std::string& path, const Progress& progress) override {
+        auto found = askFor<StepItem>(orderOn("tensor", place, path), progress);
+        validate(found);
+        return found;
+    }
+
+    FloatArray read(Place place, const std::string& path, const TensorWindow& window,
+                    const Progress& progress) override {
+        Message question = orderOn("read", place, path);
+        Json& axes = question.fields["window"] = Json::array();
+        for (const AxisWindow& axis : window) axes.push_back({axis.range.begin, axis.range.end, axis.pool});
+        return askFor<FloatArray>(question, progress);
+    }
+
+    TensorFigures figures(Place place, const std::string& path, const Progress& progress) override {
+        return askFor<TensorFigures>(orderOn("figures", place, path), progress);
     }
 
     std::vector<TopK> nearestTokens(const FloatArray& rows, int64_t count, const Progress& progress) override {
@@ -101,6 +140,12 @@ public:
     }
 
 private:
+    template <typename Record>
+    Record askFor(const Message& question, const Progress& progress) {
+        const Message answer = child_.ask(question, progress);
+        return answer.recordAt<Record>(answer.fields.at("record"));
+    }
+
     Child child_;
     TargetInfo info_;
 };

@@ -19,6 +19,7 @@ struct Script {
     Path folder;                   // that it runs in; empty for this process's
     std::optional<bool> verifies;  // if it is not said, it does within a budget of time
     bool compiles = true;
+    bool keepsTensors = true;  // for the window, which can then step into its calls
 
     bool operator==(const Script&) const = default;
 };

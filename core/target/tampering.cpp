@@ -1,5 +1,9 @@
 #include "core/target/tampering.h"
 
+#include <charconv>
+#include <cmath>
+#include <regex>
+
 #include <fmt/format.h>
 
 #include "core/base/shape.h"
@@ -64,6 +68,7 @@ const std::vector<Edit::Kind>& Edit::kinds() {
     constexpr Parameter kIndex{"index", "Which of the positions that the step feeds; -1 is the last", "-1"};
     constexpr Parameter kSlot{"slot", "The cache slot of the key", ""};
     constexpr Parameter kLayer{"layer", "The layer's number", ""};
+    constexpr Parameter kPart{"part", "The module whose output is changed, such as model.layers.3.mlp", ""};
     static const std::vector<Kind> all{
         {"shift-position", "Add to one position", {{"by", "How much to add", "1"}, kIndex, kRow}},
         {"repeat-position", "Give one token the same position as the token before it", {kIndex, kRow}},
@@ -75,12 +80,38 @@ const std::vector<Edit::Kind>& Edit::kinds() {
          "Leave an input on another device",
          {{"input", "Its path, as the step's inputs list it", ""}, {"device", "The device to leave it on", "cpu:1"}}},
         {"choose", "Choose this token, whatever the logits", {{"token", "Its id", ""}, kRow}},
+        {"silence-head",
+         "Silence an attention head, from this step on",
+         {kLayer, {"head", "The head's number", ""}},
+         true},
+        {"silence-part", "Silence a part of the model, from this step on", {kPart}, true},
+        {"silence-row",
+         "Silence one of the embedding rows that this step feeds",
+         {{"index", "Which of them, counted from 0", ""}}},
+        {"steer",
+         "Add a steering vector to a part's output, from this step on",
+         {kPart, {"from", "The file that holds the vector", ""}, {"scale", "What to multiply it by", "1"}},
+         true,
+         true},
+        {"patch",
+         "Patch a part's output in from another branch, or a file",
+         {kPart, {"from", "Where its values come from", ""}},
+         false,
+         true},
     };
     return all;
 }
 
-Edit::Edit(std::string text) : text_(std::move(text)) {
-    const std::vector<std::string> words = splitList(text_);
+Edit::Edit(std::string text, FloatArray values)
+    : text_(std::move(text)), values_(std::make_shared<const FloatArray>(std::move(values))) {
+    // A file's name may hold blanks and commas, so it runs up to the next parameter.
+    static const std::regex file(R"( from=(.*?)(?= +(?:part|scale)=|$))");
+    constexpr size_t kMostLetters = 4096;
+    if (text_.size() > kMostLetters) throw InputError("an edit", "it is too long");
+    std::smatch named;
+    const bool hasFile = std::regex_search(text_, named, file);
+    std::vector<std::string> words = splitList(hasFile ? named.prefix().str() + named.suffix().str() : text_);
+    if (hasFile) words.push_back("from=" + named.str(1));
     std::vector<const char*> names;
     for (const Kind& kind : kinds()) {
         if (!words.empty() && words[0] == kind.name) kind_ = &kind;
@@ -89,18 +120,18 @@ Edit::Edit(std::string text) : text_(std::move(text)) {
     if (kind_ == nullptr) refuse(fmt::format("no such edit; the edits are {}", fmt::join(names, ", ")));
     names.clear();
     for (const Parameter& parameter : kind_->parameters) {
-        values_[parameter.name] = parameter.usual;
+        parameters_[parameter.name] = parameter.usual;
         names.push_back(parameter.name);
     }
     for (const std::string& given : std::span(words).subspan(1)) {
         const size_t equals = given.find('=');
-        const auto value = values_.find(given.substr(0, equals));
-        if (equals == std::string::npos || value == values_.end()) {
+        const auto value = parameters_.find(given.substr(0, equals));
+        if (equals == std::string::npos || value == parameters_.end()) {
             refuse(fmt::format("expected NAME=VALUE, where the names are {}", fmt::join(names, ", ")));
         }
         value->second = given.substr(equals + 1);
     }
-    for (const auto& [name, value] : values_) {
+    for (const auto& [name, value] : parameters_) {
         if (value.empty()) refuse(fmt::format("it needs {}=VALUE", name));
     }
 }
@@ -112,10 +143,37 @@ int64_t Edit::number(const std::string& name) const {
     return *value;
 }
 
+double Edit::factor(const std::string& name) const {
+    const std::string& text = word(name);
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value))
+        refuse(name + " is not a number");
+    return value;
+}
+
 int64_t Edit::index(const std::string& name, int64_t count) const {
     const int64_t value = number(name);
     if (!Range{-count, count}.contains(value)) refuse(fmt::format("{} is out of range: there are {}", name, count));
     return value < 0 ? value + count : value;
+}
+
+Tampering Tampering::of(const StepRecord& step) {
+    Tampering tampering{step.fault, {step.edits.begin(), step.edits.end()}};
+    for (const EditValues& each : step.editValues) tampering.edits[each.edit] = {step.edits[each.edit], each.values};
+    return tampering;
+}
+
+void Tampering::noteIn(StepRecord& step) const {
+    step.fault = fault;
+    for (const Edit& edit : edits) {
+        if (edit.kind().takesValues) step.editValues.push_back({std::ssize(step.edits), edit.values()});
+        step.edits.push_back(edit.text());
+    }
+}
+
+void Tampering::dropFinished() {
+    std::erase_if(edits, [](const Edit& edit) { return !edit.kind().lasts; });
 }
 
 }  // namespace genscope

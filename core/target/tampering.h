@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/trace/records.h"
 
 /// The deliberate mistakes that a target can be asked to make.
 namespace genscope {
@@ -33,16 +35,22 @@ public:
         const char* name;
         const char* help;
         std::vector<Parameter> parameters;
+        bool lasts = false;        // it is made at every later step of its branch too
+        bool takesValues = false;  // from the file that `from` names, unless they are handed to it
     };
     static const std::vector<Kind>& kinds();
 
     /// Throws `InputError` unless the text names a kind and gives its parameters.
-    explicit Edit(std::string text);
+    Edit(std::string text, FloatArray values = {});
+    Edit(const char* text) : Edit(std::string(text)) {}
 
+    const std::string& text() const { return text_; }
     const Kind& kind() const { return *kind_; }
-    const std::string& word(const std::string& name) const { return values_.at(name); }
-    const std::map<std::string, std::string>& values() const { return values_; }
+    const std::string& word(const std::string& name) const { return parameters_.at(name); }
+    const std::map<std::string, std::string>& parameters() const { return parameters_; }
+    const FloatArray& values() const { return *values_; }
     int64_t number(const std::string& name) const;
+    double factor(const std::string& name) const;
     /// One of `count`; a negative value counts from the end.
     int64_t index(const std::string& name, int64_t count) const;
     [[noreturn]] void refuse(const std::string& cause) const { throw InputError(text_, cause); }
@@ -50,12 +58,19 @@ public:
 private:
     std::string text_;
     const Kind* kind_ = nullptr;
-    std::map<std::string, std::string> values_;
+    std::map<std::string, std::string> parameters_;
+    std::shared_ptr<const FloatArray> values_;
 };
 
 struct Tampering {
     std::string fault;
-    std::vector<std::string> edits;
+    std::vector<Edit> edits;
+
+    /// As that step was taken.
+    static Tampering of(const StepRecord& step);
+    void noteIn(StepRecord& step) const;
+    /// After a step, only the edits that last are left.
+    void dropFinished();
 };
 
 }  // namespace genscope

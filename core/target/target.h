@@ -2,6 +2,8 @@
 
 #include "core/base/progress.h"
 #include "core/target/tampering.h"
+#include "core/trace/attaching.h"
+#include "core/trace/held_tensor.h"
 #include "core/trace/records.h"
 
 namespace genscope {
@@ -69,7 +71,20 @@ public:
     virtual FloatArray logits() = 0;
     /// What each of the step's inputs holds, as text. Only a Python keeps them, and only for its latest step.
     virtual std::vector<std::string> inputValues(Place place) = 0;
-    virtual void pin(Place place, const PinnedTensor& tensor) = 0;
+    /// Adds what the user has pinned, noted or named to a step, with the text of the `tokens` that it mentions.
+    virtual void attach(Place place, const Attached& row, const std::vector<int64_t>& tokens) = 0;
+
+    /// A program's steps cannot be run again, so they keep their tensors as they go: these `paths` whole, and with
+    /// `everything` as much of the others as there is room for. It counts from the next step, or the first.
+    virtual void keep(const std::vector<std::string>& paths, bool everything) = 0;
+    /// A step's modules, operations and tensors, and for a program's its call stack.
+    virtual StepItems items(Place place, const Progress& progress) = 0;
+    /// One that has a tensor, and as much of that as can be had. Throws `InputError` if the step has none at that path.
+    virtual StepItem tensor(Place place, const std::string& path, const Progress& progress) = 0;
+    /// See `HeldTensor`.
+    virtual FloatArray read(Place place, const std::string& path, const TensorWindow& window,
+                            const Progress& progress) = 0;
+    virtual TensorFigures figures(Place place, const std::string& path, const Progress& progress) = 0;
 
     /// The tokens whose embeddings point most nearly the way that each of `rows` does, best first, with their cosines.
     virtual std::vector<TopK> nearestTokens(const FloatArray& rows, int64_t count, const Progress& progress) = 0;

@@ -13,7 +13,7 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND ${Python3_EXECUTABLE} ${CMAKE
     ${PROJECT_BINARY_DIR}/generated/core/trace ${PROJECT_BINARY_DIR}/share/doc/genscope/trace-fields.md)
 
 genscope_library(trace
-    SOURCES codec.cpp columns.cpp copy.cpp cut.cpp database.cpp describe.cpp outline_codec.cpp reader.cpp
+    SOURCES codec.cpp columns.cpp copy.cpp cut.cpp database.cpp describe.cpp held_tensor.cpp outline_codec.cpp reader.cpp
         reader_tables.cpp records.cpp secrets.cpp step_loading.cpp upgrade.cpp validate.cpp
         vocabulary.cpp writer.cpp writer_lock.cpp
     PUBLIC genscope::base

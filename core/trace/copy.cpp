@@ -8,6 +8,13 @@ std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step) {
     return segments;
 }
 
+void copyUsersAttachments(const TraceReader& trace, const StepOutline& step, TraceWriter& writer) {
+    const Range own{step.step, step.step + 1};
+    for (const auto& each : trace.attachments<PinnedTensor>(own)) writer.attach(step, each);
+    for (const auto& each : trace.attachments<SavedTensor>(own)) writer.attach(step, each);
+    for (const auto& each : trace.attachments<Note>(own)) writer.attach(step, each);
+}
+
 std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, const Progress& progress) {
     const TraceReader main(source);
     for (const auto& [id, model] : main.models()) {
@@ -26,8 +33,7 @@ std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, co
             if (step.branch != branch.id) continue;
             report(progress, static_cast<double>(step.step), static_cast<double>(trace.steps().size()));
             writer.write(*trace.record(step.step), segmentsBefore(trace, step.step));
-            for (const auto& pin : trace.attachments<PinnedTensor>({step.step, step.step + 1}))
-                writer.attach(step, pin);
+            copyUsersAttachments(trace, step, writer);
         }
     }
     return lengths;

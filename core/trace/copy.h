@@ -13,4 +13,7 @@ std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, co
 /// Those appended just before `step`.
 std::vector<Segment> segmentsBefore(const TraceReader& trace, int64_t step);
 
+/// What the user has pinned to that step, or noted on it. `step` is as the writer has it.
+void copyUsersAttachments(const TraceReader& trace, const StepOutline& step, TraceWriter& writer);
+
 }  // namespace genscope

@@ -106,6 +106,11 @@ void TraceReader::readBranches() {
                                   branches_.empty() ? int64_t{-1} : branches_.back().id);
     while (rows.next()) {
         branches_.push_back({rows.integer(0), rows.optionalInteger(1), rows.integer(2), std::string(rows.bytes(3))});
+        Query name = database().query(
+            "SELECT info FROM steps JOIN attachments ON step_id = steps.id "
+            "WHERE kind = ? AND branch = ? AND step = ? ORDER BY attachments.id DESC",
+            std::string(BranchName::kKind), branches_.back().id, branches_.back().firstStep);
+        if (name.next()) branches_.back().label = codec::decode<BranchName>(name.bytes(0)).name;
     }
 }
 

@@ -84,9 +84,11 @@ public:
     std::vector<Request> requests() const;
     /// Nothing in format 1, whose requests are all inferred from its steps.
     std::optional<Request> request(int64_t id) const;
-    /// For the types in attachments.h.
+    /// For the records that have a `kKind`.
     template <typename Attachment>
     std::vector<Attachment> attachments(Range steps = kAllSteps) const;
+    /// The user's, by step. That of a bare bookmark is empty.
+    std::map<int64_t, std::string> notes() const;
 
     /// The token's bytes; nothing if the model had no tokenizer.
     std::optional<std::string> piece(int64_t model, int64_t token) const;

@@ -42,9 +42,20 @@ template std::vector<ReferenceOutput> TraceReader::attachments(Range) const;
 template std::vector<Rounding> TraceReader::attachments(Range) const;
 template std::vector<Diagnosis> TraceReader::attachments(Range) const;
 template std::vector<PinnedTensor> TraceReader::attachments(Range) const;
+template std::vector<SavedTensor> TraceReader::attachments(Range) const;
+template std::vector<Note> TraceReader::attachments(Range) const;
 template std::vector<ModelContents> TraceReader::attachments(Range) const;
 template std::vector<OperationSlice> TraceReader::attachments(Range) const;
 template std::vector<Testimony> TraceReader::attachments(Range) const;
+
+std::map<int64_t, std::string> TraceReader::notes() const {
+    std::map<int64_t, std::string> found;
+    for (const Note& note : attachments<Note>()) {
+        found[note.step] = note.text;
+        if (note.isRemoved || !steps_.numbers().contains(note.step)) found.erase(note.step);
+    }
+    return found;
+}
 
 const std::map<int64_t, Request>& TraceReader::inferredRequests() const {
     for (; version_ == 1 && stepsInferredFrom_ < std::ssize(steps_); ++stepsInferredFrom_)

@@ -704,11 +704,20 @@ class BatchColumns:
 
 
 @dataclass
+class EditValues:
+    """The vector that an edit added, or the tensor that it put in."""
+
+    edit: int  # an index into the step's `edits`
+    values: FloatArray
+
+
+@dataclass
 class StepDetails:
     """A row of `details`: all of a step but its outline."""
 
     fault: str = ""  # that was injected on purpose. No rule reads it
     edits: Sequence[str] = ()  # likewise
+    edit_values: Sequence[EditValues] = ()
     source: str = ""  # the calling line, as FILE:LINE: TEXT
     source_function: str = ""  # that holds it
     restarted: bool = False  # the loop was entered anew, with a filled cache
@@ -921,6 +930,77 @@ class PinnedTensor:
     origin: Sequence[int] = (0, 0)  # what the first line and column stand for
     values: FloatArray = None  # two axes
     tokens: Sequence[int] = ()  # for the lens, the token behind each value
+
+
+@dataclass
+class StepItem:
+    """Something inside a step that can be looked at."""
+
+    path: str  # a module's name in the outermost model, a weight's, or MODULE/NAME for what a module computes
+    kind: str  # `module`, `operation`, `input`, `cache`, `weight`, `buffer`, `frame` or `variable`
+    label: str
+    parent: int | None = None  # an index into the list, lower than its own
+    layer: int | None = None  # that it is, or lies in
+    text: str = ""  # a module's class, an operation's other arguments, or a variable's value
+    place: SourcePlace | None = None
+    dtype: str = ""  # empty unless it has a tensor
+    shape: Shape = ()
+    axes: Sequence[str] = ()  # their names
+    origin: Sequence[int] = ()  # what the first index of each axis stands for
+    is_cut: bool = False  # only the end of the tensor was kept, and `shape` is that of the end
+    peak: Float | None = None  # its largest magnitude, or NaN if it holds one
+
+
+@dataclass
+class StepItems:
+    """All that a target has of one step, in the order in which it was computed. A trace does not store it."""
+
+    items: list[StepItem]
+    remark: str = ""  # why some are missing
+
+
+@dataclass
+class TensorFigures:
+    """What a target tells of all the values of a tensor. A trace does not store it."""
+
+    nans: int
+    infinities: int
+    first_non_finite: int | None  # in row-major order
+    least: Float  # this and the rest are of the finite values
+    most: Float
+    mean: Float
+    norm: Float
+    counts: Sequence[int]  # in bins of equal width, from `least` to `most`
+
+
+@dataclass
+class SavedTensor:
+    """A tensor of this step that the user has pinned."""
+
+    KIND: ClassVar[str] = "saved_tensor"
+
+    item: StepItem
+    values: FloatArray
+
+
+@dataclass
+class Note:
+    """The user's bookmark on a step. A later one replaces it."""
+
+    KIND: ClassVar[str] = "note"
+
+    step: int
+    text: str = ""
+    is_removed: bool = False
+
+
+@dataclass
+class BranchName:
+    """The user's name for the branch that starts with this step. It replaces the label, and any earlier name."""
+
+    KIND: ClassVar[str] = "branch_name"
+
+    name: str
 
 
 @dataclass

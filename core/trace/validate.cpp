@@ -228,6 +228,30 @@ void validate(const PinnedTensor& tensor) {
             "a pinned tensor's shape is");
 }
 
+void validate(const StepItem& item) {
+    const auto isLength = [](int64_t size) { return kLengths.contains(size); };
+    require(checkedCount(item.shape) && item.axes.size() == item.shape.size() &&
+                item.origin.size() == item.shape.size() && std::ranges::all_of(item.origin, isLength),
+            "a tensor's shape is");
+}
+
+void validate(const StepItems& inside) {
+    for (int64_t index = 0; index < std::ssize(inside.items); ++index) {
+        const StepItem& item = inside.items[index];
+        validate(item);
+        require(!item.parent || Range{0, index}.contains(*item.parent), "an item's parent is");
+    }
+}
+
+void validate(const SavedTensor& tensor) {
+    validate(tensor.item);
+    require(checkedCount(tensor.item.shape) == std::ssize(tensor.values.values), "a pinned tensor's size is");
+}
+
+void validate(const Note& note) {
+    require(kLengths.contains(note.step), "a note's step is");
+}
+
 void validate(const ModelContents& contents) {
     validateWeights(contents.weights);
 }
@@ -268,6 +292,8 @@ void validate(const StepRecord& record, const ModelInfo& model) {
     const Range rows{0, record.rows};
     const Range layers{0, std::ssize(model.layers)};
     require(record.rowRecords.empty() || std::ssize(record.rowRecords) == record.rows, "the row count is");
+    for (const EditValues& each : record.editValues)
+        require(Range{0, std::ssize(record.edits)}.contains(each.edit), "the edit that has values is");
     for (const RowRecord& row : record.rowRecords) validateOutcome(row, record);
     if (const auto& draws = record.draws)
         require(draws->likeliest.size() == draws->drawn.size() && draws->peak.size() == draws->drawn.size(),

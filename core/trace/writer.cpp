@@ -3,7 +3,9 @@
 #include <chrono>
 #include <thread>
 
+#include "core/base/home.h"
 #include "core/base/log.h"
+#include "core/base/scratch.h"
 #include "core/trace/codec.h"
 #include "core/trace/columns.h"
 
@@ -11,8 +13,6 @@ namespace genscope {
 namespace {
 
 constexpr const char* kSchema =
-#include "core/base/home.h"
-#include "core/base/scratch.h"
 #include "schema.inc"
     ;
 
@@ -105,17 +105,6 @@ void TraceWriter::addRequest(int64_t branch, const Request& request) {
     database_.execute("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?)", branch, request.id, request.step,
                       codec::encode(request).json);
 }
-
-template <typename Attachment>
-void TraceWriter::attach(const StepOutline& step, const Attachment& attachment) {
-    const codec::Encoded encoded = codec::encode(attachment);
-    database_.execute("INSERT INTO attachments SELECT NULL, id, ?, ?, ? FROM steps WHERE branch = ? AND step = ?",
-                      std::string(Attachment::kKind), encoded.json, Blob::of(encoded.floats), step.branch, step.step);
-}
-
-template void TraceWriter::attach(const StepOutline&, const Verdict&);
-template void TraceWriter::attach(const StepOutline&, const ReferenceGap&);
-template void TraceWriter::attach(const StepOutline&, const PinnedTensor&);
 
 void TraceWriter::together(const std::function<void()>& write) {
     inTransaction(database_, write);

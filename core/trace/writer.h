@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "core/trace/attaching.h"
 #include "core/trace/database.h"
 #include "core/trace/records.h"
 #include "core/trace/writer_lock.h"
@@ -27,9 +28,12 @@ public:
     void addTokens(int64_t model, const TokenPieces& tokens);
     void addRequest(int64_t branch, const Request& request);
 
-    /// For the types in attachments.h. The step must have been written.
+    /// The step must have been written.
+    void attach(const StepOutline& step, const Attached& row) { row.insertInto(database_, step.branch, step.step); }
     template <typename Attachment>
-    void attach(const StepOutline& step, const Attachment& attachment);
+    void attach(const StepOutline& step, const Attachment& attachment) {
+        attach(step, Attached::of(attachment));
+    }
 
     /// Makes one transaction of what `write` attaches.
     void together(const std::function<void()>& write);

@@ -18,7 +18,7 @@ def cli():
     """Runs genscope-cli with --json, checks its exit status, and gives its object, or its message for status 2."""
 
     def run(*arguments, status=0):
-        command = [BUILD / "bin" / "genscope-cli", *map(str, arguments), "--json"]
+        command = [BUILD / "bin" / "genscope-cli", str(arguments[0]), "--json", *map(str, arguments[1:])]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
         assert status in (None, done.returncode), done.stderr + done.stdout
         return done.stderr if done.returncode == 2 else json.loads(done.stdout)

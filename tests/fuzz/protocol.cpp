@@ -37,8 +37,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     while (const auto message = channel.receive()) {
         for (const Json& field : message->fields) {
             if (!field.is_array() || field.empty()) continue;
-            readEachKind<ModelInfo, LoadOptions, RunOptions, Segment, PinnedTensor, FloatArray, TopK>(
-                *message, field[0].is_array() ? field[0] : field);
+            readEachKind<ModelInfo, LoadOptions, RunOptions, Segment, PinnedTensor, StepItems, TensorFigures,
+                         FloatArray, TopK>(*message, field[0].is_array() ? field[0] : field);
         }
     }
     return 0;

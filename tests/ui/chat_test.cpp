@@ -78,7 +78,7 @@ private Q_SLOTS:
         user.press(Qt::Key_F10);
         QCOMPARE(textFed(user), last + "<|end|>(user)Why?<|end|>(assistant)");
         QCOMPARE(summaryOf(*user.moment().verdict), "");
-        QCOMPARE(user.banner(), "");
+        QVERIFY_HOLDS(user.banner(), "The embeddings have been fed.");
     }
 
     void withoutAPythonTheTurnsKeepWaiting() {

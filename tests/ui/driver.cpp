@@ -163,8 +163,14 @@ void Driver::onFileDialog(const Path& file, const QString& filter) {
     });
 }
 
+QWidget* Driver::open(const char* panel) {
+    const auto* holder = window.findChild<QDockWidget*>(QString(panel) + "Dock");
+    if (holder->isHidden()) trigger(qPrintable(QString(panel) + "View"));
+    return holder->widget();
+}
+
 ui::ChartView* Driver::view(const char* panel, size_t pane) {
-    return window.findChild<ui::ChartPanel*>(panel)->views().at(pane);
+    return dynamic_cast<ui::ChartPanel&>(*open(panel)).views().at(pane);
 }
 
 QString Driver::tokens() {

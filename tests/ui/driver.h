@@ -44,8 +44,10 @@ public:
 
     template <typename Widget>
     Widget* in(const char* panel) {
-        return window.findChild<QWidget*>(panel)->findChild<Widget*>();
+        return open(panel)->findChild<Widget*>();
     }
+    /// Opens the panel from the View menu, if the workspace does not have it.
+    QWidget* open(const char* panel);
     ui::ChartView* view(const char* panel, size_t pane = 0);
     const Chart& chart(const char* panel, size_t pane = 0) { return view(panel, pane)->chart(); }
     const Moment& moment() { return window.debugger().document().moment(); }

@@ -11,18 +11,11 @@
 #include "ui/panels/chart_panel.h"
 #include "ui/panels/comparison_view.h"
 #include "ui/state/session_store.h"
+#include "ui/widgets/buttons.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
 namespace {
-
-QToolButton* buttonFor(const char* name, const QString& text, const QString& help) {
-    auto* button = new QToolButton;
-    button->setObjectName(name);
-    button->setText(text);
-    button->setToolTip(help);
-    return button;
-}
 
 std::string shortNameOf(const ComparedSide& side) {
     return side.kind == ComparedSide::Kind::Command ? Path(splitCommand(side.text).back()).filename().string()
@@ -68,6 +61,10 @@ ComparePanel::ComparePanel(Debugger& debugger)
         worker_.cancel();
         setShown(nullptr, false);
         Q_EMIT roomWanted(false);
+    });
+    connect(&debugger, &Debugger::replaced, this, [this] {
+        otherFile_.reset();
+        chosen_.reset();
     });
     connect(&worker_, &Worker::failed, view_, &ComparisonView::say);
     connect(&worker_, &Worker::cancelled, this, [this] { view_->say(tr("The comparison was stopped.")); });
@@ -115,8 +112,11 @@ void ComparePanel::offerOthers(const Moment& moment) {
         other_->clear();
         other_->addItems(names << tr("Another trace…"));
     }
-    // With no choice made, a branch is compared with the line that it left.
-    if (!chosen_ || std::ranges::count(others_, *chosen_) == 0) {
+    // With no choice made, a branch is compared with the line that it left. So is one that has just been made.
+    const bool isNewBranch =
+        std::exchange(branchesSeen_, moment.trace->branches().size()) < moment.trace->branches().size() &&
+        moment.trace->branch() != 0;
+    if (!chosen_ || isNewBranch || std::ranges::count(others_, *chosen_) == 0) {
         const auto branch = std::ranges::find(moment.trace->branches(), moment.trace->branch(), &Branch::id);
         chosen_ = branch->parent ? std::optional(ComparedSide{.text = path, .branch = branch->parent})
                   : own == 0     ? std::nullopt
@@ -170,7 +170,7 @@ void ComparePanel::startPair() {
             if (compared->traces[1].empty()) return debugger_.setComparison(nullptr);
             const Path trace = second.kind == ComparedSide::Kind::Trace ? Path(second.text) : compared->traces[1];
             ownOpening_ = QString::fromStdString(std::filesystem::absolute(trace).string());
-            debugger_.openTrace(trace);
+            if (!debugger_.isLive() || document().trace()->path() != trace) debugger_.openTrace(trace);
             debugger_.enqueue([this, compared] {
                 madeTraces_ = compared->scratch;  // only now, since the trace on view may have lain in the last one
                 if (const auto& cause = compared->explanation.cause) document().select(*cause);

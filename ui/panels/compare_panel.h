@@ -67,6 +67,7 @@ private:
     std::shared_ptr<ScratchFolder> madeTraces_;
     std::shared_ptr<const Explanation> told_;
     QString ownOpening_;  // the trace that it has asked the debugger to open
+    size_t branchesSeen_ = 0;
     int64_t rowShown_ = -1;
     Worker worker_;
 };

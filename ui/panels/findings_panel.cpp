@@ -2,9 +2,13 @@
 
 #include <QApplication>
 #include <QClipboard>
+#include <QFileDialog>
 #include <QPlainTextEdit>
 
+#include "core/io/model_folder.h"
+#include "core/session/verdict.h"
 #include "core/trace/describe.h"
+#include "ui/widgets/buttons.h"
 #include "ui/widgets/table.h"
 #include "ui/widgets/theme.h"
 
@@ -28,11 +32,26 @@ QString allClear(const Moment& moment) {
 
 }  // namespace
 
-FindingsPanel::FindingsPanel(Document& document)
-    : Panel(document), table_(new Table({{}, {}}, FindingColumn::Message)), unjudged_(new QPlainTextEdit) {
+FindingsPanel::FindingsPanel(Debugger& debugger)
+    : Panel(debugger.document()),
+      debugger_(debugger),
+      allow_(buttonFor("allowRule", {}, tr("An allowed rule's findings are greyed, and Run does not stop for them"),
+                       [this] {
+                           if (const Finding* finding = current())
+                               document().setAllowed(finding->rule, !isAllowed(*finding, document().allowed()));
+                       })),
+      more_(buttonFor("checkMore", {}, {}, [this] { checkMore(); })),
+      table_(new Table({{}, {}}, FindingColumn::Message)),
+      unjudged_(new QPlainTextEdit) {
     column().setContentsMargins(0, 0, 0, 0);
     column().addWidget(table_, 1);
-    column().addWidget(unjudged_);
+    auto* foot = new QHBoxLayout;
+    foot->addWidget(unjudged_, 1);
+    foot->addStretch();
+    foot->addWidget(more_);
+    foot->addWidget(allow_);
+    column().addLayout(foot);
+    connect(table_, &QTreeWidget::currentItemChanged, this, &FindingsPanel::offerAllowing);
     unjudged_->setObjectName("unjudged");
     unjudged_->setReadOnly(true);
     unjudged_->setFrameShape(QFrame::NoFrame);
@@ -60,6 +79,31 @@ FindingsPanel::FindingsPanel(Document& document)
         ->setShortcutContext(Qt::WidgetShortcut);
 }
 
+const Finding* FindingsPanel::current() const {
+    const QTreeWidgetItem* item = table_->currentItem();
+    const size_t index = item == nullptr ? listed_.size() : item->data(FindingColumn::Where, Qt::UserRole).toInt();
+    return index < listed_.size() ? &listed_[index] : nullptr;
+}
+
+void FindingsPanel::offerAllowing() {
+    const Finding* finding = current();
+    allow_->setVisible(finding != nullptr && finding->follows.empty());
+    if (finding != nullptr)
+        allow_->setText(isAllowed(*finding, document().allowed()) ? tr("Enforce the Rule") : tr("Allow the Rule"));
+}
+
+void FindingsPanel::checkMore() {
+    if (debugger_.canCheckMore()) return debugger_.restartWithAllChecks();
+    const TraceReader& trace = *document().trace();
+    const bool isEngines = trace.session().holdsSequence;
+    std::string folder = trace.model().path.empty() && isEngines ? demoModelFolder().string() : trace.model().path;
+    // A stranger's trace could name any folder, so the user confirms it.
+    if (!debugger_.isLive() || folder.empty())
+        folder = pathOf(
+            QFileDialog::getExistingDirectory(this, tr("The Checkpoint That This Run Should Match"), shown(folder)));
+    if (!folder.empty()) Q_EMIT checkWanted(folder);
+}
+
 void FindingsPanel::present(const Moment& narrowed) {
     const Moment& moment = narrowed.all();
     table_->setWhyEmpty(allClear(moment));
@@ -69,6 +113,13 @@ void FindingsPanel::present(const Moment& narrowed) {
     if (const QString text = lines.join('\n'); text != unjudged_->toPlainText()) unjudged_->setPlainText(text);
     unjudged_->setToolTip(lines.isEmpty() ? QString() : toolTipOf(lines.join('\n')));
     unjudged_->setVisible(!lines.isEmpty() && moment.trace && !moment.trace->steps().empty());
+
+    more_->setVisible(unjudged_->isVisibleTo(this) && !describeUnjudged(*moment.runVerdict).empty() &&
+                      !storesVerdict(moment.trace->session()));
+    more_->setText(debugger_.canCheckMore() ? tr("Restart with All Checks") : tr("Check Against a Checkpoint…"));
+    more_->setToolTip(debugger_.canCheckMore()
+                          ? tr("Run the script again, without torch.compile and with no limit on the checks' time")
+                          : tr("Feed a checkpoint the same input, with no limit of time, and compare every layer"));
 
     const std::vector<Finding>& findings = moment.runVerdict->findings;
     const auto isSame = [](const Finding& a, const Finding& b) {
@@ -96,8 +147,13 @@ void FindingsPanel::present(const Moment& narrowed) {
     listed_ = findings;
     for (QTreeWidgetItemIterator item(table_); *item != nullptr; ++item) {
         const Finding& finding = listed_[(*item)->data(FindingColumn::Where, Qt::UserRole).toInt()];
-        (*item)->setText(FindingColumn::Where, shown(finding.rule) + "\n" + shown(describePlace(finding)));
+        const bool allowed = isAllowed(finding, document().allowed());
+        (*item)->setText(FindingColumn::Where,
+                         shown(finding.rule) + "\n" + (allowed ? tr("allowed") : shown(describePlace(finding))));
+        for (const int cell : {FindingColumn::Where, FindingColumn::Message})
+            (*item)->setData(cell, Qt::ForegroundRole, allowed ? QVariant(QBrush(theme::quietText())) : QVariant());
     }
+    offerAllowing();
 }
 
 }  // namespace genscope::ui

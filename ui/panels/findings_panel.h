@@ -1,8 +1,10 @@
 #pragma once
 
 #include "ui/panels/panel.h"
+#include "ui/state/debugger.h"
 
 class QPlainTextEdit;
+class QToolButton;
 
 namespace genscope::ui {
 
@@ -13,12 +15,23 @@ class FindingsPanel : public Panel {
     Q_OBJECT
 
 public:
-    explicit FindingsPanel(Document& document);
+    explicit FindingsPanel(Debugger& debugger);
+
+Q_SIGNALS:
+    /// To hold the trace on view to this checkpoint.
+    void checkWanted(const std::string& checkpoint);
 
 protected:
     void present(const Moment& narrowed) override;
 
 private:
+    void checkMore();
+    const Finding* current() const;
+    void offerAllowing();
+
+    Debugger& debugger_;
+    QToolButton* allow_;
+    QToolButton* more_;
     Table* table_;
     QPlainTextEdit* unjudged_;
     std::vector<Finding> listed_;

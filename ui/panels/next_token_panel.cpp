@@ -1,10 +1,9 @@
 #include "ui/panels/next_token_panel.h"
 
-#include <QStyledItemDelegate>
 #include <cmath>
 
+#include "ui/widgets/share_bars.h"
 #include "ui/widgets/table.h"
-#include "ui/widgets/theme.h"
 
 namespace genscope::ui {
 namespace {
@@ -12,27 +11,6 @@ namespace {
 struct TokenColumn {
     enum : std::uint8_t { Token, Probability, Sampled, Logit };
 };
-
-class BarDelegate : public QStyledItemDelegate {
-public:
-    using QStyledItemDelegate::QStyledItemDelegate;
-
-    void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
-        const double share = index.data(Qt::UserRole).toDouble();
-        const bool isChosen = index.siblingAtColumn(TokenColumn::Token).data(Qt::FontRole).value<QFont>().bold();
-        QRect bar = option.rect.adjusted(1, 2, -1, -2);
-        bar.setWidth(std::isfinite(share) ? std::max(static_cast<int>(bar.width() * std::clamp(share, 0.0, 1.0)), 1)
-                                          : 0);
-        QColor colour = theme::colourOf(isChosen ? Ink::Generated : Ink::Padding);
-        colour.setAlpha(110);
-        painter->fillRect(bar, colour);
-        QStyledItemDelegate::paint(painter, option, index);
-    }
-};
-
-QString percentOf(float share) {
-    return share > 0 && share < 0.0005F ? "<0.1%" : QString::number(100 * share, 'f', 1) + "%";
-}
 
 QString whyEmpty(const Moment& moment) {
     if (!moment.record) return QObject::tr("The model's likeliest next tokens will appear here.");
@@ -55,7 +33,7 @@ NextTokenPanel::NextTokenPanel(Document& document)
     table_->headerItem()->setToolTip(TokenColumn::Sampled,
                                      tr("The probability after temperature, top-k, top-p and any other processor"));
     table_->headerItem()->setToolTip(TokenColumn::Logit, tr("The model's raw score for the token"));
-    table_->setItemDelegateForColumn(TokenColumn::Probability, new BarDelegate(this));
+    table_->setItemDelegateForColumn(TokenColumn::Probability, new ShareBars(this));
     const auto pick = [this](const QTreeWidgetItem* item) {
         if (item != nullptr) Q_EMIT tokenPicked(item->data(TokenColumn::Token, Qt::UserRole).toLongLong());
     };

@@ -7,16 +7,6 @@
 #include "core/charts/number_charts.h"
 
 namespace genscope::ui {
-namespace {
-
-/// A cause is written to follow a file's name.
-std::string sentenceOf(std::string cause) {
-    if (cause.empty()) return "The step could not be run again.";
-    cause[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(cause[0])));
-    return cause.ends_with('.') ? cause : cause + '.';
-}
-
-}  // namespace
 
 NumbersPanel::NumbersPanel(Debugger& debugger)
     : ChartPanel(debugger.document(), [this](const Moment& moment) { return std::vector{chartOf(moment)}; }),
@@ -57,7 +47,7 @@ NumbersPanel::Subject NumbersPanel::subjectOf(const Moment& moment) const {
         !record->shards[0].state->norm.shape.empty()) {
         heads = record->shards[0].state->norm.shape[1];
     }
-    return {moment.record, {moment.row, layer, std::max<int64_t>(std::min(moment.head, heads - 1), 0)}};
+    return {StepKey::of(debugger_), {moment.row, layer, std::max<int64_t>(std::min(moment.head, heads - 1), 0)}};
 }
 
 Chart NumbersPanel::chartOf(const Moment& moment) {
@@ -88,60 +78,33 @@ Chart NumbersPanel::chartOf(const Moment& moment) {
         return {.whyEmpty = debugger_.canGoOn() ? "These numbers are not pinned in the trace, so they need the model."
                                                 : "A recording or a redacted trace holds only summaries."};
     }
-    if (subject != computed_) {
-        if (subject == asked_ && debugger_.isIdle()) return {.whyEmpty = "The step could not be run again."};
-        if (debugger_.isIdle()) compute(subject);
-        return {.whyEmpty = debugger_.isRunning() ? "Pause to see the numbers." : "Running the step again…"};
-    }
-    if (!refusal_.empty()) return {.whyEmpty = refusal_};
-    const auto found = std::ranges::find_if(tensors_, isWanted);
-    if (found == tensors_.end() || (moment.record->failed && name != "attention" && name != "lens")) {
+    const auto computed =
+        numbers_.get(debugger_, subject, tr("Running the step again"),
+                     [subject, target = debugger_.target()](const Progress& progress) {
+                         Numbers numbers{target->inspect(subject.step.place, subject.focus, progress)};
+                         std::vector<int64_t> ids;
+                         for (const PinnedTensor& tensor : numbers.tensors)
+                             ids.insert(ids.end(), tensor.tokens.begin(), tensor.tokens.end());
+                         if (!ids.empty()) numbers.pieces = target->pieces(ids);
+                         return numbers;
+                     });
+    if (!computed) return {.whyEmpty = numbers_.whyNone(debugger_, subject).toStdString()};
+    const auto found = std::ranges::find_if(computed->tensors, isWanted);
+    if (found == computed->tensors.end() || (moment.record->failed && name != "attention" && name != "lens")) {
         return {.whyEmpty = moment.record->failed ? "The step failed before it got that far."
                                                   : "The model did not produce these numbers for this layer and head."};
     }
     onView_ = *found;
     pin_->show();
     Moment spelled = moment;
-    spelled.spell = [pieces = pieces_](int64_t id) {
-        return printable(pieces.contains(id) ? pieces.at(id) : "#" + std::to_string(id));
+    spelled.spell = [computed](int64_t id) {
+        return printable(computed->pieces.contains(id) ? computed->pieces.at(id) : "#" + std::to_string(id));
     };
     return tensorChart(spelled, *found);
 }
 
-void NumbersPanel::compute(const Subject& subject) {
-    asked_ = subject;
-    const Place place{document().moment().trace->branch(), subject.step->step};
-    debugger_.withSession(tr("Running the step again"),
-                          [=, this](LiveSession& live, const Progress& progress) -> Worker::Completion {
-                              std::vector<PinnedTensor> tensors;
-                              std::string refusal;
-                              try {
-                                  tensors = live.target()->inspect(place, subject.focus, progress);
-                              } catch (const InputError& error) {
-                                  // The debugger must hear of a target that has died.
-                                  if (!live.target()->isAlive()) throw;
-                                  refusal = sentenceOf(error.cause());
-                              }
-                              std::vector<int64_t> ids;
-                              for (const PinnedTensor& tensor : tensors)
-                                  ids.insert(ids.end(), tensor.tokens.begin(), tensor.tokens.end());
-                              return [=, this, pieces = ids.empty() ? TokenPieces() : live.target()->pieces(ids)] {
-                                  pieces_ = pieces;
-                                  computed_ = subject;
-                                  refusal_ = refusal;
-                                  tensors_ = tensors;
-                              };
-                          });
-}
-
 void NumbersPanel::pin() {
-    if (!onView_) return;
-    debugger_.whenLive([this, tensor = *onView_, place = debugger_.place()] {
-        debugger_.withSession(tr("Pinning"), [=, this](LiveSession& live, const Progress&) -> Worker::Completion {
-            live.target()->pin(place, tensor);
-            return [this] { debugger_.markUnsaved(); };
-        });
-    });
+    if (onView_) debugger_.attach(debugger_.place().step, Attached::of(*onView_), onView_->tokens);
 }
 
 }  // namespace genscope::ui

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ui/panels/chart_panel.h"
-#include "ui/state/debugger.h"
+#include "ui/state/asked.h"
 
 class QComboBox;
 class QPushButton;
@@ -17,27 +17,27 @@ public:
 
 private:
     struct Subject {
-        std::shared_ptr<const StepRecord> step;
+        StepKey step;
         Focus focus;
 
         bool operator==(const Subject&) const = default;
     };
 
+    struct Numbers {
+        std::vector<PinnedTensor> tensors;
+        TokenPieces pieces;  // of their tokens
+    };
+
     Chart chartOf(const Moment& moment);
     Subject subjectOf(const Moment& moment) const;
     const char* wantedName() const;
-    void compute(const Subject& subject);
     void pin();
 
     Debugger& debugger_;
     QComboBox* kind_;
     QPushButton* load_;
     QPushButton* pin_;
-    Subject asked_;
-    Subject computed_;
-    std::string refusal_;  // why the target has no numbers for it
-    std::vector<PinnedTensor> tensors_;
-    TokenPieces pieces_;  // of their tokens
+    Asked<Subject, Numbers> numbers_;
     std::optional<PinnedTensor> onView_;
 };
 

@@ -6,13 +6,18 @@
 #include <QTextBlock>
 #include <QToolButton>
 
+#include "ui/widgets/highlighter.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
 
 namespace genscope::ui {
 
 SourcePanel::SourcePanel(Document& document)
-    : Panel(document), place_(plainLabel()), edit_(new QToolButton), text_(new QPlainTextEdit) {
+    : Panel(document),
+      place_(plainLabel()),
+      edit_(new QToolButton),
+      text_(new QPlainTextEdit),
+      highlighter_(new Highlighter(text_->document())) {
     place_->setObjectName("sourcePlace");
     place_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
     edit_->setObjectName("openInEditor");
@@ -24,7 +29,7 @@ SourcePanel::SourcePanel(Document& document)
     text_->setLineWrapMode(QPlainTextEdit::NoWrap);
     text_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
     text_->setMinimumHeight(2 * fontMetrics().height());
-    text_->setPlaceholderText(tr("When you debug a script, the line that called the model appears here."));
+    text_->setPlaceholderText(tr("When you debug a script, or step into a layer, the line appears here."));
     auto* top = new QHBoxLayout;
     top->addWidget(place_, 1);
     top->addWidget(edit_);
@@ -32,6 +37,9 @@ SourcePanel::SourcePanel(Document& document)
     column().setSpacing(0);
     column().addLayout(top);
     column().addWidget(text_, 1);
+    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+        atFault_ = finding.places.empty() ? std::nullopt : std::optional(finding.places.front());
+    });
     connect(edit_, &QToolButton::clicked, this, [this] {
         if (openInEditor(line_)) return;
         Q_EMIT failed(tr("No editor could be started. Name one in GENSCOPE_EDITOR, such as: code -g {file}:{line}"));
@@ -49,28 +57,33 @@ void SourcePanel::load(const Moment& moment) {
     for (int index = 0; index < lines.size(); ++index)
         lines[index] =
             QString::number(first + index).rightJustified(digits) + "  " + shownLines(lines[index].toStdString());
+    highlighter_->setPython(!line_.isEngines);
     if (const QString text = lines.join('\n'); text != text_->toPlainText()) text_->setPlainText(text);
     text_->setTextCursor(QTextCursor(text_->document()->findBlockByNumber(std::max(line_.number - first, 0))));
     text_->centerCursor();
     const QString name = shown(QFileInfo(line_.file).fileName().toStdString());
+    const auto& chosen = document().selection().line();
+    const QString role = !chosen ? tr("called the model") : tr("in %1").arg(shown(chosen->function));
     place_->setText(
         line_.number == 0 ? QString()
         : isAlone ? tr("%1, line %2. The file is missing or has changed since the run.").arg(name).arg(line_.number)
-                  : tr("%1, line %2, called the model").arg(name).arg(line_.number));
+                  : tr("%1, line %2, %3").arg(name, QString::number(line_.number), role));
     place_->setToolTip(line_.number == 0 ? QString() : toolTipOf(line_.file));
     edit_->setEnabled(canEdit(line_));
 }
 
 void SourcePanel::present(const Moment& moment) {
-    const std::pair wanted(moment.trace ? moment.trace->path() : Path(), moment.record ? moment.record->source : "");
-    if (std::exchange(loaded_, wanted) != wanted) {
-        line_ = shownLineOf(wanted.second);
-        load(moment);
-    }
+    const auto& chosen = document().selection().line();
+    line_ = chosen ? shownLineOf(*chosen) : shownLineOf(moment.record ? moment.record->source : "");
+    const std::pair wanted(moment.trace ? moment.trace->path() : Path(), line_);
+    if (std::exchange(loaded_, wanted) != wanted) load(moment);
+    if (std::exchange(wasDark_, theme::isDark()) != theme::isDark()) highlighter_->rehighlight();
     QList<QTextEdit::ExtraSelection> marks;
     if (line_.number > 0 && moment.record) {
-        const bool isAtFault = std::ranges::any_of(
-            moment.verdict->findings, [&](const Finding& finding) { return covers(finding, moment.step()); });
+        const bool isAtFault =
+            chosen ? chosen == atFault_ : std::ranges::any_of(moment.verdict->findings, [&](const Finding& finding) {
+                return covers(finding, moment.step());
+            });
         const int block = text_->blockCount() > 1 ? line_.number - 1 : 0;
         marks.push_back({QTextCursor(text_->document()->findBlockByNumber(block)), {}});
         marks[0].format.setBackground(theme::faded(theme::colourOf(isAtFault ? Ink::Wrong : Ink::Generated), 0.7));

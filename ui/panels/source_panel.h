@@ -9,7 +9,9 @@ class QToolButton;
 
 namespace genscope::ui {
 
-/// The program's source, with the line marked that called for the selected step.
+class Highlighter;
+
+/// The source of the selected part, frame or finding, or else of the call for the selected step, with its line marked.
 class SourcePanel : public Panel {
     Q_OBJECT
 
@@ -30,7 +32,10 @@ private:
     QToolButton* edit_;
     QPlainTextEdit* text_;
     ShownLine line_;
-    std::optional<std::pair<Path, std::string>> loaded_;  // a trace, and a source in it
+    Highlighter* highlighter_;
+    std::optional<std::pair<Path, ShownLine>> loaded_;  // a trace, and a line that it names
+    std::optional<SourcePlace> atFault_;                // of the finding that the user last went to
+    bool wasDark_ = false;
 };
 
 }  // namespace genscope::ui

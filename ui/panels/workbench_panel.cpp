@@ -66,7 +66,7 @@ WorkbenchPanel::WorkbenchPanel(Debugger& debugger)
     auto* top = new QHBoxLayout;
     top->addWidget(tensor_, 1);
     top->addWidget(again_);
-    top->addWidget(makeMenuButton());
+    top->addWidget(actions_ = makeMenuButton());
     column().addLayout(top);
     column().addWidget(makeControls());
     column().addWidget(table_, 1);
@@ -143,8 +143,15 @@ QWidget* WorkbenchPanel::makeMenuButton() {
     return button;
 }
 
-void WorkbenchPanel::present(const Moment& /*moment*/) {
-    setEnabled(debugger_.canGoOn());
+/// With none waiting, it shows the rows that the trace has fed, which may be a stranger's.
+void WorkbenchPanel::present(const Moment& moment) {
+    for (QWidget* control : std::initializer_list<QWidget*>{again_, actions_}) control->setEnabled(debugger_.canGoOn());
+    const auto prefix = entry_ && !fedInto_ ? nullptr : fed_.of(moment);
+    if (!prefix || (entry_ && entry_->embeddings == prefix->segment().embeddings)) return;
+    entry_ = std::make_shared<const Segment>(prefix->segment());
+    recipes_[entry_] = wholeOf(std::make_shared<const Segment>(*entry_));
+    fedInto_ = moment.trace->path();
+    showRecipe();
 }
 
 void WorkbenchPanel::followInputs() {

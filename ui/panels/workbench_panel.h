@@ -4,6 +4,7 @@
 #include "ui/panels/panel.h"
 #include "ui/state/debugger.h"
 #include "ui/state/embedding_recipe.h"
+#include "ui/state/prefix_on_view.h"
 
 class QCheckBox;
 class QComboBox;
@@ -66,7 +67,9 @@ private:
     QCheckBox* matches_;
     QDoubleSpinBox* factor_;
     QPushButton* again_;
+    QWidget* actions_ = nullptr;
     EmbeddingTable* table_;
+    PrefixOnView fed_;
     Worker worker_;
 };
 

@@ -7,10 +7,12 @@
 #include "core/io/model_folder.h"
 #include "core/session/members.h"
 #include "core/session/opening.h"
+#include "core/target/chat.h"
 #include "core/target/engine.h"
 #include "core/target/resume.h"
 #include "core/trace/copy.h"
 #include "core/trace/describe.h"
+#include "core/trace/writer_lock.h"
 #include "ui/state/qt_strings.h"
 #include "ui/state/session_store.h"
 
@@ -147,12 +149,17 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
             const auto trace = std::make_shared<TraceReader>(live->path());
             return [=, this] {
                 const TargetInfo& target = live->target()->info();
+                const bool isAgain = showsModel(target.model);
+                const Path earlier =
+                    isAgain && document_.stepCount() > 0 && !optionsAreBorrowed_ ? pathOnView() : Path();
                 queueFirstInputs(target);
                 replaceSession(live);
                 load_ = load;
                 if (standIns) load_.devices = target.load.devices;
                 run_ = run;
                 document_.show(trace, -1);
+                if (!isAgain || optionsAreBorrowed_) Q_EMIT replaced();
+                if (!earlier.empty()) Q_EMIT restarted(QFile::decodeName(earlier.c_str()));
                 if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
                 if (!loaded && isPythonModel_) {
                     Q_EMIT announced(
@@ -168,28 +175,32 @@ void Debugger::debugScript(const Script& script) {
     stepper_.pause();
     enqueue([this, script] {
         const QString what = tr("Starting %1").arg(shown(script.file.filename().string()));
-        worker().start(what, [this, script, onView = pathOnView()](const Progress&) -> Worker::Completion {
-            const auto console = std::make_shared<Console>();
-            const auto live = std::make_shared<LiveSession>(startProgram(script, console), RunOptions());
-            sessions::discardOldest(onView);
-            return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
-                const bool isAgain = script_ && script_->file == script.file;
-                const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
-                queue_.addNext([this] { waitForFirstStep(); });
-                replaceSession(live);
-                script_ = script;
-                console_ = console;
-                optionsAreBorrowed_ = true;
-                load_ = {};
-                run_ = isAgain ? run_ : RunOptions();
-                inputs_.reset({});
-                stepper_.setFault("");
-                if (!isAgain) stepper_.setBreakpoints({.onFinding = true});
-                document_.show(trace, -1);
-                Q_EMIT opened(QFile::decodeName(script.file.c_str()));
-                if (!earlier.empty()) Q_EMIT restarted(QFile::decodeName(earlier.c_str()));
-            };
-        });
+        worker().start(
+            what, [this, script, onView = pathOnView(), watched = watched_](const Progress&) -> Worker::Completion {
+                const auto console = std::make_shared<Console>();
+                const auto program = startProgram(script, console);
+                program->keep(watched, script.keepsTensors);
+                const auto live = std::make_shared<LiveSession>(program, RunOptions());
+                sessions::discardOldest(onView);
+                return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
+                    const bool isAgain = script_ && script_->file == script.file;
+                    const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
+                    queue_.addNext([this] { waitForFirstStep(); });
+                    replaceSession(live);
+                    script_ = script;
+                    console_ = console;
+                    optionsAreBorrowed_ = true;
+                    load_ = {};
+                    run_ = isAgain ? run_ : RunOptions();
+                    inputs_.reset({});
+                    stepper_.setFault("");
+                    if (!isAgain) stepper_.setBreakpoints({.onFinding = true});
+                    document_.show(trace, -1);
+                    Q_EMIT opened(QFile::decodeName(script.file.c_str()));
+                    if (!isAgain) Q_EMIT replaced();
+                    if (!earlier.empty()) Q_EMIT restarted(QFile::decodeName(earlier.c_str()));
+                };
+            });
     });
 }
 
@@ -230,18 +241,24 @@ void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     });
 }
 
+bool Debugger::showsModel(const ModelInfo& model) const {
+    const TraceReader* old = document_.trace();
+    return old != nullptr && !script_ && old->model().path == model.path && old->model().name == model.name;
+}
+
 void Debugger::queueFirstInputs(const TargetInfo& target) {
     const TraceReader* old = document_.trace();
-    const bool isSameModel =
-        old != nullptr && !script_ && old->model().path == target.model.path && old->model().name == target.model.name;
+    const bool isSameModel = showsModel(target.model);
     if (isSameModel && document_.stepCount() == 0) return;
     std::vector<Segment> segments = isSameModel && canReset() ? segmentsBefore(*old, 0) : std::vector<Segment>();
     if (!isSameModel && !inputs_.isSample()) {
-        // Typed text suits any model.
-        for (const Segment& segment : inputs_.segments()) {
+        // Typed text suits any model, whether it has been fed or still waits.
+        const bool wasTyped = live_ && !script_ && !optionsAreBorrowed_ && document_.stepCount() > 0;
+        for (const Segment& segment : wasTyped ? segmentsBefore(*old, 0) : inputs_.segments()) {
             if (segment.kind == Segment::Kind::Text && segment.row == 0 && target.hasTokenizer)
                 segments.push_back(segment);
         }
+        std::erase_if(segments, [](const Segment& each) { return each.role == role::kTemplate; });
     }
     for (Segment& segment : segments) {
         if (segment.kind == Segment::Kind::Text) segment.ids.clear();
@@ -274,8 +291,12 @@ void Debugger::openTrace(const Path& path, const std::optional<Finding>& sought)
                                    run_ = run;
                                }
                                document_.show(trace, trace->session().focus.value_or(ReportFocus{0, last}).step, true);
-                               document_.seek(sought.value_or(Finding()));
+                               if (sought || !trace->session().focus)
+                                   document_.seek(sought.value_or(Finding()));
+                               else
+                                   document_.seek({.step = trace->session().focus->step}, true);
                                document_.setOtherRanks(ranks);
+                               Q_EMIT replaced();
                                Q_EMIT opened(QString::fromStdString(std::filesystem::absolute(path).string()));
                            };
                        });
@@ -354,6 +375,7 @@ void Debugger::showBranch(int64_t branch) {
         worker().start(tr("Opening the branch"),
                        [this, branch, path = document_.trace()->path()](const Progress&) -> Worker::Completion {
                            return [this, trace = std::make_shared<TraceReader>(path, branch)] {
+                               stepper_.adoptFaultOf(*trace);
                                const bool wasAtEnd = place().step == document_.stepCount() - 1;
                                document_.show(trace, wasAtEnd ? std::ssize(trace->steps()) : place().step, !isLive());
                            };
@@ -373,6 +395,53 @@ void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
             start(document_.trace()->model().path, load, run, load == load_ ? target() : nullptr);
         }
     });
+}
+
+void Debugger::attach(int64_t step, Attached row, std::vector<int64_t> tokens) {
+    stepper_.pause();
+    enqueue([=, this, row = std::make_shared<const Attached>(std::move(row)), tokens = std::move(tokens)] {
+        const TraceReader& trace = *document_.trace();
+        const Place own{trace.steps().at(step).branch, step};
+        if (!live_ && lastWriterOf(trace.path()).isRunning)
+            throw InputError(trace.path().filename(), "it is still being written. Add this when its program has ended");
+        const Path path = live_ || trace.path() == ownCopy_ ? trace.path() : sessions::newTracePath(trace.model().name);
+        worker().start(
+            tr("Saving"),
+            [=, this, live = live_, source = trace.path(), at = place()](const Progress&) -> Worker::Completion {
+                const auto insert = [&](Database& copy) { row->insertInto(copy, own.branch, own.step); };
+                live ? live->target()->attach(own, *row, tokens) : TraceReader(source).exportTo(path, insert);
+                return [=, this, again = std::make_shared<TraceReader>(path, at.branch)] {
+                    unsaved_ = true;
+                    if (!live_) {
+                        ownCopy_ = path;
+                        rerunWatch_.watch(nullptr);
+                    }
+                    document_.show(again, at.step, !live_);
+                    if (path != source)
+                        Q_EMIT announced(tr("The file is unchanged, and this is a copy of it. Export saves the copy."));
+                };
+            });
+    });
+}
+
+void Debugger::setWatched(const std::string& path, bool isWatched) {
+    std::erase(watched_, path);
+    if (isWatched) watched_.push_back(path);
+    enqueue([this] {
+        if (!script_ || !live_) return;
+        withSession(tr("Watching"),
+                    [paths = watched_, all = script_->keepsTensors](LiveSession& live, const Progress&) {
+                        live.target()->keep(paths, all);
+                        return Worker::Completion();
+                    });
+    });
+}
+
+void Debugger::restartWithAllChecks() {
+    if (!script_) return;
+    script_->verifies = true;
+    script_->compiles = false;
+    reset();
 }
 
 void Debugger::reset() {

@@ -40,9 +40,8 @@ public:
     bool isScript() const { return script_.has_value(); }
     bool hasScriptEnded() const { return script_ && (!live_ || live_->hasExited()); }
     const std::shared_ptr<Console>& console() const { return console_; }
-    bool hasUnsavedSteps() const { return live_ && unsaved_; }
+    bool hasUnsavedSteps() const { return unsaved_ && (live_ || pathOnView() == ownCopy_); }
     void markSaved() { unsaved_ = false; }
-    void markUnsaved() { unsaved_ = true; }
     Place place() const;
 
     /// Does what dropping these on the window does. An empty name is the built-in model. With `isAgreed`, a
@@ -75,6 +74,18 @@ public:
     /// A change of placement, dtype or kind of cache starts over. Any other counts from the next step.
     void configure(const LoadOptions& load, const RunOptions& run);
 
+    /// Adds what the user has pinned, noted or named to a step of the trace on view. A file that was opened is never
+    /// changed: a copy among the sessions takes its place.
+    void attach(int64_t step, Attached row, std::vector<int64_t> tokens = {});
+
+    /// The tensors that the user follows from step to step. A script keeps them whole.
+    const std::vector<std::string>& watched() const { return watched_; }
+    void setWatched(const std::string& path, bool isWatched);
+
+    /// Whether a script has been run without some of its checks.
+    bool canCheckMore() const { return script_ && (script_->verifies != true || script_->compiles); }
+    void restartWithAllChecks();
+
     void cancel() { queue_.cancel(); }
     /// A new trace, with the first step's inputs ready to be fed again. A script is run again as it now is.
     void reset();
@@ -100,8 +111,10 @@ Q_SIGNALS:
     void scriptOffered(const QString& file);
     void trustNeeded(const QString& model);
     void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides, bool isAgreed);
-    /// The same script has been started again, and this is the trace of its last run.
+    /// The same script or model has been started again, and this is the trace of its last run.
     void restarted(const QString& earlierTrace);
+    /// Something else has been opened, and its steps have nothing to do with the last ones.
+    void replaced();
     /// A file holds several tensors that would do.
     void keyNeeded(const QString& file, const QStringList& keys);
 
@@ -112,6 +125,7 @@ private:
                const std::shared_ptr<Target>& started, bool standIns = false);
     void waitForFirstStep();
     void replaceSession(std::shared_ptr<LiveSession> live);
+    bool showsModel(const ModelInfo& model) const;
     void queueFirstInputs(const TargetInfo& target);
     void meetFailure(const QString& message);
 
@@ -120,6 +134,8 @@ private:
     Stepper stepper_{*this};
     RerunWatch rerunWatch_{*this};
     std::string python_;
+    std::vector<std::string> watched_;
+    Path ownCopy_;  // of an opened trace, with what the user has added
     std::shared_ptr<const Explanation> comparison_;
     std::set<std::string> trusted_;
     std::optional<Script> script_;

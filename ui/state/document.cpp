@@ -23,6 +23,7 @@ struct Document::BackgroundCheck {
     Checker checker;
     RunIndex runIndex;
     Occupancy occupancy;
+    std::shared_ptr<const std::map<int64_t, std::string>> notes;
 
     struct Outcome {
         Verdict own;
@@ -33,6 +34,7 @@ struct Document::BackgroundCheck {
     Verdict conclude(const Verdict& own, const Progress& progress) {
         try {
             runIndex.readRequests(*trace);
+            if (!notes) notes = std::make_shared<std::map<int64_t, std::string>>(trace->notes());
         } catch (const InputError& error) {
             log::debug(error.what());  // the verdict names it
         }
@@ -112,6 +114,7 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     runVerdict_ = verdict_ = std::make_shared<Verdict>(Verdict{.remarks = {kNotAllJudged}});
     runIndex_ = std::make_shared<RunIndex>();
     occupancy_ = std::make_shared<Occupancy>();
+    notes_ = Moment().notes;
     focus_.clear();
     check_ = std::make_shared<BackgroundCheck>(BackgroundCheck{trace_->path(), trace_->branch(), !followed});
     checker_.cancel();
@@ -120,6 +123,7 @@ void Document::show(std::shared_ptr<TraceReader> trace, int64_t step, bool follo
     followed_ ? follower_.start() : follower_.stop();
     if (isOtherFile) selection_.pointAt(std::nullopt);
     if (isOtherFile) selection_.setRequest(std::nullopt);
+    selection_.setLine(std::nullopt);
     selectStep(step);
     publish();
 }
@@ -147,7 +151,7 @@ void Document::judge() {
     if (judgeAgain_) return;
     checker_.start({}, [this, judge = check_](const Progress& progress) -> Worker::Completion {
         const auto outcome = judge->advance(progress);
-        return [this, judge, outcome, runIndex = std::make_shared<RunIndex>(judge->runIndex),
+        return [this, judge, outcome, notes = judge->notes, runIndex = std::make_shared<RunIndex>(judge->runIndex),
                 occupancy = std::make_shared<Occupancy>(judge->occupancy)] {
             if (judge != check_) return;
             judgeAgain_ = judgeAgain_ || !outcome.isDone;
@@ -155,13 +159,15 @@ void Document::judge() {
             runVerdict_ = std::make_shared<Verdict>(outcome.ofRun);
             runIndex_ = runIndex;
             occupancy_ = occupancy;
+            if (notes) notes_ = notes;
             if (!judgeAgain_) selectSought();
             publisher_.start(0);
         };
     });
 }
 
-void Document::seek(const Finding& finding) {
+void Document::seek(const Finding& finding, bool keepsStep) {
+    keepsStep_ = keepsStep;
     sought_ = finding;
     if (!checker_.isBusy()) selectSought();
 }
@@ -173,8 +179,10 @@ void Document::selectSought() {
     const auto found = std::ranges::find_if(verdict->findings, [&](const Finding& finding) {
         return finding.rule == sought->rule && finding.step == sought->step;
     });
+    const Finding& best = found != verdict->findings.end() ? *found : *leadingFinding(*verdict);
+    if (keepsStep_ && best.step != sought->step) return;
     publish();
-    select(found != verdict->findings.end() ? *found : *leadingFinding(*verdict));
+    select(best);
 }
 
 void Document::selectStep(int64_t step) {
@@ -190,7 +198,14 @@ void Document::select(const Finding& finding) {
     if (finding.request && trace_->steps().numbers().contains(finding.step) && trace_->steps()[finding.step].isServed)
         selection_.setRequest(finding.request);
     if (finding.layer) selection_.setLayer(*finding.layer);
+    if (!finding.places.empty()) selection_.setLine(finding.places.front());
     Q_EMIT findingSelected(finding);
+}
+
+void Document::setAllowed(const std::string& rule, bool isAllowed) {
+    std::erase(allowed_, rule);
+    if (isAllowed) allowed_.push_back(rule);
+    publisher_.start(0);
 }
 
 void Document::selectInRun(const Finding& finding) {
@@ -269,7 +284,8 @@ void Document::publish() {
                .verdict = verdict_,
                .runIndex = runIndex_,
                .occupancy = occupancy_,
-               .runVerdict = runVerdict_};
+               .runVerdict = runVerdict_,
+               .notes = notes_};
     moment_.whyNoStep =
         stepCount() > 0 ? "This is before the first step." : "Press Step (F10) to run the first forward call.";
     try {

@@ -35,10 +35,14 @@ public:
     /// For one of the whole run's, which may lie in another branch or trace.
     void selectInRun(const Finding& finding);
     /// Selects that finding, or else the first error or warning, once the rules have run, unless a step has been
-    /// selected by then.
-    void seek(const Finding& finding = {});
+    /// selected by then. With `keepsStep`, only a finding at that step will do.
+    void seek(const Finding& finding = {}, bool keepsStep = false);
     /// For when the path no longer leads to the trace on view.
     void stopFollowing() { follower_.stop(); }
+
+    /// The rules whose findings the user has accepted, as with `check --allow`.
+    const std::vector<std::string>& allowed() const { return allowed_; }
+    void setAllowed(const std::string& rule, bool isAllowed);
 
     const Moment& moment() const { return moment_; }
     /// Whether the findings and every view are up to date.
@@ -72,12 +76,15 @@ private:
     std::shared_ptr<const Verdict> runVerdict_ = verdict_;
     std::shared_ptr<const RunIndex> runIndex_ = std::make_shared<RunIndex>();
     std::shared_ptr<const Occupancy> occupancy_ = std::make_shared<Occupancy>();
+    std::shared_ptr<const std::map<int64_t, std::string>> notes_ = moment_.notes;
+    std::vector<std::string> allowed_;
     RequestFocus focus_;
     QTimer publisher_;
     QTimer historyLoader_;
     QTimer follower_;
     bool followed_ = false;
     std::optional<Finding> sought_;
+    bool keepsStep_ = false;
     std::shared_ptr<BackgroundCheck> check_;
     bool judgeAgain_ = false;
     std::set<int64_t> unreadable_;  // large steps that are damaged

@@ -76,7 +76,7 @@ const std::vector<Lesson>& allLessons() {
          {},
          {},
          "Step 1 feeds one token, but is given the positions of the whole sequence. Cache positions shows a full line "
-         "where one cell was expected. The cache is rolled back, so you can press Step to continue the run."},
+         "where one cell was expected. The cache is rolled back, so you can set Fault to none and press Step."},
         {"nested-mask-on-host",
          "A Mask Is Left on the Host",
          "tiny-gemma3",
@@ -221,6 +221,16 @@ const std::vector<Lesson>& allLessons() {
     return lessons;
 }
 
+const char* groupOf(const Lesson& lesson) {
+    const std::string_view rule = faultNamed(lesson.fault).caughtBy;
+    if (lesson.input == Lesson::Input::OneRow || lesson.input == Lesson::Input::Prefix) return "&Embedding Prefixes";
+    if (lesson.load.devices.size() > 1) return "&Devices and Shards";
+    if (lesson.input == Lesson::Input::SecondTurn) return "Second &Turns";
+    if (rule == "state-continuity" || rule == "frozen-shape") return "&Recurrent State";
+    if (rule.starts_with("mask")) return "&Masks and Padding";
+    return rule == "stop-condition" || rule == "generation-settings" ? "&Sampling and Stopping" : "&Positions";
+}
+
 ServerLesson serverLesson() {
     return {"A Server Hands Out a Stale State Slot",
             "This is a recording of vLLM with a deliberate bug: the state of a new request is not reset. In Blocks, "
@@ -245,6 +255,7 @@ void openLesson(Debugger& debugger, const Lesson& lesson, std::function<void()> 
                 const auto trace =
                     std::make_shared<TraceReader>(live.path(), runBoth(live, lesson, options, progress).branch);
                 return [=, &debugger, verdict = checkTrace(*trace)] {
+                    debugger.stepper().adoptFaultOf(*trace);
                     debugger.document().show(trace, 0);
                     if (!verdict.findings.empty()) debugger.document().select(verdict.findings.front());
                     done();

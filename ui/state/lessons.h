@@ -18,6 +18,8 @@ struct Lesson {
 };
 
 const std::vector<Lesson>& allLessons();
+/// The heading that it is listed under.
+const char* groupOf(const Lesson& lesson);
 
 /// A recording of a real inference server with a bug, since genscope's own loop serves no requests.
 struct ServerLesson {

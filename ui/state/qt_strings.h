@@ -17,6 +17,12 @@ inline QString shownLines(std::string_view text) {
     return QString::fromStdString(printableLines(text));
 }
 
+/// A cause is written to follow a file's name.
+inline QString sentenceOf(std::string_view cause) {
+    const QString text = shown(cause);
+    return text.left(1).toUpper() + text.mid(1) + (text.endsWith('.') ? "" : ".");
+}
+
 inline std::string pathOf(const QString& name) {
     return QFile::encodeName(name).toStdString();
 }

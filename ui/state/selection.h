@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/trace/records.h"
+
 namespace genscope::ui {
 
 /// The one selection that every view shares.
@@ -22,7 +24,21 @@ public:
     /// The cache slot under the pointer, in whichever view.
     std::optional<std::int64_t> slot() const { return slot_; }
 
-    void setStep(std::int64_t step) { set(step_, step); }
+    /// The path of a module or a tensor inside the step; empty for the step as a whole.
+    const std::string& part() const { return part_; }
+    /// The line of a part, a frame or a finding. Without one, Source shows the line that called the model.
+    const std::optional<SourcePlace>& line() const { return line_; }
+
+    void setStep(std::int64_t step) {
+        if (step != step_) line_.reset();
+        set(step_, step);
+    }
+    void setPart(const std::string& path) {
+        if (std::exchange(part_, path) != path) Q_EMIT changed();
+    }
+    void setLine(const std::optional<SourcePlace>& line) {
+        if (std::exchange(line_, line) != line) Q_EMIT changed();
+    }
     void setRow(std::int64_t row) { set(row_, row); }
     void setLayer(std::int64_t layer) { set(layer_, layer); }
     void setHead(std::int64_t head) { set(head_, head); }
@@ -48,6 +64,8 @@ private:
     std::int64_t head_ = 0;
     std::optional<std::int64_t> request_;
     std::optional<std::int64_t> slot_;
+    std::string part_;
+    std::optional<SourcePlace> line_;
 };
 
 }  // namespace genscope::ui

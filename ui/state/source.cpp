@@ -7,6 +7,7 @@
 #include <QUrl>
 
 #include "core/base/home.h"
+#include "core/io/model_folder.h"
 #include "core/trace/describe.h"
 #include "core/trace/secrets.h"
 
@@ -15,7 +16,8 @@ namespace {
 
 bool holds(const QString& text, const ShownLine& line) {
     const QString own = text.section('\n', line.number - 1, line.number - 1).trimmed();
-    return !text.isEmpty() && (own == line.text || Secrets().masked(own.toStdString()) == line.text.toStdString());
+    return !text.isEmpty() &&
+           (line.text.isEmpty() || own == line.text || Secrets().masked(own.toStdString()) == line.text.toStdString());
 }
 
 }  // namespace
@@ -25,13 +27,24 @@ ShownLine shownLineOf(const std::string& source) {
     return {QString::fromStdString(line.file), static_cast<int>(line.number), QString::fromStdString(line.text)};
 }
 
+ShownLine shownLineOf(const SourcePlace& place) {
+    // The engine names its files from the top of the source tree, and they are installed with it.
+    const bool isEngines = place.file.starts_with("core/engine/") && place.file.find("..") == std::string::npos;
+    const Path file =
+        isEngines ? demoModelFolder().parent_path() / "source" / place.file : Path(withHomeExpanded(place.file));
+    return {QString::fromStdString(file), static_cast<int>(place.line), QString::fromStdString(place.statement),
+            isEngines};
+}
+
 QString textAround(const ShownLine& line, const SessionInfo& session) {
     constexpr qint64 kMostBytes = qint64{1} << 20;
     QString script = QString::fromStdString(session.script);
     const bool isScript = QString::fromStdString(session.command).contains(QFileInfo(line.file).fileName());
     if (isScript && holds(script, line)) return script;
     QFile file(line.file);
-    if (!canEdit(line) || file.size() > kMostBytes || !file.open(QIODevice::ReadOnly | QIODevice::Text)) return {};
+    if (!(canEdit(line) || line.isEngines) || file.size() > kMostBytes ||
+        !file.open(QIODevice::ReadOnly | QIODevice::Text))
+        return {};
     const QString text = QString::fromUtf8(file.readAll());
     return holds(text, line) ? text : QString();
 }

@@ -10,10 +10,14 @@ namespace genscope::ui {
 struct ShownLine {
     QString file;
     int number = 0;  // from 1; 0 if there is none
-    QString text;
+    QString text;    // empty if it was not kept
+    bool isEngines = false;
+
+    bool operator==(const ShownLine&) const = default;
 };
 
 ShownLine shownLineOf(const std::string& source);
+ShownLine shownLineOf(const SourcePlace& place);
 
 /// The file as it was run, if the trace holds it, or else as it is on this machine if that line is still the same.
 /// Empty if it is neither.

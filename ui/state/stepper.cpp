@@ -19,7 +19,14 @@ void Stepper::setFault(const std::string& fault) {
     Q_EMIT debugger_.changed();
 }
 
-void Stepper::stepEdited(const std::string& edit) {
+void Stepper::adoptFaultOf(const TraceReader& trace) {
+    if (!trace.session().holdsSequence || trace.steps().empty()) return;
+    const std::string fault = trace.recordOrStandIn(trace.steps().back().step)->fault;
+    fault_ = std::ranges::any_of(allFaults(), [&](const Fault& each) { return each.name == fault; }) ? fault : "";
+    nextStepDiffers_ = false;
+}
+
+void Stepper::stepEdited(const Edit& edit) {
     pause();
     advance(true, true, {edit});
 }
@@ -29,7 +36,7 @@ void Stepper::setBreakpoints(Breakpoints breakpoints) {
     Q_EMIT debugger_.changed();
 }
 
-void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>& edits) {
+void Stepper::advance(bool once, bool mustBranch, const std::vector<Edit>& edits) {
     debugger_.enqueue([=, this] {
         const int64_t last = debugger_.document().stepCount() - 1;
         const bool differs = mustBranch || nextStepDiffers_ || !debugger_.inputs().entries().empty();
@@ -48,6 +55,7 @@ void Stepper::advance(bool once, bool mustBranch, const std::vector<std::string>
                             .tampering = {fault_, edits},
                             .once = once,
                             .breakpoints = breakpoints_};
+            if (breakpoints_.onFinding) request.breakpoints.allowed = debugger_.document().allowed();
             startAdvance(withBranch(std::move(request), *debugger_.document().trace(), leavesScript),
                          debugger_.inputs().entries());
         });

@@ -22,6 +22,8 @@ public:
 
     const std::string& fault() const { return fault_; }
     void setFault(const std::string& fault);
+    /// Takes that of the branch which has come on view, so that its steps go on as they were.
+    void adoptFaultOf(const TraceReader& trace);
     const Breakpoints& breakpoints() const { return breakpoints_; }
     void setBreakpoints(Breakpoints breakpoints);
     /// Whether the fault or the options have changed since the last step was run.
@@ -33,7 +35,7 @@ public:
     /// Starts a branch after the selected step, even if nothing has been changed.
     void branchHere() { advance(true, true, {}); }
     /// Starts a branch whose first step is changed by hand.
-    void stepEdited(const std::string& edit);
+    void stepEdited(const Edit& edit);
     /// Starts a branch on which the selected step chooses this token.
     void chooseInstead(int64_t token);
     void pause() { pausing_ = true; }
@@ -42,7 +44,7 @@ public:
     void noteStop() { running_ = false; }
 
 private:
-    void advance(bool once, bool mustBranch, const std::vector<std::string>& edits);
+    void advance(bool once, bool mustBranch, const std::vector<Edit>& edits);
     void startAdvance(Advance request, const InputList::Entries& fed);
     Worker::Completion runOnWorker(Advance request, const InputList::Entries& fed, LiveSession& live,
                                    const Progress& progress);

@@ -1,6 +1,7 @@
 #include "ui/widgets/banner.h"
 
 #include <QHBoxLayout>
+#include <QPainter>
 #include <QPushButton>
 
 #include "ui/widgets/text.h"
@@ -9,7 +10,6 @@
 namespace genscope::ui {
 
 Banner::Banner() : label_(plainLabel()), buttons_(new QHBoxLayout) {
-    setAutoFillBackground(true);
     setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Maximum);
     label_->setWordWrap(true);
     label_->setTextInteractionFlags(Qt::TextSelectableByMouse);
@@ -28,9 +28,7 @@ Banner::Banner() : label_(plainLabel()), buttons_(new QHBoxLayout) {
 void Banner::present(const QString& message, bool isError, const std::vector<Button>& buttons) {
     constexpr int kLongest = 1200;
     isError_ = isError;
-    QPalette colours;
-    colours.setColor(QPalette::Window, theme::faded(theme::colourOf(isError ? Ink::Wrong : Ink::Prompt), 0.75));
-    setPalette(colours);
+    update();
     label_->setText(message.size() > kLongest ? message.left(kLongest) + "…" : message);
     while (QLayoutItem* item = buttons_->takeAt(0)) {
         item->widget()->hide();
@@ -46,6 +44,10 @@ void Banner::present(const QString& message, bool isError, const std::vector<But
         buttons_->addWidget(button);
     }
     show();
+}
+
+void Banner::paintEvent(QPaintEvent* /*event*/) {
+    QPainter(this).fillRect(rect(), theme::faded(theme::colourOf(isError_ ? Ink::Wrong : Ink::Prompt), 0.75));
 }
 
 void Banner::dismissError() {

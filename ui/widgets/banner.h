@@ -28,6 +28,9 @@ public:
     void dismissOffer() { setVisible(isError_ && isVisible()); }
     QString message() const;
 
+protected:
+    void paintEvent(QPaintEvent* event) override;
+
 private:
     void present(const QString& message, bool isError, const std::vector<Button>& buttons);
 

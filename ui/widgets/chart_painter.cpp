@@ -82,23 +82,23 @@ void ChartPainter::drawPatches(QPainter& painter) const {
     const Scale y(*mParentPlot->yAxis);
     const QRect plot = clipRect();
     std::array<QRect, kInkCount> last;
-    std::vector<std::pair<QRect, bool>> wrong;
+    std::vector<std::pair<QRect, QColor>> wrong;
     for (const Patch& patch : chart_.patches) {
         const auto ink = static_cast<size_t>(patch.ink);
         const QRect rect = rectOf(patch, x, y, plot) & plot;
         if (patch.ink == Ink::Expected || rect.isEmpty() || std::exchange(last[ink], rect) == rect) continue;
-        if (patch.ink == Ink::Wrong) wrong.emplace_back(rect, patch.faded);
+        if (leastPixelsOf(patch.ink) > 1) wrong.emplace_back(rect, colours[ink][patch.faded ? 1 : 0]);
         painter.fillRect(
             rect, patch.ink == Ink::Request ? QColor(tintColour(patch.tint)) : colours[ink][patch.faded ? 1 : 0]);
     }
     // Again, and wider, since their neighbours may have covered them.
     const int least = leastPixelsOf(Ink::Wrong);
-    for (auto [rect, isFaded] : wrong) {
+    for (auto [rect, colour] : wrong) {
         if (rect.width() >= least && rect.height() >= least) continue;
         rect.setSize(rect.size().expandedTo({least, least}));
         rect.moveTo(std::min(rect.left(), plot.right() + 1 - rect.width()),
                     std::min(rect.top(), plot.bottom() + 1 - rect.height()));
-        painter.fillRect(rect, colours[static_cast<size_t>(Ink::Wrong)][isFaded ? 1 : 0]);
+        painter.fillRect(rect, colour);
     }
 }
 

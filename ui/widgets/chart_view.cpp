@@ -8,19 +8,6 @@
 #include "ui/widgets/theme.h"
 
 namespace genscope::ui {
-namespace {
-
-/// A label that is cut short with an ellipsis, and so never widens its panel.
-class ElidedLabel : public QLabel {
-protected:
-    void paintEvent(QPaintEvent* /*event*/) override {
-        QPainter painter(this);
-        painter.setPen(palette().color(foregroundRole()));
-        painter.drawText(rect(), Qt::AlignVCenter, fontMetrics().elidedText(text(), Qt::ElideRight, width()));
-    }
-};
-
-}  // namespace
 
 ChartView::ChartView()
     : plot_(new QCustomPlot(this)),
@@ -46,7 +33,6 @@ ChartView::ChartView()
     empty_->setBackgroundRole(QPalette::Base);
     empty_->setAutoFillBackground(true);
     empty_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
-    note_->setTextFormat(Qt::PlainText);
     note_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     note_->setForegroundRole(QPalette::PlaceholderText);
     empty_->setAlignment(Qt::AlignCenter);
@@ -64,6 +50,8 @@ ChartView::ChartView()
             [this] { chart_.makeLines(cellsOf(*plot_->yAxis), pixelsOf(*plot_->yAxis)); });
     connect(zoom_, &ChartZoom::framed, heat_, &HeatMap::fit);
     connect(zoom_, &ChartZoom::framed, this, &ChartView::offerZoom);
+    connect(zoom_, &ChartZoom::framed, this,
+            [this] { Q_EMIT framed(cellsOf(*plot_->xAxis), cellsOf(*plot_->yAxis), plot_->axisRect()->size()); });
 
     plot_->setPlottingHint(QCP::phImmediateRefresh, false);  // so that one paint serves all the views
     plot_->setMinimumSize(120, 70);
@@ -148,6 +136,10 @@ void ChartView::light(std::optional<int64_t> slot) {
 
 void ChartView::resetZoom() {
     zoom_->reset();
+}
+
+void ChartView::goTo(int64_t x, int64_t y) {
+    zoom_->goTo(x, y);
 }
 
 QPoint ChartView::pointOf(int64_t x, int64_t y) const {

@@ -24,6 +24,8 @@ public:
     void light(std::optional<int64_t> slot);
     const std::vector<Patch>& lit() const { return lit_; }
     void resetZoom();
+    /// Zooms in on a cell.
+    void goTo(int64_t x, int64_t y);
 
     QCustomPlot* plot() const { return plot_; }
     /// The middle of a cell, in the plot's pixels.
@@ -32,6 +34,8 @@ public:
 
 Q_SIGNALS:
     void pointed(std::optional<int64_t> slot);
+    /// These cells are about to be drawn, in so many pixels.
+    void framed(genscope::Range columns, genscope::Range lines, QSize size);
     void picked(const genscope::Spot& spot);
 
 protected:

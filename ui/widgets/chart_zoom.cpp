@@ -103,6 +103,14 @@ void ChartZoom::showAll() {
     plot_->replot(QCustomPlot::rpQueuedReplot);
 }
 
+void ChartZoom::goTo(int64_t x, int64_t y) {
+    for (const auto& [side, cell, pixels] : {std::tuple(&sides_.front(), x, 64.0), {&sides_.back(), y, 22.0}}) {
+        const double half = pixelsOf(*side->drawn) / pixels / 2;
+        side->view.choose(side->axis, {static_cast<double>(cell) + 0.5 - half, static_cast<double>(cell) + 0.5 + half});
+    }
+    plot_->replot(QCustomPlot::rpQueuedReplot);
+}
+
 void ChartZoom::zoom(Qt::Orientations ways, double factor, std::optional<QPointF> about) {
     for (Side* side : sidesIn(ways)) {
         const Span span = side->span();

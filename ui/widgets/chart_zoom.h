@@ -21,6 +21,8 @@ public:
     void update();
     void reset();
     void showAll();
+    /// With cells that are large enough for their values.
+    void goTo(int64_t x, int64_t y);
     bool isChosen() const { return sides_[0].view.isChosen() || sides_[1].view.isChosen(); }
     bool showsAll() const;
 

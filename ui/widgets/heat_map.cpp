@@ -84,9 +84,7 @@ void HeatMap::draw(QPainter& painter) const {
 }
 
 std::optional<QColor> HeatMap::colourAt(int64_t x, int64_t y) const {
-    if (!pooled_.columns().contains(x) || !pooled_.lines().contains(y)) return std::nullopt;
-    const FloatArray& heat = chart_.heat.values;
-    const float value = heat.values[((y - chart_.y.all.begin) * heat.shape[1]) + x - chart_.x.all.begin];
+    const float value = pooled_.valueAt(x, y);
     return std::isnan(value) ? std::nullopt : std::optional(QColor(colourOf(value)));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QLabel>
+#include <QPainter>
 
 #include "ui/state/qt_strings.h"
 
@@ -28,5 +29,18 @@ inline QLabel* plainLabel(const QString& text = {}, QWidget* parent = nullptr) {
     label->setText(text);
     return label;
 }
+
+/// A label that is cut short with an ellipsis, and so never widens its panel.
+class ElidedLabel : public QLabel {
+public:
+    ElidedLabel() { setTextFormat(Qt::PlainText); }
+
+protected:
+    void paintEvent(QPaintEvent* /*event*/) override {
+        QPainter painter(this);
+        painter.setPen(palette().color(foregroundRole()));
+        painter.drawText(rect(), Qt::AlignVCenter, fontMetrics().elidedText(text(), Qt::ElideRight, width()));
+    }
+};
 
 }  // namespace genscope::ui

@@ -29,6 +29,11 @@ void drawGlyph(QPainter& painter, Glyph glyph, const QColor& colour) {
             solid({{4, 4}, {4, 12}, {9.5, 8}});
             line({{12.5, 3.5}, {12.5, 12.5}});
             break;
+        case Glyph::StepIn:
+            line({{8, 2}, {8, 9.5}});
+            line({{4.8, 6.5}, {8, 9.7}, {11.2, 6.5}});
+            line({{4, 13.5}, {12, 13.5}});
+            break;
         case Glyph::Run: solid({{4.5, 3}, {4.5, 13}, {12.5, 8}}); break;
         case Glyph::Pause:
             solid({{4, 3.5}, {6, 3.5}, {6, 12.5}, {4, 12.5}});

@@ -21,7 +21,7 @@ QColor faded(const QColor& colour, double share = 0.55);
 QColor textOn(const QColor& background);
 QColor quietText();
 
-enum class Glyph : std::uint8_t { Open, Back, Step, Run, Pause, Reset, Export, Options, Logo };
+enum class Glyph : std::uint8_t { Open, Back, Step, StepIn, Run, Pause, Reset, Export, Options, Logo };
 QIcon icon(Glyph glyph);
 QIcon swatch(Ink ink);
 

@@ -1,12 +1,16 @@
 #include "ui/window/commands.h"
 
+#include <QActionGroup>
 #include <QDockWidget>
+#include <QLayout>
 #include <QMenuBar>
 #include <QMessageBox>
 #include <QSettings>
 #include <QToolBar>
 
 #include "core/io/model_folder.h"
+#include "core/session/prefix.h"
+#include "core/session/verdict.h"
 #include "ui/state/lessons.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
@@ -14,21 +18,29 @@
 #include "ui/window/file_commands.h"
 #include "ui/window/manual.h"
 #include "ui/window/options_dialog.h"
+#include "ui/window/palette.h"
 #include "ui/window/set_up_bar.h"
 #include "ui/window/step_dialogs.h"
+#include "ui/window/what_if.h"
 
 namespace genscope::ui {
 
-Commands::Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMainWindow* window)
-    : QObject(window), debugger_(debugger), files_(files), banner_(banner), window_(window) {
+Commands::Commands(Insides& insides, FileCommands& files, Banner& banner, QMainWindow* window)
+    : QObject(window),
+      insides_(insides),
+      debugger_(insides.debugger()),
+      files_(files),
+      banner_(banner),
+      window_(window) {
     addFileMenu();
     addEditMenu();
     addRunMenu();
     addLessonsMenu();
     addToolBar();
     tellOfReruns();
-    connect(&debugger, &Debugger::changed, this, &Commands::update);
-    connect(&debugger.document(), &Document::momentChanged, this, &Commands::update);
+    connect(&debugger_, &Debugger::changed, this, &Commands::update);
+    connect(&debugger_.document(), &Document::momentChanged, this, &Commands::update);
+    connect(&debugger_.document(), &Document::momentChanged, this, &Commands::offerPrefixWorkspace);
     update();
 }
 
@@ -61,6 +73,20 @@ void Commands::offerForThisTrace(const QString& text, const std::vector<Banner::
     banner_.showOffer(text, buttons);
 }
 
+/// Once for each trace, when the user's own embeddings have been fed.
+void Commands::offerPrefixWorkspace() {
+    const Moment& moment = debugger_.document().moment();
+    const bool isNews =
+        debugger_.hasUnsavedSteps() && debugger_.isLive() && moment.record && moment.trace->path() != prefixOfferedFor_;
+    if (!isNews || !banner_.message().isEmpty() || !lastFeedOfEmbeddings(*moment.trace, moment.step(), moment.row))
+        return;
+    prefixOfferedFor_ = moment.trace->path();
+    if (docks_->workspace() != Workspace::Generate) return;
+    offerForThisTrace(tr("The embeddings have been fed. The Prefix workspace shows which heads read them, and how far "
+                         "they moved each token."),
+                      {{tr("Show What the Prefix Did"), [this] { docks_->switchTo(Workspace::Prefix); }}});
+}
+
 void Commands::tellOfReruns() {
     const RerunWatch* watch = &debugger_.rerunWatch();
     connect(watch, &RerunWatch::vanished, this, [this](const QString& name, bool isKept) {
@@ -73,7 +99,7 @@ void Commands::tellOfReruns() {
     connect(watch, &RerunWatch::reopened, this, [this](const QString& name, const QString& earlier) {
         const QString text = tr("%1 has been replaced, and this is the new run.").arg(name);
         if (earlier.isEmpty()) return offerForThisTrace(text);
-        offerForThisTrace(text, {{tr("Compare with the Earlier Run"), [this] { docks_->revealCompare(); }}});
+        offerForThisTrace(text, {{tr("Compare with the Earlier Run"), [this] { docks_->reveal("compare"); }}});
     });
 }
 
@@ -126,15 +152,45 @@ void Commands::addEditMenu() {
     menu->addActions({undo, redo});
     menu->addSeparator();
     add(menu, "type", tr("&Type Input"), {Qt::CTRL | Qt::Key_L}, [this] { docks_->startTyping(); });
+    add(menu, "find", tr("&Find in the Text"), {QKeySequence::Find}, [this] { docks_->startSearch(); });
+    addNotesTo(menu);
     actions_.options = add(
         menu, "options", tr("&Options…"), {Qt::CTRL | Qt::Key_Comma},
         [this] {
             OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_,
                                  debugger_.target() ? debugger_.target()->info().model.path
                                                     : debugger_.document().trace()->model().path);
+            dialog.offerSharding(!debugger_.runsPython());
             if (dialog.exec() == QDialog::Accepted) debugger_.configure(dialog.load(), dialog.run());
         },
         [this] { return debugger_.canGoOn(); });
+}
+
+void Commands::addNotesTo(QMenu* menu) {
+    Document& document = debugger_.document();
+    const Condition hasStep = [&document] { return document.moment().all().record != nullptr; };
+    const auto notes = [&document] { return document.moment().all().notes; };
+    menu->addSeparator();
+    add(
+        menu, "bookmark", tr("&Bookmark This Step"), {Qt::CTRL | Qt::Key_B},
+        [=, this] {
+            const int64_t step = debugger_.place().step;
+            // A note is not lost to one key: it is shown, to be emptied first.
+            if (notes()->contains(step) && !notes()->at(step).empty()) return askForNote(debugger_, window_);
+            debugger_.attach(step, Attached::of(Note{.step = step, .isRemoved = notes()->contains(step)}));
+        },
+        hasStep);
+    add(
+        menu, "note", tr("&Note on This Step…"), {Qt::CTRL | Qt::Key_N}, [this] { askForNote(debugger_, window_); },
+        hasStep);
+    add(
+        menu, "nextBookmark", tr("Ne&xt Bookmark"), {Qt::CTRL | Qt::SHIFT | Qt::Key_B},
+        [=, &document] {
+            const auto later = notes()->upper_bound(document.selection().step());
+            document.selectStep((later == notes()->end() ? notes()->begin() : later)->first);
+        },
+        [notes] { return !notes()->empty(); });
+    menu->addSeparator();
 }
 
 void Commands::addRunMenu() {
@@ -145,6 +201,10 @@ void Commands::addRunMenu() {
     const Condition advances = [=, this] { return !debugger_.isRunning() && (debugger_.canGoOn() || hasLater()); };
     const Condition hasEarlier = [step] { return step() >= 0; };
     actions_.step = add(menu, "step", tr("&Step"), {Qt::Key_F10}, [this] { debugger_.stepper().step(); }, advances);
+    actions_.stepIn = add(
+        menu, "stepIn", tr("Step I&n"), {Qt::Key_F11}, [this] { insides_.stepIn(); },
+        [=, this] { return step() >= 0 || debugger_.canGoOn(); });
+    add(menu, "stepOut", tr("Step &Out"), {Qt::SHIFT | Qt::Key_F11}, [this] { insides_.stepOut(); });
     actions_.run = add(menu, "run", tr("&Run"), {Qt::Key_F5}, [this] { debugger_.stepper().run(); }, advances);
     actions_.pause = add(
         menu, "pause", tr("&Pause"), {Qt::Key_F6}, [this] { debugger_.stepper().pause(); },
@@ -169,11 +229,11 @@ void Commands::addRunMenu() {
         menu, "last", tr("&Last Step"), {Qt::ALT | Qt::Key_End},
         [&document] { document.selectStep(document.stepCount()); }, hasLater);
     add(
-        menu, "nextFinding", tr("&Next Finding"), {Qt::Key_F8},
+        menu, "nextFinding", tr("Next Fin&ding"), {Qt::Key_F8},
         [&document, step] {
             const auto verdict = document.moment().all().verdict;
             const auto later = std::ranges::find_if(verdict->findings, [&](const Finding& finding) {
-                return finding.step > step() && finding.follows.empty();
+                return finding.step > step() && finding.follows.empty() && !isAllowed(finding, document.allowed());
             });
             document.select(later != verdict->findings.end() ? *later : verdict->findings.front());
         },
@@ -183,7 +243,7 @@ void Commands::addRunMenu() {
         [this] { debugger_.stepper().branchHere(); }, [this] { return !debugger_.isRunning() && debugger_.canGoOn(); });
     menu->addSeparator();
     actions_.whatIf = add(
-        menu, "whatIf", tr("&What If…"), {Qt::CTRL | Qt::Key_I}, [this] { askWhatIf(debugger_, window_); },
+        menu, "whatIf", tr("&What If…"), {Qt::CTRL | Qt::Key_I}, [this] { askWhatIf(insides_, window_); },
         [this] { return debugger_.canGoOn(); });
     actions_.breakpoints =
         add(menu, "breakpoints", tr("Brea&kpoints…"), {Qt::Key_F9}, [this] { askForBreakpoints(debugger_, window_); });
@@ -191,19 +251,22 @@ void Commands::addRunMenu() {
 
 void Commands::addLessonsMenu() {
     QMenu* menu = window_->menuBar()->addMenu(tr("&Lessons"));
-    menu->setToolTipsVisible(true);
+    std::map<std::string_view, QMenu*> groups;
     for (const Lesson& lesson : allLessons()) {
         const auto explain = [this, &lesson] {
             offerForThisTrace(lesson.text, {{tr("Broken"), [this] { debugger_.showBranch(1); }, false},
                                             {tr("Fixed"), [this] { debugger_.showBranch(0); }, false},
-                                            {tr("Compare"), [this] { docks_->revealCompare(); }, false}});
+                                            {tr("Compare"), [this] { docks_->reveal("compare"); }, false}});
         };
+        QMenu*& group = groups[groupOf(lesson)];
+        if (group == nullptr) group = menu->addMenu(groupOf(lesson));
+        group->setToolTipsVisible(true);
         QAction* action =
-            add(menu, lesson.fault, lesson.title, {}, [=, this, &lesson] { openLesson(debugger_, lesson, explain); });
+            add(group, lesson.fault, lesson.title, {}, [=, this, &lesson] { openLesson(debugger_, lesson, explain); });
         action->setToolTip(toolTipOf(faultNamed(lesson.fault).whatGoesWrong));
         if (actions_.firstLesson == nullptr) actions_.firstLesson = action;
     }
-    add(menu, "stale-state-slot", serverLesson().title, {}, [this] {
+    add(menu->addMenu(tr("Ser&vers")), "stale-state-slot", serverLesson().title, {}, [this] {
         debugger_.openTrace(serverLesson().trace);
         debugger_.enqueue([this, lesson = serverLesson()] {
             const TraceReader* trace = debugger_.document().trace();
@@ -213,15 +276,60 @@ void Commands::addLessonsMenu() {
     });
 }
 
+void Commands::addWorkspacesTo(QMenu* menu) {
+    auto* corner = new QToolBar;
+    auto* group = new QActionGroup(this);
+    corner->setObjectName("workspaces");
+    corner->layout()->setContentsMargins(0, 0, 0, 0);
+    corner->setStyleSheet("QToolButton { padding: 0 5px; } QToolBar { border: 0; }");
+    menu->addSection(tr("Workspaces"));
+    for (size_t index = 0; index < kWorkspaceNames.size(); ++index) {
+        const QString name = kWorkspaceNames.at(index);
+        const auto workspace = static_cast<Workspace>(index);
+        QAction* action = add(menu, qPrintable(name.toLower() + "Workspace"), tr("%1 Workspace").arg(name),
+                              {Qt::CTRL | static_cast<Qt::Key>(Qt::Key_F1 + static_cast<int>(index))}, [=, this] {
+                                  docks_->switchTo(workspace);
+                                  if (workspace == Workspace::Prefix && offersTrace_ == prefixOfferedFor_)
+                                      banner_.dismissOffer();
+                              });
+        action->setIconText(name);
+        action->setCheckable(true);
+        corner->addAction(group->addAction(action));
+    }
+    menu->addSeparator();
+    QAction* maximise = add(menu, "maximise", tr("&Maximise the Panel"), {Qt::CTRL | Qt::SHIFT | Qt::Key_M},
+                            [this] { docks_->toggleMaximised(docks_->current()); });
+    maximise->setCheckable(true);
+    maximise->setIconText(tr("Maximise"));
+    maximise->setToolTip(
+        tr("Give the whole window to the panel that you used last, or bring the others back (Ctrl+Shift+M)"));
+    corner->addSeparator();
+    corner->addAction(maximise);
+    window_->menuBar()->setCornerWidget(corner);
+    const auto follow = [=, this] {
+        group->actions().at(static_cast<int>(docks_->workspace()))->setChecked(true);
+        maximise->setChecked(docks_->maximised() != nullptr);
+    };
+    connect(docks_, &DockLayout::rearranged, this, follow);
+    follow();
+}
+
 void Commands::addViewMenu(Docks& docks) {
     docks_ = &docks;
     QMenu* menu = window_->menuBar()->addMenu(tr("&View"));
+    add(menu, "palette", tr("&Commands…"), {Qt::CTRL | Qt::SHIFT | Qt::Key_P}, [this] { askForCommand(window_); });
+    addWorkspacesTo(menu);
+    QMenu* panels = menu->addMenu(tr("&Panels"));
     int number = 0;
-    for (QDockWidget* dock : docks.all()) {
+    for (const QDockWidget* dock : docks.all()) {
         const QString name = dock->widget()->objectName();
         const auto key = static_cast<Qt::Key>(Qt::Key_0 + (number + 1) % 10);
-        const QKeySequence keys = number++ < 10 ? QKeySequence(Qt::CTRL | key) : QKeySequence(Qt::ALT | key);
-        add(menu, qPrintable(name + "View"), dock->windowTitle(), {keys}, [dock] { Docks::reveal(dock, true); });
+        const QKeySequence keys = number < 10   ? QKeySequence(Qt::CTRL | key)
+                                  : number < 20 ? QKeySequence(Qt::ALT | key)
+                                                : QKeySequence();
+        add(panels, qPrintable(name + "View"), dock->windowTitle(), {keys},
+            [&docks, name] { docks.reveal(name, true); });
+        ++number;
     }
     menu->addSeparator();
     Document& document = debugger_.document();
@@ -246,7 +354,7 @@ void Commands::addViewMenu(Docks& docks) {
     add(menu, "arrange", tr("Reset &Layout"), {}, [&docks] { docks.arrange(); });
 
     QMenu* help = window_->menuBar()->addMenu(tr("&Help"));
-    add(help, "manual", tr("&Manual"), {Qt::Key_F1}, [this] { showManual("README.md", window_); });
+    add(help, "manual", tr("&Manual and Search"), {Qt::Key_F1}, [this] { showManual("README.md", window_); });
     add(help, "helpWithScripts", tr("&Debugging Your Own Program"), {},
         [this] { showManual("docs/scripts.md", window_); });
     add(help, "helpWithRecording", tr("&Recording a Run Elsewhere"), {},
@@ -278,6 +386,8 @@ void Commands::addToolBar() {
     bar->addSeparator();
     put(actions_.back, Back, tr("Look at the previous step"));
     put(actions_.step, Step, tr("Run one forward call. At an earlier step, a changed input or fault starts a branch"));
+    put(actions_.stepIn, StepIn,
+        tr("Go inside the step: to the selected layer, its parts and their operations. Shift+F11 steps out"));
     put(actions_.run, Run, tr("Step until the sequence ends, a step fails or a breakpoint is hit"));
     put(actions_.pause, Pause, tr("Stop after this step"));
     put(actions_.reset, Reset, tr("Start over with the same input, or run the current version of the script"));

@@ -2,7 +2,7 @@
 
 #include <QMainWindow>
 
-#include "ui/state/debugger.h"
+#include "ui/state/insides.h"
 #include "ui/widgets/banner.h"
 
 namespace genscope::ui {
@@ -18,10 +18,10 @@ public:
     /// Those that the code refers to after it has made them.
     struct Actions {
         QAction *open, *debugScript, *addEmbeddings, *exportTrace, *options, *dark;
-        QAction *step, *run, *pause, *cancel, *reset, *back, *whatIf, *breakpoints, *firstLesson;
+        QAction *step, *stepIn, *run, *pause, *cancel, *reset, *back, *whatIf, *breakpoints, *firstLesson;
     };
 
-    Commands(Debugger& debugger, FileCommands& files, Banner& banner, QMainWindow* window);
+    Commands(Insides& insides, FileCommands& files, Banner& banner, QMainWindow* window);
 
     const Actions& actions() const { return actions_; }
     void addViewMenu(Docks& docks);
@@ -35,13 +35,17 @@ private:
     void addFileMenu();
     void addEditMenu();
     void addRunMenu();
+    void addNotesTo(QMenu* menu);
+    void addWorkspacesTo(QMenu* menu);
     void addLessonsMenu();
     void addToolBar();
     void update();
     /// It is withdrawn when another trace comes on view.
     void offerForThisTrace(const QString& text, const std::vector<Banner::Button>& buttons = {});
     void tellOfReruns();
+    void offerPrefixWorkspace();
 
+    Insides& insides_;
     Debugger& debugger_;
     FileCommands& files_;
     Banner& banner_;
@@ -49,6 +53,7 @@ private:
     Docks* docks_ = nullptr;
     Actions actions_{};
     Path offersTrace_;
+    Path prefixOfferedFor_;
     std::vector<std::pair<QAction*, Condition>> conditions_;
 };
 

@@ -46,6 +46,7 @@ FileCommands::FileCommands(Debugger& debugger, QWidget* window, std::function<Pi
             if (askToTrust(shown(pathOf(model)), window_)) debugger_.openTrusting(pathOf(model));
         },
         Qt::QueuedConnection);
+    connect(&debugger, &Debugger::replaced, this, [this] { description_.clear(); });
     saver_.setMaxThreadCount(1);
     connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
         saver_.start([path] {
@@ -128,19 +129,22 @@ void FileCommands::offerReport(ReportOptions options, const QString& verb,
     debugger_.stepper().pause();
     debugger_.enqueue([=, this]() mutable {
         options.comparison = debugger_.comparison();
+        options.step = debugger_.place().step;
         if (!options.full) options.request = debugger_.document().moment().request;
         const auto job = [=, this, path = debugger_.document().trace()->path(), branch = debugger_.place().branch,
                           isLive = debugger_.isLive()](const Progress& progress) -> Worker::Completion {
             const auto trace = std::make_shared<TraceReader>(path, branch);
             if (isLive) trace->takeAsComplete();
             RunJudge run({trace});
-            const auto made = std::make_shared<const Report>(run, options, progress);
+            const auto made = std::make_shared<Report>(run, options, progress);
             ReportPreview preview{{}, QString::fromStdString(made->markdown()), verb, !options.full && !options.redact};
             for (const std::string& line : made->holds()) preview.holds << shown(line);
             const auto ask = [=, this] {
-                const ReportAnswer answer = askToPassOn(preview, window_);
+                const ReportAnswer answer = askToPassOn(preview, description_, window_);
                 if (answer == ReportAnswer::MakeFull) offerReport({.full = true}, verb, use);
-                if (answer == ReportAnswer::Accept) use(made, preview.markdown);
+                if (answer != ReportAnswer::Accept) return;
+                made->describe(description_.toStdString());
+                use(made, description_.isEmpty() ? preview.markdown : QString::fromStdString(made->markdown()));
             };
             // Not from within the command, which would hold up all others for as long as the question is open.
             return [=, this] { QTimer::singleShot(0, this, ask); };

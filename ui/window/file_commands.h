@@ -47,7 +47,8 @@ private:
     Debugger& debugger_;
     QWidget* window_;
     std::function<Pictures()> takePictures_;
-    QThreadPool saver_;  // saving the settings waits for the disk
+    QString description_;  // for the reports of this run
+    QThreadPool saver_;    // saving the settings waits for the disk
 };
 
 }  // namespace genscope::ui

@@ -48,9 +48,9 @@ MainWindow::MainWindow(bool remembers)
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     setAcceptDrops(true);
     setWindowIcon(theme::icon(theme::Glyph::Logo));
-    auto* commands = new Commands(debugger_, *files_, *banner_, this);
+    auto* commands = new Commands(insides_, *files_, *banner_, this);
     const Commands::Actions& actions = commands->actions();
-    docks_ = new Docks(debugger_, actions.addEmbeddings);
+    docks_ = new Docks(insides_, actions.addEmbeddings);
     commands->addViewMenu(*docks_);
     auto* centre = new QWidget;
     auto* layout = new QVBoxLayout(centre);
@@ -201,7 +201,7 @@ bool MainWindow::isSettled() {
 void MainWindow::showEvent(QShowEvent* event) {
     QMainWindow::showEvent(event);
     if (std::exchange(arranged_, true)) return;
-    docks_->restore(remembers_ ? QSettings().value("docks").toByteArray() : QByteArray());
+    docks_->restore(remembers_ ? QSettings().value("docks").toMap() : QVariantMap());
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
@@ -235,7 +235,7 @@ void MainWindow::closeEvent(QCloseEvent* event) {
     debugger_.cancel();
     if (!remembers_) return;
     QSettings().setValue("geometry", saveGeometry());
-    QSettings().setValue("docks", docks_->savedLayout());
+    QSettings().setValue("docks", docks_->savedLayouts());
 }
 
 }  // namespace genscope::ui

@@ -2,7 +2,7 @@
 
 #include <QMainWindow>
 
-#include "ui/state/debugger.h"
+#include "ui/state/insides.h"
 
 class QLabel;
 
@@ -39,6 +39,7 @@ private:
     bool mayDropTrace();
 
     Debugger debugger_;
+    Insides insides_{debugger_};
     bool remembers_;
     bool arranged_ = false;
     Banner* banner_;

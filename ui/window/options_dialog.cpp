@@ -162,6 +162,12 @@ void OptionsDialog::offerSettings(const Path& modelFolder, QFormLayout& form) {
     refresh();
 }
 
+void OptionsDialog::offerSharding(bool isOffered) {
+    auto* form = findChild<QFormLayout*>();
+    form->setRowVisible(shards_, isOffered);
+    form->setRowVisible(plan_, isOffered);
+}
+
 LoadOptions OptionsDialog::load() const {
     LoadOptions options{dtype_->currentIndex() == 0 ? "" : dtype_->currentText().toStdString(),
                         splitList(devices_->text().toStdString()), shards_->value()};

@@ -21,6 +21,9 @@ public:
     /// It offers the settings of the generation_config.json in `modelFolder`, if there is one.
     OptionsDialog(const LoadOptions& load, const RunOptions& run, QWidget* parent, const Path& modelFolder = {});
 
+    /// Only the engine shards a model.
+    void offerSharding(bool isOffered);
+
     LoadOptions load() const;
     RunOptions run() const;
 

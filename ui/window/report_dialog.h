@@ -16,7 +16,7 @@ struct ReportPreview {
     bool mayGrow = false;
 };
 
-/// Shows what a report holds, before it leaves the window.
-ReportAnswer askToPassOn(const ReportPreview& preview, QWidget* parent);
+/// Shows what a report holds, before it leaves the window. The user may write the `description` that it opens with.
+ReportAnswer askToPassOn(const ReportPreview& preview, QString& description, QWidget* parent);
 
 }  // namespace genscope::ui

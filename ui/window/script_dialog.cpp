@@ -64,6 +64,7 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     auto* folder = new QLineEdit(last.value("folder", QFile::decodeName(whole.parent_path().c_str())).toString());
     auto* verifies = new QCheckBox(tr("&Verify the steps against a pass without a cache (slower, and finds more)"));
     auto* compiles = new QCheckBox(tr("Leave torch.&compile on (the views then cannot see inside compiled code)"));
+    auto* keeps = new QCheckBox(tr("&Keep the latest steps' tensors and variables, to step into them (slower)"));
     auto* problem = plainLabel();
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
     auto* form = new QFormLayout(&dialog);
@@ -82,6 +83,8 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     add(tr("&Folder:"), folder, "folder");
     add({}, verifies, "verifies");
     add({}, compiles, "compiles");
+    add({}, keeps, "keeps");
+    keeps->setChecked(last.value("keeps", true).toBool());
     for (QWidget* line : std::initializer_list<QWidget*>{notice, problem, buttons}) form->addRow(line);
     verifies->setChecked(last.value("verifies", true).toBool());
     compiles->setChecked(last.value("compiles", true).toBool());
@@ -103,7 +106,8 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
                                        {"arguments", arguments->text()},
                                        {"folder", folder->text()},
                                        {"verifies", verifies->isChecked()},
-                                       {"compiles", compiles->isChecked()}});
+                                       {"compiles", compiles->isChecked()},
+                                       {"keeps", keeps->isChecked()}});
     // The arguments may hold a key. Qt keeps the file's mode from now on.
     settings.sync();
     QFile::setPermissions(settings.fileName(), QFile::ReadOwner | QFile::WriteOwner);
@@ -112,7 +116,8 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
                   wordsOf(arguments->text()).value_or(std::vector<std::string>()),
                   pathOf(folder->text()),
                   verifies->isChecked(),
-                  compiles->isChecked()};
+                  compiles->isChecked(),
+                  keeps->isChecked()};
 }
 
 bool askToTrust(const QString& model, QWidget* parent) {

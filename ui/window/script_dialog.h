@@ -3,6 +3,7 @@
 #include "core/session/comparison.h"
 #include "core/target/python_target.h"
 
+class QString;
 class QWidget;
 
 namespace genscope::ui {

@@ -21,6 +21,23 @@ QString describePlacement(const LoadOptions& options) {
     return names.size() > 1 ? QObject::tr("%1 split").arg(devices) : devices;
 }
 
+bool anyBlock(const ModelInfo& model, const std::function<bool(const ModuleInfo&)>& holds) {
+    return std::ranges::any_of(model.layers,
+                               [&](const LayerInfo& layer) { return std::ranges::any_of(layer.blocks, holds); });
+}
+
+/// A shard takes whole heads of attention.
+bool dividesAmong(const ModelInfo& model, int64_t shards) {
+    return !anyBlock(model, [&](const ModuleInfo& block) {
+        return block.kind == "attention" && block.sizes.contains("heads") && block.sizes.at("heads") % shards != 0;
+    });
+}
+
+/// With the projections that `mlpsOnlyPlan` names.
+bool hasPlainMlps(const ModelInfo& model) {
+    return model.family != "gpt2" && anyBlock(model, [](const ModuleInfo& block) { return block.kind == "mlp"; });
+}
+
 }  // namespace
 
 SetUpBar::SetUpBar(Debugger& debugger)
@@ -38,12 +55,12 @@ SetUpBar::SetUpBar(Debugger& debugger)
         layout->addWidget(label);
         layout->addWidget(box);
     };
-    add(tr("&Devices"), devices_, "devices", 13,
+    add(tr("&Devices"), devices_, "devices", 10,
         tr("Split puts different layers on each device; sharded divides every layer across the devices.\nExtra CPU "
            "devices are simulated, and reject each other's tensors as GPUs do."));
     add(tr("&Cache"), cache_, "cache", 4,
         tr("A dynamic cache grows, a static one is allocated at full length, and none recomputes everything"));
-    add(tr("F&ault"), fault_, "fault", 15, tr("Turn on a known bug, starting at the next step"));
+    add(tr("F&ault"), fault_, "fault", 12, tr("Turn on a known bug, starting at the next step"));
     cache_->addItems({"dynamic", "static", "none"});
     fault_->addItem(tr("none"));
     for (const Fault& fault : allFaults()) {
@@ -72,15 +89,21 @@ SetUpBar::SetUpBar(Debugger& debugger)
 }
 
 void SetUpBar::offerPlacements() {
-    std::vector<LoadOptions> placements{
-        {}, {.devices = {"cpu:0"}}, {.devices = {"cpu:0", "cpu:1"}}, {.devices = {"cpu:0", "cpu:1"}, .tp = 2}};
-    placements.push_back({.devices = {"cpu:0", "cpu:1"}, .tp = 2, .tpPlan = mlpsOnlyPlan()});
     const auto target = debugger_.target();
+    const TraceReader* trace = debugger_.document().trace();
+    const bool isEngines = trace != nullptr && !debugger_.runsPython();
+    const std::vector<std::string> cpus{"cpu:0", "cpu:1"};
+    std::vector<LoadOptions> placements{{}, {.devices = {"cpu:0"}}};
+    if (isEngines && trace->model().layers.size() > 1) placements.push_back({.devices = cpus});
+    if (isEngines && dividesAmong(trace->model(), 2)) placements.push_back({.devices = cpus, .tp = 2});
+    if (isEngines && hasPlainMlps(trace->model()))
+        placements.push_back({.devices = cpus, .tp = 2, .tpPlan = mlpsOnlyPlan()});
     std::vector<std::string> gpus(target ? target->info().gpus : 0);
     for (size_t index = 0; index < gpus.size(); ++index)
         placements.push_back({.devices = {gpus[index] = "cuda:" + std::to_string(index)}});
-    if (gpus.size() > 1)
-        placements.insert(placements.end(), {{.devices = gpus}, {.devices = gpus, .tp = std::ssize(gpus)}});
+    if (gpus.size() > 1) placements.push_back({.devices = gpus});
+    if (gpus.size() > 1 && isEngines && dividesAmong(trace->model(), std::ssize(gpus)))
+        placements.push_back({.devices = gpus, .tp = std::ssize(gpus)});
     LoadOptions current = debugger_.loadOptions();
     current.dtype.clear();
     if (std::ranges::count(placements, current) == 0) placements.push_back(current);
@@ -95,6 +118,7 @@ void SetUpBar::offerPlacements() {
 
 void SetUpBar::showSetUp() {
     setEnabled(debugger_.canGoOn() && !debugger_.isScript());
+    for (QWidget* child : findChildren<QWidget*>(Qt::FindDirectChildrenOnly)) child->setHidden(debugger_.isScript());
     fault_->setEnabled(!debugger_.runsPython());
     fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.stepper().fault())), 0));
     if (!debugger_.isIdle()) return;

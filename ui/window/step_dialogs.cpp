@@ -1,78 +1,15 @@
 #include "ui/window/step_dialogs.h"
 
 #include <QCheckBox>
-#include <QComboBox>
-#include <QDialog>
-#include <QDialogButtonBox>
 #include <QFormLayout>
+#include <QInputDialog>
 #include <QLineEdit>
-#include <QPushButton>
 #include <QRegularExpressionValidator>
 
 #include "ui/widgets/text.h"
+#include "ui/window/dialog_buttons.h"
 
 namespace genscope::ui {
-namespace {
-
-void addButtons(QDialog& dialog, QLayout& layout, const QString& accept) {
-    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
-    buttons->button(QDialogButtonBox::Ok)->setText(accept);
-    QObject::connect(buttons, &QDialogButtonBox::accepted, &dialog, &QDialog::accept);
-    QObject::connect(buttons, &QDialogButtonBox::rejected, &dialog, &QDialog::reject);
-    layout.addWidget(buttons);
-}
-
-QString suggestionFor(const Edit::Kind& kind, const Edit::Parameter& parameter, const Moment& moment) {
-    const std::string_view name = parameter.name;
-    if (name == "row") return QString::number(moment.row);
-    if (name == "head") return QString::number(moment.head);
-    if (name == "layer")
-        return QString::number(moment.nearestLayer(kind.name == std::string_view("zero-state")).value_or(moment.layer));
-    if (name == "input") {
-        const auto layer = moment.nearestLayer(false);
-        return shown("attention_mask." + (layer ? moment.model().layers[*layer].mask : kRecurrent));
-    }
-    return *parameter.usual != 0 ? parameter.usual : "0";
-}
-
-}  // namespace
-
-void askWhatIf(Debugger& debugger, QWidget* parent) {
-    const Moment moment = debugger.document().moment();
-    QDialog dialog(parent);
-    dialog.setWindowTitle(QObject::tr("What If"));
-    auto* layout = new QVBoxLayout(&dialog);
-    auto* kinds = new QComboBox;
-    auto* form = new QFormLayout;
-    auto* caveat = plainLabel(QObject::tr("This model uses no positions, so that will change nothing."));
-    kinds->setObjectName("editKind");
-    for (const Edit::Kind& kind : Edit::kinds()) kinds->addItem(kind.help);
-    layout->addWidget(plainLabel(QObject::tr("Run step %1 on a new branch, with this change:").arg(moment.step() + 1)));
-    layout->addWidget(kinds);
-    layout->addLayout(form);
-    layout->addWidget(caveat);
-    layout->addStretch();
-    addButtons(dialog, *layout, QObject::tr("Step"));
-    const auto fillForm = [&] {
-        const Edit::Kind& kind = Edit::kinds()[kinds->currentIndex()];
-        while (form->rowCount() > 0) form->removeRow(0);
-        for (const Edit::Parameter& parameter : kind.parameters) {
-            auto* field = new QLineEdit(suggestionFor(kind, parameter, moment));
-            field->setObjectName(parameter.name);
-            field->setMinimumWidth(200);
-            form->addRow(parameter.help + QString(":"), field);
-        }
-        caveat->setVisible(moment.model().positions == "none" && std::string_view(kind.name).ends_with("position"));
-    };
-    QObject::connect(kinds, &QComboBox::currentIndexChanged, &dialog, fillForm);
-    fillForm();
-    if (dialog.exec() != QDialog::Accepted) return;
-
-    std::string edit = Edit::kinds()[kinds->currentIndex()].name;
-    for (const QLineEdit* field : dialog.findChildren<QLineEdit*>())
-        edit += (" " + field->objectName() + "=" + field->text().trimmed()).toStdString();
-    debugger.stepper().stepEdited(edit);
-}
 
 void askForBreakpoints(Debugger& debugger, QWidget* parent) {
     const Breakpoints& old = debugger.stepper().breakpoints();
@@ -105,16 +42,35 @@ void askForBreakpoints(Debugger& debugger, QWidget* parent) {
         addField("text", QObject::tr("This &text is written:"), QString::fromStdString(old.text), ".*");
     const QLineEdit* token =
         addField("token", QObject::tr("This token &id is chosen:"), textOf(old.token), R"(\d{0,12})");
-    const QLineEdit* norm = addField("norm", QObject::tr("A &head's SSM state has a norm above:"),
-                                     textOf(old.stateNorm), R"(\d*\.?\d*(e[-+]?\d{1,2})?)");
+    constexpr const char* kNumber = R"(\d*\.?\d*(e[-+]?\d{1,2})?)";
+    const QLineEdit* probability = addField("probability", QObject::tr("The chosen token's &probability is below:"),
+                                            textOf(old.probability), R"(0?\.?\d*|1)");
+    const QLineEdit* output =
+        addField("layerNorm", QObject::tr("A &layer's output has a norm above:"), textOf(old.layerNorm), kNumber);
+    const QLineEdit* norm =
+        addField("norm", QObject::tr("A &head's SSM state has a norm above:"), textOf(old.stateNorm), kNumber);
     addButtons(dialog, *layout, QObject::tr("OK"));
     if (dialog.exec() != QDialog::Accepted) return;
-    bool hasLimit = false;
-    const double limit = norm->text().toDouble(&hasLimit);
+    const auto limitIn = [](const QLineEdit* field) {
+        bool isSet = false;
+        const double limit = field->text().toDouble(&isSet);
+        return isSet ? std::optional(limit) : std::nullopt;
+    };
     debugger.stepper().setBreakpoints({finding->isChecked(), nonFinite->isChecked(),
                                        parseInteger(step->text().toStdString()),
                                        parseInteger(token->text().toStdString()), text->text().toStdString(),
-                                       hasLimit ? std::optional(limit) : std::nullopt});
+                                       limitIn(norm), limitIn(output), limitIn(probability)});
+}
+
+void askForNote(Debugger& debugger, QWidget* parent) {
+    const Moment moment = debugger.document().moment().all();
+    const auto old = moment.notes->find(moment.step());
+    bool isAccepted = false;
+    const QString text = QInputDialog::getText(
+        parent, QObject::tr("Note"),
+        QObject::tr("A note on step %1, which the trace and its reports keep:").arg(moment.step()), QLineEdit::Normal,
+        old == moment.notes->end() ? QString() : QString::fromStdString(old->second), &isAccepted);
+    if (isAccepted) debugger.attach(moment.step(), Attached::of(Note{moment.step(), text.trimmed().toStdString()}));
 }
 
 }  // namespace genscope::ui

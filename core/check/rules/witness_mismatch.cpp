@@ -29,7 +29,7 @@ Observation describe(const Heard& heard, const PassDifference& found) {
         .facts = fmt::format("The model does not compute what {} does. {}.", describeWitness(heard.told), where),
         .layer = stage.isInLayer() ? std::optional(stage.layerInB) : std::nullopt};
     if (!operation) return observation;
-    observation.facts += " Below, that is the first run and the program is the second. " + operation->facts;
+    observation.facts += " Call that the first run, and the program the second. " + operation->facts;
     observation.part = operation->part;
     observation.places = operation->places;
     return withCause({operation->cause, operation->fix}, std::move(observation));

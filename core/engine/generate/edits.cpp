@@ -93,7 +93,8 @@ void applyEdit(const Edit& edit, PendingStep& pending) {
         {"zero-state", zeroState},         {"zero-slot", zeroSlot},
         {"leave-input", leaveInput},       {"choose", choose},
     };
-    edits.at(edit.kind().name)(edit, pending);
+    if (const auto found = edits.find(edit.kind().name); found != edits.end()) return found->second(edit, pending);
+    pending.plan.tensorEdits.push_back(edit);
 }
 
 }  // namespace genscope

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/engine/device/ops.h"
+#include "core/engine/generate/attention_weights.h"
 #include "core/engine/generate/sampler.h"
 #include "core/engine/model/modules/recurrence.h"
 
@@ -35,19 +36,9 @@ PinnedTensor attentionWeights(const AttentionCall& call, Focus focus, int64_t pa
         named("attention", focus, {{shown.size(), count}, std::vector<float>(shown.size() * count, NAN)});
     weights.origin = {past + shown.begin, call.mask.firstKey};
     for (int64_t query = 0; query < shown.size(); ++query) {
-        const auto line = std::span(weights.values.values).subspan(query * count, count);
-        const auto q = queries.begin() + query * width;
-        float best = -HUGE_VALF;
-        for (const Range run : runsOf(call.mask, focus.row, shown.begin + query)) {
-            for (int64_t key = run.begin; key < run.end; ++key) {
-                line[key] =
-                    static_cast<float>(call.scale * std::inner_product(q, q + width, keys.begin() + key * width, 0.0));
-                best = std::max(best, line[key]);
-            }
-        }
-        float total = 0;
-        for (float& weight : line) total += std::isnan(weight) ? 0 : weight = std::exp(weight - best);
-        for (float& weight : line) weight /= total;
+        weighKeys(std::span(queries).subspan(query * width, width), keys,
+                  runsOf(call.mask, focus.row, shown.begin + query), call.scale,
+                  std::span(weights.values.values).subspan(query * count, count));
     }
     return weights;
 }

@@ -73,6 +73,7 @@ std::shared_ptr<const LoadedModel> loadModel(const std::string& name, const Load
     source.identify(model->info);
     model->info.weightsDigest = digestOfWeights(source.checkpoint, source.architecture);
     if (hashesWeights) model->info.weightsHash = hashOfWeights(source.checkpoint, source.architecture, progress);
+    model->folder = std::filesystem::absolute(source.folder);
     model->weightFiles = source.checkpoint.weightFiles;
     model->requireUnchangedWeights();
     try {

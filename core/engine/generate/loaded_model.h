@@ -9,6 +9,7 @@ namespace genscope {
 struct LoadedModel : Model {
     std::optional<Tokenizer> tokenizer;
     std::string tokenizerProblem;
+    Path folder;
     std::vector<FileWatch> weightFiles;
 
     /// Weights are used where they lie, so nothing that was computed from them is kept unless this passes afterwards.

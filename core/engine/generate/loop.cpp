@@ -9,6 +9,7 @@
 #include "core/engine/generate/plan_inputs.h"
 #include "core/engine/generate/sampler.h"
 #include "core/engine/generate/segments.h"
+#include "core/engine/generate/tensor_edits.h"
 #include "core/io/options.h"
 
 namespace genscope {
@@ -120,7 +121,16 @@ bool Loop::forwardSliced(const PendingStep& pending, Attempt& attempt, const Hoo
 
 void Loop::forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks) {
     StepRecord& record = attempt.record;
-    Pass pass(cache_, workspace_, record, hooks.probe);
+    TensorEdits edits(plan, *model_);
+    PassObserver probe = hooks.probe;
+    if (!plan.tensorEdits.empty()) {
+        probe.tap = [&](const Shown& shown) {
+            const bool hasChanged = edits.apply(shown);
+            if (hooks.probe.tap) hooks.probe.tap(shown);
+            return hasChanged;
+        };
+    }
+    Pass pass(cache_, workspace_, record, std::move(probe));
     try {
         const Workspace::Scope scope(workspace_);
         const PlannedInputs planned = makeInputs(plan, state_.sequence, *model_, pass);
@@ -141,6 +151,7 @@ void Loop::forward(const StepPlan& plan, Attempt& attempt, const Hooks& hooks) {
         pass.readback().deliver();
         attempt.logits.clear();
     }
+    if (!record.failed) edits.requireAllMade();
 }
 
 Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks& hooks) try {
@@ -149,8 +160,7 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
     StepRecord& record = made.record;
     record.step = state_.steps;
     if (cache_.kind() != CacheKind::None) record.cache = state_.cacheNumber;
-    record.fault = tampering.fault;
-    record.edits = tampering.edits;
+    tampering.noteIn(record);
     record.restarted = state_.restarted && cache_.length() > 0;
     record.reach = end;
 
@@ -159,15 +169,16 @@ Loop::Attempt Loop::attempt(int64_t end, const Tampering& tampering, const Hooks
         plan, cache_, state_.sequence, *model_, {state_.taken, end}, record.restarted, state_.lastPositions};
     plan = planStep(state_.sequence, model_->info, pending.layout(), pending.stretch);
     if (!tampering.fault.empty()) applyFault(faultNamed(tampering.fault), pending);
-    for (const std::string& edit : tampering.edits) applyEdit(Edit(edit), pending);
+    for (const Edit& edit : tampering.edits) applyEdit(edit, pending);
     made.forcedTokens = plan.forcedTokens;
     made.ignoresEos = plan.ignoresEos;
     made.ignoresTemperature = plan.ignoresTemperature;
     made.callersPositions = plan.positions;
 
     recordPlan(plan, state_.sequence, record);
-    // A tampered step need not be causal, and so cannot be cut.
-    const bool slices = plan.fed > sliceLength_ && record.cache && tampering.fault.empty() && tampering.edits.empty();
+    // A tampered step need not be causal, and so cannot be cut. A tap must see each tensor whole.
+    const bool isPlain = tampering.fault.empty() && tampering.edits.empty() && !hooks.probe.tap;
+    const bool slices = plan.fed > sliceLength_ && record.cache && isPlain;
     if (!slices || !forwardSliced(pending, made, hooks)) forward(plan, made, hooks);
     if (plan.fed > 1) workspace_.release();
     if (!record.failed) recordPredictions(made, hooks.probe.takesSummaries);
@@ -269,7 +280,7 @@ StepResult Loop::repeat(const StepRecord& recorded, const Path& source, Repeat h
     }
     if (recorded.sampling) requireValid({.sampling = *recorded.sampling});
     state_.restarted = recorded.restarted;
-    Attempt made = attempt(end, {recorded.fault, recorded.edits}, hooks);
+    Attempt made = attempt(end, Tampering::of(recorded), hooks);
     StepRecord& record = made.record;
     for (int64_t row = 0; row < record.rows && !record.failed; ++row) {
         if (recorded.chosen[row] == kNoToken || recorded.failed) continue;

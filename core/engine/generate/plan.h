@@ -2,6 +2,7 @@
 
 #include "core/engine/cache/kv_cache.h"
 #include "core/engine/generate/sequence.h"
+#include "core/target/tampering.h"
 
 namespace genscope {
 
@@ -21,6 +22,7 @@ struct StepPlan {
     bool ignoresEos = false;
     bool ignoresTemperature = false;
     std::map<int64_t, int64_t> forcedTokens;  // by row
+    std::vector<Edit> tensorEdits;
 };
 
 struct CacheLayout {

@@ -88,11 +88,12 @@ void Session::write(StepRecord& record, const std::string& label) {
     segmentsWritten_ = sequence.segmentCount();
 }
 
-StepResult Session::step(const Tampering& tampering, const Progress& progress, const std::string& label) {
+StepResult Session::step(const Tampering& tampering, const Progress& progress, const std::string& label,
+                         const PassObserver& probe) {
     if (loop_.state().steps < lengths_.at(branch_)) loop_.markRestart();
     isMidStep_ = true;
     const auto began = ReferenceBudget::Clock::now();
-    StepResult result = loop_.step(tampering, {progress, [&](StepRecord& record) { write(record, label); }});
+    StepResult result = loop_.step(tampering, {progress, [&](StepRecord& record) { write(record, label); }, probe});
     isMidStep_ = false;
     checkpoints_.noteStep(loop_, result.record);
     if (budget_) budget_->earn(ReferenceBudget::Clock::now() - began);
@@ -140,7 +141,7 @@ void Session::replay(int64_t step, Loop::Hooks hooks) {
     hooks.probe.takesSummaries = !traced.empty();
     loop_.append(segmentsBefore(*reader_, step));
     segmentsWritten_ = loop_.state().sequence.segmentCount();
-    const bool isProbed = hooks.probe.layerOutput != nullptr;
+    const bool isProbed = hooks.probe.layerOutput != nullptr || hooks.probe.tap != nullptr;
     const auto how = recorded->failed && isProbed ? Loop::Repeat::Afresh : Loop::Repeat::Faithfully;
     const StepRecord repeated = loop_.repeat(*recorded, reader_->path(), how, hooks).record;
     model().requireUnchangedWeights();
@@ -197,11 +198,11 @@ void Session::revisit(Place target, const PassObserver& probe, const Progress& p
     arriveAt(target.step);
 }
 
-void Session::pin(Place target, const PinnedTensor& tensor) {
+void Session::attach(Place target, const Attached& row, std::span<const int64_t> tokens) {
     const auto step = reader(target.branch).record(target.step);
     reader_->disconnect();
-    writer_->addTokens(0, piecesOf({tensor.tokens}, model()));
-    writer_->attach(*step, tensor);
+    writer_->addTokens(0, piecesOf({tokens}, model()));
+    writer_->attach(*step, row);
 }
 
 }  // namespace genscope

@@ -28,7 +28,8 @@ public:
     Place place() const { return {branch_, loop_.state().steps - 1}; }
 
     /// With a label, or where a later step exists already, this one starts a branch.
-    StepResult step(const Tampering& tampering = {}, const Progress& progress = {}, const std::string& label = "");
+    StepResult step(const Tampering& tampering = {}, const Progress& progress = {}, const std::string& label = "",
+                    const PassObserver& probe = {});
     /// See `Loop::repeat`.
     StepResult repeat(const StepRecord& recorded, const Path& source, Loop::Repeat how);
 
@@ -48,7 +49,7 @@ public:
     /// The trace, as far as this branch has been written.
     const TraceReader& trace() { return reader(branch_); }
 
-    void pin(Place target, const PinnedTensor& tensor);
+    void attach(Place target, const Attached& row, std::span<const int64_t> tokens = {});
 
     /// The segments appended just before the latest step.
     const std::vector<Segment>& lastSegments() const { return lastSegments_; }

@@ -50,6 +50,7 @@ struct AttentionSpec {
     double scale = 1;
     LinearSpec query, key, value, output;
     std::optional<NormSpec> queryNorm, keyNorm;
+    bool normsByHead = false;  // transformers gives those two [rows, heads, fed, head_dim]
     std::optional<RopeSpec> rope;
     std::optional<int64_t> window;
 };
@@ -59,6 +60,7 @@ struct MlpSpec {
     std::optional<LinearSpec> gate;
     LinearSpec up, down;
     Activation activation = Activation::Silu;
+    std::string activationModule = "act_fn";
 };
 
 /// What both generations of Mamba have. The weights have their usual names under `name`.
@@ -121,6 +123,7 @@ struct LayerSpec {
 struct Architecture {
     std::string family;
     std::vector<std::string> prefixes;  // tried in turn before every name, and then the bare name
+    std::string stack;                  // transformers' name for the decoder, if the first prefix is not that
     std::vector<std::string> skipped;   // parts of the names of tensors that are not the language model's weights
     int64_t width = 0;
     int64_t vocabulary = 0;

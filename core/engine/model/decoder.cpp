@@ -23,7 +23,10 @@ Decoder::Decoder(const Architecture& architecture, Weights& weights, Placement& 
       dtype_(dtype),
       residualType_(architecture.residualInFloat32 ? DType::Float32 : dtype),
       embeddingScale_(architecture.embeddingScale),
-      logitCap_(architecture.logitCap) {
+      logitCap_(architecture.logitCap),
+      tokenTableName_(architecture.embedding),
+      positionTableName_(architecture.learnedPositions.value_or("")),
+      finalNormName_(architecture.finalNorm.name) {
     const int64_t count = std::ssize(architecture.layers);
     const Device first = placement.devices().front();
     tokenTable_ = weights.table(architecture.embedding, architecture.vocabulary, architecture.width, first);
@@ -49,6 +52,7 @@ void Decoder::buildHead(const Architecture& architecture, Site site) {
     head_.emplace(
         LinearSpec{usesEmbedding ? architecture.embedding : "lm_head", architecture.width, architecture.vocabulary},
         site.shards, site.weights, split);
+    head_->setName(kHeadModule);
 }
 
 Tensor Decoder::lookUpTokens(const Indices& ids, Workspace& workspace) const {
@@ -67,7 +71,9 @@ Tensor Decoder::lookUpTokens(std::span<const int64_t> ids, Workspace& workspace)
 
 Tensor Decoder::embed(const StepInputs& inputs, Pass& pass) const {
     pass.noteInput("input_ids", inputs.ids.values);
+    pass.show({"", "input_ids", inputs.ids.values, "row position"});
     Tensor hidden = lookUpTokens(inputs.ids, pass.workspace());
+    pass.show({tokenTableName_, "", hidden});
     const Workspace::Scope scope(pass.workspace());
     if (inputs.embeddings.defined()) {
         pass.noteInput("inputs_embeds", inputs.embeddings);
@@ -77,26 +83,42 @@ Tensor Decoder::embed(const StepInputs& inputs, Pass& pass) const {
             ops::copy(inputs.embeddings.narrow(0, {done, done + run.size()}), flat.narrow(0, run));
             done += run.size();
         }
+        pass.show({"", "inputs_embeds", hidden});
     }
     if (positionTable_.defined()) {
         const Indices& positions = inputs.byDevice.at(hidden.device()).positions;
         pass.noteInput("position_ids", positions.values);
         const Tensor learned = pass.workspace().takeLike(hidden);
         ops::lookUp(positionTable_, positions, learned, "position");
+        pass.show({positionTableName_, "", learned});
         ops::add(hidden, learned);
     }
     return hidden;
 }
 
-void Decoder::predict(std::span<const Tensor> hidden, Pass& pass, std::vector<float>& logits) const {
+Sharded Decoder::normalizeLast(std::span<const Tensor> hidden, Pass& pass) const {
+    const Range end{hidden[0].size(1) - 1, hidden[0].size(1)};
     PerShard<Tensor> last;
-    for (const Tensor& part : hidden) last.add(part.narrow(1, {part.size(1) - 1, part.size(1)}));
-    const Tensor scores = fetchWhole((*head_)(normalized(last, finalNorms_, dtype_, pass), pass), pass).parts[0];
+    for (const Tensor& part : hidden) last.add(part.narrow(1, end));
+    Sharded result = normalized(last, finalNorms_, dtype_, pass);
+    if (!pass.isTapped()) return result;
+    // The head needs only the last position, but the norm's output is that of them all.
+    const Sharded all = normalized(hidden, finalNorms_, dtype_, pass);
+    show(all, finalNormName_, "", pass);
+    show(all, "", "", pass);
+    for (size_t shard = 0; shard < all.parts.size(); ++shard)
+        ops::copy(all.parts[shard].narrow(1, end), result.parts[shard]);
+    return result;
+}
+
+void Decoder::predict(std::span<const Tensor> hidden, Pass& pass, std::vector<float>& logits) const {
+    const Tensor scores = fetchWhole((*head_)(normalizeLast(hidden, pass), pass), pass).parts[0];
     if (logitCap_) {
         ops::scale(scores, 1 / *logitCap_);
         ops::activate(scores, Activation::Tanh);
         ops::scale(scores, *logitCap_);
     }
+    pass.show({kHeadModule, "logits", scores, "row position token"});
     pass.noteTransfer(scores, host_, "logits");
     pass.readback().readFloats(scores, [&logits](auto values) { logits.assign(values.begin(), values.end()); });
 }
@@ -106,6 +128,11 @@ void Decoder::forward(const StepInputs& inputs, Pass& pass, std::vector<float>* 
     pass.moveTo(-1);
     pass.makeRoomFor(layers_.size());
     ResidualStream stream{{1, embed(inputs, pass)}};
+    if (const auto given = inputs.byDevice.find(firstDevice()); pass.isTapped() && given != inputs.byDevice.end()) {
+        const Tensor& positions = given->second.positions.values;
+        if (positions.defined())
+            pass.show({"", "position_ids", positions, positions.rank() == 3 ? "axis row position" : "row position"});
+    }
     for (size_t index = 0; index < layers_.size(); ++index) {
         report(progress, static_cast<double>(index), static_cast<double>(layers_.size()));
         const Layer& layer = layers_[index];

@@ -32,6 +32,7 @@ private:
     Tensor lookUpTokens(const Indices& ids, Workspace& workspace) const;
     Tensor lookUpTokens(std::span<const int64_t> ids, Workspace& workspace) const;
     Tensor embed(const StepInputs& inputs, Pass& pass) const;
+    Sharded normalizeLast(std::span<const Tensor> hidden, Pass& pass) const;
     void predict(std::span<const Tensor> hidden, Pass& pass, std::vector<float>& logits) const;
 
     Device host_;
@@ -39,6 +40,7 @@ private:
     DType residualType_;
     double embeddingScale_;
     std::optional<double> logitCap_;
+    std::string tokenTableName_, positionTableName_, finalNormName_;
     Tensor tokenTable_;
     Tensor positionTable_;
     std::vector<Layer> layers_;

@@ -9,7 +9,11 @@ Layer::Layer(const LayerSpec& spec, const Site& site) : shards_(site.shards), in
         sublayers_.push_back({site.norms(sublayer.before),
                               std::visit([&](const auto& module) { return makeModule(module, site); }, sublayer.module),
                               sublayer.after ? site.norms(*sublayer.after) : std::vector<Norm>()});
-        sublayers_.back().module->describe(info_);
+        Sublayer& added = sublayers_.back();
+        added.module->describe(info_);
+        added.name = info_.blocks.back().name;
+        added.beforeName = sublayer.before.name;
+        if (sublayer.after) added.afterName = sublayer.after->name;
     }
     info_.weights = site.weights.takeHoldings();
 }
@@ -20,12 +24,18 @@ ResidualStream Layer::begin(PerShard<Tensor> hidden, DType dtype, Pass& pass) co
 }
 
 void Layer::forward(ResidualStream& stream, const PerShard<Tensor>& output, const Layer* next, Pass& pass) const {
+    if (pass.isTapped()) show(Sharded::replicated(stream.hidden), info_.name, "input", pass);
     for (const Sublayer& sublayer : sublayers_) {
         const Workspace::Scope scope(pass.workspace());
-        Sharded update = fetchWhole(sublayer.module->forward(Sharded::replicated(stream.normalized), pass), pass);
+        const Sharded input = Sharded::replicated(stream.normalized);
+        show(input, sublayer.beforeName, "", pass);
+        Sharded update = fetchWhole(sublayer.module->forward(input, pass), pass);
+        show(update, sublayer.name, "", pass);
         pass.endPart(update.parts[0]);
-        if (!sublayer.after.empty())
+        if (!sublayer.after.empty()) {
             update = normalized(update.parts, sublayer.after, stream.normalized[0].dtype(), pass);
+            show(update, sublayer.afterName, "", pass);
+        }
         const Sublayer* following = &sublayer != &sublayers_.back() ? &sublayer + 1
                                     : next != nullptr               ? next->sublayers_.data()
                                                                     : nullptr;
@@ -39,6 +49,11 @@ void Layer::forward(ResidualStream& stream, const PerShard<Tensor>& output, cons
             }
         }
         stream.hidden = output;
+        if (!pass.isTapped()) continue;
+        const bool isLast = &sublayer == &sublayers_.back();
+        const bool wasChanged = show(Sharded::replicated(output), info_.name, isLast ? "" : "add", pass);
+        for (size_t shard = 0; wasChanged && following != nullptr && shard < output.size(); ++shard)
+            ops::normalize(output[shard], following->before[shard], stream.normalized[shard]);
     }
 }
 

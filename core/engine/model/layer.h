@@ -30,6 +30,7 @@ private:
         std::vector<Norm> before;
         std::unique_ptr<Module> module;
         std::vector<Norm> after;
+        std::string name, beforeName, afterName;
     };
 
     Shards shards_;

@@ -20,7 +20,11 @@ std::vector<Norm> Site::norms(const NormSpec& spec) const {
 }
 
 Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, Split split, const Cuts& cuts)
-    : split_(split), inputs_(shards.size(), {0, spec.in}), outputs_(shards.size(), {0, spec.out}) {
+    : name_(spec.name),
+      fused_{-1, spec.fusedIndex * spec.out, spec.fusedCount * spec.out},
+      split_(split),
+      inputs_(shards.size(), {0, spec.in}),
+      outputs_(shards.size(), {0, spec.out}) {
     if (split_ == Split::Experts)
         throw InputError(option::kPlan,
                          spec.name + " is given a sharding style for experts, but is not an expert layer");
@@ -39,7 +43,7 @@ Linear::Linear(const LinearSpec& spec, const Shards& shards, Weights& weights, S
     }
 }
 
-Sharded Linear::operator()(const Sharded& x, Pass& pass) const {
+Sharded Linear::operator()(const Sharded& x, Pass& pass, std::source_location line) const {
     const bool isInPlace = std::ranges::equal(x.columns, inputs_);
     const Sharded fetched = isInPlace ? Sharded() : fetch(x, inputs_, pass);
     const Sharded& input = isInPlace ? x : fetched;
@@ -51,6 +55,7 @@ Sharded Linear::operator()(const Sharded& x, Pass& pass) const {
         ops::linear(part, matrices_[shard], output.parts[shard]);
     }
     if (split_ == Split::Rows) allReduce(output.parts, pass);
+    show(output, name_, "", pass, fused_, line);
     if (split_ == Split::ColumnsGathered) return fetchWhole(output, pass);
     return output;
 }

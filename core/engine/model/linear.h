@@ -32,12 +32,17 @@ public:
     Linear(const LinearSpec& spec, const Site& site, Split usual = Split::None, const Cuts& cuts = {})
         : Linear(spec, site.shards, site.weights, site.splitOf(spec.name, usual), cuts) {}
 
-    Sharded operator()(const Sharded& x, Pass& pass) const;
+    Sharded operator()(const Sharded& x, Pass& pass, std::source_location line = std::source_location::current()) const;
+
+    /// For a head that has the embedding's weights.
+    void setName(std::string_view name) { name_ = name; }
 
     /// Whether each shard ends up with only its own columns.
     bool leavesOutputSplit() const { return split_ == Split::Columns; }
 
 private:
+    std::string name_;
+    Piece fused_;
     Split split_;
     std::vector<Range> inputs_;
     std::vector<Range> outputs_;

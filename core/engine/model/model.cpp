@@ -108,6 +108,16 @@ void requireRoom(const Path& folder, const std::map<Device, int64_t>& needed) {
 
 }  // namespace
 
+std::string Model::pathOf(std::string_view module) const {
+    size_t longest = 0;
+    for (const std::string& prefix : prefixes) {
+        if (module.starts_with(prefix)) longest = std::max(longest, prefix.size());
+    }
+    module.remove_prefix(longest);
+    if (module.starts_with(kHeadModule)) return std::string(module);
+    return module.empty() ? stack : stack + "." + std::string(module);
+}
+
 ModelInfo measureModel(const Checkpoint& checkpoint, const Architecture& architecture, const LoadOptions& options) {
     return Measurement(checkpoint, architecture, options).info;
 }
@@ -125,6 +135,9 @@ Model placeModel(const Checkpoint& checkpoint, const Architecture& architecture,
     Weights weights(checkpoint, architecture, measured.dtype, Weights::Mode::Load, [&](int64_t bytes) {
         report(progress, static_cast<double>(bytes), static_cast<double>(measured.weights.bytesRead()));
     });
+    model.prefixes = architecture.prefixes;
+    const std::string& first = model.prefixes.front();
+    model.stack = architecture.stack.empty() ? first.substr(0, first.size() - 1) : architecture.stack;
     model.decoder = std::make_unique<Decoder>(architecture, weights, measured.placement, measured.dtype, model.info);
     model.info.embeddingNorm = model.decoder->usualEmbeddingNorm();
     return model;

@@ -6,6 +6,7 @@
 #include "core/engine/device/readback.h"
 #include "core/engine/model/per_shard.h"
 #include "core/engine/model/step_inputs.h"
+#include "core/engine/model/tap.h"
 
 namespace genscope {
 
@@ -24,6 +25,7 @@ struct AttentionCall {
 struct PassObserver {
     std::function<void(int64_t layer, const Tensor& hidden)> layerOutput;
     std::function<void(const AttentionCall&)> attention;
+    Tap tap;
     bool takesParts = false;     // what each module adds to the stream, which a reference pass is asked for
     bool takesSummaries = true;  // with the digests and the top-k; a replay, which keeps no record, is quicker without
 };
@@ -45,6 +47,14 @@ public:
     /// -1 before the first layer; the layer count for the head.
     int64_t layer() const { return layer_; }
     void moveTo(int64_t layer) { layer_ = layer; }
+
+    bool isTapped() const { return probe_.tap != nullptr; }
+    /// Hands a tensor to the tap, if there is one. Returns whether that has changed it.
+    bool show(Shown shown, std::source_location line = std::source_location::current()) const {
+        if (!isTapped()) return false;
+        shown.line = line;
+        return probe_.tap(shown);
+    }
 
     /// Lists a tensor among the step's inputs, once for each path and device. Returns its index there.
     int64_t noteInput(std::string_view path, const Tensor& tensor) { return listInput(path, tensor, true); }

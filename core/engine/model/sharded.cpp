@@ -33,6 +33,19 @@ Sharded Sharded::replicated(PerShard<Tensor> parts) {
     return {std::move(parts), std::move(columns)};
 }
 
+bool show(const Sharded& x, std::string_view module, std::string_view name, Pass& pass, Piece fused,
+          std::source_location line) {
+    bool hasChanged = false;
+    for (size_t shard = 0; pass.isTapped() && shard < x.parts.size(); ++shard) {
+        const Tensor& part = x.parts[shard];
+        const int64_t whole = fused.whole > 0 ? fused.whole : x.columns[x.parts.size() - 1].end;
+        hasChanged |= pass.show({module, name, part, part.rank() == 3 ? Shown().axes : "token channel",
+                                 Piece{-1, fused.first + x.columns[shard].begin, whole}},
+                                line);
+    }
+    return hasChanged;
+}
+
 Sharded fetch(const Sharded& x, std::span<const Range> wanted, Pass& pass) {
     Sharded fetched{{}, PerShard(wanted)};
     for (size_t shard = 0; shard < wanted.size(); ++shard) {

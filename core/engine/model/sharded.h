@@ -15,6 +15,11 @@ struct Sharded {
     static Sharded lone(const Tensor& whole) { return replicated({1, whole}); }
 };
 
+/// Hands each part to the pass's tap, as the output of `module` or as what it calls `name`. Returns whether that has
+/// changed any. A `fused` piece says where these columns lie in a wider output.
+bool show(const Sharded& x, std::string_view module, std::string_view name, Pass& pass, Piece fused = {},
+          std::source_location line = std::source_location::current());
+
 /// Gives each shard the columns that it wants, from the other shards where it lacks them.
 Sharded fetch(const Sharded& x, std::span<const Range> wanted, Pass& pass);
 Sharded fetchWhole(const Sharded& x, Pass& pass);

@@ -1,21 +1,33 @@
 """Which library a module belongs to. Only the adapters are imported, and never a library itself."""
 
 import importlib
+from collections.abc import Callable, Iterable
 
 from torch import nn
 
+from ..base.errors import attempt
 from ..base.libraries import MODEL_LIBRARIES, SERVERS
 from ..capture.model.library import Library
 from ..capture.model.model import Model
+from ..records.schema import ModelInfo
 from .driver import Driver, Parts, Unwatched
 from .transformers import loading
 from .transformers.driver import TransformersDriver
 from .transformers.library import Transformers
 from .transformers.loading import Encode
+from .transformers.tokens import TokenPieces, tokenizer_among_variables, tokenizer_for
 
 BATCHING = "transformers.generation.continuous_batching.continuous_api"
 
-PLAIN = Library()
+
+class Plain(Library):
+    """A model of no library. Its program may still use a library's tokenizer."""
+
+    def token_pieces(self, info: ModelInfo) -> Callable[[Iterable[int]], dict[int, bytes]]:
+        return TokenPieces(tokenizer_for(info) or attempt(lambda: tokenizer_among_variables(info))).take
+
+
+PLAIN = Plain()
 ADAPTERS: list[Library] = [
     importlib.import_module(f".{name}", __package__).LIBRARY for name in MODEL_LIBRARIES.values()
 ]

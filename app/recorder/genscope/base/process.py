@@ -1,12 +1,14 @@
 """What is known of the recorded process: its command, its rank, and the line that it is running."""
 
 import hashlib
+import inspect
 import linecache
 import os
 import platform
 import sys
 from pathlib import Path
 from types import FrameType, TracebackType
+from typing import Any
 
 from .libraries import PACKAGES
 
@@ -55,6 +57,16 @@ def format_line(frame: FrameType, line: int) -> str:
 
 def function_of(frame: FrameType) -> str:
     return str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name))  # Python 3.10 has only the plain name
+
+
+def variables_of(frame: FrameType) -> list[tuple[str, Any]]:
+    held = frame.f_locals
+    found = list(held.items())
+    # Before Python 3.13 the frame keeps that dictionary, which would keep old values alive.
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(held) <= 3:
+        for name in frame.f_code.co_varnames:
+            held.pop(name, None)
+    return found
 
 
 def calling_line() -> tuple[str, str]:

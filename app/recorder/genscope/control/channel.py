@@ -16,7 +16,21 @@ from ..records.encoding import encode
 DESCRIPTOR = 3
 SIZE = struct.Struct("=Q")
 # Those that a target answers about the trace that it has begun.
-QUESTIONS = ("prepare", "step", "logits", "inspect", "values", "pin", "nearest", "embed", "pieces")
+QUESTIONS = (
+    "prepare",
+    "step",
+    "logits",
+    "inspect",
+    "values",
+    "attach",
+    "items",
+    "tensor",
+    "read",
+    "figures",
+    "nearest",
+    "embed",
+    "pieces",
+)
 
 
 class End(enum.IntEnum):
@@ -61,6 +75,12 @@ class Message:
     def record_at(self, pair: list[int]) -> tuple[Any, bytes]:
         """Its JSON, in which empty fields are absent, and the floats that it points into."""
         return json.loads(self.blobs[pair[0]]), self.blobs[pair[1]]
+
+    def array_at(self, pair: list[int]) -> Any:
+        import numpy as np  # a script's target starts without it
+
+        info, floats = self.record_at(pair)
+        return np.frombuffer(floats, np.float32).reshape(info["shape"])
 
 
 Handler = Callable[[Message, Message], None]  # takes a question, and fills in the answer

@@ -3,6 +3,7 @@
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from torch import nn
 
@@ -17,8 +18,9 @@ from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, Request, SequenceRecord
 from ..reference.arguments import FirstCall
 from ..reference.changes import Snapshot
+from .following import Following
 from .gate import Gate
-from .journal import EMBEDDING, FILLER, GENERATED, PADDING, PROMPT, Counts, Entry, Item, Line, Place, Row
+from .journal import EMBEDDING, FILLER, GENERATED, PADDING, PROMPT, Counts, Entry, Item, Keeping, Line, Place, Row
 from .live_model import LiveModel
 from .own_cache import OwnCache
 from .server import Server
@@ -47,8 +49,9 @@ def obstacle_in(record: StepRecord, live: LiveModel) -> str:
 
 
 class DebugSession(StepListener):
-    def __init__(self, server: Server, gate: Gate) -> None:
-        self._server, self._gate = server, gate
+    def __init__(self, server: Server, gate: Gate, keeping: Keeping) -> None:
+        self._server, self._gate, self._keeping = server, gate, keeping
+        self._following = Following(keeping.paths, keeping.everything, has_stack=True)
         self._models: ByIdentity[LiveModel] = ByIdentity()
         self._held: nn.Module | None = None  # so that it can be looked at once the program has ended
         self._before_steps: ByIdentity[tuple[Snapshot, dict[int, FirstCall]]] = ByIdentity()
@@ -60,6 +63,14 @@ class DebugSession(StepListener):
 
     def on_model(self) -> None:
         self._held = None  # the program may have dropped the last one to make room
+
+    def around_model(self, module: nn.Module, proceed: Callable[[], Any]) -> Any:
+        return self._following.around_model(module, proceed) if self._keeping.is_on else proceed()
+
+    def on_step(self, step: Step) -> None:
+        if self._keeping.is_on:
+            self._following.wanted = self._keeping.paths
+            self._following.on_step(step)
 
     def release(self) -> None:
         """Before the program goes on, all that branches have made is taken away."""

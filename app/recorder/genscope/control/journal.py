@@ -9,6 +9,7 @@ from ..records.rows import StepRecord
 from ..records.schema import NO_TOKEN, TopK
 
 if TYPE_CHECKING:
+    from ..capture.step.items import Items
     from ..capture.step.kept import KeptTensors
     from .live_model import LiveModel
 
@@ -114,11 +115,24 @@ class Entry:
     kept: "KeptTensors | None" = None
 
 
+@dataclass
+class Keeping:
+    """Which tensors a program's steps are to keep. core/target/target.h explains it."""
+
+    paths: list[str] = field(default_factory=list)
+    everything: bool = False
+
+    @property
+    def is_on(self) -> bool:
+        return self.everything or bool(self.paths)
+
+
 class Journal:
     def __init__(self) -> None:
         self._forks: list[Place] = [Place(0, -1)]  # what each branch goes on from
         self._entries: dict[Place, Entry] = {}
         self._keeping: list[tuple[Entry, int]] = []
+        self._insides: list[tuple[Items, int]] = []
 
     def find(self, place: Place) -> Entry | None:
         branch, step = place
@@ -147,7 +161,12 @@ class Journal:
     def note_numbers(self, entry: Entry) -> None:
         """The oldest steps give theirs up to make room."""
         if entry.kept is not None:
+            self._keeping = [each for each in self._keeping if each[0] is not entry]
             self._keeping.append((entry, entry.kept.byte_count()))
+            if entry.kept.items is not None:
+                self._insides.append((entry.kept.items, entry.kept.items.byte_count()))
+        while sum(size for _, size in self._insides) > MOST_KEPT_BYTES and len(self._insides) > 1:
+            self._insides.pop(0)[0].keep_only_wanted()
         total = sum(size for _, size in self._keeping)
         while total > MOST_KEPT_BYTES and len(self._keeping) > 1:
             oldest, size = self._keeping.pop(0)

@@ -21,7 +21,9 @@ from ..reference.aside import RUNNING
 from ..reference.changes import Changes, by_place, spaces_of
 from ..reference.guard import Guard
 from ..reference.model_copy import ModelCopy
+from .following import Following
 from .plain_driver import PlainDriver
+from .tensor_edits import making
 from .watcher import UnwrittenStep, Watcher
 
 
@@ -98,13 +100,21 @@ class LiveModel:
         finally:
             RUNNING.is_in_pass = outer
 
-    def _take(self, call: Callable[[], Any], after_layer: Callable[[int], None] | None) -> UnwrittenStep:
+    def _take(
+        self, call: Callable[[], Any], after_layer: Callable[[int], None] | None, following: Following | None = None
+    ) -> UnwrittenStep:
         self._watcher = self._watcher or Watcher(self.parts.root, self.parts.stack)
+        self._watcher.following = following
         return self._watcher.take(self.info.name, lambda: self._undisturbed(call), after_layer)
 
-    def take(self, feed: Feed, after_layer: Callable[[int], None]) -> UnwrittenStep:
+    def take(self, feed: Feed, after_layer: Callable[[int], None], following: Following | None) -> UnwrittenStep:
         driver = self.driver
-        return self._take(lambda: driver.call(feed), after_layer)
+
+        def call() -> Any:
+            with making(feed, self.parts, self.info) as left:
+                return driver.call(left)
+
+        return self._take(call, after_layer, following)
 
     def release(self) -> None:
         """Before the program goes on, which may change its model or free it."""

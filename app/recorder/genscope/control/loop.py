@@ -13,8 +13,9 @@ from ..capture.tensors import digest_sums, format_digests
 from ..records.edits import Edit
 from ..records.output import Output
 from ..records.rows import StepRecord
-from ..records.schema import NO_TOKEN, FedEmbedding, Prompt, Request, SequenceRecord
+from ..records.schema import NO_TOKEN, EditValues, FedEmbedding, Prompt, Request, SequenceRecord
 from ..records.writer import OwnStep
+from .following import Following
 from .inputs import Segment, items_of
 from .journal import FILLER, GENERATED, PADDING, Counts, Edited, Entry, Item, Journal, Line, Place, Row
 from .live_model import LiveModel
@@ -225,14 +226,15 @@ class Loop:
             raise InputError(self._output.path, "it can no longer be written")
         return Place(own.branch, own.step)
 
-    def repeat_for_numbers(self, entry: Entry, report: Report) -> None:
-        """For one of its own steps that has given them up."""
+    def repeat_for_numbers(self, entry: Entry, report: Report, following: Following | None = None) -> None:
+        """For one of its own steps that has given them up, or that is to be followed inside."""
         assert entry.live is not None
         assert isinstance(entry.settings, RunOptions)
         plan = repeating(entry, None)
         self.cache.prepare(entry.live, plan, entry.settings, report)
         edits = [edit for each in entry.edited if each.past == plan.past for edit in each.edits]
-        entry.kept = self.cache.run(entry.live, [row.line.fed or row.due for row in entry.rows], edits, report).kept
+        fed = [row.line.fed or row.due for row in entry.rows]
+        entry.kept = self.cache.run(entry.live, fed, edits, report, following).kept
         self._journal.note_numbers(entry)
 
 
@@ -243,6 +245,9 @@ def describe_feed(record: StepRecord, fed: list[list[Item]], plan: Plan, order: 
     details = record.details
     details.embeddings, record.new_embeddings = embeddings_of(fed), {}
     details.edits, details.source = [each.text for each in order.edits], ""
+    details.edit_values = [
+        EditValues(index, each.tensor) for index, each in enumerate(order.edits) if each.tensor is not None
+    ]
     details.remarks += plan.remarks
     for outcome in details.row_records:
         outcome.parent = None

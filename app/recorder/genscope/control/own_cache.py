@@ -11,6 +11,7 @@ from ..capture.tensors import on_host
 from ..records.edits import Edit
 from ..records.schema import RECURRENT
 from ..reference.checks import looks_same
+from .following import Following
 from .journal import PADDING, Entry, Item
 from .live_model import LiveModel
 from .plan import Plan
@@ -50,11 +51,16 @@ class OwnCache:
         self._kind, self._capacity = "", 0
 
     def run(
-        self, live: LiveModel, rows: Sequence[Sequence[Item]], edits: Sequence[Edit], report: Report
+        self,
+        live: LiveModel,
+        rows: Sequence[Sequence[Item]],
+        edits: Sequence[Edit],
+        report: Report,
+        following: Following | None = None,
     ) -> UnwrittenStep:
         feed, layers = feed_of(rows, self._mask, edits), len(live.info.layers)
         self.holds = None
-        taken = live.take(feed, lambda layer: report((layer + 1) / layers))
+        taken = live.take(feed, lambda layer: report((layer + 1) / layers), following)
         self._mask = feed.mask
         return taken
 

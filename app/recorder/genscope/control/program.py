@@ -14,7 +14,7 @@ from ..records.output import Output
 from ..records.schema import ModelInfo, StepError
 from .channel import QUESTIONS, Channel, End, Message
 from .gate import Gate
-from .journal import Counts, Entry, Place
+from .journal import Counts, Entry, Keeping, Place
 
 if TYPE_CHECKING:
     from .debug_session import DebugSession
@@ -35,10 +35,13 @@ class HeldOutput(Output):
 
 
 class DebuggedProgram(Program):
-    def __init__(self, options: Options, channel: Channel, gate: Gate, is_over: threading.Event) -> None:
+    def __init__(
+        self, options: Options, channel: Channel, gate: Gate, keeping: Keeping, is_over: threading.Event
+    ) -> None:
         super().__init__(options, HeldOutput)
         self.output.order.leader = None  # the debugger tells the verdict
         self._channel, self._gate, self._is_over = channel, gate, is_over
+        self._keeping = keeping
         self.server: Server | None = None
         self.following: DebugSession | None = None
 
@@ -47,7 +50,7 @@ class DebuggedProgram(Program):
         from .server import Server
 
         self.server = Server(self._channel, self.output)
-        self.following = DebugSession(self.server, self._gate)
+        self.following = DebugSession(self.server, self._gate, self._keeping)
         return self.following
 
     def on_error(self, error: BaseException) -> None:
@@ -79,6 +82,7 @@ def flush_streams() -> None:
 class Target:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._gate = channel, Gate()
+        self._keeping = Keeping()
         self._words, self._compiles = sys.argv[2:], True
         self._verifies: bool | None = None
         self.program: DebuggedProgram | None = None
@@ -100,11 +104,14 @@ class Target:
             is_program=True,
         )
 
+    def keep(self, question: Message, answer: Message) -> None:
+        self._keeping.paths, self._keeping.everything = question["paths"], question["everything"]
+
     def begin(self, question: Message, answer: Message) -> None:
         if self.program is not None:
             raise InputError(self._words[0], "it has been started already")
         options = Options(self._words, False, question.path("trace"), self._verifies, self._compiles)
-        self.program = DebuggedProgram(options, self._channel, self._gate, self._is_over)
+        self.program = DebuggedProgram(options, self._channel, self._gate, self._keeping, self._is_over)
         self.program.output.open()
         self.has_begun.set()
 
@@ -168,7 +175,7 @@ class Target:
 
     def answer_all(self) -> None:
         own = {"load": self.load, "begin": self.begin, "end": self.end, "prepare": self.prepare, "step": self.step}
-        self._channel.answer_all(dict.fromkeys(QUESTIONS, self.hand_on) | own)
+        self._channel.answer_all(dict.fromkeys(QUESTIONS, self.hand_on) | own | {"keep": self.keep})
         self.end()
         if self._gate.status is not None:
             self._is_over.set()  # Python then ends as it would have

@@ -6,19 +6,24 @@ import numpy as np
 import torch
 
 from ..base.errors import InputError
+from ..capture.step.items import Item, Items
 from ..capture.step.kept import KeptTensors
 from ..capture.tensors import on_host
 from ..records.edits import Edit
 from ..records.output import Output
 from ..records.schema import PinnedTensor
-from . import numbers
+from . import held_tensors, numbers
 from .channel import Channel, End, Message
+from .following import Following
 from .inputs import Segment, ids_of, require_tokens
 from .journal import Entry, Journal, Place
 from .live_model import LiveModel
 from .loop import Loop, StepRequest
 from .loop_reference import LoopReference
 from .sampling import RunOptions
+
+LOGITS = "logits"
+NOT_KEPT = "The program's steps keep no tensors. Restart it with that option on."
 
 
 def place_of(question: Message) -> Place:
@@ -58,7 +63,10 @@ class Server:
             raise InputError(
                 question["fault"], "only genscope's engine can turn on a fault, and Python runs this model"
             )
-        self.order.edits = [Edit(text, *read) for text, read in zip(question["edits"], question["read"], strict=True)]
+        self.order.edits = [
+            Edit(each["text"], each["kind"], each["parameters"], each["values"] and question.array_at(each["values"]))
+            for each in question["edits"]
+        ]
         self.order.label = question["label"]
         must_fork = self._has_program and self.order.place.branch == 0
         entry = self.loop.step(self.order, self.live, must_fork, self._channel.report)
@@ -110,14 +118,58 @@ class Server:
             numbers.text_of(*inputs[index]) if index in inputs else "" for index in range(max(inputs, default=-1) + 1)
         ]
 
-    def pin(self, question: Message, answer: Message) -> None:
-        entry, (info, floats) = self.journal.at(place_of(question)), question.record_at(question["tensor"])
-        assert entry.live is not None
-        self.output.pin(entry.live.model.record, entry.place, info, floats)
+    def attach(self, question: Message, answer: Message) -> None:
+        entry, (info, floats) = self.journal.at(place_of(question)), question["record"]
+        model = None if entry.live is None else entry.live.model.record
+        row = question["kind"], question.blobs[info].decode(), question.blobs[floats]
+        self.output.attach_row(entry.place, row, model, question["tokens"])
+
+    def _items(self, entry: Entry, path: str | None = None) -> Items:
+        """One of genscope's own steps is run again for them, and again for a tensor that was not kept whole."""
+        items = None if entry.kept is None else entry.kept.items
+        item = held_tensors.find(items, path) if items is not None and path is not None else None
+        is_whole = item is not None and item.tensor is not None and item.tensor.shape == tuple(item.shape)
+        is_enough = items is not None and not items.remark and (path is None or is_whole or path in items.wanted)
+        if entry.is_own and not is_enough:
+            following = Following([path] if path else [], everything=True, has_stack=False)
+            self.loop.repeat_for_numbers(entry, self._channel.report, following)
+        kept = self._kept(entry)
+        if kept.items is None:
+            raise InputError(f"step {entry.place.step}", NOT_KEPT)
+        return kept.items
+
+    def _logits(self, entry: Entry) -> Item | None:
+        if (logits := self._kept(entry).logits) is None:
+            return None
+        logits = logits[:, None]
+        return Item(LOGITS, "operation", LOGITS, tensor=logits, shape=logits.shape, axes=("row", "position", "token"))
+
+    def _item(self, question: Message) -> tuple[Item, torch.Tensor]:
+        entry, path = self.journal.at(place_of(question)), question["path"]
+        item = (path == LOGITS and self._logits(entry)) or held_tensors.require(self._items(entry, path), path)
+        assert item.tensor is not None
+        return item, item.tensor
+
+    def items(self, question: Message, answer: Message) -> None:
+        entry = self.journal.at(place_of(question))
+        found = held_tensors.listing(self._items(entry), entry.end)
+        if (logits := self._logits(entry)) is not None:
+            found.items.append(held_tensors.describe(logits, entry.end))
+        answer.fields["record"] = answer.put_record(found)
+
+    def tensor(self, question: Message, answer: Message) -> None:
+        end = self.journal.at(place_of(question)).end
+        answer.fields["record"] = answer.put_record(held_tensors.describe(self._item(question)[0], end))
+
+    def read(self, question: Message, answer: Message) -> None:
+        values = held_tensors.read(self._item(question)[1], question["window"])
+        answer.fields["record"] = answer.put_record(on_host(values))
+
+    def figures(self, question: Message, answer: Message) -> None:
+        answer.fields["record"] = answer.put_record(held_tensors.figures(self._item(question)[1], self._channel.report))
 
     def nearest(self, question: Message, answer: Message) -> None:
-        info, floats = question.record_at(question["rows"])
-        rows = torch.from_numpy(np.frombuffer(floats, np.float32).reshape(info["shape"]).copy())
+        rows = torch.tensor(question.array_at(question["rows"]))
         found = numbers.nearest_tokens(self._model(), rows, question["count"], self._channel.report)
         answer.fields["tokens"] = answer.put_records(found)
 

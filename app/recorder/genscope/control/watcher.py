@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -16,6 +17,7 @@ from ..recording.recorder import Recorder
 from ..records.output import Sink
 from ..records.rows import StepRecord
 from ..reference.refusal import NoReference
+from .following import Following
 
 
 @dataclass
@@ -32,6 +34,14 @@ class Watcher(StepListener):
         self.model = self._recorder.watch([Decoder(root, stack)])
         self._taken: list[UnwrittenStep] = []
         self._after_layer: Callable[[int], None] | None = None
+        self.following: Following | None = None
+
+    def around_model(self, module: nn.Module, proceed: Callable[[], Any]) -> Any:
+        return proceed() if self.following is None else self.following.around_model(module, proceed)
+
+    def on_step(self, step: Step) -> None:
+        if self.following is not None:
+            self.following.on_step(step)
 
     def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors:
         return KeptTensors(self._after_layer)

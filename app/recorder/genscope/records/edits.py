@@ -1,6 +1,8 @@
 """A change by hand to one step, as core/target/tampering.h has read it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..base.errors import InputError
 
@@ -10,6 +12,7 @@ class Edit:
     text: str
     kind: str
     values: dict[str, str]
+    tensor: Any = field(default=None, compare=False)  # a NumPy array, if it takes one
 
     def refusal(self, cause: str) -> InputError:
         return InputError(self.text, cause)
@@ -19,6 +22,14 @@ class Edit:
             return int(self.values[name])
         except ValueError:
             raise self.refusal(f"{name} is not a whole number") from None
+
+    def factor(self, name: str) -> float:
+        try:
+            if math.isfinite(value := float(self.values[name])):
+                return value
+        except ValueError:
+            pass
+        raise self.refusal(f"{name} is not a number")
 
     def index(self, name: str, count: int) -> int:
         """One of `count`. A negative value counts from the end."""

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from ..base import masking, process
 from ..base.errors import Remarks, is_interrupt, warn
@@ -212,8 +212,11 @@ class Output(Sink):
         self._write(lambda writer: writer.attach(attachments, branch))
         self.judgements += 1
 
-    def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:
-        self._write(lambda writer: writer.pin(model, place, info, floats))
+    def attach_row(
+        self, place: tuple[int, int], row: tuple[str, str, bytes], model: ModelRecord | None, tokens: list[int]
+    ) -> None:
+        """The kind, the JSON and the floats of one that the debugger has made, and the tokens that it mentions."""
+        self._write(lambda writer: writer.attach_row(place, row, model, tokens))
 
     def _finish(self) -> None:
         self._is_closed = True

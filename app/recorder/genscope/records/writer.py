@@ -16,7 +16,7 @@ from .encoding import encode
 from .limit import SizeLimit
 from .locks import BeingWritten, LockedFile, WriterLock, back_up_sqlite_locks
 from .rows import Attachment, ModelRecord, PlacedFloats, StepRecord
-from .schema import Ending, ModelContents, ModelInfo, PinnedTensor, Request, Segment, SessionInfo
+from .schema import Ending, ModelContents, ModelInfo, Request, Segment, SessionInfo
 
 CHECKPOINT_SECONDS = 0.5
 INTERRUPTED = "a step was interrupted while it was written, and may be missing"
@@ -243,10 +243,13 @@ class TraceWriter:
 
         self._transact(put)
 
-    def pin(self, model: ModelRecord, place: tuple[int, int], info: dict[str, Any], floats: bytes) -> None:
+    def attach_row(
+        self, place: tuple[int, int], row: tuple[str, str, bytes], model: ModelRecord | None, tokens: list[int]
+    ) -> None:
         def put() -> None:
-            self._put_pieces(model, info.get("tokens", ()))
-            put_attachment(self.connection, place, PinnedTensor.KIND, json.dumps(info), floats)
+            if model is not None:
+                self._put_pieces(model, tokens)
+            put_attachment(self.connection, place, *row)
 
         self._transact(put)
 

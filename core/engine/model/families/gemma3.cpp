@@ -14,6 +14,7 @@ LayerSpec sandwiched(LayerSpec layer, const LlamaLayout& layout) {
     mlp.before = layout.norm(layer.name + ".pre_feedforward_layernorm", layout.width);
     mlp.after = layout.norm(layer.name + ".post_feedforward_layernorm", layout.width);
     std::get<AttentionSpec>(attention.module).scale = 1 / std::sqrt(layout.config.number("query_pre_attn_scalar", 256));
+    std::get<AttentionSpec>(attention.module).normsByHead = true;
     return layer;
 }
 
@@ -39,6 +40,7 @@ Architecture gemma3(const Config& whole) {
     layout.qkvBias = layout.outputBias = config.flag("attention_bias", false);
     Architecture model = layout.read(config);
     model.prefixes = {"model.", "language_model.model.", "model.language_model.", "language_model."};
+    if (whole.has("text_config")) model.stack = "model.language_model";
     model.skipped = {"vision_tower.", "multi_modal_projector."};
     model.embeddingScale = std::sqrt(layout.width);
     // With a vision tower, transformers takes the tie from the outer config, and does not cap the logits.

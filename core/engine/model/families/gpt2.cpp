@@ -38,7 +38,8 @@ Architecture gpt2(const Config& config) {
         const MlpSpec mlp{.name = name + ".mlp",
                           .up = linear(name + ".mlp.c_fc", width, mlpWidth),
                           .down = linear(name + ".mlp.c_proj", mlpWidth, width),
-                          .activation = readActivation(config, "activation_function", "gelu_new")};
+                          .activation = readActivation(config, "activation_function", "gelu_new"),
+                          .activationModule = "act"};
         model.layers.push_back({name, {{norm(name + ".ln_1"), attention}, {norm(name + ".ln_2"), mlp}}});
     }
     return model;

@@ -78,6 +78,7 @@ MoeSpec moe(const Config& config, const std::string& name, int64_t width, bool b
 
 Architecture nemotronH(const Config& config) {
     Architecture model = mambaStack(config, 131072, 4096, false);
+    model.stack = "model";
     model.skipped = {"mtp."};
     model.context = config.size("max_position_embeddings", 4096);
     model.eosIds = {2};

@@ -58,8 +58,10 @@ public:
             Tensor k = keys.parts[shard].splitLast(spec_.headDim);
             Tensor v = values.parts[shard].splitLast(spec_.headDim);
             const Mask& mask = pass.mask(shard, maskKind());
-            if (!queryNorms_.empty()) ops::normalize(q, queryNorms_[shard], q);
-            if (!keyNorms_.empty()) ops::normalize(k, keyNorms_[shard], k);
+            const Piece ownHeads{1, queries.columns[shard].begin / spec_.headDim, spec_.heads};
+            const Piece ownKvHeads{1, keys.columns[shard].begin / spec_.headDim, spec_.kvHeads};
+            if (spec_.queryNorm) normalize(q, queryNorms_[shard], spec_.queryNorm->name, ownHeads, pass);
+            if (spec_.keyNorm) normalize(k, keyNorms_[shard], spec_.keyNorm->name, ownKvHeads, pass);
 
             KvCache& cache = pass.cache().keysAndValues(pass.layer(), static_cast<int64_t>(shard), spec_.window);
             if (const auto slots = rotations_.empty() ? std::nullopt : cache.slotsFor(k, pass.slots())) {
@@ -74,13 +76,18 @@ public:
             const int64_t group = spec_.heads / spec_.kvHeads;
             const HeadMap heads{(queries.columns[shard].begin - keys.columns[shard].begin * group) / spec_.headDim,
                                 group};
-            if (const auto& look = pass.probe().attention) {
-                look({pass.layer(), queries.columns[shard].begin / spec_.headDim, q, seen.keys, pass.maskRecord(),
-                      heads, spec_.scale});
+            if (pass.isTapped()) {
+                const int64_t oldest = pass.maskRecord().firstKey;
+                pass.show({spec_.name, "queries", q.transposed(1, 2), "row head position channel", ownHeads});
+                pass.show({spec_.name, "keys", seen.keys, "row head slot channel", ownKvHeads, oldest});
+                pass.show({spec_.name, "values", seen.values, "row head slot channel", ownKvHeads, oldest});
             }
+            if (const auto& look = pass.probe().attention)
+                look({pass.layer(), ownHeads.first, q, seen.keys, pass.maskRecord(), heads, spec_.scale});
             const Tensor& out = mixed.parts.add(pass.workspace().takeLike(queries.parts[shard]));
             ops::attend(q, seen.keys, seen.values, mask, heads, spec_.scale, out.splitLast(spec_.headDim));
         }
+        show(mixed, spec_.name, kHeadOutputs, pass);
         return output_(mixed, pass);
     }
 
@@ -93,6 +100,16 @@ public:
     }
 
 private:
+    /// In place, of [rows, fed, heads, head_dim].
+    void normalize(const Tensor& x, const Norm& norm, std::string_view name, Piece heads, Pass& pass) const {
+        ops::normalize(x, norm, x);
+        if (spec_.normsByHead) {
+            pass.show({name, "", x.transposed(1, 2), "row head position channel", heads});
+        } else {
+            pass.show({name, "", x, "row position head channel", {2, heads.first, heads.whole}});
+        }
+    }
+
     const char* maskKind() const { return spec_.window ? kSlidingAttention : kFullAttention; }
 
     AttentionSpec spec_;

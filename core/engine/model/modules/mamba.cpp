@@ -95,7 +95,8 @@ public:
           channels_(ssm_.inner() + 2 * ssm_.groups * ssm_.state),
           in_({ssm_.name + ".in_proj", ssm_.width, ssm_.inner() + channels_ + ssm_.heads, ssm_.bias}, site),
           out_({ssm_.name + ".out_proj", ssm_.inner(), ssm_.width, ssm_.bias}, site),
-          norms_(site.norms(spec.gatedNorm)) {
+          norms_(site.norms(spec.gatedNorm)),
+          normName_(spec.gatedNorm.name) {
         for (const Device device : site.shards) {
             const Tensor rates = site.weights.floats(ssm_.name + ".A_log", {ssm_.heads}, device, decayRateOf);
             const Ssm ssm{.decayRate = rates.splitLast(1),
@@ -119,6 +120,7 @@ public:
             const Tensor& y = scanned.add(recurrences_[shard].scan(inputs, shard, pass));
             ops::gate(y, gate, Activation::Silu);
             ops::normalize(y, norms_[shard], y);
+            pass.show({normName_, "", y});
         }
         return out_(Sharded::replicated(scanned), pass);
     }
@@ -130,6 +132,7 @@ private:
     int64_t channels_;
     Linear in_, out_;
     std::vector<Norm> norms_;
+    std::string normName_;
     std::vector<Recurrence> recurrences_;
 };
 

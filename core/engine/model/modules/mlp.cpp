@@ -12,14 +12,18 @@ public:
     }
 
     Sharded forward(const Sharded& x, Pass& pass) const override {
+        const Sharded opened = gate_ ? (*gate_)(x, pass) : Sharded();
+        if (gate_ && pass.isTapped()) showActivated(opened, pass);
         const Sharded inner = up_(x, pass);
         if (gate_) {
-            const Sharded gate = fetch((*gate_)(x, pass), inner.columns, pass);
+            const Sharded gate = fetch(opened, inner.columns, pass);
             for (size_t shard = 0; shard < x.parts.size(); ++shard) {
                 ops::gate(inner.parts[shard], gate.parts[shard], spec_.activation);
             }
+            show(inner, spec_.name, "mul", pass);
         } else {
             for (const Tensor& part : inner.parts) ops::activate(part, spec_.activation);
+            show(inner, activationName_, "", pass);
         }
         return down_(inner, pass);
     }
@@ -29,7 +33,18 @@ public:
     }
 
 private:
+    /// The pass itself activates and multiplies in one op.
+    void showActivated(const Sharded& gate, Pass& pass) const {
+        for (size_t shard = 0; shard < gate.parts.size(); ++shard) {
+            const Tensor copy = ops::clone(gate.parts[shard]);
+            ops::activate(copy, spec_.activation);
+            const Piece columns{-1, gate.columns[shard].begin, spec_.up.out};
+            pass.show({.module = activationName_, .tensor = copy, .piece = columns, .isCopy = true});
+        }
+    }
+
     MlpSpec spec_;
+    std::string activationName_ = spec_.name + "." + spec_.activationModule;
     Linear up_, down_;
     std::optional<Linear> gate_;
 };

@@ -39,6 +39,7 @@ public:
 
     Sharded forward(const Sharded& x, Pass& pass) const override {
         const Routing routing = route(x.parts[0], pass);
+        if (pass.isTapped()) pass.show({spec_.name, "routing", sharesOf(routing, x.parts[0]), "row position expert"});
         const Sharded input = toLatent_ ? fetchWhole((*toLatent_)(x, pass), pass) : x;
         PerShard<Tensor> sums;
         for (size_t shard = 0; shard < x.parts.size(); ++shard) {
@@ -53,6 +54,7 @@ public:
         Sharded routed = Sharded::replicated(sums);
         if (fromLatent_) routed = (*fromLatent_)(routed, pass);
         const Sharded shared = fetch(shared_->forward(x, pass), routed.columns, pass);
+        show(shared, spec_.shared.name, "", pass);
         for (size_t shard = 0; shard < x.parts.size(); ++shard) ops::add(routed.parts[shard], shared.parts[shard]);
         return routed;
     }
@@ -75,6 +77,19 @@ private:
         const Tensor onHost = workspace.take({}, DType::Float32, logits.shape());
         ops::transfer(logits, onHost);
         return {std::span(onHost.data<float>(), onHost.count()), routerBias_, spec_, workspace};
+    }
+
+    /// How much each position takes of each expert.
+    Tensor sharesOf(const Routing& routing, const Tensor& x) const {
+        const int64_t count = std::ssize(spec_.experts);
+        Tensor shares = Tensor::allocate({}, DType::Float32, x.shape().withLast(count));
+        ops::zero(shares);
+        for (int64_t expert = 0; expert < count; ++expert) {
+            const Assignment work = routing.of(expert);
+            for (size_t at = 0; at < work.positions.size(); ++at)
+                shares.data<float>()[(work.positions[at] * count) + expert] = work.weights[at];
+        }
+        return shares;
     }
 
     static void addExpert(const Module& expert, const Assignment& work, const Tensor& x, const Tensor& sum,

@@ -109,6 +109,8 @@ Tensor Recurrence::convolve(const Tensor& x, size_t shard, Pass& pass) const {
     ops::activate(out, spec_.activation);
     // Again, because of the convolution's bias.
     ops::zeroPadding(out, mask);
+    pass.show({spec_.name, "convolution", cache.after().window.transposed(1, 2), "row channel tap"});
+    pass.show({spec_.name, "convolved", out});
     return out;
 }
 
@@ -132,6 +134,9 @@ Tensor Recurrence::scan(const ScanInputs& inputs, size_t shard, Pass& pass) cons
         advance(nullptr);
         summarizeChange(cache.stepStart().ssm, cache.after().ssm, bandsOf(spec_), pass, addHeads);
     }
+    pass.show({spec_.name, "step_sizes", inputs.step, "row position head"});
+    pass.show({spec_.name, "state", cache.after().ssm, "row head channel state"});
+    pass.show({spec_.name, "scanned", out});
     return out;
 }
 

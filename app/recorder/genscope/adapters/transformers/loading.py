@@ -8,7 +8,7 @@ from typing import Any
 
 from ...base.errors import attempt
 from ...records.schema import ModelInfo
-from .tokens import LAST_USE, checkpoint_folder
+from .tokens import LAST_USE, checkpoint_folder, suits
 
 Encode = Callable[[str, bool], list[int]]  # takes a text, and whether it starts a sequence
 
@@ -86,7 +86,7 @@ def load_tokenizer(folder: Path, trusts_code: bool) -> Any:
 def encoder_for(info: ModelInfo) -> Encode | None:
     """With a copy of the program's tokenizer, or else with the one beside the checkpoint."""
     used = LAST_USE.tokenizer()
-    is_its_own = used is not None and 0.9 * info.vocabulary <= len(used) <= info.vocabulary + 8
+    is_its_own = used is not None and suits(len(used), info)
     tokenizer = load_tokenizer(Path(info.path), False) if info.path and not is_its_own else copy.deepcopy(used)
     return None if tokenizer is None else encoder_of(tokenizer)
 

@@ -8,9 +8,11 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from ...base.errors import attempt
+from ...base.process import is_users, variables_of
 from ...records.schema import ModelInfo
 
 STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
@@ -110,13 +112,32 @@ def stages_of(used: Any) -> dict[str, str]:
     return found | {"size": str(len(used)), "padding_side": str(used.padding_side)}
 
 
+def suits(size: int, info: ModelInfo) -> bool:
+    """A table may be padded, but another model's tokenizer is seldom of nearly its size."""
+    return 0.9 * info.vocabulary <= size <= info.vocabulary + 8
+
+
 def tokenizer_for(info: ModelInfo) -> Tokenizer | None:
     saved = attempt(lambda: tokenizer_in(Path(info.path))) if info.path else None
     used = LAST_USE.tokenizer()
-    # A table may be padded, but another model's tokenizer is seldom of nearly its size.
-    if saved is None and used is not None and 0.9 * info.vocabulary <= len(used) <= info.vocabulary + 8:
+    if saved is None and used is not None and suits(len(used), info):
         return attempt(lambda: tokenizer_of(used))
     return saved
+
+
+def tokenizer_among_variables(info: ModelInfo) -> Tokenizer | None:
+    """One of the tokenizers library, whose calls cannot be seen, that a caller holds alone or inside an object."""
+    if (kind := getattr(sys.modules.get("tokenizers"), "Tokenizer", None)) is None:
+        return None
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        for _, value in variables_of(frame) if is_users(frame) else ():
+            has_attributes = type(value).__dictoffset__ and not issubclass(type(value), type)
+            for each in (value, *(object.__getattribute__(value, "__dict__").values() if has_attributes else ())):
+                if type(each) is kind and suits(each.get_vocab_size(), info):
+                    return Tokenizer(Vocabulary(each.to_str()), "", "", "", None)
+        frame = frame.f_back
+    return None
 
 
 class TokenPieces:

@@ -122,7 +122,7 @@ class LayerAttention:
         self.missing = rows * fed
         self.is_open, self.wants_key = True, False
         self.parts: PartReader | None = None
-        self.keep: Callable[[Tensor, Tensor, VisibleKeys, dict[str, Any]], None] | None = None
+        self.keep: Callable[[Tensor, Tensor, Tensor, VisibleKeys, dict[str, Any]], None] | None = None
         self.is_cross = False
         self.row_calls: RowCalls | None = None
         self.outer: LayerAttention | None = None  # the same attention, as a recording around this one watches it
@@ -153,7 +153,7 @@ class LayerAttention:
         if visible.keys == key.shape[2] == value.shape[2] and len(key) == len(value) and not key.is_meta:
             call.samples = sample_of(key, value)
         if self.keep is not None:
-            self.keep(query, key, visible, given)
+            self.keep(query, key, value, visible, given)
 
     def whole(self) -> AttentionCall | None:
         if self.missing or not self.calls:

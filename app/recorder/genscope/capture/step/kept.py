@@ -12,6 +12,7 @@ from ..attention.masks import VisibleKeys
 from ..model.states import State
 from ..taps.methods import Arguments
 from ..tensors import by_position, byte_count, first_tensor, local
+from .items import Items
 
 MOST_QUERIES = 256
 MOST_WEIGHTS = 1 << 21  # of one layer's attention
@@ -64,13 +65,20 @@ class KeptTensors:
         self.outputs: dict[int, LastOutput] = {}
         self.states: dict[int, State] = {}
         self.logits: Tensor | None = None  # [rows, vocabulary]
+        self.items: Items | None = None
 
     def add_input(self, index: int, tensor: Tensor) -> None:
         if not tensor.is_meta and not tensor.is_nested and tensor.layout == torch.strided:
             self.inputs[index] = copy_on_host(end_of(tensor)), list(tensor.shape)
 
-    def add_attention(self, layer: int, query: Tensor, key: Tensor, visible: VisibleKeys, given: Arguments) -> None:
+    def add_attention(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, visible: VisibleKeys, given: Arguments
+    ) -> None:
         """The tensors are [rows, heads, length, width]."""
+        if (items := self.items) is not None:
+            items.add_tensor(items.running, "queries", "operation", query, "row head position channel")
+            items.add_tensor(items.running, "keys", "cache", key, "row head slot channel")
+            items.add_tensor(items.running, "values", "cache", value, "row head slot channel")
         if query.shape[::2] != (self.rows, self.fed) or visible.keys != key.shape[2] or query.is_meta:
             return
         lines = math.prod(given["scores"].shape[:-2]) if "scores" in given else self.rows * query.shape[1]
@@ -88,6 +96,11 @@ class KeptTensors:
                     hidden[row, 0, line, begin:end] = False
         weights = scores.masked_fill(hidden, -math.inf).softmax(3).masked_fill(hidden, math.nan)
         self.weights[layer] = weights[..., : visible.keys]
+        if items is not None:
+            shares = self.weights[layer].masked_fill(hidden[..., : visible.keys], 0)
+            item = items.add_within(items.running, "attention", "operation")
+            item.tensor, item.axes = shares, ("row", "head", "position", "slot")
+            item.shape = (*shares.shape[:2], self.fed, visible.keys)
 
     def add_output(self, layer: int, output: Any) -> None:
         first, is_listed = first_tensor(output), isinstance(output, tuple | list)
@@ -105,6 +118,12 @@ class KeptTensors:
         self.states[layer] = State(
             *(list(map(copy_on_host, each[:1])) for each in (state.recurrent, state.convolution))
         )
+        if (items := self.items) is not None and (mixer := items.last_recurrent) is not None:
+            for each in state.recurrent[:1]:
+                axes = "row head channel state" if each.dim() == 4 else "row channel state"
+                items.add_tensor(mixer, "state", "cache", each, axes)
+            for each in state.convolution[:1]:
+                items.add_tensor(mixer, "convolution", "cache", each, "row channel tap")
 
     def byte_count(self) -> int:
         outputs = [part for each in self.outputs.values() for part in each.parts if part is not None]

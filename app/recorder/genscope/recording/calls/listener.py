@@ -1,6 +1,7 @@
 """Whoever looks at a recording's steps as they are taken."""
 
 from collections.abc import Callable
+from typing import Any
 
 from torch import nn
 
@@ -16,6 +17,10 @@ class StepListener:
 
     def on_model(self) -> None:
         """A module that may decode is being built."""
+
+    def around_model(self, module: nn.Module, proceed: Callable[[], Any]) -> Any:
+        """A call of the outermost module. If that is the decoder itself, its step has begun already."""
+        return proceed()
 
     def before_step(self, model: Model, calls: tuple[Call, ...]) -> KeptTensors | None:
         """Gives what the step's numbers are to be kept in, if they are."""

@@ -248,6 +248,8 @@ class Tracer:
             begun = self._begin((*outer, call))
         for note in remarks.notes:
             self._output.lose(f"a call of {type(call.module).__name__} is missing: {note}")
+        if self._listener is not None and not outer and (call.is_forward or begun is not None):
+            proceed = functools.partial(self._listener.around_model, call.module, proceed)
         try:
             thread.calls = (*outer, call) if call.is_forward else outer
             result = proceed() if begun is None else self._run(*begun, proceed)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ui/state/insides.h"
+
+class QWidget;
+
+namespace genscope::ui {
+
+/// Asks for an edit to a step, with the selection filled in, and runs that step on a new branch.
+void askWhatIf(Insides& insides, QWidget* parent);
+
+}  // namespace genscope::ui
