@@ -16,7 +16,10 @@ float entropyOf(const TopK& top) {
         bits += bitsOf(share);
         rest -= share;
     }
-    return top.ids.empty() ? NAN : bits + bitsOf(rest);
+    if (top.probabilities.empty()) return NAN;
+    // No other token is likelier than the last that is listed.
+    const float last = top.probabilities.back();
+    return rest <= 0 || last <= 0 ? bits : bits - (rest * std::log2(std::min(rest, last)));
 }
 
 }  // namespace

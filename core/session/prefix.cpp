@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/format.h>
 
@@ -21,6 +22,7 @@ void readInputsOfProgram(const StepRecord& step, const std::vector<PlacedSegment
             const FedEmbedding* fed =
                 step.originAt(row, index) == Origin::Embedding ? step.findEmbedding(row, index) : nullptr;
             if (fed == nullptr && step.originAt(row, index) != Origin::Prompt) continue;
+            if (fed != nullptr && !fed->segment) fed = nullptr;  // a token's own row
             const auto kind = fed != nullptr ? Segment::Kind::Embeddings : Segment::Kind::Ids;
             if (prefix.inputs.empty() || prefix.inputs.back().kind != kind || prefix.inputs.back().row != row)
                 prefix.inputs.push_back(
@@ -80,6 +82,37 @@ std::vector<TokenEffect> tokensAfter(const TraceReader& trace, const Prefix& pre
     return tokens;
 }
 
+/// [heads of values, the prefix's rows]: each one's length beside the median, up to 1.
+FloatArray strengthsOf(Target& target, Place place, const StepItem& values, const Prefix& prefix) {
+    constexpr int64_t kSlotsAfter = 256;
+    const int64_t rows = std::ssize(prefix.slots);
+    const int64_t heads = values.shape[1];
+    const int64_t channels = values.shape[3];
+    FloatArray strengths{{heads, rows}, std::vector<float>(heads * rows, 1)};
+    const Range slots{std::max<int64_t>(prefix.slots.front() - values.origin[2], 0),
+                      std::min(prefix.slots.back() + 1 + kSlotsAfter - values.origin[2], values.shape[2])};
+    if (slots.size() <= 0) return strengths;
+    const FloatArray read =
+        target.read(place, values.path, {{{prefix.row, prefix.row + 1}}, {{0, heads}}, {slots}, {{0, channels}}}, {});
+    for (int64_t head = 0; head < heads; ++head) {
+        std::vector<float> lengths;
+        for (int64_t slot = 0; slot < slots.size(); ++slot) {
+            const auto vector = std::span(read.values).subspan(((head * slots.size()) + slot) * channels, channels);
+            const float length = std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0F));
+            lengths.push_back(std::isnan(length) ? HUGE_VALF : length);
+        }
+        std::vector<float> sorted = lengths;
+        std::ranges::sort(sorted);
+        const float median = sorted[(sorted.size() - 1) / 2];
+        for (int64_t row = 0; row < rows; ++row) {
+            const int64_t slot = prefix.slots[row] - values.origin[2];
+            if (slots.contains(slot))
+                strengths.values[(head * rows) + row] = std::fmin(lengths[slot - slots.begin] / median, 1.0F);
+        }
+    }
+    return strengths;
+}
+
 }  // namespace
 
 std::optional<int64_t> lastFeedOfEmbeddings(const TraceReader& trace, int64_t step, int64_t row) {
@@ -94,8 +127,9 @@ std::optional<int64_t> lastFeedOfEmbeddings(const TraceReader& trace, int64_t st
 
 std::optional<Prefix> prefixFedAt(const TraceReader& trace, int64_t step, int64_t row) try {
     const auto last = trace.record(step);
-    const auto fed = std::ranges::find(last->embeddings.rbegin(), last->embeddings.rend(), row, &FedEmbedding::row);
-    if (fed == last->embeddings.rend() || !fed->segment) return std::nullopt;
+    const auto fed = std::find_if(last->embeddings.rbegin(), last->embeddings.rend(),
+                                  [&](const FedEmbedding& each) { return each.row == row && each.segment; });
+    if (fed == last->embeddings.rend()) return std::nullopt;
     const int64_t own = *fed->segment;
     const std::vector<PlacedSegment> segments = trace.segments();
     Prefix prefix{row, segments.at(own).step, step};
@@ -118,7 +152,8 @@ std::optional<Prefix> prefixFedAt(const TraceReader& trace, int64_t step, int64_
 }
 
 HeadShares headsReading(Target& target, Place place, const Prefix& prefix, const Progress& progress) {
-    std::vector<StepItem> items = target.items(place, progress).items;
+    const std::vector<StepItem> all = target.items(place, progress).items;
+    std::vector<StepItem> items = all;
     std::erase_if(items, [&](const StepItem& item) {
         return item.label != "attention" || item.kind != "operation" || !item.layer || item.shape.size() != 4 ||
                prefix.row >= item.shape[0];
@@ -136,11 +171,19 @@ HeadShares headsReading(Target& target, Place place, const Prefix& prefix, const
         const TensorWindow last{
             {{prefix.row, prefix.row + 1}}, {{0, item.shape[1]}}, {{item.shape[2] - 1, item.shape[2]}}, {{0, keys}}};
         const FloatArray weights = target.read(place, item.path, last, {});
+        const auto values = std::ranges::find_if(all, [&](const StepItem& each) {
+            return each.parent == item.parent && each.label == "values" && each.shape.size() == 4 && each.shape[1] > 0;
+        });
+        const FloatArray strengths = values == all.end() ? FloatArray{{1, rows}, std::vector<float>(rows, 1)}
+                                                         : strengthsOf(target, place, *values, prefix);
         for (int64_t at = 0; at < item.shape[1] * rows; ++at) {
+            const int64_t group = at / rows * strengths.shape[0] / item.shape[1];
             // A sliding window may have passed it.
             const int64_t key = prefix.slots[at % rows] - item.origin[3];
             found.shares.values[(line * heads * rows) + at] =
-                Range{0, keys}.contains(key) ? weights.values.at((at / rows * keys) + key) : 0;
+                Range{0, keys}.contains(key)
+                    ? weights.values.at((at / rows * keys) + key) * strengths.values[(group * rows) + (at % rows)]
+                    : 0;
         }
     }
     return found;
@@ -193,15 +236,18 @@ PrefixVariant scaled(const Prefix& prefix, double factor) {
 
 PrefixVariant blended(const Prefix& prefix, const Segment& other, double share) {
     const Segment& own = prefix.segment();
-    if (lengthOf(other) != lengthOf(own) && lengthOf(other) != 1) {
-        throw InputError(other.source, fmt::format("it has {} rows, and {} has {}. A blend needs as many, or one",
-                                                   lengthOf(other), own.source, lengthOf(own)));
+    PrefixVariant variant{fmt::format("{:g}% {}", 100 * share, other.source),
+                          share < 1 ? own.embeddings : other.embeddings};
+    if (share <= 0 || share >= 1) return variant;
+    const int64_t rows = std::max(lengthOf(own), lengthOf(other));
+    const int64_t width = own.embeddings.shape[1];
+    variant.rows = {{rows, width}};
+    for (int64_t at = 0; at < rows * width; ++at) {
+        const auto valueIn = [&](const Segment& each) {
+            return each.embeddings.values.at((at / width * lengthOf(each) / rows * width) + (at % width));
+        };
+        variant.rows.values.push_back(std::lerp(valueIn(own), valueIn(other), static_cast<float>(share)));
     }
-    PrefixVariant variant{fmt::format("{:g}% {}", 100 * share, other.source), own.embeddings};
-    const std::vector<float>& theirs = other.embeddings.values;
-    for (size_t at = 0; at < variant.rows.values.size(); ++at)
-        variant.rows.values[at] =
-            std::lerp(variant.rows.values[at], theirs[at % theirs.size()], static_cast<float>(share));
     return variant;
 }
 

@@ -23,7 +23,8 @@ std::optional<int64_t> lastFeedOfEmbeddings(const TraceReader& trace, int64_t st
 /// The one that this step fed last. Nothing if the trace does not hold its rows.
 std::optional<Prefix> prefixFedAt(const TraceReader& trace, int64_t step, int64_t row);
 
-/// The share of attention that a step's last position gave to each of a prefix's rows.
+/// The share of attention that a step's last position gave to each of a prefix's rows. Heads rest their attention on
+/// slots whose values are near zero, so a row counts for less as far as its value is shorter than the head's median.
 struct HeadShares {
     std::vector<int64_t> layers;  // that have attention
     FloatArray shares;            // [layers, heads, the prefix's rows]; NaN for a head that a layer lacks
@@ -51,7 +52,7 @@ struct PrefixVariant {
     std::vector<int64_t> tokens;
 };
 PrefixVariant scaled(const Prefix& prefix, double factor);
-/// With that `share` of the other. Throws `InputError` unless the other has as many rows, or one.
+/// With that `share` of the other. The shorter one is stretched, by repeating its rows.
 PrefixVariant blended(const Prefix& prefix, const Segment& other, double share);
 /// Fills in its branch and its tokens.
 void runVariant(DebugSession& session, const TraceReader& trace, const Prefix& prefix, const RunOptions& options,

@@ -17,7 +17,7 @@ PYTHON = ("--python", sys.executable)
 SCRIPT = """
 import sys, torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
-print(model.generate(torch.tensor([[5, 6, 7, 30, 9, 11]]), max_new_tokens=3, min_new_tokens=3, do_sample=False), file=sys.stderr)
+model.generate(torch.tensor([[5, 6, 7, 30, 9, 11]]), max_new_tokens=3, min_new_tokens=3, do_sample=False)
 """
 
 
@@ -92,7 +92,9 @@ def test_attention_the_cache_and_the_weights_are_those_of_transformers(cli, chec
     with torch.no_grad():
         out = model(torch.tensor([PROMPT]), output_attentions=True, use_cache=True)
     cached, weight = out.past_key_values.layers[1], model.get_parameter(names[3]).detach()
-    for name, due in zip(names, [out.attentions[1], cached.keys, cached.values, weight, out.logits[:, -1:]], strict=True):
+    for name, due in zip(
+        names, [out.attentions[1], cached.keys, cached.values, weight, out.logits[:, -1:]], strict=True
+    ):
         assert found[0, name].shape == due.shape, name
         np.testing.assert_allclose(found[0, name], due, atol=5e-5, err_msg=name)
 
@@ -168,7 +170,9 @@ def test_a_silenced_row_is_a_row_of_zeros(cli, checkpoints, tmp_path, flags):
     rows[1] = 0
     with torch.no_grad():
         fed = torch.cat([rows, model.get_input_embeddings()(torch.tensor(PROMPT))])
-        np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), model(inputs_embeds=fed[None]).logits[:, -1:], atol=5e-5)
+        np.testing.assert_allclose(
+            np.load(tmp_path / "logits.npy"), model(inputs_embeds=fed[None]).logits[:, -1:], atol=5e-5
+        )
 
 
 def test_what_cannot_be_had_is_refused_and_no_file_is_lost(cli, checkpoints, tmp_path):

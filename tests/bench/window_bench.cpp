@@ -1,11 +1,14 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
+#include "core/target/python.h"
 #include "tests/ui/driver.h"
+#include "ui/panels/tensor_panel.h"
+#include "ui/widgets/chart_view.h"
 #include "ui/widgets/plot_library.h"
 
 /// How the window copes with long traces, and how long it makes input wait.
-/// usage: window-bench [MODEL | --server TRACE], where server_scale.py has written the trace
+/// usage: window-bench [MODEL | --tensor | --server TRACE], where server_scale.py has written the trace
 ///
 /// Build it with `cmake --build build --target window-bench`. The published results use openai-community/gpt2. It
 /// drives the real window off screen at 1366x740, on synthetic traces. A redraw is the median of 15, from the trace to
@@ -96,7 +99,7 @@ void timeViews(Driver& user, const std::string& what,
                                                            "model"}) {
     fmt::print("Redraw, {} (ms):", what);
     for (const char* name : names) {
-        auto* panel = dynamic_cast<ui::Panel*>(user.window.findChild<QDockWidget*>(name + QString("Dock"))->widget());
+        auto* panel = dynamic_cast<ui::Panel*>(user.open(name));
         fmt::print(" {} {:.1f},", name, medianOf([&] {
                        panel->refreshNow();
                        for (QCustomPlot* plot : panel->findChildren<QCustomPlot*>()) plot->replot();
@@ -171,6 +174,72 @@ void browseServer(const Path& path) {
                wait);
 }
 
+void timeTensor(Driver& user, const char* where) {
+    constexpr int kZooms = 14;
+    constexpr int kPans = 40;
+    user.press(Qt::Key_F10);
+    user.press(Qt::Key_F11);
+    const auto* panel = dynamic_cast<ui::TensorPanel*>(user.open("tensor"));
+    QCustomPlot* plot = panel->view()->plot();
+    const auto isDrawn = [&] { return panel->view()->chart().y.all.size() == kPositions; };
+    const auto settled = [&] { spinUntil([&] { return user.window.isSettled(); }); };
+    const double opening = millisecondsOf([&] {
+        user.window.debugger().document().selection().setPart("model.embed_tokens.weight");
+        spinUntil(isDrawn);
+        plot->replot();
+    });
+    fmt::print("32,768 x 4,096 in {}: drawn after {:.0f} ms, and its histogram {:.0f} ms later\n", where, opening,
+               millisecondsOf([&] { spinUntil([&] { return !user.label("tensorFigures").isEmpty(); }); }));
+    user.trigger("tensorView");
+    for (int zoom = 1; zoom <= kZooms; ++zoom) {
+        user.press(Qt::Key_Plus);
+        if (zoom % 3 != 2) continue;
+        std::vector<double> frames;
+        double longestRead = 0;
+        for (int pan = 0; pan < kPans; ++pan) {
+            frames.push_back(millisecondsOf([&] {
+                QTest::keyClick(plot, pan < kPans / 2 ? Qt::Key_Down : Qt::Key_Up);
+                plot->replot(QCustomPlot::rpImmediateRefresh);
+            }));
+            longestRead = std::max(longestRead, millisecondsOf([&] {
+                                       QApplication::processEvents();
+                                       settled();
+                                   }));
+        }
+        std::ranges::sort(frames);
+        fmt::print(
+            "  {:.0f} lines in view: a pan is drawn in {:.1f} ms (at most {:.1f}), and is sharp within {:.0f} ms\n",
+            plot->yAxis->range().size(), frames[kPans / 2], frames.back(), longestRead);
+    }
+}
+
+void browseTensor() {
+    Driver user;
+    const Path folder = user.folder.path();
+    if (QProcess::execute(likelyPythons().front().c_str(),
+                          {GENSCOPE_TEST_SOURCES "/bench/wide_checkpoint.py", folder.c_str()}) != 0)
+        qFatal("the checkpoint was not written");
+    user.drop({folder / "model"});
+    user.window.debugger().inputs().reset({{.ids = {5, 6, 7}}});
+    timeTensor(user, "the engine");
+    user.fillIn({});
+    user.drop({folder / "script.py"});
+    timeTensor(user, "a script");
+
+    // The peer: QCustomPlot's own colour map, which holds every value.
+    QCustomPlot plain;
+    plain.resize(user.open("tensor")->size());
+    const double opening = millisecondsOf([&] {
+        auto* map = new QCPColorMap(plain.xAxis, plain.yAxis);
+        map->data()->setSize(4096, kPositions);
+        map->data()->fill(1);
+        plain.rescaleAxes();
+        plain.replot();
+    });
+    fmt::print("QCustomPlot's own colour map: drawn after {:.0f} ms, and again in {:.1f} ms\n", opening,
+               medianOf([&] { plain.replot(); }));
+}
+
 void run(const std::string& model) {
     Driver user;
     const Path many = user.folder.path() / "many.gstrace";
@@ -213,5 +282,7 @@ void run(const std::string& model) {
 int main(int argc, char** argv) {
     qputenv("QT_QPA_PLATFORM", "offscreen");
     const QApplication application(argc, argv);
-    argc > 2 ? genscope::test::browseServer(argv[2]) : genscope::test::run(argc > 1 ? argv[1] : "");
+    const std::string first = argc > 1 ? argv[1] : "";
+    using namespace genscope::test;
+    argc > 2 ? browseServer(argv[2]) : first == "--tensor" ? browseTensor() : run(first);
 }

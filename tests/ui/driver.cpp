@@ -66,6 +66,25 @@ void Driver::pressButton(const QString& text) {
     settle();
 }
 
+void Driver::push(const char* button) {
+    const auto all = window.findChildren<QAbstractButton*>(button);
+    const auto found = std::ranges::find_if(all, [](const QWidget* each) { return !each->visibleRegion().isEmpty(); });
+    if (found == all.end() || !(*found)->isEnabled()) qFatal("%s cannot be pressed", button);
+    QTest::mouseClick(*found, Qt::LeftButton);
+    settle();
+}
+
+void Driver::choose(const char* panel, const QString& text) {
+    auto* table = in<QTreeWidget>(panel);
+    auto line = table->currentItem() != nullptr ? QTreeWidgetItemIterator(table->currentItem())
+                                                : QTreeWidgetItemIterator(table);
+    while (*line != nullptr && (*line)->text(0) != text) ++line;
+    if (*line == nullptr) qFatal("no line is %s in\n%s", qPrintable(text), qPrintable(tableText(panel).left(600)));
+    table->scrollToItem(*line);
+    QTest::mouseClick(table->viewport(), Qt::LeftButton, {}, table->visualItemRect(*line).topLeft() + QPoint(10, 6));
+    settle();
+}
+
 void Driver::type(const QString& text) {
     press(Qt::CTRL | Qt::Key_L);
     QTest::keyClicks(window.focusWidget(), text);
@@ -191,7 +210,16 @@ QString Driver::banner() {
 }
 
 QString Driver::news() {
-    return window.findChild<QLabel*>("news")->text();
+    return label("news");
+}
+
+QString Driver::label(const char* name) {
+    return window.findChild<QLabel*>(name)->text();
+}
+
+QString Driver::markedLine() {
+    const auto marks = in<QPlainTextEdit>("source")->extraSelections();
+    return marks.isEmpty() ? QString() : marks[0].cursor.block().text().simplified();
 }
 
 QString Driver::tableText(const char* panel) {

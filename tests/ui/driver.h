@@ -21,6 +21,8 @@ public:
     void press(QKeyCombination key, int times = 1);
     void trigger(const char* action);
     void pressButton(const QString& text);
+    /// Clicks the button of that name, which must be on view.
+    void push(const char* button);
     void type(const QString& text);
     /// Picks the entry that holds `text` from a combo box.
     void pick(const char* box, const QString& text);
@@ -58,6 +60,11 @@ public:
     QString tokens();
     QString banner();
     QString news();
+    QString label(const char* name);
+    /// The line that Source marks, with its number.
+    QString markedLine();
+    /// Clicks the first line of a panel's tree whose first cell is that, below the line that is current.
+    void choose(const char* panel, const QString& text);
     /// Every cell of a panel's table, a line for each item.
     QString tableText(const char* panel);
 

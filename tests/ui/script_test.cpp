@@ -5,7 +5,6 @@
 #include <QPlainTextEdit>
 #include <QProcess>
 #include <QPushButton>
-#include <QTextBlock>
 #include <QToolButton>
 #include <QTreeWidget>
 #include <csignal>
@@ -43,11 +42,6 @@ Path write(const Path& file, const std::string& text) {
 
 QString textOf(Driver& user, const char* panel) {
     return user.in<QPlainTextEdit>(panel)->toPlainText();
-}
-
-QString markedLine(Driver& user) {
-    const auto marks = user.in<QPlainTextEdit>("source")->extraSelections();
-    return marks.isEmpty() ? QString() : marks[0].cursor.block().text().simplified();
 }
 
 /// Runs tests/ui/other_family.py, whose answers are transformers' own.
@@ -93,7 +87,7 @@ private Q_SLOTS:
         QVERIFY(isPresent(mark));
         QVERIFY_HOLDS(user.news(), "ended with status 1");
         QVERIFY_HOLDS(user.tableText("findings"), "KeyError");
-        QCOMPARE(markedLine(user), "2 raise KeyError('mine')");
+        QCOMPARE(user.markedLine(), "2 raise KeyError('mine')");
         QTRY_VERIFY(textOf(user, "output").contains("Traceback"));
 
         user.trigger("numbersView");
@@ -105,7 +99,7 @@ private Q_SLOTS:
         user.drop({trace});
         user.press(Qt::Key_F5);
         QVERIFY(!isPresent(mark));
-        QCOMPARE(markedLine(user), "2 raise KeyError('mine')");
+        QCOMPARE(user.markedLine(), "2 raise KeyError('mine')");
     }
 
     void goesFromABuggyScriptToItsLineAndOnToTheFix() {
@@ -122,7 +116,7 @@ private Q_SLOTS:
         user.press(Qt::Key_F5);
         QCOMPARE(user.news(), "Stopped at step 1: a rule fired.");
         QVERIFY_HOLDS(user.tableText("findings"), "position 0, expected 5");
-        QCOMPARE(markedLine(user), "7 out = model(fed, position_ids=positions, past_key_values=cache)");
+        QCOMPARE(user.markedLine(), "7 out = model(fed, position_ids=positions, past_key_values=cache)");
         user.trigger("inspectorView");
         QVERIFY_HOLDS(user.tableText("inspector"), "position_ids|layers 0–3|[1, 1]|int64|cpu:0|was [1, 5]|[[0]]|");
 

@@ -5,11 +5,12 @@
 #include "tests/ui/driver.h"
 
 /// Takes the pictures of the README and the tour, by using the real window.
-/// usage: tour-pictures FOLDER
+/// usage: tour-pictures FOLDER MODEL PREFIX.npy
+/// The model is SmolLM2-135M, and the prefix is its embedding of "Bonjour, voici une histoire en français:".
 int main(int argc, char** argv) {
     using namespace genscope;
     const QApplication application(argc, argv);
-    if (argc != 2) qFatal("usage: tour-pictures FOLDER");
+    if (argc != 4) qFatal("usage: tour-pictures FOLDER MODEL PREFIX.npy");
     test::Driver user;
     const auto save = [&](const QString& name) {
         user.settle();
@@ -38,6 +39,26 @@ int main(int argc, char** argv) {
     user.press(Qt::Key_F5);
     user.trigger("numbersView");
     save("window");
+
+    user.drop({argv[2]});
+    user.configure([](LoadOptions&, RunOptions& run) { run = {.maxNewTokens = 24}; });
+    user.window.debugger().inputs().reset({});
+    user.drop({argv[3]});
+    user.type("Once upon a time");
+    user.press(Qt::Key_F5);
+    user.trigger("prefixWorkspace");
+    user.push("measureEffect");
+    user.push("sweepScales");
+    user.click(user.in<QTreeWidget>("effect"), 6);
+    user.click(user.view("heads"), 4, 23);
+    save("prefix");
+
+    user.fillIn({});
+    user.drop({GENSCOPE_TEST_SOURCES "/ui/long_chat.py"});
+    user.press(Qt::Key_F10);
+    user.press(Qt::Key_F11);
+    user.choose("inside", "queries");
+    save("inside");
 
     user.press(Qt::CTRL | Qt::Key_D);
     user.drop({demoModelFolder()});

@@ -19,6 +19,7 @@ BranchesPanel::BranchesPanel(Debugger& debugger)
     table_->setRootIsDecorated(true);
     table_->setIndentation(12);
     table_->setHeaderHidden(true);
+    table_->setTextElideMode(Qt::ElideMiddle);
     const auto go = [this](const QTreeWidgetItem* line) {
         const int64_t branch = line->data(0, kBranchRole).toLongLong();
         if (branch != debugger_.place().branch) debugger_.showBranch(branch);
@@ -52,7 +53,7 @@ void BranchesPanel::present(const Moment& narrowed) {
     for (const Branch& branch : moment.trace->branches()) {
         QTreeWidgetItem* line = lines[branch.id] =
             table_->add({QString("%1: %2").arg(branch.id).arg(shown(branch.label)),
-                         branch.parent ? tr("from step %1").arg(branch.firstStep) : QString()},
+                         branch.parent ? tr("step %1").arg(branch.firstStep) : QString()},
                         branch.parent ? lines[*branch.parent] : nullptr);
         line->setData(0, kBranchRole, static_cast<qlonglong>(branch.id));
         if (branch.id != moment.trace->branch()) continue;

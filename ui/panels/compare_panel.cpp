@@ -225,9 +225,9 @@ void ComparePanel::present(const Moment& moment) {
         view_->say({});
     }
     if (told_ && std::exchange(rowShown_, moment.row) != moment.row)
-        view_->present(
-            told_, moment.row,
-            pair_ ? QStringList{tr("first"), tr("second")} : QStringList{tr("first: the other"), tr("second: this")});
+        view_->present(told_, moment.row,
+                       pair_ ? QStringList{tr("first"), tr("second")}
+                             : QStringList{tr("first: %1").arg(other_->currentText()), tr("second: the run on view")});
 }
 
 }  // namespace genscope::ui

@@ -73,7 +73,8 @@ EffectPanel::EffectPanel(Debugger& debugger)
     controls().addWidget(buttonFor("measureEffect", tr("Measure"),
                                    tr("Feed the same tokens without the prefix, on a new branch"),
                                    [this] { measure(); }));
-    controls().addStretch();
+    subject_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    controls().addWidget(subject_, 1);
     table().setItemDelegateForColumn(4, new ShareBars(this));
     table().headerItem()->setToolTip(1, tr("The token's probability after the prefix"));
     table().headerItem()->setToolTip(2, tr("Its probability after the same text without the prefix"));
@@ -103,6 +104,7 @@ void EffectPanel::measure() {
         }
         return [=, this, branch = trace.branch()] {
             branch_ = branch;
+            subject_->setText(tr("On branch %1. Click a token to see its heads.").arg(branch));
             for (size_t index = 0; index < lines.size(); ++index) {
                 QTreeWidgetItem* line = table().add(lines[index]);
                 line->setData(0, Qt::UserRole, static_cast<qlonglong>(effects[index].step));
@@ -121,6 +123,7 @@ SweepPanel::SweepPanel(Debugger& debugger)
     scales_->setToolTip(tr("What to multiply the prefix by"));
     scales_->setValidator(
         new QRegularExpressionValidator(QRegularExpression(R"(( *-?\d*\.?\d*[ ,]){0,11} *-?\d*\.?\d*)"), scales_));
+    controls().addWidget(plainLabel(tr("Scales")));
     controls().addWidget(scales_, 1);
     controls().addWidget(buttonFor("sweepScales", tr("Sweep"),
                                    tr("Generate once with each scale, on a branch of its own"),

@@ -3,6 +3,7 @@
 #include "ui/panels/panel.h"
 #include "ui/state/debugger.h"
 #include "ui/state/prefix_on_view.h"
+#include "ui/widgets/text.h"
 
 class QLineEdit;
 
@@ -47,6 +48,7 @@ public:
 private:
     void measure();
 
+    QLabel* subject_ = plainLabel();
     int64_t branch_ = 0;  // whose tokens are listed
 };
 

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "ui/widgets/buttons.h"
+
 namespace genscope::ui {
 namespace {
 
@@ -18,7 +20,7 @@ FloatArray sumOver(const HeadShares& found, Range rows) {
     return sums;
 }
 
-std::string describeStrongest(const FloatArray& sums, const std::vector<int64_t>& layers) {
+std::string describeStrongest(const FloatArray& sums, const std::vector<int64_t>& layers, int64_t step) {
     constexpr size_t kMostNamed = 3;
     std::vector<int64_t> order;
     for (int64_t at = 0; at < std::ssize(sums.values); ++at) {
@@ -29,14 +31,15 @@ std::string describeStrongest(const FloatArray& sums, const std::vector<int64_t>
     for (const int64_t at : std::span(order).first(std::min(kMostNamed, order.size())))
         names.push_back(fmt::format("layer {} head {} ({:.0f}%)", layers[at / sums.shape[1]], at % sums.shape[1],
                                     100 * sums.values[at]));
-    return names.empty() ? "No head reads it at this step" : fmt::format("Most: {}", fmt::join(names, ", "));
+    return names.empty() ? "No head reads it at this step"
+                         : fmt::format("At step {}: {}", step, fmt::join(names, ", "));
 }
 
 Chart headsChart(const Moment& moment, const HeadShares& found, Range rows) {
     const auto sums = std::make_shared<const FloatArray>(sumOver(found, rows));
     const Range lines{0, sums->shape[0]};
     const Range heads{0, sums->shape[1]};
-    Chart chart{.note = describeStrongest(*sums, found.layers), .heat = {*sums, "share of attention"}};
+    Chart chart{.note = describeStrongest(*sums, found.layers, moment.step()), .heat = {*sums, "share of attention"}};
     chart.x = {"head", heads, heads};
     chart.y = {"layer", lines, lines};
     chart.y.namesOnly = found.layers.back() != lines.end - 1;
@@ -46,8 +49,9 @@ Chart headsChart(const Moment& moment, const HeadShares& found, Range rows) {
     }
     chart.spotAt = [=, layers = found.layers, step = moment.step()](int64_t head, int64_t line) -> Spot {
         if (!heads.contains(head) || !lines.contains(line)) return {};
-        return {.text = fmt::format("At step {}, head {} of layer {} gives the prefix {:.1f}% of its attention", step,
-                                    head, layers[line], 100 * sums->values[(line * heads.end) + head]),
+        return {.text = fmt::format("At step {}, head {} of layer {} gives the prefix {:.1f}% of its attention.\nRows "
+                                    "whose values are near zero do not count.",
+                                    step, head, layers[line], 100 * sums->values[(line * heads.end) + head]),
                 .layer = layers[line],
                 .head = head};
     };
@@ -66,8 +70,8 @@ HeadsPanel::HeadsPanel(Debugger& debugger)
       rows_(new QComboBox) {
     rows_->setObjectName("prefixRows");
     rows_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
-    rows_->setToolTip(
-        tr("Most models rest their attention on slot 0, whatever it holds, so that says little of a prefix"));
+    addControl(buttonFor("silenceHead", tr("Silence the Head…"), tr("Run this step again without the selected head"),
+                         [this] { Q_EMIT silenceWanted(); }));
     addControl(rows_);
     connect(rows_, &QComboBox::activated, this, &Panel::refresh);
     connect(&debugger, &Debugger::changed, this, &Panel::refresh, Qt::QueuedConnection);
@@ -77,7 +81,6 @@ void HeadsPanel::offerRows(const Prefix& prefix) {
     constexpr int kMostListed = 256;
     const auto count = static_cast<int>(prefix.slots.size());
     rows_->clear();
-    if (prefix.slots.front() == 0 && count > 1) rows_->addItem(tr("all its rows but slot 0"), QPoint(1, count));
     rows_->addItem(tr("all its rows"), QPoint(0, count));
     for (int row = 0; row < std::min(count, kMostListed) && count > 1; ++row)
         rows_->addItem(tr("row %1").arg(row), QPoint(row, row + 1));
@@ -86,6 +89,7 @@ void HeadsPanel::offerRows(const Prefix& prefix) {
 Chart HeadsPanel::chartOf(const Moment& moment) {
     const auto prefix = prefix_.of(moment);
     rows_->setVisible(prefix != nullptr);
+    findChild<QToolButton*>("silenceHead")->setVisible(prefix != nullptr && debugger_.canGoOn());
     if (!prefix) return {.whyEmpty = whyNoPrefix().toStdString()};
     if (std::exchange(offered_, prefix) != prefix) offerRows(*prefix);
     if (!debugger_.isLive())

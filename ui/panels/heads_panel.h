@@ -10,8 +10,13 @@ namespace genscope::ui {
 
 /// A map of all attention heads, by how much each reads a prefix at the selected step.
 class HeadsPanel : public ChartPanel {
+    Q_OBJECT
+
 public:
     explicit HeadsPanel(Debugger& debugger);
+
+Q_SIGNALS:
+    void silenceWanted();
 
 private:
     Chart chartOf(const Moment& moment);

@@ -24,7 +24,8 @@ constexpr size_t kMostFedListed = 200;
 QString labelOf(const Segment& segment, const std::string& role) {
     constexpr int kLongest = 300;
     const QString text = segment.kind == Segment::Kind::Embeddings
-                             ? shown(segment.source + " (" + countOf(lengthOf(segment), "row") + ")")
+                             ? shown((segment.source.empty() ? "embeddings" : segment.source) + " (" +
+                                     countOf(lengthOf(segment), "row") + ")")
                              : shown(describeSegment(segment));
     return (segment.row > 0 ? QObject::tr("row %1: ").arg(segment.row) : QString()) +
            (role.empty() ? QString() : shown(role + ": ")) + text.left(kLongest);

@@ -7,6 +7,7 @@
 #include <QScrollBar>
 #include <cmath>
 
+#include "ui/state/call_stack.h"
 #include "ui/widgets/buttons.h"
 #include "ui/widgets/table.h"
 #include "ui/widgets/theme.h"
@@ -40,18 +41,6 @@ const StepItem* firstNonFinite(const StepItems& inside) {
 
 QString lineOf(const SourcePlace& place) {
     return QString("%1:%2").arg(QFileInfo(shown(place.file)).fileName()).arg(place.line);
-}
-
-/// A recording keeps only the frames that an exception passed through.
-std::shared_ptr<const StepItems> recordedStack(const Moment& moment) {
-    const auto stack = std::make_shared<StepItems>();
-    for (const SourcePlace& place :
-         moment.record&& moment.record->error ? moment.record->error->places : std::vector<SourcePlace>())
-        stack->items.push_back({.path = "frame " + std::to_string(stack->items.size()),
-                                .kind = "frame",
-                                .label = place.function,
-                                .place = place});
-    return stack;
 }
 
 }  // namespace
@@ -94,6 +83,7 @@ ItemsPanel::ItemsPanel(Insides& insides, Kind kind)
         table_->headerItem()->setToolTip(ItemColumn::Peak, tr("The largest magnitude in its tensor"));
 
     connect(&insides.debugger(), &Debugger::changed, this, &Panel::refresh, Qt::QueuedConnection);
+    connect(&insides.debugger(), &Debugger::replaced, filter_, &QLineEdit::clear);
     connect(filter_, &QLineEdit::textChanged, this, &ItemsPanel::filter);
     const auto select = [this](const QTreeWidgetItem* line) {
         const StepItem* item = itemOf(line);
@@ -103,7 +93,8 @@ ItemsPanel::ItemsPanel(Insides& insides, Kind kind)
         while (!item->place && item->parent) item = &listed_->items[*item->parent];
         if (item->place) document().selection().setLine(item->place);
     };
-    connect(table_, &QTreeWidget::currentItemChanged, this, select);
+    // Gaining the keyboard makes a line current, but does not select it.
+    connect(table_, &QTreeWidget::itemSelectionChanged, this, [=, this] { select(table_->selectedItems().value(0)); });
     connect(table_, &QTreeWidget::itemClicked, this, select);
     connect(table_, &QTreeWidget::itemActivated, this, [this](const QTreeWidgetItem* line) {
         if (!itemOf(line)->dtype.empty()) Q_EMIT tensorWanted();
@@ -183,9 +174,10 @@ void ItemsPanel::list() {
     table_->addTopLevelItems(tops);
     for (const auto& [path, line] : lines_) {
         const StepItem& item = *itemOf(line);
-        const bool holdsLayers = item.kind == "module" && !item.layer && line->childCount() > 3;
-        if (expanded_.contains(path) || holdsLayers || (ownFrame != items.end() && &item == &*ownFrame))
-            line->setExpanded(true);
+        if (expanded_.contains(path) || (ownFrame != items.end() && &item == &*ownFrame)) line->setExpanded(true);
+        for (auto* above = line->parent(); item.layer && above != nullptr && !itemOf(above)->layer;
+             above = above->parent())
+            above->setExpanded(true);
     }
     toNonFinite_->setVisible(kind_ == Kind::Model && firstNonFinite(*listed_) != nullptr);
     if (!filter_->text().isEmpty()) filter();
@@ -214,12 +206,19 @@ void ItemsPanel::present(const Moment& moment) {
     const QString why = !isRecorded || !moment.record
                             ? insides_.whyNone()
                             : tr("The call stack and its variables show while you debug a script.");
-    // The last step's tree stays, disabled, so that it does not jump while the next is read.
+    // The last step's tree stays, so that it does not jump while the next is read.
     const bool isComing = !inside && moment.record && !debugger.isIdle();
-    table_->setEnabled(!isComing);
+    table_->setEnabled(!isComing || !debugger.isRunning());
     table_->setWhyEmpty(why);
     if (isComing) return;
     if (!inside) inside = std::make_shared<StepItems>();
+    if (kind_ == Kind::Stack && !isRecorded) {
+        // Looking at a variable leaves the stack as it is.
+        const auto item = insides_.selected();
+        const std::pair source(inside, item && isOfStack(*item) ? stackOf_.second : document().selection().part());
+        if (std::exchange(stackOf_, source) != source) stack_ = stackAround(*inside, source.second);
+        inside = stack_;
+    }
     const QSignalBlocker quiet(table_);
     if (std::exchange(listed_, inside) != inside) {
         const int scrolled = table_->verticalScrollBar()->value();

@@ -40,7 +40,9 @@ private:
     QLabel* remark_;
     Table* table_;
     std::shared_ptr<const StepItems> listed_;
-    std::map<std::string, QTreeWidgetItem*> lines_;  // by path
+    std::shared_ptr<const StepItems> stack_;
+    std::pair<std::shared_ptr<const StepItems>, std::string> stackOf_;  // a step's items, and the part among them
+    std::map<std::string, QTreeWidgetItem*> lines_;                     // by path
     std::set<std::string> expanded_;
 };
 

@@ -6,6 +6,7 @@
 #include <QTextBlock>
 #include <QToolButton>
 
+#include "ui/widgets/buttons.h"
 #include "ui/widgets/highlighter.h"
 #include "ui/widgets/text.h"
 #include "ui/widgets/theme.h"
@@ -15,6 +16,12 @@ namespace genscope::ui {
 SourcePanel::SourcePanel(Document& document)
     : Panel(document),
       place_(plainLabel()),
+      enter_(buttonFor(
+          "stepInAtLine", tr("Show the Line's Tensor"), tr("Step in to what the line with the cursor computed"),
+          [this] {
+              const int number = text_->blockCount() > 1 ? text_->textCursor().blockNumber() + 1 : line_.number;
+              Q_EMIT linePicked({.file = pathOf(line_.file), .line = number});
+          })),
       edit_(new QToolButton),
       text_(new QPlainTextEdit),
       highlighter_(new Highlighter(text_->document())) {
@@ -24,7 +31,9 @@ SourcePanel::SourcePanel(Document& document)
     edit_->setText(tr("Open in Editor"));
     edit_->setAutoRaise(true);
     edit_->setToolTip(tr("Fix it, save it, and press Restart (Ctrl+R)"));
+    enter_->setAutoRaise(true);
     text_->setReadOnly(true);
+    text_->setTextInteractionFlags(Qt::TextSelectableByMouse | Qt::TextSelectableByKeyboard);
     text_->setFrameShape(QFrame::NoFrame);
     text_->setLineWrapMode(QPlainTextEdit::NoWrap);
     text_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
@@ -32,6 +41,7 @@ SourcePanel::SourcePanel(Document& document)
     text_->setPlaceholderText(tr("When you debug a script, or step into a layer, the line appears here."));
     auto* top = new QHBoxLayout;
     top->addWidget(place_, 1);
+    top->addWidget(enter_);
     top->addWidget(edit_);
     column().setContentsMargins(4, 0, 0, 0);
     column().setSpacing(0);
@@ -70,6 +80,7 @@ void SourcePanel::load(const Moment& moment) {
                   : tr("%1, line %2, %3").arg(name, QString::number(line_.number), role));
     place_->setToolTip(line_.number == 0 ? QString() : toolTipOf(line_.file));
     edit_->setEnabled(canEdit(line_));
+    enter_->setEnabled(line_.number > 0);
 }
 
 void SourcePanel::present(const Moment& moment) {

@@ -20,6 +20,7 @@ public:
 
 Q_SIGNALS:
     void failed(const QString& message);
+    void linePicked(const genscope::SourcePlace& line);
 
 protected:
     void present(const Moment& moment) override;
@@ -29,6 +30,7 @@ private:
     void load(const Moment& moment);
 
     QLabel* place_;
+    QToolButton* enter_;
     QToolButton* edit_;
     QPlainTextEdit* text_;
     ShownLine line_;

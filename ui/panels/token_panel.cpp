@@ -58,6 +58,10 @@ TokenPanel::TokenPanel(Document& document) : Panel(document), strip_(new TokenSt
         count->setText(all == 0 ? tr("none") : tr("%1/%2").arg(which).arg(all));
     };
     connect(search_, &QLineEdit::textChanged, this, [find] { find(false); });
+    connect(&document, &Document::momentChanged, search_, [this, count, searched = Path()]() mutable {
+        const Path path = this->document().trace() != nullptr ? this->document().trace()->path() : Path();
+        if (std::exchange(searched, path) != path) count->hide();
+    });
     connect(search_, &QLineEdit::returnPressed, this, [find] { find(true); });
 }
 

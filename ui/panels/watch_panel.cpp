@@ -66,7 +66,7 @@ void WatchPanel::present(const Moment& moment) {
                                       }
                                       return found;
                                   });
-    table_->setEnabled(lines != nullptr);
+    table_->setEnabled(lines != nullptr || !debugger.isRunning());
     table_->setWhyEmpty(lines_.whyNone(debugger, key));
     if (!lines || std::exchange(listed_, lines) == lines) return;
     table_->clear();

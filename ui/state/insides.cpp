@@ -32,12 +32,26 @@ const StepItem* layerIn(const StepItems& inside, int64_t layer) {
     return found == inside.items.end() ? nullptr : &*found;
 }
 
+/// The line's last result in that layer, or else in the first layer that ran it.
+const StepItem* madeAt(const StepItems& inside, const SourcePlace& line, int64_t layer) {
+    const StepItem* found = nullptr;
+    for (const StepItem& item : inside.items) {
+        const bool isThere = isRun(item) && item.place && item.place->line == line.line &&
+                             Path(item.place->file).filename() == Path(line.file).filename();
+        if (isThere && (found == nullptr || item.layer == layer || item.layer == found->layer)) found = &item;
+    }
+    return found;
+}
+
 }  // namespace
 
 Insides::Insides(Debugger& debugger) : debugger_(debugger) {
     connect(&debugger, &Debugger::changed, this, &Insides::follow, Qt::QueuedConnection);
     connect(&debugger.document(), &Document::momentChanged, this, &Insides::follow, Qt::QueuedConnection);
     connect(&debugger, &Debugger::replaced, this, [this] { debugger_.document().selection().setPart(""); });
+    connect(&debugger.document(), &Document::findingSelected, this, [this](const Finding& finding) {
+        if (!finding.places.empty()) debugger_.document().selection().setPart("");
+    });
     connect(&debugger, &Debugger::failed, this, [this] { waitingSteps_ = 0; });
 }
 
@@ -121,7 +135,10 @@ void Insides::enter(const StepItems& inside) {
     const auto& all = inside.items;
     const auto own = std::ranges::find(all, debugger_.document().selection().part(), &StepItem::path);
     if (own == all.end() || isOfStack(*own)) {
-        const StepItem* layer = layerIn(inside, debugger_.document().selection().layer());
+        const Selection& selection = debugger_.document().selection();
+        if (const StepItem* item = selection.line() ? madeAt(inside, *selection.line(), selection.layer()) : nullptr)
+            return select(*item);
+        const StepItem* layer = layerIn(inside, selection.layer());
         const auto first = std::ranges::find_if_not(all, isOfStack);
         if (layer != nullptr || first != all.end()) select(layer != nullptr ? *layer : *first);
     } else if (const auto next = std::find_if(own + 1, all.end(), isRun); next != all.end()) {
@@ -136,6 +153,12 @@ void Insides::stepIn() {
     if (debugger_.place().step < 0 && waitingSteps_ == 1) debugger_.stepper().step();
     if (!debugger_.isLive() && debugger_.canGoOn()) debugger_.whenLive([] {});
     follow();
+}
+
+void Insides::stepInAt(const SourcePlace& line) {
+    debugger_.document().selection().setPart("");
+    debugger_.document().selection().setLine(line);
+    stepIn();
 }
 
 void Insides::stepOut() {

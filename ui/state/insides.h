@@ -26,7 +26,9 @@ public:
     Opener opener() const;
 
     /// From the step to the selected layer, from a module to its first part, and from anything else to what came next.
+    /// If a line is marked, such as a finding's, it starts at what that line computed.
     void stepIn();
+    void stepInAt(const SourcePlace& line);
     void stepOut();
 
     /// Keeps a tensor of the selected step in the trace.

@@ -245,6 +245,12 @@ void Commands::addRunMenu() {
     actions_.whatIf = add(
         menu, "whatIf", tr("&What If…"), {Qt::CTRL | Qt::Key_I}, [this] { askWhatIf(insides_, window_); },
         [this] { return debugger_.canGoOn(); });
+    QMenu* edits = menu->addMenu(tr("C&hange a Step"));
+    for (const Edit::Kind& kind : Edit::kinds()) {
+        add(
+            edits, kind.name, kind.help + QString("…"), {}, [this, &kind] { askWhatIf(insides_, window_, kind.name); },
+            [this] { return debugger_.canGoOn(); });
+    }
     actions_.breakpoints =
         add(menu, "breakpoints", tr("Brea&kpoints…"), {Qt::Key_F9}, [this] { askForBreakpoints(debugger_, window_); });
 }
@@ -281,7 +287,6 @@ void Commands::addWorkspacesTo(QMenu* menu) {
     auto* group = new QActionGroup(this);
     corner->setObjectName("workspaces");
     corner->layout()->setContentsMargins(0, 0, 0, 0);
-    corner->setStyleSheet("QToolButton { padding: 0 5px; } QToolBar { border: 0; }");
     menu->addSection(tr("Workspaces"));
     for (size_t index = 0; index < kWorkspaceNames.size(); ++index) {
         const QString name = kWorkspaceNames.at(index);

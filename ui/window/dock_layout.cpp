@@ -31,6 +31,7 @@ DockLayout::DockLayout() {
     setWindowFlags(Qt::Widget);
     setDockOptions(AllowNestedDocks | AllowTabbedDocks | GroupedDragging);
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
+    blank_ = saveState(kLayoutVersion);
     connect(qApp, &QApplication::focusChanged, this, [this](const QWidget*, const QWidget* now) {
         for (QDockWidget* holder : docks_) lastUsed_ = holder->isAncestorOf(now) ? holder : lastUsed_;
     });
@@ -94,6 +95,8 @@ void DockLayout::clear() {
         holder->setFloating(false);
         removeDockWidget(holder);
     }
+    // Qt keeps a removed dock's place, saves that with the state, and would bring the dock back there.
+    restoreState(blank_, kLayoutVersion);
 }
 
 void DockLayout::lay() {

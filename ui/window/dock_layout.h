@@ -56,6 +56,7 @@ private:
     QList<QDockWidget*> docks_;
     Workspace workspace_ = Workspace::Generate;
     Traits traits_;
+    QByteArray blank_;
     QVariantMap layouts_;  // by workspace and traits
     QDockWidget* maximised_ = nullptr;
     QDockWidget* lastUsed_ = nullptr;

@@ -25,6 +25,7 @@
 #include "ui/panels/watch_panel.h"
 #include "ui/panels/workbench_panel.h"
 #include "ui/window/script_dialog.h"
+#include "ui/window/what_if.h"
 
 namespace genscope::ui {
 namespace {
@@ -62,7 +63,7 @@ Widget* Docks::add(const QString& name, const QString& title, const QString& hel
     return panel;
 }
 
-Docks::Docks(Insides& insides, QAction* addEmbeddings) : debugger_(insides.debugger()) {
+Docks::Docks(Insides& insides, QAction* addEmbeddings) : insides_(insides), debugger_(insides.debugger()) {
     addPanels(insides, addEmbeddings);
     wireCompare();
     connect(&insides, &Insides::entered, this, [this] { visit(Workspace::Inside); });
@@ -105,8 +106,9 @@ void Docks::addPanels(Insides& insides, QAction* addEmbeddings) {
                       new WorkbenchPanel(debugger));
     add("requests", tr("Requests"), tr("Each request's settings and result"), new RequestsPanel(document));
     add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
-    add("source", tr("Source"), tr("The line of the selected part, frame or finding, or the one that called the model"),
-        new SourcePanel(document));
+    auto* source = add("source", tr("Source"),
+                       tr("The line of the selected part, frame or finding, or the one that called the model"),
+                       new SourcePanel(document));
     add("output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
     add("blocks", tr("Blocks"), tr("Which request held each block and state slot of an inference server's pool"),
         new ChartPanel(document, blockCharts));
@@ -122,8 +124,9 @@ void Docks::addPanels(Insides& insides, QAction* addEmbeddings) {
     add("watch", tr("Watch"), tr("The tensors that you follow from step to step"), new WatchPanel(insides));
     add("branches", tr("Branches"), tr("The branches, bookmarks and notes. F2 renames a branch"),
         new BranchesPanel(debugger));
-    add("heads", tr("Heads that read the prefix"),
-        tr("The share of each head's attention that goes to the latest prefix"), new HeadsPanel(debugger));
+    auto* heads =
+        add("heads", tr("Heads that read the prefix"),
+            tr("The share of each head's attention that goes to the latest prefix"), new HeadsPanel(debugger));
     add("effect", tr("Effect on each token"), tr("Each token's probability with the prefix and without it"),
         new EffectPanel(debugger));
     add("sweep", tr("Sweep"), tr("The outputs with the prefix scaled, or blended with another"),
@@ -131,6 +134,8 @@ void Docks::addPanels(Insides& insides, QAction* addEmbeddings) {
 
     for (const ItemsPanel* tree : {inside, stack})
         connect(tree, &ItemsPanel::tensorWanted, this, [this] { reveal("tensor"); });
+    connect(heads, &HeadsPanel::silenceWanted, this, [this] { askWhatIf(insides_, window(), "silence-head"); });
+    connect(source, &SourcePanel::linePicked, &insides, &Insides::stepInAt);
     connect(input, &InputPanel::embeddingsActivated, bench, &WorkbenchPanel::showEntry);
     connect(bench, &WorkbenchPanel::occupied, this, [this](bool byEntry) {
         if (byEntry) return reveal("workbench");
@@ -190,6 +195,8 @@ void Docks::followMoment() {
 void Docks::showFinding(const Finding& finding) {
     const Rule* rule = findRule(finding.rule);
     const bool isAtHome = workspace() == traits().home() && maximised() == nullptr;
+    if (!finding.places.empty() && workspace() == Workspace::Inside && debugger_.isLive())
+        return insides_.stepInAt(finding.places.front());
     const bool isInPool = !finding.marks.empty() && finding.marks[0].place;
     if (rule != nullptr && isAtHome) reveal(isInPool ? "blocks" : panelFor(rule->view));
 }

@@ -33,6 +33,7 @@ private:
     void visit(Workspace other);
     void leave(Workspace other);
 
+    Insides& insides_;
     Debugger& debugger_;
     std::optional<Workspace> cameFrom_;
 };

@@ -81,7 +81,7 @@ void runEdit(Insides& insides, const std::string& text, int64_t step, const QStr
 
 class WhatIfDialog : public QDialog {
 public:
-    WhatIfDialog(Insides& insides, QWidget* parent) : QDialog(parent), insides_(insides) {
+    WhatIfDialog(Insides& insides, QWidget* parent, std::string_view wanted) : QDialog(parent), insides_(insides) {
         setWindowTitle(tr("What If"));
         auto* layout = new QVBoxLayout(this);
         kinds_->setObjectName("editKind");
@@ -95,7 +95,10 @@ public:
         addButtons(*this, *layout, tr("Step"));
         connect(kinds_, &QComboBox::currentIndexChanged, this, &WhatIfDialog::fillForm);
         connect(&insides.debugger(), &Debugger::changed, this, &WhatIfDialog::offerParts, Qt::QueuedConnection);
-        if (!part_.isEmpty()) kinds_->setCurrentIndex(kinds_->findText("Silence a part", Qt::MatchStartsWith));
+        if (wanted.empty() && !part_.isEmpty()) wanted = "silence-part";
+        for (int index = 0; index < kinds_->count(); ++index) {
+            if (Edit::kinds()[index].name == wanted) kinds_->setCurrentIndex(index);
+        }
         fillForm();
     }
 
@@ -130,8 +133,7 @@ private:
         const int64_t again = fed.value_or(selected);
         steps_->addItem(tr("Run step %1 again on a new branch, with this change:").arg(again),
                         static_cast<qlonglong>(again));
-        const bool isOfTensor = kind().lasts || kind().takesValues;
-        if (fed || (isOfTensor && !part_.isEmpty())) steps_->setCurrentIndex(1);
+        if (fed || kind().lasts || kind().takesValues) steps_->setCurrentIndex(1);
     }
 
     void fillForm() {
@@ -187,8 +189,8 @@ private:
 
 }  // namespace
 
-void askWhatIf(Insides& insides, QWidget* parent) {
-    WhatIfDialog dialog(insides, parent);
+void askWhatIf(Insides& insides, QWidget* parent, std::string_view kind) {
+    WhatIfDialog dialog(insides, parent, kind);
     if (dialog.exec() == QDialog::Accepted) dialog.run();
 }
 

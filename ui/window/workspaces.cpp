@@ -75,9 +75,10 @@ Area layoutOf(Workspace workspace, const Traits& traits) {
         case Workspace::Script: return debuggingScript(traits);
         case Workspace::Serve: return serving();
         case Workspace::Inside:
-            return split(1, {split(31, {tabs(76, "inside"), tabs(24, traits.isScript ? "watch stack" : "watch")}),
+            return split(1, {split(31, {tabs(traits.isScript ? 50 : 76, "inside"),
+                                        tabs(24, traits.isScript ? "stack watch" : "watch")}),
                              split(69, {tabs(13, "tokens"), tabs(58, "tensor numbers"),
-                                        split(29, {tabs(62, "source"), tabs(38, "timeline findings next")})})});
+                                        split(29, {tabs(62, "source findings"), tabs(38, "timeline next")})})});
         case Workspace::Prefix:
             return split(
                 1, {split(20, {tabs(22, "input"), tabs(36, "next"), tabs(42, "branches findings")}),

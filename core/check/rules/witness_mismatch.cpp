@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <regex>
 
 #include <fmt/format.h>
 
@@ -17,6 +18,17 @@ std::string describeWitness(const Testimony& told) {
     return fmt::format("transformers' own {} model on the same checkpoint", model ? model->family : "");
 }
 
+/// A comparison speaks of a first run and a second, which here are the witness and the program.
+std::string withRunsNamed(const std::string& text, const Testimony& told) {
+    static const std::regex kFirst(R"(\b([Tt]he) first(?: run)?\b(?! (?:operation|result|part|of|position|layer)\b))");
+    static const std::regex kSecond(R"(\b([Tt]he) second(?: run)?\b)");
+    const char* witness = told.witness == kInFloat32        ? "$1 float32 pass"
+                          : told.witness == kPlainAttention ? "$1 eager pass"
+                          : told.witness == kTrainingBranch ? "$1 training branch"
+                                                            : "$1 original";
+    return std::regex_replace(std::regex_replace(text, kFirst, witness), kSecond, "$1 program");
+}
+
 Observation describe(const Heard& heard, const PassDifference& found) {
     const auto& [stage, wrong, weight, operation] = found;
     const std::string figures =
@@ -29,10 +41,11 @@ Observation describe(const Heard& heard, const PassDifference& found) {
         .facts = fmt::format("The model does not compute what {} does. {}.", describeWitness(heard.told), where),
         .layer = stage.isInLayer() ? std::optional(stage.layerInB) : std::nullopt};
     if (!operation) return observation;
-    observation.facts += " Call that the first run, and the program the second. " + operation->facts;
+    observation.facts += " " + withRunsNamed(operation->facts, heard.told);
     observation.part = operation->part;
     observation.places = operation->places;
-    return withCause({operation->cause, operation->fix}, std::move(observation));
+    return withCause({withRunsNamed(operation->cause, heard.told), withRunsNamed(operation->fix, heard.told)},
+                     std::move(observation));
 }
 
 Outcome againstLibrary(const Heard& heard, const PassDifference& found) {

@@ -1,8 +1,6 @@
 """The frames that led to a step, with their variables as they were then. None of the program's code is run for it."""
 
-import inspect
 import itertools
-import sys
 from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
@@ -59,6 +57,27 @@ def add_variable(items: Items, parent: Item, name: str, value: Any, depth: int) 
         add_variable(items, item, str(key), each, depth - 1)
 
 
+def fill_frame(items: Items, item: Item, frame: FrameType, depth: int) -> None:
+    item.label, item.line = function_of(frame), (frame.f_code, frame.f_lineno)
+    item.text = "" if is_users(frame) else package_of(frame)
+    listed = [
+        (name, value)
+        for name, value in variables_of(frame)
+        if not name.startswith("__") and not issubclass(type(value), type | ModuleType | type(fill_frame))
+    ]
+    for name, value in listed[:MOST_VARIABLES]:
+        add_variable(items, item, name, value, depth)
+
+
+def forward_frame(frame: FrameType | None) -> FrameType | None:
+    """Of the innermost module that is running, unless that is torch's own."""
+    while frame is not None and (frame.f_code.co_name != "_call_impl" or package_of(frame) != "torch"):
+        if frame.f_code.co_name == "forward" and package_of(frame) not in HIDDEN:
+            return frame
+        frame = frame.f_back
+    return None
+
+
 def add_frames(items: Items, frame: FrameType | None) -> None:
     """From that one outwards, in the place of any that the step has already."""
     items.by_path = {path: each for path, each in items.by_path.items() if each.kind not in ("frame", "variable")}
@@ -68,13 +87,4 @@ def add_frames(items: Items, frame: FrameType | None) -> None:
             frames.append(frame)
         frame = frame.f_back
     for number, each in enumerate(frames):
-        item = items.add(f"frame {number}", "frame", function_of(each), None)
-        item.label, item.line = function_of(each), (each.f_code, each.f_lineno)
-        item.text = "" if is_users(each) else package_of(each)
-        listed = [
-            (name, value)
-            for name, value in variables_of(each)
-            if not name.startswith("__") and not issubclass(type(value), type | ModuleType | type(add_frames))
-        ]
-        for name, value in listed[:MOST_VARIABLES]:
-            add_variable(items, item, name, value, 1)
+        fill_frame(items, items.add(f"frame {number}", "frame", "", None), each, 1)

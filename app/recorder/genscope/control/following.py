@@ -23,7 +23,7 @@ from ..capture.taps.modes import Mode
 from ..capture.taps.writes import targets_of, tensors_of
 from ..capture.tensors import first_tensor, tensors_in
 from ..reference.aside import RUNNING
-from .call_stack import add_frames, raising_frame
+from .call_stack import add_frames, fill_frame, forward_frame, raising_frame
 
 COMPILED = "The program uses torch.compile, which hides what a step computes. Restart it with that turned off."
 
@@ -33,6 +33,7 @@ class Running:
     module: nn.Module
     line: tuple[CodeType, int] | None
     item: Item | None = None
+    frame: FrameType | None = None  # of its forward, whose variables outlast the call while this is held
 
 
 def line_above(frame: FrameType | None) -> tuple[CodeType, int] | None:
@@ -95,6 +96,10 @@ class Following(Mode):
             for path, tensor in tensors_in(value, name):
                 self._items.hold(self._items.add_within(self._items.running, path, "input"), tensor)
 
+    def _note_frame(self) -> None:
+        if self._has_stack and self.everything and (running := self._running[-1]).frame is None:
+            running.frame = forward_frame(sys._getframe())
+
     def _leave(self, running: Running, result: Any) -> None:
         items, item = self._items, running.item
         if items is None or item is None:
@@ -106,6 +111,11 @@ class Following(Mode):
             items.hold(item, output)
         for name, buffer in running.module.named_buffers(recurse=False):
             items.hold(items.add(f"{item.path}.{name}", "buffer", name, item), buffer, [""] * buffer.dim())
+        if running.frame is not None:
+            fill_frame(items, items.add_within(item, "frame", "frame"), running.frame, 0)
+        # The program may be paused before the outermost module returns.
+        if self._layers.get(id(running.module)) == len(self._layers) - 1 and (outermost := self._running[0].frame):
+            fill_frame(items, items.add("frame of the model", "frame", "", None), outermost, 0)
 
     def _is_away(self) -> bool:
         return not self.is_on or RUNNING.is_in_pass != self._is_in_pass or threading.get_ident() != self._thread
@@ -113,6 +123,7 @@ class Following(Mode):
     def _around_module(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or self._is_away():
             return call(module, *args, **kwargs)
+        self._note_frame()
         running = Running(module, line_above(sys._getframe()))
         self._running.append(running)
         try:
@@ -132,6 +143,7 @@ class Following(Mode):
 
     def _add_operation(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         assert self._items is not None
+        self._note_frame()
         written = tensors_of(targets_of(func, name, args, kwargs))
         # A call such as `contiguous` may give back what it was given.
         made = written or [each for each in tensors_of([result]) if not args or each is not args[0]]

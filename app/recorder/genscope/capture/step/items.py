@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..tensors import byte_count, local
 
 ROOM = 3 << 27  # bytes for one step
-TENSORS_OF_A_LAYER = 40
+TENSORS_OF_A_LAYER = 56
 ITEM_BYTES = 1 << 10
 CUT_FIRST = ("position", "slot")
 
