@@ -24,7 +24,8 @@ void TensorFiles::write(int64_t step, const std::function<OpenTensor(const std::
     for (const TensorExport& each : wanted_) {
         if (each.step != step) continue;
         const OpenTensor tensor = open(each.path);
-        if (tensor.item().isCut) log::warn(each.path + " is too large to keep, so only its last positions are written");
+        if (!tensor.item().wholeShape.empty())
+            log::warn(each.path + " is too large to keep, so only its last positions are written");
         writeNpy(each.file, tensor.read(wholeWindow(tensor.item().shape)));
     }
 }

@@ -26,8 +26,8 @@ public:
     static constexpr int64_t kBins = 64;
 
     explicit HeldTensor(FloatArray array);
-    HeldTensor(Shape shape, DType dtype, const char* data, std::shared_ptr<const void> owner)
-        : shape_(std::move(shape)), dtype_(dtype), data_(data), owner_(std::move(owner)) {}
+    HeldTensor(Shape shape, DType dtype, std::string_view bytes, std::shared_ptr<const void> owner)
+        : shape_(std::move(shape)), dtype_(dtype), data_(bytes.data()), owner_(std::move(owner)) {}
 
     /// Of the values that are pooled, a NaN wins, and then the largest magnitude. Throws `InputError` for a window
     /// that does not lie within the tensor.

@@ -947,8 +947,8 @@ class StepItem:
     shape: Shape = ()
     axes: Sequence[str] = ()  # their names
     origin: Sequence[int] = ()  # what the first index of each axis stands for
-    is_cut: bool = False  # only the end of the tensor was kept, and `shape` is that of the end
-    peak: Float | None = None  # its largest magnitude, or NaN if it holds one
+    whole_shape: Shape = ()  # if only the end of the tensor was kept, and `shape` is that of the end
+    peak: Float | None = None  # the largest magnitude in the whole, or NaN if that holds one
 
 
 @dataclass

@@ -228,6 +228,19 @@ private Q_SLOTS:
         QVERIFY_HOLDS(user.news(), "norm");
     }
 
+    void aScriptIsRestartedWithTheChecksThatWereLeftOut() {
+        Driver user;
+        user.fillIn({{"verifies", {}}});
+        user.drop({answers_.script()});
+        user.press(Qt::Key_F5);
+        const auto* unjudged = user.window.findChild<QPlainTextEdit*>("unjudged");
+        QVERIFY_HOLDS(unjudged->toPlainText(), "not checked [reference-mismatch]");
+        user.push("checkMore");
+        user.press(Qt::Key_F5);
+        QCOMPARE(user.stepCount(), 4);
+        QVERIFY(!unjudged->toPlainText().contains("not checked [reference-mismatch]"));
+    }
+
     void aPortShowsItsCallersItsFirstNanAndItsFailure() {
         Driver user;
         std::ofstream(user.folder.path() / "port.py") << kPort;

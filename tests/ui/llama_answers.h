@@ -18,6 +18,7 @@ public:
     }
 
     Path file(const std::string& name) const { return folder_.path() / (name + ".npy"); }
+    Path script() const { return folder_.path() / "script.py"; }
     std::vector<float> operator[](const std::string& name) const { return readNpy(MappedFile(file(name))).toFloats(); }
 
     /// For a test's data: a row for each thing that can run the model, in the column "runner".
@@ -31,7 +32,7 @@ public:
         ui::Debugger& debugger = user.window.debugger();
         if (runner == "script") {
             user.fillIn({{"arguments", prefix.c_str()}});
-            user.drop({folder_.path() / "script.py"});
+            user.drop({script()});
             return user.press(Qt::Key_F10, 4);
         }
         qputenv("HF_MODULES_CACHE", (user.folder.path() / "modules").c_str());

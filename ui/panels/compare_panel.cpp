@@ -224,10 +224,13 @@ void ComparePanel::present(const Moment& moment) {
         asked_ = {};
         view_->say({});
     }
-    if (told_ && std::exchange(rowShown_, moment.row) != moment.row)
-        view_->present(told_, moment.row,
-                       pair_ ? QStringList{tr("first"), tr("second")}
-                             : QStringList{tr("first: %1").arg(other_->currentText()), tr("second: the run on view")});
+    if (!told_ || std::exchange(rowShown_, moment.row) == moment.row) return;
+    const bool isOfBranches = chosen_ && chosen_->branch && moment.trace;
+    view_->present(told_, moment.row,
+                   pair_          ? QStringList{tr("first"), tr("second")}
+                   : isOfBranches ? QStringList{tr("first: branch %1").arg(*chosen_->branch),
+                                                tr("second: branch %1").arg(moment.trace->branch())}
+                                  : QStringList{tr("first: the other"), tr("second: this")});
 }
 
 }  // namespace genscope::ui

@@ -118,7 +118,7 @@ void EffectPanel::measure() {
 SweepPanel::SweepPanel(Debugger& debugger)
     : ExperimentPanel(debugger, new Table({tr("prefix"), tr("output")}, 1),
                       tr("Sweep the prefix's scale, or blend it with another, to see the outputs side by side.")),
-      scales_(new QLineEdit("0 0.25 0.5 1 2")) {
+      scales_(new QLineEdit("0.25 0.5 0.75 1 2")) {
     scales_->setObjectName("scales");
     scales_->setToolTip(tr("What to multiply the prefix by"));
     scales_->setValidator(

@@ -75,7 +75,7 @@ ItemsPanel::ItemsPanel(Insides& insides, Kind kind)
     // Fitting a column to thousands of lines would take longer than reading them.
     const int letter = fontMetrics().horizontalAdvance('0');
     for (const auto& [cell, letters] :
-         kind == Kind::Model ? std::vector{std::pair(1, 14), {2, 8}} : std::vector{std::pair(0, 26)}) {
+         kind == Kind::Model ? std::vector{std::pair(1, 15), {2, 8}} : std::vector{std::pair(0, 26)}) {
         table_->header()->setSectionResizeMode(cell, QHeaderView::Interactive);
         table_->setColumnWidth(cell, letters * letter);
     }
@@ -140,7 +140,8 @@ void ItemsPanel::list() {
         QTreeWidgetItem* parent = item.parent ? lines[*item.parent] : nullptr;
         auto* line = lines[index] = lines_[item.path] = new QTreeWidgetItem(parent);
         if (parent == nullptr) tops << line;
-        const QString shape = item.dtype.empty() ? QString() : shown(formatShape(item.shape));
+        const QString shape =
+            item.dtype.empty() ? QString() : shown(formatShape(item.wholeShape.empty() ? item.shape : item.wholeShape));
         if (kind_ == Kind::Model) {
             const bool hasArguments = item.kind == "operation" && !item.text.empty();
             Table::fill(line,

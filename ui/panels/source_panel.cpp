@@ -16,12 +16,12 @@ namespace genscope::ui {
 SourcePanel::SourcePanel(Document& document)
     : Panel(document),
       place_(plainLabel()),
-      enter_(buttonFor(
-          "stepInAtLine", tr("Show the Line's Tensor"), tr("Step in to what the line with the cursor computed"),
-          [this] {
-              const int number = text_->blockCount() > 1 ? text_->textCursor().blockNumber() + 1 : line_.number;
-              Q_EMIT linePicked({.file = pathOf(line_.file), .line = number});
-          })),
+      enter_(buttonFor("stepInAtLine", tr("Show Tensor"), tr("Step in to what the line with the cursor computed"),
+                       [this] {
+                           const int number =
+                               text_->blockCount() > 1 ? text_->textCursor().blockNumber() + 1 : line_.number;
+                           Q_EMIT linePicked({.file = pathOf(line_.file), .line = number});
+                       })),
       edit_(new QToolButton),
       text_(new QPlainTextEdit),
       highlighter_(new Highlighter(text_->document())) {

@@ -135,11 +135,13 @@ bool TensorPanel::openSelected(const Moment& moment) {
     if (!tensor_ && !isComing) say(opened_.whyNone(debugger, subject));
     if (!tensor_) return false;
     const StepItem& item = tensor_->item();
-    name_->setText(tr("%1    %2 %3%4")
-                       .arg(shown(item.path), shown(item.dtype), shown(formatShape(item.shape)),
-                            item.isCut ? tr("    Only its end was kept.") : ""));
+    name_->setText(
+        tr("%1    %2 %3%4")
+            .arg(shown(item.path), shown(item.dtype), shown(formatShape(item.shape)),
+                 item.wholeShape.empty() ? "" : tr(", the end of %1").arg(shown(formatShape(item.wholeShape)))));
     if (checkedCount(item.shape) == 0) say(tr("It has no values."));
     axes_->present(item, moment.row, moment.head);
+    axes_->show();
     return checkedCount(item.shape) > 0;
 }
 
@@ -204,6 +206,7 @@ void TensorPanel::showFigures() {
 
 void TensorPanel::say(const QString& why) {
     drawn_ = {};
+    axes_->hide();
     overview_.reset();
     view_->setChart({.whyEmpty = why.toStdString()});
     figuresText_->clear();

@@ -126,16 +126,17 @@ void StepCapture::takeAttention(const AttentionCall& call) {
     if (mask.queries != call.queries.size(1) || mask.keys != call.keys.size(2) || mask.keys == 0) return;
     const Shape queries = item(lastModule_ + "/queries").shape;
     const int64_t count = std::clamp<int64_t>(kMostWeights / (queries[0] * queries[1] * mask.keys), 1, mask.queries);
-    const int64_t index = add({.path = lastModule_ + "/attention",
-                               .kind = "operation",
-                               .label = "attention",
-                               .parent = moduleAt(lastModule_),
-                               .place = placeOf(lastLine_),
-                               .dtype = nameOf(DType::Float32),
-                               .shape = {queries[0], queries[1], count, mask.keys},
-                               .axes = {"row", "head", "position", "slot"},
-                               .origin = {0, 0, mask.queries - count, mask.firstKey},
-                               .isCut = count < mask.queries});
+    const int64_t index =
+        add({.path = lastModule_ + "/attention",
+             .kind = "operation",
+             .label = "attention",
+             .parent = moduleAt(lastModule_),
+             .place = placeOf(lastLine_),
+             .dtype = nameOf(DType::Float32),
+             .shape = {queries[0], queries[1], count, mask.keys},
+             .axes = {"row", "head", "position", "slot"},
+             .origin = {0, 0, mask.queries - count, mask.firstKey},
+             .wholeShape = count < mask.queries ? Shape{queries[0], queries[1], mask.queries, mask.keys} : Shape()});
     weighings_[index] = {mask, call.scale};
 }
 
@@ -199,7 +200,7 @@ std::optional<HeldTensor> StepCapture::values(const std::string& path) {
         model_->requireUnchangedWeights();
         weight->second = weight->second.packed();
         const Bytes bytes = weight->second.bytes();
-        return HeldTensor(found.shape, weight->second.dtype.value(), bytes.view.data(), bytes.owner);
+        return HeldTensor(found.shape, weight->second.dtype.value(), bytes.view, bytes.owner);
     }
     if (weighings_.contains(index) && !values_.contains(index)) {
         const std::string module = path.substr(0, path.rfind('/'));

@@ -22,7 +22,7 @@ private Q_SLOTS:
             TensorWindow window;
             for (const int64_t size : array.shape) {
                 const int64_t begin = below(size);
-                window.push_back({{begin, begin + 1 + below(size - begin)}, 1 + below(5)});
+                window.push_back({{begin, begin + 1 + below(size - begin)}, 1 + below(size)});
             }
             std::vector<float> due(window[0].size() * window[1].size() * window[2].size());
             const Shape strides = rowMajorStrides(array.shape);

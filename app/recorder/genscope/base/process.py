@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 from .libraries import PACKAGES
@@ -48,6 +48,13 @@ def package_of(frame: FrameType) -> str:
 
 def is_users(frame: FrameType) -> bool:
     return package_of(frame) not in LIBRARIES
+
+
+def line_above(frame: FrameType | None) -> tuple[CodeType, int] | None:
+    """The innermost line that is neither torch's nor genscope's."""
+    while frame is not None and package_of(frame) in ("torch", "genscope"):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code, frame.f_lineno)
 
 
 def format_line(frame: FrameType, line: int) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..base.errors import Remarks
 from ..base.patches import wrapped
-from ..base.process import package_of
+from ..base.process import line_above
 from ..capture.model import anatomy
 from ..capture.model.compiled import COMPILER
 from ..capture.operations.graph import is_recorders, plain_name, scalars_of
@@ -34,12 +34,6 @@ class Running:
     line: tuple[CodeType, int] | None
     item: Item | None = None
     frame: FrameType | None = None  # of its forward, whose variables outlast the call while this is held
-
-
-def line_above(frame: FrameType | None) -> tuple[CodeType, int] | None:
-    while frame is not None and package_of(frame) in ("torch", "genscope"):
-        frame = frame.f_back
-    return None if frame is None else (frame.f_code, frame.f_lineno)
 
 
 class Following(Mode):
@@ -106,7 +100,8 @@ class Following(Mode):
             return
         output = first_tensor(result)
         if output is not None and self._last and self._last[0]() is output and item.path not in items.wanted:
-            item.tensor, item.shape, item.axes = self._last[1].tensor, self._last[1].shape, self._last[1].axes
+            same = self._last[1]
+            item.tensor, item.shape, item.axes, item.extremes = same.tensor, same.shape, same.axes, same.extremes
         elif output is not None:
             items.hold(item, output)
         for name, buffer in running.module.named_buffers(recurse=False):
@@ -114,7 +109,8 @@ class Following(Mode):
         if running.frame is not None:
             fill_frame(items, items.add_within(item, "frame", "frame"), running.frame, 0)
         # The program may be paused before the outermost module returns.
-        if self._layers.get(id(running.module)) == len(self._layers) - 1 and (outermost := self._running[0].frame):
+        outermost = self._running[0].frame if self._layers.get(id(running.module)) == len(self._layers) - 1 else None
+        if outermost and not any(each.line and each.line[0] is outermost.f_code for each in items.callers()):
             fill_frame(items, items.add("frame of the model", "frame", "", None), outermost, 0)
 
     def _is_away(self) -> bool:

@@ -64,14 +64,14 @@ def describe(item: Item, end: int, parent: int | None = None) -> StepItem:
     if (tensor := item.tensor) is None:
         return told
     told.dtype, told.shape, told.axes = dtype_name(tensor.dtype), list(tensor.shape), list(item.axes)
-    told.is_cut = tuple(tensor.shape) != tuple(item.shape)
+    told.whole_shape = () if tuple(tensor.shape) == tuple(item.shape) else list(item.shape)
     # A variable's positions need not be this step's.
     told.origin = [
         max(end - size, 0) if name in CUT_FIRST and item.kind != "variable" else whole - size
         for name, size, whole in zip(item.axes, tensor.shape, item.shape, strict=True)
     ]
     if item.kind != "weight" and tensor.numel():
-        told.peak = np.float32(tensor.float().abs().max())
+        told.peak = np.float32((tensor if item.extremes is None else item.extremes).float().abs().max().cpu())
     if item.kind == "variable" and tensor.numel() <= MOST_SPELLED and not tensor.is_floating_point():
         told.text = str(tensor.tolist())
     return told

@@ -73,7 +73,7 @@ private:
         std::vector<int64_t> lengths;
         for (int64_t row = 0; row < rows_; ++row) {
             lengths.push_back(std::ssize(sequence().row(row)));
-            forced.edits.push_back(
+            forced.edits.emplace_back(
                 fmt::format("choose row={} token={}", row, answers_.id(firstRow_ + row, lengths.back())));
         }
         const StepResult result = session_->step(forced);

@@ -1,5 +1,6 @@
 """What one step computed, as a tree of modules, operations and their tensors. Only a debugger asks for it."""
 
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,10 +10,12 @@ from types import CodeType
 import torch
 from torch import Tensor, nn
 
+from ...base.process import line_above
 from ..tensors import byte_count, local
 
 ROOM = 3 << 27  # bytes for one step
-TENSORS_OF_A_LAYER = 56
+TENSORS_OF_A_LAYER = 96
+CACHES_OF_A_LAYER = 8  # keys, values and attention grow with the context, and are few
 ITEM_BYTES = 1 << 10
 CUT_FIRST = ("position", "slot")
 
@@ -29,6 +32,7 @@ class Item:
     module: "weakref.ref[nn.Module] | None" = None
     tensor: Tensor | None = None  # a copy on the host, of the end if it is large
     shape: Sequence[int] = ()  # of the whole
+    extremes: Tensor | None = None  # of the whole, if it was cut, so that a NaN anywhere shows
     axes: Sequence[str] = ()
 
 
@@ -66,7 +70,7 @@ class Items:
         self.running: Item | None = None  # the innermost module
         self.last_recurrent: Item | None = None
         self._room = ROOM if everything else 0
-        self._most = ROOM // (TENSORS_OF_A_LAYER * max(layers, 1))
+        self._layers, self._layer = layers, 0
         self._counts = Counter[str]()
 
     def add(self, path: str, kind: str, label: str, parent: Item | None) -> Item:
@@ -80,6 +84,12 @@ class Items:
     def add_within(self, parent: Item | None, name: str, kind: str) -> Item:
         return self.add(f"{parent.path}/{name}" if parent else name, kind, name, parent)
 
+    def _share_of(self, item: Item) -> int:
+        """Of the room that is left, so that the last layer gets about as much as the first."""
+        self._layer = self._layer if item.layer is None else item.layer
+        tensors = CACHES_OF_A_LAYER if "slot" in item.axes else TENSORS_OF_A_LAYER
+        return self._room // (tensors * max(self._layers + 1 - self._layer, 1))
+
     def hold(self, item: Item, tensor: Tensor, axes: Sequence[str] = ()) -> None:
         if not has_values(tensor):
             return
@@ -87,7 +97,9 @@ class Items:
             tensor = local(tensor)
             item.shape, item.axes = tuple(tensor.shape), axes or axes_of(tensor.shape, self.rows, self.fed)
             if item.path not in self.wanted:
-                tensor = end_within(tensor, item.axes, self._most)
+                whole, tensor = tensor, end_within(tensor, item.axes, self._share_of(item))
+                if tensor is not whole and self._room and whole.is_floating_point() and whole.element_size() > 1:
+                    item.extremes = torch.stack(torch.aminmax(whole.detach()))
                 if tensor.nbytes > self._room:
                     return
                 self._room -= tensor.nbytes
@@ -96,8 +108,12 @@ class Items:
     def add_tensor(self, parent: Item | None, name: str, kind: str, tensor: Tensor, axes: str) -> Item:
         """For what the recorder has read itself, such as the keys that attention was handed."""
         item, names = self.add_within(parent, name, kind), axes.split()
+        item.line = line_above(sys._getframe()) if parent is self.running else None
         self.hold(item, tensor, names if len(names) == tensor.dim() else [""] * tensor.dim())
         return item
+
+    def callers(self) -> list[Item]:
+        return [each for each in self.by_path.values() if each.kind == "frame" and each.parent is None]
 
     def byte_count(self) -> int:
         held = {id(each.tensor): each.tensor for each in self.by_path.values() if each.tensor is not None}
