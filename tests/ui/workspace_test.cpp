@@ -236,7 +236,8 @@ private Q_SLOTS:
             const QColor ink = banner->findChild<QLabel*>()->palette().color(QPalette::WindowText);
             QVERIFY(std::abs(ground.lightnessF() - ink.lightnessF()) > 0.5);
             for (const QAbstractButton* button : user.window.menuBar()->findChildren<QAbstractButton*>())
-                QCOMPARE(button->palette().buttonText(), QApplication::palette().buttonText());
+                QCOMPARE(button->palette().color(QPalette::Active, QPalette::ButtonText),
+                         QApplication::palette().color(QPalette::ButtonText));
         }
 
         user.window.debugger().openModel("");

@@ -12,6 +12,7 @@ from genscope.adapters.decoders import decoders_in
 from genscope.control.channel import Message
 from genscope.control.debug_session import DebugSession
 from genscope.control.gate import Gate
+from genscope.control.journal import Keeping
 from genscope.control.live_model import loaded
 from genscope.control.server import Server
 from genscope.recording.destination import output_at
@@ -71,8 +72,11 @@ class Target:
 
     def step(self, *edits, label=""):
         """Gives the logits."""
-        read = [(words[0], USUAL | dict(word.split("=") for word in words[1:])) for words in map(str.split, edits)]
-        answer = self.ask("step", fault="", edits=edits, read=read, label=label)
+        read = [
+            {"text": text, "kind": kind, "parameters": USUAL | dict(word.split("=") for word in words), "values": None}
+            for text, (kind, *words) in zip(edits, map(str.split, edits), strict=True)
+        ]
+        answer = self.ask("step", fault="", edits=read, label=label)
         self.place, self.end = (answer["branch"], answer["step"]), answer["end"]
         answer = self.ask("logits")
         return floats_in(answer, answer["logits"])
@@ -122,7 +126,7 @@ class Program(Target):
     def __init__(self, path, model, work, verify=False):
         super().__init__(path)
         self._gate, self.result = Gate(), None
-        self._following = DebugSession(self.server, self._gate)
+        self._following = DebugSession(self.server, self._gate, Keeping(everything=True))
         self._recorder = Recorder(self.server.output, verify, listener=self._following)
         self._recorder.watch(decoders_in(model))
 

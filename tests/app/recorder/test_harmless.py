@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import itertools
 import re
 import signal
@@ -122,6 +123,7 @@ def test_an_exception_from_a_signal_arrives_and_costs_at_most_its_step(path, rea
 
     model, raised, caught = handwritten.Decoder(), [], []
     due = handwritten.decode(model)
+    gc.collect()  # Python also ignores what is raised in the callbacks of other tests' garbage
     with genscope.record(model, path, verify=True):
         handwritten.decode(model)
         for call in itertools.count(3, 11):
