@@ -50,13 +50,28 @@ newest_clang_tidy() {
     if apt-cache show clang-tidy-22 &>/dev/null; then echo clang-tidy-22; else echo clang-tidy-19; fi
 }
 
+libraries_of_sshd() {
+    apt-cache show openssh-server &>/dev/null || as_root apt-get update -qq >&2
+    LC_ALL=C apt-cache depends openssh-server | sed -n 's/^ *Depends: \(lib.*\)/\1/p'
+}
+
+# The tests start an sshd of their own. It is only unpacked, since installing it would open this machine to logins.
+unpack_sshd() {
+    local folder=$root/build/sshd
+    [[ -x $folder/usr/sbin/sshd ]] && return
+    mkdir -p "$folder"
+    as_root apt-get update -qq
+    (cd "$folder" && apt-get download -qq openssh-server 2> >(grep -v '^W:' >&2) && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}
+
 install_system_packages() {
     local wanted=(g++ cmake ninja-build python3-venv libspdlog-dev nlohmann-json3-dev libcli11-dev libsqlite3-dev
         libzip-dev libsimdjson-dev rapidjson-dev libpcre2-dev)
     [[ $action == wheel ]] || wanted+=(qt6-base-dev qt6-qpa-plugins qt6-wayland libgl-dev libqcustomplot-dev
-        libutf8proc-dev libhwy-dev fonts-dejavu-core)
+        libutf8proc-dev libhwy-dev fonts-dejavu-core openssh-client)
     command -v dpkg-query >/dev/null || fail "this script needs Debian or Ubuntu. Elsewhere, see docs/building.md"
     [[ $action == test ]] && wanted+=(python3-dev) # for torch.compile
+    [[ $action == test ]] && wanted+=(libnss-wrapper $(libraries_of_sshd))
     [[ $action == tools ]] && wanted+=(clang-format-19 "$(newest_clang_tidy)")
     local missing=() package
     for package in "${wanted[@]}"; do
@@ -144,11 +159,11 @@ build() {
 install_system_packages
 [[ $action != wheel ]] || exec "$root/packaging/wheel.sh"
 if [[ -n $own_python ]]; then borrow_torch; else install_torch; fi
-install_requirements requirements.txt "200 MB"
+install_requirements requirements.txt "250 MB"
 install_recorder
 case $action in
     tools) install_requirements requirements-lint.txt "100 MB"; install_old_transformers ;;
     build) build --target genscope genscope-cli ;;
     open) build --target genscope genscope-cli; exec "$root/build/bin/genscope" "$@" ;;
-    test) build; ctest --test-dir "$root/build" --output-on-failure --parallel "$(nproc)" ;;
+    test) unpack_sshd; build; ctest --test-dir "$root/build" --output-on-failure --parallel "$(nproc)" ;;
 esac

@@ -30,7 +30,7 @@ if(GENSCOPE_ENGINE)
     add_test(NAME installed COMMAND ${PROJECT_SOURCE_DIR}/packaging/smoke-test.sh ${PROJECT_BINARY_DIR})
     foreach(program step target)
         add_executable(${program}-timer bench/${program}_timer.cpp)
-        target_link_libraries(${program}-timer PRIVATE genscope::generate)
+        target_link_libraries(${program}-timer PRIVATE genscope::generate genscope::session)
     endforeach()
 
     set(fixtures ${PROJECT_BINARY_DIR}/fixtures)

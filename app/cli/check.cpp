@@ -5,7 +5,6 @@
 #include "app/cli/output.h"
 #include "core/base/strings.h"
 #include "core/check/witnesses.h"
-#include "core/io/model_folder.h"
 #include "core/report/report.h"
 #include "core/session/fed_checkpoint.h"
 #include "core/session/opening.h"
@@ -32,7 +31,8 @@ RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments
     std::ranges::for_each(arguments.allowed, requireRule);
     std::ranges::for_each(arguments.required, requireRule);
     Ranks given;
-    for (const std::string& file : files) given.push_back(openTrace(file, arguments.branch));
+    for (const std::string& file : files)
+        given.push_back(openTrace(fetchTrace(*arguments.host, file).copy, arguments.branch));
     return RunJudge(std::move(given), arguments.branch.has_value());
 }
 
@@ -66,12 +66,11 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
 int checkInPython(const std::vector<std::string>& files, const TraceArguments& arguments, bool json) {
     RunJudge run = openToCheck(files, arguments);
     run.requireSteps();
-    const std::string name = arguments.model.value_or("");
-    const Path folder = name.empty() ? demoModelFolder() : findModelFolder(name);
+    const Path folder = arguments.host->modelFolder(arguments.model.value_or(""));
     run.setReference([&](const TraceReader& trace) {
-        return measureInPython(trace, folder, arguments.python.value_or(""), arguments.trustsCode);
+        return measureInPython(arguments.host, trace, folder, arguments.python.value_or(""), arguments.trustsCode);
     });
-    return printVerdict(run, arguments, json, folder);
+    return printVerdict(run, arguments, json, arguments.host->isRemote() ? Path() : folder);
 }
 
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json) {

@@ -11,6 +11,7 @@
 #include "app/cli/run.h"
 #include "core/base/mapped_file.h"
 #include "core/base/strings.h"
+#include "core/ssh/remote_host.h"
 #include "core/target/engine.h"
 
 namespace genscope::cli {
@@ -156,16 +157,10 @@ bool isPythonFile(const std::string& name) {
     return name.ends_with(".py");
 }
 
-/// Any file in a checkpoint's folder names that model, its own code included, but only a model takes inputs.
-bool namesScript(const RunArguments& run) {
-    const bool isBesideModel = isPresent(Path(run.load.model).parent_path() / "config.json");
-    return isPythonFile(run.load.model) && !(isBesideModel && (!run.inputs.empty() || run.from));
-}
-
 /// The number of words that are genscope's. Those after `run SCRIPT.py ... --` reach the script as they are.
 int takeScriptArguments(std::span<char*> words, RunArguments& run) {
     const auto dashes = std::ranges::find(words, std::string_view("--"));
-    if (dashes == words.end() || std::string_view(words[1]) != "run" ||
+    if (dashes == words.end() || (std::string_view(words[1]) != "run" && std::string_view(words[1]) != "session") ||
         std::none_of(words.begin(), dashes, isPythonFile))
         return static_cast<int>(words.size());
     run.scriptArguments.assign(dashes + 1, words.end());
@@ -180,7 +175,7 @@ void addTrace(CLI::App& command, TraceArguments& trace) {
 
 /// Becomes the engine, with the same arguments.
 [[noreturn]] void handOver(char** argv) {
-    const Path program = findEngine();
+    const Path program = findEngine(*thisMachine());
     execv(program.c_str(), argv);
     throw std::system_error(errno, std::generic_category(), program);
 }
@@ -206,27 +201,68 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     std::vector<std::string> files;
     ReportArguments reported;
     std::optional<int64_t> step;
+    std::string hostName;
+    const auto addHost = [&](CLI::App& command, const char* what) -> CLI::App& {
+        command
+            .add_option(
+                "--ssh", hostName,
+                fmt::format(
+                    "{} on this host, which your ssh reaches. --python is then its own, and may start with a launcher",
+                    what))
+            ->type_name("HOST");
+        return command;
+    };
+    const auto addHostOfTrace = [&](CLI::App& command) -> CLI::App& {
+        addHost(command, "The trace is")
+            .add_option("--python", trace.python, "That host's Python")
+            ->type_name("PYTHON")
+            ->needs("--ssh");
+        return command;
+    };
+    // The host's Python is then the one that it runs everything with.
+    const auto connect = [&](std::optional<std::string>& python) {
+        if (app.get_subcommands().front()->count("--ssh") == 0) return;
+        given.host = trace.host =
+            std::make_shared<ssh::RemoteHost>(ssh::Address{hostName, python.value_or("")}, ssh::terminalPrompter());
+        given.host->connect({});
+        if (python) python = "";
+    };
 
     CLI::App& running =
         addCommand("run", "Generate text, or run a script. With no MODEL, use the built-in demo model", [&] {
             given.flags = flagsGivenTo(*app.get_subcommand("run"));
+            connect(given.python);
             if (namesScript(given)) return runScript(given, json);
             if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
             refuseFlags(given, {"--compiled", "--no-compiled"}, "it applies only to a script");
-            return given.python ? runInPython(given, json) : engine().run(given, json);
+            return given.python || given.host->isRemote() ? runInTarget(given, json) : engine().run(given, json);
         });
-    addRunOptions(running, given);
+    addRunOptions(addHost(running, "Run the model or the script"), given);
 
-    CLI::App& showing = addCommand("show", "Print what a trace holds", [&] { return show(trace, step, json); });
-    addTrace(showing, trace);
+    CLI::App& serving = addCommand("session", "Serve genscope.open", [&] {
+        given.flags = flagsGivenTo(*app.get_subcommand("session"));
+        connect(given.python);
+        return serveSession(given);
+    });
+    addRunOptions(addHost(*serving.group(""), ""), given);
+    serving.add_flag("--only-trace")->description("Take MODEL for a trace, whatever it is");
+
+    CLI::App& showing = addCommand("show", "Print what a trace holds", [&] {
+        connect(trace.python);
+        return show(trace, step, json);
+    });
+    addTrace(addHostOfTrace(showing), trace);
     addInteger(showing, "--request", trace.request, "Show only this request of an inference server");
     addInteger(showing, "--step", step, "Print this one step in full");
 
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
-        if (trace.model && trace.python) return checkInPython(files, trace, json);
+        connect(trace.python);
+        if (trace.model && (trace.python || trace.host->isRemote())) return checkInPython(files, trace, json);
         return trace.model ? engine().check(files, trace, json) : check(files, trace, json);
     });
-    checking.add_option("TRACE", files, "A .gstrace file, a report's zip, or the traces of one run")->required();
+    addHost(checking, "The trace and --model are")
+        .add_option("TRACE", files, "A .gstrace file, a report's zip, or the traces of one run")
+        ->required();
     addInteger(checking, "--branch", trace.branch, "Check only this branch");
     checking.add_option("--model", trace.model,
                         "Also compare with a cache-free pass of this model; '' is the demo model");
@@ -239,8 +275,12 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         ->type_name("RULE")
         ->allow_extra_args(false);
 
-    addDiffOptions(addCommand("diff", "Explain the difference between two traces, checkpoints or programs",
-                              [&] { return diff(compared, given, json); }),
+    addDiffOptions(addHost(addCommand("diff", "Explain the difference between two traces, checkpoints or programs",
+                                      [&] {
+                                          connect(given.python);
+                                          return diff(compared, given, json);
+                                      }),
+                           "Both are"),
                    compared, given);
 
     CLI::App& replaying = addCommand("replay", "Run a trace again, and say whether it reproduces",
@@ -248,8 +288,11 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     addTrace(replaying, trace);
     replaying.add_option("--model", trace.model, "The model, if it is not where the trace says");
 
-    CLI::App& reporting = addCommand("report", "Write a bug report", [&] { return report(trace, reported, json); });
-    addTrace(reporting, trace);
+    CLI::App& reporting = addCommand("report", "Write a bug report", [&] {
+        connect(trace.python);
+        return report(trace, reported, json);
+    });
+    addTrace(addHostOfTrace(reporting), trace);
     addInteger(reporting, "--request", trace.request, "Report this request instead of the one with the first finding");
     reporting
         .add_option("-o,--output", reported.target,
@@ -288,6 +331,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
 }  // namespace
 
 int runCommandLine(int argc, char** argv, const Engine* engine) {
+    if (const auto status = ssh::passOnPrompt(argc, argv)) return *status;
     // A limit on the size of files then fails the write, as a full disk does, and does not kill the program.
     std::signal(SIGXFSZ, SIG_IGN);
     try {

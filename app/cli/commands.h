@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/trace/records.h"
+#include "core/target/host.h"
 
 /// Each command prints its result and returns the exit status. Bad input throws.
 namespace genscope::cli {
@@ -28,7 +28,8 @@ struct LoadArguments {
     std::optional<std::string> dtype, devices, plan;
     std::optional<int64_t> tp;
 
-    LoadOptions over(LoadOptions options) const;
+    using PlanReader = std::function<std::map<std::string, std::string>(const std::string& file)>;
+    LoadOptions over(LoadOptions options, const PlanReader& readPlan) const;
 };
 
 struct RunArguments {
@@ -47,7 +48,8 @@ struct RunArguments {
     std::optional<bool> verifies;
     std::optional<bool> compiles;
     std::vector<std::string> scriptArguments;
-    std::vector<std::string> flags;  // all that were given, by name
+    std::vector<std::string> flags;    // all that were given, by name
+    HostPointer host = thisMachine();  // of the model or the script
 };
 
 struct TraceArguments {
@@ -56,6 +58,7 @@ struct TraceArguments {
     std::optional<std::string> model, python;
     bool trustsCode = false;
     std::vector<std::string> allowed, required;
+    HostPointer host = thisMachine();  // of the trace and the model
 };
 
 struct DiffArguments {
@@ -79,8 +82,11 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
 int diff(const DiffArguments& arguments, const RunArguments& given, bool json);
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json);
 
-int runInPython(const RunArguments& arguments, bool json);
+/// In a Python, or in a host's engine.
+int runInTarget(const RunArguments& arguments, bool json);
 int runScript(const RunArguments& arguments, bool json);
+/// Answers genscope.open, on the channel that it has handed down.
+int serveSession(const RunArguments& arguments);
 
 /// The commands that run a model in the engine.
 struct Engine {

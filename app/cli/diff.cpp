@@ -10,6 +10,7 @@
 #include "core/base/strings.h"
 #include "core/report/report.h"
 #include "core/session/comparison.h"
+#include "core/session/opening.h"
 
 namespace genscope::cli {
 namespace {
@@ -89,13 +90,16 @@ int diff(const DiffArguments& arguments, const RunArguments& given, bool json) {
     if (areCommands ? arguments.commands.size() != 2 || !arguments.sides[0].trace.empty()
                     : arguments.sides[1].trace.empty())
         throw InputError("diff", "give it two paths, or --run twice. The one that works comes first");
-    ComparisonRequest request{
-        .python = given.python.value_or(""), .trustsCode = given.trustsCode, .onlyFiles = arguments.onlyFiles};
+    ComparisonRequest request{.python = given.python.value_or(""),
+                              .trustsCode = given.trustsCode,
+                              .onlyFiles = arguments.onlyFiles,
+                              .host = given.host};
     std::vector<Path> read;
     for (size_t side = 0; side < 2; ++side) {
         const TraceArguments& own = arguments.sides.at(side);
         ComparedSide& made = request.sides.at(side) =
-            sideNamed(areCommands ? arguments.commands[side] : own.trace, areCommands);
+            sideNamedOn(*given.host, areCommands ? arguments.commands[side] : own.trace, areCommands);
+        if (made.kind == ComparedSide::Kind::Trace) made.text = fetchTrace(*given.host, made.text).copy;
         made.branch = own.branch;
         made.request = own.request;
         read.emplace_back(made.text);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/strings.h"
-#include "core/io/adapter.h"
 #include "core/io/chat_template.h"
 #include "core/io/embeddings.h"
 #include "core/target/chat.h"
@@ -59,12 +58,12 @@ std::vector<Segment> readInputs(const RunArguments& arguments, const ModelInfo& 
         }
     }
     if (!isChat(arguments)) return segments;
-    if (model.path.empty() || !hasChatTemplate(model.path)) {
+    if (model.path.empty() || !hasChatTemplate(arguments.host->settingsOf(model.path))) {
         throw InputError(model.path.empty() ? model.name : model.path,
                          "it has no chat template, which --chat needs; give it plain text with --prompt");
     }
     if (arguments.system) addSystemTurns(*arguments.system, segments);
-    return ChatTemplate(arguments.python.value_or(""), folderWith(model.path, "tokenizer_config.json"),
+    return ChatTemplate(arguments.host, arguments.python.value_or(""), tokenizerFolderOf(*arguments.host, model.path),
                         arguments.trustsCode)
         .apply(std::move(segments), history);
 }

@@ -94,6 +94,7 @@ Json findingAsJson(const Finding& finding) {
             {"fix", textOrNull(finding.fix)},
             {"part", textOrNull(finding.part)},
             {"places", places},
+            {"statement", finding.places.empty() ? Json() : textOrNull(finding.places.front().statement)},
             {"follows", textOrNull(finding.follows)},
             {"source", textOrNull(finding.source)}};
 }

@@ -6,9 +6,13 @@
 #include <unistd.h>
 
 #include "core/base/mapped_file.h"
+#include "core/base/strings.h"
 #include "core/io/embeddings.h"
 #include "core/io/outputs.h"
+#include "core/session/opening.h"
+#include "core/session/starting.h"
 #include "core/session/tensors.h"
+#include "core/target/resume.h"
 #include "core/trace/database.h"
 #include "core/trace/writer_lock.h"
 
@@ -40,6 +44,26 @@ std::vector<Path> inputsOf(const RunArguments& arguments) {
 }
 
 }  // namespace
+
+/// From TRACE[@STEP]. A file's own name may hold an @.
+std::unique_ptr<Restart> openRestart(const RunArguments& arguments) {
+    if (!arguments.from) return nullptr;
+    const std::string& text = *arguments.from;
+    const size_t at = isPresent(text) ? std::string::npos : text.rfind('@');
+    const auto step = at == std::string::npos ? std::nullopt : parseInteger(text.substr(at + 1));
+    std::unique_ptr<Restart> restart(
+        new Restart{std::move(*openTrace(step ? text.substr(0, at) : text, arguments.branch))});
+    requireRepeatable(restart->trace);
+    restart->step = restartStep(restart->trace, step);
+    return restart;
+}
+
+/// Any file in a checkpoint's folder names that model, its own code included, but only a model takes inputs.
+bool namesScript(const RunArguments& arguments) {
+    if (!isScript(arguments.load.model)) return false;
+    const Path config = Path(arguments.load.model).parent_path() / "config.json";
+    return (arguments.inputs.empty() && !arguments.from) || arguments.host->find(config).kind == Found::Kind::Nothing;
+}
 
 void requireWritableOutputs(const RunArguments& arguments) {
     const std::vector<Path> inputs = inputsOf(arguments);

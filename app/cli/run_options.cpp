@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/base/log.h"
+#include "core/base/strings.h"
 #include "core/io/generation_config.h"
 #include "core/io/options.h"
 
@@ -39,6 +40,15 @@ std::optional<GenerationConfig> configIn(const Path& folder) try {
 }
 
 }  // namespace
+
+LoadOptions LoadArguments::over(LoadOptions options, const PlanReader& readPlan) const {
+    options.dtype = dtype.value_or(options.dtype);
+    if (tp && tp != options.tp) options.devices.clear();
+    options.tp = tp.value_or(options.tp);
+    if (devices) options.devices = splitList(*devices);
+    if (plan) options.tpPlan = readPlan(*plan);
+    return options;
+}
 
 RunOptions runOptionsFor(const RunArguments& arguments, const Path& modelFolder, const RunOptions& base) {
     // A run that goes on from a trace has that one's settings.

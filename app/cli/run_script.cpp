@@ -14,7 +14,7 @@ namespace genscope::cli {
 namespace {
 
 void requireFlagsOfScript(const RunArguments& arguments) {
-    constexpr std::array kOfScripts{"--python", "--edit",      "--tensor",   "--trace",       "--force",
+    constexpr std::array kOfScripts{"--python", "--ssh",       "--edit",     "--tensor",      "--trace", "--force",
                                     "--verify", "--no-verify", "--compiled", "--no-compiled", "--json"};
     for (const std::string& flag : arguments.flags) {
         if (std::ranges::count(kOfScripts, flag) > 0) continue;
@@ -43,19 +43,24 @@ void printOutcome(const RunJudge& run, const Verdict& verdict, std::optional<int
 
 }  // namespace
 
-int runScript(const RunArguments& arguments, bool json) {
+Script scriptOf(const RunArguments& arguments) {
     requireFlagsOfScript(arguments);
+    return {.file = arguments.load.model,
+            .python = arguments.python.value_or(""),
+            .arguments = arguments.scriptArguments,
+            .verifies = arguments.verifies,
+            .compiles = arguments.compiles.value_or(true),
+            .host = arguments.host};
+}
+
+int runScript(const RunArguments& arguments, bool json) {
+    const Script script = scriptOf(arguments);
     const EditSchedule edits(arguments.edits);
     if (!edits.empty() && edits.firstStep() < 0) throw InputError("--edit", "steps are counted from 0");
     requireWritableOutputs(arguments);
     const ScratchFolder scratch;
     // The script may change its folder.
     const Path path = arguments.trace ? std::filesystem::absolute(*arguments.trace) : scratch.path() / "run.gstrace";
-    const Script script{.file = arguments.load.model,
-                        .python = arguments.python.value_or(""),
-                        .arguments = arguments.scriptArguments,
-                        .verifies = arguments.verifies,
-                        .compiles = arguments.compiles.value_or(true)};
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     auto target = startProgram(script, {}, json);
     // Ctrl-C reaches the script too, which ends as it would without genscope.
@@ -74,7 +79,8 @@ int runScript(const RunArguments& arguments, bool json) {
             failure = failure ? failure : std::current_exception();
         }
     };
-    const ProgramRun ran = runProgram(std::move(target), script.file, path, edits, isInterrupted, writeTensors);
+    const ProgramRun ran = runProgram(std::move(target), script.file, path, edits, isInterrupted,
+                                      arguments.tensors.empty() ? AfterStep() : writeTensors);
     if (!ran.hasTrace && isInterrupted()) return kInterrupted;
     if (!ran.hasTrace)
         throw InputError(script.file, "it " + ran.describeEnding() + ", and called no model that genscope could find");

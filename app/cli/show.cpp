@@ -125,7 +125,12 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
             fields.update({{"id", request.id}, {"step", request.step}});
             object["requests"].push_back(std::move(fields));
         }
-        if (record) object["details"] = Json::parse(codec::encodeInline(*record));
+        if (record) {
+            object["details"] = Json::parse(codec::encodeInline(*record));
+            object["steps"][0].update({{"ids", Json::parse(codec::encode(record->ids).json)},
+                                       {"positions", Json::parse(codec::encode(record->positions).json)},
+                                       {"slots", record->slots}});
+        }
         printJson(object);
         return kClean;
     }

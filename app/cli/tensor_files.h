@@ -12,7 +12,6 @@ class TensorFiles {
 public:
     explicit TensorFiles(const RunArguments& arguments);
 
-    const std::vector<TensorExport>& all() const { return wanted_; }
     /// Those of one step, or of all.
     std::vector<std::string> paths(std::optional<int64_t> step = {}) const;
 

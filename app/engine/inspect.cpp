@@ -19,7 +19,7 @@ std::string describeHoldings(const std::vector<Holding>& holdings) {
 }  // namespace
 
 int inspect(const LoadArguments& arguments, bool json) {
-    const ModelInfo model = inspectModel(arguments.model, arguments.over({}));
+    const ModelInfo model = inspectModel(arguments.model, arguments.over({}, readPlan));
     if (json) {
         Json bytes = Json::object();
         for (const Holding& holding : weightsByDevice(model)) bytes[holding.device] = holding.bytes;

@@ -11,30 +11,13 @@
 #include "core/engine/generate/restart.h"
 #include "core/engine/generate/segments.h"
 #include "core/engine/generate/step_capture.h"
+#include "core/engine/model/placement.h"
 #include "core/io/model_folder.h"
 #include "core/session/opening.h"
 #include "core/target/chat.h"
 
 namespace genscope::cli {
 namespace {
-
-struct Restart {
-    TraceReader trace;
-    int64_t step;
-};
-
-/// From TRACE[@STEP]. A file's own name may hold an @.
-std::unique_ptr<Restart> openRestart(const RunArguments& arguments) {
-    if (!arguments.from) return nullptr;
-    const std::string& text = *arguments.from;
-    const size_t at = isPresent(text) ? std::string::npos : text.rfind('@');
-    const auto step = at == std::string::npos ? std::nullopt : parseInteger(text.substr(at + 1));
-    std::unique_ptr<Restart> restart(
-        new Restart{std::move(*openTrace(step ? text.substr(0, at) : text, arguments.branch))});
-    requireRepeatable(restart->trace);
-    restart->step = restartStep(restart->trace, step);
-    return restart;
-}
 
 std::vector<Segment> readSegments(const RunArguments& arguments, const LoadedModel& model, const Restart* restart) {
     const bool goesOnWithChat = restart != nullptr && isChat(arguments);
@@ -76,8 +59,8 @@ int run(const RunArguments& arguments, bool json) {
     const bool usesTracedModel = restart && arguments.load.model.empty();
     const auto model =
         loadModel(usesTracedModel ? restart->trace.model().path : arguments.load.model,
-                  arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions()), {},
-                  restart || arguments.trace);
+                  arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions(), readPlan),
+                  {}, restart || arguments.trace);
     const RunOptions options =
         runOptionsFor(arguments, model->info.path.empty() ? demoModelFolder() : Path(model->info.path),
                       restart ? optionsAt(restart->trace, restart->step) : RunOptions());

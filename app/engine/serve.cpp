@@ -1,4 +1,3 @@
-#include <chrono>
 #include <csignal>
 
 #include "app/engine/commands.h"
@@ -7,29 +6,14 @@
 #include "core/engine/generate/inspection.h"
 #include "core/engine/generate/restart.h"
 #include "core/engine/generate/step_capture.h"
-#include "core/target/channel.h"
+#include "core/target/answering.h"
 
 namespace genscope::cli {
 namespace {
 
-/// One question, and the answer that is being made.
-struct Exchange {
-    const Message& question;
-    Message& answer;
-    const Progress& progress;
-
-    const Json& operator[](const char* name) const { return question.fields.at(name); }
-    const std::string& bytes(const char* name) const { return question.bytesAt((*this)[name]); }
-    Place place() const { return {(*this)["branch"], (*this)["step"]}; }
-    template <typename Record>
-    Record record(const char* name) const {
-        return question.recordAt<Record>((*this)[name]);
-    }
-    template <typename Record>
-    void reply(const Record& record) const {
-        answer.fields["record"] = answer.putRecord(record);
-    }
-};
+Place placeOf(const Exchange& asked) {
+    return {asked["branch"], asked["step"]};
+}
 
 class Server {
 public:
@@ -51,7 +35,8 @@ private:
             throw InputError("genscope-engine", "it is version " GENSCOPE_VERSION
                                                 ", but the program that started it is a different version");
         const auto options = asked.record<LoadOptions>("options");
-        verifies_ = asked.question.fields.value("verifies", true);
+        if (const Json given = asked.question.fields.value("verifies", Json()); given.is_boolean())
+            verifies_ = given.get<bool>();
         model_ = loadModel(asked.bytes("model"), asked["stand_ins"] ? usableHere(options) : options, asked.progress);
         Message& answer = asked.answer;
         answer.fields.update({{"model", answer.putRecord(model_->info)},
@@ -66,7 +51,7 @@ private:
         const int64_t budget = std::min(kMostForCheckpoints, availableMemory(model_->decoder->firstDevice()) / 4);
         auto made =
             std::make_unique<Session>(model_, asked.record<RunOptions>("options"), asked.bytes("trace"), budget);
-        if (verifies_) made->setReference(true);
+        if (verifies_ != false) made->setReference(!verifies_);
         made->openTrace();
         if (!asked.bytes("earlier").empty()) made->adopt(asked.bytes("earlier"), asked.progress);
         capture_.reset();
@@ -79,7 +64,8 @@ private:
     }
 
     void prepare(const Exchange& asked) {
-        session().goTo(asked.place(), asked.progress);
+        session().goTo(placeOf(asked), asked.progress);
+        if (asked["resumes"]) session().loop().resume();
         session().loop().setOptions(asked.record<RunOptions>("options"));
         session().loop().append(asked.question.recordsAt<Segment>(asked["inputs"]));
     }
@@ -118,7 +104,7 @@ private:
     void inspect(const Exchange& asked) {
         const Focus focus{asked["row"], asked["layer"], asked["head"]};
         asked.answer.fields["tensors"] =
-            asked.answer.putRecords(inspectStep(session(), asked.place(), focus, asked.progress));
+            asked.answer.putRecords(inspectStep(session(), placeOf(asked), focus, asked.progress));
     }
 
     void attach(const Exchange& asked) {
@@ -127,19 +113,19 @@ private:
         row.encoded.floats.resize(bytes.size() / sizeof(float));
         std::ranges::copy(std::as_bytes(std::span(bytes)).first(row.encoded.floats.size() * sizeof(float)),
                           std::as_writable_bytes(std::span(row.encoded.floats)).begin());
-        session().attach(asked.place(), row, asked["tokens"].get<std::vector<int64_t>>());
+        session().attach(placeOf(asked), row, asked["tokens"].get<std::vector<int64_t>>());
     }
 
     /// Runs the step again, unless what was kept of it the last time will do.
     StepCapture& captureOf(const Exchange& asked, const std::vector<std::string>& wanted = {}) {
         constexpr int64_t kMostKept = int64_t{1} << 29;
         const auto isKept = [this](const std::string& path) { return capture_->values(path).has_value(); };
-        if (capture_ && captured_ == asked.place() && std::ranges::all_of(wanted, isKept)) return *capture_;
+        if (capture_ && captured_ == placeOf(asked) && std::ranges::all_of(wanted, isKept)) return *capture_;
         capture_.reset();
         auto made = std::make_unique<StepCapture>(model_, wanted, std::min(kMostKept, availableMemory({}) / 4));
-        session().revisit(asked.place(), made->observer(), asked.progress);
-        made->finish(session().trace().steps()[asked.place().step]);
-        captured_ = asked.place();
+        session().revisit(placeOf(asked), made->observer(), asked.progress);
+        made->finish(session().trace().steps()[placeOf(asked).step]);
+        captured_ = placeOf(asked);
         return *(capture_ = std::move(made));
     }
 
@@ -179,38 +165,12 @@ private:
     }
 
     std::shared_ptr<const LoadedModel> model_;
-    bool verifies_ = true;
+    std::optional<bool> verifies_;  // if it is not said, it does within a budget of time
     std::unique_ptr<StepCapture> capture_;
     Place captured_;
     FloatArray logits_;                                                       // of the last step
     std::vector<std::pair<std::string, std::unique_ptr<Session>>> sessions_;  // by their traces
 };
-
-Message answerTo(const Message& question, Server& server, const Channel& channel) {
-    using Clock = std::chrono::steady_clock;
-    constexpr std::chrono::milliseconds kBetweenReports{20};
-    const Progress progress = [&, last = Clock::now()](double share) mutable {
-        if (Clock::now() - last < kBetweenReports) return;
-        last = Clock::now();
-        // All that can come now is a cancellation, or the channel's end.
-        if (channel.isReady(0)) throw Cancelled();
-        channel.send({{{"is", "progress"}, {"share", share}}});
-    };
-    try {
-        Message answer{{{"is", "answer"}}};
-        server.handle({question, answer, progress});
-        return answer;
-    } catch (const Cancelled&) {
-        return {{{"is", "cancelled"}}};
-    } catch (const std::bad_alloc&) {
-        return {{{"is", "no_memory"}}};
-    } catch (const InputError& error) {
-        const char* kind = dynamic_cast<const Unsupported*>(&error) != nullptr ? "unsupported" : "refusal";
-        return {{{"is", kind}, {"subject", error.subject()}, {"cause", error.cause()}}};
-    } catch (const std::exception& error) {
-        return {{{"is", "error"}, {"text", error.what()}}};
-    }
-}
 
 }  // namespace
 
@@ -220,9 +180,7 @@ int serve() {
     const Channel channel(kChannelDescriptor);
     log::listen([&](std::string_view line) { channel.send({{{"is", "log"}, {"text", line}}}); });
     Server server;
-    while (const auto question = channel.receive()) {
-        if (question->fields.at("do") != "cancel") channel.send(answerTo(*question, server, channel));
-    }
+    answerAll(channel, [&](const Exchange& asked) { server.handle(asked); });
     log::listen({});
     return 0;
 }

@@ -11,6 +11,7 @@
 #include "ui/state/qt_strings.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/theme.h"
+#include "ui/window/file_commands.h"
 #include "ui/window/main_window.h"
 
 namespace genscope::ui {
@@ -82,6 +83,10 @@ int launch(int argc, char** argv) {
     parser.addOptions(
         {{"step", "Select step N, running a model or a script up to that step.", "N"},
          {"python", "The Python for a script, a chat template, or a model that the engine does not support.", "PYTHON"},
+         {"ssh",
+          "The script, model or trace is on this host, which your ssh reaches. --python is then its own, and may start "
+          "with a launcher.",
+          "HOST"},
          {"screenshot", "Save a picture of the window, and exit.", "OUT.png"},
          {"force", "Let the picture overwrite a file that genscope did not write, unless it is one of the inputs."}});
     parser.addHelpOption();
@@ -104,18 +109,27 @@ int launch(int argc, char** argv) {
     theme::apply(QSettings().value("dark", theme::isDark()).toBool() ? theme::Mode::Dark : theme::Mode::Light);
     MainWindow window(!onlyPictures);
     window.show();
-    window.debugger().setPython(pathOf(parser.value("python")));
+    Debugger& debugger = window.debugger();
+    const std::string python = pathOf(parser.value("python"));
+    const auto remote = parser.isSet("ssh") ? debugger.hosts().at({pathOf(parser.value("ssh")), python}) : nullptr;
+    if (!remote) debugger.setPython(python);
     // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
     const bool hasArguments = QApplication::arguments().contains("--");
     const bool isAgreed = hasArguments || !parser.optionNames().isEmpty();
-    if (!files.empty() && isScript(files[0]) && isAgreed &&
-        (hasArguments || !pairAmong(files, window.debugger().python()))) {
-        window.debugger().debugScript(
-            {files[0], window.debugger().python(), {files.begin() + 1, files.end()}, {}, true});
+    const bool isPair = !hasArguments && (remote ? files.size() == 2 : pairAmong(files, python).has_value());
+    if (!files.empty() && isScript(files[0]) && isAgreed && !isPair) {
+        debugger.debugScript({.file = files[0],
+                              .python = remote ? "" : python,
+                              .arguments = {files.begin() + 1, files.end()},
+                              .verifies = true,
+                              .host = remote ? remote : thisMachine()});
+    } else if (remote && files.empty() && !onlyPictures) {
+        window.findChild<FileCommands*>()->browse(remote);
     } else {
-        window.debugger().open(files, isAgreed);
+        remote ? debugger.openOn(remote, files, isAgreed) : debugger.open(files, isAgreed);
     }
-    if (step) goToStep(window.debugger(), *step);
+    // What is opened on a host joins the queue only once that has answered.
+    if (step) debugger.enqueue([&debugger, step] { goToStep(debugger, *step); });
     return onlyPictures ? takeScreenshot(window, parser.value("screenshot")) : QApplication::exec();
 }
 

@@ -1,5 +1,6 @@
 #include "core/base/scratch.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include <fcntl.h>
@@ -21,14 +22,7 @@ void withFile(const Path& path, int flags, Use use, std::filesystem::perms mode 
 
 void writeAll(const Path& path, std::initializer_list<std::string_view> parts) {
     withFile(path, O_WRONLY | O_CREAT | O_TRUNC, [&](int descriptor) {
-        for (std::string_view rest : parts) {
-            while (!rest.empty()) {
-                const ssize_t written = ::write(descriptor, rest.data(), rest.size());
-                if (written < 0 && errno != EINTR) return false;
-                rest.remove_prefix(std::max<ssize_t>(written, 0));
-            }
-        }
-        return true;
+        return std::ranges::all_of(parts, [&](std::string_view part) { return writeTo(descriptor, part); });
     });
 }
 
@@ -40,6 +34,15 @@ Path behindLinks(const Path& path) {
 }
 
 }  // namespace
+
+bool writeTo(int descriptor, std::string_view bytes) {
+    while (!bytes.empty()) {
+        const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+        if (written < 0 && errno != EINTR) return false;
+        bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    }
+    return true;
+}
 
 ScratchFolder::ScratchFolder() {
     std::error_code ignored;

@@ -52,6 +52,9 @@ private:
     std::filesystem::perms mode_;
 };
 
+/// All of them. False, with `errno`, if that fails.
+bool writeTo(int descriptor, std::string_view bytes);
+
 /// Writes a `Replacement`, or straight to a pipe or a device. Throws `InputError`.
 void replaceFile(const Path& target, std::initializer_list<std::string_view> parts);
 

@@ -28,7 +28,7 @@ struct RequestResult {
 /// How sure the model was at one row of a step. NaN where the trace does not say.
 struct Prediction {
     float probability = NAN;  // of the token that came next. For one that the trace does not list, it is 0
-    float entropy = NAN;      // in bits, with the tokens that are not listed taken as one, so it is a lower bound
+    float entropy = NAN;      // in bits; a lower bound, since only the likeliest tokens are listed
 };
 
 struct StepFigures {

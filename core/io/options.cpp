@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/base/error.h"
+#include "core/io/config.h"
 
 namespace genscope {
 
@@ -23,6 +24,15 @@ void requireValid(const RunOptions& options) {
     require(sampling.limits.minP.value_or(0) >= 0 && sampling.limits.minP.value_or(0) <= 1, "min_p",
             "a number from 0 to 1");
     require(penalty > 0 && std::isfinite(penalty), option::kRepetitionPenalty, "a number above 0, where 1 is none");
+}
+
+std::map<std::string, std::string> readPlanFile(const Path& file) {
+    const Config config = Config::read(file);
+    std::map<std::string, std::string> plan;
+    for (const std::string& pattern : config.keys()) plan[pattern] = config.text(pattern);
+    // No plan at all means the default one, whereas an empty file names no module.
+    if (plan.empty()) plan["*"] = "replicate";
+    return plan;
 }
 
 }  // namespace genscope

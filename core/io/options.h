@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/error.h"
 #include "core/trace/records.h"
 
 namespace genscope {
@@ -22,5 +23,8 @@ inline constexpr const char* kPlan = "the sharding plan";
 
 /// Throws `InputError` for a value that is out of range.
 void requireValid(const RunOptions& options);
+
+/// The style of each pattern, as a --tp-plan has them. Only the engine knows which styles there are.
+std::map<std::string, std::string> readPlanFile(const Path& file);
 
 }  // namespace genscope

@@ -154,7 +154,7 @@ std::string commandsOf(const TraceReader& trace, const std::string& traceName) {
 }  // namespace
 
 Contents::Contents(const TraceReader& from, const Verdict& own, const Verdict& judged, std::vector<std::string> held,
-                   const std::string& traceName)
+                   const std::string& traceName, const Viewpoint& viewpoint)
     : trace(from),
       verdict(judged),
       setUp(setUpOf(from)),
@@ -166,7 +166,8 @@ Contents::Contents(const TraceReader& from, const Verdict& own, const Verdict& j
     }
     first = leadingFinding(own);
     const ReportFocus usual{0, first != nullptr ? first->step : kAllSteps.end};
-    step = std::clamp(trace.session().focus.value_or(usual).step, trace.steps().first(), trace.steps().back().step);
+    step = std::clamp(viewpoint.step.value_or(trace.session().focus.value_or(usual).step), trace.steps().first(),
+                      trace.steps().back().step);
     for (const auto& [number, text] : trace.notes()) {
         if (!text.empty() && notes.size() < kMostListed) notes.push_back({fmt::format("step {}", number), text});
     }
@@ -178,10 +179,10 @@ Contents::Contents(const TraceReader& from, const Verdict& own, const Verdict& j
                   .runIndex = runIndex,
                   .occupancy = occupancy};
     goTo(moment, step);
-    if (first != nullptr) {
-        moment.row = std::clamp<int64_t>(first->row, 0, moment.record->rows - 1);
-        moment.layer = std::max<int64_t>(std::min(first->layer.value_or(0), std::ssize(moment.model().layers) - 1), 0);
-    }
+    const int64_t layer = viewpoint.layer.value_or(first != nullptr ? first->layer.value_or(0) : 0);
+    moment.row =
+        std::clamp<int64_t>(viewpoint.row.value_or(first != nullptr ? first->row : 0), 0, moment.record->rows - 1);
+    moment.layer = std::max<int64_t>(std::min(layer, std::ssize(moment.model().layers) - 1), 0);
     if (!trace.session().redacted)
         exchange = trace.session().holdsSequence ? ownExchange(trace) : recordedExchange(moment, first);
     // A prompt is spelled from its tokens, which no masking of the trace has reached.

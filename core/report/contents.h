@@ -36,10 +36,15 @@ struct Contents {
         std::vector<std::string> pictures;  // in SVG
     };
 
+    /// What the views show. What is not given is the first finding's.
+    struct Viewpoint {
+        std::optional<int64_t> step, row, layer;
+    };
+
     /// `own` is the verdict of the trace's branch, and `judged` that of all its branches. `traceName` is what the
     /// attached trace is called.
     Contents(const TraceReader& from, const Verdict& own, const Verdict& judged, std::vector<std::string> held,
-             const std::string& traceName);
+             const std::string& traceName, const Viewpoint& viewpoint = {});
 
     /// At most so many of the findings, in order. Errors are the last to be left out.
     std::vector<const Finding*> listed(size_t most) const;

@@ -10,7 +10,6 @@
 #include "core/compare/prompts.h"
 #include "core/io/adapter.h"
 #include "core/io/chat_template.h"
-#include "core/io/model_folder.h"
 #include "core/io/weight_prints.h"
 #include "core/session/checkpoint_files.h"
 #include "core/session/checkpoint_runs.h"
@@ -54,11 +53,13 @@ public:
     CheckpointComparison(const ComparisonRequest& request, const Progress& progress)
         : request_(request), progress_(progress) {
         for (size_t side = 0; side < 2; ++side) {
-            folders_.at(side) =
-                std::filesystem::absolute(findModelFolder(request.sides.at(side).text)).lexically_normal();
-            Checkpoint::readConfig(folders_.at(side));
+            folders_.at(side) = host().modelFolder(request.sides.at(side).text);
+            settings_.at(side) = host().settingsOf(folders_.at(side), true);
+            Checkpoint::readConfig(settings_.at(side));
         }
-        files_ = differencesInFiles(folders_[0], folders_[1]);
+        files_ = differencesInFiles(settings_[0], settings_[1]);
+        if (host().isRemote() && request.onlyFiles)
+            throw InputError(host().name(), "its checkpoints' weights can be compared only by loading them there");
     }
 
     Compared compare() && {
@@ -87,6 +88,11 @@ public:
         told.differences.insert(told.differences.end(), files_.begin(), files_.end());
         for (const WeightDifference& each : weights_.differences) told.differences.push_back(differenceOf(each));
         findCause();
+        if (host().isRemote() && told.drift && !told.cause && weights_.differences.empty() &&
+            !host().haveSameWeights(folders_[0], folders_[1], progress_)) {
+            told.diff.whyNot = "the two agree on this input, but their weights' files differ, and only a genscope on " +
+                               host().name() + " can compare every value";
+        }
         std::ranges::stable_partition(told.differences, [&](const Difference& each) {
             return each.kind != "weight" || (told.cause && each.name.starts_with(told.cause->part + "."));
         });
@@ -96,19 +102,23 @@ public:
     }
 
 private:
+    Host& host() const { return *request_.host; }
+
     void say(const std::string& what) const {
         if (request_.say) request_.say(what);
     }
 
     std::future<std::vector<Segment>> startTurn(size_t side) const {
-        const Path folder = folderWith(folders_.at(side), "tokenizer_config.json");
-        if (!hasChatTemplate(folder)) return {};
-        return std::async(std::launch::async, [folder, python = request_.python, trusts = request_.trustsCode] {
-            return ChatTemplate(python, folder, trusts).apply({builtInTurn()});
+        if (!hasChatTemplate(settings_.at(side))) return {};
+        return std::async(std::launch::async, [this, folder = tokenizerFolderOf(host(), folders_.at(side))] {
+            return ChatTemplate(request_.host, request_.python, folder, request_.trustsCode).apply({builtInTurn()});
         });
     }
 
     void readWeights() {
+        // A host's weights are known by the fingerprints that the recorder takes of them there.
+        isPacked_.fill(host().isRemote());
+        if (host().isRemote()) return;
         say("Comparing the weights");
         std::array<std::optional<StoredWeights>, 2> stored;
         for (size_t side = 0; side < 2; ++side) {
@@ -131,9 +141,10 @@ private:
 
     std::shared_ptr<Target> start(const Path& folder) const {
         const LoadOptions load{.dtype = "float32"};
-        return request_.python.empty()
+        return request_.python.empty() && !host().isRemote()
                    ? startModel({folder, load, false, "", request_.trustsCode, false}, progress_)
-                   : startPythonModel(request_.python, folder, load, request_.trustsCode, progress_, false);
+                   : startPythonModel(request_.host, request_.python, folder, load, request_.trustsCode, progress_,
+                                      false);
     }
 
     Path traceNamed(const std::string& name) const { return result_.scratch->path() / (name + ".gstrace"); }
@@ -238,7 +249,7 @@ private:
                 say("Trying the second's " + key + " in the first");
                 const Path folder = result_.scratch->path() / fmt::format("with-{}", ++trials_);
                 linkWithSetting(folders_[0], folders_[1], key, folder);
-                const auto target = startEngine(folder, {.dtype = "float32"}, false, progress_, false);
+                const auto target = startEngine(request_.host, folder, {.dtype = "float32"}, false, progress_, false);
                 drift =
                     driftBetween(first_, runCheckpoint(target, inputs_, folder / "trial.gstrace", &first_, progress_));
             } catch (const InputError&) {
@@ -300,6 +311,7 @@ private:
     const ComparisonRequest& request_;
     const Progress& progress_;
     std::array<Path, 2> folders_;
+    std::array<Path, 2> settings_;  // the same, or copies of a host's
     std::vector<Difference> files_;
     std::array<std::vector<WeightPrint>, 2> prints_;
     std::array<bool, 2> isPacked_{};

@@ -7,7 +7,6 @@
 #include "core/base/mapped_file.h"
 #include "core/base/shell.h"
 #include "core/base/strings.h"
-#include "core/target/programs.h"
 #include "core/target/python.h"
 #include "core/trace/reader.h"
 
@@ -27,19 +26,19 @@ bool hasFedModel(const Path& trace) {
 
 }  // namespace
 
-Command parseCommand(const std::string& text) {
+Command parseCommand(const HostPointer& host, const std::string& text) {
     static const std::regex kVariable(R"(([A-Za-z_]\w*)=([\s\S]*))");
-    Command command{text};
+    Command command{.text = text, .host = host};
     const std::vector<std::string> words = splitCommand(text);
     auto word = words.begin();
     for (std::smatch parts; word != words.end() && std::regex_match(*word, parts, kVariable); ++word)
         command.variables[parts[1]] = parts[2];
     if (word == words.end()) throw InputError(text, "expected [NAME=VALUE...] PYTHON SCRIPT [ARGS...]");
     if (word->ends_with(".py")) {
-        command.python = findPython("", {"torch", "numpy"});
+        command.python = findPython(*host, "", {"torch", "numpy"});
     } else {
-        command.python = Path(*word).has_parent_path() ? std::filesystem::absolute(*word) : findOnPath(*word);
-        if (!isProgram(command.python)) throw InputError(*word, "no such program, file or model");
+        command.python = findProgram(*host, *word);
+        if (command.python.empty()) throw InputError(host->nameOf(*word), "no such program, file or model");
         if (command.python.filename().string().find("python") == std::string::npos)
             throw InputError(*word,
                              "it is not a Python. Give the command as PYTHON SCRIPT [ARGS...], or PYTHON -m MODULE");
@@ -54,28 +53,33 @@ Command parseCommand(const std::string& text) {
     command.words.assign(word, words.end());
     const bool isModule = !command.words.empty() && command.words[0] == "-m";
     if (std::ssize(command.words) < (isModule ? 2 : 1)) throw InputError(text, "it names no script");
-    if (!isModule && !isPresent(command.words[0])) throw InputError(command.words[0], "no such script");
+    if (isModule) return command;
+    const Found script = host->find(command.words[0]);
+    if (script.kind == Found::Kind::Nothing) throw InputError(host->nameOf(command.words[0]), "no such script");
+    if (host->isRemote()) command.words[0] = script.path;
     return command;
 }
 
 CommandRun runCommand(const Command& command, const Path& trace, const CommandOptions& options,
                       const Progress& progress) {
-    Launch launch = launchOf(command.python, "compared");
+    Launch launch = launchOf(*command.host, command.python, "compared");
     launch.arguments.insert(launch.arguments.begin(), command.options.begin(), command.options.end());
     launch.arguments.insert(launch.arguments.end(), command.words.begin(), command.words.end());
     launch.variables = command.variables;
     launch.console = std::make_shared<Console>();
     launch.console->endInput();
+    Child child(*command.host, launch);
     Message order{{{"verifies", options.verifies ? Json(*options.verifies) : Json()},
                    {"compiles", options.compiles},
                    {"widens", options.widens},
                    {"trusts_code", command.trustsCode},
                    {"sequences", Json::array()}}};
-    order.fields.update({{"trace", order.put(trace)}, {"checkpoint", order.put(command.checkpoint)}});
+    order.fields.update(
+        {{"trace", order.put(child.process().tracePath(trace))}, {"checkpoint", order.put(command.checkpoint)}});
     order.fields["focus"] = options.focus ? order.putRecord(*options.focus) : Json();
     for (const std::vector<Segment>& sequence : command.sequences)
         order.fields["sequences"].push_back(order.putRecords(sequence));
-    CommandRun run{Child(launch).finish(order, progress)};
+    CommandRun run{child.finish(order, progress)};
     run.printed = launch.console->drain();
     if (hasFedModel(trace)) return run;
     const std::string said = lastLineOf(run.printed);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/base/progress.h"
+#include "core/target/host.h"
 #include "core/trace/records.h"
 
 /// Programs that a comparison runs under the recorder.
@@ -18,10 +19,11 @@ struct Command {
     Path checkpoint;
     bool trustsCode = false;
     std::vector<std::vector<Segment>> sequences;
+    HostPointer host = thisMachine();
 };
 
 /// From `[NAME=VALUE...] PYTHON SCRIPT [ARGS...]`, split as a shell would. Throws `InputError`.
-Command parseCommand(const std::string& text);
+Command parseCommand(const HostPointer& host, const std::string& text);
 
 struct CommandOptions {
     std::optional<bool> verifies = false;

@@ -152,6 +152,14 @@ ComparedSide sideNamed(const std::string& text, bool mayBeCommand) {
     return {isModel && (isPresent(text) || isName) ? SideKind::Checkpoint : SideKind::Trace, text};
 }
 
+ComparedSide sideNamedOn(Host& host, const std::string& text, bool mayBeCommand) {
+    if (!host.isRemote() || isScript(text)) return sideNamed(text, mayBeCommand);
+    const Found::Kind kind = host.find(text).kind;
+    if (mayBeCommand && kind == Found::Kind::Nothing && text.find_first_of(" \t") != std::string::npos)
+        return {SideKind::Command, text};
+    return {kind != Found::Kind::Folder && isNameOfTrace(text) ? SideKind::Trace : SideKind::Checkpoint, text};
+}
+
 std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::string>& paths,
                                                      const std::string& python) try {
     std::array<ComparedSide, 2> sides;
@@ -180,6 +188,17 @@ std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::stri
     return std::nullopt;  // opening it says what is wrong
 }
 
+std::array<ComparedSide, 2> pairOn(Host& host, const std::array<std::string, 2>& names, const Progress& progress) {
+    std::array<ComparedSide, 2> sides;
+    std::ranges::transform(names, sides.begin(), [&](const std::string& name) {
+        ComparedSide side = sideNamedOn(host, name, true);
+        if (side.kind == SideKind::Trace) side.text = fetchTrace(host, name, progress).copy;
+        if (isScript(name) && host.find(name).kind == Found::Kind::File) side.text = shellWord(name);
+        return side;
+    });
+    return sides;
+}
+
 Explanation explainTraces(const TraceReader& a, const TraceReader& b, const Progress& progress) {
     Explainer explainer(a, b, false, progress);
     addFindingsOf(explainer, a, b, progress);
@@ -187,6 +206,8 @@ Explanation explainTraces(const TraceReader& a, const TraceReader& b, const Prog
 }
 
 Compared compareSides(const ComparisonRequest& request, const Progress& progress) {
+    const auto isTrace = [](const ComparedSide& side) { return side.kind == SideKind::Trace; };
+    if (!std::ranges::all_of(request.sides, isTrace)) request.host->connect(progress);
     const auto isCheckpoint = [](const ComparedSide& side) { return side.kind == SideKind::Checkpoint; };
     return std::ranges::all_of(request.sides, isCheckpoint) ? compareCheckpoints(request, progress)
                                                             : RunComparison(request, progress).compare();

@@ -2,6 +2,7 @@
 
 #include "core/base/scratch.h"
 #include "core/compare/explanation.h"
+#include "core/target/host.h"
 
 /// Compares any two of a trace, a checkpoint and a program, for the command line and the window alike.
 namespace genscope {
@@ -20,9 +21,15 @@ struct ComparedSide {
 /// A trace or a checkpoint by what lies at that path, or else a command if it `mayBeCommand`.
 ComparedSide sideNamed(const std::string& text, bool mayBeCommand = false);
 
+/// The same for a name on a host, where a trace is known by its ending.
+ComparedSide sideNamedOn(Host& host, const std::string& text, bool mayBeCommand);
+
 /// Nothing unless these are two runs or two models. A model and a trace are not, since a trace goes on with its model.
 /// A script gets that Python, or one that is found when it is run.
 std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::string>& paths, const std::string& python);
+
+/// The same for two names on a host, which are always compared. A trace is fetched.
+std::array<ComparedSide, 2> pairOn(Host& host, const std::array<std::string, 2>& names, const Progress& progress);
 
 struct ComparisonRequest {
     std::array<ComparedSide, 2> sides;  // the one that works comes first
@@ -32,6 +39,7 @@ struct ComparisonRequest {
     bool trustsCode = false;
     bool onlyFiles = false;                       // of two checkpoints, which are then not run
     std::function<void(const std::string&)> say;  // is told what is about to be done
+    HostPointer host = thisMachine();             // of the checkpoints and the commands. A trace is this machine's
 };
 
 struct Compared {

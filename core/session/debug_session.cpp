@@ -56,7 +56,7 @@ public:
         : breakpoints_(request.breakpoints), recentText_(recentText), trace_(path, request.from.branch) {
         if (!breakpoints_.onFinding) return;
         checker_.catchUp(trace_, request.from.step + 1, progress);
-        if (request.from.step + 1 == std::ssize(trace_.steps())) gatherGaps();
+        if (request.from.step + 1 == std::ssize(trace_.steps())) gatherGaps(request.from.step);
         known_ = checker_.verdict(trace_, gaps_).findings;
     }
 
@@ -68,7 +68,7 @@ public:
         }
         trace_.refresh();
         if (!breakpoints_.onFinding) return {};
-        if (stepped.isJudged) gatherGaps();
+        if (stepped.isJudged) gatherGaps(stepped.place.step);
         if (!checker_.catchUp(trace_, stepped.place.step + 1) && !stepped.isJudged) return {};
         const std::vector<Finding> earlier = std::exchange(known_, checker_.verdict(trace_, gaps_).findings);
         // A reference comes late, and what it adds to a known cause is no news.
@@ -97,8 +97,11 @@ public:
     }
 
 private:
-    void gatherGaps() {
-        std::ranges::move(referenceGaps(trace_, gaps_.empty() ? 0 : gaps_.back().step + 1), std::back_inserter(gaps_));
+    /// The trace of a host that runs ahead holds later steps too.
+    void gatherGaps(int64_t last) {
+        for (ReferenceGap& gap : referenceGaps(trace_, gaps_.empty() ? 0 : gaps_.back().step + 1)) {
+            if (gap.step <= last) gaps_.push_back(std::move(gap));
+        }
     }
 
     std::string hitByChoice(const StepRecord& step) {
@@ -125,6 +128,27 @@ private:
     std::vector<Finding> known_;
 };
 
+constexpr const char* kPaused = "Paused.";
+
+/// Nothing if the run goes on.
+std::optional<std::string> whyStopped(const Stepped& stepped, const std::optional<Finding>& finding,
+                                      const std::string& hit) {
+    const int64_t step = stepped.place.step;
+    if (!stepped.news.empty()) return stepped.news;
+    switch (stepped.end) {
+        case Stepped::End::Failed: return fmt::format("Step {} failed. The cache was rolled back.", step);
+        case Stepped::End::Eos: return "The model ended the sequence. Press Step to continue past the end.";
+        case Stepped::End::Limit: return "The limit of new tokens is reached. Press Run to continue.";
+        case Stepped::End::Exit:
+        case Stepped::End::None: break;
+    }
+    if (finding) {
+        return fmt::format("Stopped at step {}: a rule fired{}.", step,
+                           finding->step == step ? "" : fmt::format(" for step {}", finding->step));
+    }
+    return hit.empty() ? std::nullopt : std::optional(fmt::format("Stopped at step {}: {}.", step, hit));
+}
+
 }  // namespace
 
 DebugSession::DebugSession(std::shared_ptr<Target> target, Path trace, const RunOptions& options, const Path& earlier,
@@ -146,7 +170,7 @@ void DebugSession::close() {
 }
 
 std::optional<std::string> DebugSession::waitForFirstStep(const Progress& progress) {
-    target_->prepare({}, {}, {}, progress);
+    target_->take({.next = [] { return std::nullopt; }}, progress);
     // Unless it waits with a model, it has ended, and a step brings word of how.
     if (const TraceReader found(trace_); !found.model().layers.empty() && found.steps().empty()) return std::nullopt;
     return advance({}, progress, [](Place) { return false; });
@@ -160,33 +184,39 @@ std::string DebugSession::advance(Advance request, const Progress& progress,
     if (request.once) request.breakpoints = {.text = request.breakpoints.text};
     std::optional<BreakpointWatcher> watcher;
     if (request.breakpoints != Breakpoints()) watcher.emplace(trace_, request, recentText_, progress);
-    target_->prepare(request.from, request.options, request.inputs, progress);
-    for (int64_t next = request.from.step + 1;; next = place().step + 1) {
-        std::ranges::copy(request.laterEdits.at(next), std::back_inserter(request.tampering.edits));
-        const Stepped& step = latest_ = target_->step(request.tampering, request.label, progress);
-        hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
+    int64_t ordered = request.from.step;
+    const auto next = [&]() -> std::optional<Steps::Order> {
+        // No step is sent ahead of a stop that is known beforehand.
+        if (ordered > request.from.step && (request.once || ordered == request.breakpoints.step)) return std::nullopt;
+        std::ranges::copy(request.laterEdits.at(++ordered), std::back_inserter(request.tampering.edits));
+        Steps::Order order{request.tampering, std::exchange(request.label, {})};
         request.tampering.dropFinished();
-        request.label.clear();
+        return order;
+    };
+    std::optional<std::string> why;
+    const auto hear = [&](const Stepped& step) {
+        latest_ = step;
+        hasExited_ = hasExited_ || step.end == Stepped::End::Exit;
+        if (why) {
+            stepped(place());
+            return false;
+        }
+        stop_ = place();
         if (watcher) finding_ = watcher->findingAt(step);
         const std::string hit = watcher && step.end != Stepped::End::Exit ? watcher->hitAt(place()) : "";
         const bool goesOn = stepped(place());
-        if (!step.news.empty()) return step.news;
-        switch (step.end) {
-            case Stepped::End::Failed: return fmt::format("Step {} failed. The cache was rolled back.", place().step);
-            case Stepped::End::Eos: return "The model ended the sequence. Press Step to continue past the end.";
-            case Stepped::End::Limit: return "The limit of new tokens is reached. Press Run to continue.";
-            case Stepped::End::Exit:
-            case Stepped::End::None: break;
-        }
-        if (request.once) return "";
-        if (finding_) {
-            return fmt::format("Stopped at step {}: a rule fired{}.", place().step,
-                               finding_->step == place().step ? "" : fmt::format(" for step {}", finding_->step));
-        }
-        if (!hit.empty()) return fmt::format("Stopped at step {}: {}.", place().step, hit);
-        if (!goesOn) return "Paused.";
-        report(progress, 0, 1);
-    }
+        why = whyStopped(step, finding_, hit);
+        if (step.end == Stepped::End::None && request.once) why = "";
+        if (!why && !goesOn) why = kPaused;
+        if (!why) report(progress, 0, 1);
+        return !why;
+    };
+    target_->take({request.from, request.options, request.inputs, next, hear, request.mayRunAhead, request.resumes},
+                  progress);
+    if (why == kPaused) stop_ = place();
+    if (stop_ == place()) return why.value_or("");
+    return fmt::format("{} {} had run on to step {} by then.", why.value_or(""), target_->info().host->name(),
+                       place().step);
 }
 
 }  // namespace genscope

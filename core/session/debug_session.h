@@ -31,7 +31,9 @@ struct Advance {
     std::string label;    // of the branch that this starts, if it starts one
     bool once = true;
     Breakpoints breakpoints;
-    EditSchedule laterEdits;  // for the steps that it names, beside those of `tampering`
+    EditSchedule laterEdits;   // for the steps that it names, beside those of `tampering`
+    bool mayRunAhead = false;  // see `Steps`
+    bool resumes = false;      // the same
 };
 
 /// A target and the trace that it writes, from the first step to the last. It is used from one thread at a time.
@@ -55,6 +57,8 @@ public:
     /// Ends the trace, which then has its verdict. That of a target that has died stays as it is.
     void close();
 
+    /// Of the step that the last run stopped for. A distant host may have taken some more.
+    Place stop() const { return stop_; }
     /// Of the latest step.
     Place place() const { return latest_.place; }
     /// Whether the target is a program that has ended. Any thread may ask.
@@ -69,6 +73,7 @@ private:
     Path trace_;
     bool isOpen_ = true;
     Stepped latest_;
+    Place stop_;
     std::atomic<bool> hasExited_ = false;
     std::optional<Finding> finding_;
     std::map<int64_t, std::string> recentText_;  // by row

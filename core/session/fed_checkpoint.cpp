@@ -10,15 +10,16 @@
 
 namespace genscope {
 
-Command feedingCommand(const Path& folder, const TraceReader& trace, const std::string& python, bool trustsCode,
-                       size_t mostSequences) {
+Command feedingCommand(const HostPointer& host, const Path& folder, const TraceReader& trace, const std::string& python,
+                       bool trustsCode, size_t mostSequences) {
     // A trace has logits only where a token was predicted, and a pass has them only at its end.
     constexpr size_t kShorterPasses = 6;
-    Checkpoint::readConfig(folder);
+    Checkpoint::readConfig(host->settingsOf(folder));
     Command command{.text = folder,
-                    .python = findPython(python, {"torch", "transformers", "numpy"}),
-                    .checkpoint = std::filesystem::absolute(folder),
-                    .trustsCode = trustsCode};
+                    .python = findPython(*host, python, {"torch", "transformers", "numpy"}),
+                    .checkpoint = host->find(folder).path,
+                    .trustsCode = trustsCode,
+                    .host = host};
     const Points points(trace, 0, {});
     std::set<int64_t> last;
     for (const Point& point : points.all()) {
@@ -44,14 +45,14 @@ Command feedingCommand(const Path& folder, const TraceReader& trace, const std::
     return command;
 }
 
-std::vector<ReferenceGap> measureInPython(const TraceReader& trace, const Path& folder, const std::string& python,
-                                          bool trustsCode, const Progress& progress) {
+std::vector<ReferenceGap> measureInPython(const HostPointer& host, const TraceReader& trace, const Path& folder,
+                                          const std::string& python, bool trustsCode, const Progress& progress) {
     if (trace.model().hasEncoder)
         throw InputError(trace.path(),
                          "its model has an encoder, whose input the trace does not hold. Record it with --verify");
     const ScratchFolder scratch;
     const Path path = scratch.path() / "reference.gstrace";
-    runCommand(feedingCommand(folder, trace, python, trustsCode, SIZE_MAX), path, {}, progress);
+    runCommand(feedingCommand(host, folder, trace, python, trustsCode, SIZE_MAX), path, {}, progress);
     const TraceReader reference(path);
     const ModelInfo& model = trace.model();
     if (reference.model().width != model.width || reference.model().layers.size() != model.layers.size())

@@ -21,7 +21,7 @@ std::pair<int64_t, int64_t> seatOf(const std::shared_ptr<TraceReader>& trace) {
 
 /// The files beside it that are named NAME[.rankR][.N].gstrace, as it is. Some may be left from an earlier run.
 std::vector<Path> namesakesOf(const TraceReader& trace) {
-    static const std::regex kSuffixes(R"((\.rank\d{1,9})?(\.\d{1,9})?)");
+    static const std::regex kSuffixes(kMemberSuffix);
     const Path& own = trace.path();
     Path name = own.stem();
     if (name.extension() == fmt::format(".{}", trace.session().part.value_or(-1))) name = name.stem();

@@ -41,6 +41,17 @@ Path traceFileOf(const Path& file) {
     return unpacked;
 }
 
+bool isNameOfTrace(const Path& file) {
+    return file.extension() == ".gstrace" || file.extension() == ".zip";
+}
+
+ssh::RemoteHost::Followed fetchTrace(Host& host, const Path& file, const Progress& progress) {
+    auto* remote = dynamic_cast<ssh::RemoteHost*>(&host);
+    if (remote == nullptr) return {file};
+    remote->connect(progress);
+    return remote->follow(file, newLastingFolder(), progress);
+}
+
 std::shared_ptr<TraceReader> openTrace(const Path& file, std::optional<int64_t> branch,
                                        std::optional<int64_t> request) {
     const Path path = traceFileOf(file);

@@ -132,7 +132,7 @@ std::optional<Prefix> prefixFedAt(const TraceReader& trace, int64_t step, int64_
     if (fed == last->embeddings.rend()) return std::nullopt;
     const int64_t own = *fed->segment;
     const std::vector<PlacedSegment> segments = trace.segments();
-    Prefix prefix{row, segments.at(own).step, step};
+    Prefix prefix{row, segments.at(own).step};
     if (!trace.session().holdsSequence && segments[own].segment.source.empty()) {
         prefix.step = step;
         readInputsOfProgram(*last, segments, own, prefix);

@@ -10,7 +10,6 @@ namespace genscope {
 struct Prefix {
     int64_t row = 0;
     int64_t step = 0;             // that it was given to
-    int64_t lastStep = 0;         // that fed any of it
     std::vector<int64_t> slots;   // of its rows, in order
     std::vector<Segment> inputs;  // all that this step was given
     size_t index = 0;             // its own place among those

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include "core/base/log.h"
 #include "core/session/members.h"
@@ -13,12 +12,17 @@
 namespace genscope {
 namespace {
 
-std::optional<int> runToEnd(DebugSession& session, const AfterStep& afterStep) try {
+std::optional<int> runToEnd(DebugSession& session, const std::function<bool()>& isInterrupted,
+                            const AfterStep& afterStep) try {
+    const Progress passOnInterrupt = [&, isPassedOn = false](double) mutable {
+        if (isInterrupted() && !std::exchange(isPassedOn, true)) session.target()->info().host->interrupt();
+    };
     const std::function<bool(Place)> stepped = [&, last = Place()](Place place) mutable {
-        if (std::exchange(last, place) != place) afterStep(session);
+        if (std::exchange(last, place) != place && afterStep) afterStep(session);
         return true;
     };
-    while (!session.hasExited()) session.advance({.from = session.place(), .once = false}, {}, stepped);
+    while (!session.hasExited())
+        session.advance({.from = session.place(), .once = false, .mayRunAhead = !afterStep}, passOnInterrupt, stepped);
     return session.latest().status;
 } catch (const std::runtime_error& error) {
     if (session.target()->isAlive()) throw;
@@ -47,23 +51,25 @@ int64_t runBranch(DebugSession& session, int64_t steps, const EditSchedule& edit
                      .options = {.maxNewTokens = steps - first, .ignoreEos = true, .sampling = sampling},
                      .label = edits.at(first).front().text(),
                      .once = false,
-                     .laterEdits = edits},
-                    {}, [&](Place place) {
-                        afterStep(session);
-                        return place.step + 1 < steps && !isInterrupted();
+                     .breakpoints = {.step = steps - 1},
+                     .laterEdits = edits,
+                     .mayRunAhead = !afterStep},
+                    {}, [&](Place) {
+                        if (afterStep) afterStep(session);
+                        return !isInterrupted();
                     });
     return session.place().branch;
 }
 
-/// For the processes that the script has left running, which are this one's children now: for as long as one of
+/// For the processes that the script has left running: for as long as one of
 /// them writes a trace, and otherwise for the time that one may need to get that far.
-void waitForTheRest(const Path& trace, const std::function<bool()>& isInterrupted) {
+void waitForTheRest(Host& host, const Path& trace, const std::function<bool()>& isInterrupted) {
     const auto last = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     const auto isWriting = [&] {
         return std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(),
                                    [](const auto& each) { return !each->isComplete().value_or(true); });
     };
-    for (int turn = 0; !isInterrupted() && ::waitpid(-1, nullptr, WNOHANG) >= 0; ++turn) {
+    for (int turn = 0; !isInterrupted() && host.hasLeftovers(); ++turn) {
         if (turn == 50) log::info("waiting for the processes that the script has left running; Ctrl-C ends the wait");
         if (std::chrono::steady_clock::now() > last && !isWriting()) return;
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -79,16 +85,17 @@ std::string ProgramRun::describeEnding() const {
 ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const Path& trace, const EditSchedule& edits,
                       const std::function<bool()>& isInterrupted, const AfterStep& afterStep) {
     ProgramRun run;
+    const HostPointer host = program->info().host;
     {
         DebugSession session(std::move(program), trace, {});
-        run.status = runToEnd(session, afterStep);
+        run.status = runToEnd(session, isInterrupted, afterStep);
         run.steps = std::ssize(TraceReader(trace).steps());
         if (!edits.empty() && !run.status) throw InputError(script, "its process is gone, so no edit can be run");
         if (!edits.empty() && !isInterrupted() && run.steps > 0)
             run.branch = runBranch(session, run.steps, edits, isInterrupted, afterStep);
         session.close();
     }
-    if (run.status == 0) waitForTheRest(trace, isInterrupted);
+    if (run.status == 0) waitForTheRest(*host, trace, isInterrupted);
     run.hasTrace = std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(), [](const auto& each) {
         return !each->steps().empty() || !each->ending().lost.empty();
     });

@@ -18,7 +18,7 @@ struct ProgramRun {
 using AfterStep = std::function<void(const DebugSession&)>;
 
 /// Runs a script to its end, and then the `edits` on a branch that goes as far. It waits for the processes that the
-/// script leaves running, until it `isInterrupted`.
+/// script leaves running, until it `isInterrupted`. Without `afterStep`, a host need not wait for us.
 ProgramRun runProgram(std::shared_ptr<Target> program, const Path& script, const Path& trace, const EditSchedule& edits,
                       const std::function<bool()>& isInterrupted, const AfterStep& afterStep);
 

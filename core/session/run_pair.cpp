@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/base/host_memory.h"
-#include "core/io/model_folder.h"
 #include "core/session/fed_checkpoint.h"
 #include "core/session/opening.h"
 
@@ -40,7 +38,7 @@ RunPair::RunPair(const ComparisonRequest& request, std::shared_ptr<ScratchFolder
     : request_(&request), scratch_(&scratch), progress_(&progress) {
     for (size_t side = 0; side < 2; ++side) {
         if (request.sides.at(side).kind == SideKind::Command)
-            commands_.at(side) = parseCommand(request.sides.at(side).text);
+            commands_.at(side) = parseCommand(request.host, request.sides.at(side).text);
     }
     if (isRun(0) || isRun(1))
         say("Each command runs up to four times, to look beneath its rounding and to find the operation at fault.");
@@ -84,8 +82,9 @@ void RunPair::open(size_t side, CommandOptions options) {
     constexpr size_t kMostSequences = 8;
     const ComparedSide& own = request_->sides.at(side);
     if (own.kind == SideKind::Checkpoint) {
-        commands_.at(side) = feedingCommand(findModelFolder(own.text), *traces_.at(1 - side), request_->python,
-                                            request_->trustsCode, kMostSequences);
+        commands_.at(side) =
+            feedingCommand(request_->host, request_->host->modelFolder(own.text), *traces_.at(1 - side),
+                           request_->python, request_->trustsCode, kMostSequences);
     }
     say(widens_ ? fmt::format("Running the {} again, in float32", ordinalOf(side))
                 : fmt::format("Running the {}: {}", ordinalOf(side), own.text));
@@ -111,7 +110,7 @@ bool RunPair::rerunEagerly() {
 /// A GPU that is too small only fails the run, but a host would swap or kill something.
 bool RunPair::fitsInFloat32(size_t side) const {
     constexpr int64_t kBytesPerWeight = 8;  // as the file has it, in float32, and some to spare
-    return kBytesPerWeight * traces_.at(side)->model().parameters < availableHostMemory();
+    return kBytesPerWeight * traces_.at(side)->model().parameters < request_->host->availableMemory();
 }
 
 std::optional<RunPair> RunPair::widened(const std::optional<Foci>& guess) {

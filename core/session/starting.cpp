@@ -1,7 +1,6 @@
 #include "core/session/starting.h"
 
 #include "core/base/log.h"
-#include "core/io/model_folder.h"
 #include "core/target/engine.h"
 #include "core/target/python.h"
 #include "core/target/resume.h"
@@ -10,13 +9,13 @@ namespace genscope {
 
 std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& progress) {
     try {
-        return startEngine(source.name, source.load, source.standIns, progress, source.verifies);
+        return startEngine(source.host, source.name, source.load, source.standIns, progress, source.verifies);
     } catch (const Unsupported& lack) {
         if (source.name.empty()) throw;
         log::info(lack.what());
         try {
-            return startPythonModel(source.python, findModelFolder(source.name), source.load, source.trustsCode,
-                                    progress, source.verifies ? std::nullopt : std::optional(false));
+            return startPythonModel(source.host, source.python, source.host->modelFolder(source.name), source.load,
+                                    source.trustsCode, progress, source.verifies);
         } catch (const Untrusted&) {
             throw;
         } catch (const InputError& error) {
@@ -26,18 +25,19 @@ std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& pr
     }
 }
 
-std::string modelToResume(const ModelInfo& traced, const ModelInfo* atHand) {
-    std::error_code ignored;
-    if (traced.path.empty() || std::filesystem::exists(traced.path, ignored)) return traced.path;
+std::string modelToResume(Host& host, const ModelInfo& traced, const ModelInfo* atHand) {
+    if (traced.path.empty()) return "";
+    if (const Found found = host.find(traced.path); found.kind != Found::Kind::Nothing) return found.path;
     const bool isAlike =
         atHand != nullptr && atHand->family == traced.family && atHand->parameters == traced.parameters;
     return isAlike ? atHand->path : traced.name;
 }
 
-std::shared_ptr<Target> startToResume(const Path& trace, const std::string& model, const LoadOptions& load,
-                                      std::shared_ptr<Target> ready, const Progress& progress) {
+std::shared_ptr<Target> startToResume(const HostPointer& host, const Path& trace, const std::string& model,
+                                      const LoadOptions& load, std::shared_ptr<Target> ready,
+                                      const Progress& progress) {
     try {
-        if (!ready) ready = startEngine(model, load, true, progress);
+        if (!ready) ready = startEngine(host, model, load, true, progress);
     } catch (const InputError& error) {
         throw InputError(
             trace.filename(),

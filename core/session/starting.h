@@ -11,18 +11,19 @@ struct ModelSource {
     bool standIns = false;
     std::string python;
     bool trustsCode = false;
-    bool verifies = true;  // within the reference's budget
+    std::optional<bool> verifies;  // if it is not said, it does within a budget of time
+    HostPointer host = thisMachine();
 };
 
 /// With the engine, or with the user's transformers if it is a model that the engine lacks.
 std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& progress);
 
-/// What to load in source to go on from a trace. `atHand` is a model that is loaded already, perhaps from elsewhere
+/// What to load in order to go on from a trace. `atHand` is a model that is loaded already, perhaps from elsewhere
 /// than the trace says, and may be null.
-std::string modelToResume(const ModelInfo& traced, const ModelInfo* atHand);
+std::string modelToResume(Host& host, const ModelInfo& traced, const ModelInfo* atHand);
 /// The engine with that model, unless `ready` has it. Throws `InputError` if it is not the model that made the trace.
-std::shared_ptr<Target> startToResume(const Path& trace, const std::string& model, const LoadOptions& load,
-                                      std::shared_ptr<Target> ready, const Progress& progress);
+std::shared_ptr<Target> startToResume(const HostPointer& host, const Path& trace, const std::string& model,
+                                      const LoadOptions& load, std::shared_ptr<Target> ready, const Progress& progress);
 
 /// A prompt for a model that has been given none.
 Segment samplePrompt(const TargetInfo& target);

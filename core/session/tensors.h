@@ -16,7 +16,6 @@ public:
     OpenTensor(StepItem item, FloatArray values);
 
     const StepItem& item() const { return item_; }
-    bool isInTarget() const { return !held_; }
 
     FloatArray read(const TensorWindow& window, const Progress& progress = {}) const;
     TensorFigures figures(const Progress& progress = {}) const;

@@ -19,7 +19,11 @@ bool Channel::send(const Message& message) const {
     addSize(message.blobs.size());
     add(dumpJson(message.fields));
     std::ranges::for_each(message.blobs, add);
-    for (std::string_view rest = frame; !rest.empty();) {
+    return write(frame);
+}
+
+bool Channel::write(std::string_view bytes) const {
+    for (std::string_view rest = bytes; !rest.empty();) {
         const ssize_t sent = ::send(descriptor_, rest.data(), rest.size(), MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR) return false;
         rest.remove_prefix(std::max<ssize_t>(sent, 0));
@@ -62,6 +66,15 @@ std::optional<Message> Channel::receive() const {
 bool Channel::isReady(int milliseconds) const {
     pollfd waiting{descriptor_, POLLIN, 0};
     return poll(&waiting, 1, milliseconds) > 0;
+}
+
+void Channel::setPatience(std::chrono::seconds patience) const {
+    const timeval time{.tv_sec = patience.count()};
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(descriptor_, SOL_SOCKET, option, &time, sizeof time);
+}
+
+void Channel::cut() const {
+    shutdown(descriptor_, SHUT_RDWR);
 }
 
 void Channel::close() {

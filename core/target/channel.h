@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include <nlohmann/json.hpp>
 
 #include "core/base/json.h"
@@ -63,11 +65,17 @@ public:
     std::optional<Message> receive() const;
     /// Whether `receive` would not wait, within that time.
     bool isReady(int milliseconds) const;
+    /// The other end then counts as gone once it has taken or sent no byte for that long.
+    void setPatience(std::chrono::seconds patience) const;
+    /// Ends a `send` or a `receive` that another thread is waiting in.
+    void cut() const;
     void close();
 
-private:
+    /// For what comes before the first message.
+    bool write(std::string_view bytes) const;
     bool read(void* bytes, size_t count) const;
 
+private:
     int descriptor_;
 };
 

@@ -97,6 +97,10 @@ std::vector<Segment> historyOf(const TraceReader& trace, int64_t lastStep) {
     return history;
 }
 
+Path tokenizerFolderOf(Host& host, const Path& model) {
+    return host.folderWith(model, "tokenizer_config.json");
+}
+
 std::vector<Segment> ChatTemplate::apply(std::vector<Segment> inputs, std::span<const Segment> history,
                                          const Progress& progress) {
     if (!needsTemplate(inputs)) return inputs;
@@ -147,7 +151,7 @@ std::vector<Segment> ChatTemplate::render(std::span<const Segment> turns, std::s
 Child& ChatTemplate::child() {
     try {
         if (!child_ || !child_->isAlive())
-            child_ = startPython(findPython(python_, {"transformers", "jinja2"}), "chat");
+            child_ = startPython(*host_, findPython(*host_, python_, {"transformers", "jinja2"}), "chat");
     } catch (const InputError& error) {
         throw InputError(error.subject(), error.cause() + ". Chat needs it to apply the model's template");
     }

@@ -28,14 +28,19 @@ bool needsTemplate(std::span<const Segment> inputs);
 /// All that was given and generated up to `lastStep`, in order. What was generated has no role.
 std::vector<Segment> historyOf(const TraceReader& trace, int64_t lastStep);
 
+/// Where the host has that model's tokenizer, which an adapter may leave to its base.
+Path tokenizerFolderOf(Host& host, const Path& model);
+
 /// A model's chat template, which transformers applies in a child Python. That is started on first use, and kept.
 class ChatTemplate {
 public:
     /// An empty `python` is found.
-    ChatTemplate(std::string python, Path folder, bool trustsCode = false)
-        : python_(std::move(python)), folder_(std::move(folder)), trustsCode_(trustsCode) {}
+    ChatTemplate(HostPointer host, std::string python, Path folder, bool trustsCode = false)
+        : host_(std::move(host)), python_(std::move(python)), folder_(std::move(folder)), trustsCode_(trustsCode) {}
 
-    bool isFor(const std::string& python, const Path& folder) const { return python == python_ && folder == folder_; }
+    bool isFor(const HostPointer& host, const std::string& python, const Path& folder) const {
+        return host == host_ && python == python_ && folder == folder_;
+    }
 
     /// The segments to feed after `history`, which end with the generation prompt. A text keeps its words and its role,
     /// and its ids take in the markup around it, so clearing them and dropping `role::kTemplate` undoes this.
@@ -47,6 +52,7 @@ private:
                                 const Progress& progress);
     Child& child();
 
+    HostPointer host_;
     std::string python_;
     Path folder_;
     bool trustsCode_;

@@ -1,5 +1,7 @@
 #include "core/target/child_target.h"
 
+#include <cmath>
+
 #include "core/trace/validate.h"
 
 namespace genscope {
@@ -15,17 +17,51 @@ Message orderOn(const char* what, Place place, const std::string& path) {
     return question;
 }
 
+Message preparationFor(const Steps& steps) {
+    Message question = order("prepare", steps.from);
+    question.fields["resumes"] = steps.resumes;
+    question.fields.update(
+        {{"options", question.putRecord(steps.options)}, {"inputs", question.putRecords(steps.inputs)}});
+    return question;
+}
+
+Message questionFor(const Steps::Order& step) {
+    Message question{{{"do", "step"}, {"fault", step.tampering.fault}, {"label", step.label}}};
+    Json edits = Json::array();
+    for (const Edit& edit : step.tampering.edits) {
+        edits.push_back({{"text", edit.text()},
+                         {"kind", edit.kind().name},
+                         {"parameters", edit.parameters()},
+                         {"values", edit.values().values.empty() ? Json() : question.putRecord(edit.values())}});
+    }
+    question.fields["edits"] = std::move(edits);
+    return question;
+}
+
+/// Enough to keep a host at work while an answer travels. A breakpoint is passed by as many, so there are none where
+/// waiting costs little.
+int64_t stepsAhead(double roundTrip, double secondsOfStep) {
+    constexpr double kNearby = 0.005;
+    constexpr double kSmallShare = 0.1;
+    constexpr double kMost = 256;
+    if (secondsOfStep <= 0 || roundTrip < std::max(kNearby, kSmallShare * secondsOfStep)) return 0;
+    return static_cast<int64_t>(std::min(std::ceil(roundTrip / secondsOfStep), kMost));
+}
+
 class ChildTarget final : public Target {
 public:
-    ChildTarget(const Launch& launch, Message question, const Progress& progress) : child_(launch) {
+    ChildTarget(const HostPointer& host, const Launch& launch, Message question, const Progress& progress)
+        : child_(*host, launch) {
         question.fields.update({{"do", "load"}, {"version", GENSCOPE_VERSION}});
         const Message answer = child_.ask(question, progress);
         const Json& fields = answer.fields;
         info_ = {answer.recordAt<ModelInfo>(fields.at("model")), answer.recordAt<LoadOptions>(fields.at("options")),
                  fields.at("has_tokenizer"), fields.at("gpus")};
+        info_.host = host;
         info_.isProgram = fields.value("is_program", false);
         if (fields.value("is_python", false)) info_.python = launch.program;
         info_.model.path = answer.bytesAt(fields.at("path"));
+        info_.settings = host->settingsOf(info_.model.path);
     }
 
     const TargetInfo& info() const override { return info_; }
@@ -33,41 +69,47 @@ public:
 
     void begin(const Path& trace, const RunOptions& options, const Path& earlier, const Progress& progress) override {
         Message question = order("begin");
-        question.fields.update({{"trace", question.put(trace)},
-                                {"options", question.putRecord(options)},
-                                {"earlier", question.put(earlier)}});
+        Process& process = child_.process();
+        const Path& there = tracesThere_[trace] = process.tracePath(trace);
+        question.fields.update(
+            {{"trace", question.put(there)},
+             {"options", question.putRecord(options)},
+             {"earlier", question.put(earlier.empty() ? earlier : process.handOver(earlier, progress))}});
         child_.ask(question, progress);
     }
 
     void end(const Path& trace) override {
         Message question = order("end");
-        question.fields["trace"] = question.put(trace);
+        question.fields["trace"] = question.put(tracesThere_.at(trace));
         child_.ask(question);
     }
 
-    void prepare(Place from, const RunOptions& options, const std::vector<Segment>& inputs,
-                 const Progress& progress) override {
-        Message question = order("prepare", from);
-        question.fields.update({{"options", question.putRecord(options)}, {"inputs", question.putRecords(inputs)}});
-        child_.ask(question, progress);
-    }
-
-    Stepped step(const Tampering& tampering, const std::string& label, const Progress& progress) override {
-        Message question{{{"do", "step"}, {"fault", tampering.fault}, {"label", label}}};
-        Json edits = Json::array();
-        for (const Edit& edit : tampering.edits) {
-            edits.push_back({{"text", edit.text()},
-                             {"kind", edit.kind().name},
-                             {"parameters", edit.parameters()},
-                             {"values", edit.values().values.empty() ? Json() : question.putRecord(edit.values())}});
-        }
-        question.fields["edits"] = std::move(edits);
-        const Json answer = child_.ask(question, progress).fields;
-        return {{answer.at("branch"), answer.at("step")},
-                answer.at("end"),
-                answer.value("news", ""),
-                answer.value("is_judged", false),
-                answer.value("status", 0)};
+    void take(const Steps& steps, const Progress& progress) override {
+        int64_t asked = 0;
+        int64_t answered = 0;
+        double seconds = 0;  // that the latest step took on its host
+        const auto next = [&]() -> std::optional<Message> {
+            if (asked++ == 0) return preparationFor(steps);
+            const auto wanted = steps.next();
+            return wanted ? std::optional(questionFor(*wanted)) : std::nullopt;
+        };
+        const auto hear = [&](const Message& answer) {
+            if (answered++ == 0) return true;
+            const Json& fields = answer.fields;
+            const Stepped step{{fields.at("branch"), fields.at("step")},
+                               fields.at("end"),
+                               fields.value("news", ""),
+                               fields.value("is_judged", false),
+                               fields.value("status", 0)};
+            seconds = fields.value("seconds", 0.0);
+            return steps.stepped(step) && step.end == Stepped::End::None;
+        };
+        // The first step goes with its preparation, so that it costs one round trip.
+        const auto mostAtOnce = [&]() -> int64_t {
+            if (answered == 0) return 2;
+            return 1 + (steps.mayRunAhead ? stepsAhead(child_.process().roundTrip().value_or(0), seconds) : 0);
+        };
+        child_.askInTurn({next, hear, mostAtOnce}, progress);
     }
 
     std::vector<PinnedTensor> inspect(Place place, Focus focus, const Progress& progress) override {
@@ -148,12 +190,14 @@ private:
 
     Child child_;
     TargetInfo info_;
+    std::map<Path, Path> tracesThere_;  // by their paths here
 };
 
 }  // namespace
 
-std::shared_ptr<Target> startTarget(const Launch& launch, Message load, const Progress& progress) {
-    return std::make_shared<ChildTarget>(launch, std::move(load), progress);
+std::shared_ptr<Target> startTarget(const HostPointer& host, const Launch& launch, Message load,
+                                    const Progress& progress) {
+    return std::make_shared<ChildTarget>(host, launch, std::move(load), progress);
 }
 
 }  // namespace genscope

@@ -6,6 +6,7 @@
 namespace genscope {
 
 /// A child that speaks a target's protocol. `load` holds the fields of its first question.
-std::shared_ptr<Target> startTarget(const Launch& launch, Message load, const Progress& progress);
+std::shared_ptr<Target> startTarget(const HostPointer& host, const Launch& launch, Message load,
+                                    const Progress& progress);
 
 }  // namespace genscope

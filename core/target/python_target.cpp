@@ -5,30 +5,33 @@
 
 namespace genscope {
 
-std::shared_ptr<Target> startPythonModel(const std::string& python, const Path& folder, const LoadOptions& options,
-                                         bool trustsCode, const Progress& progress, std::optional<bool> verifies) {
+std::shared_ptr<Target> startPythonModel(const HostPointer& host, const std::string& python, const Path& folder,
+                                         const LoadOptions& options, bool trustsCode, const Progress& progress,
+                                         std::optional<bool> verifies) {
     Message question{{{"trusts_code", trustsCode}, {"verifies", verifies ? Json(*verifies) : Json()}}};
     question.fields.update({{"model", question.put(folder)}, {"options", question.putRecord(options)}});
-    const Path found = findPython(python, {"torch", "transformers", "numpy"});
-    return startTarget(launchOf(found, "checkpoint"), std::move(question), progress);
+    const Path found = findPython(*host, python, {"torch", "transformers", "numpy"});
+    return startTarget(host, launchOf(*host, found, "checkpoint"), std::move(question), progress);
 }
 
 std::shared_ptr<Target> startProgram(const Script& script, const std::shared_ptr<Console>& console,
                                      bool printsToError) {
-    std::error_code ignored;
-    if (!std::filesystem::is_regular_file(script.file, ignored)) throw InputError(script.file, "no such script");
-    if (!script.folder.empty() && !std::filesystem::is_directory(script.folder, ignored))
-        throw InputError(script.folder, "no such folder");
-    Launch launch = launchOf(findPython(script.python, {"torch", "numpy"}), "program");
+    Host& host = *script.host;
+    const Found file = host.find(script.file);
+    const Found folder = script.folder.empty() ? Found{{}, Found::Kind::Folder} : host.find(script.folder);
+    if (file.kind != Found::Kind::File) throw InputError(host.nameOf(script.file), "no such script");
+    if (folder.kind != Found::Kind::Folder) throw InputError(host.nameOf(script.folder), "no such folder");
+    Launch launch = launchOf(host, findPython(host, script.python, {"torch", "numpy"}), "program");
     if (console) launch.arguments.insert(launch.arguments.begin(), "-u");
-    launch.arguments.push_back(script.folder.empty() ? script.file : std::filesystem::absolute(script.file));
+    launch.arguments.push_back(script.folder.empty() && !host.isRemote() ? script.file : file.path);
     launch.arguments.insert(launch.arguments.end(), script.arguments.begin(), script.arguments.end());
     launch.printsToError = printsToError;
     launch.console = console;
+    launch.readsInput = true;
     launch.patience = std::chrono::seconds(3);
     Message question{{{"verifies", script.verifies ? Json(*script.verifies) : Json()}, {"compiles", script.compiles}}};
-    question.fields["folder"] = question.put(script.folder);
-    return startTarget(launch, std::move(question), {});
+    question.fields["folder"] = question.put(folder.path);
+    return startTarget(script.host, launch, std::move(question), {});
 }
 
 }  // namespace genscope

@@ -5,6 +5,9 @@
 /// What it takes to go on from a trace.
 namespace genscope {
 
+/// The step that a restart goes on from: `asked`, or else the last one that finished. -1 if none did.
+int64_t restartStep(const TraceReader& trace, std::optional<int64_t> asked);
+
 /// The options that were in force at that step.
 RunOptions optionsAt(const TraceReader& trace, int64_t step);
 

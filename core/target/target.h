@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/base/progress.h"
+#include "core/target/host.h"
 #include "core/target/tampering.h"
 #include "core/trace/attaching.h"
 #include "core/trace/held_tensor.h"
@@ -29,9 +30,11 @@ struct TargetInfo {
     ModelInfo model;
     LoadOptions load;
     bool hasTokenizer = false;
-    int64_t gpus = 0;        // counted only if the model is on one, since counting starts CUDA
-    Path python;             // that runs it; empty for the engine
-    bool isProgram = false;  // branch 0 is a program's own run, whose models only its trace describes
+    int64_t gpus = 0;                  // counted only if the model is on one, since counting starts CUDA
+    Path python;                       // that runs it; empty for the engine
+    bool isProgram = false;            // branch 0 is a program's own run, whose models only its trace describes
+    HostPointer host = thisMachine();  // whose paths these are
+    Path settings;                     // see `Host::settingsOf`
 };
 
 /// The step itself is in the trace.
@@ -44,6 +47,26 @@ struct Stepped {
     std::string news;       // of that end, if the target words it itself
     bool isJudged = false;  // a reference pass or a request's answer has reached the trace since the last step
     int status = 0;         // that the program exited with
+};
+
+/// One step or more, in a row.
+struct Steps {
+    struct Order {
+        Tampering tampering;
+        std::string label;  // with one, or where a later step exists already, the step starts a branch
+    };
+
+    Place from;
+    RunOptions options;
+    std::vector<Segment> inputs;  // for the first
+    /// That of each step in turn. Nothing once there are no more.
+    std::function<std::optional<Order>()> next;
+    /// Says whether more are wanted. None follows a step that has an `end`.
+    std::function<bool(const Stepped&)> stepped;
+    /// A distant host is then sent the orders of a round trip ahead, and those steps come even if they are no longer
+    /// wanted. `stepped` must ask the target nothing.
+    bool mayRunAhead = false;
+    bool resumes = false;  // it is a new call, whose limit of tokens counts from here. Only the engine knows this
 };
 
 /// Whatever takes steps when it is told to. Any thread may call it, and a call waits for the one before it. Each throws
@@ -59,11 +82,8 @@ public:
     virtual void begin(const Path& trace, const RunOptions& options, const Path& earlier, const Progress& progress) = 0;
     virtual void end(const Path& trace) = 0;
 
-    /// Goes to that place, and has the next step feed `inputs`.
-    virtual void prepare(Place from, const RunOptions& options, const std::vector<Segment>& inputs,
-                         const Progress& progress) = 0;
-    /// With a label, or where a later step exists already, this one starts a branch.
-    virtual Stepped step(const Tampering& tampering, const std::string& label, const Progress& progress) = 0;
+    /// With no step to take, it only goes to their start.
+    virtual void take(const Steps& steps, const Progress& progress) = 0;
 
     /// The numbers of a step that the trace does not keep.
     virtual std::vector<PinnedTensor> inspect(Place place, Focus focus, const Progress& progress) = 0;

@@ -14,7 +14,7 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND ${Python3_EXECUTABLE} ${CMAKE
 
 genscope_library(trace
     SOURCES codec.cpp columns.cpp copy.cpp cut.cpp database.cpp describe.cpp held_tensor.cpp outline_codec.cpp reader.cpp
-        reader_tables.cpp records.cpp secrets.cpp step_loading.cpp upgrade.cpp validate.cpp
+        reader_tables.cpp records.cpp secrets.cpp step_loading.cpp trace_file.cpp upgrade.cpp validate.cpp
         vocabulary.cpp writer.cpp writer_lock.cpp
     PUBLIC genscope::base
     PRIVATE deps::pcre2 deps::simdjson deps::sqlite)

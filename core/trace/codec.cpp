@@ -327,6 +327,9 @@ std::string encodeInline(const Record& record) {
 template std::string encodeInline(const ModelInfo&);
 template std::string encodeInline(const Request&);
 template std::string encodeInline(const StepRecord&);
+template std::string encodeInline(const StepItem&);
+template std::string encodeInline(const StepItems&);
+template std::string encodeInline(const TensorFigures&);
 
 template <typename Record>
 Record decode(std::string_view json, std::string_view floatBytes) {

@@ -12,7 +12,7 @@ void copyUsersAttachments(const TraceReader& trace, const StepOutline& step, Tra
     const Range own{step.step, step.step + 1};
     for (const auto& each : trace.attachments<PinnedTensor>(own)) writer.attach(step, each);
     for (const auto& each : trace.attachments<SavedTensor>(own)) writer.attach(step, each);
-    for (const auto& each : trace.attachments<Note>(own)) writer.attach(step, each);
+    if (const auto notes = trace.attachments<Note>(own); !notes.empty()) writer.attach(step, notes.back());
 }
 
 std::map<int64_t, int64_t> copySteps(const Path& source, TraceWriter& writer, const Progress& progress) {

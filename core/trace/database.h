@@ -35,6 +35,13 @@ public:
     Query& operator=(Query&&) = delete;
     ~Query();
 
+    /// For a statement whose values are not known when it is compiled. They count from 1, and are NULL until bound.
+    void bind(int index, int64_t value);
+    void bind(int index, std::optional<int64_t> value);
+    void bind(int index, double value);
+    void bind(int index, const std::string& text);
+    void bind(int index, Blob blob);
+
     /// Moves to the next row of the result; false when there is none.
     bool next();
 
@@ -51,11 +58,6 @@ private:
 
     Query(sqlite3* connection, const Path& path, Statements& idle, std::string_view sql);
     sqlite3_stmt* statement() const { return borrowed_.mapped().get(); }
-    void bind(int index, int64_t value);
-    void bind(int index, std::optional<int64_t> value);
-    void bind(int index, double value);
-    void bind(int index, const std::string& text);
-    void bind(int index, Blob blob);
     void check(int status) const;
 
     sqlite3* connection_;
@@ -102,6 +104,9 @@ bool isSqliteFile(const Path& path);
 bool isTraceFile(const Path& path);
 /// Whether its files show that its writer has not closed it.
 bool isLeftOpen(const Path& path);
+
+/// What may follow NAME in the name of a run's trace: [.rankR][.N].
+inline constexpr const char* kMemberSuffix = R"((\.rank\d{1,9})?(\.\d{1,9})?)";
 
 /// Makes room for a new trace by removing an old one's side files. Refuses to let anything but a trace be replaced.
 /// The caller holds the `WriterLock`.

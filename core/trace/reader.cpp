@@ -42,6 +42,16 @@ void requireMemoryFor(const Path& path, double steps) {
                                        formatBytes(available)));
 }
 
+/// A note or a name that the user has rewritten or removed must not travel with the trace.
+bool dropReplacedWords(Database& copy) {
+    copy.execute(
+        "DELETE FROM attachments WHERE kind IN (?1, ?2) AND id NOT IN "
+        "(SELECT max(id) FROM attachments WHERE kind IN (?1, ?2) GROUP BY step_id, kind)",
+        std::string(Note::kKind), std::string(BranchName::kKind));
+    Query dropped = copy.query("SELECT changes()");
+    return dropped.next() && dropped.integer(0) > 0;
+}
+
 }  // namespace
 
 TraceReader::TraceReader(const Path& path, int64_t branch) : TraceReader(path, branch, std::nullopt) {}
@@ -340,9 +350,10 @@ void TraceReader::exportTo(const Path& target, const std::function<void(Database
         if (version_ > 1 && isComplete() == false) made.execute("DELETE FROM ending");
         const bool wasMasked = maskSecrets(made, version_);
         if (amend) amend(made);
+        const bool hadOldWords = dropReplacedWords(made);
         made.executeScript("COMMIT");
         // What was deleted or replaced would otherwise stay in the file's free space.
-        if (amend || wasMasked) made.executeScript("VACUUM");
+        if (amend || wasMasked || hadOldWords) made.executeScript("VACUUM");
     } catch (const InputError& error) {
         failBecause(error.cause());
     } catch (const std::system_error&) {

@@ -1,84 +1,23 @@
 #include "core/trace/writer.h"
 
-#include <chrono>
-#include <thread>
-
 #include "core/base/home.h"
 #include "core/base/log.h"
-#include "core/base/scratch.h"
 #include "core/trace/codec.h"
 #include "core/trace/columns.h"
 
 namespace genscope {
-namespace {
 
-constexpr const char* kSchema =
-#include "schema.inc"
-    ;
-
-Path cleared(const Path& path) {
-    prepareToReplaceTrace(path);
-    try {
-        std::error_code ignored;
-        const auto older = std::filesystem::status(path, ignored);
-        std::filesystem::remove(path);
-        createFile(path, older, kOwnerOnly);
-    } catch (const std::system_error& error) {
-        throw InputError(path, "it cannot be written: " + error.code().message());
-    }
-    return path;
-}
-
-template <typename Work>
-void inTransaction(Database& database, const Work& work) {
-    database.execute("BEGIN");
-    try {
-        work();
-        database.execute("COMMIT");
-    } catch (...) {
-        try {
-            database.execute("ROLLBACK");
-        } catch (const InputError& error) {
-            log::debug(error.what());  // after a full disk, SQLite has already rolled back
-        }
-        throw;
-    }
-}
-
-/// Makes the trace one self-contained file. This fails while a reader is connected.
-bool leaveWalMode(Database& database) {
-    try {
-        Query query = database.query("PRAGMA journal_mode = DELETE");
-        return query.next() && query.bytes(0) == "delete";
-    } catch (const InputError&) {
-        return false;
-    }
-}
-
-}  // namespace
-
-TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model)
-    : lock_(path), database_(cleared(path), Database::Mode::Create) {
-    database_.execute("PRAGMA synchronous = OFF");
-    inTransaction(database_, [&] {
-        database_.executeScript(kSchema);
+TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model) : file_(path) {
+    file_.inTransaction([&] {
         database_.execute("INSERT INTO session VALUES (?)", codec::encode(session).json);
         addModel(0, model);
         addBranch({.label = "main"});
     });
-    // With a log, a reader never stalls the writer, and a kill never leaves a journal that only a writer could undo.
-    // The read at the end creates that log, so that no reader takes the file for a finished one.
-    database_.executeScript("PRAGMA journal_mode = WAL; SELECT count(*) FROM steps");
 }
 
 TraceWriter::~TraceWriter() {
-    constexpr int kAttempts = 10;
     try {
         if (!lacksStep_ && std::uncaught_exceptions() == 0) database_.execute("INSERT INTO ending VALUES ('{}')");
-        database_.executeScript("PRAGMA busy_timeout = 0; PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)");
-        for (int attempt = 0; attempt < kAttempts && !leaveWalMode(database_); ++attempt) {
-            std::this_thread::sleep_for(std::chrono::milliseconds(10));
-        }
     } catch (const std::exception& error) {
         log::warn(std::string(error.what()) + "; keep its -wal file beside it");
     }
@@ -107,13 +46,13 @@ void TraceWriter::addRequest(int64_t branch, const Request& request) {
 }
 
 void TraceWriter::together(const std::function<void()>& write) {
-    inTransaction(database_, write);
+    file_.inTransaction(write);
 }
 
 void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens,
                         std::span<const Request> requests) {
     lacksStep_ = true;
-    inTransaction(database_, [&] {
+    file_.inTransaction([&] {
         for (const Request& request : requests) addRequest(record.branch, request);
         for (Segment segment : segments) {
             segment.source = withHomeShortened(segment.source);
@@ -126,19 +65,7 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
     });
     lacksStep_ = false;
     for (const auto& token : tokens) tokensWritten_.emplace(record.model, token.first);
-    emptyLogIfDue(record.failed);
-}
-
-/// Keeps the file itself nearly whole, for whoever copies it without its log. Doing so at each of a small model's steps
-/// would double the cost of writing.
-void TraceWriter::emptyLogIfDue(bool isUrgent) try {
-    constexpr std::chrono::milliseconds kInterval{500};
-    const auto now = std::chrono::steady_clock::now();
-    if (!isUrgent && now - logEmptied_ < kInterval) return;
-    logEmptied_ = now;
-    database_.execute("PRAGMA wal_checkpoint(PASSIVE)");
-} catch (const InputError& error) {
-    log::debug(error.what());  // the steps are safe in the log
+    file_.emptyLogIfDue(record.failed);
 }
 
 void TraceWriter::insertStep(const StepRecord& record) {

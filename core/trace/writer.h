@@ -1,22 +1,19 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <set>
 #include <span>
 #include <string>
 
 #include "core/trace/attaching.h"
-#include "core/trace/database.h"
 #include "core/trace/records.h"
-#include "core/trace/writer_lock.h"
+#include "core/trace/trace_file.h"
 
 namespace genscope {
 
-/// Writes a .gstrace a step at a time. A reader may follow it, and a killed writer leaves every finished step.
+/// Writes a .gstrace a step at a time. A killed writer leaves every finished step.
 class TraceWriter {
 public:
-    /// Replaces an older trace at `path`, but no other kind of file, and no trace that is being written.
     TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model);
     /// Marks the trace as closed in order, unless an exception is under way or the last step could not be written.
     ~TraceWriter();
@@ -44,12 +41,10 @@ public:
 
 private:
     void insertStep(const StepRecord& record);
-    void emptyLogIfDue(bool isUrgent);
 
-    WriterLock lock_;
-    Database database_;
+    TraceFile file_;
+    Database& database_ = file_.database();
     std::set<std::pair<int64_t, int64_t>> tokensWritten_;  // by model and id
-    std::chrono::steady_clock::time_point logEmptied_;
     bool lacksStep_ = false;
 };
 

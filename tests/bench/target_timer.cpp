@@ -6,6 +6,7 @@
 
 #include "core/base/scratch.h"
 #include "core/engine/generate/session.h"
+#include "core/session/debug_session.h"
 #include "core/target/engine.h"
 
 namespace genscope {
@@ -34,14 +35,17 @@ void compare(const std::string& model) {
     const std::vector<Segment> prompt{{.ids = {1, 2, 3}}};
     Session session(loadModel(model, {}), options, scratch.path() / "own.gstrace", int64_t{1} << 30);
     session.loop().append(prompt);
-    const auto target = startEngine(model, {}, false);
-    target->begin(scratch.path() / "target.gstrace", options, {}, {});
-    target->prepare({}, options, prompt, {});
+    const auto target = startEngine(thisMachine(), model, {}, false);
+    DebugSession driven(target, scratch.path() / "target.gstrace", options);
+    const auto step = [&](const std::vector<Segment>& inputs) {
+        driven.advance({.from = driven.place(), .inputs = inputs, .options = options}, {}, [](Place) { return false; });
+    };
+    step(prompt);
     std::vector<double> own;
     std::vector<double> through;
     for (int round = 0; round < kRounds; ++round) {
         addTimes(own, [&] { session.step(); });
-        addTimes(through, [&] { target->step({}, "", {}); });
+        addTimes(through, [&] { step({}); });
     }
     fmt::print("a step takes {:.3f} ms in this process, and {:.3f} ms through a target\n", medianOf(own),
                medianOf(through));

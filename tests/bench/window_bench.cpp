@@ -216,7 +216,7 @@ void timeTensor(Driver& user, const char* where) {
 void browseTensor() {
     Driver user;
     const Path folder = user.folder.path();
-    if (QProcess::execute(likelyPythons().front().c_str(),
+    if (QProcess::execute(likelyPythons(*thisMachine()).front().c_str(),
                           {GENSCOPE_TEST_SOURCES "/bench/wide_checkpoint.py", folder.c_str()}) != 0)
         qFatal("the checkpoint was not written");
     user.drop({folder / "model"});

@@ -14,7 +14,8 @@ public:
     LlamaAnswers() {
         const QStringList arguments{GENSCOPE_TEST_SOURCES "/ui/llama_answers.py", checkpoint("llama").c_str(),
                                     folder_.path().c_str()};
-        if (QProcess::execute(likelyPythons().front().c_str(), arguments) != 0) qFatal("transformers gave no answers");
+        if (QProcess::execute(likelyPythons(*thisMachine()).front().c_str(), arguments) != 0)
+            qFatal("transformers gave no answers");
     }
 
     Path file(const std::string& name) const { return folder_.path() / (name + ".npy"); }
@@ -36,7 +37,8 @@ public:
             return user.press(Qt::Key_F10, 4);
         }
         qputenv("HF_MODULES_CACHE", (user.folder.path() / "modules").c_str());
-        runner == "engine" ? debugger.openModel(checkpoint("llama")) : debugger.openTrusting(folder_.path() / "own");
+        runner == "engine" ? debugger.openModel(checkpoint("llama"))
+                           : debugger.openTrusting(folder_.path() / "own", thisMachine());
         user.settle();
         user.configure([](LoadOptions&, RunOptions& run) { run = {.maxNewTokens = 4, .ignoreEos = true}; });
         debugger.inputs().reset({});

@@ -47,7 +47,7 @@ QString textOf(Driver& user, const char* panel) {
 /// Runs tests/ui/other_family.py, whose answers are transformers' own.
 void askTransformers(const QStringList& arguments) {
     const QString script = GENSCOPE_TEST_SOURCES "/ui/other_family.py";
-    QCOMPARE(QProcess::execute(likelyPythons().front().c_str(), QStringList{script} + arguments), 0);
+    QCOMPARE(QProcess::execute(likelyPythons(*thisMachine()).front().c_str(), QStringList{script} + arguments), 0);
 }
 
 void compareLogits(Driver& user, const Path& expected) {

@@ -143,6 +143,8 @@ private Q_SLOTS:
         const std::string bytes = bytesOf(sent);
         user.press(Qt::CTRL | Qt::Key_B);
         user.press(Qt::ALT | Qt::Key_Left, 2);
+        user.answer("a first thought");
+        user.press(Qt::CTRL | Qt::Key_N);
         user.answer("it <b>turns</b> here");
         user.press(Qt::CTRL | Qt::Key_N);
         user.press(Qt::CTRL | Qt::SHIFT | Qt::Key_B);
@@ -152,6 +154,8 @@ private Q_SLOTS:
 
         user.press(Qt::CTRL | Qt::Key_G);
         user.trigger("branchesView");
+        user.answer("a first name");
+        user.press(Qt::Key_F2);
         user.answer("my try");
         user.press(Qt::Key_F2);
         QCOMPARE(user.tableText("branches"), "0: main||\n1: my try|step 3|\n⚑ it <b>turns</b> here|step 2|\n");
@@ -159,6 +163,11 @@ private Q_SLOTS:
         user.choose("branches", "⚑ it <b>turns</b> here");
         QCOMPARE(user.moment().step(), 2);
         QCOMPARE(bytesOf(sent), bytes);
+        const Path exported = user.folder.path() / "exported.gstrace";
+        user.onFileDialog(exported);
+        user.trigger("export");
+        QVERIFY(bytesOf(exported).find("my try") != std::string::npos);
+        QVERIFY(bytesOf(exported).find("a first ") == std::string::npos);
 
         user.onDialog([](QDialog& dialog) {
             dialog.findChild<QPlainTextEdit*>("description")->setPlainText("I expected a dragon.");

@@ -53,11 +53,12 @@ ComparePanel::ComparePanel(Debugger& debugger)
     connect(room_, &QToolButton::clicked, this, &ComparePanel::roomWanted);
     connect(stop_, &QToolButton::clicked, &worker_, &Worker::cancel);
     connect(swap_, &QToolButton::clicked, this, [this] {
-        if (pair_) comparePair({(*pair_)[1], (*pair_)[0]});
+        if (pair_) comparePair({(*pair_)[1], (*pair_)[0]}, hostOfPair_);
     });
     connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
         if (path == ownOpening_ || !pair_) return;
         pair_.reset();
+        hostOfPair_ = thisMachine();
         worker_.cancel();
         setShown(nullptr, false);
         Q_EMIT roomWanted(false);
@@ -147,7 +148,8 @@ void ComparePanel::pickOther(int index) {
     refresh();
 }
 
-void ComparePanel::comparePair(const std::array<ComparedSide, 2>& sides) {
+void ComparePanel::comparePair(const std::array<ComparedSide, 2>& sides, const HostPointer& host) {
+    hostOfPair_ = host;
     pair_ = nextPair_ = sides;
     asked_ = {};
     Q_EMIT roomWanted(true);
@@ -156,7 +158,8 @@ void ComparePanel::comparePair(const std::array<ComparedSide, 2>& sides) {
 
 void ComparePanel::startPair() {
     ComparisonRequest request{.sides = std::exchange(nextPair_, {}).value_or(std::array<ComparedSide, 2>()),
-                              .python = debugger_.python()};
+                              .python = debugger_.pythonOn(*hostOfPair_),
+                              .host = hostOfPair_};
     setShown(nullptr, false);
     view_->say(tr("Comparing…"));
     request.say = [this](const std::string& what) {
@@ -170,7 +173,7 @@ void ComparePanel::startPair() {
             if (compared->traces[1].empty()) return debugger_.setComparison(nullptr);
             const Path trace = second.kind == ComparedSide::Kind::Trace ? Path(second.text) : compared->traces[1];
             ownOpening_ = QString::fromStdString(std::filesystem::absolute(trace).string());
-            if (!debugger_.isLive() || document().trace()->path() != trace) debugger_.openTrace(trace);
+            if (!debugger_.isLive() || document().trace()->path() != trace) debugger_.openTrace(trace, {}, hostOfPair_);
             debugger_.enqueue([this, compared] {
                 madeTraces_ = compared->scratch;  // only now, since the trace on view may have lain in the last one
                 if (const auto& cause = compared->explanation.cause) document().select(*cause);

@@ -22,7 +22,7 @@ public:
     /// Offers that trace, and chooses it.
     void compareWith(const QString& file);
     /// Runs what has to be run, so the user must have agreed to that. It then opens the second's trace.
-    void comparePair(const std::array<ComparedSide, 2>& sides);
+    void comparePair(const std::array<ComparedSide, 2>& sides, const HostPointer& host);
     void setRoomy(bool isRoomy);
     bool isSettled() const override { return !worker_.isBusy() && !nextPair_; }
 
@@ -50,6 +50,7 @@ private:
     void setShown(std::shared_ptr<const Explanation> told, bool isOfOtherRun);
 
     Debugger& debugger_;
+    HostPointer hostOfPair_ = thisMachine();
     QComboBox* other_;
     QLabel* names_;
     QToolButton* swap_;

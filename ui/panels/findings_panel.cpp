@@ -3,8 +3,10 @@
 #include <QApplication>
 #include <QClipboard>
 #include <QFileDialog>
+#include <QInputDialog>
 #include <QPlainTextEdit>
 
+#include "core/base/home.h"
 #include "core/io/model_folder.h"
 #include "core/session/verdict.h"
 #include "core/trace/describe.h"
@@ -96,11 +98,16 @@ void FindingsPanel::checkMore() {
     if (debugger_.canCheckMore()) return debugger_.restartWithAllChecks();
     const TraceReader& trace = *document().trace();
     const bool isEngines = trace.session().holdsSequence;
-    std::string folder = trace.model().path.empty() && isEngines ? demoModelFolder().string() : trace.model().path;
+    const Host& host = *debugger_.host();
+    std::string folder =
+        trace.model().path.empty() && isEngines && !host.isRemote() ? demoModelFolder().string() : trace.model().path;
     // A stranger's trace could name any folder, so the user confirms it.
-    if (!debugger_.isLive() || folder.empty())
-        folder = pathOf(
-            QFileDialog::getExistingDirectory(this, tr("The Checkpoint That This Run Should Match"), shown(folder)));
+    if (!debugger_.isLive() || folder.empty()) {
+        const QString title = tr("The Checkpoint That This Run Should Match");
+        folder = pathOf(host.isRemote() ? QInputDialog::getText(this, title, tr("Its folder or name on the host:"),
+                                                                QLineEdit::Normal, shown(withHomeShortened(folder)))
+                                        : QFileDialog::getExistingDirectory(this, title, shown(folder)));
+    }
     if (!folder.empty()) Q_EMIT checkWanted(folder);
 }
 

@@ -142,13 +142,14 @@ void InputPanel::addRoles() {
 void InputPanel::readModel() {
     const TraceReader* trace = document().trace();
     const std::string folder = trace != nullptr && trace->models().contains(0) ? trace->model().path : "";
-    if (reader_.isBusy() || std::exchange(modelRead_, folder) == folder) return;
-    reader_.start({}, [this, folder](const Progress&) -> Worker::Completion {
-        return
-            [this, chats = readOrWarn(hasChatTemplate, folder), config = readOrWarn(GenerationConfig::read, folder)] {
-                offerChat(chats);
-                notice_->setConfig(config);
-            };
+    const std::string named = debugger_.host()->nameOf(folder);
+    if (reader_.isBusy() || std::exchange(modelRead_, named) == named) return;
+    reader_.start({}, [this, model = folder, host = debugger_.host()](const Progress&) -> Worker::Completion {
+        const std::string here = host->settingsOf(model);
+        return [this, chats = readOrWarn(hasChatTemplate, here), config = readOrWarn(GenerationConfig::read, here)] {
+            offerChat(chats);
+            notice_->setConfig(config);
+        };
     });
 }
 

@@ -13,8 +13,9 @@
 
 namespace genscope::ui {
 
-SourcePanel::SourcePanel(Document& document)
-    : Panel(document),
+SourcePanel::SourcePanel(Debugger& debugger)
+    : Panel(debugger.document()),
+      debugger_(debugger),
       place_(plainLabel()),
       enter_(buttonFor("stepInAtLine", tr("Show Tensor"), tr("Step in to what the line with the cursor computed"),
                        [this] {
@@ -47,7 +48,11 @@ SourcePanel::SourcePanel(Document& document)
     column().setSpacing(0);
     column().addLayout(top);
     column().addWidget(text_, 1);
-    connect(&document, &Document::findingSelected, this, [this](const Finding& finding) {
+    connect(&fetcher_, &Worker::finished, this, [this] {
+        loaded_.reset();
+        refreshNow();
+    });
+    connect(&document(), &Document::findingSelected, this, [this](const Finding& finding) {
         atFault_ = finding.places.empty() ? std::nullopt : std::optional(finding.places.front());
     });
     connect(edit_, &QToolButton::clicked, this, [this] {
@@ -56,8 +61,25 @@ SourcePanel::SourcePanel(Document& document)
     });
 }
 
+/// A host's file is empty until it has come.
+QString SourcePanel::readFile(const Path& trace) {
+    const auto host = debugger_.hosts().remote();
+    if (!host || line_.isEngines) return readFromThisMachine(line_);
+    const std::pair key(trace, line_.file);
+    if (fetched_.contains(key) || fetcher_.isBusy()) return fetched_.contains(key) ? fetched_.at(key) : QString();
+    std::erase_if(fetched_, [&](const auto& each) { return each.first.first != trace; });
+    fetched_[key] = {};
+    fetcher_.start({}, [this, host, key](const Progress&) -> Worker::Completion {
+        return [this, key, text = QString::fromStdString(host->sourceOf(pathOf(key.second))).remove('\r')] {
+            fetched_[key] = text;
+        };
+    });
+    return {};
+}
+
 void SourcePanel::load(const Moment& moment) {
-    QString whole = line_.number > 0 ? textAround(line_, moment.trace->session()) : QString();
+    const auto read = [&] { return readFile(moment.trace->path()); };
+    QString whole = line_.number > 0 ? textAround(line_, moment.trace->session(), read) : QString();
     if (line_.number == 0 && moment.trace && !moment.record)
         whole = QString::fromStdString(moment.trace->session().script);
     const bool isAlone = whole.isEmpty() && line_.number > 0;
@@ -75,11 +97,12 @@ void SourcePanel::load(const Moment& moment) {
     const auto& chosen = document().selection().line();
     const QString role = !chosen ? tr("called the model") : tr("in %1").arg(shown(chosen->function));
     place_->setText(
-        line_.number == 0 ? QString()
+        line_.number == 0   ? QString()
+        : fetcher_.isBusy() ? tr("%1, line %2").arg(name).arg(line_.number)
         : isAlone ? tr("%1, line %2. The file is missing or has changed since the run.").arg(name).arg(line_.number)
                   : tr("%1, line %2, %3").arg(name, QString::number(line_.number), role));
     place_->setToolTip(line_.number == 0 ? QString() : toolTipOf(line_.file));
-    edit_->setEnabled(canEdit(line_));
+    edit_->setEnabled(!debugger_.host()->isRemote() && canEdit(line_));
     enter_->setEnabled(line_.number > 0);
 }
 

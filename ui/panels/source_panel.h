@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ui/panels/panel.h"
+#include "ui/state/debugger.h"
 #include "ui/state/source.h"
 
 class QLabel;
@@ -16,7 +17,9 @@ class SourcePanel : public Panel {
     Q_OBJECT
 
 public:
-    explicit SourcePanel(Document& document);
+    explicit SourcePanel(Debugger& debugger);
+
+    bool isSettled() const override { return !fetcher_.isBusy() && Panel::isSettled(); }
 
 Q_SIGNALS:
     void failed(const QString& message);
@@ -29,6 +32,9 @@ protected:
 private:
     void load(const Moment& moment);
 
+    QString readFile(const Path& trace);
+
+    Debugger& debugger_;
     QLabel* place_;
     QToolButton* enter_;
     QToolButton* edit_;
@@ -38,6 +44,8 @@ private:
     std::optional<std::pair<Path, ShownLine>> loaded_;  // a trace, and a line that it names
     std::optional<SourcePlace> atFault_;                // of the finding that the user last went to
     bool wasDark_ = false;
+    std::map<std::pair<Path, QString>, QString> fetched_;  // a host's files, for a trace
+    Worker fetcher_;
 };
 
 }  // namespace genscope::ui

@@ -1,12 +1,6 @@
 #include "ui/state/debugger.h"
 
 #include "core/base/log.h"
-#include "core/check/ranks.h"
-#include "core/io/embeddings.h"
-#include "core/io/file_kind.h"
-#include "core/io/model_folder.h"
-#include "core/session/members.h"
-#include "core/session/opening.h"
 #include "core/target/chat.h"
 #include "core/target/engine.h"
 #include "core/target/resume.h"
@@ -23,11 +17,14 @@ Debugger::Debugger() {
     connect(&document_, &Document::foundElsewhere, this, [this](const Finding& finding) {
         const Path path = pathOnView();
         if (!finding.trace.empty() && finding.trace != path.filename())
-            return openTrace(path.parent_path() / finding.trace, finding);
+            return openTrace(path.parent_path() / finding.trace, finding, host());
         showBranch(finding.branch);
         enqueue([this, finding] { document_.seek(finding); });
     });
     connect(&queue_, &CommandQueue::failed, this, &Debugger::meetFailure);
+    connect(&hosts_, &Hosts::lost, this, [this](const QString& why) {
+        if (isIdle() && (live_ || std::exchange(followed_, {}).subscription)) meetFailure(why);
+    });
     connect(&queue_, &CommandQueue::taken, this, &Debugger::changed);
     connect(&worker(), &Worker::cancelled, this,
             [this] { Q_EMIT announced(isRunning() ? tr("Paused.") : tr("Cancelled.")); });
@@ -55,6 +52,7 @@ void Debugger::meetFailure(const QString& message) {
     }
     live_.reset();
     document_.refresh();
+    Q_EMIT changed();
     const QString next = canGoOn() ? tr("Step or Run starts it again, and continues from there.")
                          : script_ ? tr("Restart runs the script again.")
                                    : tr("Reset loads the model again.");
@@ -81,68 +79,25 @@ void Debugger::withSession(const QString& what, std::function<Worker::Completion
                    [live = live_, job = std::move(job)](const Progress& progress) { return job(*live, progress); });
 }
 
-void Debugger::open(const std::vector<std::string>& paths, bool isAgreed) {
-    if (const auto sides = pairAmong(paths, python_)) {
-        Q_EMIT comparisonOffered(*sides, isAgreed);
-        return;
-    }
-    // Embeddings need their model. Several files of one model are that model once.
-    std::optional<std::string> model;
-    std::optional<std::string> trace;
-    std::vector<std::string> embeddings;
-    for (const std::string& path : paths) {
-        if (genscope::isScript(path)) {
-            Q_EMIT scriptOffered(QFile::decodeName(path.c_str()));
-            break;
-        }
-        const FileKind kind = path.empty() ? FileKind::Model : kindOfFile(path);
-        if (kind == FileKind::Embeddings) embeddings.push_back(path);
-        if (kind != FileKind::Embeddings) (kind == FileKind::Model ? model : trace) = path;
-    }
-    if (model) openModel(*model);
-    if (trace) openTrace(*trace);
-    if (!model && !trace && document_.trace() == nullptr && isIdle()) openModel("");
-    for (const std::string& file : embeddings) addEmbeddings(file);
-}
-
-void Debugger::openModel(const std::string& name) {
-    stepper_.pause();
-    enqueue([this, name] {
-        const bool afresh = optionsAreBorrowed_;
-        start(name, afresh ? LoadOptions() : load_, afresh ? RunOptions() : run_, nullptr);
-        queue_.addNext([this] { optionsAreBorrowed_ = false; });
-    });
-}
-
-void Debugger::openTrusting(const std::string& name) {
-    trusted_.insert(findModelFolder(name));
-    openModel(name);
-}
-
-void Debugger::openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run) {
-    stepper_.pause();
-    enqueue([=, this] {
-        optionsAreBorrowed_ = true;
-        stepper_.setFault("");
-        start(name, load, run, nullptr);
-    });
-}
-
-void Debugger::start(const std::string& name, const LoadOptions& load, const RunOptions& run,
+void Debugger::start(const HostPointer& host, const std::string& name, const LoadOptions& load, const RunOptions& run,
                      const std::shared_ptr<Target>& started, bool standIns) {
     const bool loaded = started && started->isAlive();
     const QString what =
         loaded ? tr("Starting over") : tr("Loading %1").arg(name.empty() ? tr("the built-in model") : shown(name));
     worker().start(
         what,
-        [=, this, python = python_, trusted = trusted_,
+        [=, this, python = pythonOn(*host), trusted = trusted_,
          onView = pathOnView()](const Progress& progress) -> Worker::Completion {
             std::shared_ptr<Target> running = loaded ? started : nullptr;
             try {
-                const bool isTrusted = !trusted.empty() && !name.empty() && trusted.contains(findModelFolder(name));
-                if (!running) running = startModel({name, load, standIns, python, isTrusted}, progress);
+                host->connect(progress);
+                const bool isTrusted =
+                    !trusted.empty() && !name.empty() && trusted.contains(host->nameOf(host->modelFolder(name)));
+                if (!running) running = startModel({name, load, standIns, python, isTrusted, {}, host}, progress);
             } catch (const Untrusted&) {
-                return [=, this] { Q_EMIT trustNeeded(QFile::decodeName(name.c_str())); };
+                return [=, this, folder = host->modelFolder(name)] {
+                    Q_EMIT trustNeeded(QFile::decodeName(folder.c_str()), host);
+                };
             }
             const auto live = std::make_shared<LiveSession>(running, run);
             sessions::discardOldest(onView);
@@ -153,7 +108,7 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
                 const Path earlier =
                     isAgain && document_.stepCount() > 0 && !optionsAreBorrowed_ ? pathOnView() : Path();
                 queueFirstInputs(target);
-                replaceSession(live);
+                replaceSession(live, host);
                 load_ = load;
                 if (standIns) load_.devices = target.load.devices;
                 run_ = run;
@@ -163,8 +118,10 @@ void Debugger::start(const std::string& name, const LoadOptions& load, const Run
                 if (!loaded) log::info("loaded " + target.model.name + ": " + describeModel(target.model));
                 if (!loaded && isPythonModel_) {
                     Q_EMIT announced(
-                        tr("genscope's engine does not support this model, so it runs with transformers in %1.")
-                            .arg(shown(target.python.string())));
+                        (host->isRemote()
+                             ? tr("The model runs with transformers in %1.")
+                             : tr("genscope's engine does not support this model, so it runs with transformers in %1."))
+                            .arg(shown(host->nameOf(target.python))));
                 }
                 if (!loaded && !name.empty()) Q_EMIT opened(QString::fromStdString(target.model.path));
             };
@@ -176,7 +133,9 @@ void Debugger::debugScript(const Script& script) {
     enqueue([this, script] {
         const QString what = tr("Starting %1").arg(shown(script.file.filename().string()));
         worker().start(
-            what, [this, script, onView = pathOnView(), watched = watched_](const Progress&) -> Worker::Completion {
+            what,
+            [this, script, onView = pathOnView(), watched = watched_](const Progress& progress) -> Worker::Completion {
+                script.host->connect(progress);
                 const auto console = std::make_shared<Console>();
                 const auto program = startProgram(script, console);
                 program->keep(watched, script.keepsTensors);
@@ -186,7 +145,7 @@ void Debugger::debugScript(const Script& script) {
                     const bool isAgain = script_ && script_->file == script.file;
                     const Path earlier = isAgain && document_.stepCount() > 0 ? document_.trace()->path() : Path();
                     queue_.addNext([this] { waitForFirstStep(); });
-                    replaceSession(live);
+                    replaceSession(live, script.host);
                     script_ = script;
                     console_ = console;
                     optionsAreBorrowed_ = true;
@@ -218,7 +177,7 @@ void Debugger::waitForFirstStep() {
     });
 }
 
-void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
+void Debugger::replaceSession(std::shared_ptr<LiveSession> live, const HostPointer& host) {
     if (hasUnsavedSteps()) Q_EMIT announced(tr("The last trace is kept under File ▸ Earlier Sessions."));
     unsaved_ = false;
     rerunWatch_.watch(nullptr);
@@ -228,11 +187,15 @@ void Debugger::replaceSession(std::shared_ptr<LiveSession> live) {
     // A Python cannot go on from a trace, so it ends with its session.
     const bool isPython = live && !live->target()->info().python.empty();
     isPythonModel_ = isPython && !live->target()->info().isProgram;
-    const auto freed = live ? std::exchange(lastTarget_, isPython ? nullptr : live->target()) : nullptr;
-    // Closing a trace waits for the disk, and freeing a model takes a while too.
-    auto holder = std::make_shared<std::pair<std::shared_ptr<LiveSession>, std::shared_ptr<Target>>>(
-        std::exchange(live_, std::move(live)), freed);
-    if (!holder->first && !holder->second) return;
+    // Nor is a host's GPU held for a session that has ended.
+    const auto freed =
+        live ? std::exchange(lastTarget_, isPython || host->isRemote() ? nullptr : live->target()) : nullptr;
+    if (live || !host->isRemote()) followed_ = {};
+    const HostPointer left = hosts_.moveTo(host);
+    // Closing a trace waits for the disk, freeing a model takes a while, and so does logging out.
+    auto holder = std::make_shared<std::tuple<std::shared_ptr<LiveSession>, std::shared_ptr<Target>, HostPointer>>(
+        std::exchange(live_, std::move(live)), freed, left->isRemote() ? left : nullptr);
+    if (*holder == std::tuple(nullptr, nullptr, nullptr)) return;
     queue_.addNext([this, holder] {
         worker().start(tr("Closing the last session"), [holder](const Progress&) {
             *holder = {};
@@ -268,41 +231,6 @@ void Debugger::queueFirstInputs(const TargetInfo& target) {
     inputs_.reset(segments, segments == std::vector{sample});
 }
 
-void Debugger::openTrace(const Path& path, const std::optional<Finding>& sought) {
-    stepper_.pause();
-    enqueue([=, this] {
-        worker().start(tr("Opening %1").arg(shown(path.filename().string())),
-                       [=, this](const Progress&) -> Worker::Completion {
-                           const auto file = std::make_shared<HeldTrace>(std::filesystem::absolute(traceFileOf(path)));
-                           const auto trace =
-                               genscope::openTrace(file->path(), sought ? std::optional(sought->branch) : std::nullopt);
-                           const int64_t last = std::ssize(trace->steps()) - 1;
-                           const RunOptions run = optionsAt(*trace, last);
-                           Ranks ranks = Members({trace}).groupOf(*trace);
-                           std::erase(ranks, trace);
-                           return [=, this] {
-                               replaceSession(nullptr);
-                               rerunWatch_.watch(file);
-                               inputs_.reset({});
-                               stepper_.setFault("");
-                               optionsAreBorrowed_ = true;
-                               if (trace->session().holdsSequence) {
-                                   load_ = trace->session().load;
-                                   run_ = run;
-                               }
-                               document_.show(trace, trace->session().focus.value_or(ReportFocus{0, last}).step, true);
-                               if (sought || !trace->session().focus)
-                                   document_.seek(sought.value_or(Finding()));
-                               else
-                                   document_.seek({.step = trace->session().focus->step}, true);
-                               document_.setOtherRanks(ranks);
-                               Q_EMIT replaced();
-                               Q_EMIT opened(QString::fromStdString(std::filesystem::absolute(path).string()));
-                           };
-                       });
-    });
-}
-
 void Debugger::whenLive(CommandQueue::Command command) {
     enqueue([this, command = std::move(command)] {
         if (document_.trace() != nullptr) nextWhenLive(command);
@@ -318,55 +246,25 @@ void Debugger::goLive() {
     if (live_) return;
     const TraceReader& source = *document_.trace();
     requireRepeatable(source);
-    const ModelInfo& traced = source.model();
-    const ModelInfo* last = lastTarget_ ? &lastTarget_->info().model : nullptr;
-    const std::string name = modelToResume(traced, last);
-    const bool isReady =
-        last != nullptr && lastTarget_->isAlive() && last->path == name && lastTarget_->info().load == load_;
-    if (!isReady) findEngine();
-    worker().start(tr("Loading %1").arg(shown(traced.name)),
-                   [this, name, path = source.path(), at = place(), load = load_, run = run_,
-                    ready = isReady ? lastTarget_ : nullptr](const Progress& progress) -> Worker::Completion {
-                       const auto started = startToResume(path, name, load, ready, progress);
+    const auto last = host()->isRemote() ? nullptr : lastTarget_;
+    worker().start(tr("Loading %1").arg(shown(source.model().name)),
+                   [this, last, traced = source.model(), there = host(), path = source.path(), at = place(),
+                    load = load_, run = run_](const Progress& progress) -> Worker::Completion {
+                       there->connect(progress);
+                       const std::string name = modelToResume(*there, traced, last ? &last->info().model : nullptr);
+                       const bool isReady =
+                           last && last->isAlive() && last->info().model.path == name && last->info().load == load;
+                       if (!isReady) findEngine(*there);
+                       const auto started = startToResume(there, path, name, load, isReady ? last : nullptr, progress);
                        const auto live = std::make_shared<LiveSession>(started, run, path, progress);
                        sessions::discardOldest(path);
                        return [=, this, trace = std::make_shared<TraceReader>(live->path(), at.branch)] {
-                           lastTarget_ = started;
+                           if (!there->isRemote()) lastTarget_ = started;
                            live_ = live;
                            rerunWatch_.watch(nullptr);
                            document_.show(trace, at.step);
                        };
                    });
-}
-
-void Debugger::addEmbeddings(const std::string& fileAndKey) {
-    stepper_.pause();
-    enqueue([this, fileAndKey] {
-        if (document_.trace() == nullptr) throw InputError(fileAndKey, "embeddings need a model; open one first");
-        if (!live_) requireRepeatable(*document_.trace());
-        worker().start(
-            tr("Reading %1").arg(shown(fileAndKey)),
-            [this, fileAndKey, width = document_.trace()->model().width](const Progress&) -> Worker::Completion {
-                const EmbeddingSource source = EmbeddingSource::parse(fileAndKey);
-                try {
-                    return [this, source, segment = readEmbeddings(source, width)]() mutable {
-                        segment.row = std::max(
-                            document_.moment().row,
-                            inputs_.entries().empty() || document_.stepCount() > 0 ? 0 : inputs_.entries().back()->row);
-                        Q_EMIT announced(
-                            tr("The next step will feed %1 from %2.")
-                                .arg(shown(countOf(lengthOf(segment), "embedding row")), shown(segment.source)));
-                        inputs_.add(std::move(segment));
-                        Q_EMIT embeddingsAdded(QString::fromStdString(source.file.string()));
-                    };
-                } catch (const AmbiguousEmbeddings& error) {
-                    QStringList keys;
-                    for (const std::string& key : error.keys) keys << QString::fromStdString(key);
-                    return
-                        [this, source, keys] { Q_EMIT keyNeeded(QString::fromStdString(source.file.string()), keys); };
-                }
-            });
-    });
 }
 
 void Debugger::showBranch(int64_t branch) {
@@ -392,7 +290,7 @@ void Debugger::configure(const LoadOptions& load, const RunOptions& run) {
             if (run != run_) stepper_.setNextStepDiffers(true);
             run_ = run;
         } else if (document_.trace() != nullptr) {
-            start(document_.trace()->model().path, load, run, load == load_ ? target() : nullptr);
+            start(host(), document_.trace()->model().path, load, run, load == load_ ? target() : nullptr);
         }
     });
 }
@@ -448,7 +346,7 @@ void Debugger::reset() {
     cancel();
     enqueue([this] {
         if (script_) return debugScript(*script_);
-        if (canReset()) start(document_.trace()->model().path, load_, run_, target(), !live_);
+        if (canReset()) start(host(), document_.trace()->model().path, load_, run_, target(), !live_);
     });
 }
 

@@ -4,12 +4,20 @@
 #include "core/session/starting.h"
 #include "ui/state/command_queue.h"
 #include "ui/state/document.h"
+#include "ui/state/hosts.h"
 #include "ui/state/input_list.h"
 #include "ui/state/live_session.h"
 #include "ui/state/rerun_watch.h"
 #include "ui/state/stepper.h"
 
 namespace genscope::ui {
+
+/// A script that has not been run, and the Pythons that might run it.
+struct OfferedScript {
+    Path file;
+    HostPointer host = thisMachine();
+    std::vector<Path> pythons;
+};
 
 /// What is open, and the target that can add to it. Commands wait their turn, run on a worker, and change nothing if
 /// they fail.
@@ -25,6 +33,10 @@ public:
     Worker& worker() { return queue_.worker(); }
     Stepper& stepper() { return stepper_; }
     RerunWatch& rerunWatch() { return rerunWatch_; }
+
+    Hosts& hosts() { return hosts_; }
+    /// Whose paths those in the trace on view are.
+    const HostPointer& host() const { return hosts_.current(); }
 
     /// The one behind the trace on view, if it has been started.
     std::shared_ptr<Target> target() const { return live_ ? live_->target() : nullptr; }
@@ -47,22 +59,28 @@ public:
     /// Does what dropping these on the window does. An empty name is the built-in model. With `isAgreed`, a
     /// comparison runs its scripts without asking.
     void open(const std::vector<std::string>& paths, bool isAgreed = false);
-    void openModel(const std::string& name);
+    /// The same for names on a host: a script and its arguments, a model, a trace to follow, or two to compare.
+    /// Embedding files among them are this machine's.
+    void openOn(const HostPointer& host, const std::vector<std::string>& names, bool isAgreed = false);
+    void openModel(const std::string& name, const HostPointer& host = thisMachine());
+    void offerScript(const Path& file);
     /// With options that last only until another model is opened.
     void openBorrowing(const std::string& name, const LoadOptions& load, const RunOptions& run);
     /// Runs it, so the user must have agreed.
     void debugScript(const Script& script);
     /// Opens a model whose own code the user has agreed to run.
-    void openTrusting(const std::string& name);
-    /// Or a report's zip. It goes to the `sought` finding, or else to the first.
-    void openTrace(const Path& path, const std::optional<Finding>& sought = {});
+    void openTrusting(const Path& folder, const HostPointer& host);
+    /// Or a report's zip. It goes to the `sought` finding, or else to the first. The file is this machine's,
+    /// and the run that it tells of was that host's.
+    void openTrace(const Path& path, const std::optional<Finding>& sought = {},
+                   const HostPointer& host = thisMachine());
     void addEmbeddings(const std::string& fileAndKey);
     void showBranch(int64_t branch);
 
     /// The one that the user has named, for scripts, other families and chat templates. If it is empty, one is found.
-    const std::string& python() const { return python_; }
+    std::string pythonOn(const Host& host) const { return host.isRemote() ? "" : python_; }
     /// Whether the user has agreed to run the code that comes with the model on view.
-    bool trustsModel() const { return trusted_.contains(document_.trace()->model().path); }
+    bool trustsModel() const { return trusted_.contains(host()->nameOf(document_.trace()->model().path)); }
     void setPython(std::string python) { python_ = std::move(python); }
 
     /// Of another run with the one on view, for a report. Null if Compare shows none.
@@ -108,9 +126,10 @@ Q_SIGNALS:
     void opened(const QString& path);
     void embeddingsAdded(const QString& file);
     /// A script was dropped, or a checkpoint that needs its own code, or two things to compare. None has been run.
-    void scriptOffered(const QString& file);
-    void trustNeeded(const QString& model);
-    void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides, bool isAgreed);
+    void scriptOffered(const genscope::ui::OfferedScript& script);
+    void trustNeeded(const QString& folder, const genscope::HostPointer& host);
+    void comparisonOffered(const std::array<genscope::ComparedSide, 2>& sides, const genscope::HostPointer& host,
+                           bool isAgreed);
     /// The same script or model has been started again, and this is the trace of its last run.
     void restarted(const QString& earlierTrace);
     /// Something else has been opened, and its steps have nothing to do with the last ones.
@@ -121,15 +140,17 @@ Q_SIGNALS:
 private:
     Path pathOnView() const { return document_.trace() != nullptr ? document_.trace()->path() : Path(); }
     void goLive();
-    void start(const std::string& name, const LoadOptions& load, const RunOptions& run,
+    void start(const HostPointer& host, const std::string& name, const LoadOptions& load, const RunOptions& run,
                const std::shared_ptr<Target>& started, bool standIns = false);
     void waitForFirstStep();
-    void replaceSession(std::shared_ptr<LiveSession> live);
+    void replaceSession(std::shared_ptr<LiveSession> live, const HostPointer& host);
     bool showsModel(const ModelInfo& model) const;
     void queueFirstInputs(const TargetInfo& target);
     void meetFailure(const QString& message);
 
     Document document_;
+    Hosts hosts_;
+    ssh::RemoteHost::Followed followed_;
     InputList inputs_;
     Stepper stepper_{*this};
     RerunWatch rerunWatch_{*this};

@@ -67,7 +67,7 @@ void RerunWatch::tryNewRun() {
 
 void RerunWatch::openNewRun() {
     const Path path = std::exchange(awaited_, {});
-    debugger_.openTrace(path);
+    debugger_.openTrace(path, {}, debugger_.host());
     debugger_.enqueue([this, path] {
         if (kept_) compared_ = kept_;
         Q_EMIT reopened(shown(path.filename().string()), kept_ ? QFile::decodeName(kept_->trace.c_str()) : QString());

@@ -36,17 +36,21 @@ ShownLine shownLineOf(const SourcePlace& place) {
             isEngines};
 }
 
-QString textAround(const ShownLine& line, const SessionInfo& session) {
-    constexpr qint64 kMostBytes = qint64{1} << 20;
+QString textAround(const ShownLine& line, const SessionInfo& session, const std::function<QString()>& read) {
     QString script = QString::fromStdString(session.script);
     const bool isScript = QString::fromStdString(session.command).contains(QFileInfo(line.file).fileName());
     if (isScript && holds(script, line)) return script;
+    const QString text = read();
+    return holds(text, line) ? text : QString();
+}
+
+QString readFromThisMachine(const ShownLine& line) {
+    constexpr qint64 kMostBytes = qint64{1} << 20;
     QFile file(line.file);
     if (!(canEdit(line) || line.isEngines) || file.size() > kMostBytes ||
         !file.open(QIODevice::ReadOnly | QIODevice::Text))
         return {};
-    const QString text = QString::fromUtf8(file.readAll());
-    return holds(text, line) ? text : QString();
+    return QString::fromUtf8(file.readAll());
 }
 
 bool canEdit(const ShownLine& line) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QString>
+#include <functional>
 
 #include "core/trace/records.h"
 
@@ -19,9 +20,12 @@ struct ShownLine {
 ShownLine shownLineOf(const std::string& source);
 ShownLine shownLineOf(const SourcePlace& place);
 
-/// The file as it was run, if the trace holds it, or else as it is on this machine if that line is still the same.
-/// Empty if it is neither.
-QString textAround(const ShownLine& line, const SessionInfo& session);
+/// The file as it was run, if the trace holds it, or else as `read` gives it if that line is still the same. Empty if
+/// it is neither.
+QString textAround(const ShownLine& line, const SessionInfo& session, const std::function<QString()>& read);
+
+/// Empty unless it is the engine's, or one that can be edited.
+QString readFromThisMachine(const ShownLine& line);
 
 /// Whether it is a Python file of this machine. A stranger's trace could name any file.
 bool canEdit(const ShownLine& line);

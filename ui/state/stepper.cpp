@@ -75,15 +75,16 @@ void Stepper::chooseInstead(int64_t token) {
 
 void Stepper::startAdvance(Advance request, const InputList::Entries& fed) {
     pausing_ = false;
-    running_ = !request.once;
+    running_ = request.mayRunAhead = !request.once;
     const QString what = request.once ? tr("Stepping") : tr("Running");
-    debugger_.withSession(what, [this, fed, python = debugger_.python(), trustsCode = debugger_.trustsModel(),
-                                 request = std::move(request)](LiveSession& live, const Progress& progress) {
-        live.markDisposable(false);
-        Advance ready = request;
-        chat_.applyTemplate(ready, live, python, trustsCode, progress);
-        return runOnWorker(std::move(ready), fed, live, progress);
-    });
+    debugger_.withSession(
+        what, [this, fed, python = debugger_.pythonOn(*debugger_.host()), trustsCode = debugger_.trustsModel(),
+               request = std::move(request)](LiveSession& live, const Progress& progress) {
+            live.markDisposable(false);
+            Advance ready = request;
+            chat_.applyTemplate(ready, live, python, trustsCode, progress);
+            return runOnWorker(std::move(ready), fed, live, progress);
+        });
 }
 
 Worker::Completion Stepper::runOnWorker(Advance request, const InputList::Entries& fed, LiveSession& live,
@@ -108,7 +109,8 @@ Worker::Completion Stepper::runOnWorker(Advance request, const InputList::Entrie
     try {
         const std::string news = live.advance(std::move(request), progress, stepped);
         showLatest();
-        return [this, news, finding = live.finding()] {
+        return [this, news, finding = live.finding(), stop = live.stop(), last = live.place()] {
+            if (stop != last) debugger_.document().selectStep(stop.step);
             if (finding) debugger_.document().seek(*finding);
             Q_EMIT debugger_.announced(shown(news));
         };

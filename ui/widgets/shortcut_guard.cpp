@@ -15,7 +15,9 @@ ShortcutGuard::ShortcutGuard(QObject* parent) : QObject(parent) {
 }
 
 bool ShortcutGuard::eventFilter(QObject* watched, QEvent* event) {
-    if (event->type() != QEvent::ShortcutOverride || QApplication::activeModalWidget() != nullptr) return false;
+    // A shortcut's key comes as a press only while its action is disabled. A list would take Alt+End for End.
+    const bool isKey = event->type() == QEvent::ShortcutOverride || event->type() == QEvent::KeyPress;
+    if (!isKey || QApplication::activeModalWidget() != nullptr) return false;
     const QKeyCombination key = dynamic_cast<QKeyEvent&>(*event).keyCombination();
     // A bare key, such as Escape, may mean something to the widget.
     if (!key.keyboardModifiers().testAnyFlags(Qt::ControlModifier | Qt::AltModifier)) return false;

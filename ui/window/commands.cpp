@@ -117,6 +117,7 @@ void Commands::addFileMenu() {
         add(menu, "debugScript", tr("&Debug a Script…"), {Qt::CTRL | Qt::Key_P}, [this] { files_.askForScript(); });
     add(menu, "openModel", tr("Open &Model Folder…"), {Qt::CTRL | Qt::Key_M}, [this] { files_.askForModel(); });
     add(menu, "openTrace", tr("Open &Trace…"), {Qt::CTRL | Qt::Key_T}, [this] { files_.askForTrace(); });
+    add(menu, "openOnHost", tr("Open on a &Host…"), {Qt::CTRL | Qt::Key_H}, [this] { files_.askForHost(); });
     addList(tr("Models on This Ma&chine"), "cachedModels", &FileCommands::fillCachedModels);
     addList(tr("&Recent"), "recent", &FileCommands::fillRecent);
     addList(tr("Earlier &Sessions"), "earlierSessions", &FileCommands::fillEarlierSessions);
@@ -158,8 +159,9 @@ void Commands::addEditMenu() {
         menu, "options", tr("&Options…"), {Qt::CTRL | Qt::Key_Comma},
         [this] {
             OptionsDialog dialog(debugger_.loadOptions(), debugger_.runOptions(), window_,
-                                 debugger_.target() ? debugger_.target()->info().model.path
-                                                    : debugger_.document().trace()->model().path);
+                                 debugger_.target()             ? debugger_.target()->info().settings.string()
+                                 : debugger_.host()->isRemote() ? ""
+                                                                : debugger_.document().trace()->model().path);
             dialog.offerSharding(!debugger_.runsPython());
             if (dialog.exec() == QDialog::Accepted) debugger_.configure(dialog.load(), dialog.run());
         },

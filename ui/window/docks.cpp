@@ -108,7 +108,7 @@ void Docks::addPanels(Insides& insides, QAction* addEmbeddings) {
     add("log", tr("Log"), tr("Warnings, and what was loaded"), new LogPanel);
     auto* source = add("source", tr("Source"),
                        tr("The line of the selected part, frame or finding, or the one that called the model"),
-                       new SourcePanel(document));
+                       new SourcePanel(debugger_));
     add("output", tr("Output"), tr("What the program prints"), new OutputPanel(debugger));
     add("blocks", tr("Blocks"), tr("Which request held each block and state slot of an inference server's pool"),
         new ChartPanel(document, blockCharts));
@@ -158,15 +158,16 @@ void Docks::wireCompare() {
         compare->setRoomy(workspace() == Workspace::Compare || maximised() == dock("compare"));
     });
     connect(&debugger_, &Debugger::comparisonOffered, this,
-            [this, compare](const std::array<ComparedSide, 2>& sides, bool isAgreed) {
-                if (isAgreed || askToCompare(sides, this)) compare->comparePair(sides);
+            [this, compare](const std::array<ComparedSide, 2>& sides, const HostPointer& host, bool isAgreed) {
+                if (isAgreed || askToCompare(sides, this)) compare->comparePair(sides, host);
             });
     connect(
         findChild<FindingsPanel*>(), &FindingsPanel::checkWanted, this, [this, compare](const std::string& checkpoint) {
             const TraceReader& trace = *debugger_.document().trace();
             compare->comparePair(
                 {ComparedSide{ComparedSide::Kind::Checkpoint, checkpoint},
-                 {.text = trace.path(), .branch = trace.branch(), .request = debugger_.document().moment().request}});
+                 {.text = trace.path(), .branch = trace.branch(), .request = debugger_.document().moment().request}},
+                debugger_.host());
         });
     connect(&debugger_, &Debugger::restarted, compare, &ComparePanel::compareWith);
     connect(&debugger_.rerunWatch(), &RerunWatch::reopened, compare, [compare](const QString&, const QString& earlier) {

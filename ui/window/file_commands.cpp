@@ -12,6 +12,7 @@
 #include "core/report/report.h"
 #include "ui/state/session_store.h"
 #include "ui/widgets/text.h"
+#include "ui/window/host_dialogs.h"
 #include "ui/window/report_dialog.h"
 #include "ui/window/script_dialog.h"
 
@@ -35,20 +36,26 @@ FileCommands::FileCommands(Debugger& debugger, QWidget* window, std::function<Pi
     connect(&debugger, &Debugger::keyNeeded, this, &FileCommands::askForKey, Qt::QueuedConnection);
     connect(
         &debugger, &Debugger::scriptOffered, this,
-        [this](const QString& file) {
-            const auto script = askToRunScript(pathOf(file), debugger_.python(), window_);
+        [this](const OfferedScript& offered) {
+            const auto script = askToRunScript(offered, debugger_.pythonOn(*offered.host), window_);
             if (script) debugger_.debugScript(*script);
         },
         Qt::QueuedConnection);
     connect(
         &debugger, &Debugger::trustNeeded, this,
-        [this](const QString& model) {
-            if (askToTrust(shown(pathOf(model)), window_)) debugger_.openTrusting(pathOf(model));
+        [this](const QString& folder, const HostPointer& host) {
+            if (askToTrust(shown(host->nameOf(pathOf(folder))), window_)) debugger_.openTrusting(pathOf(folder), host);
         },
         Qt::QueuedConnection);
+    connect(&debugger.hosts(), &Hosts::prompted, this, [this](const PendingPrompt& pending) {
+        const bool isNotice = pending.prompt.kind == ssh::Prompt::Kind::Notice;
+        if (isNotice) Q_EMIT announced(shown(pending.prompt.text));
+        pending.answer->set_value(isNotice ? "" : askForSsh(pending, window_));
+    });
     connect(&debugger, &Debugger::replaced, this, [this] { description_.clear(); });
     saver_.setMaxThreadCount(1);
     connect(&debugger, &Debugger::opened, this, [this](const QString& path) {
+        if (debugger_.host()->isRemote()) return;  // its dialog remembers that
         saver_.start([path] {
             QStringList recent = QSettings().value("recent").toStringList();
             recent.removeAll(path);
@@ -81,7 +88,25 @@ void FileCommands::askForTrace() {
 
 void FileCommands::askForScript() {
     const QString name = ask(tr("Debug a Script"), tr("Python scripts (*.py);;"));
-    if (!name.isEmpty()) Q_EMIT debugger_.scriptOffered(name);
+    if (!name.isEmpty()) debugger_.offerScript(pathOf(name));
+}
+
+void FileCommands::askForHost() {
+    if (const auto address = askForAddress(window_)) browse(debugger_.hosts().at(*address));
+}
+
+void FileCommands::browse(const std::shared_ptr<ssh::RemoteHost>& host) {
+    const auto pick = [this, host] {
+        if (const auto names = askForNamesOn(host, window_); !names.empty()) debugger_.openOn(host, names);
+    };
+    debugger_.stepper().pause();
+    debugger_.enqueue([=, this] {
+        debugger_.worker().start(tr("Connecting to %1").arg(shown(host->name())),
+                                 [=, this](const Progress& progress) -> Worker::Completion {
+                                     host->connect(progress);
+                                     return [=, this] { QTimer::singleShot(0, this, pick); };
+                                 });
+    });
 }
 
 void FileCommands::askForEmbeddings() {

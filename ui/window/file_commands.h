@@ -22,6 +22,9 @@ public:
     void askForTrace();
     void askForScript();
     void askForEmbeddings();
+    /// For a host, and then for something there.
+    void askForHost();
+    void browse(const std::shared_ptr<ssh::RemoteHost>& host);
     void askForKey(const QString& file, const QStringList& keys);
 
     /// Returns whether the user named a file. `done` is called once it is written.

@@ -190,6 +190,8 @@ void MainWindow::showTitle() {
         const QString script = shown(debugger_.target()->info().model.name);
         title = trace->model().layers.empty() ? script : script + " (" + title + ")";
     }
+    if (trace != nullptr && debugger_.host()->isRemote())
+        title = tr("%1 on %2").arg(title, shown(debugger_.host()->name()));
     setWindowTitle(title.replace("[*]", "[*][*]") + (title.isEmpty() ? "genscope[*]" : "[*] – genscope"));
     setWindowModified(debugger_.hasUnsavedSteps());
 }

@@ -12,14 +12,15 @@
 
 #include <wordexp.h>
 
-#include "core/target/python.h"
+#include "core/base/shell.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
 namespace {
 
-/// As a shell would read them, but no command is run.
-std::optional<std::vector<std::string>> wordsOf(const QString& line) {
+/// As a shell would read them, but no command is run. This machine's files and variables are not a host's.
+std::optional<std::vector<std::string>> wordsOf(const QString& line, const Host& host) {
+    if (host.isRemote()) return splitCommand(pathOf(line));
     wordexp_t found{};
     if (wordexp(pathOf(line).c_str(), &found, WRDE_NOCMD) != 0) return std::nullopt;
     std::vector<std::string> words(found.we_wordv, found.we_wordv + found.we_wordc);
@@ -27,11 +28,11 @@ std::optional<std::vector<std::string>> wordsOf(const QString& line) {
     return words;
 }
 
-QComboBox* pythonBox(const Path& folder, const QString& first) {
+QComboBox* pythonBox(const std::vector<Path>& pythons, const QString& first) {
     auto* box = new QComboBox;
     box->setEditable(true);
     box->lineEdit()->setPlaceholderText(QObject::tr("the first that has torch"));
-    for (const Path& python : likelyPythons(folder)) box->addItem(QFile::decodeName(python.c_str()));
+    for (const Path& python : pythons) box->addItem(QFile::decodeName(python.c_str()));
     if (!first.isEmpty()) box->setCurrentText(first);
     return box;
 }
@@ -48,18 +49,20 @@ bool askToRun(QMessageBox::Icon icon, const QString& title, const QString& text,
 
 }  // namespace
 
-std::optional<Script> askToRunScript(const Path& file, const std::string& python, QWidget* parent) {
+std::optional<Script> askToRunScript(const OfferedScript& offered, const std::string& python, QWidget* parent) {
     const auto tr = [](const char* text) { return QObject::tr(text); };
-    const Path whole = std::filesystem::absolute(file);
+    const Path& whole = offered.file;
+    const Host& host = *offered.host;
     QSettings settings;
-    const QString usual = python.empty() ? settings.value("python").toString() : QFile::decodeName(python.c_str());
-    const QString key = "scripts/" + QCryptographicHash::hash(whole.string(), QCryptographicHash::Sha1).toHex();
+    const QString usual =
+        python.empty() && !host.isRemote() ? settings.value("python").toString() : QFile::decodeName(python.c_str());
+    const QString key = "scripts/" + QCryptographicHash::hash(host.nameOf(whole), QCryptographicHash::Sha1).toHex();
     const QVariantMap last = settings.value(key).toMap();
 
     QDialog dialog(parent);
     dialog.setWindowTitle(tr("Debug a Script"));
     dialog.setMinimumWidth(560);
-    auto* interpreter = pythonBox(whole.parent_path(), python.empty() ? last.value("python", usual).toString() : usual);
+    auto* interpreter = pythonBox(offered.pythons, python.empty() ? last.value("python", usual).toString() : usual);
     auto* arguments = new QLineEdit(last.value("arguments").toString());
     auto* folder = new QLineEdit(last.value("folder", QFile::decodeName(whole.parent_path().c_str())).toString());
     auto* verifies = new QCheckBox(tr("&Verify the steps against a pass without a cache (slower, and finds more)"));
@@ -72,11 +75,13 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
         field->setObjectName(name);
         form->addRow(label, field);
     };
-    QLabel* name = plainLabel(shown(whole.string()));
+    QLabel* name = plainLabel(shown(host.nameOf(whole)));
     QLabel* notice =
         plainLabel(tr("The script runs unchanged, and can do whatever you can. It stops before its first "
                       "call of a model."));
     for (QLabel* label : {name, notice}) label->setWordWrap(true);
+    // A host's plain python3 seldom has torch.
+    if (host.isRemote() && last.isEmpty()) interpreter->setCurrentText({});
     add(tr("Script:"), name, "script");
     add(tr("&Python:"), interpreter, "python");
     add(tr("&Arguments:"), arguments, "arguments");
@@ -90,7 +95,7 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     compiles->setChecked(last.value("compiles", true).toBool());
     buttons->button(QDialogButtonBox::Ok)->setText(tr("Run the Script"));
     const auto check = [&] {
-        const bool isRead = wordsOf(arguments->text()).has_value();
+        const bool isRead = wordsOf(arguments->text(), host).has_value();
         problem->setText(isRead ? QString()
                                 : tr("In the arguments, close each quote, and put | & ; < > ( ) { } in quotes."));
         buttons->button(QDialogButtonBox::Ok)->setEnabled(isRead);
@@ -101,7 +106,7 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     check();
     if (dialog.exec() != QDialog::Accepted) return std::nullopt;
 
-    settings.setValue("python", interpreter->currentText());
+    if (!host.isRemote()) settings.setValue("python", interpreter->currentText());
     settings.setValue(key, QVariantMap{{"python", interpreter->currentText()},
                                        {"arguments", arguments->text()},
                                        {"folder", folder->text()},
@@ -113,11 +118,12 @@ std::optional<Script> askToRunScript(const Path& file, const std::string& python
     QFile::setPermissions(settings.fileName(), QFile::ReadOwner | QFile::WriteOwner);
     return Script{whole,
                   pathOf(interpreter->currentText().trimmed()),
-                  wordsOf(arguments->text()).value_or(std::vector<std::string>()),
+                  wordsOf(arguments->text(), host).value_or(std::vector<std::string>()),
                   pathOf(folder->text()),
                   verifies->isChecked(),
                   compiles->isChecked(),
-                  keeps->isChecked()};
+                  keeps->isChecked(),
+                  offered.host};
 }
 
 bool askToTrust(const QString& model, QWidget* parent) {

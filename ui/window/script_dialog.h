@@ -1,16 +1,14 @@
 #pragma once
 
-#include "core/session/comparison.h"
-#include "core/target/python_target.h"
+#include "ui/state/debugger.h"
 
-class QString;
 class QWidget;
 
 namespace genscope::ui {
 
 /// Shows how the script would be run, as it was the last time. Nothing unless the user agrees to run it.
 /// `python` is the one that they have named, if any.
-std::optional<Script> askToRunScript(const Path& file, const std::string& python, QWidget* parent);
+std::optional<Script> askToRunScript(const OfferedScript& offered, const std::string& python, QWidget* parent);
 
 /// Whether the user agrees to run the code that comes with a checkpoint.
 bool askToTrust(const QString& model, QWidget* parent);

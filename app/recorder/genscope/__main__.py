@@ -1,6 +1,7 @@
-"""python -m genscope (record | audit) ..."""
+"""python -m genscope (record | audit | mcp) ..."""
 
 import argparse
+import importlib.util
 import math
 import os
 import sys
@@ -75,6 +76,7 @@ def parse() -> argparse.Namespace:
         metavar="FOLDER",
         help="the folder for the traces of failed scenarios",
     )
+    commands.add_parser("mcp", help="serve genscope's tools to a coding agent, on standard input and output")
     for name, purpose in OF_THE_CHECKER.items():
         commands.add_parser(name, help=purpose)
     options = parser.parse_args()
@@ -91,11 +93,22 @@ def parse() -> argparse.Namespace:
     return options
 
 
+def serve_agent() -> None:
+    if not all(map(importlib.util.find_spec, ("mcp", "resvg_py"))):
+        raise InputError("mcp", f"it needs two more packages. To install: {sys.executable} -m pip install mcp resvg-py")
+    from .agent.server import serve
+
+    find_checker()
+    serve()
+
+
 def main() -> None:
     try:
         if sys.argv[1:] and sys.argv[1] in OF_THE_CHECKER:
             os.execv(find_checker(), [NAME, *sys.argv[1:]])
         options = parse()
+        if options.command == "mcp":
+            return serve_agent()
         if options.command == "audit":
             from .audit.command import audit
 

@@ -21,7 +21,7 @@ constexpr const char* kCudaHalf = "libtorch_cuda.so";
 
 /// The folder of that Python's torch; empty if it has none.
 Path torchOf(const Path& python) try {
-    const Message answer = startPython(python, "probe")->ask({{{"do", "locate"}, {"module", "torch"}}});
+    const Message answer = startPython(*thisMachine(), python, "probe")->ask({{{"do", "locate"}, {"module", "torch"}}});
     return Path(answer.bytesAt(answer.fields.at("file"))).parent_path();
 } catch (const std::exception&) {
     return {};
@@ -46,7 +46,7 @@ Path findCudaHalf() {
         if (!version.empty()) others += fmt::format(". {} is {}", torch.string(), version);
         return false;
     };
-    for (const Path& python : likelyPythons()) {
+    for (const Path& python : likelyPythons(*thisMachine())) {
         if (const Path torch = torchOf(python); fits(torch)) return torch / "lib" / kCudaHalf;
     }
     if (const Path built = libtorch::builtFolder(); fits(built.parent_path())) return built / kCudaHalf;

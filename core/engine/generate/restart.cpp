@@ -9,17 +9,6 @@
 
 namespace genscope {
 
-int64_t restartStep(const TraceReader& trace, std::optional<int64_t> asked) {
-    const auto& steps = trace.steps();
-    if (steps.empty()) throw InputError(trace.path(), "the trace has no step to continue from");
-    if (asked && !Range{0, std::ssize(steps)}.contains(*asked)) {
-        throw InputError(trace.path(), fmt::format("there is no step {}; the last is {}", *asked, steps.size() - 1));
-    }
-    int64_t step = asked.value_or(std::ssize(steps) - 1);
-    while (!asked && step >= 0 && steps[step].failed) --step;
-    return step;
-}
-
 LoadOptions usableHere(LoadOptions options) {
     const bool lacksOne = std::ranges::any_of(options.devices, [](const std::string& name) {
         return name.starts_with("cuda:") && parseInteger(name.substr(name.find(':') + 1)) >= cudaDeviceCount();

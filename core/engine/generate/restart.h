@@ -6,9 +6,6 @@
 
 namespace genscope {
 
-/// The step that a restart goes on from: `asked`, or else the last one that finished. -1 if none did.
-int64_t restartStep(const TraceReader& trace, std::optional<int64_t> asked);
-
 /// The same placement, with simulated devices standing in for GPUs that this machine lacks.
 LoadOptions usableHere(LoadOptions options);
 

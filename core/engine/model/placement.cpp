@@ -118,14 +118,8 @@ std::vector<std::string> Placement::unusedPatterns() const {
 }
 
 std::map<std::string, std::string> readPlan(const std::string& file) {
-    const Config config = Config::read(file);
-    std::map<std::string, std::string> plan;
-    for (const std::string& pattern : config.keys()) {
-        plan[pattern] = config.text(pattern);
-        splitNamed(plan[pattern], pattern, file);
-    }
-    // No plan at all means the default one, whereas an empty file names no module.
-    if (plan.empty()) plan["*"] = "replicate";
+    auto plan = readPlanFile(file);
+    for (const auto& [pattern, style] : plan) splitNamed(style, pattern, file);
     return plan;
 }
 

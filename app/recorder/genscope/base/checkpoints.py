@@ -6,11 +6,18 @@ from pathlib import Path
 from .errors import InputError, attempt
 
 
-def cached_snapshot(name: str) -> Path:
+def hub_cache() -> Path:
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    repository = Path(
-        os.environ.get("HF_HUB_CACHE") or Path(home, "hub"), f"models--{name.replace('/', '--')}"
-    ).expanduser()
+    return Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+
+
+def cached_names() -> list[str]:
+    repositories = {config.parents[2].name for config in hub_cache().glob("models--*/snapshots/*/config.json")}
+    return sorted(name.removeprefix("models--").replace("--", "/", 1) for name in repositories)
+
+
+def cached_snapshot(name: str) -> Path:
+    repository = hub_cache() / f"models--{name.replace('/', '--')}"
     return repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
 
 

@@ -72,6 +72,12 @@ class Message:
     def path(self, name: str) -> str:
         return os.fsdecode(self.blobs[self[name]])
 
+    def put_paths(self, paths: Iterable[str | os.PathLike[str]]) -> list[int]:
+        return [self.put(os.fsencode(each)) for each in paths]
+
+    def paths(self, name: str) -> list[str]:
+        return [os.fsdecode(self.blobs[number]) for number in self[name]]
+
     def record_at(self, pair: list[int]) -> tuple[Any, bytes]:
         """Its JSON, in which empty fields are absent, and the floats that it points into."""
         return json.loads(self.blobs[pair[0]]), self.blobs[pair[1]]
@@ -86,39 +92,52 @@ class Message:
 Handler = Callable[[Message, Message], None]  # takes a question, and fills in the answer
 
 
-class Channel:
-    def __init__(self) -> None:
-        # A copy, which the program's own children do not inherit.
-        self._socket = socket.socket(fileno=os.dup(DESCRIPTOR))
-        os.close(DESCRIPTOR)
-        os.register_at_fork(after_in_child=self._socket.close)
+def read_message(read_some: Callable[[int], bytes]) -> Message | None:
+    """None once the other end is gone, or has sent what is no message."""
 
-    def _read(self, count: int) -> bytes:
+    def read(count: int) -> bytes:
         parts = []
         while count:
-            if not (part := self._socket.recv(min(count, 1 << 20))):
+            if not (part := read_some(min(count, 1 << 20))):
                 raise EOFError
             parts.append(part)
             count -= len(part)
         return b"".join(parts)
 
-    def _read_size(self) -> int:
-        return int(SIZE.unpack(self._read(SIZE.size))[0])
+    def read_size() -> int:
+        return int(SIZE.unpack(read(SIZE.size))[0])
+
+    try:
+        text, *blobs = (read(read_size()) for _ in range(read_size() + 1))
+        return Message(json.loads(text), blobs)
+    except (EOFError, OSError, ValueError):
+        return None
+
+
+def frame_of(message: Message) -> bytes:
+    text = json.dumps(message.fields, ensure_ascii=False).encode(errors="replace")
+    parts = [SIZE.pack(len(part)) + part for part in (text, *message.blobs)]
+    return b"".join([SIZE.pack(len(message.blobs)), *parts])
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+
+    @classmethod
+    def inherited(cls) -> "Channel":
+        # A copy, which the program's own children do not inherit.
+        end = socket.socket(fileno=os.dup(DESCRIPTOR))
+        os.close(DESCRIPTOR)
+        os.register_at_fork(after_in_child=end.close)
+        return cls(end)
 
     def receive(self) -> Message | None:
-        """None once the other end is gone."""
-        try:
-            count = self._read_size()
-            text, *blobs = (self._read(self._read_size()) for _ in range(count + 1))
-        except (EOFError, OSError):
-            return None
-        return Message(json.loads(text), blobs)
+        return read_message(self._socket.recv)
 
     def send(self, message: Message) -> None:
-        text = json.dumps(message.fields, ensure_ascii=False).encode(errors="replace")
-        parts = [SIZE.pack(len(part)) + part for part in (text, *message.blobs)]
         try:
-            self._socket.sendall(b"".join([SIZE.pack(len(message.blobs)), *parts]), socket.MSG_NOSIGNAL)
+            self._socket.sendall(frame_of(message), socket.MSG_NOSIGNAL)
         except OSError:
             return  # the next `receive` says so
 

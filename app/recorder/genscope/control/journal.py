@@ -165,9 +165,11 @@ class Journal:
             self._keeping.append((entry, entry.kept.byte_count()))
             if entry.kept.items is not None:
                 self._insides.append((entry.kept.items, entry.kept.items.byte_count()))
-        while sum(size for _, size in self._insides) > MOST_KEPT_BYTES and len(self._insides) > 1:
-            self._insides.pop(0)[0].keep_only_wanted()
-        total = sum(size for _, size in self._keeping)
+        total = sum(size for _, size in (*self._keeping, *self._insides))
+        while total > MOST_KEPT_BYTES and len(self._insides) > 1:
+            items, size = self._insides.pop(0)
+            items.keep_only_wanted()
+            total -= size
         while total > MOST_KEPT_BYTES and len(self._keeping) > 1:
             oldest, size = self._keeping.pop(0)
             oldest.kept, total = None, total - size

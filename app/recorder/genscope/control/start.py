@@ -19,7 +19,7 @@ def main() -> None:
     sys.modules["genscope"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
     globals()["__package__"] = "genscope.control"  # so that this frame is not taken for the user's
-    channel = importlib.import_module("genscope.control.channel").Channel()
+    channel = importlib.import_module("genscope.control.channel").Channel.inherited()
     importlib.import_module(f"genscope.control.{sys.argv[1]}").serve(channel)
 
 

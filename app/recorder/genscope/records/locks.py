@@ -16,6 +16,11 @@ TEST_LOCK, SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which a Python buil
 FIRST_SPARE_DESCRIPTOR = 100
 
 
+def boot_id() -> str:
+    """Containers have their own host names, and share this."""
+    return attempt(lambda: Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()) or ""
+
+
 class BeingWritten(InputError):
     def __init__(self, trace: Path) -> None:
         super().__init__(trace, "another run is writing it; wait for that to end, or choose another name")
@@ -107,8 +112,7 @@ class WriterLock:
 
     def sign(self) -> None:
         """Names this machine as the writer's. A disk too full for that is reported by whatever writes the trace."""
-        boot = attempt(lambda: Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()) or ""
-        text = os.fsencode(f"{boot}\n{os.uname().nodename}\n{self._run}")
+        text = os.fsencode(f"{boot_id()}\n{os.uname().nodename}\n{self._run}")
         attempt(lambda: os.ftruncate(self._file.descriptor, os.pwrite(self._file.descriptor, text, 0)))
 
     def is_alone(self) -> bool:
@@ -126,6 +130,12 @@ def is_being_written(trace: Path) -> bool:
         return False
     with contextlib.closing(LockedFile(descriptor)) as file:
         return file.is_locked_by_others()
+
+
+def writer_elsewhere(trace: Path) -> str | None:
+    """The machine that is writing it, unless that is this one. The two would share no index of its log."""
+    boot, host, *_ = [*os.fsdecode(attempt(lambda: start_of(Path(f"{trace}-lock"), 512)) or b"").split("\n"), ""]
+    return host if boot and boot_id() not in ("", boot) and is_being_written(trace) else None
 
 
 def back_up_sqlite_locks(trace: Path) -> list[LockedFile]:

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from ...base.errors import attempt
+from ...base.host_memory import free_on_host
 from ...capture.attention.kernels import KERNELS
 from ...capture.model import anatomy
 from ...capture.model.model import Model
 from ...reference.arguments import FirstCall
 from ...reference.changes import Changes
-from ...reference.memory import free_on_host
 from ...reference.passes import FrozenModel
 from ...reference.refusal import NoReference
 from ..decoders import decoders_in
