@@ -15,6 +15,7 @@
 #include "core/session/tensors.h"
 #include "core/target/answering.h"
 #include "core/target/chat.h"
+#include "core/trace/trace_file.h"
 
 namespace genscope::cli {
 namespace {
@@ -34,6 +35,7 @@ Json tokenAsJson(const TraceReader& trace, const StepRecord& step, int64_t id) {
 }
 
 Json stepAsJson(const TraceReader& trace, const StepRecord& step) {
+    const StepOutline* next = step.step + 1 < std::ssize(trace.steps()) ? &trace.steps()[step.step + 1] : nullptr;
     constexpr size_t kMostRows = 4;
     constexpr size_t kMostLikely = 5;
     Json rows = Json::array();
@@ -44,8 +46,9 @@ Json stepAsJson(const TraceReader& trace, const StepRecord& step) {
             likeliest.push_back(tokenAsJson(trace, step, top.ids[rank]));
             likeliest.back()["probability"] = std::round(1e4 * top.probabilities[rank]) / 1e4;
         }
+        const int64_t chosen = chosenAt(step, next, static_cast<int64_t>(row));
         rows.push_back({{"positions", describePositions(step, static_cast<int64_t>(row))},
-                        {"chosen", step.chosen[row] == kNoToken ? Json() : tokenAsJson(trace, step, step.chosen[row])},
+                        {"chosen", chosen == kNoToken ? Json() : tokenAsJson(trace, step, chosen)},
                         {"likeliest", likeliest}});
     }
     return {{"past", step.past},
@@ -62,10 +65,10 @@ public:
 
     void handle(const Exchange& asked) {
         static const std::map<std::string, void (SessionServer::*)(const Exchange&)> handlers{
-            {"open", &SessionServer::open},   {"move", &SessionServer::move},   {"go_to", &SessionServer::goTo},
-            {"check", &SessionServer::check}, {"items", &SessionServer::items}, {"tensor", &SessionServer::tensor},
-            {"read", &SessionServer::read},   {"views", &SessionServer::views}, {"save", &SessionServer::save},
-            {"edits", &SessionServer::edits}};
+            {"open", &SessionServer::open},   {"move", &SessionServer::move},     {"go_to", &SessionServer::goTo},
+            {"check", &SessionServer::check}, {"items", &SessionServer::items},   {"tensor", &SessionServer::tensor},
+            {"read", &SessionServer::read},   {"views", &SessionServer::views},   {"save", &SessionServer::save},
+            {"edits", &SessionServer::edits}, {"source", &SessionServer::source}, {"watch", &SessionServer::watch}};
         (this->*handlers.at(asked["do"]))(asked);
     }
 
@@ -142,8 +145,9 @@ private:
         Explanation told = explainTraces(left, debugger().trace(), asked.progress);
         asked.answer.fields["state"]["compared"] = {
             {"with_branch", from.branch},
-            {"diverged", orNull(told.diverges())},
-            {"message", headlineOf(told, "The branches agree")},
+            {"diverged", told.cause || told.diff.isWhole() ? orNull(told.diverges()) : Json()},
+            {"message", asked["inputs"].empty() ? headlineOf(told, "The branches agree")
+                                                : "The branch was fed other input, so compare the two texts."},
             {"rows",
              rowsAsJson(chosenByRow(left.steps().upTo(std::min(debugger().place().step + 1, std::ssize(left.steps())))),
                         [&](int64_t id) { return left.piece(0, id); })}};
@@ -160,6 +164,7 @@ private:
 
     /// The step that is asked about, on the branch that took it.
     Place placeIn(const Exchange& asked) {
+        if (debugger().trace().steps().empty()) throw InputError("the session", "it has taken no step yet. Step first");
         const auto step = debugger().trace().record(numberIn(asked, "step").value_or(debugger().place().step));
         return {step->branch, step->step};
     }
@@ -174,6 +179,11 @@ private:
         const OpenTensor& opened = tensor_.emplace(target, placeIn(asked), asked["path"], asked.progress);
         Json& told = asked.answer.fields["record"] = asJson(opened.item());
         if (asked["with_figures"]) told["figures"] = asJson(opened.figures(asked.progress));
+    }
+
+    void watch(const Exchange& asked) {
+        watched_.push_back(asked["path"]);
+        debugger().target(asked.progress)->keep(watched_, true);
     }
 
     /// Of the tensor that was opened last.
@@ -197,9 +207,15 @@ private:
         requireReplaceable(target, OutputKind::Trace, {{Path(arguments_.load.model)}}, false);
         const bool isCutShort = debugger().isProgramRunning();
         debugger().trace().exportTo(target, [&](Database& copy) {
-            const Ending ending{.lost = {"it was saved before the script had run to its end"}};
-            if (isCutShort) copy.execute("UPDATE ending SET info = ?", codec::encode(ending).json);
+            if (isCutShort) addLoss(copy, "it was saved before the script had run to its end");
         });
+    }
+
+    /// Null for a file of this machine, which the caller can read.
+    void source(const Exchange& asked) {
+        auto* remote = dynamic_cast<ssh::RemoteHost*>(&debugger().host());
+        asked.answer.fields["text"] =
+            remote != nullptr ? Json(remote->sourceOf(asked.bytes("path"), asked.progress)) : Json();
     }
 
     void edits(const Exchange& asked) {
@@ -216,6 +232,7 @@ private:
     std::shared_ptr<Console> console_;
     std::optional<HeadlessDebugger> debugger_;
     std::optional<OpenTensor> tensor_;
+    std::vector<std::string> watched_;
 };
 
 }  // namespace

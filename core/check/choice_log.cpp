@@ -39,6 +39,7 @@ bool Taken::isAmongTop() const {
 }
 
 void ChoiceLog::add(const StepRecord& step, const ModelInfo& model, const Ledger& ledger) {
+    beams_.add(step, ledger);
     std::vector<std::optional<Taken>> choices;
     for (const FedSequence& sequence : ledger.sequences()) {
         if (sequence.asked == nullptr && !step.pool && step.fed > 0 && std::ssize(step.sequences) == step.rows)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/sequences/ledger.h"
+#include "core/check/beams.h"
 
 namespace genscope {
 
@@ -38,7 +38,10 @@ public:
     /// Whether a lone row has gone on from an EOS. In a batch, that only keeps it in step with the others.
     bool isPastEos() const { return hasEnded_.size() == 1 && hasEnded_[0]; }
 
+    const BeamTracker& beams() const { return beams_; }
+
 private:
+    BeamTracker beams_;
     std::vector<std::vector<Taken>> rows_;
     std::vector<bool> hasEnded_;
 };

@@ -88,6 +88,20 @@ Outcome keepsRejected(const Evidence& seen, const FedSequence& sequence) {
         .since = since};
 }
 
+Outcome leavesBeamsCache(const Evidence& seen, const FedSequence& sequence) {
+    const auto stray = seen.choices.beams().stray();
+    if (!stray || stray->row != sequence.row) return {};
+    return Observation{
+        .facts = fmt::format(
+            "The loop takes its tokens as a beam search does. At step {}, row {} feeds {}, which continues the beam of "
+            "row {}, but the cache under it is that of row {}, which holds other tokens.",
+            stray->step, stray->row, seen.quoter.quote(stray->token), stray->beam, stray->cache),
+        .cause = "The beams are reordered, and the cache is not reordered with them.",
+        .fix = "After each choice, reorder the cache by the beams' parents, as in cache.reorder_cache(parents).",
+        .row = stray->row,
+        .since = stray->step};
+}
+
 std::vector<const char*> deliberateUsesIn(const Evidence& seen) {
     std::vector<const char*> notes;
     const auto& chat = seen.model.tokens.chat;

@@ -115,7 +115,8 @@ Found Descent::inMask(At x) const {
     // One new token needs no mask, so then the keys that it is handed are at fault.
     if (Found found = isUnmasked && hints_.fedInB == 1 ? inKeys() : std::nullopt) return found;
     OperationCause found = causeAt(
-        b_[own], b_[own].isData ? fmt::format("The scores are masked and normalised at {}.",
+        b_[own], b_[own].isData ? fmt::format("The scores are {} at {}.",
+                                              isUnmasked ? "normalised without any mask" : "masked and normalised",
                                               describeLine(b_[own].places.empty() ? SourcePlace() : b_[own].places[0]))
                                 : fmt::format("The mask is made by {}.", describeOperation(b_[own])));
     found.part.clear();

@@ -68,18 +68,19 @@ CommandRun runCommand(const Command& command, const Path& trace, const CommandOp
     launch.variables = command.variables;
     launch.console = std::make_shared<Console>();
     launch.console->endInput();
-    Child child(*command.host, launch);
+    std::optional<Child> child(std::in_place, *command.host, launch);
     Message order{{{"verifies", options.verifies ? Json(*options.verifies) : Json()},
                    {"compiles", options.compiles},
                    {"widens", options.widens},
                    {"trusts_code", command.trustsCode},
                    {"sequences", Json::array()}}};
     order.fields.update(
-        {{"trace", order.put(child.process().tracePath(trace))}, {"checkpoint", order.put(command.checkpoint)}});
+        {{"trace", order.put(child->process().tracePath(trace))}, {"checkpoint", order.put(command.checkpoint)}});
     order.fields["focus"] = options.focus ? order.putRecord(*options.focus) : Json();
     for (const std::vector<Segment>& sequence : command.sequences)
         order.fields["sequences"].push_back(order.putRecords(sequence));
-    CommandRun run{child.finish(order, progress)};
+    CommandRun run{child->finish(order, progress)};
+    child.reset();  // so that a host sends no more to a console that nobody reads
     run.printed = launch.console->drain();
     if (hasFedModel(trace)) return run;
     const std::string said = lastLineOf(run.printed);

@@ -26,6 +26,7 @@ public:
     /// Of the place's branch.
     const TraceReader& trace() const { return *trace_; }
     Place place() const { return {trace_->branch(), step_}; }
+    Host& host() const { return *host_; }
     /// Why the last move ended, in words.
     const std::string& news() const { return news_; }
     /// Whether it is a program's, and that has yet to end.

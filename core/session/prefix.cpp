@@ -8,6 +8,7 @@
 
 #include "core/session/branching.h"
 #include "core/session/tensors.h"
+#include "core/trace/describe.h"
 
 namespace genscope {
 namespace {
@@ -62,7 +63,7 @@ std::vector<double> probabilitiesOf(const FloatArray& logits, int64_t row) {
     return shares;
 }
 
-/// With their steps. A hand-written loop shows a choice only by feeding it.
+/// With their steps.
 std::vector<TokenEffect> tokensAfter(const TraceReader& trace, const Prefix& prefix) {
     std::vector<TokenEffect> tokens;
     const Outlines& steps = trace.steps();
@@ -70,13 +71,7 @@ std::vector<TokenEffect> tokensAfter(const TraceReader& trace, const Prefix& pre
         const StepOutline& step = steps[number];
         if (step.failed || step.listed() == 0 || prefix.row >= step.rows) break;
         if (!tokens.empty() && step.originAt(prefix.row, step.fed - 1) != Origin::Generated) break;
-        int64_t token = step.chosen[prefix.row];
-        if (token == kNoToken && number + 1 < std::ssize(steps)) {
-            const StepOutline& next = steps[number + 1];
-            if (next.listed() > 0 && prefix.row < next.rows &&
-                next.originAt(prefix.row, next.fed - 1) == Origin::Generated)
-                token = next.idAt(prefix.row, next.fed - 1);
-        }
+        const int64_t token = chosenAt(step, number + 1 < std::ssize(steps) ? &steps[number + 1] : nullptr, prefix.row);
         if (token != kNoToken) tokens.push_back({number, token});
     }
     return tokens;

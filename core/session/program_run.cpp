@@ -7,6 +7,7 @@
 
 #include "core/base/log.h"
 #include "core/session/members.h"
+#include "core/trace/trace_file.h"
 #include "core/trace/vocabulary.h"
 
 namespace genscope {
@@ -63,7 +64,7 @@ int64_t runBranch(DebugSession& session, int64_t steps, const EditSchedule& edit
 
 /// For the processes that the script has left running: for as long as one of
 /// them writes a trace, and otherwise for the time that one may need to get that far.
-void waitForTheRest(Host& host, const Path& trace, const std::function<bool()>& isInterrupted) {
+void waitForTheRest(Host& host, const Path& trace, const std::function<bool()>& isInterrupted) try {
     const auto last = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     const auto isWriting = [&] {
         return std::ranges::any_of(Members({std::make_shared<TraceReader>(trace)}).all(),
@@ -74,6 +75,10 @@ void waitForTheRest(Host& host, const Path& trace, const std::function<bool()>& 
         if (std::chrono::steady_clock::now() > last && !isWriting()) return;
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
+} catch (const LinkLost& loss) {
+    log::warn(loss.what());
+    Database first(trace, Database::Mode::Amend);
+    addLoss(first, "the connection to its host was lost before the script's other processes had ended");
 }
 
 }  // namespace

@@ -96,7 +96,7 @@ Message Link::ask(Message request, const Progress& progress) {
     send(request);
     while (!inbox->isReady(std::chrono::milliseconds(20))) report(progress, 0, 1);
     std::optional<Message> answer = inbox->take();
-    if (!answer) throw std::runtime_error(loss());
+    if (!answer) throw LinkLost(loss());
     try {
         throwIfFailed(*answer);
     } catch (const InputError& error) {
@@ -113,9 +113,9 @@ int64_t Link::open(const std::shared_ptr<Inbox>& inbox) {
     return numbers_;
 }
 
-int64_t Link::mirrorAt(const Path& trace) {
+int64_t Link::mirrorAt(const Path& trace, bool keepsEarlier) {
     const std::scoped_lock lock(lock_, mirroring_);
-    mirrors_.try_emplace(++numbers_, trace);
+    mirrors_.try_emplace(++numbers_, trace, keepsEarlier);
     return numbers_;
 }
 
@@ -173,7 +173,8 @@ void Link::readAll() {
     {
         const std::scoped_lock lock(mirroring_);
         for (auto& entry : mirrors_)
-            entry.second.abandon(fmt::format("the connection to its host was {} while it was being written", isClosing_ ? "closed" : "lost"));
+            entry.second.abandon(fmt::format("the connection to its host was {} while it was being written",
+                                             isClosing_ ? "closed" : "lost"));
     }
     const std::scoped_lock lock(lock_);
     loss_ = fmt::format("The connection to {} was lost{}{}.", host_, why.empty() ? "" : ": ", why);

@@ -54,7 +54,7 @@ public:
 
     /// Each gives a new number. It is served until it is forgotten, or for as long as the inbox lives.
     int64_t open(const std::shared_ptr<Inbox>& inbox);
-    int64_t mirrorAt(const Path& trace);
+    int64_t mirrorAt(const Path& trace, bool keepsEarlier);
     void forgetMirror(int64_t number, const std::string& why);
 
 private:

@@ -40,10 +40,11 @@ Launch sshTo(const Address& address, const PromptDesk& desk, const std::shared_p
     const std::string python = address.python.empty() ? "python3" : address.python;
     std::vector<std::string> words{"exec", "sh", "-c", kStarter, withRemoteHome(python), kFirstStage};
     std::ranges::transform(splitCommand(python), std::back_inserter(words), withRemoteHome);
-    // A configuration that is meant for a shell may ask for a terminal, ports or a command of its own.
+    // A configuration that is meant for a shell may ask for a terminal, ports or a command of its own. A master
+    // that exists is used, but this ssh must not become one, since it ends with genscope.
     return {.program = program,
-            .arguments = {"-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "--", address.host,
-                          joinCommand(words)},
+            .arguments = {"-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "-o",
+                          "ControlMaster=no", "--", address.host, joinCommand(words)},
             .console = console,
             .variables = desk.variables()};
 }
@@ -96,8 +97,10 @@ void Login::awaitBytes(const Prompter& prompter, const Progress& progress) {
     const Prompter nobody = [this](const Prompt& prompt, const Progress&) -> std::string {
         if (prompt.kind == Prompt::Kind::Notice) return "";
         const std::string asked = prompt.text.substr(0, prompt.text.find('\n'));
-        throw InputError(host_, fmt::format("ssh asks \"{}\", and there is no terminal to answer on. Log in once with ssh "
-                                            "itself, and give it a key that needs no password", asked));
+        throw InputError(host_,
+                         fmt::format("ssh asks \"{}\", and there is no terminal to answer on. Log in once with ssh "
+                                     "itself, and give it a key that needs no password",
+                                     asked));
     };
     while (!channel().isReady(kMillisecondsBetweenLooks)) {
         report(progress, 0, 1);
@@ -124,7 +127,8 @@ std::string Login::awaitMark(const Prompter& prompter, const Progress& progress)
         const size_t mark = line.find(kMark);
         if (mark == std::string::npos) line.clear();
         if (line.ends_with('\r'))
-            throw InputError(host_, "its launcher gives Python a terminal, which garbles the data. Leave out -t or --pty");
+            throw InputError(host_,
+                             "its launcher gives Python a terminal, which garbles the data. Leave out -t or --pty");
         if (mark != std::string::npos) return line.substr(mark + kMark.size());
     }
 }
@@ -151,7 +155,10 @@ void Login::fail() {
     const std::string said = end(std::chrono::seconds(2));
     const int status = WEXITSTATUS(ssh_.status().value_or(0));
     const char* what = status == kOfSshItself ? "ssh could not log in" : "Python did not start there";
-    const char* advice = status == kNotFound ? ". Name the Python by its path there, since a command of ssh's gets a shorter PATH than a shell" : "";
+    const char* advice =
+        status == kNotFound
+            ? ". Name the Python by its path there, since a command of ssh's gets a shorter PATH than a shell"
+            : "";
     throw InputError(host_, fmt::format("{}{}{}{}", what, said.empty() ? "" : ". ", said, advice));
 }
 

@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 
 #include "core/base/log.h"
+#include "core/base/mapped_file.h"
+#include "core/base/scratch.h"
 
 namespace genscope::ssh {
 namespace {
@@ -31,6 +33,21 @@ void insertRows(Database& trace, const Json& table, const Message& news) {
     }
 }
 
+/// Gives its new name, NAME.earlier.gstrace or the like. Empty if no trace is there.
+Path setAside(const Path& trace) {
+    if (!isTraceFile(trace)) return {};
+    const WriterLock lock(trace);
+    Path aside;
+    for (int number = 1; aside.empty() || isPresent(aside); ++number)
+        aside = Path(trace).replace_extension(
+            fmt::format(".earlier{}{}", number > 1 ? std::to_string(number) : "", trace.extension().string()));
+    for (const char* side : {"", "-wal", "-shm"}) {
+        if (isPresent(Path(trace).concat(side)))
+            std::filesystem::rename(Path(trace).concat(side), Path(aside).concat(side));
+    }
+    return aside;
+}
+
 }  // namespace
 
 void Mirror::apply(const Message& news) {
@@ -38,10 +55,17 @@ void Mirror::apply(const Message& news) {
     const Json& fields = news.fields;
     const std::string suffix = fields.at("suffix");
     if (!std::regex_match(suffix, kSuffix)) throw std::runtime_error("no trace of a run has the suffix " + suffix);
+    const Path path = trace_.parent_path() / trace_.stem().concat(suffix).concat(trace_.extension().string());
+    if (keepsEarlier_ && !earlier_.contains(suffix)) earlier_[suffix] = setAside(path);
+    if (fields.contains("unreadable")) {
+        // An empty file in its place keeps the run from passing for clean.
+        log::warn(fields["unreadable"].get<std::string>());
+        if (!isPresent(path)) createFile(path, {}, kOwnerOnly);
+        return;
+    }
     if (fields.at("starts")) {
         open_.erase(suffix);
-        const Path name = trace_.stem().concat(suffix).concat(trace_.extension().string());
-        open_.emplace(suffix, std::make_unique<TraceFile>(trace_.parent_path() / name));
+        open_.emplace(suffix, std::make_unique<TraceFile>(path));
     }
     TraceFile& file = *open_.at(suffix);
     file.begin();
@@ -49,7 +73,16 @@ void Mirror::apply(const Message& news) {
     if (!fields.at("commits")) return;
     file.commit();
     file.emptyLogIfDue();
-    if (fields.at("closes")) open_.erase(suffix);
+    if (!fields.at("closes")) return;
+    const bool hasCalls = file.database().query("SELECT 1 FROM steps WHERE fed > 0").next();
+    open_.erase(suffix);
+    // The user has named only the first trace, so only that one is theirs to replace.
+    const Path aside = keepsEarlier_ ? std::exchange(earlier_[suffix], {}) : Path();
+    if (!aside.empty() && suffix.empty() && hasCalls) {
+        for (const char* side : {"", "-wal", "-shm"}) std::filesystem::remove(Path(aside).concat(side));
+    } else if (!aside.empty()) {
+        log::warn(fmt::format("the earlier {} is kept as {}", path.filename().string(), aside.filename().string()));
+    }
 }
 
 void Mirror::abandon(const std::string& why) {
@@ -57,17 +90,11 @@ void Mirror::abandon(const std::string& why) {
         try {
             file->rollBack();
             Database& trace = file->database();
-            Ending ending;
-            if (Query row = trace.query("SELECT info FROM ending"); row.next()) {
-                ending = codec::decode<Ending>(row.bytes(0));
-                // An idle worker's ending counts only once the worker is gone, which nobody here has seen.
-                if (!std::exchange(ending.idle, false)) continue;
-            }
-            ending.lost.push_back(why);
-            file->inTransaction([&] {
-                trace.execute("DELETE FROM ending");
-                trace.execute("INSERT INTO ending VALUES (?)", codec::encode(ending).json);
-            });
+            // An idle worker's ending counts only once the worker is gone, which nobody here has seen.
+            if (Query row = trace.query("SELECT info FROM ending");
+                row.next() && !codec::decode<Ending>(row.bytes(0)).idle)
+                continue;
+            file->inTransaction([&] { addLoss(trace, why); });
         } catch (const std::exception& error) {
             log::debug(error.what());  // without an ending, it is incomplete all the same
         }

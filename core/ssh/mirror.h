@@ -10,7 +10,8 @@ namespace genscope::ssh {
 class Mirror {
 public:
     /// The traces of other ranks and processes go beside this one.
-    explicit Mirror(Path trace) : trace_(std::move(trace)) {}
+    /// With `keepsEarlier`, an older trace of the same name is replaced only by one that has called a model.
+    Mirror(Path trace, bool keepsEarlier) : trace_(std::move(trace)), keepsEarlier_(keepsEarlier) {}
 
     /// Takes in a message that remote/mirror.py has made.
     void apply(const Message& news);
@@ -19,6 +20,8 @@ public:
 
 private:
     Path trace_;
+    bool keepsEarlier_;
+    std::map<std::string, Path> earlier_;                     // where those have been moved to
     std::map<std::string, std::unique_ptr<TraceFile>> open_;  // by what their names add to the run's
 };
 

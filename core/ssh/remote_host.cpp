@@ -49,7 +49,8 @@ void RemoteHost::connect(const Progress& progress) {
 /// A trace has ~ for the host's home, and its reader has put this machine's in its place. So the host is given both.
 Message RemoteHost::askAbout(const char* what, const Path& path, const Json& more, const Progress& progress) {
     Message request{more};
-    request.fields.update({{"do", what}, {"path", request.put(path)}, {"or", request.put(withHomeShortened(path.string()))}});
+    request.fields.update(
+        {{"do", what}, {"path", request.put(path)}, {"or", request.put(withHomeShortened(path.string()))}});
     return link()->ask(std::move(request), progress);
 }
 
@@ -62,7 +63,7 @@ void RemoteHost::interrupt() {
 }
 
 bool RemoteHost::hasLeftovers() {
-    return isConnected() && link()->ask({{{"do", "leftovers"}}}).fields.at("has_any");
+    return link()->ask({{{"do", "leftovers"}}}).fields.at("has_any");
 }
 
 int64_t RemoteHost::availableMemory() {
@@ -98,15 +99,17 @@ Path RemoteHost::folderWith(const Path& model, const char* name) {
     return pathIn(askAbout("folder_with", model, {{"name", name}}), "path");
 }
 
-Path RemoteHost::settingsOf(const Path& model, bool withVocabulary) {
+Path RemoteHost::settingsOf(const Path& model, bool withVocabulary, const Progress& progress) {
     if (model.empty()) return model;
-    const Message answer = askAbout("settings", model, {{"with_vocabulary", withVocabulary}});
+    const Message answer = askAbout("settings", model, {{"with_vocabulary", withVocabulary}}, progress);
     // Messages about these files then end in a name that the user knows.
-    Path copy = scratch_.path() / std::to_string(++copies_) / ("copy of " + (model / "").parent_path().filename().string());
+    Path copy =
+        scratch_.path() / std::to_string(++copies_) / ("copy of " + (model / "").parent_path().filename().string());
     std::filesystem::create_directories(copy);
     for (const auto& [file, number] : answer.fields.at("files").items()) {
         const Path name = Path(file).filename();
-        if (name.extension() == ".json" || name.extension() == ".jinja") replaceFile(copy / name, {answer.bytesAt(number)});
+        if (name.extension() == ".json" || name.extension() == ".jinja")
+            replaceFile(copy / name, {answer.bytesAt(number)});
     }
     return copy;
 }
@@ -117,18 +120,18 @@ bool RemoteHost::haveSameWeights(const Path& a, const Path& b, const Progress& p
     return link()->ask(std::move(request), progress).fields.at("are_same");
 }
 
-RemoteHost::Listing RemoteHost::list(const Path& folder) {
-    const Message answer = askAbout("list", folder);
+RemoteHost::Listing RemoteHost::list(const Path& folder, const Progress& progress) {
+    const Message answer = askAbout("list", folder, Json::object(), progress);
     Listing listing{pathIn(answer, "path"), {}, answer.fields.at("models")};
     for (const Path& name : pathsIn(answer, "folders")) listing.entries.push_back({name, true});
     for (const Path& name : pathsIn(answer, "files")) listing.entries.push_back({name, false});
     return listing;
 }
 
-std::string RemoteHost::sourceOf(const Path& file) try {
+std::string RemoteHost::sourceOf(const Path& file, const Progress& progress) try {
     constexpr int64_t kMostBytes = 1 << 20;
     if (file.extension() != ".py") return "";
-    const Message answer = askAbout("read", file, {{"offset", 0}, {"count", kMostBytes}});
+    const Message answer = askAbout("read", file, {{"offset", 0}, {"count", kMostBytes}}, progress);
     return answer.fields.at("size") <= kMostBytes ? answer.blobs.at(0) : "";
 } catch (const InputError&) {
     return "";
@@ -154,8 +157,10 @@ RemoteHost::Followed RemoteHost::follow(const Path& trace, const Path& folder, c
     if (!std::regex_match(stem, parts, kRunAndSuffix)) throw InputError(nameOf(trace), "no such trace");
     const Path run = folder / (parts.str(1) + trace.extension().string());
     const std::shared_ptr<Link> held = link();
-    const int64_t mirror = held->mirrorAt(run);
-    const auto forget = [held, mirror](void*) { held->forgetMirror(mirror, "it was copied from its host while it was being written"); };
+    const int64_t mirror = held->mirrorAt(run, false);
+    const auto forget = [held, mirror](void*) {
+        held->forgetMirror(mirror, "it was copied from its host while it was being written");
+    };
     Followed followed{folder / trace.filename(), {held.get(), forget}};
     const Json asked{{"mirror", mirror}, {"suffix", stem.substr(parts.length(1))}};
     if (!askAbout("follow", trace, asked, progress).fields.at("is_followed")) download(trace, followed.copy, progress);

@@ -44,18 +44,19 @@ public:
     Found find(const Path& path) override;
     Path modelFolder(const std::string& model) override;
     Path folderWith(const Path& model, const char* name) override;
-    Path settingsOf(const Path& model, bool withVocabulary) override;
+    Path settingsOf(const Path& model, bool withVocabulary, const Progress& progress) override;
     bool haveSameWeights(const Path& a, const Path& b, const Progress& progress) override;
 
-    Listing list(const Path& folder);
+    Listing list(const Path& folder, const Progress& progress);
     /// Empty unless it is a Python file of a size to be read.
-    std::string sourceOf(const Path& file);
+    std::string sourceOf(const Path& file, const Progress& progress);
     /// A trace, with those of its run's other processes, or a report's zip. The copies go into that folder here.
     Followed follow(const Path& trace, const Path& folder, const Progress& progress);
 
 private:
     std::shared_ptr<Link> link() const;
-    Message askAbout(const char* what, const Path& path, const Json& more = Json::object(), const Progress& progress = {});
+    Message askAbout(const char* what, const Path& path, const Json& more = Json::object(),
+                     const Progress& progress = {});
     void download(const Path& file, const Path& target, const Progress& progress);
 
     Address address_;

@@ -45,7 +45,7 @@ public:
     std::optional<double> roundTrip() const override { return link_->roundTrip(); }
 
     Path tracePath(const Path& here) override {
-        const int64_t mirror = link_->mirrorAt(here);
+        const int64_t mirror = link_->mirrorAt(here, true);
         Path there = folder_ / std::to_string(mirror) / here.filename();
         Message order{{{"do", "mirror"}, {"process", number_}, {"mirror", mirror}}};
         order.fields["path"] = order.put(there);

@@ -4,6 +4,12 @@
 
 namespace genscope {
 
+/// The way to a host has failed.
+class LinkLost : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
 /// Where a machine keeps its programs.
 struct Surroundings {
     std::map<std::string, std::string> variables;  // those of its environment that say so
@@ -55,7 +61,9 @@ public:
     virtual Path folderWith(const Path& model, const char* name) = 0;
     /// A folder of this machine with that model's JSON files and templates. Its tokenizer.json, which is large, may be
     /// there only `withVocabulary`.
-    virtual Path settingsOf(const Path& model, bool /*withVocabulary*/ = false) { return model; }
+    virtual Path settingsOf(const Path& model, bool /*withVocabulary*/ = false, const Progress& /*progress*/ = {}) {
+        return model;
+    }
     /// For checkpoints whose weights cannot be read from here: whether those files are known to be the same.
     virtual bool haveSameWeights(const Path& /*a*/, const Path& /*b*/, const Progress& /*progress*/) { return false; }
 };

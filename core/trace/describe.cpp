@@ -20,12 +20,20 @@ std::optional<std::string> textOf(std::span<const int64_t> ids, const PieceOf& p
     return known ? std::optional(toUtf8Lossy(bytes)) : std::nullopt;
 }
 
+int64_t chosenAt(const StepOutline& step, const StepOutline* next, int64_t row) {
+    const bool isShownNext = step.chosen[row] == kNoToken && next != nullptr && next->model == step.model &&
+                             next->listed() > 0 && row < next->rows &&
+                             next->originAt(row, next->fed - 1) == Origin::Generated;
+    return isShownNext ? next->idAt(row, next->fed - 1) : step.chosen[row];
+}
+
 std::vector<std::vector<int64_t>> chosenByRow(std::span<const StepOutline> steps) {
     std::vector<std::vector<int64_t>> rows;
     for (const StepOutline& step : steps) {
         rows.resize(std::max(rows.size(), step.chosen.size()));
-        for (size_t row = 0; row < step.chosen.size(); ++row) {
-            if (step.chosen[row] != kNoToken) rows[row].push_back(step.chosen[row]);
+        const StepOutline* next = &step == &steps.back() ? nullptr : std::next(&step);
+        for (int64_t row = 0; row < std::ssize(step.chosen); ++row) {
+            if (const int64_t token = chosenAt(step, next, row); token != kNoToken) rows[row].push_back(token);
         }
     }
     return rows;

@@ -13,6 +13,9 @@ using PieceOf = std::function<std::optional<std::string>(int64_t id)>;
 /// The tokens' pieces joined, so that a character split across tokens comes out whole. Nothing if no piece is known.
 std::optional<std::string> textOf(std::span<const int64_t> ids, const PieceOf& pieceOf);
 
+/// A hand-written loop shows its choice only by feeding it to the `next` step, which may be null.
+int64_t chosenAt(const StepOutline& step, const StepOutline* next, int64_t row);
+
 /// The tokens chosen in each row.
 std::vector<std::vector<int64_t>> chosenByRow(std::span<const StepOutline> steps);
 

@@ -5,6 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/base/scratch.h"
+#include "core/trace/codec.h"
 
 namespace genscope {
 namespace {
@@ -96,6 +97,15 @@ void TraceFile::emptyLogIfDue(bool isUrgent) try {
     database_.execute("PRAGMA wal_checkpoint(PASSIVE)");
 } catch (const InputError& error) {
     log::debug(error.what());  // the steps are safe in the log
+}
+
+void addLoss(Database& trace, const std::string& why) {
+    Ending ending;
+    if (Query row = trace.query("SELECT info FROM ending"); row.next()) ending = codec::decode<Ending>(row.bytes(0));
+    ending.idle = false;
+    ending.lost.push_back(why);
+    trace.execute("DELETE FROM ending");
+    trace.execute("INSERT INTO ending VALUES (?)", codec::encode(ending).json);
 }
 
 }  // namespace genscope

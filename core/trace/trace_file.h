@@ -38,4 +38,7 @@ private:
     std::chrono::steady_clock::time_point logEmptied_;
 };
 
+/// Makes the trace incomplete, for this reason. An ending that it has keeps all else, but is no longer an idle one.
+void addLoss(Database& trace, const std::string& why);
+
 }  // namespace genscope

@@ -67,6 +67,9 @@ def test_from_a_buggy_script_to_its_line(agent, llama, answers, tmp_path):
     first = recorded["findings"][0]
     assert (first["rule"], first["step"]) == ("position-continuity", 1)
     assert f"loop.py:{programs.LINE_OF_CALL}" in recorded["next"]
+    assert len(recorded["rows"][0]["ids"]) == 3  # a hand-written loop never feeds its last token
+    assert recorded["rows"][0]["ids"][0] == answers.generate(1, PROMPT)[0]
+    assert f"{programs.LINE_OF_CALL}     out = model(" in "\n".join(agent("source", file=script, line=7)["lines"])
     assert agent("check", trace=recorded["trace"])["findings"] == recorded["findings"]
     assert agent("show", trace=recorded["trace"], step=1)["positions"] == [[0]]
     picture = agent.raw("view", trace=recorded["trace"], name="masks").content[0]

@@ -129,6 +129,34 @@ def test_a_scripts_workers_are_judged_too(cli, host, llama, tmp_path):
     assert told["complete"]
 
 
+def test_a_worker_that_is_cut_off_or_damaged_makes_the_run_incomplete(build, cli, host, llama, tmp_path):
+    ending = "__import__('subprocess').Popen(['sleep', '999'])"
+    programs.loop(host.home / "parent.py", llama, ending=ending)
+    trace = tmp_path / "a.gstrace"
+    run = start(build, "run", "parent.py", "--ssh", "box", "--python", host.python, "--trace", trace)
+    wait_for(lambda: steps_in(trace) == 4 and not any("parent.py" in each for each in host.processes()))
+    host.line.cut()
+    assert "The connection to box was lost" in run.communicate()[1]
+    assert run.returncode == 3
+    cli("check", trace, status=3)
+
+    cli("run", programs.loop(tmp_path / "whole.py", llama), "--trace", there := host.home / "m.gstrace")
+    cli("check", there.name, "--ssh", "box")
+    (host.home / "m.2.gstrace").write_bytes(there.read_bytes()[:5000])
+    assert "m.2.gstrace" in cli("check", there.name, "--ssh", "box", status=3)["incomplete_because"][0]
+
+
+def test_a_script_that_fails_at_once_leaves_the_earlier_trace(cli, host, llama, tmp_path):
+    cli("run", llama, *IDS, "--max-new-tokens", 2, "--trace", trace := tmp_path / "a.gstrace")
+    earlier = trace.read_bytes()
+    (host.home / "fails.py").write_text("import nothing_of_the_kind")
+    cli("run", "fails.py", "--ssh", "box", "--python", host.python, "--trace", trace, status=1)
+    assert (tmp_path / "a.earlier.gstrace").read_bytes() == earlier
+    host.engine()
+    cli("run", llama, *IDS, "--max-new-tokens", 2, "--trace", trace, "--ssh", "box")
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["a.earlier.gstrace", "a.gstrace"]
+
+
 def test_diff_there_goes_down_to_the_line(cli, host, llama):
     programs.wrong_mlp(host.home / "port.py", llama)
     told = cli("diff", "--ssh", "box", "--python", host.python, "--run", llama, "--run", "~/port.py", status=1)

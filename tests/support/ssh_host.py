@@ -60,6 +60,12 @@ class Line:
                 self._ends.pop().shutdown(socket.SHUT_RDWR)
         self.is_silent = False
 
+    def close(self):
+        """Its threads then end, which matters to tests that need to run alone."""
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
 
 def run(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
@@ -171,7 +177,7 @@ Host *
         return self.processes()
 
     def close(self):
-        self.line.cut()
+        self.line.close()
         self._server.terminate()
         self._server.wait()
 

@@ -144,8 +144,8 @@ void InputPanel::readModel() {
     const std::string folder = trace != nullptr && trace->models().contains(0) ? trace->model().path : "";
     const std::string named = debugger_.host()->nameOf(folder);
     if (reader_.isBusy() || std::exchange(modelRead_, named) == named) return;
-    reader_.start({}, [this, model = folder, host = debugger_.host()](const Progress&) -> Worker::Completion {
-        const std::string here = host->settingsOf(model);
+    reader_.start({}, [this, model = folder, host = debugger_.host()](const Progress& progress) -> Worker::Completion {
+        const std::string here = host->settingsOf(model, false, progress);
         return [this, chats = readOrWarn(hasChatTemplate, here), config = readOrWarn(GenerationConfig::read, here)] {
             offerChat(chats);
             notice_->setConfig(config);

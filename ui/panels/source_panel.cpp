@@ -69,8 +69,8 @@ QString SourcePanel::readFile(const Path& trace) {
     if (fetched_.contains(key) || fetcher_.isBusy()) return fetched_.contains(key) ? fetched_.at(key) : QString();
     std::erase_if(fetched_, [&](const auto& each) { return each.first.first != trace; });
     fetched_[key] = {};
-    fetcher_.start({}, [this, host, key](const Progress&) -> Worker::Completion {
-        return [this, key, text = QString::fromStdString(host->sourceOf(pathOf(key.second))).remove('\r')] {
+    fetcher_.start({}, [this, host, key](const Progress& progress) -> Worker::Completion {
+        return [this, key, text = QString::fromStdString(host->sourceOf(pathOf(key.second), progress)).remove('\r')] {
             fetched_[key] = text;
         };
     });

@@ -23,7 +23,9 @@ Debugger::Debugger() {
     });
     connect(&queue_, &CommandQueue::failed, this, &Debugger::meetFailure);
     connect(&hosts_, &Hosts::lost, this, [this](const QString& why) {
-        if (isIdle() && (live_ || std::exchange(followed_, {}).subscription)) meetFailure(why);
+        if (!isIdle() || (!live_ && !hosts_.isFollowing())) return;
+        hosts_.follow(nullptr);
+        meetFailure(why);
     });
     connect(&queue_, &CommandQueue::taken, this, &Debugger::changed);
     connect(&worker(), &Worker::cancelled, this,
@@ -190,12 +192,12 @@ void Debugger::replaceSession(std::shared_ptr<LiveSession> live, const HostPoint
     // Nor is a host's GPU held for a session that has ended.
     const auto freed =
         live ? std::exchange(lastTarget_, isPython || host->isRemote() ? nullptr : live->target()) : nullptr;
-    if (live || !host->isRemote()) followed_ = {};
-    const HostPointer left = hosts_.moveTo(host);
-    // Closing a trace waits for the disk, freeing a model takes a while, and so does logging out.
-    auto holder = std::make_shared<std::tuple<std::shared_ptr<LiveSession>, std::shared_ptr<Target>, HostPointer>>(
-        std::exchange(live_, std::move(live)), freed, left->isRemote() ? left : nullptr);
-    if (*holder == std::tuple(nullptr, nullptr, nullptr)) return;
+    if (live || !host->isRemote()) hosts_.follow(nullptr);
+    hosts_.moveTo(host);
+    // Closing a trace waits for the disk, and freeing a model takes a while too.
+    auto holder = std::make_shared<std::pair<std::shared_ptr<LiveSession>, std::shared_ptr<Target>>>(
+        std::exchange(live_, std::move(live)), freed);
+    if (!holder->first && !holder->second) return;
     queue_.addNext([this, holder] {
         worker().start(tr("Closing the last session"), [holder](const Progress&) {
             *holder = {};

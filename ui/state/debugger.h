@@ -150,7 +150,6 @@ private:
 
     Document document_;
     Hosts hosts_;
-    ssh::RemoteHost::Followed followed_;
     InputList inputs_;
     Stepper stepper_{*this};
     RerunWatch rerunWatch_{*this};

@@ -62,7 +62,7 @@ void Debugger::openOn(const HostPointer& host, const std::vector<std::string>& n
         }
         if (isNameOfTrace(name)) {
             return [=, this, followed = fetchTrace(*host, name, progress)] {
-                followed_ = followed;
+                hosts_.follow(followed.subscription);
                 openTrace(followed.copy, {}, host);
             };
         }

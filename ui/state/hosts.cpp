@@ -1,5 +1,7 @@
 #include "ui/state/hosts.h"
 
+#include <QThreadPool>
+
 #include "ui/state/qt_strings.h"
 
 namespace genscope::ui {
@@ -24,7 +26,14 @@ std::shared_ptr<ssh::RemoteHost> Hosts::at(const ssh::Address& address) {
         if (auto given = answer.get()) return *given;
         throw Cancelled();
     };
-    return std::make_shared<ssh::RemoteHost>(address, ask);
+    // Logging out waits for the network, and the window's thread may be the last to hold it.
+    return {new ssh::RemoteHost(address, ask),
+            [](ssh::RemoteHost* host) { QThreadPool::globalInstance()->start([host] { delete host; }); }};
+}
+
+void Hosts::follow(std::shared_ptr<void> subscription) {
+    const auto last = std::make_shared<std::shared_ptr<void>>(std::exchange(followed_, std::move(subscription)));
+    if (*last) QThreadPool::globalInstance()->start([last] { last->reset(); });
 }
 
 }  // namespace genscope::ui

@@ -24,8 +24,10 @@ public:
     const HostPointer& current() const { return current_; }
     /// Null if that is this machine.
     std::shared_ptr<ssh::RemoteHost> remote() const { return std::dynamic_pointer_cast<ssh::RemoteHost>(current_); }
-    /// Gives the one before, since its end waits for the network.
-    HostPointer moveTo(HostPointer host) { return std::exchange(current_, std::move(host)); }
+    void moveTo(HostPointer host) { current_ = std::move(host); }
+    /// Keeps one trace's copy up with its original, in the place of the last. Null keeps none.
+    void follow(std::shared_ptr<void> subscription);
+    bool isFollowing() const { return followed_ != nullptr; }
     /// The current one if it has that address, so that nobody logs in twice. It is not connected yet otherwise.
     std::shared_ptr<ssh::RemoteHost> at(const ssh::Address& address);
 
@@ -36,6 +38,7 @@ Q_SIGNALS:
 
 private:
     HostPointer current_ = thisMachine();
+    std::shared_ptr<void> followed_;
     QTimer watch_;
 };
 

@@ -29,6 +29,11 @@ QLabel* wrappedLabel(const QString& text) {
     return label;
 }
 
+/// Qt leaves room for its labels as they would wrap in a narrower dialog.
+void fitHeight(QDialog& dialog) {
+    dialog.resize(dialog.minimumWidth(), dialog.heightForWidth(dialog.minimumWidth()));
+}
+
 QStringList configuredHosts() {
     static const QRegularExpression kLine(
         R"(^\s*Host[ \t=]+(.+)$)", QRegularExpression::MultilineOption | QRegularExpression::CaseInsensitiveOption);
@@ -114,8 +119,8 @@ private:
 
     void list(const QString& folder) {
         if (lister_.isBusy()) return;
-        lister_.start({}, [this, folder](const Progress&) -> Worker::Completion {
-            return [this, listing = host_->list(pathOf(folder))] { present(listing); };
+        lister_.start({}, [this, folder](const Progress& progress) -> Worker::Completion {
+            return [this, listing = host_->list(pathOf(folder), progress)] { present(listing); };
         });
     }
 
@@ -177,6 +182,7 @@ std::optional<ssh::Address> askForAddress(QWidget* parent) {
         say("genscope logs in with your own ssh, and the host needs only a Python with torch. A launcher can go "
             "before the Python, as in: srun --gres=gpu:1 ~/venv/bin/python")));
     addButtons(dialog, *form, say("Connect"));
+    fitHeight(dialog);
     if (dialog.exec() != QDialog::Accepted || host->currentText().trimmed().isEmpty()) return std::nullopt;
     const QString name = host->currentText().trimmed();
     QSettings settings;
@@ -191,7 +197,7 @@ std::optional<std::string> askForSsh(const PendingPrompt& pending, QWidget* pare
     QDialog dialog(parent);
     dialog.setObjectName("sshPrompt");
     dialog.setWindowTitle(say("ssh to %1").arg(pending.host));
-    dialog.setMinimumWidth(520);
+    dialog.setMinimumWidth(620);
     auto* form = new QFormLayout(&dialog);
     QLabel* question = wrappedLabel(shownLines(pending.prompt.text).trimmed());
     question->setObjectName("question");
@@ -203,6 +209,7 @@ std::optional<std::string> askForSsh(const PendingPrompt& pending, QWidget* pare
     form->addRow(question);
     form->addRow(answer);
     addButtons(dialog, *form, say("Continue"));
+    fitHeight(dialog);
     answer->setFocus();
     if (dialog.exec() != QDialog::Accepted) return std::nullopt;
     const bool isBlankToQuestion = pending.prompt.kind == ssh::Prompt::Kind::Question && answer->text().isEmpty();

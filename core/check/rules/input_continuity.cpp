@@ -166,7 +166,7 @@ Outcome judgeInputContinuity(const Evidence& seen) {
         Outcome asked = againstPrompt(seen, sequence);
         if (!foundError(asked) && !hasLayerTaking(seen.model, kRecurrent))
             asked = graver(std::move(asked), againstLoop(seen, sequence));
-        for (const auto judge : {keepsRejected, choosesElsewhere}) {
+        for (const auto judge : {keepsRejected, leavesBeamsCache, choosesElsewhere}) {
             if (!foundError(asked)) asked = graver(std::move(asked), judge(seen, sequence));
         }
         return graver(std::move(asked), std::move(fed));

@@ -105,3 +105,23 @@ def test_the_first_token_comes_from_the_last_position(watch, position, words):
 
     verdict = watch(program, None)
     first_of(verdict, RULE, "warning", "wrong position", words) if words else assert_clean(verdict)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+@pytest.mark.parametrize("kind", ["reordered", "not reordered", "greedy after the first token"])
+def test_a_beams_cache_goes_with_it(watch, kind, width):
+    def program():
+        model, cache = new_llama(eos_token_id=300), tf.DynamicCache()
+        fed, scores = IDS.repeat(width, 1), torch.tensor([0, *[-torch.inf] * (width - 1)])
+        for step in range(16):
+            chances = model(fed, past_key_values=cache).logits[:, -1].log_softmax(-1)
+            scores, best = (scores[:, None] + chances).flatten().topk(width)
+            fed = (chances.argmax(-1) if step and kind.startswith("greedy") else best % VOCABULARY)[:, None]
+            if kind == "reordered":
+                cache.reorder_cache(best // VOCABULARY)
+
+    verdict = watch(program, None)
+    if kind == "not reordered":
+        first_of(verdict, "input-continuity", "error", "beam search", "not reordered")
+    else:
+        assert_clean(verdict)

@@ -49,7 +49,7 @@ def leading(findings: Sequence[Json]) -> Json | None:
 def advice_on(finding: Json) -> str:
     place = finding["places"][0] if finding["places"] else None
     where = f"{place['file']}:{place['line']}" if place else finding["source"]
-    start = f"Start at {where}." if where else f"Start with the {finding['rule']} finding."
+    start = f"Start at {where}, which `source` shows." if where else f"Start with the {finding['rule']} finding."
     return start if finding["cause"] else f"{start} Its cause is not proved."
 
 
@@ -61,12 +61,15 @@ def next_for_verdict(verdict: Json, is_open: bool = False) -> str:
             if is_open
             else f"`show` and `view` with step={step} give that step. To see its tensors, `open` the script."
         )
+        if first["layer"] is not None and len(first["places"]) < 2:
+            look += " If the model's code is yours, `diff` its checkpoint with the script to get the line inside it."
         return f"{advice_on(first)} {look} After a fix, `record` the script again."
     if verdict["verdict"] == "incomplete":
         return "No error was found, but not all was seen, so this is no all-clear. See incomplete_because."
     return (
-        "No check found an error, which is not proof that the output is right. If it is wrong, `diff` this run with "
-        "one that works or with its checkpoint, or `open` it and look at its tensors."
+        "No check found an error, which is not proof that the output is right: a loop's own way to pick and decode "
+        "tokens is checked only for known mistakes. If the output is wrong, read that code with `source`, `diff` this "
+        "run with one that works or with its checkpoint, or `open` it and look at its variables."
     )
 
 
@@ -84,7 +87,10 @@ def diff_answer(told: Json, offset: int) -> Json:
     elif told["diverged"] is None:
         advice = "Nothing could be compared, so this is no all-clear. The message says why."
     else:
-        advice = "They agree as far as they were compared. Try the input on which the output is wrong."
+        advice = (
+            "The model computes the same in both, as far as they were compared. If this input gives wrong output, look "
+            "at the code that picks and decodes tokens. A checkpoint is only fed the run's own tokens."
+        )
     return answer | {"next": advice}
 
 
@@ -103,9 +109,13 @@ def state_answer(state: Json) -> Json:
         "incomplete_because",
     )
     answer: Json = shortened({name: state[name] for name in kept if state.get(name) not in (None, "", [])})
+    if "printed" in answer:
+        answer["printed"] = shortened(without_progress_bars(state["printed"]))
     answer["text"] = shortened([row["text"] or row["ids"] for row in state["rows"] if row["ids"]])
     here = (state["branch"], state["step"])
     findings = sorted(state["findings"], key=lambda each: (each["branch"], each["step"]) != here)
+    # The message says again what these hold.
+    findings = [{name: value for name, value in each.items() if name not in ("facts", "fix")} for each in findings]
     answer |= {"findings": paged("page", findings, 0, MOST_OF_PAGE // 3)["page"], "findings_in_all": len(findings)}
     if "compared" in state:
         advice = "This is a branch, and `compared` sets it beside the run. `step` with branch=0 goes back."
@@ -118,10 +128,17 @@ def state_answer(state: Json) -> Json:
     return answer | {"next": advice}
 
 
+def without_progress_bars(printed: str) -> str:
+    """A bar draws itself again after a carriage return."""
+    return "\n".join(line for line in printed.split("\n") if "\r" not in line.rstrip("\r") and "%|" not in line)
+
+
 def item_line(item: Json, has_children: bool) -> Json:
     line = {name: item[name] for name in ("path", "kind", "label", "text", "shape", "dtype", "peak") if item.get(name)}
     if line.get("label") and line["path"].endswith(line["label"]):
         del line["label"]
+    if item.get("whole_shape"):
+        line |= {"shape": item["whole_shape"], "only_its_end_is_kept": item["shape"]}
     if place := item.get("place"):
         line["line"] = f"{place.get('file')}:{place.get('line')}: {place.get('statement', '')}"
     return line | ({"has_children": True} if has_children else {})

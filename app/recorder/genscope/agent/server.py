@@ -16,6 +16,7 @@ from mcp.server.mcpserver import Image
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
+from ..base import masking
 from ..base.errors import InputError
 from ..base.process import VERSION
 from . import answers, commands
@@ -33,6 +34,7 @@ WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_worl
 RUNS = ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True)
 SECONDS = 600
 MOST_VALUES = 256
+LINES_AROUND = 20
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 server = MCPServer("genscope", instructions=INSTRUCTIONS, version=VERSION, log_level="WARNING")
@@ -105,7 +107,7 @@ def record(
     trace = Path(output or Path(tempfile.mkdtemp(prefix="genscope-"), f"{Path(script).stem}.gstrace")).absolute()
     words = [word_for(script), *flags(trace=trace, python=python, verify=verify, ssh=ssh), "--", *(arguments or [])]
     verdict, printed = commands.call("run", *words, folder=folder, seconds=seconds)
-    return answers.verdict_answer({"trace": str(trace), **verdict, "printed": printed})
+    return answers.verdict_answer({"trace": str(trace), **verdict, "printed": answers.without_progress_bars(printed)})
 
 
 @tool(READS)
@@ -168,23 +170,29 @@ def show(
     if field is not None:
         if field not in whole:
             raise InputError(field, f"there is no such field. There are {', '.join(whole)}")
-        return answers.paged(field, lists.get(field, [whole[field]]), offset) | {"next": "Pass next_offset for more."}
+        page = answers.paged(field, lists.get(field, [whole[field]]), offset)
+        return page | {"next": "Pass next_offset for more." if page["next_offset"] else "That is all of this field."}
     long = {name: len(value) for name, value in lists.items() if len(json.dumps(answers.shortened(value))) > 1200}
     answer: Json = answers.shortened({name: value for name, value in whole.items() if name not in long})
     if step is None:
         long.pop("steps", None)
         answer |= answers.paged("steps", shown["steps"], offset, answers.MOST_OF_PAGE // 2)
-    advice = "Pass `field` for one of other_fields, and `step` for one step. `view` draws its cache and masks."
+    advice = "Pass `field` for one of other_fields. " * bool(long) + "Pass `step` for one step. " * (step is None)
+    advice += "`draws` were made before this step, from the last one's logits. " * ("draws" in whole)
+    advice += "`view` draws the cache and the masks."
     return answer | {"other_fields": long, "next": advice}
 
 
 @tool(WRITES)
-def report(output: str, trace: str | None = None, description: str = "", redact: bool = False) -> Json:
+def report(
+    output: str, trace: str | None = None, description: str = "", redact: bool = False, request: int | None = None
+) -> Json:
     """Writes a bug report of a trace, or of the open session, to OUT.md, OUT.html or OUT.zip. It runs no program.
 
-    It replaces only an earlier report. redact=true leaves out the prompt, the tokens and the paths.
+    It replaces only an earlier report. redact=true leaves out the prompt, the tokens and the paths. It holds the
+    request of the first finding, or else the one that `request` names.
     """
-    options = flags(output=output, description=description or None, redact=redact or None)
+    options = flags(output=output, description=description or None, redact=redact or None, request=request)
     with trace_or_session(trace, None) as words:
         written = commands.call("report", *words, *options)[0]
     return {**written, "next": "Show the user what it `holds` before it is posted anywhere."}
@@ -243,7 +251,8 @@ def edit(edit: str = "", step: int | None = None, count: int = 1) -> Json:
     """Takes a step again with one change, on a branch, and compares that with the run. This RUNS the open model.
 
     `edit` is such as "shift-position by=1" or "hide-key slot=3"; leave it empty to list all. `step` is the current
-    one unless given, and `count` steps are taken in all. A script's branch is decoded by genscope's own loop.
+    one unless given, and `count` steps are taken in all. A script's branch is decoded by genscope's own loop. A
+    model that is not from transformers refuses edits of its positions, masks and cache.
     """
     if not edit:
         return {"edits": session().edits(), "next": "Call `edit` with one of these. What is in [] may be left out."}
@@ -278,6 +287,9 @@ def items(under: str = "", step: int | None = None, offset: int = 0) -> Json:
         raise InputError(under, "the step has nothing at this path. Start with an empty one")
     parent, parents = paths.index(under) if under else None, {each.get("parent") for each in found}
     lines = [answers.item_line(each, at in parents) for at, each in enumerate(found) if each.get("parent") == parent]
+    for line, before in zip(lines[::-1], lines[-2::-1], strict=False):
+        if "line" in line and line["line"] == before.get("line"):
+            line["line"] = "the same"
     advice = "Pass a path as `under` to go deeper, or to `tensor` for its values. peak is its largest magnitude."
     return answers.paged("items", lines, offset) | {"next": advice}
 
@@ -293,26 +305,47 @@ def index_of(at: str, path: str) -> tuple[int | slice, ...]:
 
 
 @tool(READS)
-def tensor(path: str, step: int | None = None, at: str = "") -> Json:
+def tensor(path: str, step: int | None = None, at: str = "", watch: bool = False) -> Json:
     """A tensor of the open session's step: its shape, its figures and some values. It does not move the script on.
 
     `path` is a module's name, such as model.layers.3.mlp, "logits", or one that `items` lists. `at` is a NumPy index,
     such as "0,-1,:16", of at most 256 values. Without it, a large tensor gives the start of its last position.
     """
     described = session().describe(path, step)
+    if watch:
+        session().watch(path)
     shape = described.get("shape", [])
     if not at and math.prod(shape) > MOST_VALUES:
         at = ",".join([*("-1" if axis in ("position", "slot") else "0" for axis in described["axes"][:-1]), ":16"])
     index = index_of(at, path) if at else ()
     if (count := math.prod(map(len, sessions.window_of(index, shape, path)))) > MOST_VALUES:
         raise InputError(path, f"that is {count} values of {shape}, and at most {MOST_VALUES} come at once")
-    text = json.dumps(session().tensor(path, step, index).tolist())
+    found = session().tensor(path, step, index)
+    text = json.dumps((found.astype(int) if "int" in described["dtype"] else found).tolist())
     values = json.loads(text, parse_float=lambda each: float(f"{float(each):.5g}"), parse_constant=str)
     figures = {name: value for name, value in described["figures"].items() if name != "counts"}
-    kept = {name: described[name] for name in ("axes", "origin", "whole_shape") if any(described.get(name, ()))}
-    advice = "Pass `at` for other values. `items` with this path as `under` lists what computed it."
+    kept = {name: described[name] for name in ("axes", "origin") if any(described.get(name, ()))}
+    advice = "Pass `at` for other values."
+    if described.get("whole_shape"):
+        advice += " Only its end is kept, and `at` counts from `origin`. `watch` keeps it whole from the next step on."
     line = answers.item_line(described, False)
     return line | kept | {"figures": answers.shortened(figures), "at": at, "values": values, "next": advice}
+
+
+@tool(READS)
+def source(file: str, line: int = 1) -> Json:
+    """Forty lines of a Python file around that line. It is the host's file, if the open session is on one."""
+    if not file.endswith(".py"):
+        raise InputError(file, "it is not a Python file")
+    text = opened[0].source_on_host(file) if opened else None
+    if text is None and (own := Path(file).expanduser()).is_file():
+        text = own.read_text(encoding="utf-8", errors="replace")
+    if not text:
+        raise InputError(file, "no such file. Give its whole path, as a finding's `places` or `items` has it")
+    masking.learn()
+    lines, first = masking.masked(text).split("\n"), max(line - LINES_AROUND, 1)
+    shown = [f"{number} {each[:200]}" for number, each in enumerate(lines, 1)][first - 1 :][: 2 * LINES_AROUND]
+    return {"file": file, "lines": shown, "total": len(lines), "next": "Pass another `line` for more of it."}
 
 
 @tool(READS)

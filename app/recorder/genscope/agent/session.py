@@ -198,6 +198,10 @@ class Session:
         """A step's modules, operations, inputs, caches, weights and variables. `parent` is an index into the list."""
         return list(self._ask("items", step=step)["record"].get("items", []))
 
+    def watch(self, path: str) -> None:
+        """A script's steps keep only the end of a large tensor. From the next one on, they keep this one whole."""
+        self._ask("watch", path=path)
+
     def describe(self, path: str, step: int | None = None) -> Answer:
         """A tensor's shape, axes and line, and `figures` of all its values."""
         return Answer(self._ask("tensor", path=path, step=step, with_figures=True)["record"])
@@ -225,6 +229,11 @@ class Session:
         if not views[name]["pictures"]:
             raise InputError(name, views[name]["why_empty"])
         return View(reply["step"], views[name]["pictures"])
+
+    def source_on_host(self, file: str) -> str | None:
+        """A Python file of the session's host, or "" if it has none. None for a session on this machine."""
+        text: str | None = self._ask("source", [os.fsencode(file)], path=0)["text"]
+        return text
 
     def save(self, path: Name) -> Path:
         """The trace so far, with all its branches. It replaces no file but a trace."""

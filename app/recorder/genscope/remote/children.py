@@ -92,11 +92,15 @@ class Child:
         for work in (self._ask_all, self._pass_on_all):
             threading.Thread(target=work, daemon=True).start()
 
+    def _hand_in(self, question: Message) -> None:
+        with self._sending:
+            self._channel.send(question)
+
     def tell(self, question: Message) -> None:
         if question.fields.get("do") == "cancel":
             self._is_cancelled = True
-            with self._sending:
-                self._channel.send(question)
+            # The link must still be read while a child takes nothing in.
+            threading.Thread(target=self._hand_in, args=(question,), daemon=True).start()
             return
         self._is_cancelled &= bool(question.fields.get("follows"))
         self._questions.put(question)
@@ -131,8 +135,7 @@ class Child:
                 continue
             self._has_answered.clear()
             self._asked_at = time.monotonic()
-            with self._sending:
-                self._channel.send(question)
+            self._hand_in(question)
             self._has_answered.wait()
 
     def _pass_on(self, reply: Message) -> None:
@@ -171,4 +174,7 @@ class Child:
                 self.has_ended.set()
         self._questions.put(None)
         self._has_answered.set()
+        for stream in (self._end, self.process.stdout, self.process.stderr):
+            assert stream is not None
+            stream.close()
         self.is_finished = True

@@ -14,6 +14,7 @@ from ..records import files
 from ..records.locks import is_being_written, writer_elsewhere
 
 FORMAT = 2
+DAMAGED = object()
 SMALL_TABLES = ("session", "models", "ending")  # their rows change, and are sent whole
 GROWING_TABLES = ("branches", "segments", "requests", "steps", "details", "attachments")
 MOST_BYTES = 1 << 22  # of one message
@@ -137,25 +138,37 @@ class Mirror:
         """With `chosen`, the folder is the user's, and only the traces of that one's run count."""
         self._run, self._send, self._chosen = run, send, chosen
         self._originals: dict[Path, Original] = {}
+        self._unreadable: set[Path] = set()
         self._lock = threading.Lock()
 
     def _paths(self) -> Iterator[Path]:
+        """One that is too damaged to say which run it is of may be of this one."""
+
         def run_of(path: Path) -> Any:
             session = files.glance_at(path).session
+            if not session and (attempt(lambda: files.start_of(path, 72)) or b"")[68:] in (b"", b"GSTR"):
+                return DAMAGED
             return session.get("run_id") or session.get("group")
 
-        paths = files.namesakes_of(self._run)
         wanted = self._chosen and run_of(self._chosen)
-        for path in paths:
-            if self._chosen in (None, path) or (wanted and run_of(path) == wanted):
+        for path in files.namesakes_of(self._run):
+            if self._chosen in (None, path) or (wanted and run_of(path) in (wanted, DAMAGED)):
                 yield path
+
+    def _suffix_of(self, path: Path) -> str:
+        return path.name.removeprefix(self._run.stem).removesuffix(self._run.suffix)
+
+    def _tell_of(self, path: Path, trouble: InputError) -> None:
+        is_half_made = is_being_written(path) and writer_elsewhere(path) is None
+        if path != self._chosen and path not in self._unreadable and path.exists() and not is_half_made:
+            self._unreadable.add(path)
+            self._send(Message({"event": "rows", "suffix": self._suffix_of(path), "unreadable": str(trouble)}))
 
     def _send_news_of(self, path: Path, may_go_on: bool) -> None:
         if path not in self._originals or self._originals[path].is_replaced():
             if (host := writer_elsewhere(path)) is not None:
                 raise InputError(path, f"it is being written on {host}, and a live trace can be read only there")
-            suffix = path.name.removeprefix(self._run.stem).removesuffix(self._run.suffix)
-            self._originals[path] = Original(path, suffix, self._send)
+            self._originals[path] = Original(path, self._suffix_of(path), self._send)
         if not self._originals[path].is_closed:
             self._originals[path].send_news(may_go_on)
 
@@ -170,4 +183,6 @@ class Mirror:
                     troubles[path] = error
                 except (sqlite3.Error, OSError) as error:
                     troubles[path] = InputError(path, f"the trace cannot be read: {error}")
+            for path, trouble in troubles.items():
+                self._tell_of(path, trouble)
         return None if self._chosen is None else troubles.get(self._chosen)

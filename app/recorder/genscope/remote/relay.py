@@ -25,6 +25,7 @@ from .wire import Wire
 
 SECONDS_TO_END = 3
 MOST_RESCUED = 5
+ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Relay:
@@ -75,13 +76,17 @@ class Relay:
 
     def _keep_up(self) -> None:
         """With what is written between answers: by a server, a worker, or a program that runs to its end."""
+        done: dict[int, float] = {}
         while not self._is_over.wait(SECONDS_BETWEEN_LOOKS):
             for mirror in [*self._followed.values()]:
                 mirror.send_news()
             for number, child in [*self._children.items()]:
-                is_done = child.is_finished and not self._has_leftovers()
-                child.send_rows()
-                if is_done:
+                if number not in done:
+                    is_done = child.is_finished and not self._has_leftovers()
+                    child.send_rows()
+                    done |= {number: time.monotonic()} if is_done else {}
+                # Only a link that outlasts its patience has surely carried those rows.
+                elif time.monotonic() > done[number] + 2 * self._wire.patience:
                     shutil.rmtree(self._children.pop(number).folder, ignore_errors=True)
 
     def _answer(self, request: Message) -> None:
@@ -154,7 +159,7 @@ def rescue(traces: list[Path], folder: Path) -> None:
 
 def serve(output: int, cache: str, patience: float) -> None:
     adopt_orphans()
-    for number in (signal.SIGHUP, signal.SIGTERM):
+    for number in ENDING_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(1))
     wire = Wire(output, patience)
     relay, has_left = Relay(wire), False
@@ -162,4 +167,6 @@ def serve(output: int, cache: str, patience: float) -> None:
         wire.send(0, files.greeting())
         has_left = relay.serve()
     finally:
+        for number in ENDING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
         relay.end(None if has_left else Path(cache, "interrupted"))

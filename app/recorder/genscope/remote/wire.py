@@ -10,11 +10,11 @@ from ..control.channel import Message, frame_of, read_message
 
 class Wire:
     def __init__(self, output: int, patience: float) -> None:
-        self._output, self._patience = output, patience
+        self._output, self.patience = output, patience
         self._lock = threading.Lock()
 
     def _read_some(self, count: int) -> bytes:
-        return os.read(0, count) if select.select([0], [], [], self._patience)[0] else b""
+        return os.read(0, count) if select.select([0], [], [], self.patience)[0] else b""
 
     def receive(self) -> Message | None:
         """None also after a long silence: a laptop that has left the network closes nothing."""
