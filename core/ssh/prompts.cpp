@@ -87,7 +87,8 @@ std::optional<int> passOnPrompt(int argc, char** argv) {
     const size_t length = std::string_view(desk).copy(&address.sun_path[1], sizeof address.sun_path - 1);
     const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
     const Channel channel(connection);
-    if (connect(connection, reinterpret_cast<sockaddr*>(&address), kNameOffset + length) != 0 || !isOwnUsers(connection))
+    if (connect(connection, reinterpret_cast<sockaddr*>(&address), kNameOffset + length) != 0 ||
+        !isOwnUsers(connection))
         return 1;
     const char* hint = std::getenv("SSH_ASKPASS_PROMPT");
     channel.send({{{"text", argv[1]}, {"hint", hint != nullptr ? hint : ""}}});

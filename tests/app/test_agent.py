@@ -9,10 +9,10 @@ import sys
 
 import anyio.from_thread
 import numpy as np
-import programs
 import pytest
+import stepped
 from mcp import Client, StdioServerParameters
-from programs import PROMPT
+from stepped import PROMPT
 
 import genscope
 
@@ -26,7 +26,7 @@ def llama(checkpoints):
 
 @pytest.fixture(scope="module")
 def answers(llama):
-    return programs.Answers(llama)
+    return stepped.Answers(llama)
 
 
 class Agent:
@@ -62,14 +62,14 @@ def agent():
 
 
 def test_from_a_buggy_script_to_its_line(agent, llama, answers, tmp_path):
-    script = programs.loop(tmp_path / "loop.py", llama, is_right=False, ending="print('x' * 99999)")
+    script = stepped.loop(tmp_path / "loop.py", llama, is_right=False, ending="print('x' * 99999)")
     recorded = agent("record", script=script)
     first = recorded["findings"][0]
     assert (first["rule"], first["step"]) == ("position-continuity", 1)
-    assert f"loop.py:{programs.LINE_OF_CALL}" in recorded["next"]
+    assert f"loop.py:{stepped.LINE_OF_CALL}" in recorded["next"]
     assert len(recorded["rows"][0]["ids"]) == 3  # a hand-written loop never feeds its last token
     assert recorded["rows"][0]["ids"][0] == answers.generate(1, PROMPT)[0]
-    assert f"{programs.LINE_OF_CALL}     out = model(" in "\n".join(agent("source", file=script, line=7)["lines"])
+    assert f"{stepped.LINE_OF_CALL}     out = model(" in "\n".join(agent("source", file=script, line=7)["lines"])
     assert agent("check", trace=recorded["trace"])["findings"] == recorded["findings"]
     assert agent("show", trace=recorded["trace"], step=1)["positions"] == [[0]]
     picture = agent.raw("view", trace=recorded["trace"], name="masks").content[0]
@@ -106,9 +106,9 @@ def test_only_the_tools_that_say_so_run_a_program(agent, llama, tmp_path):
 
 
 def test_diff_goes_down_to_the_operation(agent, llama, tmp_path):
-    command = shlex.join([sys.executable, str(programs.wrong_mlp(tmp_path / "port.py", llama))])
+    command = shlex.join([sys.executable, str(stepped.wrong_mlp(tmp_path / "port.py", llama))])
     told = agent("diff", good=f"{command} right", bad=command, run=True)
-    assert told["cause"]["places"][0]["line"] == programs.LINE_OF_GELU
+    assert told["cause"]["places"][0]["line"] == stepped.LINE_OF_GELU
     assert "gelu" in told["cause"]["statement"]
 
 
@@ -177,7 +177,7 @@ def test_a_session_in_python(llama, answers, tmp_path):
 
 
 def test_a_script_that_is_saved_before_its_end_is_not_clean(cli, llama, tmp_path):
-    with genscope.open(programs.loop(tmp_path / "loop.py", llama)) as session:
+    with genscope.open(stepped.loop(tmp_path / "loop.py", llama)) as session:
         assert session.step(2).verdict == "incomplete"
         cli("check", session.save(tmp_path / "a.gstrace"), status=3)
         assert session.run().verdict == "clean"

@@ -15,12 +15,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-import programs
 import pytest
-from programs import PROMPT
+import stepped
 from safetensors.torch import load_file, save_file
+from stepped import PROMPT
 
 import genscope
+from genscope.records.locks import WriterLock
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 from ssh_host import PASSWORD, SshHost
@@ -51,7 +52,7 @@ def llama(checkpoints):
 
 @pytest.fixture(scope="module")
 def answers(llama):
-    return programs.Answers(llama)
+    return stepped.Answers(llama)
 
 
 def start(build, *words, **options):
@@ -106,7 +107,7 @@ def test_a_model_there_is_fed_a_file_from_here(cli, host, llama, answers, tmp_pa
 def test_a_scripts_words_streams_and_line(build, host, llama, tmp_path):
     name = "it's $(touch ran) `touch ran`; a.py"
     ending = "import os; os.write(1, b'genscope-relay:\\0\\n' * 9999); sys.exit(int(input()))"
-    programs.loop(host.home / name, llama, is_right=False, ending=ending)
+    stepped.loop(host.home / name, llama, is_right=False, ending=ending)
     words = ["$(touch ran)", "*", "", "a'b\"c\n", "-x", os.fsdecode(b"\xff")]
     # Like srun, this launcher holds each line back until it ends.
     launcher = shlex.join(["sh", "-c", '"$@" | sed -u ""', "launcher", str(host.python)])
@@ -116,13 +117,13 @@ def test_a_scripts_words_streams_and_line(build, host, llama, tmp_path):
     assert f"arguments {words!a}" in out
     assert out.count("genscope-relay:\0\n") == 9999
     assert "position 0, expected 5" in out
-    assert f"{name}:{programs.LINE_OF_CALL}" in out
+    assert f"{name}:{stepped.LINE_OF_CALL}" in out
     assert "the script ended with status 7" in err
     assert not (host.home / "ran").exists()
 
 
 def test_a_scripts_workers_are_judged_too(cli, host, llama, tmp_path):
-    programs.loop(host.home / "worker.py", llama, is_right=False)
+    stepped.loop(host.home / "worker.py", llama, is_right=False)
     (host.home / "parent.py").write_text("import subprocess, sys\nsubprocess.Popen([sys.executable, 'worker.py'])\n")
     told = cli("run", "parent.py", "--ssh", "box", "--python", host.python, "--trace", tmp_path / "a.gstrace", status=1)
     assert told["findings"][0]["rule"] == "position-continuity"
@@ -131,7 +132,7 @@ def test_a_scripts_workers_are_judged_too(cli, host, llama, tmp_path):
 
 def test_a_worker_that_is_cut_off_or_damaged_makes_the_run_incomplete(build, cli, host, llama, tmp_path):
     ending = "__import__('subprocess').Popen(['sleep', '999'])"
-    programs.loop(host.home / "parent.py", llama, ending=ending)
+    stepped.loop(host.home / "parent.py", llama, ending=ending)
     trace = tmp_path / "a.gstrace"
     run = start(build, "run", "parent.py", "--ssh", "box", "--python", host.python, "--trace", trace)
     wait_for(lambda: steps_in(trace) == 4 and not any("parent.py" in each for each in host.processes()))
@@ -140,7 +141,7 @@ def test_a_worker_that_is_cut_off_or_damaged_makes_the_run_incomplete(build, cli
     assert run.returncode == 3
     cli("check", trace, status=3)
 
-    cli("run", programs.loop(tmp_path / "whole.py", llama), "--trace", there := host.home / "m.gstrace")
+    cli("run", stepped.loop(tmp_path / "whole.py", llama), "--trace", there := host.home / "m.gstrace")
     cli("check", there.name, "--ssh", "box")
     (host.home / "m.2.gstrace").write_bytes(there.read_bytes()[:5000])
     assert "m.2.gstrace" in cli("check", there.name, "--ssh", "box", status=3)["incomplete_because"][0]
@@ -158,9 +159,9 @@ def test_a_script_that_fails_at_once_leaves_the_earlier_trace(cli, host, llama, 
 
 
 def test_diff_there_goes_down_to_the_line(cli, host, llama):
-    programs.wrong_mlp(host.home / "port.py", llama)
+    stepped.wrong_mlp(host.home / "port.py", llama)
     told = cli("diff", "--ssh", "box", "--python", host.python, "--run", llama, "--run", "~/port.py", status=1)
-    assert told["cause"]["places"][0]["line"] == programs.LINE_OF_GELU
+    assert told["cause"]["places"][0]["line"] == stepped.LINE_OF_GELU
 
 
 def test_two_checkpoints_there_are_never_taken_for_the_same(cli, host, llama):
@@ -177,7 +178,7 @@ def test_a_dropped_link_keeps_the_steps_and_leaves_nothing_running(build, cli, h
     """The script has a child that has left its session, as torchrun's workers do."""
     monkeypatch.setenv("GENSCOPE_SSH_TIMEOUT", "4" if how == "silent" else "60")
     hold = "step == 2 and (__import__('subprocess').Popen(['setsid', 'sleep', '999']), __import__('time').sleep(999))"
-    programs.loop(host.home / "long.py", llama, each_step=hold)
+    stepped.loop(host.home / "long.py", llama, each_step=hold)
     trace = tmp_path / "a.gstrace"
     run = start(build, "run", "long.py", "--ssh", "box", "--python", host.python, "--trace", trace)
     wait_for(lambda: steps_in(trace) == 3 and any(each.startswith("sleep") for each in host.processes()))
@@ -194,7 +195,7 @@ def test_a_dropped_link_keeps_the_steps_and_leaves_nothing_running(build, cli, h
 
 
 def test_ctrl_c_reaches_the_script(build, host, llama, tmp_path):
-    programs.loop(host.home / "long.py", llama, each_step="step == 1 and __import__('time').sleep(999)")
+    stepped.loop(host.home / "long.py", llama, each_step="step == 1 and __import__('time').sleep(999)")
     run = start(build, "run", "long.py", "--ssh", "box", "--python", host.python, "--trace", tmp_path / "a.gstrace")
     wait_for(lambda: steps_in(tmp_path / "a.gstrace") == 2)
     os.killpg(run.pid, signal.SIGINT)
@@ -217,7 +218,7 @@ def test_a_trace_there_is_copied_whole_and_left_as_it_was(cli, host, llama, tmp_
 
 
 def test_a_trace_that_is_being_written_is_followed_to_its_end(cli, host, llama, tmp_path):
-    script = programs.loop(tmp_path / "slow.py", llama, each_step="step == 1 and input()")
+    script = stepped.loop(tmp_path / "slow.py", llama, each_step="step == 1 and input()")
     there = host.home / "live.gstrace"
     command = [sys.executable, "-m", "genscope", "record", "-o", there, script]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as writer:
@@ -227,6 +228,17 @@ def test_a_trace_that_is_being_written_is_followed_to_its_end(cli, host, llama, 
             writer.communicate(b"\n")
             wait_for(lambda: session.check().verdict == "clean")
             assert tables_of(session.save(tmp_path / "copy.gstrace")) == tables_of(there)
+
+
+def test_what_a_run_adds_to_a_workers_closed_trace_is_followed_too(cli, host, llama, tmp_path):
+    """As a server's reference is."""
+    cli("run", llama, *IDS, "--max-new-tokens", 2, "--trace", there := host.home / "late.2.gstrace")
+    lock = WriterLock(host.home / "late.gstrace", "run")
+    with genscope.open(there.name, ssh="box") as session:
+        with contextlib.closing(sqlite3.connect(there, isolation_level=None)) as trace:
+            trace.execute("""INSERT INTO attachments VALUES (NULL, 1, 'note', '{"step": 0, "text": "late"}', x'')""")
+        lock.release()
+        wait_for(lambda: tables_of(session.save(tmp_path / "copy.gstrace")) == tables_of(there))
 
 
 def test_a_distant_run_passes_a_breakpoint_and_goes_back_to_it(host, answers, llama):

@@ -34,7 +34,7 @@ def generate(model):
 )";
 
 /// Deals with each of the dialogs that follow one another.
-void onDialogs(Driver& user, std::vector<std::function<void(QDialog&)>> fills) {
+void onDialogs(Driver& user, const std::vector<std::function<void(QDialog&)>>& fills) {
     if (fills.empty()) return;
     user.onDialog([&user, fills](QDialog& dialog) {
         fills.front()(dialog);
@@ -228,7 +228,7 @@ private Q_SLOTS:
         const OpenTensor tensor(debugger.target(), {0, 0}, "model.layers.1.mlp");
         const int64_t before = tell("bytes").toLongLong();
         QCOMPARE(tensor.read({{{0, 1}}, {{0, 2000}, 20}, {{0, 32}, 4}}).shape, (Shape{1, 100, 8}));
-        QVERIFY(tell("bytes").toLongLong() - before < 2000 * 32);
+        QVERIFY(tell("bytes").toLongLong() - before < 64000);
     }
 
     void aTraceThereIsFollowedAndTwoThingsThereAreCompared() {

@@ -80,8 +80,8 @@ class Batch:
 class Original:
     """One trace, and how much of it has been sent."""
 
-    def __init__(self, path: Path, suffix: str, send: Callable[[Message], None]) -> None:
-        self._path, self._suffix, self._send = path, suffix, send
+    def __init__(self, run: Path, path: Path, suffix: str, send: Callable[[Message], None]) -> None:
+        self._run, self._path, self._suffix, self._send = run, path, suffix, send
         self._held = os.open(path, os.O_PATH)  # so that no later file is given its number
         self._small: dict[str, list[Any]] = {}
         self._last_rows = dict.fromkeys(GROWING_TABLES, -1)
@@ -112,7 +112,8 @@ class Original:
 
     def send_news(self, may_go_on: bool) -> None:
         """`may_go_on` is for a file system without locks, where only its ending shows that a trace is finished."""
-        is_written = is_being_written(self._path)
+        # A server's reference is added to its workers' traces after they have closed them, while the run has its lock.
+        is_written = any(map(is_being_written, files.namesakes_of(self._run, "-lock")))
         batch = Batch(self._send, self._suffix, not self._has_started)
         with connect(self._path) as trace:
             trace.execute("BEGIN")
@@ -168,7 +169,7 @@ class Mirror:
         if path not in self._originals or self._originals[path].is_replaced():
             if (host := writer_elsewhere(path)) is not None:
                 raise InputError(path, f"it is being written on {host}, and a live trace can be read only there")
-            self._originals[path] = Original(path, self._suffix_of(path), self._send)
+            self._originals[path] = Original(self._run, path, self._suffix_of(path), self._send)
         if not self._originals[path].is_closed:
             self._originals[path].send_news(may_go_on)
 
