@@ -78,7 +78,8 @@ def test_a_checkpoint_in_python_and_a_script_give_every_module(cli, checkpoints,
     folder, script = checkpoints / "gemma3", tmp_path / "script.py"
     script.write_text(SCRIPT)
     model = load(folder)
-    names = list(outputs_of(model, PROMPT))
+    # transformers calls this one for each of a set of layer types, in an order that differs between processes.
+    names = [name for name in outputs_of(model, PROMPT) if name != "model.rotary_emb"]
     assert_as_transformers(cli, tmp_path, model, [folder, *IDS, "--max-new-tokens=2", *PYTHON], names[::4])
     assert_as_transformers(cli, tmp_path, model, [script, *PYTHON, "--no-verify", "--", folder], names)
 

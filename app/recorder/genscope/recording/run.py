@@ -40,6 +40,7 @@ class Finding:
     fix: str | None = None
     part: str | None = None
     places: list[dict[str, Any]] = field(default_factory=list, hash=False)
+    statement: str | None = None
 
     def __str__(self) -> str:
         place = f"{self.trace}, step {self.step}" if self.trace else f"step {self.step}"
