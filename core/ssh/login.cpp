@@ -153,7 +153,8 @@ void Login::fail() {
     constexpr int kOfSshItself = 255;
     constexpr int kNotFound = 127;
     const std::string said = end(std::chrono::seconds(2));
-    const int status = WEXITSTATUS(ssh_.status().value_or(0));
+    const int ending = ssh_.status().value_or(0);  // an old glibc's macro takes its address
+    const int status = WEXITSTATUS(ending);
     const char* what = status == kOfSshItself ? "ssh could not log in" : "Python did not start there";
     const char* advice =
         status == kNotFound
