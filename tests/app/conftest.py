@@ -29,3 +29,15 @@ def cli():
 @pytest.fixture(scope="session")
 def checkpoints():
     return BUILD / "fixtures" / "checkpoints"
+
+
+@pytest.fixture(scope="module")
+def llama(checkpoints):
+    return checkpoints / "llama"
+
+
+@pytest.fixture(scope="module")
+def answers(llama):
+    import stepped  # it loads torch, which not every test needs
+
+    return stepped.Answers(llama)

@@ -19,16 +19,6 @@ import genscope
 MOST_OF_ANSWER = 12000
 
 
-@pytest.fixture(scope="module")
-def llama(checkpoints):
-    return checkpoints / "llama"
-
-
-@pytest.fixture(scope="module")
-def answers(llama):
-    return stepped.Answers(llama)
-
-
 class Agent:
     def __init__(self, portal, client):
         self._portal, self._client = portal, client

@@ -45,16 +45,6 @@ def host(server, monkeypatch):
     assert server.leftovers() == []
 
 
-@pytest.fixture(scope="module")
-def llama(checkpoints):
-    return checkpoints / "llama"
-
-
-@pytest.fixture(scope="module")
-def answers(llama):
-    return stepped.Answers(llama)
-
-
 def start(build, *words, **options):
     command = [build / "bin" / "genscope-cli", *map(str, words)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -54,6 +54,10 @@ def window_of(at: Index, shape: Sequence[int], path: str) -> list[range]:
     return window
 
 
+def listed_ids(ids: Sequence[int] | None) -> str | None:
+    return None if ids is None else ",".join(str(int(each)) for each in ids)
+
+
 def leave(end: socket.socket, process: subprocess.Popen[bytes]) -> None:
     end.close()
     try:
@@ -184,7 +188,7 @@ class Session:
                 EMBEDDINGS: embeddings and os.path.abspath(embeddings),
                 PROMPT: text,
                 CHAT: chat,
-                IDS: None if ids is None else ",".join(str(int(each)) for each in ids),
+                IDS: listed_ids(ids),
             }
             if not (inputs := [(kind, value) for kind, value in given.items() if value]):
                 raise InputError("inject", "give it text, a chat message, ids or embeddings")
@@ -267,7 +271,7 @@ def open(
     file), and then `prompt`, `chat` or `ids`. With `ssh`, the path and `python` are that host's. `options` are the
     other flags of `genscope-cli run`, such as `dtype="bfloat16"` or `verify=True`. Raises InputError for bad input.
     """
-    listed = None if ids is None else ",".join(str(int(each)) for each in ids)
-    inputs = commands.flags(embeds=embeddings and os.path.abspath(embeddings), prompt=prompt, chat=chat, ids=listed)
+    embeds = embeddings and os.path.abspath(embeddings)
+    inputs = commands.flags(embeds=embeds, prompt=prompt, chat=chat, ids=listed_ids(ids))
     words = [*([commands.word_for(path)] if path else []), *inputs, *commands.flags(python=python, ssh=ssh, **options)]
     return Session(["session", *words, *(["--", *map(str, arguments)] if arguments else [])], folder, seconds)

@@ -26,20 +26,19 @@ def adopt_orphans() -> None:
     PRCTL(SET_SUBREAPER, 1)
 
 
-def own_children() -> dict[int, bool]:
-    """Whether each is still running."""
-    found = {}
+def running_children() -> list[int]:
+    found = []
     for file in Path("/proc").glob("[0-9]*/stat"):
         fields = (attempt(file.read_bytes) or b"").rpartition(b")")[2].split()
-        if fields and int(fields[1]) == os.getpid():
-            found[int(file.parent.name)] = fields[0] != b"Z"
+        if fields and int(fields[1]) == os.getpid() and fields[0] != b"Z":
+            found.append(int(file.parent.name))
     return found
 
 
 def kill_all() -> None:
     """The children of each become ours as it dies. One that is stuck in a driver is given up on."""
     last = time.monotonic() + 10
-    while (running := [child for child, runs in own_children().items() if runs]) and time.monotonic() < last:
+    while (running := running_children()) and time.monotonic() < last:
         for child in running:
             with contextlib.suppress(OSError):
                 os.kill(child, signal.SIGKILL)
@@ -87,7 +86,6 @@ class Child:
         self._went_well = True
         self._is_cancelled = False
         self._asked_at = 0.0
-        self.has_ended = threading.Event()
         self.is_finished = False  # nothing that it has started still holds its streams
         for work in (self._ask_all, self._pass_on_all):
             threading.Thread(target=work, daemon=True).start()
@@ -116,7 +114,7 @@ class Child:
                 os.killpg(self.process.pid, number)
 
     def type(self, typed: bytes) -> None:
-        """Nothing ends its input."""
+        """Empty bytes close its input."""
         assert self.process.stdin is not None
         if not typed:
             self.process.stdin.close()
@@ -156,9 +154,10 @@ class Child:
     def _pass_on_all(self) -> None:
         """What it has printed goes before the answer that followed it, and its rows before its end."""
         channel = [self._end.fileno()]
-        while self._streams or not self.has_ended.is_set():
+        is_end_told = False
+        while self._streams or not is_end_told:
             has_ended = self.process.poll() is not None
-            is_ending = not self.has_ended.is_set() and (has_ended or not channel)
+            is_ending = not is_end_told and (has_ended or not channel)
             ready = select.select([*self._streams, *channel], [], [], 0.005 if is_ending else SECONDS_BETWEEN_LOOKS)[0]
             self._pass_on_printed(ready)
             if channel and channel[0] in ready:
@@ -167,11 +166,11 @@ class Child:
                     continue
                 channel.clear()
                 self._send(Message({"event": "hung_up"}))
-            if has_ended and not self.has_ended.is_set():
+            if has_ended and not is_end_told:
                 self.send_rows()
                 code = self.process.returncode
                 self._send(Message({"event": "ended", "status": code << 8 if code >= 0 else -code}))
-                self.has_ended.set()
+                is_end_told = True
         self._questions.put(None)
         self._has_answered.set()
         for stream in (self._end, self.process.stdout, self.process.stderr):

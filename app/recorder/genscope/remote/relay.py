@@ -19,7 +19,7 @@ from ..base.host_memory import free_on_host
 from ..control.channel import Handler, Message, answer_to
 from ..records.files import namesakes_of
 from . import files
-from .children import SECONDS_BETWEEN_LOOKS, Child, adopt_orphans, kill_all, own_children
+from .children import SECONDS_BETWEEN_LOOKS, Child, adopt_orphans, kill_all, running_children
 from .mirror import Mirror, has_todays_format
 from .wire import Wire
 
@@ -54,7 +54,7 @@ class Relay:
 
     def _has_leftovers(self) -> bool:
         started = {child.process.pid for child in [*self._children.values()] if child.process.returncode is None}
-        return any(runs and process not in started for process, runs in own_children().items())
+        return any(process not in started for process in running_children())
 
     def _tell_of_leftovers(self, request: Message, answer: Message) -> None:
         answer.fields["has_any"] = self._has_leftovers()
@@ -84,7 +84,8 @@ class Relay:
                 if number not in done:
                     is_done = child.is_finished and not self._has_leftovers()
                     child.send_rows()
-                    done |= {number: time.monotonic()} if is_done else {}
+                    if is_done:
+                        done[number] = time.monotonic()
                 # Only a link that outlasts its patience has surely carried those rows.
                 elif time.monotonic() > done[number] + 2 * self._wire.patience:
                     shutil.rmtree(self._children.pop(number).folder, ignore_errors=True)
