@@ -13,6 +13,8 @@
 #include "core/base/strings.h"
 #include "core/ssh/remote_host.h"
 #include "core/target/engine.h"
+#include "core/io/file_kind.h"
+#include "core/target/gguf.h"
 
 namespace genscope::cli {
 namespace {
@@ -45,7 +47,7 @@ void addEither(CLI::App& command, const std::string& name, std::optional<bool>& 
 
 void addLoadOptions(CLI::App& command, LoadArguments& load) {
     command.add_option("MODEL", load.model,
-                       "A checkpoint folder, a file in one, or a name in the local Hugging Face cache");
+                       "A checkpoint folder, a file in one, a GGUF file, or a name in the local Hugging Face cache");
     command.add_option("--dtype", load.dtype, "The dtype to compute in: float32, bfloat16 or float16");
     command.add_option("--devices", load.devices,
                        "Split the layers over these devices, such as cuda:0,cuda:1 or cpu:0,cpu:1");
@@ -82,7 +84,7 @@ void addPython(CLI::App& command, std::optional<std::string>& python, bool& trus
 
 void addDiffOptions(CLI::App& command, DiffArguments& diff, RunArguments& given) {
     auto& [a, b] = diff.sides;
-    command.add_option("GOOD", a.trace, "The one that works: a trace, a report's zip, a checkpoint or a LoRA's folder");
+    command.add_option("GOOD", a.trace, "The one that works: a trace, a report's zip, a checkpoint, a LoRA's folder or a GGUF file");
     command.add_option("BAD", b.trace, "The one that does not");
     command
         .add_option("--run", diff.commands,
@@ -306,7 +308,10 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
                        "Leave out the prompt, tokens, embeddings, paths and anything that could reveal them");
 
     addLoadOptions(addCommand("inspect", "List a model's layers and its bytes on each device, without loading it",
-                              [&] { return engine().inspect(given.load, json); }),
+                              [&] {
+                                  const LoadArguments& load = given.load;
+                                  const bool isAsStored = !load.dtype && !load.devices && !load.tp && !load.plan;
+                                  return isAsStored && isGguf(load.model) ? printModel(GgufReader{*given.host}.inspect(load.model), json) : engine().inspect(load, json); }),
                    given.load);
 
     addCommand("doctor", "List devices and versions, and test the kernels against LibTorch",

@@ -80,6 +80,8 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
 int check(const std::vector<std::string>& files, const TraceArguments& arguments, bool json);
 /// `given` has the inputs for two checkpoints, and the Python that may run them.
 int diff(const DiffArguments& arguments, const RunArguments& given, bool json);
+/// Its layers, and their bytes on each device.
+int printModel(const ModelInfo& model, bool json);
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json);
 
 /// In a Python, or in a host's engine.

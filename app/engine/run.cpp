@@ -12,7 +12,6 @@
 #include "core/engine/generate/segments.h"
 #include "core/engine/generate/step_capture.h"
 #include "core/engine/model/placement.h"
-#include "core/io/model_folder.h"
 #include "core/session/opening.h"
 #include "core/target/chat.h"
 
@@ -62,7 +61,7 @@ int run(const RunArguments& arguments, bool json) {
                   arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions(), readPlan),
                   {}, restart || arguments.trace);
     const RunOptions options =
-        runOptionsFor(arguments, model->info.path.empty() ? demoModelFolder() : Path(model->info.path),
+        runOptionsFor(arguments, model->folder,
                       restart ? optionsAt(restart->trace, restart->step) : RunOptions());
     std::vector<Segment> segments = readSegments(arguments, *model, restart.get());
     if (restart) requireSameModel(restart->trace, model->info);

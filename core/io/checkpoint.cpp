@@ -23,7 +23,7 @@ std::optional<Path> findByName(const Path& folder, std::string_view part) {
 /// Says what a folder holds in the place of a checkpoint, if that can be told.
 void refuseLookalikes(const Path& folder) {
     if (const auto gguf = findByName(folder, ".gguf")) {
-        throw InputError(*gguf, kGgufRefusal);
+        throw InputError(folder, "it holds no checkpoint. To use a GGUF file, name it, as in " + gguf->string());
     }
     if (isPresent(folder / "adapter_config.json")) {
         throw InputError(folder,

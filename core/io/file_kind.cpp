@@ -41,15 +41,24 @@ bool holdsTensors(const Path& path) {
     }
 }
 
+std::string magicOf(const Path& path) {
+    // SQLite is asked first, since opening a trace by any other means would drop this process's locks on it.
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path, ignored) || isSqliteFile(path)) return "";
+    std::string start(4, '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return start;
+}
+
 }  // namespace
 
 bool isZipFile(const Path& path) {
-    // SQLite is asked first, since opening a trace by any other means would drop this process's locks on it.
+    return ZipArchive::looksLikeOne(magicOf(path));
+}
+
+bool isGguf(const Path& path) {
     std::error_code ignored;
-    if (!std::filesystem::is_regular_file(path, ignored) || isSqliteFile(path)) return false;
-    std::string start(4, '\0');
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    return ZipArchive::looksLikeOne(start);
+    return !std::filesystem::is_directory(path, ignored) && (path.extension() == ".gguf" || magicOf(path) == "GGUF");
 }
 
 std::optional<std::string> traceEntryOf(const ZipArchive& archive) {
@@ -60,14 +69,13 @@ std::optional<std::string> traceEntryOf(const ZipArchive& archive) {
 
 FileKind kindOfFile(const Path& path) {
     std::error_code ignored;
-    if (std::filesystem::is_directory(path, ignored)) return FileKind::Model;
+    if (std::filesystem::is_directory(path, ignored) || isGguf(path)) return FileKind::Model;
     if (isSqliteFile(path) || path.extension() == ".gstrace" || holdsTrace(path)) return FileKind::Trace;
     if (!isPresent(path)) {
         // A name in the Hugging Face cache, unless it reads as FILE[:KEY].
         const bool namesTensors = EmbeddingSource::parse(path).key || holdsTensors(path);
         return namesTensors ? FileKind::Embeddings : FileKind::Model;
     }
-    if (path.extension() == ".gguf") return FileKind::Model;
     const bool isOfAdapter =
         path.filename().string().starts_with("adapter_") && isPresent(path.parent_path() / "adapter_config.json");
     if (isOfAdapter && Config::read(path.parent_path() / "adapter_config.json").text("peft_type") == "LORA")

@@ -12,6 +12,9 @@ FileKind kindOfFile(const Path& path);
 
 bool isZipFile(const Path& path);
 
+/// By its name, or by its first bytes, since some programs keep their files under a digest.
+bool isGguf(const Path& path);
+
 /// What a report's zip calls its trace.
 inline constexpr const char* kTraceInReport = "trace.gstrace";
 

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "core/base/mapped_file.h"
-#include "core/io/foreign_format.h"
 
 namespace genscope {
 namespace {
@@ -79,8 +78,6 @@ std::optional<Path> snapshotOf(const Path& repository) {
 Path findModelFolder(const std::string& model) {
     std::error_code ignored;
     if (fs::is_directory(model, ignored)) return snapshotOf(model).value_or(model);
-    // Its folder may hold other weights, which are not what was asked for.
-    if (Path(model).extension() == ".gguf" && isPresent(model)) refuseForeignFormat(MappedFile(model));
     // Links are not followed: in the Hugging Face cache they lead to a folder of nameless blobs.
     if (isPresent(model)) return Path(model).has_parent_path() ? Path(model).parent_path() : ".";
     if (const auto cached =

@@ -13,6 +13,7 @@
 #include "core/session/opening.h"
 #include "core/session/run_pair.h"
 #include "core/session/starting.h"
+#include "core/session/gguf_comparison.h"
 
 namespace genscope {
 namespace {
@@ -149,7 +150,7 @@ ComparedSide sideNamed(const std::string& text, bool mayBeCommand) {
     const bool isName =
         !isPresent(text) &&
         (isCached() || (Path(text).has_parent_path() && !Path(text).has_extension() && Path(text).is_relative()));
-    return {isModel && (isPresent(text) || isName) ? SideKind::Checkpoint : SideKind::Trace, text};
+    return {isModel && (isPresent(text) || isName || isGguf(text)) ? SideKind::Checkpoint : SideKind::Trace, text};
 }
 
 ComparedSide sideNamedOn(Host& host, const std::string& text, bool mayBeCommand) {
@@ -178,7 +179,7 @@ std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::stri
     };
     if (paths.size() != 2 || paths[0] == paths[1] ||
         (count(SideKind::Trace) == 1 && count(SideKind::Checkpoint) == 1) ||
-        (count(SideKind::Checkpoint) == 2 && findModelFolder(paths[0]) == findModelFolder(paths[1])) ||
+        (count(SideKind::Checkpoint) == 2 && std::ranges::none_of(paths, isGguf) && findModelFolder(paths[0]) == findModelFolder(paths[1])) ||
         (count(SideKind::Trace) == 2 && isOneRun()))
         return std::nullopt;
     // Beside a script, the model or the trace is what works.
@@ -209,8 +210,9 @@ Compared compareSides(const ComparisonRequest& request, const Progress& progress
     const auto isTrace = [](const ComparedSide& side) { return side.kind == SideKind::Trace; };
     if (!std::ranges::all_of(request.sides, isTrace)) request.host->connect(progress);
     const auto isCheckpoint = [](const ComparedSide& side) { return side.kind == SideKind::Checkpoint; };
-    return std::ranges::all_of(request.sides, isCheckpoint) ? compareCheckpoints(request, progress)
-                                                            : RunComparison(request, progress).compare();
+    if (!std::ranges::all_of(request.sides, isCheckpoint)) return RunComparison(request, progress).compare();
+    return isGguf(request.sides[0].text) || isGguf(request.sides[1].text) ? compareGguf(request, progress)
+                                                                          : compareCheckpoints(request, progress);
 }
 
 }  // namespace genscope

@@ -4,10 +4,14 @@
 #include "core/target/engine.h"
 #include "core/target/python.h"
 #include "core/target/resume.h"
+#include "core/io/file_kind.h"
+#include "core/target/gguf.h"
 
 namespace genscope {
 
 std::shared_ptr<Target> startModel(const ModelSource& source, const Progress& progress) {
+    // The target then finds it in the cache.
+    if (isGguf(source.name)) GgufReader{*source.host, source.python}.unpack(source.name, {}, progress);
     try {
         return startEngine(source.host, source.name, source.load, source.standIns, progress, source.verifies);
     } catch (const Unsupported& lack) {

@@ -6,6 +6,7 @@
 #include "core/base/home.h"
 #include "core/base/mapped_file.h"
 #include "core/ssh/remote_process.h"
+#include "core/target/gguf.h"
 
 namespace genscope::ssh {
 namespace {
@@ -92,6 +93,7 @@ Found RemoteHost::find(const Path& path) {
 
 Path RemoteHost::modelFolder(const std::string& model) {
     if (model.empty()) throw InputError(name(), "the built-in model runs there only in genscope-engine. Name a model");
+    if (Path(model).extension() == ".gguf") return GgufReader{*this}.unpack(model, {}, {});
     return pathIn(askAbout("model", model), "path");
 }
 

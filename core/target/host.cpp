@@ -1,6 +1,7 @@
 #include "core/target/host.h"
 
 #include <cstdlib>
+#include <mutex>
 #include <sstream>
 
 #include <sys/wait.h>
@@ -10,6 +11,8 @@
 #include "core/io/adapter.h"
 #include "core/io/model_folder.h"
 #include "core/target/local_process.h"
+#include "core/target/gguf.h"
+#include "core/io/file_kind.h"
 
 namespace genscope {
 namespace {
@@ -53,11 +56,27 @@ public:
                                                                                   : Found::Kind::Nothing};
     }
 
-    Path folderWith(const Path& model, const char* name) override { return genscope::folderWith(model, name); }
+    Path folderWith(const Path& model, const char* name) override { return genscope::folderWith(settingsOf(model, false, {}), name); }
+
+    Path settingsOf(const Path& model, bool /*withVocabulary*/, const Progress& /*progress*/) override { return isGguf(model) ? modelFolder(model) : model; }
 
     Path modelFolder(const std::string& model) override {
+        if (isGguf(model)) return unpacked(model);
         return std::filesystem::absolute(model.empty() ? demoModelFolder() : findModelFolder(model)).lexically_normal();
     }
+
+private:
+    /// Asking a Python takes a second, even if the file is in its cache.
+    Path unpacked(const Path& file) {
+        std::error_code ignored;
+        const std::scoped_lock lock(turn_);
+        Path& folder = unpacked_[{find(file).path, std::filesystem::last_write_time(file, ignored)}];
+        if (folder.empty() || !isPresent(folder)) folder = GgufReader{*this}.unpack(file, {}, {});
+        return folder;
+    }
+
+    std::mutex turn_;
+    std::map<std::pair<Path, std::filesystem::file_time_type>, Path> unpacked_;
 };
 
 }  // namespace

@@ -55,7 +55,7 @@ public:
     virtual std::vector<Path> programsAmong(const std::vector<Path>& files) = 0;
     virtual Found find(const Path& path) = 0;
 
-    /// See `findModelFolder`. The path is absolute, and an empty name is the built-in model.
+    /// See `findModelFolder`. The path is absolute, and an empty name is the built-in model. A GGUF file is unpacked.
     virtual Path modelFolder(const std::string& model) = 0;
     /// See the function of this name in core/io.
     virtual Path folderWith(const Path& model, const char* name) = 0;

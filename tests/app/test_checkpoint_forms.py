@@ -102,4 +102,4 @@ def test_a_broken_checkpoint_is_named(cli, forms, tmp_path, form, file, change, 
 def test_a_gguf_file_is_not_taken_for_the_weights_beside_it(cli, forms, tmp_path):
     model = shutil.copytree(forms / "pickled", tmp_path / "model")
     (model / "q4.gguf").write_bytes(b"GGUF\3\0\0\0")
-    assert "GGUF files are not supported" in cli("inspect", model / "q4.gguf", status=2)
+    assert "q4.gguf: the file is cut short" in cli("inspect", model / "q4.gguf", status=2)

@@ -6,11 +6,14 @@
 #include "core/engine/model/families/families.h"
 #include "core/io/adapter.h"
 #include "core/io/model_folder.h"
+#include "core/io/file_kind.h"
+#include "core/target/host.h"
 
 namespace genscope {
 namespace {
 
 Path folderOf(const std::string& name) {
+    if (isGguf(name)) return thisMachine()->modelFolder(name);
     return name.empty() ? demoModelFolder() : findModelFolder(name);
 }
 
@@ -39,13 +42,15 @@ std::string withoutFolder(const InputError& error, const Path& folder) {
 }
 
 struct Source {
+    Path given;
     Path folder;
     Config config;
     Architecture architecture;
     Checkpoint checkpoint;
 
     explicit Source(const std::string& name)
-        : folder(folderOf(name)),
+        : given(name),
+          folder(folderOf(name)),
           config(Checkpoint::readConfig(folder)),
           architecture(readArchitecture(config)),
           checkpoint(Checkpoint::open(folder, config)) {}
@@ -55,7 +60,7 @@ struct Source {
         std::error_code ignored;
         const bool isBuiltIn = std::filesystem::equivalent(folder, demoModelFolder(), ignored);
         info.name = isBuiltIn ? "built-in demo" : modelNameOf(folder);
-        info.path = isBuiltIn ? "" : std::filesystem::absolute(folder).lexically_normal().string();
+        info.path = isBuiltIn ? "" : std::filesystem::absolute(isGguf(given) ? given : folder).lexically_normal().string();
     }
 };
 
