@@ -19,6 +19,7 @@ endif()
 
 add_subdirectory(core)
 add_subdirectory(app/cli)
+add_subdirectory(app/ggml_recorder)
 add_subdirectory(resources)
 if(GENSCOPE_ENGINE)
     include(LibTorch)

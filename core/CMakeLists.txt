@@ -1,3 +1,3 @@
-foreach(folder base trace sequences compare check charts io target ssh session report)
+foreach(folder base trace channel sequences compare check charts io target ssh session report)
     add_subdirectory(${folder})
 endforeach()

@@ -7,6 +7,7 @@
 #include "core/check/witnesses.h"
 #include "core/report/report.h"
 #include "core/session/fed_checkpoint.h"
+#include "core/session/gguf_reference.h"
 #include "core/session/opening.h"
 
 namespace genscope::cli {
@@ -37,9 +38,20 @@ RunJudge openToCheck(const std::vector<std::string>& files, const TraceArguments
 }
 
 int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json, const Path& model) {
+    return printVerdict(run, arguments, json, [&](Verdict& verdict) {
+        if (!model.empty()) blameLoadedWeights(*run.members().first(), model, verdict);
+    });
+}
+
+bool isOfLlamaCpp(const std::string& trace) {
+    return openTrace(trace)->model().isGguf;
+}
+
+int printVerdict(RunJudge& run, const TraceArguments& arguments, bool json,
+                 const std::function<void(Verdict&)>& complete) {
     run.requireSteps(true);
     Verdict verdict = run.verdict();
-    if (!model.empty()) blameLoadedWeights(*run.members().first(), model, verdict);
+    if (complete) complete(verdict);
     const Ranks& traces = run.members().all();
     const bool areRanks = run.members().groupOf(*traces.front()) == traces;
     if (json) {
@@ -66,6 +78,16 @@ int check(const std::vector<std::string>& files, const TraceArguments& arguments
 int checkInPython(const std::vector<std::string>& files, const TraceArguments& arguments, bool json) {
     RunJudge run = openToCheck(files, arguments);
     run.requireSteps();
+    if (run.members().first()->model().isGguf) {
+        if (arguments.host->isRemote())
+            throw InputError("--ssh",
+                             "a trace of llama.cpp is held to its checkpoint only where both files are, so run the "
+                             "check on that host");
+        GgufReference reference(
+            run, {arguments.model.value_or(""), arguments.gguf, arguments.python.value_or(""), arguments.trustsCode});
+        run.setReference([&](const TraceReader& trace) { return reference.measure(trace); });
+        return printVerdict(run, arguments, json, [&](Verdict& verdict) { reference.complete(run, verdict); });
+    }
     const Path folder = arguments.host->modelFolder(arguments.model.value_or(""));
     run.setReference([&](const TraceReader& trace) {
         return measureInPython(arguments.host, trace, folder, arguments.python.value_or(""), arguments.trustsCode);

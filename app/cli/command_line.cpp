@@ -11,9 +11,10 @@
 #include "app/cli/run.h"
 #include "core/base/mapped_file.h"
 #include "core/base/strings.h"
+#include "core/io/file_kind.h"
+#include "core/session/starting.h"
 #include "core/ssh/remote_host.h"
 #include "core/target/engine.h"
-#include "core/io/file_kind.h"
 #include "core/target/gguf.h"
 
 namespace genscope::cli {
@@ -84,11 +85,13 @@ void addPython(CLI::App& command, std::optional<std::string>& python, bool& trus
 
 void addDiffOptions(CLI::App& command, DiffArguments& diff, RunArguments& given) {
     auto& [a, b] = diff.sides;
-    command.add_option("GOOD", a.trace, "The one that works: a trace, a report's zip, a checkpoint, a LoRA's folder or a GGUF file");
+    command.add_option("GOOD", a.trace,
+                       "The one that works: a trace, a report's zip, a checkpoint, a LoRA's folder or a GGUF file");
     command.add_option("BAD", b.trace, "The one that does not");
     command
         .add_option("--run", diff.commands,
-                    "'[NAME=VALUE...] PYTHON SCRIPT [ARGS...]', or a path. Give it twice, in the place of GOOD and BAD")
+                    "'[NAME=VALUE...] PYTHON SCRIPT [ARGS...]', a llama.cpp command, or a path. Give it twice, in the "
+                    "place of GOOD and BAD")
         ->type_name("COMMAND")
         ->allow_extra_args(false);
     addInteger(command, "--branch-a", a.branch,
@@ -144,7 +147,9 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
               "Do not compare steps with a cache-free pass");
     addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on (the default)",
               "Turn torch.compile off, so that genscope can see inside the model");
-    command.footer("To run a program, give SCRIPT.py in place of MODEL. Put its own arguments after --.");
+    command.footer(
+        "To run a program, give SCRIPT.py or the path of a llama.cpp program in place of MODEL. Put its own arguments "
+        "after --.");
 }
 
 std::vector<std::string> flagsGivenTo(const CLI::App& command) {
@@ -155,15 +160,13 @@ std::vector<std::string> flagsGivenTo(const CLI::App& command) {
     return flags;
 }
 
-bool isPythonFile(const std::string& name) {
-    return name.ends_with(".py");
-}
-
-/// The number of words that are genscope's. Those after `run SCRIPT.py ... --` reach the script as they are.
+/// The number of words that are genscope's. Those after `run SCRIPT ... --` or `record ... --` reach the program as
+/// they are.
 int takeScriptArguments(std::span<char*> words, RunArguments& run) {
     const auto dashes = std::ranges::find(words, std::string_view("--"));
-    if (dashes == words.end() || (std::string_view(words[1]) != "run" && std::string_view(words[1]) != "session") ||
-        std::none_of(words.begin(), dashes, isPythonFile))
+    const std::string_view command = dashes == words.end() ? "" : words[1];
+    if (command != "record" &&
+        ((command != "run" && command != "session") || std::none_of(words.begin() + 2, dashes, isScript)))
         return static_cast<int>(words.size());
     run.scriptArguments.assign(dashes + 1, words.end());
     return static_cast<int>(dashes - words.begin());
@@ -241,6 +244,17 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         });
     addRunOptions(addHost(running, "Run the model or the script"), given);
 
+    RecordArguments recorded;
+    CLI::App& recording = *app.add_subcommand("record", "Record llama.cpp, or any program that loads its libraries");
+    recording.add_option("-o,--output", recorded.trace, "The trace (default: the program's name, with .gstrace)")
+        ->type_name("TRACE");
+    recording.add_flag("--check", recorded.checks, "Exit as check does, if the program itself exits with 0");
+    recording.footer("Put the program and its arguments after --, as in: record -- llama-server -m model.gguf");
+        recording.callback([&] {
+            recorded.words = given.scriptArguments;
+            status = record(recorded);
+        });
+
     CLI::App& serving = addCommand("session", "Serve genscope.open", [&] {
         given.flags = flagsGivenTo(*app.get_subcommand("session"));
         connect(given.python);
@@ -259,7 +273,8 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
 
     CLI::App& checking = addCommand("check", "Say which step went wrong, and why", [&] {
         connect(trace.python);
-        if (trace.model && (trace.python || trace.host->isRemote())) return checkInPython(files, trace, json);
+        if (trace.model && (trace.python || trace.host->isRemote() || isOfLlamaCpp(files[0])))
+            return checkInPython(files, trace, json);
         return trace.model ? engine().check(files, trace, json) : check(files, trace, json);
     });
     addHost(checking, "The trace and --model are")
@@ -268,6 +283,9 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
     addInteger(checking, "--branch", trace.branch, "Check only this branch");
     checking.add_option("--model", trace.model,
                         "Also compare with a cache-free pass of this model; '' is the demo model");
+    checking.add_option("--gguf", trace.gguf, "The GGUF file that llama.cpp ran, if it is not where the trace says")
+        ->type_name("FILE")
+        ->needs("--model");
     addPython(checking, trace.python, trace.trustsCode,
               "Run --model with this Python's transformers, and not with the engine");
     checking.add_option("--allow", trace.allowed, "Do not let this rule's errors affect the exit status")
@@ -311,7 +329,10 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
                               [&] {
                                   const LoadArguments& load = given.load;
                                   const bool isAsStored = !load.dtype && !load.devices && !load.tp && !load.plan;
-                                  return isAsStored && isGguf(load.model) ? printModel(GgufReader{*given.host}.inspect(load.model), json) : engine().inspect(load, json); }),
+                                  return isAsStored && isGguf(load.model)
+                                             ? printModel(GgufReader{*given.host}.inspect(load.model), json)
+                                             : engine().inspect(load, json);
+                              }),
                    given.load);
 
     addCommand("doctor", "List devices and versions, and test the kernels against LibTorch",

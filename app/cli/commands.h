@@ -56,6 +56,7 @@ struct TraceArguments {
     std::string trace;
     std::optional<int64_t> branch, request;
     std::optional<std::string> model, python;
+    std::string gguf;  // the file that llama.cpp ran
     bool trustsCode = false;
     std::vector<std::string> allowed, required;
     HostPointer host = thisMachine();  // of the trace and the model
@@ -66,6 +67,12 @@ struct DiffArguments {
     std::vector<std::string> commands;
     std::optional<std::string> report;
     bool onlyFiles = false;
+};
+
+struct RecordArguments {
+    std::vector<std::string> words;
+    std::optional<std::string> trace;
+    bool checks = false;
 };
 
 struct ReportArguments {
@@ -80,6 +87,8 @@ int show(const TraceArguments& arguments, std::optional<int64_t> step, bool json
 int check(const std::vector<std::string>& files, const TraceArguments& arguments, bool json);
 /// `given` has the inputs for two checkpoints, and the Python that may run them.
 int diff(const DiffArguments& arguments, const RunArguments& given, bool json);
+/// Runs a program with llama.cpp's recorder. Gives that program's status.
+int record(const RecordArguments& arguments);
 /// Its layers, and their bytes on each device.
 int printModel(const ModelInfo& model, bool json);
 int report(const TraceArguments& arguments, const ReportArguments& given, bool json);

@@ -33,7 +33,7 @@ int checkWithModel(const std::vector<std::string>& files, const TraceArguments& 
     }
     const auto precise = model->info.dtype != "float32" ? loadModel(name, {.dtype = "float32"}, {}, false) : nullptr;
     run.setReference([&](const TraceReader& trace) { return measureAgainstReference(trace, model, precise); });
-    return printVerdict(run, arguments, json, model->info.path);
+    return printVerdict(run, arguments, json, model->info.path.empty() ? Path() : model->folder);
 }
 
 int replay(const TraceArguments& arguments, bool json) {

@@ -1,5 +1,5 @@
 genscope_library(base
-    SOURCES dtype.cpp home.cpp host_memory.cpp json.cpp log.cpp mapped_file.cpp scratch.cpp settings_file.cpp shape.cpp
+    SOURCES byte_level.cpp dtype.cpp home.cpp host_memory.cpp json.cpp log.cpp mapped_file.cpp scratch.cpp settings_file.cpp shape.cpp
         shell.cpp strings.cpp text_encoding.cpp
     PUBLIC deps::fmt deps::json deps::spdlog Threads::Threads
     PRIVATE deps::rapidjson)

@@ -2,13 +2,16 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <mutex>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -126,6 +129,25 @@ FileWatch MappedFile::watch() const {
         if (Mapping* vacant = nullptr; slot.compare_exchange_strong(vacant, mapping_.get())) mapping_->slot = &slot;
     }
     return FileWatch(mapping_);
+}
+
+std::string sampleDigestOf(const Path& path) {
+    constexpr size_t kStart = 1 << 24;  // a model's settings and vocabulary
+    constexpr size_t kSamples = 1024;
+    constexpr size_t kSampled = 64;
+    const MappedFile file(path);
+    const std::string_view bytes = file.bytes();
+    std::uint64_t digest = bytes.size();
+    const auto add = [&](std::string_view part) {
+        for (size_t at = 0; at + 8 <= part.size(); at += 8) {
+            std::uint64_t word = 0;
+            std::memcpy(&word, &part[at], sizeof word);
+            digest = std::rotl((digest ^ word) * 0x9E3779B97F4A7C15U, 29);
+        }
+    };
+    add(bytes.substr(0, kStart));
+    for (size_t sample = 0; sample < kSamples; ++sample) add(bytes.substr(bytes.size() / kSamples * sample, kSampled));
+    return fmt::format("{:016x}", digest);
 }
 
 bool isPresent(const Path& path) {

@@ -41,6 +41,9 @@ private:
     std::shared_ptr<Mapping> mapping_;
 };
 
+/// 16 hexadecimal digits that tell one large file from another, from its size, its start and samples of the rest.
+std::string sampleDigestOf(const Path& path);
+
 /// Whether anything has this name, a broken link included. Never throws.
 bool isPresent(const Path& path);
 

@@ -71,7 +71,7 @@ std::optional<Excess> firstExcess(const ReferenceGap& gap, const ModelInfo& mode
 
 /// Whether rounding can change which experts a token goes to, at this layer or before it.
 bool routingCanFlip(const ModelInfo& model, int64_t layer) {
-    if (model.dtype != "bfloat16" && model.dtype != "float16") return false;
+    if (!model.dtype.ends_with("float16") && model.dtype != "int8") return false;
     const auto layers = std::span(model.layers).first(std::min(layer + 1, std::ssize(model.layers)));
     return std::ranges::any_of(
         layers, [](const LayerInfo& info) { return std::ranges::count(info.blocks, "moe", &ModuleInfo::kind) > 0; });

@@ -8,23 +8,23 @@ namespace genscope {
 // Each is whole in a file of its own: under rules/, or in ranks.cpp and reference_gaps.cpp.
 namespace rules {
 using Definition = Rule();
-Definition rankAgreement, attachmentDelivery, inputContinuity, positionCount, dtypeMismatch, deviceMismatch, cacheShape,
-    cacheOverflow, frozenShape, cacheGrowth, slotOwnership, maskShape, maskPadding, promptForm, crossAttention,
-    positionContinuity, positionEncoding, maskCausality, stateContinuity, layerShape, inputMutated, randomness,
-    generationSettings, stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights, embeddingScale,
-    weightLoading, promptText, tokenChoice, witnessMismatch, replyText;
+Definition conversion, rankAgreement, attachmentDelivery, inputContinuity, positionCount, dtypeMismatch, deviceMismatch,
+    cacheShape, cacheOverflow, frozenShape, cacheGrowth, slotOwnership, maskShape, maskPadding, promptForm,
+    crossAttention, positionContinuity, positionEncoding, maskCausality, stateContinuity, layerShape, inputMutated,
+    randomness, generationSettings, stopCondition, nonFinite, referenceMismatch, stepFailed, headWeights,
+    embeddingScale, weightLoading, promptText, tokenChoice, witnessMismatch, replyText;
 }  // namespace rules
 
 const std::vector<Rule>& allRules() {
     using namespace rules;
     static const std::vector<Rule> list{
-        rankAgreement(),     attachmentDelivery(), inputContinuity(),  positionCount(),      dtypeMismatch(),
-        deviceMismatch(),    cacheShape(),         cacheOverflow(),    frozenShape(),        cacheGrowth(),
-        slotOwnership(),     maskShape(),          maskPadding(),      promptText(),         promptForm(),
-        crossAttention(),    positionContinuity(), positionEncoding(), maskCausality(),      stateContinuity(),
-        layerShape(),        inputMutated(),       randomness(),       generationSettings(), tokenChoice(),
-        stopCondition(),     nonFinite(),          headWeights(),      weightLoading(),      witnessMismatch(),
-        referenceMismatch(), stepFailed(),         embeddingScale(),   replyText()};
+        conversion(),      rankAgreement(),     attachmentDelivery(), inputContinuity(),  positionCount(),
+        dtypeMismatch(),   deviceMismatch(),    cacheShape(),         cacheOverflow(),    frozenShape(),
+        cacheGrowth(),     slotOwnership(),     maskShape(),          maskPadding(),      promptText(),
+        promptForm(),      crossAttention(),    positionContinuity(), positionEncoding(), maskCausality(),
+        stateContinuity(), layerShape(),        inputMutated(),       randomness(),       generationSettings(),
+        tokenChoice(),     stopCondition(),     nonFinite(),          headWeights(),      weightLoading(),
+        witnessMismatch(), referenceMismatch(), stepFailed(),         embeddingScale(),   replyText()};
     return list;
 }
 

@@ -142,7 +142,11 @@ Explainer::Explainer(const TraceReader& a, const TraceReader& b, bool expectsSam
     const auto weightError = [&](int64_t inA, int64_t inB) {
         contents_ = {contentsOf(a, inA), contentsOf(b, inB)};
         if (!wereGiven) weights_ = compareWeights(contents_[0].weights, contents_[1].weights);
-        return weights_.value_or(WeightComparison()).rounding;
+        const ModelInfo& ofA = a.model(inA);
+        const ModelInfo& ofB = b.model(inB);
+        const double ofTypes =
+            ofA.weightsDigest == ofB.weightsDigest ? 0 : std::hypot(ofA.weightError, ofB.weightError);
+        return std::max(weights_.value_or(WeightComparison()).rounding, static_cast<float>(ofTypes));
     };
     TraceDiff& diff = told_.diff = compareTraces(a, b, progress, {weightError, expectsSameLength});
     for (size_t side = 0; side < 2; ++side) {

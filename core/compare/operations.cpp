@@ -8,6 +8,7 @@
 
 #include "core/base/strings.h"
 #include "core/compare/descent.h"
+#include "core/compare/nodes.h"
 #include "core/compare/operation_words.h"
 
 namespace genscope {
@@ -229,6 +230,8 @@ OperationCause Descent::sideBySide(At x, std::optional<At> y) const {
 std::optional<OperationCause> explainOperations(const OperationSlice& a, const OperationSlice& b,
                                                 const OperationHints& hints) {
     if (b.operations.empty()) return std::nullopt;
+    if (!b.operations[0].backend.empty())
+        return a.operations.empty() ? std::nullopt : explainNodes(a, b, hints.tolerances);
     // The line that makes an input is worth giving without the other run's.
     if (a.operations.empty())
         return b.target == "input" ? explainOperations({.operations = {{}}}, b, hints) : std::nullopt;

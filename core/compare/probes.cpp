@@ -104,7 +104,7 @@ Distances distancesBetween(const Probes& a, const Probes& b) {
 
 float toleranceOf(const std::string& dtype) {
     // Measured; docs/rules/reference-mismatch.md says how.
-    return dtype == "bfloat16" ? 0.2F : dtype == "float16" ? 0.03F : 0.001F;
+    return dtype == "bfloat16" || dtype == "int8" ? 0.2F : dtype == "float16" ? 0.03F : 0.001F;
 }
 
 void Tolerance::widen(const Rounding& rounding) {

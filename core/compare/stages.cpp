@@ -302,7 +302,7 @@ std::vector<float> distancesAt(std::span<const Stage> stages, const Probes& a, c
 
 float noiseOf(const std::string& dtypeOfA, const std::string& dtypeOfB, float weightError) {
     const auto own = [](const std::string& dtype) {
-        return dtype == "bfloat16" ? 0.008F : dtype == "float16" ? 0.0015F : kExactNoise;
+        return dtype == "int8" ? 0.015F : dtype == "bfloat16" ? 0.008F : dtype == "float16" ? 0.0015F : kExactNoise;
     };
     return std::max({own(dtypeOfA), own(dtypeOfB), 1.5F * weightError});
 }

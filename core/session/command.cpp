@@ -7,17 +7,12 @@
 #include "core/base/mapped_file.h"
 #include "core/base/shell.h"
 #include "core/base/strings.h"
+#include "core/target/llama_cpp.h"
 #include "core/target/python.h"
 #include "core/trace/reader.h"
 
 namespace genscope {
 namespace {
-
-std::string lastLineOf(std::string_view printed) {
-    constexpr size_t kLongest = 400;
-    printed = printed.substr(0, printed.find_last_not_of("\r\n ") + 1);
-    return toUtf8Lossy(printed.substr(printed.rfind('\n') + 1).substr(0, kLongest));
-}
 
 bool hasFedModel(const Path& trace) {
     return isPresent(trace) &&
@@ -39,6 +34,11 @@ Command parseCommand(const HostPointer& host, const std::string& text) {
     } else {
         command.python = findProgram(*host, *word);
         if (command.python.empty()) throw InputError(host->nameOf(*word), "no such program, file or model");
+        if (!host->isRemote() && isNativeProgram(command.python)) {
+            command.python.clear();
+            command.words.assign(word, words.end());
+            return command;
+        }
         if (command.python.filename().string().find("python") == std::string::npos)
             throw InputError(*word,
                              "it is not a Python. Give the command as PYTHON SCRIPT [ARGS...], or PYTHON -m MODULE");
@@ -60,8 +60,24 @@ Command parseCommand(const HostPointer& host, const std::string& text) {
     return command;
 }
 
-CommandRun runCommand(const Command& command, const Path& trace, const CommandOptions& options,
-                      const Progress& progress) {
+namespace {
+
+CommandRun runLlamaCpp(const Command& command, const Path& trace, const CommandOptions& options,
+                       const Progress& progress) {
+    const RecordedRun recorded({command.words, trace, options.focus});
+    if (const std::string why = recorded.obstacle(); !why.empty()) throw InputError(command.words[0], why);
+    Launch launch = recorded.launch();
+    launch.variables.insert(command.variables.begin(), command.variables.end());
+    launch.console = std::make_shared<Console>();
+    launch.console->endInput();
+    Child child(*command.host, launch);
+    const std::optional<int> status = child.finish({}, progress);
+    recorded.finish(child.process().status().value_or(0));
+    return {status, launch.console->drain()};
+}
+
+CommandRun runPython(const Command& command, const Path& trace, const CommandOptions& options,
+                     const Progress& progress) {
     Launch launch = launchOf(*command.host, command.python, "compared");
     launch.arguments.insert(launch.arguments.begin(), command.options.begin(), command.options.end());
     launch.arguments.insert(launch.arguments.end(), command.words.begin(), command.words.end());
@@ -73,6 +89,7 @@ CommandRun runCommand(const Command& command, const Path& trace, const CommandOp
                    {"compiles", options.compiles},
                    {"widens", options.widens},
                    {"trusts_code", command.trustsCode},
+                   {"roughness", command.roughness},
                    {"sequences", Json::array()}}};
     order.fields.update(
         {{"trace", order.put(child->process().tracePath(trace))}, {"checkpoint", order.put(command.checkpoint)}});
@@ -82,6 +99,14 @@ CommandRun runCommand(const Command& command, const Path& trace, const CommandOp
     CommandRun run{child->finish(order, progress)};
     child.reset();  // so that a host sends no more to a console that nobody reads
     run.printed = launch.console->drain();
+    return run;
+}
+
+}  // namespace
+
+CommandRun runCommand(const Command& command, const Path& trace, const CommandOptions& options,
+                      const Progress& progress) {
+    CommandRun run = (command.python.empty() ? runLlamaCpp : runPython)(command, trace, options, progress);
     if (hasFedModel(trace)) return run;
     const std::string said = lastLineOf(run.printed);
     throw InputError(command.text,

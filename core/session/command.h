@@ -12,17 +12,18 @@ namespace genscope {
 struct Command {
     std::string text;  // as the user gave it
     std::map<std::string, std::string> variables;
-    Path python;
+    Path python;                       // empty for a program of llama.cpp's, which is then the first of the words
     std::vector<std::string> options;  // Python's own
     std::vector<std::string> words;    // the script, or -m and a module, and then the arguments
     // In the place of `words`: a checkpoint, which transformers loads and is fed each of these without a cache.
     Path checkpoint;
     bool trustsCode = false;
     std::vector<std::vector<Segment>> sequences;
+    Json roughness;  // if it is set, the last of them is computed with llama.cpp's rounding
     HostPointer host = thisMachine();
 };
 
-/// From `[NAME=VALUE...] PYTHON SCRIPT [ARGS...]`, split as a shell would. Throws `InputError`.
+/// From `[NAME=VALUE...] PYTHON SCRIPT [ARGS...]` or a llama.cpp command, split as a shell would. Throws `InputError`.
 Command parseCommand(const HostPointer& host, const std::string& text);
 
 struct CommandOptions {

@@ -1,5 +1,6 @@
 #include "core/session/fed_checkpoint.h"
 
+#include <numeric>
 #include <set>
 
 #include "core/base/scratch.h"
@@ -9,6 +10,43 @@
 #include "core/target/python.h"
 
 namespace genscope {
+namespace {
+
+/// Has the longest sequence computed once more, with the rounding of the llama.cpp that made the trace.
+void addRoughPass(Command& command, const TraceReader& trace) {
+    const auto lengthOfAll = [](const std::vector<Segment>& all) {
+        return std::transform_reduce(all.begin(), all.end(), int64_t{0}, std::plus(), lengthOf);
+    };
+    command.sequences.push_back(std::ranges::max(command.sequences, {}, lengthOfAll));
+    command.roughness = {{"dtype", trace.model().dtype}, {"caches", Json::object()}};
+    for (const ModelContents& contents : trace.attachments<ModelContents>({0, 1})) {
+        for (const std::string kind : {"k", "v"}) {
+            if (const auto type = contents.config.find("used.cache_type_" + kind); type != contents.config.end())
+                command.roughness["caches"][kind] = Json::parse(type->second);
+        }
+    }
+}
+
+/// How far the last step, which is that pass, lies from the exact one of its length.
+Rounding roundingIn(const TraceReader& reference) {
+    const auto rough = reference.record(reference.steps().back().step);
+    const auto exact = reference.record(std::ranges::find(reference.steps(), rough->ids, &StepOutline::ids)->step);
+    ReferenceGap worst;
+    std::vector<std::vector<float>> parts;
+    for (int64_t index = 0; index < rough->fed; ++index) {
+        const Probes ours = probesAt(*rough, 0, index);
+        const Probes due = probesAt(*exact, 0, index);
+        widen(worst, distancesBetween(ours, due), index);
+        parts.resize(std::min(ours.parts.size(), due.parts.size()));
+        for (size_t part = 0; part < parts.size(); ++part)
+            parts[part].push_back(distanceBetween(ours.parts[part], due.parts[part]));
+    }
+    Rounding rounding{.layers = worst.layers, .logits = worst.logits};
+    std::ranges::transform(parts, std::back_inserter(rounding.parts), medianOf);
+    return rounding;
+}
+
+}  // namespace
 
 Command feedingCommand(const HostPointer& host, const Path& folder, const TraceReader& trace, const std::string& python,
                        bool trustsCode, size_t mostSequences) {
@@ -52,7 +90,9 @@ std::vector<ReferenceGap> measureInPython(const HostPointer& host, const TraceRe
                          "its model has an encoder, whose input the trace does not hold. Record it with --verify");
     const ScratchFolder scratch;
     const Path path = scratch.path() / "reference.gstrace";
-    runCommand(feedingCommand(host, folder, trace, python, trustsCode, SIZE_MAX), path, {}, progress);
+    Command command = feedingCommand(host, folder, trace, python, trustsCode, SIZE_MAX);
+    if (trace.model().isGguf) addRoughPass(command, trace);
+    runCommand(command, path, {}, progress);
     const TraceReader reference(path);
     const ModelInfo& model = trace.model();
     if (reference.model().width != model.width || reference.model().layers.size() != model.layers.size())
@@ -62,6 +102,7 @@ std::vector<ReferenceGap> measureInPython(const HostPointer& host, const TraceRe
     const Points theirs(reference, 0, progress);
     std::map<std::uint64_t, const Point*> passes;  // a pass that ends at a position has its logits too
     for (const Point& point : theirs.all()) {
+        if (model.isGguf && point.step == reference.steps().back().step) break;
         const Point*& known = passes[theirs.nodeOf(point).hash];
         if (known == nullptr || point.index + 1 == reference.steps()[point.step].fed) known = &point;
     }
@@ -87,8 +128,9 @@ std::vector<ReferenceGap> measureInPython(const HostPointer& host, const TraceRe
             gap.problem = "neither a layer's output nor the logits could be compared";
         ordered.push_back(std::move(gap));
     }
-    // The pass is in float32, so only the recording can have measured what its own dtype does.
-    const std::vector<Rounding> roundings = trace.attachments<Rounding>();
+    // The pass is in float32, so only the recording or a rough pass can have measured what its own dtype does.
+    const std::vector<Rounding> roundings =
+        model.isGguf ? std::vector{roundingIn(reference)} : trace.attachments<Rounding>();
     for (size_t index = 0; index < std::min(roundings.size(), ordered.size()); ++index)
         ordered[index].rounding = roundings[index];
     return ordered;

@@ -114,6 +114,8 @@ bool RunPair::fitsInFloat32(size_t side) const {
 }
 
 std::optional<RunPair> RunPair::widened(const std::optional<Foci>& guess) {
+    // llama.cpp has no way to compute in float32.
+    if (traces_[0]->model().isGguf || traces_[1]->model().isGguf) return std::nullopt;
     const std::array areHalves{isInHalf(*traces_[0]), isInHalf(*traces_[1])};
     if ((!areHalves[0] && !areHalves[1]) || (areHalves[0] && !isRun(0)) || (areHalves[1] && !isRun(1)))
         return std::nullopt;

@@ -1,11 +1,12 @@
 #include "core/session/starting.h"
 
 #include "core/base/log.h"
+#include "core/io/file_kind.h"
 #include "core/target/engine.h"
+#include "core/target/gguf.h"
+#include "core/target/llama_cpp.h"
 #include "core/target/python.h"
 #include "core/target/resume.h"
-#include "core/io/file_kind.h"
-#include "core/target/gguf.h"
 
 namespace genscope {
 
@@ -58,7 +59,7 @@ Segment samplePrompt(const TargetInfo& target) {
 }
 
 bool isScript(const Path& path) {
-    return path.extension() == ".py";
+    return path.extension() == ".py" || isNativeProgram(path);
 }
 
 }  // namespace genscope

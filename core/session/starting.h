@@ -28,6 +28,7 @@ std::shared_ptr<Target> startToResume(const HostPointer& host, const Path& trace
 /// A prompt for a model that has been given none.
 Segment samplePrompt(const TargetInfo& target);
 
+/// A Python script, or a program of this machine such as llama.cpp's.
 bool isScript(const Path& path);
 
 }  // namespace genscope

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 #include "core/trace/trace_file.h"
 
 namespace genscope::ssh {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/base/progress.h"
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 
 /// ssh's questions to the user. It puts them to the program that SSH_ASKPASS names, which hands them back to us.
 namespace genscope::ssh {

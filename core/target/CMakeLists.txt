@@ -1,2 +1,2 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-genscope_library(target SOURCES ${sources} PUBLIC genscope::check genscope::io)
+genscope_library(target SOURCES ${sources} PUBLIC genscope::channel genscope::check genscope::io)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/progress.h"
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 
 namespace genscope {
 

@@ -8,6 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/base/strings.h"
+
 namespace genscope {
 
 Console::Console() {
@@ -54,6 +56,12 @@ bool Console::type(std::string_view text) const {
 
 void Console::endInput() const {
     shutdown(input_[0], SHUT_WR);
+}
+
+std::string lastLineOf(std::string_view printed) {
+    constexpr size_t kLongest = 400;
+    printed = printed.substr(0, printed.find_last_not_of("\r\n ") + 1);
+    return toUtf8Lossy(printed.substr(printed.rfind('\n') + 1).substr(0, kLongest));
 }
 
 }  // namespace genscope

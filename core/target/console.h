@@ -37,4 +37,7 @@ private:
     std::jthread reader_;
 };
 
+/// Cut to a length that fits a message.
+std::string lastLineOf(std::string_view printed);
+
 }  // namespace genscope

@@ -29,6 +29,8 @@ LocalProcess::LocalProcess(const Launch& launch, ChannelAt place) : leadsGroup_(
     channel_.emplace(ends[0]);
     const Channel theirs(ends[1]);
     std::vector<std::string> words{program};
+    // The wheel's old glibc cannot change the folder as it spawns.
+    if (!launch.folder.empty()) words = {"/bin/sh", "-c", R"(cd -- "$0" && exec "$@")", launch.folder, program};
     words.insert(words.end(), launch.arguments.begin(), launch.arguments.end());
     std::vector<std::string> variables;
     for (const auto& [name, value] : launch.variables) variables.push_back(fmt::format("{}={}", name, value));
@@ -57,7 +59,7 @@ LocalProcess::LocalProcess(const Launch& launch, ChannelAt place) : leadsGroup_(
             posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
         posix_spawn_file_actions_adddup2(&actions, ends[1], kChannelDescriptor);
     }
-    const int code = posix_spawn(&process_, program.c_str(), &actions, &attributes, pointersTo(words).data(),
+    const int code = posix_spawn(&process_, words[0].c_str(), &actions, &attributes, pointersTo(words).data(),
                                  pointersTo(variables).data());
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "core/base/progress.h"
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 #include "core/target/console.h"
 
 namespace genscope {
@@ -18,6 +18,7 @@ struct Launch {
     std::chrono::seconds patience{30};  // it is killed if it takes longer to end once its channel closes
     std::map<std::string, std::string> variables;  // that are added to its environment
     bool readsInput = false;                       // without a console, it may want this process's standard input
+    Path folder;                                   // that it runs in, on this machine; empty for this process's
 };
 
 /// A running program and the channel to it, on this machine or on a host.

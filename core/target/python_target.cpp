@@ -1,6 +1,7 @@
 #include "core/target/python_target.h"
 
 #include "core/target/child_target.h"
+#include "core/target/llama_cpp.h"
 #include "core/target/python.h"
 
 namespace genscope {
@@ -21,6 +22,7 @@ std::shared_ptr<Target> startProgram(const Script& script, const std::shared_ptr
     const Found folder = script.folder.empty() ? Found{{}, Found::Kind::Folder} : host.find(script.folder);
     if (file.kind != Found::Kind::File) throw InputError(host.nameOf(script.file), "no such script");
     if (folder.kind != Found::Kind::Folder) throw InputError(host.nameOf(script.folder), "no such folder");
+    if (!host.isRemote() && isNativeProgram(script.file)) return startLlamaCpp(script, console, printsToError);
     Launch launch = launchOf(host, findPython(host, script.python, {"torch", "numpy"}), "program");
     if (console) launch.arguments.insert(launch.arguments.begin(), "-u");
     launch.arguments.push_back(script.folder.empty() && !host.isRemote() ? script.file : file.path);

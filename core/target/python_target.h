@@ -30,5 +30,8 @@ struct Script {
 /// Without a `console` it has this process's streams.
 std::shared_ptr<Target> startProgram(const Script& script, const std::shared_ptr<Console>& console = {},
                                      bool printsToError = false);
+/// What `startProgram` does for a `file` that is a program of llama.cpp's. It has no branches.
+std::shared_ptr<Target> startLlamaCpp(const Script& script, const std::shared_ptr<Console>& console,
+                                      bool printsToError);
 
 }  // namespace genscope

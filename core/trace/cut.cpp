@@ -52,12 +52,26 @@ PoolRecord cutPool(const PoolRecord& pool, std::span<const int64_t> sequences, s
     return cut;
 }
 
-void cutLayers(const StepRecord& step, std::span<const int64_t> places, StepRecord& cut) {
+FloatArray cutParts(const FloatArray& parts, std::span<const int64_t> places) {
+    if (parts.values.empty()) return {};
+    FloatArray cut{{parts.shape[0], 1, std::ssize(places), parts.shape[3]}};
+    const int64_t size = parts.shape[2] * parts.shape[3];
+    for (auto part = parts.values.begin(); part != parts.values.end(); part += size)
+        std::ranges::copy(pick(std::vector(part, part + size), places, parts.shape[3]), std::back_inserter(cut.values));
+    return cut;
+}
+
+void cutLayers(const StepRecord& step, std::span<const int64_t> sequences, std::span<const int64_t> places,
+               StepRecord& cut) {
     for (const MaskRecord& mask : step.masks) {
         MaskRecord kept{mask.kind, 1, cut.fed, cut.fed, 0, pick(mask.runs, places)};
         kept.runs.resize(cut.fed);
         for (const Runs& runs : kept.runs) kept.keys = std::max(kept.keys, runs.empty() ? 0 : runs.back().end);
         for (const SequenceRecord& sequence : cut.sequences) kept.keys = std::max(kept.keys, endOf(sequence));
+        for (const KeyRead& read : mask.reads) {
+            if (const auto index = placeAmong(sequences, read.sequence))
+                kept.reads.emplace_back(read).sequence = *index;
+        }
         cut.masks.push_back(std::move(kept));
     }
     for (const LayerRecord& layer : step.layers) {
@@ -111,7 +125,10 @@ StepRecord cutStep(const StepRecord& step, const std::set<int64_t>& requests) {
         if (const auto index = placeAmong(places, embedding.index))
             cut.embeddings.emplace_back(embedding).index = *index;
     }
-    cutLayers(step, places, cut);
+    cutLayers(step, sequences, places, cut);
+    cut.parts = cutParts(step.parts, places);
+    cut.appliedPositions = pick(step.appliedPositions, places);
+    cut.seesAhead = step.seesAhead;
     cut.pool = cutPool(*step.pool, sequences, places);
     return cut;
 }

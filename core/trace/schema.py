@@ -256,8 +256,10 @@ class ModelInfo:
     head: HeadRecord | None = None
     image_marker: str = ""  # the argument that lets the tokens of an image see one another
     ranks: Sequence[int] = ()  # of the processes that each hold a shard of it
-    weights_digest: str = ""  # of a sample of its weights, in 16 hexadecimal digits. Only the engine writes it
+    weights_digest: str = ""  # of a sample of its weights, in 16 hexadecimal digits. Python writes none
     weights_hash: str = ""  # the same of all its weights
+    is_gguf: bool = False  # llama.cpp ran it from the file at `path`. Its `dtype` is `int8` if that is quantised
+    weight_error: float = 0  # how far that file's types typically put its weights from the checkpoint's
 
 
 @dataclass
@@ -1034,7 +1036,7 @@ class ModelContents:
 
 @dataclass
 class Operation:
-    """One call of torch, or a tensor whose making was not seen."""
+    """One call of torch, one node of a ggml graph, or a tensor whose making was not seen."""
 
     name: str  # empty for such a tensor
     inputs: Sequence[int] = ()  # indices of earlier operations
@@ -1051,6 +1053,9 @@ class Operation:
     makes_non_finite: bool = False  # its operands are finite there, and its result is not
     peak: Float | None = None  # then the largest of those results when it is computed in float32
     is_overwritten: bool = False  # it wrote in place, and another layer then made the same write
+    node: str = ""  # its name in a ggml graph. Its `name` is then ggml's operation, in lower case
+    backend: str = ""  # of ggml, that computed it
+    follows: Sequence[str] = ()  # the operations between it and its `inputs`, whose results were not kept
 
 
 @dataclass

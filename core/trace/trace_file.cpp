@@ -39,7 +39,9 @@ bool leaveWalMode(Database& database) {
 
 }  // namespace
 
-TraceFile::TraceFile(const Path& path) : lock_(path), database_(cleared(path), Database::Mode::Create) {
+TraceFile::TraceFile(const Path& path, Lock lock)
+    : lock_(lock == Lock::Take ? std::make_unique<WriterLock>(path) : nullptr),
+      database_(cleared(path), Database::Mode::Create) {
     database_.execute("PRAGMA synchronous = OFF");
     begin();
     database_.executeScript(kSchema);
@@ -106,6 +108,18 @@ void addLoss(Database& trace, const std::string& why) {
     ending.lost.push_back(why);
     trace.execute("DELETE FROM ending");
     trace.execute("INSERT INTO ending VALUES (?)", codec::encode(ending).json);
+}
+
+void closeLeftTrace(const Path& path, const std::string& loss) {
+    const WriterLock lock(path);
+    Database trace(path, Database::Mode::Amend);
+    if (!loss.empty()) addLoss(trace, loss);
+    trace.executeScript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
+    leaveWalMode(trace);
+}
+
+Path pathOfPart(const Path& first, int64_t part) {
+    return Path(first).replace_extension("." + std::to_string(part) + first.extension().string());
 }
 
 }  // namespace genscope

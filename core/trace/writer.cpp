@@ -7,7 +7,8 @@
 
 namespace genscope {
 
-TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model) : file_(path) {
+TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model, TraceFile::Lock lock)
+    : file_(path, lock) {
     file_.inTransaction([&] {
         database_.execute("INSERT INTO session VALUES (?)", codec::encode(session).json);
         addModel(0, model);
@@ -17,7 +18,9 @@ TraceWriter::TraceWriter(const Path& path, const SessionInfo& session, const Mod
 
 TraceWriter::~TraceWriter() {
     try {
-        if (!lacksStep_ && std::uncaught_exceptions() == 0) database_.execute("INSERT INTO ending VALUES ('{}')");
+        if (lacksStep_ || hasEnding_ || std::uncaught_exceptions() > 0) return;
+        markIdle(false);
+        database_.execute("INSERT INTO ending VALUES ('{}')");
     } catch (const std::exception& error) {
         log::warn(std::string(error.what()) + "; keep its -wal file beside it");
     }
@@ -50,7 +53,7 @@ void TraceWriter::together(const std::function<void()>& write) {
 }
 
 void TraceWriter::write(const StepRecord& record, std::span<const Segment> segments, const TokenPieces& tokens,
-                        std::span<const Request> requests) {
+                        std::span<const Request> requests, const std::function<void()>& also) {
     lacksStep_ = true;
     file_.inTransaction([&] {
         for (const Request& request : requests) addRequest(record.branch, request);
@@ -62,10 +65,20 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
         }
         addTokens(record.model, tokens);
         record.isServed ? insertStep(withColumns(record)) : insertStep(record);
+        if (also) also();
     });
     lacksStep_ = false;
     for (const auto& token : tokens) tokensWritten_.emplace(record.model, token.first);
     file_.emptyLogIfDue(record.failed);
+}
+
+void TraceWriter::markIdle(bool isIdle) {
+    database_.execute(isIdle ? R"(INSERT INTO ending VALUES ('{"idle":true}'))" : "DELETE FROM ending");
+}
+
+void TraceWriter::lose(const std::string& why) {
+    hasEnding_ = true;
+    addLoss(database_, why);
 }
 
 void TraceWriter::insertStep(const StepRecord& record) {

@@ -14,7 +14,8 @@ namespace genscope {
 /// Writes a .gstrace a step at a time. A killed writer leaves every finished step.
 class TraceWriter {
 public:
-    TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model);
+    TraceWriter(const Path& path, const SessionInfo& session, const ModelInfo& model,
+                TraceFile::Lock lock = TraceFile::Lock::Take);
     /// Marks the trace as closed in order, unless an exception is under way or the last step could not be written.
     ~TraceWriter();
     TraceWriter(const TraceWriter&) = delete;
@@ -35,9 +36,15 @@ public:
     /// Makes one transaction of what `write` attaches.
     void together(const std::function<void()>& write);
 
-    /// One transaction: the step, the segments and requests since the step before, and the tokens that they mention.
+    /// One transaction: the step, the segments and requests since the step before, and the tokens that they mention,
+    /// with whatever `also` writes.
     void write(const StepRecord& record, std::span<const Segment> segments = {}, const TokenPieces& tokens = {},
-               std::span<const Request> requests = {});
+               std::span<const Request> requests = {}, const std::function<void()>& also = {});
+
+    /// For a writer that may be killed: an idle one has written all of its steps.
+    void markIdle(bool isIdle);
+    /// Steps are missing from here on, for this reason.
+    void lose(const std::string& why);
 
 private:
     void insertStep(const StepRecord& record);
@@ -46,6 +53,7 @@ private:
     Database& database_ = file_.database();
     std::set<std::pair<int64_t, int64_t>> tokensWritten_;  // by model and id
     bool lacksStep_ = false;
+    bool hasEnding_ = false;
 };
 
 }  // namespace genscope

@@ -19,7 +19,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "app" / "recorder"))
 from synthetic_server import Server
 
-from genscope.recording.checker import find_checker
+from genscope.base.programs import find_checker
 from genscope.recording.destination import output_at
 
 

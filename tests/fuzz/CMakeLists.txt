@@ -4,7 +4,7 @@ add_link_options(-fsanitize=fuzzer)
 add_subdirectory(${PROJECT_SOURCE_DIR}/core/base core/base)
 # The JSON parser is the hot code. The rest takes longer to optimise than a short run would gain.
 add_compile_options(-O0)
-foreach(folder engine/text trace sequences compare check io target)
+foreach(folder engine/text trace channel sequences compare check io target)
     add_subdirectory(${PROJECT_SOURCE_DIR}/core/${folder} core/${folder})
 endforeach()
 

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 #include "core/target/target.h"
 
 using namespace genscope;

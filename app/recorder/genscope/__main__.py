@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .base.errors import InputError, warn
 from .base.process import VERSION
-from .recording.checker import NAME, find_checker
+from .base.programs import NAME, find_checker
 from .recording.program.launch import Options, Program
 
 LEAST_MEGABYTES = 0.1

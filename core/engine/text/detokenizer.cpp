@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/base/byte_level.h"
 #include "core/base/strings.h"
-#include "core/engine/text/byte_level.h"
 #include "core/engine/text/pattern.h"
 #include "core/engine/text/stages.h"
 

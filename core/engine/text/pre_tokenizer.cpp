@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/engine/text/byte_level.h"
+#include "core/base/byte_level.h"
 #include "core/engine/text/pattern.h"
 #include "core/engine/text/stages.h"
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from ..base.errors import InputError, printable
-from ..recording.checker import NAME, find_checker
+from ..base.programs import NAME, find_checker
 from ..recording.run import Run, findings_in
 
 Name = str | os.PathLike[str]

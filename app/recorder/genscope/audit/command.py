@@ -17,9 +17,10 @@ import torch
 from ..adapters.transformers.loading import model_class
 from ..base.checkpoints import named_checkpoint
 from ..base.errors import InputError, describe_error, printable
+from ..base.programs import find_checker
 from ..capture.taps.methods import parameters_in
 from ..recording.api import record
-from ..recording.checker import find_checker, verdict_of
+from ..recording.checker import verdict_of
 from ..records import files
 from ..reference.plan import NOT_RETURNED
 from .scenarios import NotApplicable, scenarios_for, text_config

@@ -20,6 +20,7 @@ class Server:
 SERVERS = (
     Server("vLLM", "vllm.v1.worker.gpu.model_runner", "vllm.runner"),
     Server("SGLang", "sglang.srt.managers.scheduler", "sglang.scheduler"),
+    Server("llama.cpp", "llama_cpp._ctypes_extensions", "llama_cpp"),  # that module then loads the libraries
 )
 # The libraries of models, each with the module of `adapters` whose `LIBRARY` describes them.
 MODEL_LIBRARIES = {"transformers": "transformers.library"}

@@ -19,6 +19,7 @@ class FedCheckpoint(Program):
         import torch
 
         from ..adapters.transformers import loading
+        from .rough_pass import roughen
 
         order, device = self._order, "cuda:0" if torch.cuda.is_available() else "cpu"
         folder = Path(order.path("checkpoint"))
@@ -40,6 +41,8 @@ class FedCheckpoint(Program):
 
         with torch.no_grad():
             for sequence in order["sequences"]:
+                if order["roughness"] and sequence is order["sequences"][-1]:
+                    roughen(model, **order["roughness"])
                 pieces = [rows_of(*order.record_at(each)) for each in sequence]
                 if any(each.is_floating_point() for each in pieces):
                     rows = [each if each.is_floating_point() else model.get_input_embeddings()(each) for each in pieces]

@@ -16,10 +16,12 @@ from ..base.errors import InputError
 from .checkpoint import Checkpoint
 from .configs import config_of
 from .gguf_file import GgufFile
+from .layouts import KNOWN
 from .links import EMBEDDING, HEAD, Link, architecture_of, links_to
+from .settings import head_size
 from .stored import Array, Stored
 from .vocabulary import vocabulary_of_file
-from .weights import holds
+from .weights import holds, with_fitting_steps
 
 SHARD_BYTES = 1 << 28
 # Half precision holds a quantised value far more finely than llama.cpp computes with it.
@@ -86,6 +88,10 @@ def unpack_into(file: GgufFile, source: Path, folder: Path, progress: Callable[[
         why = "the checkpoint is quantised" if checkpoint.is_quantised else "the gguf package lacks its architecture"
         raise InputError(file.path, f"its weights cannot be put into the checkpoint's model, because {why}")
     links = links_to(file, checkpoint.tensors, checkpoint.config)
+    for index, link in enumerate(links if file.architecture not in KNOWN else ()):
+        if (fitting := with_fitting_steps(link, head_size(checkpoint.config))) is None:
+            raise InputError(file.path, f"genscope does not know how {link.name} is converted for this architecture")
+        links[index] = fitting
     embedding = next((link.target for link in links if link.name == EMBEDDING), None)
     links = [replace(link, target=link.target or embedding) if link.name == HEAD else link for link in links]
     write_weights(file, checkpoint.tensors, links, folder, progress)

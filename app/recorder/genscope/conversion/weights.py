@@ -1,5 +1,6 @@
 """Holds each tensor of a GGUF file to its source, and names the mistake where one differs."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -69,8 +70,13 @@ def undone(step: Step) -> Step:
     return replace(step, apply=step.undo, undo=step.apply)
 
 
-def described(steps: list[Step]) -> str:
-    return " and ".join(step.name for step in steps)
+def with_fitting_steps(link: Link, head_size: int) -> Link | None:
+    """For an architecture whose steps are not known, those of another that turn the source into the target."""
+    if link.source is None or link.target is None:
+        return link
+    usual = usual_steps(link.name, head_size)
+    tries = (replace(link, steps=steps) for steps in (link.steps, [], *([*link.steps, step] for step in usual)))
+    return next((each for each in tries if attempt(functools.partial(holds, each))), None)
 
 
 class WeightComparison:
@@ -148,10 +154,12 @@ class WeightComparison:
         if closeness is not None and not np.isfinite(closeness.apart):
             return Mistake(f"holds NaN or infinite values, from row {closeness.first_wrong} on")
         alike = [mistake for each, mistake in self._mistakes if role_of(each.name) == role_of(link.name)]
-        if len(alike) < MOST_EXPLAINED or not self._is_known:
-            for steps, mistake in self._variants(link, twin):
-                if attempt(lambda steps=steps: holds(replace(link, steps=steps))):  # type: ignore[misc]
-                    return mistake if self._is_known else None
+        if not self._is_known and with_fitting_steps(link, self._head_size or 0) is not None:
+            return None
+        if len(alike) < MOST_EXPLAINED:
+            for steps, mistake in self._variants(link, twin) if self._is_known else ():
+                if attempt(functools.partial(holds, replace(link, steps=steps))):
+                    return mistake
             if (moved := self._misplaced(link)) is not None:
                 return moved
         if closeness is None:

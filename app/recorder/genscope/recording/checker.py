@@ -1,32 +1,13 @@
 """Runs genscope-cli, where all judgement is."""
 
 import json
-import os
-import shutil
 import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import InputError
-
-NAME = "genscope-cli"
-MISSING = (
-    "not found, so there is no verdict. Install genscope's wheel, which includes it, or put it on the PATH; "
-    "packaging/setup.sh makes both. A trace can also be checked on any other machine"
-)
-
-
-def find_checker() -> str:
-    """In the package, in the build folder that holds this Python or this source, or on the PATH."""
-    package = Path(__file__).resolve().parents[1]
-    folders = [package / "bin", Path(sys.prefix).parent / "bin", package.parent.parent.parent / "build" / "bin"]
-    folders[:0] = [Path(os.environ["GENSCOPE_BUILD"]) / "bin"] if "GENSCOPE_BUILD" in os.environ else []
-    found = shutil.which(NAME, path=os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")]))
-    if found is None:
-        raise InputError(NAME, MISSING)
-    return found
+from ..base.programs import NAME, find_checker
 
 
 def run_checker(*arguments: str | Path) -> subprocess.CompletedProcess[str]:

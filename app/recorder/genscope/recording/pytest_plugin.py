@@ -14,7 +14,8 @@ import pytest
 
 from ..base.errors import InputError, printable
 from ..base.imports import AfterImport
-from .checker import find_checker, verdict_of
+from ..base.programs import find_checker
+from .checker import verdict_of
 from .run import Finding, findings_in, why_incomplete
 
 if TYPE_CHECKING:

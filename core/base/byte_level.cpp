@@ -1,4 +1,4 @@
-#include "core/engine/text/byte_level.h"
+#include "core/base/byte_level.h"
 
 #include <array>
 #include <unordered_map>

@@ -1,4 +1,4 @@
-#include "core/target/channel.h"
+#include "core/channel/channel.h"
 
 #include <cerrno>
 #include <utility>

@@ -1,0 +1,1 @@
+genscope_library(channel SOURCES channel.cpp PUBLIC genscope::trace)
