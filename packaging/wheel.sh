@@ -17,7 +17,8 @@ fi
 # The shared fmt and spdlog would ask for a new libstdc++, and so for a new system.
 # Compiled in, they set off false warnings of overflow, so warnings are left to the ordinary build.
 options=(-DGENSCOPE_HEADER_ONLY=ON -DGENSCOPE_ENGINE=OFF -DGENSCOPE_GUI=OFF -DGENSCOPE_TESTS=OFF -DCMAKE_BUILD_TYPE=Release
-    -DCMAKE_CXX_FLAGS=-w "-DCMAKE_EXE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc")
+    -DCMAKE_CXX_FLAGS=-w "-DCMAKE_EXE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc"
+    "-DCMAKE_MODULE_LINKER_FLAGS=-s -static-libstdc++ -static-libgcc")
 if command -v micromamba >/dev/null; then
     build=old-glibc
     # The versions are Debian 12's, which the project is tested with.
@@ -44,7 +45,7 @@ else
 fi
 cmake -S "$root" -B $build -G Ninja "${options[@]}" >/dev/null
 cmake --build $build --target genscope-cli
-cp $build/bin/genscope-cli checker
+cp $build/bin/genscope-cli $build/lib/genscope/*.so checker
 
 # From a copy, since setuptools writes beside the source.
 cp -rL "$root/app/recorder" source

@@ -148,7 +148,7 @@ void addRunOptions(CLI::App& command, RunArguments& run) {
     addEither(command, "compiled", run.compiles, "Leave a script's torch.compile on (the default)",
               "Turn torch.compile off, so that genscope can see inside the model");
     command.footer(
-        "To run a program, give SCRIPT.py or the path of a llama.cpp program in place of MODEL. Put its own arguments "
+        "To run a program, give SCRIPT.py or a llama.cpp program in place of MODEL. Put its own arguments "
         "after --.");
 }
 
@@ -164,9 +164,10 @@ std::vector<std::string> flagsGivenTo(const CLI::App& command) {
 /// they are.
 int takeScriptArguments(std::span<char*> words, RunArguments& run) {
     const auto dashes = std::ranges::find(words, std::string_view("--"));
+    const auto namesProgram = [](const char* word) { return isScript(programNamed(word)); };
     const std::string_view command = dashes == words.end() ? "" : words[1];
     if (command != "record" &&
-        ((command != "run" && command != "session") || std::none_of(words.begin() + 2, dashes, isScript)))
+        ((command != "run" && command != "session") || std::none_of(words.begin() + 2, dashes, namesProgram)))
         return static_cast<int>(words.size());
     run.scriptArguments.assign(dashes + 1, words.end());
     return static_cast<int>(dashes - words.begin());
@@ -237,6 +238,7 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         addCommand("run", "Generate text, or run a script. With no MODEL, use the built-in demo model", [&] {
             given.flags = flagsGivenTo(*app.get_subcommand("run"));
             connect(given.python);
+            if (!given.scriptArguments.empty()) given.load.model = programNamed(given.load.model);
             if (namesScript(given)) return runScript(given, json);
             if (!given.scriptArguments.empty()) throw InputError("--", "only a script takes arguments after it");
             refuseFlags(given, {"--compiled", "--no-compiled"}, "it applies only to a script");
@@ -250,14 +252,15 @@ int parseAndRun(int argc, char** argv, const Engine* own) {
         ->type_name("TRACE");
     recording.add_flag("--check", recorded.checks, "Exit as check does, if the program itself exits with 0");
     recording.footer("Put the program and its arguments after --, as in: record -- llama-server -m model.gguf");
-        recording.callback([&] {
-            recorded.words = given.scriptArguments;
-            status = record(recorded);
-        });
+    recording.callback([&] {
+        recorded.words = given.scriptArguments;
+        status = record(recorded);
+    });
 
     CLI::App& serving = addCommand("session", "Serve genscope.open", [&] {
         given.flags = flagsGivenTo(*app.get_subcommand("session"));
         connect(given.python);
+        if (!given.scriptArguments.empty()) given.load.model = programNamed(given.load.model);
         return serveSession(given);
     });
     addRunOptions(addHost(*serving.group(""), ""), given);

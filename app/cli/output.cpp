@@ -18,8 +18,10 @@ size_t characterCount(std::string_view text) {
 
 /// The core names no flag, since the window shows its words too.
 Verdict withFlags(Verdict verdict) {
+    const bool isOfLlamaCpp = verdict.unchecked.contains("conversion");  // whose recorder runs no reference
     for (auto& [rule, why] : verdict.unchecked) {
-        if (why == "no reference was run") why += "; use check --model, or leave out --no-verify";
+        if (why == "no reference was run")
+            why += isOfLlamaCpp ? "; use check --model" : "; use check --model, or leave out --no-verify";
     }
     return verdict;
 }

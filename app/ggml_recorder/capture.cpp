@@ -119,8 +119,16 @@ StreamCapture::StreamCapture(const Graph& graph, Stops& stops, std::vector<int64
     };
     if (isWhole(graph.stream)) graph.stream->isLeaf() ? takeStream() : stops.add(graph.stream, takeStream);
     for (size_t index = 0; index < layers_.size(); ++index) {
-        if (isWhole(graph.layers[index].output) && (isInOrder || index + 1 < layers_.size()))
+        if (!isInOrder && index + 1 == layers_.size()) break;
+        if (isWhole(graph.layers[index].output))
             stops.add(graph.layers[index].output, [this, index] { takeLayer(index); });
+        for (size_t part = 0; part < 2; ++part) {
+            const Tensor* raw = graph.layers[index].rawParts.at(part);
+            if (!isWhole(raw)) continue;
+            stops.add(raw, [this, raw, &taken = layers_[index].parts.at(part)] {
+                taken = summariesOf(rowsOf(*raw), {}, raw->sizes[0]);
+            });
+        }
     }
     if (graph.logits == nullptr || graph.logits->typeName() != "f32" || wanted.empty()) return;
     stops.add(graph.logits, [this, rows = std::move(wanted)] {
@@ -156,7 +164,8 @@ void StreamCapture::takeLayer(size_t index) {
     const auto isOdd = [](float value) { return !std::isfinite(value); };
     if (std::ranges::any_of(taken.output, isOdd)) taken.nonFinite = std::ranges::count_if(rows, isOdd);
     if (isMiddleGone) std::ranges::transform(rows, middle_, middle_.begin(), std::minus());
-    if (hasParts) taken.parts = {summariesOf(middle_, entering_, width), summariesOf(rows, middle_, width)};
+    if (hasParts && layer.rawParts[0] == nullptr) taken.parts[0] = summariesOf(middle_, entering_, width);
+    if (hasParts && layer.rawParts[1] == nullptr) taken.parts[1] = summariesOf(rows, middle_, width);
     entering_.assign(rows.begin(), rows.end());
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <mutex>
+#include <regex>
 
 #include <unistd.h>
 
@@ -40,6 +41,8 @@ struct Process {
 // It is never destroyed, since the program's threads may outlive its static objects.
 Process* process = nullptr;
 thread_local std::shared_ptr<const ModelFile> latestFile;
+thread_local std::weak_ptr<Context> latestContext;
+thread_local std::string errors;  // that llama.cpp has logged since the latest step
 thread_local bool isWarmingUp = false;
 thread_local bool isComputing = false;
 
@@ -144,6 +147,8 @@ int compute(void* scheduler, void* graph, Compute original) {
         if (process->isClosed || own.builtGraph != graph || !own.graph) return;
         const std::shared_ptr<Context> context = contextOf(*own.graph);
         lock.unlock();
+        latestContext = context;
+        errors.clear();
         recordStep(*context, *own.graph, scheduler, [&](Stops& stops) {
             isComputing = true;
             status = stops.run(scheduler, graph, original, own.listener, thrown);
@@ -153,6 +158,25 @@ int compute(void* scheduler, void* graph, Compute original) {
     });
     if (thrown) std::rethrow_exception(thrown);
     return status ? *status : original(scheduler, graph);
+}
+
+/// A full cache and an abort have positive results, and programs expect them.
+void loggedError(const char* text) {
+    guarded([&] {
+        constexpr size_t kMostText = 1000;
+        const std::string_view line = text;
+        if (!line.starts_with("llama_decode: failed to decode")) {
+            errors = errors.substr(errors.size() > kMostText ? errors.size() : 0) + text;
+            return;
+        }
+        static const std::regex kBlanks(R"(\s+)");
+        const std::string why =
+            std::regex_replace(std::exchange(errors, {}).append(line.substr(0, line.find('\n'))), kBlanks, " ");
+        const std::shared_ptr<Context> context = latestContext.lock();
+        if (!context || line.find("ret = -") == std::string::npos) return;
+        const std::scoped_lock lock(context->turn);
+        if (context->recording) context->recording->refuse(toUtf8Lossy(why));
+    });
 }
 
 void closeAll() {
@@ -170,8 +194,9 @@ void closeAll() {
 extern "C" __attribute__((visibility("default"))) const genscope::ggml::Hooks* genscope_hooks(
     const char* order, genscope::ggml::Finder find) {
     using namespace genscope::ggml;
-    static const Hooks kHooks{openedFile, holdsWeights, [](bool isOn) { isWarmingUp = isOn; }, setCallback, builtGraph,
-                              compute,    closeAll};
+    static const Hooks kHooks{openedFile,  holdsWeights, [](bool isOn) { isWarmingUp = isOn; },
+                              setCallback, builtGraph,   compute,
+                              loggedError, closeAll};
     try {
         connect(find);
         process = new Process{Order::parse(order)};

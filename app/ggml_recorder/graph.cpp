@@ -181,6 +181,17 @@ private:
         return lengths_[node] = earlier != nullptr ? lengthOf(earlier) + 1 : isStart ? 16 * kMostLayers : 0;
     }
 
+    /// A model's own code has its last norm or scale outside the part, so that is where the two can be compared.
+    const Tensor* rawPartOf(const Tensor* sum) {
+        const Tensor* added = behind(sum->sources[sum->sources[0] == before(sum) ? 1 : 0],
+                                     [](const Tensor& each) { return each.op() != "GET_ROWS"; });
+        const Tensor* raw = behind(added, [](const Tensor& each) {
+            return each.op() != "SCALE" && !each.op().ends_with("NORM") &&
+                   (each.op() != "MUL" || !isStored(*each.sources[1]));
+        });
+        return raw != added ? raw : nullptr;
+    }
+
     void readStream() {
         const Tensor* norm = behind(finalNorm_, [](const Tensor& each) { return each.op().ends_with("NORM"); });
         if (norm == nullptr || lengthOf(norm->sources[0]) < 16 * kMostLayers) return;
@@ -198,8 +209,10 @@ private:
                 return each->op() == "ADD" && !isStored(*each->sources[1]);
             };
             if (own.size() == 2 && std::ranges::all_of(own, isBranchSum) &&
-                lastFeedForward_[layer] > sums_[own[1]].index)
+                lastFeedForward_[layer] > sums_[own[1]].index) {
                 graph_.layers[layer].middle = own[1];
+                graph_.layers[layer].rawParts = {rawPartOf(own[1]), rawPartOf(own[0])};
+            }
         }
     }
 

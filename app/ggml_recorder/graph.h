@@ -29,6 +29,8 @@ struct StateCache {
 struct GraphLayer {
     const Tensor* output = nullptr;
     const Tensor* middle = nullptr;  // the stream between its two parts, if one follows the other
+    // What each part gives, where that is normalised or scaled before it is added to the stream.
+    std::array<const Tensor*, 2> rawParts{};
     std::vector<const Tensor*> weights;
     std::optional<size_t> group;
     bool isRecurrent = false;

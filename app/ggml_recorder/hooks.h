@@ -16,6 +16,7 @@ struct Hooks {
     void (*setCallback)(void* scheduler, NodeCallback callback, void* data);
     void (*builtGraph)(void* scheduler, void* graph);
     int (*compute)(void* scheduler, void* graph, Compute original);
+    void (*loggedError)(const char* text);
     void (*close)();
 };
 

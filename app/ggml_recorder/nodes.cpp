@@ -33,6 +33,11 @@ std::vector<std::string> argumentsOf(const Tensor& node, const Sources& sources)
     return arguments;
 }
 
+std::string callOf(const Tensor& node, const Sources& sources) {
+    const std::vector<std::string> arguments = argumentsOf(node, sources);
+    return std::string(node.op()) + (arguments.empty() ? "" : fmt::format(" ({})", fmt::join(arguments, ", ")));
+}
+
 std::string lowered(std::string_view name) {
     std::string text(name);
     std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -104,7 +109,7 @@ void captureSlice(const Graph& graph, void* scheduler, int64_t token, Stops& sto
         // A stop between a norm and its weight would keep the two from being fused, which rounds otherwise.
         const bool isHidden = isOverCells || op.ends_with("NORM") || op.starts_with("SSM_") || op.starts_with("GATED_");
         if (node.isView() || isWrite || isHidden || !shape) {
-            if (!node.isView() && !isWrite && op != "CONT") addOnce(lineage.passed, std::string(op));
+            if (!node.isView() && !isWrite && op != "CONT") addOnce(lineage.passed, callOf(node, sources));
             lineages[isWrite ? &node.root() : &node] = std::move(lineage);
             continue;
         }

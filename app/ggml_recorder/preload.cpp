@@ -2,6 +2,7 @@
 
 #include <array>
 #include <climits>
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -126,3 +127,21 @@ GENSCOPE_EXPORT int ggml_backend_sched_graph_compute_async(void* scheduler, void
 }
 
 // NOLINTEND(readability-identifier-naming)
+
+/// llama.cpp's log is the only place that says why it refused a batch, which never becomes a graph.
+#define GENSCOPE_LLAMA_LOG "_Z18llama_log_internal14ggml_log_levelPKcz"
+GENSCOPE_EXPORT void logOfLlama(int level, const char* format, ...) __asm__(GENSCOPE_LLAMA_LOG);
+
+void logOfLlama(int level, const char* format, ...) {
+    constexpr int kError = 4;
+    static decltype(logOfLlama)* known;
+    va_list arguments;
+    va_start(arguments, format);
+    char* text = nullptr;
+    const int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0) return;
+    original(known, GENSCOPE_LLAMA_LOG)(level, "%s", text);
+    if (level == kError && hooks != nullptr) hooks->loggedError(text);
+    std::free(text);
+}

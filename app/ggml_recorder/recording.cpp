@@ -52,6 +52,11 @@ bool isSampled(int64_t step) {
     return step == 0 || (step <= kLastSampled && std::has_single_bit(number) && std::countr_zero(number) % 2 == 0);
 }
 
+/// Then other settings than the file's are meant.
+bool asksForRope(const std::string& command) {
+    return command.find(" --rope-") != std::string::npos;
+}
+
 }  // namespace
 
 Order Order::parse(const char* text) {
@@ -156,11 +161,26 @@ void Recording::step(const Graph& graph, void* scheduler, const std::function<in
             "llama.cpp gives this model no positions, so each step is taken to continue the state that it reads"};
     writer_->write(record, {}, newPiecesIn(record), requests, [&] {
         if (record.step == 0) writer_->attach(record, contentsOf(graph, *file_));
+        if (record.step == 0 && !asksForRope(order_.session.command))
+            writer_->attach(record, Testimony{.witness = kConfigFile, .lost = lostSettingsOf(graph, *file_)});
         for (const OperationSlice& slice : slices) {
             if (!slice.operations.empty()) writer_->attach(record, slice);
         }
         writer_->markIdle(true);
     });
+    tellDebugger(std::move(inside));
+}
+
+void Recording::refuse(const std::string& why) {
+    waitForTurn();
+    StepRecord record{{.step = steps_++, .rows = 1, .failed = true, .origins = {""}, .chosen = {kNoToken}}};
+    record.sequences.emplace_back();
+    record.error = {.message = why};
+    writer_->write(record, {}, {}, {});
+    tellDebugger({});
+}
+
+void Recording::tellDebugger(Inside inside) {
     if (!debugger_) return;
     Message news{{{"tensors", Json::array()}}};
     news.fields["items"] = news.putRecord(inside.items);

@@ -28,6 +28,8 @@ public:
 
     /// Runs the graph through `run` exactly once, unless it throws first.
     void step(const Graph& graph, void* scheduler, const std::function<int(Stops&)>& run);
+    /// Adds a step that failed before it had a graph.
+    void refuse(const std::string& why);
     /// The trace ends here, and says why.
     void lose(const std::string& why);
 
@@ -36,6 +38,7 @@ private:
     TokenPieces newPiecesIn(const StepRecord& record);
     /// Waits until the debugger wants a step. Gives nothing if there is no debugger.
     std::optional<Json> waitForTurn();
+    void tellDebugger(Inside inside);
 
     const Order& order_;
     std::shared_ptr<const ModelFile> file_;

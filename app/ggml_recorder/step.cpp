@@ -169,6 +169,11 @@ ModelContents contentsOf(const Graph& graph, const ModelFile& file) {
         if (key.starts_with(family + ".")) contents.config[key] = value;
         if (key.starts_with("tokenizer.ggml.")) contents.tokenizer[key] = value;
     }
+    std::set<std::string_view> types;
+    for (const GraphLayer& layer : graph.layers) {
+        for (const Tensor* weight : layer.weights) types.insert(weight->typeName());
+    }
+    contents.config["used.weight_types"] = fmt::format("\"{}\"", fmt::join(types, ", "));
     if (graph.groups.empty()) return contents;
     const KeyGroup& full = graph.groups[graph.fullGroup()];
     contents.config["used.flash_attn"] = fmt::to_string(graph.hasFusedAttention);
@@ -179,6 +184,26 @@ ModelContents contentsOf(const Graph& graph, const ModelFile& file) {
         contents.config["used.rope_freq_scale"] = fmt::to_string(full.rotation->realParameter(6));
     }
     return contents;
+}
+
+std::vector<LostSetting> lostSettingsOf(const Graph& graph, const ModelFile& file) {
+    const Tensor* rotation = graph.groups.empty() ? nullptr : graph.groups[graph.fullGroup()].rotation;
+    const std::string prefix = file.text("general.architecture") + ".rope.";
+    std::vector<LostSetting> lost;
+    const auto look = [&](const char* key, const char* usedName, auto valueOf) {
+        const auto stored = file.settings.find(prefix + key);
+        const double due = stored == file.settings.end() ? 0 : std::strtod(stored->second.c_str(), nullptr);
+        const auto hasIt = [&](const Tensor* node) {
+            return node->op() == "ROPE" && std::abs(valueOf(*node) / due - 1) < 1e-4;
+        };
+        if (rotation != nullptr && due > 0 && std::ranges::none_of(graph.nodes, hasIt))
+            lost.push_back(
+                {stored->first, fmt::format("{:.7g}", due), usedName, fmt::format("{:.7g}", valueOf(*rotation))});
+    };
+    look("freq_base", "a RoPE base", [](const Tensor& node) { return node.realParameter(5); });
+    if (file.text(prefix + "scaling.type") != "none")
+        look("scaling.factor", "a RoPE scaling factor", [](const Tensor& node) { return 1 / node.realParameter(6); });
+    return lost;
 }
 
 std::vector<int64_t> lastOutputsOf(const Fed& fed, std::span<const Sequences::Run> runs) {

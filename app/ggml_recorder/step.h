@@ -11,6 +11,9 @@ ModelInfo modelOf(const Graph& graph, const ModelFile& file);
 /// The file's settings, and under `used.` those that the graph really has.
 ModelContents contentsOf(const Graph& graph, const ModelFile& file);
 
+/// The RoPE settings of the file that no node of the graph has.
+std::vector<LostSetting> lostSettingsOf(const Graph& graph, const ModelFile& file);
+
 /// The rows of the logits that are each run's last, for those runs that have any.
 std::vector<int64_t> lastOutputsOf(const Fed& fed, std::span<const Sequences::Run> runs);
 

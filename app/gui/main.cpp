@@ -79,7 +79,7 @@ int launch(int argc, char** argv) {
     parser.setApplicationDescription("Steps LLM generation one forward call at a time, and shows what each call did.");
     parser.addPositionalArgument(
         "FILE", "Models, embedding files, traces or a script, as if dropped on the window. Two of a kind are compared.",
-        "[FILE...] | SCRIPT.py [-- ARGS...]");
+        "[FILE...] | SCRIPT.py [-- ARGS...] | LLAMA_CPP_PROGRAM -- ARGS...");
     parser.addOptions(
         {{"step", "Select step N, running a model or a script up to that step.", "N"},
          {"python", "The Python for a script, a chat template, or a model that the engine does not support.", "PYTHON"},
@@ -115,6 +115,7 @@ int launch(int argc, char** argv) {
     if (!remote) debugger.setPython(python);
     // A file manager passes a bare name, so only more than that is taken for agreement to run a script.
     const bool hasArguments = QApplication::arguments().contains("--");
+    if (hasArguments && !remote && !files.empty()) files[0] = programNamed(files[0]);
     const bool isAgreed = hasArguments || !parser.optionNames().isEmpty();
     const bool isPair = !hasArguments && (remote ? files.size() == 2 : pairAmong(files, python).has_value());
     if (!files.empty() && isScript(files[0]) && isAgreed && !isPair) {

@@ -25,6 +25,7 @@ def build_checker(target: Path) -> None:
         subprocess.run(["cmake", "-S", ROOT, "-B", build, *options], check=True)
         subprocess.run(["cmake", "--build", build, "--target", "genscope-cli", "--parallel", jobs], check=True)
         shutil.copytree(Path(build) / "bin", target)
+        shutil.copytree(Path(build) / "lib" / "genscope", target, dirs_exist_ok=True)
 
 
 class BuildWithChecker(build_py):

@@ -20,10 +20,22 @@ std::string describeNode(const Operation& node) {
 }
 
 std::vector<std::string> onlyIn(const Operation& own, const Operation& other) {
-    std::vector<std::string> arguments = own.scalars;
-    std::erase_if(arguments, [&](const std::string& each) { return std::ranges::count(other.scalars, each) > 0; });
+    std::vector<std::string> arguments;
+    for (const auto list : {&Operation::scalars, &Operation::follows}) {
+        std::ranges::copy_if(own.*list, std::back_inserter(arguments),
+                             [&](const std::string& each) { return std::ranges::count(other.*list, each) == 0; });
+    }
     if (own.backend != other.backend) arguments.push_back("the backend " + own.backend);
     return arguments;
+}
+
+/// The frontier forgives a result that is a multiple of the right one. In a graph, only SCALE has reason to be that.
+Frontier::Index earliestUnmatched(const Frontier& graph, Frontier::Index index) {
+    for (Frontier::Index input : graph.dataInputs(index)) {
+        while (graph[input].name == "scale" && !graph[input].inputs.empty()) input = graph[input].inputs[0];
+        if (!graph[input].name.empty() && !graph.isMatched(input)) return earliestUnmatched(graph, input);
+    }
+    return index;
 }
 
 }  // namespace
@@ -32,7 +44,7 @@ std::optional<OperationCause> explainNodes(const OperationSlice& a, const Operat
     const Frontier graph(b, a, tolerances, false);
     const std::vector<Frontier::Index> frontier = graph.onInput();
     if (frontier.empty() || graph[frontier[0]].name.empty() || graph.isMatched(frontier[0])) return std::nullopt;
-    const Operation& node = graph[frontier[0]];
+    const Operation& node = graph[earliestUnmatched(graph, frontier[0])];
     OperationCause found{.facts = fmt::format("The first node of the layer that differs is {}.", describeNode(node))};
     if (!node.follows.empty())
         found.facts +=

@@ -10,10 +10,11 @@
 #include "core/io/file_kind.h"
 #include "core/io/model_folder.h"
 #include "core/session/checkpoint_comparison.h"
+#include "core/session/gguf_comparison.h"
 #include "core/session/opening.h"
 #include "core/session/run_pair.h"
 #include "core/session/starting.h"
-#include "core/session/gguf_comparison.h"
+#include "core/target/llama_cpp.h"
 
 namespace genscope {
 namespace {
@@ -166,7 +167,8 @@ std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::stri
     std::array<ComparedSide, 2> sides;
     for (size_t side = 0; side < 2 && paths.size() == 2; ++side) {
         const std::string& path = paths[side];
-        if (path.empty() || (!isScript(path) && kindOfFile(path) == FileKind::Embeddings)) return std::nullopt;
+        if (path.empty() || isNativeProgram(path) || (!isScript(path) && kindOfFile(path) == FileKind::Embeddings))
+            return std::nullopt;
         sides.at(side) =
             !isScript(path)
                 ? sideNamed(path)
@@ -179,7 +181,8 @@ std::optional<std::array<ComparedSide, 2>> pairAmong(const std::vector<std::stri
     };
     if (paths.size() != 2 || paths[0] == paths[1] ||
         (count(SideKind::Trace) == 1 && count(SideKind::Checkpoint) == 1) ||
-        (count(SideKind::Checkpoint) == 2 && std::ranges::none_of(paths, isGguf) && findModelFolder(paths[0]) == findModelFolder(paths[1])) ||
+        (count(SideKind::Checkpoint) == 2 && std::ranges::none_of(paths, isGguf) &&
+         findModelFolder(paths[0]) == findModelFolder(paths[1])) ||
         (count(SideKind::Trace) == 2 && isOneRun()))
         return std::nullopt;
     // Beside a script, the model or the trace is what works.

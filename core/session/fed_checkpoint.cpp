@@ -18,17 +18,16 @@ void addRoughPass(Command& command, const TraceReader& trace) {
         return std::transform_reduce(all.begin(), all.end(), int64_t{0}, std::plus(), lengthOf);
     };
     command.sequences.push_back(std::ranges::max(command.sequences, {}, lengthOfAll));
-    command.roughness = {{"dtype", trace.model().dtype}, {"caches", Json::object()}};
-    for (const ModelContents& contents : trace.attachments<ModelContents>({0, 1})) {
-        for (const std::string kind : {"k", "v"}) {
-            if (const auto type = contents.config.find("used.cache_type_" + kind); type != contents.config.end())
-                command.roughness["caches"][kind] = Json::parse(type->second);
-        }
-    }
+    const std::vector<ModelContents> contents = trace.attachments<ModelContents>({0, 1});
+    // A GPU adds up in half precision too.
+    const auto isHost = [](const DeviceInfo& device) { return device.name == "CPU"; };
+    const bool isCoarser = trace.model().dtype == "float16" && !std::ranges::all_of(trace.model().devices, isHost);
+    command.roughness = {{"dtype", isCoarser ? "bfloat16" : trace.model().dtype},
+                         {"config", contents.empty() ? Settings() : contents[0].config}};
 }
 
 /// How far the last step, which is that pass, lies from the exact one of its length.
-Rounding roundingIn(const TraceReader& reference) {
+Rounding roundingIn(const TraceReader& reference, bool isQuantised) {
     const auto rough = reference.record(reference.steps().back().step);
     const auto exact = reference.record(std::ranges::find(reference.steps(), rough->ids, &StepOutline::ids)->step);
     ReferenceGap worst;
@@ -41,6 +40,8 @@ Rounding roundingIn(const TraceReader& reference) {
         for (size_t part = 0; part < parts.size(); ++part)
             parts[part].push_back(distanceBetween(ours.parts[part], due.parts[part]));
     }
+    // A quantised product is now and then far off at one position, in a layer that another draw would not pick.
+    if (isQuantised && !worst.layers.empty()) std::ranges::fill(worst.layers, std::ranges::max(worst.layers));
     Rounding rounding{.layers = worst.layers, .logits = worst.logits};
     std::ranges::transform(parts, std::back_inserter(rounding.parts), medianOf);
     return rounding;
@@ -130,7 +131,7 @@ std::vector<ReferenceGap> measureInPython(const HostPointer& host, const TraceRe
     }
     // The pass is in float32, so only the recording or a rough pass can have measured what its own dtype does.
     const std::vector<Rounding> roundings =
-        model.isGguf ? std::vector{roundingIn(reference)} : trace.attachments<Rounding>();
+        model.isGguf ? std::vector{roundingIn(reference, model.dtype == "int8")} : trace.attachments<Rounding>();
     for (size_t index = 0; index < std::min(roundings.size(), ordered.size()); ++index)
         ordered[index].rounding = roundings[index];
     return ordered;

@@ -9,16 +9,53 @@
 #include "core/io/checkpoint.h"
 #include "core/io/file_kind.h"
 #include "core/session/fed_checkpoint.h"
+#include "core/trace/held_tensor.h"
 
 namespace genscope {
 namespace {
 
 constexpr const char* kConversionRule = "conversion";
 
+Settings configOf(const TraceReader& trace) {
+    const std::vector<ModelContents> contents = trace.attachments<ModelContents>({0, 1});
+    return contents.empty() ? Settings() : contents[0].config;
+}
+
+/// "keys as q4_0 and values as f16", if either has under eight bits.
+std::string coarseCacheOf(const TraceReader& trace) {
+    Settings config = configOf(trace);
+    const std::array types{config["used.cache_type_k"], config["used.cache_type_v"]};
+    const auto isCoarse = [](const std::string& type) { return type.find_first_of("45") != std::string::npos; };
+    std::string text = fmt::format("keys as {} and values as {}", types[0], types[1]);
+    std::erase(text, '"');
+    return std::ranges::any_of(types, isCoarse) ? text : "";
+}
+
+/// The rough pass has shown how far such a cache moves this model, and so excuses what the user wants to hear of.
+void tellOfCoarseCache(const TraceReader& trace, std::span<const ReferenceGap> gaps, Verdict& verdict) {
+    constexpr float kRuinous = 0.3F;  // sound quantisation of the weights moves SmolLM2's logits by 22%
+    const std::string cache = coarseCacheOf(trace);
+    if (cache.empty() || gaps.empty() || !gaps[0].rounding) return;
+    const ReferenceGap& worst = *std::ranges::max_element(gaps, {}, &ReferenceGap::logits);
+    const std::string facts =
+        fmt::format("The KV cache stores {}, and the logits are up to {} from those of an exact pass.", cache,
+                    formatDistance(worst.logits.value_or(0)));
+    if (!(worst.logits > kRuinous) || peakOf(gaps[0].rounding->layers) < kRuinous)
+        return verdict.notes.push_back(facts + " A smaller fault cannot be seen.");
+    Observation seen{facts,
+                     "Rounding the reference's cache in the same way moves it about as far, so this model does not "
+                     "bear such a cache.",
+                     "Leave out --cache-type-k and --cache-type-v, or use q8_0."};
+    for (Finding& finding : verdict.findings)
+        finding.follows = finding.rule == "reference-mismatch" ? finding.rule : finding.follows;
+    Finding finding = findingOf("reference-mismatch", std::move(seen), *trace.record(gaps[0].step), trace.model());
+    finding.lastStep = gaps.back().step;
+    verdict.findings.insert(verdict.findings.begin(), std::move(finding));
+}
+
 /// A flag such as --rope-freq-base overrides the file.
 void blameOverride(const TraceReader& trace, Finding& mismatch) {
-    const std::vector<ModelContents> contents = trace.attachments<ModelContents>({0, 1});
-    const Settings config = contents.empty() ? Settings() : contents[0].config;
+    const Settings config = configOf(trace);
     const auto numberAt = [&](const std::string& key, double usual) {
         return config.contains(key) ? std::strtod(config.at(key).c_str(), nullptr) : usual;
     };
@@ -48,7 +85,7 @@ GgufReference::GgufReference(const RunJudge& run, Source source, Progress progre
     if (digest_ != trace.model().weightsDigest && !trace.model().weightsDigest.empty())
         throw InputError(
             file, "it is not the file that ran, or has changed since. Name that one with --gguf, or record again");
-    const GgufReader reader{*thisMachine(), source_.python};
+    GgufReader reader(*thisMachine(), source_.python);
     const Path checkpoint = isGguf(source_.model) ? Path() : thisMachine()->modelFolder(source_.model);
     if (!checkpoint.empty()) Checkpoint::readConfig(checkpoint);
     std::error_code ignored;
@@ -91,7 +128,7 @@ void GgufReference::explain(const TraceReader& trace, Finding& mismatch) const {
         return slice && each.step == slice->step && each.index == slice->index;
     });
     if (point == points.all().end()) {
-        if (mismatch.layer && mismatch.cause.empty())
+        if (mismatch.cause.empty())
             mismatch.fix =
                 "To find the node, give the checkpoint and then the command to genscope-cli diff, each with --run.";
         return;
@@ -113,13 +150,14 @@ void GgufReference::explain(const TraceReader& trace, Finding& mismatch) const {
 }
 
 void GgufReference::complete(const RunJudge& run, Verdict& verdict) const {
+    const TraceReader& trace = *run.members().first();
     const bool hasWrongSetting = std::ranges::count(conversion_.faults, "config", &Finding::rule) > 0;
+    if (!hasWrongSetting && gaps_.contains(trace.path())) tellOfCoarseCache(trace, gaps_.at(trace.path()), verdict);
     for (bool isFirst = true; Finding & finding : verdict.findings) {
         if (finding.rule != "reference-mismatch" || !finding.follows.empty()) continue;
         if (hasWrongSetting) finding.follows = kConversionRule;
-        if (!hasWrongSetting && std::exchange(isFirst, false)) explain(*run.traceOf(finding), finding);
+        if (!hasWrongSetting && finding.layer && std::exchange(isFirst, false)) explain(*run.traceOf(finding), finding);
     }
-    const TraceReader& trace = *run.members().first();
     std::vector<Finding> faults;
     for (Finding fault : conversion_.faults) {
         // The first wrong tensor speaks for the others.

@@ -1,6 +1,7 @@
 #include "core/session/starting.h"
 
 #include "core/base/log.h"
+#include "core/base/mapped_file.h"
 #include "core/io/file_kind.h"
 #include "core/target/engine.h"
 #include "core/target/gguf.h"
@@ -56,6 +57,11 @@ std::shared_ptr<Target> startToResume(const HostPointer& host, const Path& trace
 Segment samplePrompt(const TargetInfo& target) {
     return target.hasTokenizer ? Segment{.kind = Segment::Kind::Text, .text = "Once upon a time,"}
                                : Segment{.ids = {1, 2, 3}};
+}
+
+std::string programNamed(const std::string& name) {
+    const Path program = isPresent(name) || name.empty() ? Path() : findProgram(*thisMachine(), name);
+    return isNativeProgram(program) ? program.string() : name;
 }
 
 bool isScript(const Path& path) {

@@ -28,6 +28,8 @@ std::shared_ptr<Target> startToResume(const HostPointer& host, const Path& trace
 /// A prompt for a model that has been given none.
 Segment samplePrompt(const TargetInfo& target);
 
+/// The path of the program that the PATH has under this name, if nothing else has it. Otherwise the name.
+std::string programNamed(const std::string& name);
 /// A Python script, or a program of this machine such as llama.cpp's.
 bool isScript(const Path& path);
 

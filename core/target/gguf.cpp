@@ -5,20 +5,6 @@
 namespace genscope {
 namespace {
 
-Message askAboutGguf(const GgufReader& reader, const char* what, const Path& file, const Path& source,
-                     bool needsTransformers, const Progress& progress) {
-    Host& host = reader.host;
-    if (host.find(file).kind != Found::Kind::File) throw InputError(host.nameOf(file), "no such file");
-    std::vector<std::string> modules{"gguf", "tokenizers"};
-    if (needsTransformers) modules.insert(modules.end(), {"torch", "transformers"});
-    Message question{{{"do", what}}};
-    const auto put = [&](const Path& path) {
-        return question.put(host.isRemote() && !path.empty() ? host.find(path).path : path);
-    };
-    question.fields.update({{"file", put(file)}, {"source", put(source)}});
-    return startPython(host, findPython(host, reader.python, modules), "gguf_files")->ask(question, progress);
-}
-
 template <typename Value>
 std::optional<Value> unlessNull(const Json& value) {
     return value.is_null() ? std::nullopt : std::optional(value.get<Value>());
@@ -26,13 +12,26 @@ std::optional<Value> unlessNull(const Json& value) {
 
 }  // namespace
 
-ModelInfo GgufReader::inspect(const Path& file) const {
-    const Message answer = askAboutGguf(*this, "inspect", file, {}, false, {});
+Message GgufReader::ask(const std::string& what, const Path& file, const Path& source, const Progress& progress) {
+    if (host_.find(file).kind != Found::Kind::File) throw InputError(host_.nameOf(file), "no such file");
+    std::vector<std::string> modules{"gguf", "tokenizers"};
+    if (what != "inspect") modules.insert(modules.end(), {"torch", "transformers"});
+    if (!child_) child_ = startPython(host_, findPython(host_, python_, modules), "gguf_files");
+    Message question{{{"do", what}}};
+    const auto put = [&](const Path& path) {
+        return question.put(host_.isRemote() && !path.empty() ? host_.find(path).path : path);
+    };
+    question.fields.update({{"file", put(file)}, {"source", put(source)}});
+    return child_->ask(question, progress);
+}
+
+ModelInfo GgufReader::inspect(const Path& file) {
+    const Message answer = ask("inspect", file, {}, {});
     return answer.recordAt<ModelInfo>(answer.fields.at("model"));
 }
 
-Conversion GgufReader::compare(const Path& source, const Path& file, const Progress& progress) const {
-    const Json told = askAboutGguf(*this, "compare", file, source, true, progress).fields;
+Conversion GgufReader::compare(const Path& source, const Path& file, const Progress& progress) {
+    const Json told = ask("compare", file, source, progress).fields;
     Conversion found{.notes = told.at("notes"), .unjudged = told.at("unjudged")};
     for (const Json& each : told.at("differences")) {
         found.differences.push_back({each.at("kind"), each.at("name"), unlessNull<std::string>(each.at("a")),
@@ -51,8 +50,8 @@ Conversion GgufReader::compare(const Path& source, const Path& file, const Progr
     return found;
 }
 
-Path GgufReader::unpack(const Path& file, const Path& source, const Progress& progress) const {
-    const Message answer = askAboutGguf(*this, "unpack", file, source, true, progress);
+Path GgufReader::unpack(const Path& file, const Path& source, const Progress& progress) {
+    const Message answer = ask("unpack", file, source, progress);
     return answer.bytesAt(answer.fields.at("folder"));
 }
 

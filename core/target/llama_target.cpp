@@ -34,7 +34,7 @@ public:
         const std::scoped_lock lock(turn_);
         if (run_) throw InputError(script_.file, "it has been started already");
         Recorded order{script_.arguments, trace_ = trace, {}, true};
-        order.words.insert(order.words.begin(), script_.file);
+        order.words.insert(order.words.begin(), script_.file.has_parent_path() ? script_.file : "." / script_.file);
         Launch launch = run_.emplace(order).launch();
         if (const std::string why = run_->obstacle(); !why.empty()) throw InputError(script_.file, why);
         launch.console = console_;

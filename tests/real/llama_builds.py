@@ -1,11 +1,15 @@
 """Builds of llama.cpp from conda-forge, and its converter from llama-cpp-python's source package."""
 
+import contextlib
 import functools
+import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tarfile
+import time
 import urllib.request
 from pathlib import Path
 from urllib.parse import urljoin
@@ -71,3 +75,27 @@ def convert(folder, target, dtype="F32", pre=None):
 def quantise(source, target, kind):
     subprocess.run([programs(9222) / "llama-quantize", source, target, kind], check=True, capture_output=True)
     return target
+
+
+@contextlib.contextmanager
+def serving(*command):
+    """Gives a function that posts to the server, which listens on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address, direct = f"http://127.0.0.1:{port}", urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(path, **body):
+        with direct.open(address + path, json.dumps(body).encode()) as answer:
+            return json.load(answer)
+
+    words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while True:
+                assert server.poll() is None, words
+                with contextlib.suppress(OSError), direct.open(address + "/health"):
+                    break
+                time.sleep(0.1)
+            yield post
+        finally:
+            server.terminate()

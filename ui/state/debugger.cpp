@@ -141,7 +141,7 @@ void Debugger::debugScript(const Script& script) {
                 const auto console = std::make_shared<Console>();
                 const auto program = startProgram(script, console);
                 program->keep(watched, script.keepsTensors);
-                const auto live = std::make_shared<LiveSession>(program, RunOptions());
+                const auto live = std::make_shared<LiveSession>(program, RunOptions(), Path(), progress);
                 sessions::discardOldest(onView);
                 return [=, this, trace = std::make_shared<TraceReader>(live->path())] {
                     const bool isAgain = script_ && script_->file == script.file;

@@ -87,7 +87,7 @@ void FileCommands::askForTrace() {
 }
 
 void FileCommands::askForScript() {
-    const QString name = ask(tr("Debug a Script"), tr("Python scripts (*.py);;"));
+    const QString name = ask(tr("Debug a Script"), tr("Python scripts and llama.cpp programs (*.py llama-*);;"));
     if (!name.isEmpty()) debugger_.offerScript(pathOf(name));
 }
 

@@ -13,6 +13,7 @@
 #include <wordexp.h>
 
 #include "core/base/shell.h"
+#include "core/target/llama_cpp.h"
 #include "ui/widgets/text.h"
 
 namespace genscope::ui {
@@ -89,6 +90,10 @@ std::optional<Script> askToRunScript(const OfferedScript& offered, const std::st
     add({}, verifies, "verifies");
     add({}, compiles, "compiles");
     add({}, keeps, "keeps");
+    const bool isNative = !host.isRemote() && isNativeProgram(whole);
+    for (QWidget* ofPython : std::initializer_list<QWidget*>{interpreter, verifies, compiles})
+        form->setRowVisible(ofPython, !isNative);
+    if (isNative) arguments->setPlaceholderText("-m model.gguf -p \"Once upon a time\" -n 20");
     keeps->setChecked(last.value("keeps", true).toBool());
     for (QWidget* line : std::initializer_list<QWidget*>{notice, problem, buttons}) form->addRow(line);
     verifies->setChecked(last.value("verifies", true).toBool());

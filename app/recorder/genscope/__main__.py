@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import math
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -102,6 +103,22 @@ def serve_agent() -> None:
     serve()
 
 
+def is_native(name: str) -> bool:
+    path = shutil.which(name)
+    if path is None or "python" in Path(path).name:
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def record_llama_cpp(options: argparse.Namespace) -> None:
+    """The wheel's genscope-cli is not on the PATH."""
+    if options.verify or options.require or options.model or options.max_size:
+        raise InputError(options.words[0], "it is no Python script, so record takes only -o and --check for it")
+    flags = ["--check"] * options.check + ["-o", options.output] * (options.output is not None)
+    os.execv(find_checker(), [NAME, "record", *flags, "--", *options.words])
+
+
 def main() -> None:
     try:
         if sys.argv[1:] and sys.argv[1] in OF_THE_CHECKER:
@@ -109,6 +126,8 @@ def main() -> None:
         options = parse()
         if options.command == "mcp":
             return serve_agent()
+        if options.command == "record" and options.module is None and is_native(options.words[0]):
+            record_llama_cpp(options)
         if options.command == "audit":
             from .audit.command import audit
 

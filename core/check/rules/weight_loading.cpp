@@ -400,9 +400,19 @@ private:
     const Source* own_ = nullptr;  // that the model was loaded from
 };
 
-Outcome losesSetting(const Testimony& told) {
+Outcome losesSetting(const Testimony& told, const ModelInfo& model) {
     if (told.lost.empty()) return {};
     const auto& [name, stored, usedName, used] = told.lost[0];
+    if (model.isGguf) {
+        return Observation{
+            .facts = fmt::format("The GGUF file sets {} to {}, but llama.cpp runs with {} of {}.", name, stored,
+                                 usedName, used),
+            .cause = "The program gives llama.cpp a value of its own, which overrides the file's.",
+            .fix =
+                "Set rope_freq_base and rope_freq_scale to 0, which takes them from the file, unless you mean to "
+                "change them.",
+            .isWarning = true};
+    }
     return Observation{
         .facts =
             fmt::format("config.json sets {} to {}, but the model runs with {} of {}.", name, stored, usedName, used),
@@ -414,7 +424,7 @@ Outcome losesSetting(const Testimony& told) {
 }
 
 Outcome judgeWeightLoading(const Heard& heard) {
-    if (heard.told.witness == kConfigFile) return losesSetting(heard.told);
+    if (heard.told.witness == kConfigFile) return losesSetting(heard.told, heard.model);
     std::vector<ModelContents> contents =
         heard.trace.attachments<ModelContents>({heard.told.step, heard.told.step + 1});
     if (contents.empty()) return unchecked("the model's weights could not be read");

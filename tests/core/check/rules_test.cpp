@@ -170,6 +170,8 @@ private:
         const auto isOwn = [&](const Json& finding) { return finding.value("rule", rule) == rule; };
         for (const std::string kind : {"faulty", "sound"}) {
             const Json cases = take(table, kind, Json::object());
+            // A conversion's faults lie in files, which tests/app/test_gguf.py makes.
+            if (kind == "faulty" && rule == "conversion") continue;
             if (std::ranges::all_of(cases, [](const Json& each) { return each.contains("known_gap"); }))
                 throw std::runtime_error(rule + " has no " + kind + " case");
             for (const auto& [name, changes] : cases.items()) {

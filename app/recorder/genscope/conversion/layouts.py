@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .settings import head_size, setting
+from .settings import head_size
 from .stored import Array
 
 # Each architecture here was held to llama.cpp's own converter. For any other, a tensor that differs may be right.
@@ -16,7 +16,7 @@ OFFSET_NORMS = {"gemma", "gemma2", "gemma3", "nemotron", "qwen35", "qwen35moe"}
 KNOWN = {
     *PAIRED_ROTARY,
     *OFFSET_NORMS,
-    *"qwen2 qwen2moe qwen3 qwen3moe phi2 phi3 gpt2 gptneox starcoder2 stablelm olmo2 olmoe".split(),
+    *"qwen2 qwen2moe qwen3 qwen3moe phi2 phi3 gpt2 starcoder2 stablelm olmo2 olmoe".split(),
     *"command-r cohere2 exaone4 seed_oss mamba mamba2 lfm2".split(),
 }
 
@@ -104,10 +104,6 @@ def steps_for(name: str, architecture: str, config: Any) -> list[Step]:
         steps += value_heads(role, config)
     if architecture == "gpt2" and re.search(r"(attn_qkv|attn_output|ffn_up|ffn_down)\.weight", name):
         steps.append(TRANSPOSE)
-    if architecture == "gptneox" and role == "attn_qkv":
-        reason = "The checkpoint keeps each head's Q, K and V together, and llama.cpp expects all of Q first."
-        heads = setting(config, "num_attention_heads")
-        steps.append(regrouping("the regrouping of Q, K and V", reason, heads, 3, head_size(config)))
     return steps
 
 

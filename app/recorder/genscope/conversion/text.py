@@ -7,7 +7,7 @@ from typing import Any
 from ..base.errors import attempt
 from .pre_tokenizers import PATTERNS, pre_tokenizer_named
 from .report import Report
-from .vocabulary import BYTE_LEVEL, STOP_NAMES, Vocabulary
+from .vocabulary import BYTE_LEVEL, STOP_NAMES, Vocabulary, marking_blanks
 
 # SentencePiece and its port in tokenizers treat blanks differently even after a right conversion.
 WORDS = ["Hello world", "The harbour was quiet that morning, and 12450 boats lay there."]
@@ -107,6 +107,14 @@ def compare_splitting(due: Vocabulary, own: Vocabulary, report: Report) -> None:
         for each in (a, b)
     )
     facts = f"The file's tokenizer splits text differently: it gives {second} where {report.source} gives {first}."
+
+    for adds in (False, True) if own.kind != BYTE_LEVEL else ():
+        own.encoder.normalizer = marking_blanks(adds)
+        if split(own.encoder) == expected:
+            report.differ("tokenizer", "tokenizer.ggml.add_space_prefix", quoted(adds), quoted(not adds))
+            cause = f"The file makes llama.cpp put {'no' if adds else 'a'} blank before the text."
+            report.blame(facts, cause, f"Set tokenizer.ggml.add_space_prefix to {quoted(adds)}.")
+            return
 
     def fits(name: str) -> bool:
         own.encoder.pre_tokenizer = pre_tokenizer_named(name)

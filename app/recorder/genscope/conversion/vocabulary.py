@@ -48,6 +48,10 @@ def merges_by_score(tokens: list[str], scores: list[float], types: list[int]) ->
     return [pair for pair in pairs if known.issuperset(pair)]
 
 
+def marking_blanks(prefix: int) -> Any:
+    return normalizers.Sequence([normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")])
+
+
 def encoder_of(file: GgufFile, tokens: list[str], types: list[int], pre: str) -> Any:
     ids = {text: token for token, text in enumerate(tokens)}
     if file.of_tokenizer("model") == BYTE_LEVEL and pre in PATTERNS:
@@ -61,7 +65,7 @@ def encoder_of(file: GgufFile, tokens: list[str], types: list[int], pre: str) ->
     scores = file.of_tokenizer("scores", [0] * len(tokens))
     encoder = Tokenizer(models.BPE(ids, merges_by_score(tokens, scores, types), byte_fallback=True))
     prefix = int(file.of_tokenizer("add_space_prefix", True))
-    encoder.normalizer = normalizers.Sequence([normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")])
+    encoder.normalizer = marking_blanks(prefix)
     joining = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", prefix)]
     encoder.decoder = decoders.Sequence(joining)
     return encoder

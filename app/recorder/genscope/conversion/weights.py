@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base.errors import attempt
 from .closeness import Closeness
-from .layouts import Step, role_of, usual_steps
+from .layouts import Step, role_of, rotary_pairs, usual_steps
 from .links import EMBEDDING, HEAD, Link, layer_of
 from .report import Report, percent
 from .stored import Array, Stored
@@ -178,6 +178,12 @@ class WeightComparison:
             fix = f"Convert the model again, as {self._source} has it."
             yield [*link.steps, step], Mistake(f"is {twin} with {step.name}, which does not belong there", fix=fix)
             yield [*link.steps, undone(step)], Mistake(f"is {twin} with the reverse of {step.name}", fix=fix)
+        if link.steps and link.target and self._head_size and role_of(link.name) in ("attn_q", "attn_k"):
+            rows = link.target.size if len(link.target.shape) == 1 else link.target.rows
+            for size in (size for size in range(4, rows + 1, 2) if rows % size == 0):
+                step, due = rotary_pairs(size), rows // self._head_size
+                effect = f"is {twin} with {step.name} for {rows // size} heads, but it has {due}"
+                yield [step], Mistake(effect, "The conversion took the wrong number of heads for this tensor.")
 
     def _misplaced(self, link: Link) -> Mistake | None:
         """Whether it holds another tensor of its layer, or its own role's in another layer."""

@@ -1,7 +1,5 @@
 """A tiny random checkpoint for each architecture whose conversion genscope knows."""
 
-import json
-
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -55,7 +53,6 @@ FAMILIES = {
     "phi": {"num_key_value_heads": 4},
     "phi3": {"original_max_position_embeddings": 512},
     "gpt2": {"n_ctx": 512},
-    "gpt_neox": {},
     "starcoder2": {},
     "stablelm": {},
     "cohere": {"num_key_value_heads": 4},
@@ -92,8 +89,5 @@ def make_checkpoint(name, folder):
             noise = torch.randn_like(parameter)
             parameter.copy_(parameter + 0.2 * noise if parameter.ndim == 1 else noise / parameter.shape[-1] ** 0.5)
     model.save_pretrained(folder)
-    if family == "gpt_neox":  # the converter goes by the older name
-        file = folder / "config.json"
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"rotary_pct": 0.25}))
     make_tokenizer().save_pretrained(folder)
     return model
