@@ -26,6 +26,7 @@ FAMILIES = {
         "max_position_embeddings": 65536,
     },
     "mistral": {"sliding_window": None},
+    "ministral3": {"head_dim": 16},
     "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
     "granite": {
         "attention_multiplier": 0.1,

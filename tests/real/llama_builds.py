@@ -66,6 +66,7 @@ def convert(folder, target, dtype="F32", pre=None):
     kind = module.ModelBase.from_model_architecture(module.get_model_architecture(settings, module.ModelType.TEXT))
     file_type = module.gguf.LlamaFileType["ALL_F32" if dtype == "F32" else f"MOSTLY_{dtype}"]
     model = kind(Path(folder), file_type, Path(target), eager=True)
+    model = getattr(model, "impl", model)  # some classes only wrap another
     if pre:
         model.set_vocab, model.get_vocab_base_pre = model._set_vocab_gpt2, lambda _: pre
     model.write()

@@ -184,7 +184,7 @@ private Q_SLOTS:
         Driver user;
         ui::Debugger& debugger = user.window.debugger();
         openOnHost(user, {filling({{"host", "behind"}}), filling({{"name", checkpoint("llama").c_str()}})});
-        QVERIFY(debugger.host()->isRemote() && !debugger.runsPython());
+        QVERIFY(debugger.host()->isRemote() && !debugger.isOutsideEngine());
         user.configure([](LoadOptions&, RunOptions& run) { run = {.maxNewTokens = 1000000, .ignoreEos = true}; });
         debugger.inputs().reset({{.ids = {5, 6, 7, 30, 9, 11}}});
         user.press(Qt::Key_F10, 3);

@@ -52,7 +52,7 @@ InspectorPanel::InspectorPanel(Debugger& debugger)
     connect(
         &debugger, &Debugger::changed, this,
         [this] {
-            if (debugger_.runsPython() && asked_ != document().moment().record) refresh();
+            if (debugger_.isOutsideEngine() && asked_ != document().moment().record) refresh();
         },
         Qt::QueuedConnection);
 }
@@ -60,7 +60,7 @@ InspectorPanel::InspectorPanel(Debugger& debugger)
 void InspectorPanel::askForValues(const Moment& moment) {
     if (moment.record == asked_) return;
     values_.clear();
-    if (!debugger_.runsPython() || !debugger_.isIdle()) return;
+    if (!debugger_.isOutsideEngine() || !debugger_.isIdle()) return;
     asked_ = moment.record;
     debugger_.withSession(tr("Reading the inputs"),
                           [this, place = Place{moment.trace->branch(), moment.step()}](

@@ -47,7 +47,7 @@ public:
     /// gone.
     bool canGoOn() const;
     bool canReset() const { return canGoOn() || script_ || isPythonModel_; }
-    bool runsPython() const { return live_ && !live_->target()->info().python.empty(); }
+    bool isOutsideEngine() const { return live_ && (target()->info().isProgram || !target()->info().python.empty()); }
     /// Whether the session is a script's, and whether that has ended. Branches can still be made then.
     bool isScript() const { return script_.has_value(); }
     bool hasScriptEnded() const { return script_ && (!live_ || live_->hasExited()); }

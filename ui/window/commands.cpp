@@ -126,7 +126,8 @@ void Commands::addFileMenu() {
         menu, "addEmbeddings", tr("Add &Embeddings…"), {Qt::CTRL | Qt::Key_E}, [this] { files_.askForEmbeddings(); },
         goesOn);
     const Condition isDemo = [this] {
-        return debugger_.canGoOn() && !debugger_.runsPython() && debugger_.document().trace()->model().path.empty();
+        return debugger_.canGoOn() && !debugger_.isOutsideEngine() &&
+               debugger_.document().trace()->model().path.empty();
     };
     add(
         menu, "addSea", tr("Add the Demo's \"Sea\" Prompt (1 Row)"), {},
@@ -162,7 +163,7 @@ void Commands::addEditMenu() {
                                  debugger_.target()             ? debugger_.target()->info().settings.string()
                                  : debugger_.host()->isRemote() ? ""
                                                                 : debugger_.document().trace()->model().path);
-            dialog.offerSharding(!debugger_.runsPython());
+            dialog.offerSharding(!debugger_.isOutsideEngine());
             if (dialog.exec() == QDialog::Accepted) debugger_.configure(dialog.load(), dialog.run());
         },
         [this] { return debugger_.canGoOn(); });

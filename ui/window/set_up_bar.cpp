@@ -91,7 +91,7 @@ SetUpBar::SetUpBar(Debugger& debugger)
 void SetUpBar::offerPlacements() {
     const auto target = debugger_.target();
     const TraceReader* trace = debugger_.document().trace();
-    const bool isEngines = trace != nullptr && !debugger_.runsPython();
+    const bool isEngines = trace != nullptr && !debugger_.isOutsideEngine();
     const std::vector<std::string> cpus{"cpu:0", "cpu:1"};
     std::vector<LoadOptions> placements{{}, {.devices = {"cpu:0"}}};
     if (isEngines && trace->model().layers.size() > 1) placements.push_back({.devices = cpus});
@@ -119,7 +119,7 @@ void SetUpBar::offerPlacements() {
 void SetUpBar::showSetUp() {
     setEnabled(debugger_.canGoOn() && !debugger_.isScript());
     for (QWidget* child : findChildren<QWidget*>(Qt::FindDirectChildrenOnly)) child->setHidden(debugger_.isScript());
-    fault_->setEnabled(!debugger_.runsPython());
+    fault_->setEnabled(!debugger_.isOutsideEngine());
     fault_->setCurrentIndex(std::max(fault_->findData(QString::fromStdString(debugger_.stepper().fault())), 0));
     if (!debugger_.isIdle()) return;
     offerPlacements();
