@@ -212,6 +212,7 @@ Explanation explainTraces(const TraceReader& a, const TraceReader& b, const Prog
 Compared compareSides(const ComparisonRequest& request, const Progress& progress) {
     const auto isTrace = [](const ComparedSide& side) { return side.kind == SideKind::Trace; };
     if (!std::ranges::all_of(request.sides, isTrace)) request.host->connect(progress);
+    if (auto fault = faultOfLlamaRun(request, progress)) return std::move(*fault);
     const auto isCheckpoint = [](const ComparedSide& side) { return side.kind == SideKind::Checkpoint; };
     if (!std::ranges::all_of(request.sides, isCheckpoint)) return RunComparison(request, progress).compare();
     return isGguf(request.sides[0].text) || isGguf(request.sides[1].text) ? compareGguf(request, progress)

@@ -163,6 +163,7 @@ def test_the_first_wrong_node_is_named(tmp_path, flags, says):
     first = genscope("check", trace, "--model", tmp_path / "checkpoint")["findings"][0]
     assert (first["rule"], first["layer"]) == ("reference-mismatch", 0)
     assert re.search(says, first["message"])
+    assert genscope("diff", tmp_path / "checkpoint", trace)["message"] == first["message"]
 
 
 def test_a_file_that_has_changed_is_not_taken_for_the_one_that_ran(tmp_path):

@@ -102,7 +102,7 @@ void FindingsPanel::checkMore() {
     std::string folder =
         trace.model().path.empty() && isEngines && !host.isRemote() ? demoModelFolder().string() : trace.model().path;
     // A stranger's trace could name any folder, so the user confirms it.
-    if (!debugger_.isLive() || folder.empty()) {
+    if (!debugger_.isLive() || folder.empty() || trace.model().isGguf) {
         const QString title = tr("The Checkpoint That This Run Should Match");
         folder = pathOf(host.isRemote() ? QInputDialog::getText(this, title, tr("Its folder or name on the host:"),
                                                                 QLineEdit::Normal, shown(withHomeShortened(folder)))

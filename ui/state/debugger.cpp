@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "core/target/chat.h"
 #include "core/target/engine.h"
+#include "core/target/llama_cpp.h"
 #include "core/target/resume.h"
 #include "core/trace/copy.h"
 #include "core/trace/describe.h"
@@ -37,6 +38,10 @@ Debugger::~Debugger() {
     stepper_.pause();
     // The session can only finish its file while no reader holds it.
     if (document_.trace() != nullptr) document_.trace()->disconnect();
+}
+
+bool Debugger::canCheckMore() const {
+    return script_ && !isNativeProgram(script_->file) && (script_->verifies != true || script_->compiles);
 }
 
 bool Debugger::canGoOn() const {

@@ -101,7 +101,7 @@ public:
     void setWatched(const std::string& path, bool isWatched);
 
     /// Whether a script has been run without some of its checks.
-    bool canCheckMore() const { return script_ && (script_->verifies != true || script_->compiles); }
+    bool canCheckMore() const;
     void restartWithAllChecks();
 
     void cancel() { queue_.cancel(); }

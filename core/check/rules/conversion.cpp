@@ -5,7 +5,7 @@ namespace {
 
 /// The files are compared by core/session, once it is given the checkpoint.
 Outcome judgeConversion(const Evidence& seen) {
-    return seen.model.isGguf ? unchecked("no checkpoint was given with --model") : Outcome();
+    return seen.model.isGguf ? unchecked("the GGUF file was not compared with its checkpoint") : Outcome();
 }
 
 }  // namespace
