@@ -6,7 +6,7 @@ set(sources capture.cpp entry.cpp ggml.cpp graph.cpp model_file.cpp nodes.cpp re
 set(uses genscope::channel genscope::summaries)
 add_library(genscope-ggml MODULE ${sources})
 target_link_libraries(genscope-ggml PRIVATE ${uses})
-target_compile_options(genscope-ggml PRIVATE -fopenmp-simd)
+target_compile_options(genscope-ggml PRIVATE -fopenmp-simd -fno-trapping-math)
 # The program has its own copies of JSON and logging libraries, which must not be mixed with these.
 target_link_options(genscope-ggml PRIVATE -Wl,--exclude-libs,ALL,-Bsymbolic,--as-needed)
 genscope_guard(genscope-ggml ${uses})

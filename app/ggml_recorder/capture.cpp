@@ -1,33 +1,42 @@
 #include "app/ggml_recorder/capture.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numbers>
+#include <stdexcept>
 
 #include "kernels/summaries.h"
+
+#ifdef __x86_64__
+#define GENSCOPE_WIDE_VECTORS [[gnu::target_clones("avx2", "default")]]
+#else
+#define GENSCOPE_WIDE_VECTORS
+#endif
 
 namespace genscope::ggml {
 namespace {
 
 constexpr size_t kTopTokens = 5;
 
-/// [kProjections, width]
-const std::vector<float>& signsOf(int64_t width) {
-    thread_local std::vector<float> signs;
-    if (std::ssize(signs) == kProjections * width) return signs;
-    signs.resize(kProjections * width);
-    for (int64_t index = 0; index < std::ssize(signs); ++index)
-        signs[index] = (kernels::hashIndex(index % width) >> (16 + (index / width)) & 1U) != 0 ? 1 : -1;
+/// A word for each column. Each layer's weights push them out of the processor's cache, so they are kept small.
+const std::vector<std::uint32_t>& signsOf(int64_t width) {
+    thread_local std::vector<std::uint32_t> signs;
+    for (int64_t column = std::ssize(signs); column < width; ++column) signs.push_back(~kernels::hashIndex(column));
     return signs;
 }
 
-/// Of each row of `values`, less that of `less` if that is given.
-std::vector<float> summariesOf(std::span<const float> values, std::span<const float> less, int64_t width) {
-    const float* signs = signsOf(width).data();
-    const float share = less.empty() ? 0 : 1;
-    std::vector<float> summaries;
+float withSign(float value, std::uint32_t signs, unsigned projection) {
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) ^ (signs << (15 - projection) & 0x80000000U));
+}
+
+GENSCOPE_WIDE_VECTORS void summarise(std::span<const float> values, std::span<const float> less, int64_t width,
+                                     std::vector<float>& summaries) {
+    const std::uint32_t* signs = signsOf(width).data();
+    const std::uint32_t kept = less.empty() ? 0 : ~0U;
     for (size_t first = 0; first < values.size(); first += width) {
         const float* row = &values[first];
-        const float* other = less.empty() ? signs : &less[first];
+        const float* other = less.empty() ? row : &less[first];
         float a = 0;
         float b = 0;
         float c = 0;
@@ -35,40 +44,56 @@ std::vector<float> summariesOf(std::span<const float> values, std::span<const fl
         float squares = 0;
 #pragma omp simd reduction(+ : a, b, c, d, squares)
         for (int64_t column = 0; column < width; ++column) {
-            const float value = row[column] - (share * other[column]);
-            a += value * signs[column];
-            b += value * signs[width + column];
-            c += value * signs[(2 * width) + column];
-            d += value * signs[(3 * width) + column];
+            const float value = row[column] - std::bit_cast<float>(std::bit_cast<std::uint32_t>(other[column]) & kept);
+            a += withSign(value, signs[column], 0);
+            b += withSign(value, signs[column], 1);
+            c += withSign(value, signs[column], 2);
+            d += withSign(value, signs[column], 3);
             squares += value * value;
         }
         summaries.insert(summaries.end(), {a, b, c, d, std::sqrt(squares)});
     }
-    return summaries;
 }
 
-TopK topOf(std::span<const float> logits) {
-    // Together, the tokens this far below the best one change no probability by a thousandth.
-    constexpr float kNegligible = 19;
-    TopK top;
-    float least = NAN;
-    for (int64_t id = 0; id < std::ssize(logits); ++id) {
-        if (logits[id] <= least || (std::isnan(logits[id]) && top.ids.size() == kTopTokens)) continue;
+/// e to the power of x, for x up to 0, to a part in 10,000. Unlike `std::exp`, a loop of it is vectorised.
+[[gnu::always_inline]] inline float roughExp(float x) {
+    constexpr float kRounder = 0x1.8p23F;  // adding it leaves a whole number in the lowest bits
+    const float power = (x < -60 ? -60 : x) * std::numbers::log2e_v<float>;
+    const float rounded = power + kRounder;
+    const float rest = (power - (rounded - kRounder)) * std::numbers::ln2_v<float>;
+    const float series = 1 + (rest * (1 + (rest * (0.5F + (rest * ((1.0F / 6) + (rest * (1.0F / 24))))))));
+    return series * std::bit_cast<float>((std::bit_cast<std::uint32_t>(rounded) + 127) << 23U);
+}
+
+void keepBest(std::span<const float> logits, Range ids, TopK& top) {
+    for (int64_t id = ids.begin; id < ids.end; ++id) {
+        if (top.ids.size() == kTopTokens && !(logits[id] > top.logits.back())) continue;
         const auto rank =
             std::ranges::find_if(top.logits, [&](float each) { return each < logits[id]; }) - top.logits.begin();
         top.ids.insert(top.ids.begin() + rank, id);
         top.logits.insert(top.logits.begin() + rank, logits[id]);
-        if (top.ids.size() < kTopTokens) continue;
-        top.ids.resize(kTopTokens);
-        top.logits.resize(kTopTokens);
-        least = top.logits.back();
+        top.ids.resize(std::min(top.ids.size(), kTopTokens));
+        top.logits.resize(top.ids.size());
+    }
+}
+
+GENSCOPE_WIDE_VECTORS TopK topOf(std::span<const float> logits) {
+    constexpr int64_t kBlock = 256;
+    const float* all = logits.data();
+    TopK top;
+    for (int64_t first = 0; first < std::ssize(logits); first += kBlock) {
+        const int64_t end = std::min(first + kBlock, std::ssize(logits));
+        const float least = first == 0 ? 0 : top.logits.back();
+        int better = 0;
+#pragma omp simd reduction(+ : better)
+        for (int64_t id = first; id < end; ++id) better += all[id] > least ? 1 : 0;
+        if (better > 0 || first == 0) keepBest(logits, {first, end}, top);
     }
     const float best = top.logits[0];
-    double sum = 0;
-    for (const float logit : logits) {
-        if (!(logit < best - kNegligible)) sum += std::exp(logit - best);
-    }
-    for (const float logit : top.logits) top.probabilities.push_back(static_cast<float>(std::exp(logit - best) / sum));
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t id = 0; id < logits.size(); ++id) sum += roughExp(all[id] - best);
+    for (const float logit : top.logits) top.probabilities.push_back(std::exp(logit - best) / sum);
     return top;
 }
 
@@ -110,6 +135,7 @@ void Stops::requireSound() const {
 
 StreamCapture::StreamCapture(const Graph& graph, Stops& stops, std::vector<int64_t> wanted, bool isInOrder)
     : graph_(graph), layers_(graph.layers.size()) {
+    summaries_.reserve(3 * layers_.size() * graph.tokenCount() * kWidth);
     const auto isWhole = [&](const Tensor* node) {
         return node != nullptr && node->typeName() == "f32" && node->count() == node->sizes[0] * graph.tokenCount();
     };
@@ -144,6 +170,15 @@ StreamCapture::StreamCapture(const Graph& graph, Stops& stops, std::vector<int64
 std::span<const float> StreamCapture::rowsOf(const Tensor& tensor) {
     const std::string_view bytes = tensor.read(0, 4 * tensor.count(), scratch_);
     return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / 4};
+}
+
+std::span<const float> StreamCapture::summariesOf(std::span<const float> values, std::span<const float> less,
+                                                  int64_t width) {
+    const size_t first = summaries_.size();
+    if (first + (values.size() / width * kWidth) > summaries_.capacity())
+        throw std::runtime_error("it computes a layer twice");
+    summarise(values, less, width, summaries_);
+    return std::span(summaries_).subspan(first);
 }
 
 /// The last sum may have been made in the place of one operand, but the other is still there.

@@ -39,8 +39,8 @@ public:
     static constexpr int64_t kWidth = 5;  // the projections and the norm
 
     struct Layer {
-        std::vector<float> output;  // [tokens, kWidth]; empty unless it was seen for each token
-        std::array<std::vector<float>, 2> parts;
+        std::span<const float> output;  // [tokens, kWidth]; empty unless it was seen for each token
+        std::array<std::span<const float>, 2> parts;
         int64_t nonFinite = 0;
     };
 
@@ -53,10 +53,13 @@ public:
 
 private:
     std::span<const float> rowsOf(const Tensor& tensor);
+    /// Of each row of `values`, less that of `less` if that is given.
+    std::span<const float> summariesOf(std::span<const float> values, std::span<const float> less, int64_t width);
     void takeLayer(size_t index);
 
     const Graph& graph_;
     std::vector<Layer> layers_;
+    std::vector<float> summaries_;  // that the layers point into, so it has room for all from the start
     std::vector<TopK> tops_;
     std::vector<float> entering_;  // the stream before the layer in hand
     std::vector<float> middle_;

@@ -80,6 +80,14 @@ StepItem itemOf(const Tensor& tensor, std::string path, const char* kind) {
     return item;
 }
 
+/// llama.cpp leaves most inputs without a name.
+std::string labelOfInput(const Graph& graph, const Tensor& input) {
+    if (&input == graph.positions) return "positions";
+    if (&input == graph.outputs) return "tokens that get logits";
+    return std::ranges::count(graph.groups, &input, &KeyGroup::cells) > 0 ? "cells of the keys"
+                                                                          : toUtf8Lossy(input.name());
+}
+
 }  // namespace
 
 std::string backendOf(void* scheduler, const Tensor* node) {
@@ -161,7 +169,9 @@ void Inside::capture(const Graph& graph, Stops& stops, std::span<const std::stri
         for (const Tensor* source : sources) {
             if (source == nullptr || !source->isInput() || source->count() == 0 || !inputs.insert(source).second)
                 continue;
-            add(*source, itemOf(*source, pathOf("input", *source), "input"));
+            StepItem item = itemOf(*source, pathOf("input", *source), "input");
+            item.label = labelOfInput(graph, *source);
+            add(*source, std::move(item));
         }
     }
     int64_t layer = graph.stream != nullptr && !graph.stream->isLeaf() ? -1 : 0;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "core/base/mapped_file.h"
+#include "core/trace/columns.h"
 #include "core/trace/reader.h"
 
 namespace genscope::ggml {
@@ -148,7 +149,7 @@ void Recording::step(const Graph& graph, void* scheduler, const std::function<in
     stops.requireSound();
     sequences_.end(graph, fed, step);
     const std::vector<Request> requests = std::move(step.requests);
-    StepRecord record = recordOf(graph, scheduler, model_, fed, std::move(step), captured);
+    StepRecord record = recordOf(graph, scheduler, model_, fed, std::move(step), captured, std::move(spareLayers_));
     record.step = steps_++;
     record.seconds = taken.count();
     record.failed = status != 0;
@@ -159,7 +160,9 @@ void Recording::step(const Graph& graph, void* scheduler, const std::function<in
     if (record.step == 0 && graph.groups.empty())
         record.remarks = {
             "llama.cpp gives this model no positions, so each step is taken to continue the state that it reads"};
-    writer_->write(record, {}, newPiecesIn(record), requests, [&] {
+    const TokenPieces pieces = newPiecesIn(record);
+    record = withColumns(std::move(record));
+    writer_->write(record, {}, pieces, requests, [&] {
         if (record.step == 0) writer_->attach(record, contentsOf(graph, *file_));
         if (record.step == 0 && !asksForRope(order_.session.command))
             writer_->attach(record, Testimony{.witness = kConfigFile, .lost = lostSettingsOf(graph, *file_)});
@@ -168,6 +171,7 @@ void Recording::step(const Graph& graph, void* scheduler, const std::function<in
         }
         writer_->markIdle(true);
     });
+    spareLayers_ = std::move(record.layers);
     tellDebugger(std::move(inside));
 }
 

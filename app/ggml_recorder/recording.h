@@ -46,6 +46,7 @@ private:
     std::optional<TraceWriter> writer_;
     std::optional<Channel> debugger_;
     Sequences sequences_;
+    std::vector<LayerRecord> spareLayers_;
     std::vector<bool> hasPiece_;
     int64_t steps_ = 0;
 };

@@ -94,13 +94,21 @@ void appendInOrder(std::vector<float>& target, std::span<const float> summaries,
 void addLayers(const Graph& graph, void* scheduler, const ModelInfo& model, std::span<const int64_t> order,
                const StreamCapture& captured, StepRecord& record) {
     const std::vector<float> unread(record.fed * kSummary, -1);
+    record.layers.resize(graph.layers.size());
+    record.parts.values.reserve(2 * graph.layers.size() * unread.size());
     for (size_t index = 0; index < graph.layers.size(); ++index) {
         const GraphLayer& own = graph.layers[index];
         const StreamCapture::Layer& taken = captured.layers()[index];
-        LayerRecord layer{.layer = static_cast<int64_t>(index),
-                          .mask = own.group,
-                          .shards = {{backendOf(scheduler, own.output)}},
-                          .nonFinite = taken.nonFinite};
+        LayerRecord& layer = record.layers[index];
+        layer.layer = static_cast<int64_t>(index);
+        layer.mask = own.group;
+        layer.shards.resize(1);
+        layer.shards[0].device = backendOf(scheduler, own.output);
+        layer.nonFinite = taken.nonFinite;
+        for (FloatArray* each : {&layer.projection, &layer.norm}) {
+            each->shape.clear();
+            each->values.clear();
+        }
         if (own.group) record.masks[*own.group].kind = model.layers[index].mask;
         if (!taken.output.empty()) {
             layer.projection.shape = {1, record.fed, kProjections};
@@ -109,13 +117,12 @@ void addLayers(const Graph& graph, void* scheduler, const ModelInfo& model, std:
             appendInOrder(layer.norm.values, taken.output, order, kProjections, 1);
         }
         for (size_t part = 0; part < model.layers[index].parts.size(); ++part)
-            appendInOrder(record.parts.values, taken.parts.at(part).empty() ? unread : taken.parts.at(part), order, 0,
-                          kSummary);
+            appendInOrder(record.parts.values, taken.parts.at(part).empty() ? std::span(unread) : taken.parts.at(part),
+                          order, 0, kSummary);
         const std::string& device = layer.shards[0].device;
-        if (index > 0 && record.layers.back().shards[0].device != device)
-            record.transfers.push_back({"hidden states", record.layers.back().shards[0].device, device,
-                                        4 * model.width * record.fed, layer.layer});
-        record.layers.push_back(std::move(layer));
+        const std::string& before = record.layers[index > 0 ? index - 1 : 0].shards[0].device;
+        if (before != device)
+            record.transfers.push_back({"hidden states", before, device, 4 * model.width * record.fed, layer.layer});
     }
     if (!record.parts.values.empty())
         record.parts.shape = {std::ssize(record.parts.values) / record.fed / kSummary, 1, record.fed, kSummary};
@@ -215,7 +222,7 @@ std::vector<int64_t> lastOutputsOf(const Fed& fed, std::span<const Sequences::Ru
 }
 
 StepRecord recordOf(const Graph& graph, void* scheduler, const ModelInfo& model, const Fed& fed, Sequences::Step step,
-                    const StreamCapture& captured) {
+                    const StreamCapture& captured, std::vector<LayerRecord> spare) {
     StepRecord record{{.cache = 0,
                        .rows = 1,
                        .fed = fed.size(),
@@ -246,6 +253,7 @@ StepRecord recordOf(const Graph& graph, void* scheduler, const ModelInfo& model,
         record.appliedPositions = {{1, record.fed}, std::vector<int64_t>(record.fed, -1)};
     record.masks = std::move(step.masks);
     record.pool = std::move(step.pool);
+    record.layers = std::move(spare);
     addLayers(graph, scheduler, model, order, captured, record);
     const auto seesAhead = [&](const MaskRecord& mask) {
         return !mask.runs[0].empty() && mask.runs[0].back().end > record.sequences[0].past + 1;

@@ -17,8 +17,9 @@ std::vector<LostSetting> lostSettingsOf(const Graph& graph, const ModelFile& fil
 /// The rows of the logits that are each run's last, for those runs that have any.
 std::vector<int64_t> lastOutputsOf(const Fed& fed, std::span<const Sequences::Run> runs);
 
-/// With each sequence's tokens together, as a server's step has them.
+/// With each sequence's tokens together, as a server's step has them. It uses the memory of the `spare` layers
+/// again, since allocating theirs would cost a small model a hundredth of its step.
 StepRecord recordOf(const Graph& graph, void* scheduler, const ModelInfo& model, const Fed& fed, Sequences::Step step,
-                    const StreamCapture& captured);
+                    const StreamCapture& captured, std::vector<LayerRecord> spare);
 
 }  // namespace genscope::ggml

@@ -64,7 +64,7 @@ void TraceWriter::write(const StepRecord& record, std::span<const Segment> segme
                               encoded.json, Blob::of(encoded.floats));
         }
         addTokens(record.model, tokens);
-        record.isServed ? insertStep(withColumns(record)) : insertStep(record);
+        record.isServed && !record.batch ? insertStep(withColumns(record)) : insertStep(record);
         if (also) also();
     });
     lacksStep_ = false;

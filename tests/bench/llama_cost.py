@@ -3,7 +3,7 @@
     python tests/bench/llama_cost.py record LLAMA_BENCH MODEL.gguf [ROUNDS]
     python tests/bench/llama_cost.py compare FOLDER [LAYERS]
 
-`record` runs llama-bench plainly and recorded in turn, and the median of the ratios counts. `compare` writes a
+`record` runs llama-bench plainly and recorded in turn, and compares their median steps. `compare` writes a
 checkpoint with Llama 3 8B's sizes and a Q8_0 file of it into FOLDER, which takes 25 GB, and times `diff` on them.
 """
 
@@ -17,20 +17,20 @@ from pathlib import Path
 CLI = Path(__file__).parents[2] / "build" / "bin" / "genscope-cli"
 
 
-def seconds_of_step(*command):
-    done = subprocess.run([*command, "-p", "0", "-n", "64", "-r", "3", "-o", "json"], capture_output=True, check=True)
-    return min(json.loads(done.stdout)[0]["samples_ns"]) / 64e9
+def seconds_of_steps(*command):
+    done = subprocess.run([*command, "-p", "0", "-n", "32", "-r", "3", "-o", "json"], capture_output=True, check=True)
+    return [each / 32e9 for each in json.loads(done.stdout)[0]["samples_ns"]]
 
 
-def record(bench, model, rounds=5):
+def record(bench, model, rounds=40):
     times = {"plain": [], "recorded": []}
     with tempfile.TemporaryDirectory() as folder:
         before = {"plain": [], "recorded": [CLI, "record", "-o", f"{folder}/run.gstrace", "--"]}
         for turn in range(int(rounds)):
             for name in sorted(times, reverse=turn % 2):
-                times[name].append(seconds_of_step(*before[name], bench, "-m", model))
-    ratio = statistics.median(ours / plain for plain, ours in zip(*times.values(), strict=True))
-    print(*(f"{name} {1e3 * statistics.median(each):.2f} ms," for name, each in times.items()), f"{ratio - 1:+.1%}")
+                times[name] += seconds_of_steps(*before[name], bench, "-m", model)
+    plain, recorded = map(statistics.median, times.values())
+    print(f"{1e3 * plain:.2f} ms, and {1e3 * recorded:.2f} ms recorded: {recorded / plain - 1:+.1%}")
 
 
 def write_large(folder, layers):
