@@ -3,34 +3,50 @@
     python tests/bench/llama_cost.py record LLAMA_BENCH MODEL.gguf [ROUNDS]
     python tests/bench/llama_cost.py compare FOLDER [LAYERS]
 
-`record` runs llama-bench plainly and recorded in turn, and compares their median steps. `compare` writes a
-checkpoint with Llama 3 8B's sizes and a Q8_0 file of it into FOLDER, which takes 25 GB, and times `diff` on them.
+`record` runs llama-bench plainly and recorded at once, and lets each go on for 50 ms in turn, so that a machine
+whose speed drifts slows both alike. `compare` writes a checkpoint with Llama 3 8B's sizes and a Q8_0 file of it into
+FOLDER, which takes 25 GB, and times `diff` on them.
 """
 
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 CLI = Path(__file__).parents[2] / "build" / "bin" / "genscope-cli"
 
 
-def seconds_of_steps(*command):
-    done = subprocess.run([*command, "-p", "0", "-n", "32", "-r", "3", "-o", "json"], capture_output=True, check=True)
-    return [each / 32e9 for each in json.loads(done.stdout)[0]["samples_ns"]]
+def seconds_in_turns(commands):
+    """Of a step of each command, which has half of the time."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    runs = [subprocess.Popen([*each, "-p", "0", "-n", "16", "-r", "20", "-o", "json"], **options) for each in commands]
+    try:
+        while all(run.poll() is None for run in runs):
+            for going, waiting in (runs, runs[::-1]):
+                os.killpg(waiting.pid, signal.SIGSTOP)
+                os.killpg(going.pid, signal.SIGCONT)
+                time.sleep(0.05)
+    finally:
+        for run in runs:
+            if run.returncode is None:
+                os.killpg(run.pid, signal.SIGCONT)
+    # At either end, one of the two has the machine to itself.
+    return [statistics.mean(json.loads(run.communicate()[0])[0]["samples_ns"][2:-4]) / 32e9 for run in runs]
 
 
-def record(bench, model, rounds=40):
-    times = {"plain": [], "recorded": []}
+def record(bench, model, rounds=7):
     with tempfile.TemporaryDirectory() as folder:
-        before = {"plain": [], "recorded": [CLI, "record", "-o", f"{folder}/run.gstrace", "--"]}
-        for turn in range(int(rounds)):
-            for name in sorted(times, reverse=turn % 2):
-                times[name] += seconds_of_steps(*before[name], bench, "-m", model)
-    plain, recorded = map(statistics.median, times.values())
-    print(f"{1e3 * plain:.2f} ms, and {1e3 * recorded:.2f} ms recorded: {recorded / plain - 1:+.1%}")
+        plain = [bench, "-m", model]
+        both = [plain, [CLI, "record", "-o", f"{folder}/run.gstrace", "--", *plain]]
+        times = [seconds_in_turns(both) for _ in range(int(rounds))]
+    added = [recorded / plain - 1 for plain, recorded in times]
+    step = 1e3 * statistics.median(plain for plain, _ in times)
+    print(f"{step:.1f} ms, and {statistics.median(added):.1%} more ({min(added):.1%} to {max(added):.1%})")
 
 
 def write_large(folder, layers):

@@ -10,6 +10,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from llama_builds import convert, programs
+
+sys.path.append(str(Path(__file__).parents[1] / "app"))
+from gguf_families import make_checkpoint
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
@@ -24,7 +28,7 @@ model.generate(inputs_embeds=0.02 * torch.randn(1, 1, 24), max_new_tokens=4)
 
 
 def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace", check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -71,6 +75,15 @@ def url(tmp_path):
     return f"git+{repository.as_uri()}#subdirectory=app/recorder"
 
 
+def assert_records_llama_cpp(folder):
+    make_checkpoint("llama", folder / "checkpoint")
+    file = convert(folder / "checkpoint", folder / "model.gguf", pre="gpt-2")
+    genscope, trace = [folder / "venv/bin/python", "-m", "genscope"], folder / "llama.gstrace"
+    program = [programs(9222) / "llama-completion", "-m", file, "-p", "the quiet", "-n", 4, "--ignore-eos", "-no-cnv"]
+    run(*genscope, "record", "--check", "-o", trace, "--", *program, stdin=subprocess.DEVNULL)
+    assert "No findings in 4 steps" in run(*genscope, "check", trace, "--model", folder / "checkpoint")
+
+
 def test_the_wheel(tmp_path):
     run(ROOT / "packaging/setup.sh", "wheel", "--yes")
     [wheel] = BUILD.glob("packages/genscope-*-py3-none-manylinux*.whl")
@@ -80,6 +93,7 @@ def test_the_wheel(tmp_path):
         assert archive.read("genscope/records/schema.sql") == (ROOT / "core/trace/schema.sql").read_bytes()
         assert "genscope/py.typed" in archive.namelist()
     package = install(tmp_path, wheel)
+    assert_records_llama_cpp(tmp_path)
     needed = re.findall(r"=> (.*?)(?: \(|\n)", run("/usr/bin/ldd", package / "bin/genscope-cli", env={}))
     assert [each for each in needed if not each.startswith(str(tmp_path)) and not SYSTEM.match(Path(each).name)] == []
     assert_named(record_the_bug(tmp_path))
