@@ -61,8 +61,7 @@ int run(const RunArguments& arguments, bool json) {
                   arguments.load.over(restart ? usableHere(restart->trace.session().load) : LoadOptions(), readPlan),
                   {}, restart || arguments.trace);
     const RunOptions options =
-        runOptionsFor(arguments, model->folder,
-                      restart ? optionsAt(restart->trace, restart->step) : RunOptions());
+        runOptionsFor(arguments, model->folder, restart ? optionsAt(restart->trace, restart->step) : RunOptions());
     std::vector<Segment> segments = readSegments(arguments, *model, restart.get());
     if (restart) requireSameModel(restart->trace, model->info);
     makeWayForTrace(arguments);

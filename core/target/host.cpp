@@ -9,10 +9,10 @@
 
 #include "core/base/host_memory.h"
 #include "core/io/adapter.h"
-#include "core/io/model_folder.h"
-#include "core/target/local_process.h"
-#include "core/target/gguf.h"
 #include "core/io/file_kind.h"
+#include "core/io/model_folder.h"
+#include "core/target/gguf.h"
+#include "core/target/local_process.h"
 
 namespace genscope {
 namespace {
@@ -56,9 +56,13 @@ public:
                                                                                   : Found::Kind::Nothing};
     }
 
-    Path folderWith(const Path& model, const char* name) override { return genscope::folderWith(settingsOf(model, false, {}), name); }
+    Path folderWith(const Path& model, const char* name) override {
+        return genscope::folderWith(settingsOf(model, false, {}), name);
+    }
 
-    Path settingsOf(const Path& model, bool /*withVocabulary*/, const Progress& /*progress*/) override { return isGguf(model) ? modelFolder(model) : model; }
+    Path settingsOf(const Path& model, bool /*withVocabulary*/, const Progress& /*progress*/) override {
+        return isGguf(model) ? modelFolder(model) : model;
+    }
 
     Path modelFolder(const std::string& model) override {
         if (isGguf(model)) return unpacked(model);

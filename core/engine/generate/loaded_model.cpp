@@ -5,8 +5,8 @@
 #include "core/engine/generate/weights_digest.h"
 #include "core/engine/model/families/families.h"
 #include "core/io/adapter.h"
-#include "core/io/model_folder.h"
 #include "core/io/file_kind.h"
+#include "core/io/model_folder.h"
 #include "core/target/host.h"
 
 namespace genscope {
@@ -60,7 +60,8 @@ struct Source {
         std::error_code ignored;
         const bool isBuiltIn = std::filesystem::equivalent(folder, demoModelFolder(), ignored);
         info.name = isBuiltIn ? "built-in demo" : modelNameOf(folder);
-        info.path = isBuiltIn ? "" : std::filesystem::absolute(isGguf(given) ? given : folder).lexically_normal().string();
+        info.path =
+            isBuiltIn ? "" : std::filesystem::absolute(isGguf(given) ? given : folder).lexically_normal().string();
     }
 };
 
