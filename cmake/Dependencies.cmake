@@ -1,5 +1,5 @@
 # These are found as plain headers and libraries, not through their CMake or pkg-config files, which hold absolute
-# paths. A copy in any folder then works, which is how packaging/gpu-check.sh brings them to an offline host.
+# paths. A copy in any folder then works.
 function(genscope_find target package header)
     string(TOUPPER "GENSCOPE_${target}" prefix)
     find_path(${prefix}_INCLUDE ${header})

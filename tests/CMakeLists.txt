@@ -49,7 +49,7 @@ if(GENSCOPE_ENGINE)
     set_tests_properties(reports PROPERTIES ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
 endif()
 
-# Not required, because packaging/gpu-check.sh builds on hosts that have no Qt at all.
+# Not required, so that a server without Qt can still run the other tests.
 find_package(Qt6 6.4 QUIET COMPONENTS Test)
 if(NOT TARGET Qt6::Test)
     message(STATUS "Qt Test was not found, so the C++ tests are left out")

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/team.h"
+#include "kernels/cuda/packs.h"
 
 /// Attention for a few queries. The keys are cut into parts, so that a long context keeps the whole GPU busy, and a
 /// second launch sums the parts. Neither makes a dense mask or repeats a KV head.
@@ -14,15 +14,14 @@ GENSCOPE_HOST_DEVICE inline float weightOf(float score, float greatest) {
 }
 
 /// A warp for each part of the keys, and each bunch of a query's heads that read one KV head. It takes 32 keys at a
-/// time, with a running softmax: a lane scores one key, and then weighs some channels of all their values.
+/// time, with a running softmax. A lane scores one key. Then the lanes form crews, each of which spans a value with a
+/// pack for each lane, and so weighs one value at a time.
 template <typename T>
 struct AttentionGrid {
     static constexpr int kLanes = kWarpSize;
     static constexpr int kBunch = 4;
-
-    struct Sums {
-        float values[kBunch][kMostChannelsPerLane];
-    };
+    static constexpr int kAhead = 4;  // values that a crew reads at once, to hide their latency
+    static_assert(kMostChannelsPerLane == kPack);
 
     AttentionPartsJob<T> job;
 
@@ -35,27 +34,49 @@ struct AttentionGrid {
 
     GENSCOPE_HOST_DEVICE void score(const T* const (&queries)[kBunch], const T* key, float (&scores)[kBunch]) const {
         const int64_t width = job.headDim;
-        const int64_t packs = width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? width / kPack : 0;
-        for (int64_t at = 0; at < packs; ++at) {
-            const Pack<T> stored = reinterpret_cast<const Pack<T>*>(key)[at];
+        const int packs = width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? int(width / kPack) : 0;
+        GENSCOPE_UNROLL_BY_4
+        for (int at = 0; at < packs; ++at) {
+            const Floats stored = Pack<T>::at(key, at).widened();
             GENSCOPE_UNROLL
-            for (int head = 0; head < kBunch; ++head) {
-                const Pack<T> asked = reinterpret_cast<const Pack<T>*>(queries[head])[at];
-                for (int k = 0; k < kPack; ++k) scores[head] += toFloat(stored.values[k]) * toFloat(asked.values[k]);
-            }
+            for (int head = 0; head < kBunch; ++head)
+                scores[head] = plusProduct(scores[head], stored, Pack<T>::at(queries[head], at).widened());
         }
-        for (int64_t k = packs * kPack; k < width; ++k) {
+        for (int64_t k = int64_t{packs} * kPack; k < width; ++k) {
             GENSCOPE_UNROLL
             for (int head = 0; head < kBunch; ++head) scores[head] += toFloat(key[k]) * toFloat(queries[head][k]);
         }
     }
 
-    /// Calls use(held, channel) for each channel that a lane holds.
-    template <typename Use>
-    GENSCOPE_HOST_DEVICE void forChannels(int lane, Use use) const {
+    /// For a value that is not aligned, or ends within the pack.
+    GENSCOPE_HOST_DEVICE Floats oneByOne(const T* value, int pack) const {
+        Floats wide;
         GENSCOPE_UNROLL
-        for (int held = 0; held < kMostChannelsPerLane; ++held) {
-            if (held * kLanes + lane < job.headDim) use(held, held * kLanes + lane);
+        for (int k = 0; k < kPack; ++k)
+            wide.values[k] = pack * kPack + k < job.headDim ? toFloat(value[pack * kPack + k]) : 0;
+        return wide;
+    }
+
+    /// A crew of that many lanes weighs the values of the keys that those lanes scored. `read` gives zeros for one
+    /// that is not seen, since it may hold a NaN.
+    template <int Count, typename Team, typename Own, typename Read>
+    GENSCOPE_HOST_DEVICE static void weigh(const Team& team, int lane, int crew, unsigned seen,
+                                           const Own (&weights)[kBunch], Own (&sums)[kBunch][kPack], Read read) {
+        for (int done = 0; done < crew; done += Count) {
+            const int first = (lane & -crew) + done;
+            Floats wide[Count];
+            GENSCOPE_UNROLL
+            for (int each = 0; each < Count; ++each)
+                wide[each] = read(first + each, (seen >> (first + each) & 1U) != 0);
+            GENSCOPE_UNROLL
+            for (int each = 0; each < Count; ++each) {
+                GENSCOPE_UNROLL
+                for (int head = 0; head < kBunch; ++head) {
+                    const float weight = team.ofLane(weights[head], first + each);
+                    GENSCOPE_UNROLL
+                    for (int k = 0; k < kPack; ++k) sums[head][k][lane] += weight * wide[each][k];
+                }
+            }
         }
     }
 
@@ -83,7 +104,11 @@ struct AttentionGrid {
         const Vectors<T> keys = job.keys.of(query / job.fed, kvHead).template as<T>();
         const Vectors<T> values = job.values.of(query / job.fed, kvHead).template as<T>();
         const MaskRuns mask{job.runs, job.runCount};
-        typename Team::template Own<Sums> sums{};
+        const int packs = static_cast<int>(ceilDiv(job.headDim, kPack));
+        int crew = kAhead;
+        while (crew < packs) crew *= 2;
+        const bool isPacked = job.headDim % kPack == 0 && isAligned(values[0]) && isAligned(values[1]);
+        typename Team::template Own<float> sums[kBunch][kPack]{};
         const int64_t end = lesser((part + 1) * job.keysPerPart, job.keyCount);
         for (int64_t first = part * job.keysPerPart; first < end; first += kLanes) {
             const unsigned seen = team.reduce(
@@ -106,21 +131,20 @@ struct AttentionGrid {
                 const float kept = weightOf(greatest[head], top);
                 greatest[head] = top;
                 total[head] = total[head] * kept + sumOver(team, [&](int lane) {
-                                  forChannels(lane, [&](int held, int) { sums[lane].values[head][held] *= kept; });
+                                  for (int k = 0; k < kPack; ++k) sums[head][k][lane] *= kept;
                                   return weights[head][lane] = weightOf(weights[head][lane], top);
                               });
             }
             team.each([&](int lane) {
-                for (int key = 0; key < kLanes; ++key) {
-                    if ((seen >> key & 1U) == 0) continue;
-                    float weight[kBunch];
-                    GENSCOPE_UNROLL
-                    for (int head = 0; head < kBunch; ++head) weight[head] = team.ofLane(weights[head], key);
-                    forChannels(lane, [&](int held, int channel) {
-                        const float value = toFloat(values[first + key][channel]);
-                        GENSCOPE_UNROLL
-                        for (int head = 0; head < kBunch; ++head) sums[lane].values[head][held] += weight[head] * value;
+                const int pack = lane & (crew - 1);
+                const Vectors<T> own{values[first], values.stride};
+                if (isPacked) {
+                    weigh<kAhead>(team, lane, crew, seen, weights, sums, [&](int key, bool isSeen) {
+                        return (isSeen && pack < packs ? Pack<T>::at(own[key], pack) : Pack<T>{}).widened();
                     });
+                } else {
+                    weigh<1>(team, lane, crew, seen, weights, sums,
+                             [&](int key, bool isSeen) { return isSeen ? oneByOne(own[key], pack) : Floats{}; });
                 }
             });
         }
@@ -129,7 +153,13 @@ struct AttentionGrid {
             for (int head = 0; head < kBunch; ++head) {
                 if (head >= heads) continue;
                 float* out = job.parts.of(query, firstHead + head, part);
-                forChannels(lane, [&](int held, int channel) { out[channel] = sums[lane].values[head][held]; });
+                GENSCOPE_UNROLL
+                for (int k = 0; k < kPack; ++k) {
+                    float sum = 0;
+                    for (int other = 0; other < kLanes; other += crew)
+                        sum += team.ofLane(sums[head][k], other + (lane & (crew - 1)));
+                    if (lane * kPack + k < job.headDim) out[lane * kPack + k] = sum;
+                }
                 if (lane != 0) continue;
                 out[job.headDim] = greatest[head];
                 out[job.headDim + 1] = total[head];

@@ -44,7 +44,9 @@ struct WithGrid {
     template <typename T>
     void operator()(const LinearJob<T>& job) const {
         withElements(job.element, job.weight, [&](const auto* weight) {
-            use(LinearGrid<T, std::remove_const_t<std::remove_pointer_t<decltype(weight)>>>{job});
+            using W = std::remove_const_t<std::remove_pointer_t<decltype(weight)>>;
+            if (job.count == 1) return use(LinearGrid<T, W, 1>{job});
+            use(LinearGrid<T, W, 4>{job});
         });
     }
     template <typename T>

@@ -69,13 +69,13 @@ struct DeviceTeam {
 
 /// A team that waits at barriers has a block to itself.
 template <typename Grid>
-constexpr int kTeamsPerBlock = Grid::kLanes == kWarpSize ? 4 : 1;
+constexpr int kMostTeamsPerBlock = Grid::kLanes == kWarpSize ? 4 : 1;
 
 template <typename Grid>
-__global__ __launch_bounds__(kTeamsPerBlock<Grid>* Grid::kLanes) void gridKernel(const __grid_constant__ Grid grid,
-                                                                                 int64_t teams) {
+__global__ __launch_bounds__(kMostTeamsPerBlock<Grid>* Grid::kLanes) void gridKernel(const __grid_constant__ Grid grid,
+                                                                                     int64_t teams) {
     const int thread = static_cast<int>(threadIdx.x);
-    const int64_t team = int64_t{blockIdx.x} * kTeamsPerBlock<Grid> + thread / Grid::kLanes;
+    const int64_t team = int64_t{blockIdx.x} * (blockDim.x / Grid::kLanes) + thread / Grid::kLanes;
     if (team < teams) grid.run(DeviceTeam<Grid::kLanes>{thread % Grid::kLanes}, team);
 }
 
@@ -98,8 +98,10 @@ void start(Stream stream, int64_t blocks, int threads, void (*kernel)(Arguments.
 void launch(Stream stream, const Job& job) {
     withGrid(job, [&](auto grid) {
         using Grid = decltype(grid);
-        start(stream, ceilDiv(grid.teams(), kTeamsPerBlock<Grid>), kTeamsPerBlock<Grid> * Grid::kLanes,
-              gridKernel<Grid>, grid, grid.teams());
+        // A block stays on one multiprocessor, so only blocks of one team spread a small grid over them all.
+        constexpr int64_t kFewTeams = 1024;
+        const int perBlock = grid.teams() < kFewTeams ? 1 : kMostTeamsPerBlock<Grid>;
+        start(stream, ceilDiv(grid.teams(), perBlock), perBlock * Grid::kLanes, gridKernel<Grid>, grid, grid.teams());
     });
 }
 

@@ -5,8 +5,10 @@
 // An array stays in registers only if every loop over it is unrolled.
 #ifdef __CUDA_ARCH__
 #define GENSCOPE_UNROLL _Pragma("unroll")
+#define GENSCOPE_UNROLL_BY_4 _Pragma("unroll 4")
 #else
 #define GENSCOPE_UNROLL
+#define GENSCOPE_UNROLL_BY_4
 #endif
 
 /// The CUDA kernels are written once for host and device, each as a grid. A grid says how many teams it needs, how many
@@ -16,7 +18,7 @@
 ///   each(work)             calls work(lane) in every lane
 ///   reduce(work, combine)  gives every lane the combination of all lanes' work(lane)
 ///   Own<Value>             a value that each lane keeps, as own[lane]
-///   ofLane(own, other)     another lane's float, in a team of one warp
+///   ofLane(own, other)     another lane's float, in a team of one warp. All its lanes must ask together
 ///
 /// Nothing orders the lanes' writes to memory, so no lane may read what another writes.
 namespace genscope::kernels::cuda {
@@ -38,19 +40,6 @@ GENSCOPE_HOST_DEVICE inline int64_t lesser(int64_t a, int64_t b) {
 
 GENSCOPE_HOST_DEVICE inline int64_t greater(int64_t a, int64_t b) {
     return a > b ? a : b;
-}
-
-inline constexpr int kPack = 8;
-
-/// One wide load.
-template <typename E>
-struct alignas(kPack * sizeof(E)) Pack {
-    E values[kPack];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code
-};
-
-template <typename E>
-GENSCOPE_HOST_DEVICE bool isAligned(const E* data) {
-    return reinterpret_cast<std::uintptr_t>(data) % sizeof(Pack<E>) == 0;
 }
 
 }  // namespace genscope::kernels::cuda

@@ -3,9 +3,11 @@ add_executable(gpu-check gpu_check.cpp)
 target_link_libraries(gpu-check PRIVATE genscope::generate)
 add_test(NAME gpu COMMAND gpu-check)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
-# The same checks with a simulated device in the GPU's place, so that they cannot rot unseen.
+# The same checks with a simulated device in the GPU's place, so that they cannot rot unseen. .ci/full has the rest.
 add_test(NAME gpu-check-itself
-    COMMAND ${PROJECT_SOURCE_DIR}/packaging/gpu-check.sh --build ${PROJECT_BINARY_DIR} --python ${GENSCOPE_PYTHON} --cpu)
+    COMMAND sh -c [[rm -rf pack && "$0" --pack pack --build "$1" && pack/packaging/gpu-check.sh --python "$2" --cpu engine]]
+        ${PROJECT_SOURCE_DIR}/packaging/gpu-check.sh ${PROJECT_BINARY_DIR} ${GENSCOPE_PYTHON})
+set_tests_properties(gpu-check-itself PROPERTIES FIXTURES_REQUIRED fixtures)
 
 if(NOT GENSCOPE_HAS_NVCC)
     set(lack "nvcc was not found")

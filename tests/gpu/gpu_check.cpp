@@ -26,7 +26,8 @@ Outcome generate(const std::string& name, const LoadOptions& load, const RunOpti
                  const std::string& fault = "") {
     const auto model = loadModel(name, load);
     Session session(model, options);
-    session.loop().append({{.ids = {5, 9, 14, 20, 7, 11, 30}}, {.row = 1, .ids = {8, 6, 21}}});
+    // A step of over eight positions goes to LibTorch's attention and to cuBLAS.
+    session.loop().append({{.ids = {5, 9, 14, 20, 7, 11, 30, 12, 25, 6, 18, 13, 27}}, {.row = 1, .ids = {8, 6, 21}}});
     Checker checker;
     Outcome outcome;
     for (int step = 0; step < kSteps; ++step) {
@@ -76,8 +77,9 @@ int failuresOf(const std::string& name, const std::string& device) {
                             options.cache, error, there.firstFinding));
         }
     }
-    // Another model may have experts, whose routers are waited for too.
-    if (name.empty()) say(generate(name, {"", {device}}, {}).waitsOfLastStep == 1, "a decode step is waited for once");
+    // Another model may have experts, whose routers are waited for too, or no attention on the second device.
+    if (!name.empty()) return failures;
+    say(generate(name, {"", {device}}, {}).waitsOfLastStep == 1, "a decode step is waited for once");
     say(generate(name, {"float32", {"cpu:0", device}}, {}, "nested-mask-on-host")
             .firstFinding.starts_with("device-mismatch"),
         "a mask left on the host is caught");
@@ -117,7 +119,14 @@ int check(std::vector<std::string> arguments) {
     }
     int failures = Device::parse(device).isCuda ? kernelFailures(Device::parse(device)) : 0;
     arguments.insert(arguments.begin(), "");
-    for (const std::string& name : arguments) failures += failuresOf(name, device);
+    for (const std::string& name : arguments) {
+        try {
+            failures += failuresOf(name, device);
+        } catch (const std::exception& error) {
+            fmt::print("FAIL {}: {}\n", name, error.what());
+            ++failures;
+        }
+    }
     return failures == 0 ? 0 : 1;
 }
 
@@ -125,6 +134,7 @@ int check(std::vector<std::string> arguments) {
 }  // namespace genscope
 
 int main(int argc, char** argv) {
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);  // a crash must not take the lines before it along
     try {
         return genscope::check({argv + 1, argv + argc});
     } catch (const std::exception& error) {

@@ -40,6 +40,9 @@ int loadCuda(const std::filesystem::path& library) {
     if (::dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) throw std::runtime_error(::dlerror());
     // cuDNN's attention plans anew for each number of keys, and needs libraries that only Python's torch loads.
     at::globalContext().setSDPUseCuDNN(false);
+    // Some containers turn TF32 on, whose rounding is as coarse as float16's.
+    at::globalContext().setAllowTF32CuBLAS(false);
+    at::globalContext().setAllowTF32CuDNN(false);
     return guarded([] {
         // Otherwise a cache takes part of a large block that attention has freed, and the rest can never be released.
         if (c10::CachingAllocator::getAllocatorSettings().empty())
