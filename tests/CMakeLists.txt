@@ -38,13 +38,15 @@ if(GENSCOPE_ENGINE)
     set_tests_properties(fixtures PROPERTIES FIXTURES_SETUP fixtures)
 
     set(pytest ${GENSCOPE_PYTHON} -m pytest -q)
-    # In two parts, so that both cores have work.
-    set(comparisons ${CMAKE_CURRENT_SOURCE_DIR}/app/compare)
-    add_test(NAME programs COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/app --ignore ${comparisons})
-    add_test(NAME comparisons COMMAND ${pytest} ${comparisons})
-    set_tests_properties(programs comparisons PROPERTIES
+    # In parts, so that both cores have work to the end.
+    set(app ${CMAKE_CURRENT_SOURCE_DIR}/app)
+    add_test(NAME recorder COMMAND ${pytest} ${app}/recorder)
+    add_test(NAME comparisons COMMAND ${pytest} ${app}/compare)
+    add_test(NAME programs COMMAND ${pytest} ${app} --ignore ${app}/recorder --ignore ${app}/compare)
+    set_tests_properties(recorder comparisons programs PROPERTIES
         FIXTURES_REQUIRED fixtures ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR}")
-    set_tests_properties(programs PROPERTIES COST 400) # the longest, so it starts first
+    set_tests_properties(recorder PROPERTIES COST 900) # the longest, so it starts first
+    set_tests_properties(comparisons programs PROPERTIES COST 300)
     add_test(NAME reports COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/reports)
     set_tests_properties(reports PROPERTIES ENVIRONMENT "GENSCOPE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
 endif()

@@ -37,7 +37,7 @@ void* findOriginal(const char* name) {
         void* library = dlopen(each->l_name, RTLD_LAZY | RTLD_NOLOAD);
         void* found = library == nullptr ? nullptr : dlsym(library, name);
         // The handle is kept, so that the function cannot be unloaded.
-        if (found != nullptr && libraryOf(found).dli_fbase != libraryOf(&order).dli_fbase) return found;
+        if (found != nullptr && libraryOf(found).dli_fbase != libraryOf(&started).dli_fbase) return found;
         if (library != nullptr) dlclose(library);
     }
     return nullptr;
@@ -53,7 +53,7 @@ void start() {
     if (order == nullptr) order = std::getenv(genscope::ggml::kOrderVariable);
     if (order == nullptr) return;
     std::array<char, PATH_MAX> path{};
-    const char* own = libraryOf(&order).dli_fname;
+    const char* own = libraryOf(&started).dli_fname;
     std::snprintf(path.data(), path.size(), "%.*slibgenscope-ggml.so",
                   static_cast<int>(std::strrchr(own, '/') + 1 - own), own);
     void* recorder = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);

@@ -122,7 +122,8 @@ private:
                 if (auto news = process_->receive()) return news;
                 isOpen = false;
             }
-            if ((status_ = process_->status())) run_->finish(*status_);
+            status_ = process_->status();
+            if (status_) run_->finish(*status_);
             if (!isOpen) std::this_thread::sleep_for(std::chrono::milliseconds(kPoll));
             if (progress) progress(0);
         }

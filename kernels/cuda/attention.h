@@ -34,7 +34,8 @@ struct AttentionGrid {
 
     GENSCOPE_HOST_DEVICE void score(const T* const (&queries)[kBunch], const T* key, float (&scores)[kBunch]) const {
         const int64_t width = job.headDim;
-        const int packs = width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? int(width / kPack) : 0;
+        const int packs =
+            width % kPack == 0 && isAligned(key) && isAligned(queries[0]) ? static_cast<int>(width / kPack) : 0;
         GENSCOPE_UNROLL_BY_4
         for (int at = 0; at < packs; ++at) {
             const Floats stored = Pack<T>::at(key, at).widened();

@@ -41,7 +41,8 @@ struct alignas(kPack * sizeof(E)) Pack {
     GENSCOPE_HOST_DEVICE Floats widened() const {
         Floats wide;
         GENSCOPE_UNROLL
-        for (int pair = 0; pair < kPack / 2; ++pair) widenPair(pair, wide.values[2 * pair], wide.values[2 * pair + 1]);
+        for (int pair = 0; pair < kPack / 2; ++pair)
+            widenPair(pair, wide.values[2 * int64_t{pair}], wide.values[2 * pair + 1]);
         return wide;
     }
 

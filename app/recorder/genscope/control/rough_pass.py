@@ -23,7 +23,7 @@ def to_float(values: Tensor, bits: int) -> Tensor:
 def to_integers(values: Tensor, levels: int, block: int) -> Tensor:
     """Each block has a scale of its own."""
     size = next((each for each in (block, 32) if values.shape[-1] % each == 0), values.shape[-1])
-    blocks = values.unflatten(-1, (-1, size))
+    blocks = torch.unflatten(values, -1, (-1, size))
     step = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / levels
     return ((blocks / step).round() * step).flatten(-2)
 
