@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 import subprocess
 
 import gguf
@@ -137,6 +138,12 @@ def test_a_lost_blank_before_the_text_is_named(made, tmp_path):
     wrong = made.write(tmp_path / "wrong.gguf", pieces | {"tokenizer.ggml.add_space_prefix": False})
     [fault] = compare(right, wrong, lambda share: None).faults
     assert fault.fix == "Set tokenizer.ggml.add_space_prefix to true."
+
+
+def test_a_tokenizer_that_cannot_be_loaded_does_not_pass(made, tmp_path):
+    folder, path = shutil.copytree(made.folder, tmp_path / "checkpoint"), made.write(tmp_path / "m.gguf")
+    (folder / "tokenizer.json").write_text("{")
+    assert "cannot load the checkpoint's tokenizer" in compare(folder, path, lambda share: None).unjudged[0]
 
 
 def test_a_split_file_is_read_whole_from_any_of_its_parts(made, tmp_path):

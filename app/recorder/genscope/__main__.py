@@ -122,6 +122,8 @@ def record_llama_cpp(options: argparse.Namespace) -> None:
 def main() -> None:
     try:
         if sys.argv[1:] and sys.argv[1] in OF_THE_CHECKER:
+            # The checker may need a Python, and this one's environment need not be active.
+            os.environ.setdefault("GENSCOPE_PYTHON", sys.executable)
             os.execv(find_checker(), [NAME, *sys.argv[1:]])
         options = parse()
         if options.command == "mcp":

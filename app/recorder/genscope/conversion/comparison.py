@@ -28,7 +28,11 @@ def compare_with_checkpoint(folder: Path, file: GgufFile, progress: Progress) ->
         WeightComparison(links, head_size(source.config), file.architecture in KNOWN, report).run(progress)
     compare_settings(settings_of_config(source.config, file), file, report)
     note_ignored_window(source.config, file, report)
-    compare_text(vocabulary_of_checkpoint(folder, source.config), vocabulary_of_file(file), report)
+    due = vocabulary_of_checkpoint(folder, source.config)
+    if due is None and any(folder.glob("tokenizer*")):
+        report.unjudged.append("transformers cannot load the checkpoint's tokenizer, so that was not compared")
+    else:
+        compare_text(due, vocabulary_of_file(file), report)
     return report
 
 

@@ -101,7 +101,12 @@ def special_named(tokens: list[str], token: int) -> dict[str, Any]:
 
 
 def vocabulary_of_checkpoint(folder: Path, config: Any) -> Vocabulary | None:
-    if (tokenizer := load_tokenizer(folder, False)) is None:
+    import transformers
+
+    tokenizer = load_tokenizer(folder, False)
+    if tokenizer is None and (folder / "tokenizer.json").exists():  # its class may be unknown to this release
+        tokenizer = attempt(lambda: transformers.PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True))
+    if tokenizer is None:
         return None
 
     def read(name: str) -> dict[str, Any]:
